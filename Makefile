@@ -8,16 +8,16 @@ install: $(INSTALLED)
 
 # torch comes first, by pip and at this version: other ways pull a CUDA build of several GB.
 # Flower's own `flwr` calls outside hosts, so the checkout's runs it with that switched off.
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml setup.py $(wildcard fedpriv/core/kernels/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	printf '#!/bin/sh\nexec "$$(dirname "$$0")/python" -P -m fedpriv.app.offline_flwr "$$@"\n' > $(BIN)/flwr
 	touch $@
 
-# A deployment's proxy, and for the tests a browser and `ip`. Debian and its derivatives.
+# A compiler, a deployment's proxy, and for the tests a browser and `ip`. Debian and derivatives.
 system-packages:
-	@missing=$$(for pair in haproxy:haproxy chromium:chromium ip:iproute2; do \
+	@missing=$$(for pair in gcc:build-essential haproxy:haproxy chromium:chromium ip:iproute2; do \
 	  PATH=$$PATH:/usr/sbin command -v $${pair%:*} >/dev/null || echo $${pair#*:}; done); \
 	if [ -n "$$missing" ]; then \
 	  sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \

@@ -1,8 +1,9 @@
-"""Refuse to build an incomplete wheel. Everything else is in pyproject.toml."""
+"""Refuse to build an incomplete wheel, and compile the kernels. The rest is in pyproject.toml."""
 
+import sysconfig
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 
 for name in ("attacks", "conf", "datasets", "strategies"):
     if not (Path(__file__).parent / "fedpriv" / name).is_dir():
@@ -11,4 +12,19 @@ for name in ("attacks", "conf", "datasets", "strategies"):
             "Clone again with `git clone -c core.symlinks=true`."
         )
 
-setup()
+KERNELS = Extension(
+    "fedpriv.core.kernels._avx2",
+    sources=sorted(map(str, Path("fedpriv/core/kernels").glob("*.c"))),
+    depends=sorted(map(str, Path("fedpriv/core/kernels").glob("*.h"))),
+    libraries=["mvec", "m"],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    # Every rounding is the one written, whichever compiler builds it, and NaN stays NaN.
+    extra_compile_args=["-O3", "-fno-fast-math", "-ffp-contract=off", "-fvisibility=hidden"],
+    py_limited_api=True,
+    optional=True,  # without a compiler, torch does the same work
+)
+
+if sysconfig.get_platform() == "linux-x86_64":
+    setup(ext_modules=[KERNELS], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+else:
+    setup()

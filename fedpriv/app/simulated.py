@@ -13,6 +13,7 @@ from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.privacy.snapping import snapped_update
 from fedpriv.strategies.messages import Refusal, TrainRequest
+from fedpriv.training.hardware import use_threads
 from fedpriv.training.local import local_update
 
 
@@ -31,8 +32,6 @@ class SimulatedRegion:
         return SimulatedRegion(run, request.plan.name, loaded)
 
     def release(self, request: TrainRequest, model: Floats) -> Floats:
-        from fedpriv.training.hardware import use_threads
-
         try:
             if not self.loaded:
                 use_threads(self.run.settings.threads)

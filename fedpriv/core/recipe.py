@@ -18,10 +18,13 @@ class Architecture(Frozen):
     classes: Count
 
     @property
+    def widths(self) -> tuple[int, ...]:
+        return self.inputs, *self.hidden, self.classes
+
+    @property
     def shapes(self) -> list[tuple[int, int]]:
         """Each layer's (outputs, inputs)."""
-        widths = (self.inputs, *self.hidden, self.classes)
-        return [(outputs, inputs) for inputs, outputs in pairwise(widths)]
+        return [(outputs, inputs) for inputs, outputs in pairwise(self.widths)]
 
     @property
     def size(self) -> int:

@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 
+from fedpriv.core import kernels
 from fedpriv.core.arrays import Doubles, Floats
 
 
@@ -38,19 +39,25 @@ class SeededStream:
     def normal(self, count: int) -> Floats:
         # Box-Muller in vector instructions. NumPy's own sampler takes three times as long, and
         # torch's keeps only 32 bits of a seed, so that thousands of streams would collide.
-        half = (count + 1) // 2
-        draws = self._generator.bit_generator.random_raw(half).view(np.int32).astype(np.float32)
-        radius, angle = np.abs(draws[:half]), draws[half:] * np.float32(math.pi / 2**31)
-        radius += np.float32(0.5)
-        radius *= np.float32(2.0**-31)
-        np.log(radius, out=radius)
-        radius *= np.float32(-2.0)
-        np.sqrt(radius, out=radius)
-        np.cos(angle, out=draws[:half])
-        np.sin(angle, out=draws[half:])
-        pairs = draws.reshape(2, half)
-        pairs *= radius
+        draws = self._generator.bit_generator.random_raw((count + 1) // 2).view(np.float32)
+        (kernels.to_normal if kernels.available else _box_muller)(draws)
         return draws[:count]
+
+
+def _box_muller(words: Floats) -> None:
+    """Turn random bits into normal draws in place. The first half gives the radii."""
+    radius, angle = words.view(np.int32).astype(np.float32).reshape(2, -1)
+    np.abs(radius, out=radius)
+    radius += np.float32(0.5)
+    radius *= np.float32(2.0**-31)
+    np.log(radius, out=radius)
+    radius *= np.float32(-2.0)
+    np.sqrt(radius, out=radius)
+    angle *= np.float32(math.pi / 2**31)
+    pairs = words.reshape(2, -1)
+    np.cos(angle, out=pairs[0])
+    np.sin(angle, out=pairs[1])
+    pairs *= radius
 
 
 class SecureStream:

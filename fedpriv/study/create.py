@@ -15,6 +15,7 @@ from fedpriv.datasets.load import FederatedData, load
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.strategies import quorum
 from fedpriv.study import measures
+from fedpriv.training.hardware import uses_gpu
 from fedpriv.training.initial import initial_model
 from fedpriv.training.planning import make_recipe
 
@@ -33,10 +34,7 @@ def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRu
     )
     quorum.check(settings, recipe)
     measures.check(settings, recipe, schema)
-    # Imported late: a mistake in the settings or the file should not wait for torch.
-    from fedpriv.training.hardware import device_for
-
-    device_for(settings)
+    uses_gpu(settings)  # refuses a device that is not there
     manifest = Manifest(
         settings=settings.replace(out=str(folder)),
         recipe=recipe,

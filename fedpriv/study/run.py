@@ -1,6 +1,6 @@
 """The life of a run after its creation: train, evaluate, attack, summarise."""
 
-import safetensors.torch
+import safetensors.numpy
 
 from fedpriv.app import engines
 from fedpriv.core import files, truth
@@ -14,7 +14,7 @@ from fedpriv.study import measures
 from fedpriv.study.summary import write_summary
 from fedpriv.study.utility import utility
 from fedpriv.training.hardware import use_threads
-from fedpriv.training.model import to_module
+from fedpriv.training.model import state_dict
 
 
 def complete(run: SavedRun) -> Json:
@@ -85,5 +85,5 @@ def _measure(run: SavedRun, settings: Settings) -> Json:
 
 def _export_model(run: SavedRun) -> None:
     if (model := observe(run, "model").final_model) is not None:
-        state = to_module(run.recipe.architecture, model).state_dict()
-        files.write_atomically(run.path / "model.safetensors", safetensors.torch.save(state))
+        state = state_dict(run.recipe.architecture, model)
+        files.write_atomically(run.path / "model.safetensors", safetensors.numpy.save(state))

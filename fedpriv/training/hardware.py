@@ -1,23 +1,47 @@
-"""Which device and how many threads."""
+"""Which device and how many threads. torch takes seconds to import, and many runs need none."""
 
-import torch
+import importlib.metadata
+import os
+import sys
+from functools import cache
+from typing import TYPE_CHECKING
+
 from threadpoolctl import threadpool_limits
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import Resources
 
+if TYPE_CHECKING:
+    import torch
 
-def device_for(resources: Resources) -> torch.device:
+
+def uses_gpu(resources: Resources) -> bool:
     if resources.device == "cpu":
-        return torch.device("cpu")
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    if resources.device == "cuda":
+        return False
+    if resources.device == "cuda" and not _has_gpu():
         raise FedprivError("device=cuda, but torch finds no GPU.", "Use device=cpu.")
-    return torch.device("cpu")
+    return _has_gpu()
+
+
+def device_for(resources: Resources) -> "torch.device":
+    import torch
+
+    return torch.device("cuda" if uses_gpu(resources) else "cpu")
+
+
+@cache
+def _has_gpu() -> bool:
+    if importlib.metadata.version("torch").endswith("+cpu"):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
 
 
 def use_threads(count: int) -> None:
-    """Limit torch and the BLAS libraries for the rest of this process."""
-    torch.set_num_threads(count)
+    """Limit torch and the BLAS libraries for the rest of this process, loaded yet or not."""
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[name] = str(count)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(count)
     threadpool_limits(count)

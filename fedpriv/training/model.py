@@ -1,28 +1,35 @@
-"""The dense network. A model is one flat float32 vector; these functions give it its shape."""
+"""The dense network. A model is one flat float32 vector; these functions give it its shape.
 
-import torch
-from torch import Tensor, nn
+Nothing here imports torch, so that scoring and exporting a model need not wait for it.
+"""
+
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
 
 from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import Architecture
 
-Layers = list[tuple[Tensor, Tensor]]
+if TYPE_CHECKING:
+    from torch import Tensor
 
-_PREDICTED_AT_ONCE = 8192
+Values = TypeVar("Values", "Tensor", Floats)
+
+_PREDICTED_AT_ONCE = 1024  # their hidden values stay in the cache
 
 
-def layers(architecture: Architecture, models: Tensor) -> Layers:
+def layers(architecture: Architecture, models: Values) -> list[tuple[Values, Values]]:
     """Views of each layer's weight (..., outputs, inputs) and bias (..., outputs)."""
     found, start = [], 0
     for outputs, inputs in architecture.shapes:
         middle = start + outputs * inputs
-        weight = models[..., start:middle].unflatten(-1, (outputs, inputs))
+        weight = models[..., start:middle].reshape(*models.shape[:-1], outputs, inputs)
         start = middle + outputs
         found.append((weight, models[..., middle:start]))
     return found
 
 
-def forward(network: Layers, x: Tensor) -> list[Tensor]:
+def forward(network: list[tuple["Tensor", "Tensor"]], x: "Tensor") -> list["Tensor"]:
     """Each layer's input, then the logits. Leading dimensions stack models."""
     values = [x]
     for depth, (weight, bias) in enumerate(network, 1):
@@ -31,20 +38,33 @@ def forward(network: Layers, x: Tensor) -> list[Tensor]:
     return values
 
 
+@np.errstate(invalid="ignore", over="ignore")  # a diverged model is scored like any other
 def logits(architecture: Architecture, model: Floats, x: Floats) -> Floats:
-    network = layers(architecture, torch.tensor(model))
-    parts = torch.from_numpy(x).split(_PREDICTED_AT_ONCE)
-    return torch.cat([forward(network, part)[-1] for part in parts]).numpy()
+    *hidden, (last_weight, last_bias) = layers(architecture, model)
+    found = np.empty((len(x), architecture.classes), np.float32)
+    for start in range(0, len(x), _PREDICTED_AT_ONCE):
+        part = slice(start, start + _PREDICTED_AT_ONCE)
+        values = x[part]
+        for weight, bias in hidden:
+            values = values @ weight.T
+            values += bias
+            np.maximum(values, 0, out=values)
+        found[part] = values @ last_weight.T + last_bias
+    return found
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def probabilities(architecture: Architecture, model: Floats, x: Floats) -> Floats:
-    return torch.from_numpy(logits(architecture, model, x)).softmax(dim=1).numpy()
+    scores = logits(architecture, model, x)
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    chances: Floats = odds / odds.sum(axis=1, keepdims=True)
+    return chances
 
 
-def to_module(architecture: Architecture, model: Floats) -> nn.Sequential:
-    modules: list[nn.Module] = []
-    for weight, bias in layers(architecture, torch.tensor(model)):
-        linear = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
-        linear.weight, linear.bias = nn.Parameter(weight.clone()), nn.Parameter(bias.clone())
-        modules += [linear, nn.ReLU()]
-    return nn.Sequential(*modules[:-1])
+def state_dict(architecture: Architecture, model: Floats) -> dict[str, Floats]:
+    """Under the names of a `torch.nn.Sequential` of linear layers with a ReLU between them."""
+    return {
+        f"{2 * depth}.{name}": values
+        for depth, layer in enumerate(layers(architecture, model))
+        for name, values in zip(("weight", "bias"), layer, strict=True)
+    }

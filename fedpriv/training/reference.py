@@ -15,7 +15,7 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.training.hardware import device_for
 from fedpriv.training.job import LocalJob
-from fedpriv.training.model import to_module
+from fedpriv.training.model import layers
 
 
 def train(
@@ -30,6 +30,15 @@ def train(
         return [
             train_module(to_module(architecture, job.model).to(device), x, y, job) for job in jobs
         ]
+
+
+def to_module(architecture: Architecture, model: Floats) -> nn.Sequential:
+    modules: list[nn.Module] = []
+    for weight, bias in layers(architecture, torch.tensor(model)):
+        linear = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+        linear.weight, linear.bias = nn.Parameter(weight.clone()), nn.Parameter(bias.clone())
+        modules += [linear, nn.ReLU()]
+    return nn.Sequential(*modules[:-1])
 
 
 def train_module(module: nn.Module, x: torch.Tensor, y: torch.Tensor, job: LocalJob) -> Floats:

@@ -10,6 +10,7 @@ from support import small_run
 from fedpriv.attacks.audit.bounds import Tally, epsilon_bound, gaussian_epsilon_bound
 from fedpriv.attacks.audit.canaries import canaries_for
 from fedpriv.attacks.audit.verdict import verdict
+from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
@@ -133,6 +134,7 @@ def test_a_planted_fault_is_refuted(monkeypatch, fault, trainer):
 
 
 def test_the_audit_runs_on_the_trainer_of_the_run(monkeypatch):
+    monkeypatch.setattr(kernels, "available", False)  # a fault can be planted in torch's step
     monkeypatch.setattr(gradients, "_clip_factors", lambda inputs, *_: inputs[0][:, 0] * 0 + 1)
     assert audited(trainer="fused")["refuted"]
     assert not audited(trainer="opacus")["refuted"]

@@ -11,7 +11,7 @@ from fedpriv.attacks.membership.update_cosine import cosines
 from fedpriv.core.recipe import Architecture
 from fedpriv.study import membership
 from fedpriv.training.initial import initial_model
-from fedpriv.training.model import to_module
+from fedpriv.training.reference import to_module
 
 SURVEY = REPOSITORY.parent / "shared/data/opinion_ces2015.csv.xz"
 SMALL = (

@@ -2,9 +2,11 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
+import pytest
 from support import REPOSITORY, SMALL
 
 LINKED = ("attacks", "conf", "datasets", "strategies")
@@ -12,38 +14,44 @@ LINKED = ("attacks", "conf", "datasets", "strategies")
 
 def checkout():
     for name in ("fedpriv", *LINKED):
-        ignored = shutil.ignore_patterns("__pycache__")
+        ignored = shutil.ignore_patterns("__pycache__", "*.so")
         shutil.copytree(REPOSITORY / name, Path("source", name), symlinks=True, ignore=ignored)
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(REPOSITORY / name, "source")
     return Path("source")
 
 
-def build(source):
+def build(source, **environment):
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", "dist", source]
-    return subprocess.run(command, capture_output=True, text=True)
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
-def test_the_wheel_is_whole_adds_one_name_and_runs_outside_the_checkout():
+@pytest.mark.parametrize("compiler", [True, False])
+def test_the_wheel_is_whole_adds_one_name_and_runs_outside_the_checkout(compiler):
     source = checkout()
     expected = {
         Path(folder, name).relative_to(source).as_posix()
         for folder, _, names in os.walk(source / "fedpriv", followlinks=True)
         for name in names
     }
-    assert build(source).returncode == 0
+    wants_kernels = sysconfig.get_platform() == "linux-x86_64"
+    if compiler and wants_kernels:
+        expected.add("fedpriv/core/kernels/_avx2.abi3.so")
+    assert build(source, **({} if compiler else {"CC": "false"})).returncode == 0
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
         wheel.extractall("site")
-    script = "import fedpriv.cli.main as m; print(m.__file__); exit(m.main())"
+    # -S leaves out the checkout's editable install, which would supply whatever the wheel lacks.
+    script = "import sys, fedpriv.cli.main as m; print(m.__file__); sys.exit(m.main())"
     done = subprocess.run(
-        [sys.executable, "-c", script, "run", *SMALL],
-        env={**os.environ, "PYTHONPATH": "site"},
+        [sys.executable, "-S", "-c", script, "run", *SMALL],
+        env={**os.environ, "PYTHONPATH": f"site:{sysconfig.get_path('platlib')}"},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
     assert "site/fedpriv/cli/main.py" in done.stdout
+    assert done.stderr.count("install a C compiler") == (wants_kernels and not compiler)
 
 
 def test_a_checkout_without_its_links_does_not_build():

@@ -21,9 +21,10 @@ from fedpriv.app.deploy.runtime import Runtime, acquire, quiet_environment
 from fedpriv.app.deploy.worker import answer_task
 from fedpriv.app.flower_tools import free_port, wait_until_listening
 from fedpriv.app.supervisor import supervised
-from fedpriv.core import files
+from fedpriv.core import files, kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
+from fedpriv.training.hardware import use_threads
 
 _BUSY_POLL, _IDLE_POLL, _IDLE_AFTER = 0.2, 1.0, 20.0  # seconds
 _RETRY_SECONDS = 3
@@ -49,8 +50,8 @@ def run_node(kit: RegionKit) -> NoReturn:
 
 def _import_trainer() -> None:
     """Ahead of the first round, whose timeout should not have to allow for it."""
-    importlib.import_module("fedpriv.training.fused")
-    importlib.import_module("fedpriv.training.hardware").use_threads(1)
+    use_threads(1)
+    importlib.import_module(f"fedpriv.training.{'fused' if kernels.available else 'stacked'}")
 
 
 def _wait_for_server(kit: RegionKit) -> None:

@@ -1,0 +1,23 @@
+from collections.abc import Callable
+
+from fedpriv.core.arrays import Floats, Ints
+
+def train(
+    widths: Ints,
+    model: Floats,
+    x: Floats,
+    y: Ints,
+    rows: Ints,
+    sizes: Ints,
+    step_size: float,
+    clip_norm: float | None,
+    draw_noise: Callable[[], Floats | None],
+    /,
+) -> None:
+    """Move `model` in place, one step for each of `sizes`, each on its next rows of the table.
+
+    With a clip norm, every step calls `draw_noise` once, and adds the clipped gradients to it.
+    """
+
+def to_normal(words: Floats, /) -> None:
+    """Turn random bits into standard normal draws in place, as `randomness._box_muller` does."""

@@ -1,0 +1,134 @@
+/* The kernels as a Python module; _avx2.pyi describes them. Every argument is checked here, so
+ * that no call can read or write outside its arrays. */
+
+#include <Python.h>
+
+#include "normal.h"
+#include "sgd.h"
+
+enum { WIDTHS, MODEL, X, Y, ROWS, SIZES, ARRAYS };
+
+static bool require(bool condition, const char *otherwise) {
+    if (!condition) PyErr_SetString(PyExc_ValueError, otherwise);
+    return condition;
+}
+
+static size_t length(const Py_buffer *array) { return array->len / array->itemsize; }
+
+/* A contiguous array of float32 or int64. The caller releases it, whatever the answer. */
+static bool borrow(PyObject *object, Py_buffer *array, bool floats, bool writable) {
+    int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (writable ? PyBUF_WRITABLE : 0);
+    if (PyObject_GetBuffer(object, array, flags)) return false;
+    if (floats) return require(!strcmp(array->format, "f"), "expected float32");
+    return require(!strcmp(array->format, "l") || !strcmp(array->format, "q"), "expected int64");
+}
+
+static bool check_model(const Py_buffer *arrays) {
+    const int64_t *widths = arrays[WIDTHS].buf;
+    size_t count = length(&arrays[WIDTHS]), unclaimed = length(&arrays[MODEL]);
+    if (!require(count >= 2, "a network has inputs and classes")) return false;
+    for (size_t l = 0; l < count; l++) {
+        if (!require(widths[l] > 0 && widths[l] <= INT32_MAX, "a width is out of range"))
+            return false;
+        size_t parameters = l ? widths[l] * (widths[l - 1] + 1) : 0;
+        if (!require(parameters <= unclaimed, "the model is too short")) return false;
+        unclaimed -= parameters;
+    }
+    return require(unclaimed == 0, "the model is too long");
+}
+
+static bool check_batches(const Py_buffer *arrays, size_t *largest) {
+    const int64_t *widths = arrays[WIDTHS].buf, *y = arrays[Y].buf;
+    const int64_t *rows = arrays[ROWS].buf, *sizes = arrays[SIZES].buf;
+    size_t classes = widths[length(&arrays[WIDTHS]) - 1], table_rows = length(&arrays[Y]);
+    const Py_buffer *x = &arrays[X];
+    bool fits = x->ndim == 2 && (size_t)x->shape[0] == table_rows && x->shape[1] == widths[0];
+    if (!require(fits, "the table does not fit the network")) return false;
+    size_t unclaimed = length(&arrays[ROWS]);
+    for (size_t i = 0; i < unclaimed; i++)
+        if (!require((size_t)rows[i] < table_rows, "a row is not in the table") ||
+            !require((size_t)y[rows[i]] < classes, "a label is not among the classes"))
+            return false;
+    for (size_t step = 0; step < length(&arrays[SIZES]); step++) {
+        size_t size = sizes[step];
+        if (!require(size <= unclaimed, "the batches need more rows")) return false;
+        unclaimed -= size;
+        if (size > *largest) *largest = size;
+    }
+    return require(unclaimed == 0, "rows are left over after the batches");
+}
+
+static bool draw(PyObject *draw_noise, Py_buffer *noise, size_t size) {
+    PyObject *drawn = PyObject_CallNoArgs(draw_noise);
+    if (!drawn) return false;
+    bool borrowed = borrow(drawn, noise, true, false);
+    Py_DECREF(drawn);
+    return borrowed && require(length(noise) == size, "the noise does not fit the model");
+}
+
+static bool run_steps(const Py_buffer *arrays, Rule rule, PyObject *draw_noise) {
+    size_t largest = 0;
+    if (!check_model(arrays) || !check_batches(arrays, &largest)) return false;
+    size_t depth = length(&arrays[WIDTHS]) - 1;
+    Network *network = network_new(arrays[WIDTHS].buf, depth, arrays[MODEL].buf, largest);
+    if (!network) return PyErr_NoMemory();
+    Table table = {arrays[X].buf, arrays[Y].buf};
+    const int64_t *batch = arrays[ROWS].buf, *sizes = arrays[SIZES].buf;
+    bool going = true;
+    for (size_t step = 0; going && step < length(&arrays[SIZES]); batch += sizes[step++]) {
+        Py_buffer noise = {0};
+        going = !PyErr_CheckSignals() &&
+                (!rule.clips || draw(draw_noise, &noise, length(&arrays[MODEL])));
+        if (going) {
+            PyThreadState *thread = PyEval_SaveThread();
+            network_step(network, rule, table, batch, sizes[step], noise.buf);
+            PyEval_RestoreThread(thread);
+        }
+        PyBuffer_Release(&noise);
+    }
+    network_free(network);
+    return going;
+}
+
+static PyObject *train(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given[ARRAYS], *clip_norm, *draw_noise;
+    Rule rule = {0};
+    if (!PyArg_ParseTuple(
+            arguments, "OOOOOOfOO", &given[WIDTHS], &given[MODEL], &given[X], &given[Y],
+            &given[ROWS], &given[SIZES], &rule.step_size, &clip_norm, &draw_noise))
+        return NULL;
+    rule.clips = clip_norm != Py_None;
+    if (rule.clips) rule.clip_norm = (float)PyFloat_AsDouble(clip_norm);
+    Py_buffer arrays[ARRAYS] = {0};
+    bool fine = !PyErr_Occurred();
+    for (int i = 0; fine && i < ARRAYS; i++)
+        fine = borrow(given[i], &arrays[i], i == MODEL || i == X, i == MODEL);
+    fine = fine && run_steps(arrays, rule, draw_noise);
+    for (int i = 0; i < ARRAYS; i++) PyBuffer_Release(&arrays[i]);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *to_normal(PyObject *Py_UNUSED(module), PyObject *argument) {
+    Py_buffer words = {0};
+    bool fine = borrow(argument, &words, true, true) &&
+                require(length(&words) % 2 == 0, "expected pairs of words");
+    if (fine) box_muller(words.buf, length(&words) / 2);
+    PyBuffer_Release(&words);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"train", train, METH_VARARGS, NULL},
+    {"to_normal", to_normal, METH_O, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_avx2", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__avx2(void) {
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
+        PyErr_SetString(PyExc_ImportError, "this processor lacks AVX2 or FMA");
+        return NULL;
+    }
+    return PyModule_Create(&definition);
+}

@@ -1,0 +1,171 @@
+"""The compiled kernels at the edges of their blocks and tiles, and with wrong arguments."""
+
+import platform
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from training_support import dp_sgd, needs_kernels, problem, update_by, updates_by
+
+from fedpriv.core import kernels
+from fedpriv.core.recipe import Architecture
+from fedpriv.privacy.mechanisms import Mechanism
+from fedpriv.privacy.randomness import SeededStream
+from fedpriv.training.job import LocalJob
+from fedpriv.training.reference import to_module
+
+SMALL = Architecture(inputs=3, hidden=(4,), classes=2)
+
+
+def test_they_are_built_wherever_they_can_run():
+    cpu = Path("/proc/cpuinfo").read_text().split() if platform.machine() == "x86_64" else []
+    assert kernels.available == ("avx2" in cpu and "fma" in cpu), "run `make install` with gcc"
+
+
+def clipped_sum(architecture, model, table, clip_norm):
+    """By the definition: each record's gradient from autograd, in double precision."""
+    module = to_module(architecture, model).double()
+
+    def loss(parameters, x, y):
+        logits = torch.func.functional_call(module, parameters, x)
+        return -logits.log_softmax(0).gather(0, y[None])[0]
+
+    x, y = torch.from_numpy(table.x).double(), torch.from_numpy(table.y)
+    each = torch.func.vmap(torch.func.grad(loss), (None, 0, 0))(module.state_dict(), x, y)
+    gradients = torch.cat([part.flatten(1) for part in each.values()], dim=1)
+    factors = (clip_norm / (gradients.norm(dim=1) + 1e-6)).clamp(max=1)
+    return (factors @ gradients).numpy()
+
+
+@needs_kernels
+@settings(max_examples=150)
+@given(
+    st.builds(
+        Architecture,
+        inputs=st.integers(1, 70),
+        hidden=st.lists(st.integers(1, 41), max_size=3).map(tuple),
+        classes=st.integers(2, 19),
+    ),
+    st.one_of(st.integers(1, 300), st.sampled_from([8, 9, 32, 95, 96, 97, 192, 193])),
+    st.sampled_from([0.01, 1.0, 2.5, np.inf]),
+    st.integers(0, 99),
+)
+def test_a_step_is_the_sum_of_clipped_gradients(architecture, rows, clip_norm, seed):
+    model, table = problem(architecture, rows, seed)
+    plain = Mechanism(batch_size=rows, steps=1, learning_rate=rows)
+    mechanism = plain if clip_norm == np.inf else dp_sgd(clip_norm=clip_norm)
+    update = update_by("compiled", architecture, model, table, mechanism)
+    expected = -clipped_sum(architecture, model, table, clip_norm)
+    np.testing.assert_allclose(update, expected, atol=2e-7 + 2e-6 * abs(expected).max())
+
+
+@needs_kernels
+def test_nothing_of_one_batch_is_left_for_the_next():
+    wide = Architecture(inputs=13, hidden=(24, 5), classes=3)
+    model, table = problem(wide, 250)
+    table.x[::7] = 3e38
+    sizes = np.array([130, 0, 1, 97, 3, 19])
+    noise = SeededStream(0).normal(wide.size)
+
+    def train(model, rows, sizes):
+        widths = np.array(wide.widths)
+        kernels.train(widths, model, table.x, table.y, rows, sizes, 0.01, 1.0, lambda: noise)
+
+    at_once, one_by_one = model.copy(), model.copy()
+    train(at_once, table.source, sizes)
+    for rows in np.split(table.source, np.cumsum(sizes)[:-1]):
+        train(one_by_one, rows, np.array([len(rows)]))
+    assert np.isfinite(at_once).all() and (at_once != model).all()
+    np.testing.assert_array_equal(at_once, one_by_one)
+
+
+@needs_kernels
+def test_threads_change_no_bit_and_the_models_given_stay_as_they_were():
+    model, table = problem(SMALL, 300)
+    mechanism = dp_sgd(batch_size=30, steps=40, sample_rate=0.1, noise_multiplier=1)
+
+    def train(threads):
+        jobs = [LocalJob(model, np.arange(n, 300), mechanism, SeededStream(n)) for n in range(9)]
+        return updates_by("compiled", SMALL, table, jobs, threads=threads)
+
+    np.testing.assert_array_equal(train(1), train(4))
+    np.testing.assert_array_equal(model, problem(SMALL, 300)[0])
+
+
+@needs_kernels
+@pytest.mark.parametrize("count", [0, 1, 2, 15, 16, 17, 100_001])
+def test_normal_draws_are_those_of_numpy(count):
+    compiled = SeededStream(count).normal(count)
+    with mock.patch.object(kernels, "available", False):
+        np.testing.assert_allclose(compiled, SeededStream(count).normal(count), atol=2e-6)
+    assert compiled.shape == (count,)
+
+
+@needs_kernels
+def test_the_most_extreme_bits_give_finite_draws():
+    words = np.array([0, -(2**31), 2**31 - 1, -1, 0, 0, -(2**31), 2**31 - 1], np.int32)
+    kernels.to_normal(draws := words.view(np.float32))
+    radii = np.hypot(*draws.reshape(2, -1))
+    np.testing.assert_allclose(radii, np.sqrt(-2 * np.log([2**-32, 1, 1, 3 * 2**-32])), atol=1e-5)
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+def arguments():
+    model, table = problem(SMALL, 5)
+    return {
+        "widths": np.array(SMALL.widths),
+        "model": model,
+        "x": table.x,
+        "y": table.y,
+        "rows": np.arange(5),
+        "sizes": np.array([2, 3]),
+        "step_size": 0.1,
+        "clip_norm": 1.0,
+        "draw_noise": lambda: np.zeros(SMALL.size, np.float32),
+    }
+
+
+@needs_kernels
+@pytest.mark.parametrize(
+    ("name", "value", "complaint"),
+    [
+        ("widths", np.array([3]), "inputs and classes"),
+        ("widths", np.array([3, 0, 2]), "out of range"),
+        ("widths", np.array([3, 2**62, 2]), "out of range"),
+        ("widths", np.array([3, 5, 2]), "too short"),
+        ("widths", np.array([3, 3, 2]), "too long"),
+        ("model", np.zeros(SMALL.size), "float32"),
+        ("model", read_only(np.zeros(SMALL.size, np.float32)), "read-only"),
+        ("x", np.zeros((5, 4), np.float32), "does not fit"),
+        ("x", np.zeros((4, 3), np.float32), "does not fit"),
+        ("x", np.zeros(15, np.float32), "does not fit"),
+        ("x", np.zeros((5, 6), np.float32)[:, ::2], "contiguous"),
+        ("y", np.array([0, 0, 0, 0, 2]), "classes"),
+        ("y", np.array([0, 0, 0, 0, -1]), "classes"),
+        ("rows", np.array([0, 1, 2, 3, 5]), "not in the table"),
+        ("rows", np.array([0, 1, 2, 3, -1]), "not in the table"),
+        ("rows", np.arange(5, dtype=np.int32), "int64"),
+        ("sizes", np.array([2, 4]), "more rows"),
+        ("sizes", np.array([-1, 6]), "more rows"),
+        ("sizes", np.array([2, 2]), "left over"),
+        ("clip_norm", "1", "real number"),
+        ("draw_noise", lambda: None, "NoneType"),
+        ("draw_noise", lambda: np.zeros(SMALL.size - 1, np.float32), "noise does not fit"),
+        ("draw_noise", lambda: np.zeros(SMALL.size), "float32"),
+        ("draw_noise", lambda: int("no noise"), "no noise"),
+    ],
+)
+def test_a_wrong_argument_is_refused_before_any_step(name, value, complaint):
+    given = arguments() | {name: value}
+    before = given["model"].copy()
+    with pytest.raises((ValueError, TypeError), match=complaint):
+        kernels.train(*given.values())
+    np.testing.assert_array_equal(given["model"], before)

@@ -1,0 +1,43 @@
+"""Small problems, and the three ways to take a step: Opacus, and fused in C or in torch."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from fedpriv.core import kernels
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.run import Resources
+from fedpriv.privacy.mechanisms import DpSgd
+from fedpriv.privacy.randomness import SeededStream
+from fedpriv.training.initial import initial_model
+from fedpriv.training.job import LocalJob
+from fedpriv.training.local import local_updates
+
+needs_kernels = pytest.mark.skipif(not kernels.available, reason="needs Linux, x86-64 and AVX2")
+FUSED = [pytest.param("compiled", marks=needs_kernels), "stacked"]
+fused_trainers = pytest.mark.parametrize("trainer", FUSED)
+all_trainers = pytest.mark.parametrize("trainer", ["opacus", *FUSED])
+
+
+def updates_by(trainer, architecture, table, jobs, **resources):
+    with mock.patch.object(kernels, "available", kernels.available and trainer != "stacked"):
+        name = "opacus" if trainer == "opacus" else "fused"
+        return local_updates(architecture, table, jobs, name, Resources(**resources))
+
+
+def update_by(trainer, architecture, model, table, mechanism, seed=0, **resources):
+    job = LocalJob(model, np.arange(len(table)), mechanism, SeededStream(seed))
+    return updates_by(trainer, architecture, table, [job], **resources)[0]
+
+
+def problem(architecture, rows, seed=0):
+    generator = np.random.default_rng(seed)
+    x = generator.normal(size=(rows, architecture.inputs)).astype(np.float32)
+    table = Rows(x, generator.integers(architecture.classes, size=rows), np.arange(rows))
+    return initial_model(architecture, generator), table
+
+
+def dp_sgd(**changes):
+    base = {"batch_size": 1, "steps": 1, "learning_rate": 1.0, "sample_rate": 1.0}
+    return DpSgd(**{**base, "noise_multiplier": 0.0, "clip_norm": 1.0, **changes})
