@@ -1,9 +1,10 @@
 """The most that any membership attack can reach under a guarantee."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from dp_accounting import DpEvent
+from dp_accounting import DpEvent, pld
 from numpy.typing import ArrayLike
 
 from fedpriv.core.arrays import Doubles
@@ -21,11 +22,7 @@ class Tradeoff:
 
     @staticmethod
     def of(event: DpEvent) -> "Tradeoff":
-        accountant = loss_distribution(event)
-        reach = min(max(accountant.get_epsilon(1e-10), 1e-3), _LARGEST_EPSILON)
-        epsilons = np.linspace(0, reach, 1000)
-        deltas = np.broadcast_to(accountant.get_delta(epsilons), epsilons.shape)
-        return Tradeoff(epsilons, np.clip(deltas, 0.0, 1.0))
+        return _curve(loss_distribution(event))
 
     def max_tpr(self, fpr: ArrayLike) -> Doubles:
         """The largest share of members that can be found at each false-positive rate."""
@@ -40,3 +37,13 @@ class Tradeoff:
     def max_auc(self) -> float:
         # The curve is concave, so the midpoint rule errs upwards.
         return float(self.max_tpr((np.arange(2000) + 0.5) / 2000).mean())
+
+
+@lru_cache(maxsize=128)
+def _curve(accountant: pld.PLDAccountant) -> Tradeoff:
+    """Attacks, the page and the terminal each ask for it, and it costs more than ε itself."""
+    reach = min(max(accountant.get_epsilon(1e-10), 1e-3), _LARGEST_EPSILON)
+    epsilons = np.linspace(0, reach, 1000)
+    deltas = np.clip(np.broadcast_to(accountant.get_delta(epsilons), epsilons.shape), 0.0, 1.0)
+    epsilons.flags.writeable = deltas.flags.writeable = False
+    return Tradeoff(epsilons, deltas)
