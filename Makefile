@@ -18,7 +18,9 @@ $(INSTALLED): pyproject.toml setup.py $(wildcard fedpriv/core/kernels/*.[ch])
 # A compiler, a deployment's proxy, and for the tests a browser and `ip`. Debian and derivatives.
 system-packages:
 	@missing=$$(for pair in gcc:build-essential haproxy:haproxy chromium:chromium ip:iproute2; do \
-	  PATH=$$PATH:/usr/sbin command -v $${pair%:*} >/dev/null || echo $${pair#*:}; done); \
+	  PATH=$$PATH:/usr/sbin command -v $${pair%:*} >/dev/null || echo $${pair#*:}; done; \
+	  $(PYTHON) -c 'import os, sysconfig; \
+	os.path.exists(sysconfig.get_path("include") + "/Python.h") or print("python3-dev")'); \
 	if [ -n "$$missing" ]; then \
 	  sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
 	  $$sudo apt-get update -qq && $$sudo apt-get install -y -qq --no-install-recommends $$missing; \

@@ -12,14 +12,16 @@ for name in ("attacks", "conf", "datasets", "strategies"):
             "Clone again with `git clone -c core.symlinks=true`."
         )
 
+# Whatever CFLAGS says, every rounding is the one written, and NaN stays NaN.
+EXACT = ["-O3", "-fno-fast-math", "-fno-unsafe-math-optimizations", "-ffp-contract=off"]
 KERNELS = Extension(
     "fedpriv.core.kernels._avx2",
     sources=sorted(map(str, Path("fedpriv/core/kernels").glob("*.c"))),
     depends=sorted(map(str, Path("fedpriv/core/kernels").glob("*.h"))),
     libraries=["mvec", "m"],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    # Every rounding is the one written, whichever compiler builds it, and NaN stays NaN.
-    extra_compile_args=["-O3", "-fno-fast-math", "-ffp-contract=off", "-fvisibility=hidden"],
+    extra_compile_args=[*EXACT, "-mavx2", "-mfma", "-fvisibility=hidden"],
+    extra_link_args=EXACT,
     py_limited_api=True,
     optional=True,  # without a compiler, torch does the same work
 )

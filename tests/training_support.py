@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fedpriv.core import kernels
+from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.privacy.mechanisms import DpSgd
@@ -13,6 +14,7 @@ from fedpriv.privacy.randomness import SeededStream
 from fedpriv.training.initial import initial_model
 from fedpriv.training.job import LocalJob
 from fedpriv.training.local import local_updates
+from fedpriv.training.model import layers
 
 needs_kernels = pytest.mark.skipif(not kernels.available, reason="needs Linux, x86-64 and AVX2")
 FUSED = [pytest.param("compiled", marks=needs_kernels), "stacked"]
@@ -41,3 +43,15 @@ def problem(architecture, rows, seed=0):
 def dp_sgd(**changes):
     base = {"batch_size": 1, "steps": 1, "learning_rate": 1.0, "sample_rate": 1.0}
     return DpSgd(**{**base, "noise_multiplier": 0.0, "clip_norm": 1.0, **changes})
+
+
+def rounding_model(inputs, units=32):
+    """Each hidden unit has a twin of opposite effect, so a logit is nothing but rounding error."""
+    generator = np.random.default_rng(0)
+    architecture = Architecture(inputs=inputs, hidden=(2 * units,), classes=2)
+    model = np.zeros(architecture.size, np.float32)
+    (first, _), (second, _) = layers(architecture, model)
+    twins = np.r_[np.arange(units), generator.permutation(units)]
+    first[:] = generator.normal(size=(units, inputs))[twins]
+    second[0] = generator.normal(size=units)[twins] * np.repeat([1e8, -1e8], units)
+    return architecture, model

@@ -22,6 +22,7 @@ _SAFE_RANGES = {
 }
 LARGEST_WEIGHT = 1e9
 _MOST_HIDDEN_LAYERS = 16
+_LARGEST_BATCH = 16_384  # the rounding of a larger sum would come to rival one record's share
 
 
 class Policy(Frozen):
@@ -32,7 +33,7 @@ class Policy(Frozen):
     aggregations: tuple[AggregationName, ...] = ("plain", "secure", "ckks")
     min_regions: Annotated[int, Field(strict=True, ge=2)] = SMALLEST_SUM
     metrics: tuple[Literal["accuracy"], ...] = ()
-    trainers: tuple[TrainerName, ...] = ("fused", "opacus")
+    trainers: tuple[TrainerName, ...] = ("fused",)
     max_parameters: Count = 1_000_000
     max_steps: Count = 10_000  # in one round
 
@@ -78,6 +79,8 @@ class Policy(Frozen):
             return "its policy does not allow training without noise"
         if plan.steps > self.max_steps:
             return f"its policy allows at most {self.max_steps:,} steps a round"
+        if plan.mechanism == "dp_sgd" and plan.batch_size > _LARGEST_BATCH:
+            return f"train.batch_size may be at most {_LARGEST_BATCH:,} under DP-SGD"
         for key, (low, high) in _SAFE_RANGES.items():
             if (value := getattr(plan, key)) is not None and not low <= value <= high:
                 return f"{key} must lie between {low:g} and {high:g}"

@@ -15,6 +15,7 @@ from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.reading.files import read_table
 from fedpriv.datasets.reading.frames import from_frame
 from fedpriv.datasets.schema import Schema
+from fedpriv.training.model import probabilities
 
 _ENCODED_AT_ONCE = 20_000
 
@@ -41,9 +42,6 @@ def predict(
     values, notices = feature_values(table, encoding)
     for notice in (*table.notices, *notices):
         notify(notice)
-    # Imported late: a mistake in the file should not wait for torch.
-    from fedpriv.training.model import probabilities
-
     parts = (slice(i, i + _ENCODED_AT_ONCE) for i in range(0, len(table), _ENCODED_AT_ONCE))
     inputs = (encoding.expand([column[part] for column in values]) for part in parts)
     chances = np.concatenate([probabilities(run.recipe.architecture, model, x) for x in inputs])

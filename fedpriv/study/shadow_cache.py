@@ -9,7 +9,7 @@ import fedpriv.attacks.membership
 import fedpriv.privacy
 import fedpriv.training
 from fedpriv.attacks.membership.interface import Remember
-from fedpriv.core import truth
+from fedpriv.core import kernels, truth
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Tensors, digest
 from fedpriv.core.manifest import installed_versions
@@ -38,7 +38,8 @@ def shadow_cache(run: SavedRun) -> Remember:
 @cache
 def code_version() -> str:
     """Changes with any source file or library that shadows are trained by."""
-    packages = (fedpriv.attacks.membership, fedpriv.privacy, fedpriv.training)
-    sources = [file for each in packages for file in sorted(Path(each.__path__[0]).glob("*.py"))]
+    packages = (fedpriv.attacks.membership, fedpriv.privacy, fedpriv.training, kernels)
+    found = [file for each in packages for file in sorted(Path(each.__path__[0]).iterdir())]
+    sources = [file for file in found if file.suffix in (".py", ".c", ".h")]
     contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in sources]
-    return digest([contents, installed_versions()])
+    return digest([contents, kernels.available, installed_versions()])

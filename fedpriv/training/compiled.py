@@ -29,7 +29,7 @@ def train(
             model,
             x,
             y,
-            job.members[batches.rows],
+            job.members[batches.rows].astype(np.int64, copy=False),
             batches.sizes,
             mechanism.step_size,
             mechanism.record_clip,

@@ -13,9 +13,6 @@ from fedpriv.training import compiled
 from fedpriv.training.hardware import uses_gpu
 from fedpriv.training.job import LocalJob
 
-# Beyond this a model outgrows the cache, and torch's BLAS multiplies faster.
-_MOST_COMPILED_PARAMETERS = 500_000
-
 
 def train(
     architecture: Architecture, table: Rows, jobs: Sequence[LocalJob], resources: Resources
@@ -23,7 +20,9 @@ def train(
     """Each job's model after its steps."""
     if not jobs:
         return []
-    if architecture.size <= _MOST_COMPILED_PARAMETERS and not uses_gpu(resources):
+    # Even beyond a million parameters, where torch is faster: only the compiled step rounds each
+    # record alike whatever else is in its batch.
+    if not uses_gpu(resources):
         if kernels.available:
             return compiled.train(architecture, table, jobs, resources)
         _mention_compiler()

@@ -9,7 +9,7 @@ from fedpriv.training.job import LocalJob
 
 
 def models_that_fit(architecture: Architecture, jobs: Sequence[LocalJob], memory_mb: int) -> int:
-    """At least one. It counts torch's needs, the larger, so that every machine refuses alike."""
+    """At least one. One estimate serves C and torch, so that every machine refuses alike."""
     steps = max(job.mechanism.steps for job in jobs)
     # Per slot and step: the row's number before and after padding, its label, its weight.
     job_bytes = step_bytes(architecture, jobs) + 32 * _slots(jobs) * steps

@@ -54,6 +54,25 @@ def logits(architecture: Architecture, model: Floats, x: Floats) -> Floats:
 
 
 @np.errstate(invalid="ignore", over="ignore")
+def isolated_logits(architecture: Architecture, model: Floats, x: Floats) -> Floats:
+    """Slower than `logits`, but no row's result depends on which other rows there are.
+
+    BLAS rounds a row by its position, and a model can be built to answer with that rounding.
+    """
+    found = np.empty((len(x), architecture.classes), np.float32)
+    for start in range(0, len(x), _PREDICTED_AT_ONCE):
+        part = slice(start, start + _PREDICTED_AT_ONCE)
+        values = x[part].T.copy()
+        for depth, (weight, bias) in enumerate(layers(architecture, model)):
+            inputs = np.maximum(values, 0) if depth else values
+            values = np.repeat(bias[:, None], inputs.shape[1], axis=1)
+            for weights, unit in zip(weight.T, inputs, strict=True):
+                values += weights[:, None] * unit
+        found[part] = values.T
+    return found
+
+
+@np.errstate(invalid="ignore", over="ignore")
 def probabilities(architecture: Architecture, model: Floats, x: Floats) -> Floats:
     scores = logits(architecture, model, x)
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))

@@ -8,14 +8,19 @@ import pytest
 from deploy.federations import UNLIMITED, Federation, edit, staff, train_content
 from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
+from training_support import rounding_model
 
 from fedpriv.app.deploy import node, worker
+from fedpriv.app.deploy.check import check_node
 from fedpriv.app.deploy.protocol import EVALUATE, HELLO, Confusion, EvaluateRequest, Introduction
 from fedpriv.app.deploy.records import identity, records
 from fedpriv.app.flower_tools import write_bundle
-from fedpriv.core.recipe import Architecture
+from fedpriv.core import kernels
+from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.privacy.budget import Tally
+from fedpriv.privacy.policy import Policy
 from fedpriv.strategies.messages import FAILED, REFUSED, read_update, vector_record
+from fedpriv.training.model import isolated_logits
 
 MODEL = Architecture(inputs=5, hidden=(4,), classes=2)
 
@@ -34,14 +39,14 @@ def refusal(reply):
     return reply.error.reason
 
 
-def evaluation(kit, noise):
+def evaluation(kit, noise, architecture=MODEL, model=None):
     content = EvaluateRequest(
         run_id="a" * 32,
         schema_digest=identity(kit).schema_digest,
-        architecture=MODEL,
+        architecture=architecture,
         tally=Tally(noise=noise),
     ).content()
-    content["model"] = vector_record(np.zeros(MODEL.size, np.float32))
+    content["model"] = vector_record(np.zeros(MODEL.size, np.float32) if model is None else model)
     return content
 
 
@@ -59,6 +64,7 @@ TOO_MUCH = [
     ({"plan": {"clip_norm": 1e30}}, "clip_norm"),
     ({"plan": {"learning_rate": 1e-40}}, "learning_rate"),
     ({"plan": {"noise_multiplier": 1e38}}, "noise_multiplier"),
+    ({"trainer": "opacus"}, "does not allow trainer=opacus"),
     ({"weight": 1e30}, "diverged"),
     ({"weight": np.nan}, "not finite"),
     ({"version": "0.0.0"}, "another version"),
@@ -83,8 +89,8 @@ def test_the_policy_is_read_anew_for_each_request(east):
     policy = east.regions["East"].policy_file
     edit(policy, aggregations=["secure"])
     assert "aggregation=plain" in refusal(east.ask_to_train("East"))
-    edit(policy, aggregations=["plain"], trainers=["fused"])
-    assert "trainer=opacus" in refusal(east.ask_to_train("East", trainer="opacus"))
+    edit(policy, aggregations=["plain"], trainers=["opacus"])
+    assert "trainer=fused" in refusal(east.ask_to_train("East"))
     policy.write_text("epsilon: [")
     assert refusal(east.ask_to_train("East")) == "its policy cannot be read"
 
@@ -117,6 +123,7 @@ def test_huge_weights_cannot_round_the_noise_away(tmp_path, trainer):
     """With weights so large that only the bare gradient's side of a threshold could show."""
     federation = Federation.create(tmp_path, 1, UNLIMITED, test_share=0.0)
     kit, linear = federation.regions["East"], MODEL.replace(hidden=())
+    edit(kit.policy_file, trainers=[trainer])
     rows = records(kit).rows.train
     # Equal weights give both classes one half, so each record's gradient is known exactly.
     signs = 0.5 - rows.y
@@ -176,6 +183,39 @@ def test_accuracy_leaves_only_with_noise_and_the_policys_consent(east):
     assert len(kit.ledger().spends()) == 1
     edit(kit.policy_file, metrics=[])
     assert "no accuracy" in refusal(east.send("East", EVALUATE, evaluation(kit, 1000.0)))
+
+
+def test_a_model_that_magnifies_rounding_is_counted_one_record_at_a_time(tmp_path):
+    federation = Federation.create(tmp_path, 1, UNLIMITED)
+    kit, (architecture, model) = federation.regions["East"], rounding_model(MODEL.inputs)
+    edit(kit.policy_file, metrics=["accuracy"])
+    reply = federation.send("East", EVALUATE, evaluation(kit, 0.0, architecture, model))
+    test = records(kit).rows.test
+    alone = np.array([isolated_logits(architecture, model, x[None]).argmax() for x in test.x])
+    assert list(Confusion.read(reply.content).counts) == np.bincount(test.y * 2 + alone).tolist()
+
+
+def test_a_batch_too_large_to_sum_exactly_is_refused():
+    plan = RegionPlan(
+        name="East",
+        rows=50_000,
+        batch_size=16_384,
+        steps=1,
+        learning_rate=0.1,
+        mechanism="dp_sgd",
+        noise_multiplier=2.0,
+        clip_norm=1.0,
+    )
+    objection, larger = Policy(epsilon=1.0).objection, plan.replace(batch_size=16_385)
+    assert objection(MODEL, plan, "fused", "plain") is None
+    assert "at most 16,384" in objection(MODEL, larger, "fused", "plain")
+    assert objection(MODEL, larger.replace(mechanism="gaussian"), "fused", "plain") is None
+
+
+def test_a_node_without_the_compiled_step_is_told_what_it_risks(east, monkeypatch):
+    for available in (True, False):
+        monkeypatch.setattr(kernels, "available", available)
+        assert ("hostile server" in next(check_node(east.regions["East"])).text) != available
 
 
 def test_a_bundle_with_code_or_another_app_is_refused(east, tmp_path):

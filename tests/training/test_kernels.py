@@ -9,13 +9,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from training_support import dp_sgd, needs_kernels, problem, update_by, updates_by
+from training_support import dp_sgd, needs_kernels, problem, rounding_model, update_by, updates_by
 
 from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture
+from fedpriv.core.rows import Rows
 from fedpriv.privacy.mechanisms import Mechanism
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.training.job import LocalJob
+from fedpriv.training.model import layers
 from fedpriv.training.reference import to_module
 
 SMALL = Architecture(inputs=3, hidden=(4,), classes=2)
@@ -50,7 +52,7 @@ def clipped_sum(architecture, model, table, clip_norm):
         hidden=st.lists(st.integers(1, 41), max_size=3).map(tuple),
         classes=st.integers(2, 19),
     ),
-    st.one_of(st.integers(1, 300), st.sampled_from([8, 9, 32, 95, 96, 97, 192, 193])),
+    st.one_of(st.integers(1, 300), st.sampled_from([95, 96, 97, 384, 385, 768, 800])),
     st.sampled_from([0.01, 1.0, 2.5, np.inf]),
     st.integers(0, 99),
 )
@@ -63,12 +65,51 @@ def test_a_step_is_the_sum_of_clipped_gradients(architecture, rows, clip_norm, s
     np.testing.assert_allclose(update, expected, atol=2e-7 + 2e-6 * abs(expected).max())
 
 
+def first_records_effect(architecture, model, table, clip_norm=1.0):
+    """In clip norms."""
+    with_it, without = (
+        update_by("compiled", architecture, model, rows, dp_sgd(clip_norm=clip_norm))
+        for rows in (table, table.take(slice(1, None)))
+    )
+    return np.linalg.norm(with_it.astype(float) - without) / clip_norm
+
+
+@needs_kernels
+def test_a_model_that_magnifies_rounding_cannot_make_one_record_change_the_others():
+    architecture, model = rounding_model(inputs=20)
+    _, table = problem(architecture, 400)
+    sizes = [*range(2, 35), 97, 193, 385]
+    effects = [first_records_effect(architecture, model, table.take(slice(n))) for n in sizes]
+    assert 0.99 < max(effects) < 1.001
+
+
+@needs_kernels
+@pytest.mark.parametrize(("rows", "most"), [(16_384, 1.01), (300_000, 1.1)])
+def test_the_rounding_of_a_long_sum_stays_small_beside_one_record(rows, most):
+    # Rows that repeat with the tiles make every tile round the same way.
+    linear = Architecture(inputs=1, hidden=(), classes=2)
+    for seed in range(4):
+        x = np.resize(np.random.default_rng(seed).random(192, np.float32), (rows, 1))
+        table = Rows(x, np.zeros(rows, np.int64), np.arange(rows))
+        assert first_records_effect(linear, np.zeros(4, np.float32), table, 0.5) < most
+
+
+@needs_kernels
+def test_small_units_count_in_the_norm_beside_large_ones():
+    wide = Architecture(inputs=1, hidden=(166_000, 1), classes=2)
+    model = np.zeros(wide.size, np.float32)
+    (_, first), (_, second), (last, _) = layers(wide, model)
+    first[:], first[:4], second[:], last[0] = 0.2497, 1024, 1, 0.01
+    table = Rows(np.zeros((1, 1), np.float32), np.ones(1, np.int64), np.arange(1))
+    assert first_records_effect(wide, model, table) == pytest.approx(1, abs=1e-4)
+
+
 @needs_kernels
 def test_nothing_of_one_batch_is_left_for_the_next():
     wide = Architecture(inputs=13, hidden=(24, 5), classes=3)
-    model, table = problem(wide, 250)
+    model, table = problem(wide, 1040)
     table.x[::7] = 3e38
-    sizes = np.array([130, 0, 1, 97, 3, 19])
+    sizes = np.array([130, 0, 400, 1, 390, 97, 3, 19])
     noise = SeededStream(0).normal(wide.size)
 
     def train(model, rows, sizes):

@@ -11,11 +11,17 @@ from fedpriv.app.deploy import keys
 from fedpriv.app.deploy.kits import RegionKit, person_column
 from fedpriv.app.deploy.knock import knock
 from fedpriv.app.deploy.records import read_records
+from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.privacy.ledger import budget_after, unit_caveat
 
 _FLOWER_SERIES = "1.42."
 _SIZE_TOLERANCE = 0.25
+
+NO_COMPILED_STEP = (
+    "WARNING: this node trains in torch, whose rounding a hostile server can exploit to learn more "
+    "than ε allows. Install fedpriv with a C compiler, on an x86-64 machine with AVX2."
+)
 
 
 class _NotTried(FedprivError):
@@ -53,7 +59,8 @@ def check_node(kit: RegionKit) -> Iterator[Finding]:
 def _versions(kit: RegionKit) -> str:
     if not (flower := importlib.metadata.version("flwr")).startswith(_FLOWER_SERIES):
         raise FedprivError(f"Flower is at {flower}.", f"Install flwr {_FLOWER_SERIES}x.")
-    return f"fedpriv {__version__}, Flower {flower}"
+    found = f"fedpriv {__version__}, Flower {flower}"
+    return found if kernels.available else f"{found}. {NO_COMPILED_STEP}"
 
 
 def _policy(kit: RegionKit) -> str:

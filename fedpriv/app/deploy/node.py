@@ -30,6 +30,7 @@ from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.privacy.snapping import snapped_update
 from fedpriv.strategies.messages import Refusal, TrainRequest, read_vector
 from fedpriv.training.local import local_update
+from fedpriv.training.model import isolated_logits
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
 _MOST_ROUNDS = 10**6
@@ -148,10 +149,8 @@ def evaluate(content: RecordDict, context: Context) -> RecordDict:
     model = read_vector(content, "model", request.architecture.size)
 
     def count() -> bytes:
-        from fedpriv.training.model import logits
-
         test, classes = records(region.kit).rows.test, request.architecture.classes
-        guess = logits(request.architecture, model, test.x).argmax(axis=1)
+        guess = isolated_logits(request.architecture, model, test.x).argmax(axis=1)
         counts = np.bincount(test.y * classes + guess, minlength=classes**2)
         return request.tally.release(counts, SecureStream()).tobytes()
 

@@ -14,6 +14,7 @@ import httpx
 from flwr.supercore.constant import TaskType
 
 from fedpriv.app.deploy import keys
+from fedpriv.app.deploy.check import NO_COMPILED_STEP
 from fedpriv.app.deploy.kits import RegionKit
 from fedpriv.app.deploy.knock import Unreachable, knock
 from fedpriv.app.deploy.records import identity, records
@@ -40,18 +41,22 @@ def run_node(kit: RegionKit) -> NoReturn:
         keys.read_private_key(kit.key)
         records(kit)  # now, so that an error in the file is never the answer to a request
         identity(kit)
+        _import_trainers(kit)
         while True:
             _wait_for_server(kit)
-            _import_trainer()
             _serve(kit)
             notify("The connection has ended. Connecting again.")
             time.sleep(1)
 
 
-def _import_trainer() -> None:
+def _import_trainers(kit: RegionKit) -> None:
     """Ahead of the first round, whose timeout should not have to allow for it."""
     use_threads(1)
-    importlib.import_module(f"fedpriv.training.{'fused' if kernels.available else 'stacked'}")
+    if not kernels.available:
+        notify(NO_COMPILED_STEP)
+        importlib.import_module("fedpriv.training.stacked")
+    if "opacus" in kit.policy().trainers:
+        importlib.import_module("fedpriv.training.reference")
 
 
 def _wait_for_server(kit: RegionKit) -> None:

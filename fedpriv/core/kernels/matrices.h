@@ -65,7 +65,7 @@ INLINED void multiply_columns(
 }
 
 /* left × right, stored in `out` or added to it. */
-static VECTORISED void multiply(Strided left, Matrix right, Matrix out, Shape shape, bool add) {
+static void multiply(Strided left, Matrix right, Matrix out, Shape shape, bool add) {
     for (size_t remaining = padded(shape.columns) / LANES; remaining;) {
         /* Four are split two and two: a single vector leaves the processor waiting on its sums. */
         size_t vectors = remaining == 4 ? 2 : smaller(remaining, BLOCK_VECTORS);
@@ -95,7 +95,7 @@ INLINED void transpose_block(Matrix from, Matrix to) {
 }
 
 /* Both matrices have room for whole vectors in both directions. */
-static VECTORISED void transpose(Matrix from, Matrix to, size_t rows, size_t columns) {
+static void transpose(Matrix from, Matrix to, size_t rows, size_t columns) {
     for (size_t i = 0; i < rows; i += LANES)
         for (size_t j = 0; j < columns; j += 4)
             transpose_block(

@@ -1,5 +1,5 @@
-/* The kernels as a Python module; _avx2.pyi describes them. Every argument is checked here, so
- * that no call can read or write outside its arrays. */
+/* The kernels as a Python module; _avx2.pyi describes them. Sizes, rows and labels are checked
+ * here, once: the arrays must not change during a call. */
 
 #include <Python.h>
 
@@ -125,7 +125,8 @@ static PyMethodDef functions[] = {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_avx2", .m_methods = functions};
 
-PyMODINIT_FUNC PyInit__avx2(void) {
+/* This alone must run on every x86-64 processor. */
+__attribute__((target("no-avx"))) PyMODINIT_FUNC PyInit__avx2(void) {
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
         PyErr_SetString(PyExc_ImportError, "this processor lacks AVX2 or FMA");
         return NULL;

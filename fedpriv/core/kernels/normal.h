@@ -17,7 +17,7 @@ INLINED void transform_pairs(float *first, float *second) {
 }
 
 /* The first half of `words` gives the radii, and the second half the angles. */
-static VECTORISED void box_muller(float *words, size_t pairs) {
+static void box_muller(float *words, size_t pairs) {
     size_t done = 0;
     for (; done + LANES <= pairs; done += LANES)
         transform_pairs(words + done, words + pairs + done);

@@ -1,7 +1,8 @@
 /* The compiled twin of training/gradients.py, which explains the method.
  *
  * A batch passes through in tiles that stay in the cache. Within a tile each record has a lane of
- * its own, and no record meets another before its gradient is clipped. */
+ * its own, and no record meets another before its gradient is clipped. Each goes through the same
+ * roundings wherever it lies, so no model can make its gradient depend on the other records. */
 
 #include "sgd.h"
 
@@ -13,6 +14,9 @@
 #include "matrices.h"
 
 enum { LARGEST_TILE = 96, CACHE_LINE = 64, FETCHED_AHEAD = 4 };
+
+/* A long sum in float32 loses more than one record adds, so longer ones are taken in parts. */
+enum { MOST_RECORDS_SUMMED = 4 * LARGEST_TILE, MOST_SQUARES_SUMMED = 512 };
 
 static const float OPACUS_NORM_GUARD = 1e-6f;
 
@@ -28,7 +32,9 @@ typedef struct {
 
 struct Network {
     size_t depth, tile;
-    float *memory;
+    size_t sum_count;
+    float *sums;    /* of all layers, at the start of the working memory */
+    double *totals; /* the same, over the finished parts of a large batch */
     Layer layers[];
 };
 
@@ -39,18 +45,24 @@ static Matrix take(float **memory, size_t rows, size_t columns) {
 }
 
 Network *network_new(const int64_t *widths, size_t depth, float *model, size_t largest_batch) {
-    size_t tile = smaller(padded(largest_batch), LARGEST_TILE), floats = 0;
-    for (size_t l = 0; l < depth; l++)
-        floats += (2 * tile + widths[l + 1]) * padded(widths[l] + 1) + widths[l + 1] * tile;
-    Network *network = malloc(sizeof(Network) + depth * sizeof(Layer));
-    void *aligned;
-    if (!network || posix_memalign(&aligned, CACHE_LINE, floats * sizeof(float))) {
-        free(network);
-        return NULL;
+    size_t tile = smaller(padded(largest_batch), LARGEST_TILE), sum_count = 0, tile_count = 0;
+    for (size_t l = 0; l < depth; l++) {
+        sum_count += widths[l + 1] * padded(widths[l] + 1);
+        tile_count += tile * (2 * padded(widths[l] + 1) + widths[l + 1]);
     }
-    float *memory = network->memory = memset(aligned, 0, floats * sizeof(float));
+    Network *network = calloc(1, sizeof(Network) + depth * sizeof(Layer));
+    if (!network) return NULL;
     network->depth = depth;
     network->tile = tile;
+    network->sum_count = sum_count;
+    size_t bytes = (sum_count + tile_count) * sizeof(float);
+    network->sums = aligned_alloc(sizeof(Vector), bytes);
+    network->totals = calloc(largest_batch > MOST_RECORDS_SUMMED ? sum_count : 1, sizeof(double));
+    if (!network->sums || !network->totals) {
+        network_free(network);
+        return NULL;
+    }
+    float *sums = memset(network->sums, 0, bytes), *memory = sums + sum_count;
     for (size_t l = 0; l < depth; l++) {
         Layer *layer = &network->layers[l];
         size_t inputs = layer->inputs = widths[l], outputs = layer->outputs = widths[l + 1];
@@ -60,7 +72,7 @@ Network *network_new(const int64_t *widths, size_t depth, float *model, size_t l
         layer->by_unit = take(&memory, padded(inputs + 1), tile);
         layer->by_record = take(&memory, tile, padded(inputs + 1));
         layer->errors = take(&memory, outputs, tile);
-        layer->sums = take(&memory, outputs, padded(inputs + 1));
+        layer->sums = take(&sums, outputs, padded(inputs + 1));
         for (size_t record = 0; record < tile; record++) {
             layer->by_unit.at[inputs * tile + record] = 1;
             layer->by_record.at[record * layer->by_record.down + inputs] = 1;
@@ -70,11 +82,12 @@ Network *network_new(const int64_t *widths, size_t depth, float *model, size_t l
 }
 
 void network_free(Network *network) {
-    free(network->memory);
+    free(network->sums);
+    free(network->totals);
     free(network);
 }
 
-static VECTORISED void gather(Layer *first, Table table, const int64_t *rows, size_t records) {
+static void gather(Layer *first, Table table, const int64_t *rows, size_t records) {
     size_t bytes = first->inputs * sizeof(float);
     for (size_t record = 0; record < records; record++) {
         if (record + FETCHED_AHEAD < records) {
@@ -88,7 +101,7 @@ static VECTORISED void gather(Layer *first, Table table, const int64_t *rows, si
 }
 
 /* Leaves the logits in the last layer's errors. */
-static VECTORISED void forward(Network *network, size_t records) {
+static void forward(Network *network, size_t records) {
     for (size_t l = 0; l < network->depth; l++) {
         Layer *layer = &network->layers[l];
         bool last = l + 1 == network->depth;
@@ -109,8 +122,7 @@ static VECTORISED void forward(Network *network, size_t records) {
 }
 
 /* Turns the logits into the cross-entropy's gradient: the softmax, less 1 at the label. */
-static VECTORISED void output_errors(
-    Layer *last, Table table, const int64_t *rows, size_t records) {
+static void output_errors(Layer *last, Table table, const int64_t *rows, size_t records) {
     size_t classes = last->outputs, down = last->errors.down;
     for (size_t record = 0; record < records; record += LANES) {
         float *logits = last->errors.at + record;
@@ -124,7 +136,7 @@ static VECTORISED void output_errors(
         last->errors.at[table.y[rows[record]] * down + record] -= 1;
 }
 
-static VECTORISED void backward(Network *network, size_t records) {
+static void backward(Network *network, size_t records) {
     for (Layer *layer = &network->layers[network->depth - 1]; layer > network->layers; layer--) {
         Matrix below = layer[-1].errors, inputs = layer->by_unit;
         Strided weight = {layer->weight, 1, layer->inputs};
@@ -143,13 +155,18 @@ static VECTORISED void backward(Network *network, size_t records) {
 /* For eight records, `plus` and the sum of their squares over `units`. */
 INLINED Vector squares(Matrix values, size_t units, size_t record, float plus) {
     const float *at = values.at + record;
-    __m256 sums[4] = {all(plus), all(0), all(0), all(0)}; /* so that none waits for the last */
-    for (; units >= 4; units -= 4)
+    Vector total = all(plus);
+    for (size_t done = 0; done < units; done += MOST_SQUARES_SUMMED) {
+        size_t left = smaller(units - done, MOST_SQUARES_SUMMED);
+        __m256 sums[4] = {0}; /* four, so that none waits for the last */
+        for (; left >= 4; left -= 4)
 #pragma GCC unroll 4
-        for (int i = 0; i < 4; i++, at += values.down)
-            sums[i] = _mm256_fmadd_ps(AT(at), AT(at), sums[i]);
-    for (; units; units--, at += values.down) sums[0] = _mm256_fmadd_ps(AT(at), AT(at), sums[0]);
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+            for (int i = 0; i < 4; i++, at += values.down)
+                sums[i] = _mm256_fmadd_ps(AT(at), AT(at), sums[i]);
+        for (; left; left--, at += values.down) sums[0] = _mm256_fmadd_ps(AT(at), AT(at), sums[0]);
+        total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    }
+    return total;
 }
 
 /* Of eight records' whole gradients. */
@@ -163,7 +180,7 @@ INLINED Vector squared_norms(const Network *network, size_t record) {
     return total;
 }
 
-static VECTORISED void clip(Network *network, size_t records, float clip_norm) {
+static void clip(Network *network, size_t records, float clip_norm) {
     for (size_t record = 0; record < records; record += LANES) {
         Vector squared = squared_norms(network, record);
         Vector norms = _mm256_sqrt_ps(squared) + OPACUS_NORM_GUARD;
@@ -186,11 +203,25 @@ static VECTORISED void clip(Network *network, size_t records, float clip_norm) {
 }
 
 /* The lanes beyond `records` hold leftovers, which no sum reads. */
-static VECTORISED void add_gradients(Network *network, size_t records) {
+static void add_gradients(Network *network, size_t records) {
     for (Layer *layer = network->layers; layer < network->layers + network->depth; layer++) {
         Strided errors = {layer->errors.at, layer->errors.down, 1};
         Shape shape = {layer->outputs, records, layer->inputs + 1};
         multiply(errors, layer->by_record, layer->sums, shape, true);
+    }
+}
+
+static void set_sums_aside(Network *network) {
+    for (size_t i = 0; i < network->sum_count; i++) {
+        network->totals[i] += network->sums[i];
+        network->sums[i] = 0;
+    }
+}
+
+static void take_sums_back(Network *network) {
+    for (size_t i = 0; i < network->sum_count; i++) {
+        network->sums[i] = (float)(network->totals[i] + network->sums[i]);
+        network->totals[i] = 0;
     }
 }
 
@@ -202,7 +233,7 @@ INLINED void move(
     for (size_t i = 0; i < count; i++) weights[i] -= step_size * (sums[i] + (noise ? noise[i] : 0));
 }
 
-static VECTORISED void apply_sums(Network *network, const float *noise, float step_size) {
+static void apply_sums(Network *network, const float *noise, float step_size) {
     const float *model = network->layers->weight;
     for (Layer *layer = network->layers; layer < network->layers + network->depth; layer++) {
         for (size_t unit = 0; unit < layer->outputs; unit++) {
@@ -211,8 +242,8 @@ static VECTORISED void apply_sums(Network *network, const float *noise, float st
             move(weights, sums, noise ? noise + (weights - model) : NULL, layer->inputs, step_size);
             move(bias, sums + layer->inputs, noise ? noise + (bias - model) : NULL, 1, step_size);
         }
-        memset(layer->sums.at, 0, layer->outputs * layer->sums.down * sizeof(float));
     }
+    memset(network->sums, 0, network->sum_count * sizeof(float));
 }
 
 void network_step(
@@ -220,6 +251,7 @@ void network_step(
     const float *noise) {
     for (size_t done = 0; done < size; done += network->tile) {
         size_t records = smaller(network->tile, size - done);
+        if (done && done % MOST_RECORDS_SUMMED == 0) set_sums_aside(network);
         gather(network->layers, table, batch + done, records);
         forward(network, records);
         output_errors(&network->layers[network->depth - 1], table, batch + done, records);
@@ -227,5 +259,6 @@ void network_step(
         if (rule.clips) clip(network, records, rule.clip_norm);
         add_gradients(network, records);
     }
+    if (size > MOST_RECORDS_SUMMED) take_sums_back(network);
     apply_sums(network, noise, rule.step_size);
 }

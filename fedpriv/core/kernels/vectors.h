@@ -1,12 +1,10 @@
-/* Eight floats at a time. Only functions marked VECTORISED may use AVX2, so that the module can
- * load on any x86-64 processor and say that it is of no use there. */
+/* Eight floats at a time, in AVX2. */
 #pragma once
 
 #include <immintrin.h>
 #include <stddef.h>
 
-#define VECTORISED __attribute__((target("avx2,fma")))
-#define INLINED static inline __attribute__((always_inline)) VECTORISED
+#define INLINED static inline __attribute__((always_inline))
 
 enum { LANES = 8 };
 
@@ -16,10 +14,10 @@ typedef float Vector __attribute__((vector_size(32), aligned(4), may_alias));
 #define AT(address) (*(Vector *)(address))
 
 /* glibc's libmvec, under the names that the x86-64 vector ABI gives its functions. */
-VECTORISED __m256 vector_exp(__m256) __asm__("_ZGVdN8v_expf");
-VECTORISED __m256 vector_log(__m256) __asm__("_ZGVdN8v_logf");
-VECTORISED __m256 vector_cos(__m256) __asm__("_ZGVdN8v_cosf");
-VECTORISED __m256 vector_sin(__m256) __asm__("_ZGVdN8v_sinf");
+__m256 vector_exp(__m256) __asm__("_ZGVdN8v_expf");
+__m256 vector_log(__m256) __asm__("_ZGVdN8v_logf");
+__m256 vector_cos(__m256) __asm__("_ZGVdN8v_cosf");
+__m256 vector_sin(__m256) __asm__("_ZGVdN8v_sinf");
 
 INLINED Vector all(float value) { return _mm256_set1_ps(value); }
 
