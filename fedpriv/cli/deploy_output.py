@@ -25,10 +25,6 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     STDOUT.print(table)
 
 
-class _Stop(KeyboardInterrupt):
-    """On a plain KeyboardInterrupt, Popen does not wait for its child."""
-
-
 @contextlib.contextmanager
 def orderly_stop() -> Iterator[None]:
     """A signal ends the block, and only after everything that the block started has ended."""
@@ -36,7 +32,7 @@ def orderly_stop() -> Iterator[None]:
     def stop(*_: object) -> None:
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        raise _Stop
+        raise KeyboardInterrupt
 
     heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]  # nohup
     earlier = {number: signal.signal(number, stop) for number in heeded}

@@ -57,6 +57,12 @@ def read_json(path: Path) -> Json:
     return content
 
 
+def read_versioned(path: Path, supported: int) -> Json:
+    content = read_json(path)
+    require_format(path, content, supported)
+    return content
+
+
 def write_tensors(path: Path, tensors: Tensors, notes: Json, *, private: bool = False) -> None:
     """Write a safetensors file whose header carries `notes` and a checksum."""
     # safetensors stores an array's buffer as it lies, whatever its strides.

@@ -48,8 +48,7 @@ class SavedRun:
                 f"{path} is not a saved run: it has no {MANIFEST}.",
                 "Name the folder that `fedpriv run` printed, or one job's folder of a sweep.",
             )
-        content = files.read_json(path / MANIFEST)
-        files.require_format(path / MANIFEST, content, FORMAT)
+        content = files.read_versioned(path / MANIFEST, FORMAT)
         try:
             return SavedRun(path, Manifest.from_dict(content))
         except FedprivError as error:
@@ -93,8 +92,7 @@ class SavedRun:
         files.write_json(self.path / name, {**content, **stamp})
 
     def read_json(self, name: str) -> Json:
-        content = files.read_json(self.path / name)
-        files.require_format(self.path / name, content, FORMAT)
+        content = files.read_versioned(self.path / name, FORMAT)
         self._require_own(name, content)
         del content["format"]
         return content

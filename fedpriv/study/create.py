@@ -47,9 +47,14 @@ def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRu
     with SavedRun.create(folder, manifest) as run:
         for region in data.regions:
             truth.save_region(run, region)
-        generator = seeded_generator(settings.seed, "initial model")
-        run.save_round(SavedRound(0, initial_model(recipe.architecture, generator)))
+        save_initial_model(run)
     return run
+
+
+def save_initial_model(run: SavedRun) -> None:
+    """Round 0, the same in a deployment as in its simulation."""
+    generator = seeded_generator(run.settings.seed, "initial model")
+    run.save_round(SavedRound(0, initial_model(run.recipe.architecture, generator)))
 
 
 def fresh_folder(kind: str) -> Path:

@@ -23,16 +23,13 @@ from fedpriv.core.files import Json, digest
 from fedpriv.core.manifest import Manifest
 from fedpriv.core.observers import observe
 from fedpriv.core.progress import notify
-from fedpriv.core.rounds import SavedRound
 from fedpriv.core.saved_run import SavedRun, require_unused
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.encoding import Encoding
-from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.strategies import quorum
 from fedpriv.strategies.courier import NOT_CONNECTED
-from fedpriv.study.create import fresh_folder
-from fedpriv.training.initial import initial_model
+from fedpriv.study.create import fresh_folder, save_initial_model
 from fedpriv.training.planning import make_recipe
 
 Connect = Callable[[CoordinatorKit], AbstractContextManager[Grid]]
@@ -136,8 +133,7 @@ def _create(
         test_rows={},
     )
     with SavedRun.create(folder, manifest) as run:
-        generator = seeded_generator(settings.seed, "initial model")
-        run.save_round(SavedRound(0, initial_model(recipe.architecture, generator)))
+        save_initial_model(run)
     return run
 
 

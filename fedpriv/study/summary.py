@@ -57,6 +57,4 @@ def _command(run: SavedRun) -> str:
 
 
 def read_summary(run: SavedRun) -> Json:
-    summary = files.read_json(run.path / FILE)
-    files.require_format(run.path / FILE, summary, FORMAT)
-    return summary
+    return files.read_versioned(run.path / FILE, FORMAT)

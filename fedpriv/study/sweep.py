@@ -47,8 +47,7 @@ class Sweep:
                 f"{path} is not a sweep: it has no {FILE}.",
                 "Name the folder that `fedpriv run -m` or an experiment printed.",
             )
-        content = files.read_json(path / FILE)
-        files.require_format(path / FILE, content, FORMAT)
+        content = files.read_versioned(path / FILE, FORMAT)
         try:
             jobs = [_job(path / str(n), tuple(job)) for n, job in enumerate(content["jobs"])]
             return Sweep(path, content["experiment"], content["command"], tuple(jobs))
