@@ -22,7 +22,7 @@ from fedpriv.core.progress import track
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.view import SeenRound, View
 
-_WORK, _MOST_SHADOWS = 1.2e11, 32
+_WORK, _MOST_SHADOWS = 2.4e11, 32
 _REHEARSALS = 3
 _SMALL_CELL = 30  # records, below which a class's shift is mostly its own records' doing
 _STACKED = 8  # shadows trained, and then cached, together

@@ -13,7 +13,7 @@ from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.training.federations import Federation, train_federations
 from fedpriv.training.initial import initial_model
 
-# Work is counted in records times parameters; a CPU second does about 1e10.
+# Work is counted in records times parameters; a CPU second does about 2e10.
 _SMALLEST_NETWORK = 4000  # parameters below which a record costs no less
 _STEP_OVERHEAD = 40  # records that cost as much as a step's bookkeeping and noise
 
