@@ -2,12 +2,14 @@
 
 import tracemalloc
 from collections.abc import Callable
+from unittest import mock
 
 import numpy as np
 import torch
 
 from benchmarks import stock_opacus as stock
 from benchmarks.harness import Cost, interleaved, print_ratios, timed
+from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
@@ -44,6 +46,18 @@ def main() -> None:
         jobs = [LocalJob(model, table.source, mechanism, SeededStream(n)) for n in range(models)]
         local_updates(architecture, table, jobs, trainer, Resources(device="cpu"))
 
+    def in_torch(models: int) -> None:
+        with mock.patch.object(kernels, "available", False):
+            ours("fused", models)
+
+    batches = mechanism.batches(ROWS, SeededStream(0))
+    noise = mechanism.step_noise(len(model), SeededStream(0))
+
+    def steps_alone() -> None:
+        given = (table.x, table.y, batches.rows, batches.sizes, mechanism.step_size, stock.CLIP)
+        for _ in range(8):
+            kernels.train(np.array(architecture.widths), model.copy(), *given, lambda: noise)
+
     batch, weights = x[: 8 * stock.BATCH].view(8, -1, INPUTS), torch.randn(8, stock.WIDTH, INPUTS)
 
     def products() -> None:
@@ -58,8 +72,18 @@ def main() -> None:
         "`trainer=opacus`": _per_model(lambda: ours("opacus", 1)),
         "`trainer=fused`, one model": _per_model(lambda: ours("fused", 1)),
         f"`trainer=fused`, {STACK} stacked": _per_model(lambda: ours("fused", STACK), STACK),
-        "The first layer's two matrix products alone": _per_model(products, 8),
     }
+    if kernels.available:
+        contenders |= {
+            "One model, without the compiled step": _per_model(lambda: in_torch(1)),
+            f"{STACK} stacked, without the compiled step": _per_model(
+                lambda: in_torch(STACK), STACK
+            ),
+            "The compiled step, with no batches or noise to draw": _per_model(steps_alone, 8),
+        }
+    else:
+        print("The compiled step is not available here, so `trainer=fused` runs in torch.")
+    contenders["The first layer's two matrix products alone"] = _per_model(products, 8)
     print_ratios(f"One model's epoch of {ROWS:,} rows", interleaved(contenders, repeats=9))
 
 
@@ -75,7 +99,10 @@ def _per_model(work: Callable[[], None], models: int = 1) -> Callable[[], Cost]:
 
 
 def _working_memory(work: Callable[[], None]) -> float:
-    """The most that torch held at once, plus the most that Python and NumPy did."""
+    """The most that torch held at once, plus the most that Python and NumPy did.
+
+    Neither sees the compiled step's own 0.2 MB.
+    """
     with torch.profiler.profile(profile_memory=True) as profile:
         work()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())

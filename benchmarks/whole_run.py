@@ -11,6 +11,8 @@ from benchmarks.harness import interleaved, print_ratios, timed_command
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets.load import load
 
+LIBRARIES = "hydra, pandas, fedpriv.app.client, dp_accounting, sklearn.metrics, matplotlib.figure"
+
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
@@ -22,9 +24,13 @@ def main() -> None:
         stock = [sys.executable, "-m", "benchmarks.stock_flower", str(regions), "30"]
         ours = [sys.executable, "-m", "fedpriv", "run", "dataset=wages", "trainer=fused"]
         ours += ["device=cpu", "attacks=[]", "train.batch_size=256", "train.rounds=30"]
+        # With the collector and the clean-up at exit out of the way, as in the command itself.
+        script = f"import gc, os; gc.disable(); import {LIBRARIES}; os._exit(0)"
+        imports = [sys.executable, "-c", script]
         contenders = {
             "Flower on Ray, with Opacus": lambda: timed_command(stock),
             "`fedpriv run trainer=fused`": lambda: timed_command([*ours, next(folders)]),
+            "Importing its libraries, and no more": lambda: timed_command(imports),
         }
         print_ratios("A whole run of 30 rounds on `wages`", interleaved(contenders, 3), "wall")
 
