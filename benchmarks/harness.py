@@ -71,8 +71,8 @@ def print_ratios(title: str, costs: Mapping[str, Sequence[Cost]], clock: str = "
         peaks = [turn.peak_mb for turn in turns if turn.peak_mb is not None]
         cells = [
             name,
-            f"{statistics.median(ratios):.1f}×",
-            f"{min(ratios):.1f} to {max(ratios):.1f}",
+            f"{statistics.median(ratios):.3g}×",
+            f"{min(ratios):.3g} to {max(ratios):.3g}",
             f"{statistics.median(turn.cpu for turn in turns):.3g}",
             f"{statistics.median(turn.wall for turn in turns):.3g}",
             f"{max(peaks):.0f}" if peaks else "",
