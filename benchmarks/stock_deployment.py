@@ -8,11 +8,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks.stock_flower import write_stock_app
 from fedpriv.app.deploy import keys
 from fedpriv.app.deploy.control import controlling, register_admitted
 from fedpriv.app.deploy.loopback import Federation
 from fedpriv.app.deploy.runtime import Runtime
-from fedpriv.app.flower_tools import free_port, wait_until_listening, write_bundle
+from fedpriv.app.flower_tools import free_port, wait_until_listening
 from fedpriv.app.offline import child_environment
 from fedpriv.app.supervisor import supervised
 
@@ -45,7 +46,9 @@ def stock_federation(
             node = ["flower-supernode", "--superlink", address, "--root-certificates", authority]
             node += ["--auth-supernode-private-key", str(kit.key), "--port", str(free_port())]
             start(f"node{number}", *node, "--node-config", f"partition-id={number}")
-        _write_app(home / "app", {"regions": str(tensors), "rounds": str(rounds), "done": "done"})
+        write_stock_app(
+            home / "app", {"regions": str(tensors), "rounds": str(rounds), "done": "done"}
+        )
         (home / "cli/.flwr").mkdir(parents=True)
         (home / "cli/.flwr/config.toml").write_text(
             f'[superlink]\ndefault = "own"\n[superlink.own]\naddress = "{address}"\n'
@@ -61,14 +64,3 @@ def stock_federation(
             return max(map(int, re.findall(r"\[ROUND (\d+)/", text)), default=1) - 1
 
         yield rounds_done
-
-
-def _write_app(folder: Path, config: dict[str, str]) -> None:
-    write_bundle(folder, config)
-    project = folder / "pyproject.toml"
-    text = project.read_text().replace("fedpriv.app.server:app", "stock_apps:server")
-    text = text.replace("fedpriv.app.client:app", "stock_apps:client")
-    project.write_text(text.replace('["README.md"]', '["*.py"]'))
-    for name in ("stock_apps.py", "stock_opacus.py"):
-        source = Path(__file__).with_name(name).read_text()
-        (folder / name).write_text(source.replace("from benchmarks import", "import"))

@@ -71,14 +71,7 @@ class Observation:
     def noise(self) -> float:
         """The standard deviation of what the mechanism added to each coordinate."""
         pairs = zip(self.plans, self.weights, strict=True)
-        return math.hypot(*(weight * _noise(plan) for plan, weight in pairs))
-
-
-def _noise(plan: RegionPlan) -> float:
-    drawn = plan.noise_multiplier * (plan.clip_norm or 0.0)
-    if plan.mechanism == "dp_sgd":
-        return drawn * math.sqrt(plan.steps) * plan.learning_rate / plan.batch_size
-    return drawn
+        return math.hypot(*(weight * plan.update_noise for plan, weight in pairs))
 
 
 def rows_covered(plan: RegionPlan) -> int:

@@ -4,6 +4,7 @@ import argparse
 import math
 from typing import TYPE_CHECKING
 
+from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
@@ -52,13 +53,6 @@ def explain_leakage(leakage: float) -> str:
         f"(μ = {scale.gaussian_shift(leakage):.3g}), and up to "
         f"{scale.max_guessing_accuracy(leakage):.1%} under any mechanism; a coin gets 50%."
     )
-
-
-def say(text: str) -> None:
-    """Never wrapped, so that a command can be copied."""
-    from fedpriv.core.console import STDOUT, printable
-
-    STDOUT.print(printable(text), soft_wrap=True)
 
 
 def show_table(header: list[str], rows: list[list[str]]) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fedpriv.app.deploy.kits import CoordinatorKit
-from fedpriv.cli.deploy_output import orderly_stop, say, show_table, until_stopped
+from fedpriv.cli.deploy_output import orderly_stop, show_table, until_stopped
+from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.run import Settings

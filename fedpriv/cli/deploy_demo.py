@@ -5,9 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from fedpriv.cli.deploy_coordinator import present, run_settings
-from fedpriv.cli.deploy_output import orderly_stop, say
+from fedpriv.cli.deploy_output import orderly_stop
 from fedpriv.cli.deploy_region import show_ledger
 from fedpriv.core import files
+from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import Settings

@@ -12,10 +12,6 @@ from fedpriv.core.progress import notify
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def say(text: str) -> None:
-    STDOUT.print(printable(text), soft_wrap=True)
-
-
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for title in header:

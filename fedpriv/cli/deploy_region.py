@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fedpriv.app.deploy.kits import RegionKit, person_column
-from fedpriv.cli.deploy_output import say, show_table, until_stopped
+from fedpriv.cli.deploy_output import show_table, until_stopped
 from fedpriv.core import files
+from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 

@@ -28,9 +28,9 @@ def main(argv: list[str]) -> None:
             )
     is_sweep = (given.folder / "sweep.json").exists()
     page = (_of_sweep if is_sweep else _of_run)(given.folder, given.settings)
-    from fedpriv.report.present import print_line
+    from fedpriv.core.console import say
 
-    print_line(f"Report: {page}")
+    say(f"Report: {page}")
 
 
 def _of_run(folder: Path, words: list[str]) -> Path:

@@ -1,5 +1,6 @@
 """The public description of a training: what every observer knows. It holds no seed."""
 
+import math
 from itertools import pairwise
 from typing import Self
 
@@ -45,6 +46,14 @@ class RegionPlan(Frozen):
     clip_norm: Positive | None = None
     share: Share = 1.0
     rows_per_person: Count = 1
+
+    @property
+    def update_noise(self) -> float:
+        """The standard deviation of the noise in each coordinate of a round's update."""
+        deviation = self.noise_multiplier * (self.clip_norm or 0.0)
+        if self.mechanism == "dp_sgd":
+            deviation *= math.sqrt(self.steps) * self.learning_rate / self.batch_size
+        return deviation
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:

@@ -26,7 +26,4 @@ def snapped(values: Floats | Doubles, deviation: float) -> Doubles:
 
 
 def snapped_update(update: Floats, plan: RegionPlan) -> Floats:
-    deviation = plan.noise_multiplier * (plan.clip_norm or 0.0)
-    if plan.mechanism == "dp_sgd":
-        deviation *= math.sqrt(plan.steps) * plan.learning_rate / plan.batch_size
-    return snapped(update, deviation).astype(np.float32)
+    return snapped(update, plan.update_noise).astype(np.float32)

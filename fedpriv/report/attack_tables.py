@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from fedpriv.core.files import Json
 from fedpriv.report import numbers
-from fedpriv.report.findings import NOT_TESTED, Finding, contradicts, estimate, findings, tested
+from fedpriv.report.findings import NOT_TESTED, Finding, estimate, findings, tested
 from fedpriv.report.table import Column, Table
+from fedpriv.study.measures import contradicts
 from fedpriv.study.strongest import strongest
 
 _WHO = (Column("attack", "Attack"), Column("observer", "Observer"))

@@ -2,9 +2,10 @@
 
 from fedpriv.core.files import Json
 from fedpriv.report import numbers
-from fedpriv.report.findings import Finding, contradicts, findings, tested
+from fedpriv.report.findings import Finding, findings, tested
 from fedpriv.report.numbers import in_hundred
 from fedpriv.report.statements import Exposure
+from fedpriv.study.measures import contradicts
 from fedpriv.study.strongest import strongest
 
 NAMES = {

@@ -45,11 +45,6 @@ def tested(summary: Json, kind: str | None = None) -> list[Finding]:
     return [finding for finding in findings(summary, kind) if not finding.skipped]
 
 
-def contradicts(result: Json) -> bool:
-    """Whether an audit or a measurement of leakage found the guarantee broken."""
-    return bool(result.get("refuted") or not result.get("noise_as_claimed", True))
-
-
 def estimate(result: Json, key: str) -> Estimate | None:
     if result.get(key) is None:
         return None

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fedpriv.core.console import STDOUT, printable
+from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.core.progress import notify
@@ -32,9 +32,9 @@ def present_run(run: SavedRun, summary: Json, settings: Settings | None = None) 
         from fedpriv.report import terminal
 
         terminal.print_run(run, summary)
-    print_line(f"\nSaved in {run.path}")
+    say(f"\nSaved in {run.path}")
     if written:
-        print_line(f"Report: {run.path / _PAGE}")
+        say(f"Report: {run.path / _PAGE}")
 
 
 def write_report(run: SavedRun) -> None:
@@ -48,7 +48,7 @@ def present_sweep(sweep: Sweep) -> None:
         from fedpriv.report import terminal
 
         terminal.print_sweep(sweep)
-    print_line(f"\nSaved in {sweep.path}")
+    say(f"\nSaved in {sweep.path}")
     with _sparing_results(sweep.path):
         write_sweep_page(sweep)
         for title, name in (
@@ -57,7 +57,7 @@ def present_sweep(sweep: Sweep) -> None:
             ("Report", _PAGE),
         ):
             if (sweep.path / name).exists():
-                print_line(f"{title}: {sweep.path / name}")
+                say(f"{title}: {sweep.path / name}")
 
 
 def write_run_page(
@@ -82,11 +82,6 @@ def write_sweep_page(sweep: Sweep) -> Path:
         if overview := sweep_figures.overview(points):
             page.write_chart(sweep.path, overview, _ALL_KINDS)
     return sweep.path / _PAGE
-
-
-def print_line(text: str) -> None:
-    """Unwrapped, so that a path can be copied."""
-    STDOUT.print(printable(text), soft_wrap=True)
 
 
 @contextlib.contextmanager

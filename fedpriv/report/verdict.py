@@ -13,9 +13,10 @@ from fedpriv.report.exposure import (
     most_found,
     picked_out,
 )
-from fedpriv.report.findings import OBSERVERS, contradicts, tested
+from fedpriv.report.findings import OBSERVERS, tested
 from fedpriv.report.numbers import in_hundred
 from fedpriv.report.statements import Card, Verdict
+from fedpriv.study.measures import contradicts
 from fedpriv.study.strongest import strongest
 
 ACHIEVES, COST, GUARANTEE = "What the model achieves", "What protection cost", "The guarantee"

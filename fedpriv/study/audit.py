@@ -17,6 +17,7 @@ from fedpriv.privacy.accounting import guarantee, training_event
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream, seeded_generator
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.study.guarantees import privacy
+from fedpriv.study.measures import contradicts
 
 _NOISE_TOLERANCE = 0.02  # on top of six standard errors
 
@@ -41,7 +42,7 @@ def measure(names: Sequence[str], settings: Settings, run: SavedRun) -> Iterator
         return
     result = audit(run.recipe.plan(name), regions[name]["rounds"], settings)
     yield "canary", result
-    if result["refuted"] or not result["noise_as_claimed"]:
+    if contradicts(result):
         raise FedprivError(
             f"THE AUDIT FAILED. {result['note']}",
             f"Release nothing from {run.path}: its ε cannot be relied on. Reinstall fedpriv, "

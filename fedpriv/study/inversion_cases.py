@@ -13,6 +13,7 @@ from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.inversion import InversionSettings
 from fedpriv.core.view import View
+from fedpriv.datasets.wording import counted
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
 from fedpriv.training.local import local_update
@@ -53,7 +54,7 @@ def select(run: SavedRun, view: View, regions: Regions, settings: InversionSetti
     if cases:
         rows = round(np.mean([len(case.true) for case in cases]))
         left_out = " Larger ones were left out." if too_large else ""
-        note = f"Rebuilt from the saved rounds, with {_rows(rows)} in each {kind}.{left_out}"
+        note = f"Rebuilt from the saved rounds, with {counted(rows)} in each {kind}.{left_out}"
         return Selection(cases, False, note)
     if too_large:
         obstacle = (
@@ -63,7 +64,7 @@ def select(run: SavedRun, view: View, regions: Regions, settings: InversionSetti
     cases = list(islice(replays(run, view, regions, settings), settings.updates))
     note = (
         f"{obstacle}. This is a worst-case replay, not a saved round: one region's single step on "
-        f"{_rows(max(len(case.true) for case in cases))}, with the run's own clipping and noise."
+        f"{counted(max(len(case.true) for case in cases))}, with the run's own clipping and noise."
     )
     return Selection(cases, True, note)
 
@@ -82,10 +83,6 @@ def replays(
         stream = SeededStream(*labels, run.manifest.stream_salt)
         update = local_update(run.recipe.architecture, model, batch, mechanism_for(plan), stream)
         yield Case(of_update(view, plan, settings.round, model, update), batch)
-
-
-def _rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _true_rows(run: SavedRun, regions: Regions, observation: Observation) -> Rows | None:

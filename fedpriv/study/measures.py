@@ -9,6 +9,7 @@ import importlib
 from collections.abc import Iterator
 from types import ModuleType
 
+from fedpriv.core.files import Json
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.run import Settings
@@ -36,6 +37,11 @@ def measure(run: SavedRun, settings: Settings) -> None:
         from fedpriv.study.baselines import compare
 
         run.save_result("baselines", compare(run))
+
+
+def contradicts(result: Json) -> bool:
+    """Whether an audit or a measurement of leakage found the guarantee broken."""
+    return bool(result.get("refuted") or not result.get("noise_as_claimed", True))
 
 
 def _wanted(settings: Settings) -> Iterator[tuple[ModuleType, list[str]]]:

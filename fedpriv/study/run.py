@@ -45,8 +45,7 @@ def finish(run: SavedRun) -> Json:
 
 def _settled(result: Json) -> bool:
     """A failed audit runs again, so that resuming cannot turn its failure into a success."""
-    failed_audit = result.get("refuted") or result.get("noise_as_claimed") is False
-    return not (result.get("partial") or failed_audit)
+    return not (result.get("partial") or measures.contradicts(result))
 
 
 def attack_defaults(run: SavedRun) -> Settings:

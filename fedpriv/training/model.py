@@ -3,6 +3,7 @@
 Nothing here imports torch, so that scoring and exporting a model need not wait for it.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -38,38 +39,48 @@ def forward(network: list[tuple["Tensor", "Tensor"]], x: "Tensor") -> list["Tens
     return values
 
 
-@np.errstate(invalid="ignore", over="ignore")  # a diverged model is scored like any other
 def logits(architecture: Architecture, model: Floats, x: Floats) -> Floats:
-    *hidden, (last_weight, last_bias) = layers(architecture, model)
-    found = np.empty((len(x), architecture.classes), np.float32)
-    for start in range(0, len(x), _PREDICTED_AT_ONCE):
-        part = slice(start, start + _PREDICTED_AT_ONCE)
-        values = x[part]
-        for weight, bias in hidden:
-            values = values @ weight.T
-            values += bias
-            np.maximum(values, 0, out=values)
-        found[part] = values @ last_weight.T + last_bias
-    return found
+    return _logits(architecture, model, x, _dense)
 
 
-@np.errstate(invalid="ignore", over="ignore")
 def isolated_logits(architecture: Architecture, model: Floats, x: Floats) -> Floats:
     """Slower than `logits`, but no row's result depends on which other rows there are.
 
     BLAS rounds a row by its position, and a model can be built to answer with that rounding.
     """
+    return _logits(architecture, model, x, _dense_without_blas)
+
+
+@np.errstate(invalid="ignore", over="ignore")  # a diverged model is scored like any other
+def _logits(
+    architecture: Architecture,
+    model: Floats,
+    x: Floats,
+    dense: Callable[[Floats, Floats, Floats], Floats],
+) -> Floats:
+    *hidden, last = layers(architecture, model)
     found = np.empty((len(x), architecture.classes), np.float32)
     for start in range(0, len(x), _PREDICTED_AT_ONCE):
         part = slice(start, start + _PREDICTED_AT_ONCE)
-        values = x[part].T.copy()
-        for depth, (weight, bias) in enumerate(layers(architecture, model)):
-            inputs = np.maximum(values, 0) if depth else values
-            values = np.repeat(bias[:, None], inputs.shape[1], axis=1)
-            for weights, unit in zip(weight.T, inputs, strict=True):
-                values += weights[:, None] * unit
-        found[part] = values.T
+        values = x[part]
+        for layer in hidden:
+            values = dense(values, *layer)
+            np.maximum(values, 0, out=values)
+        found[part] = dense(values, *last)
     return found
+
+
+def _dense(x: Floats, weight: Floats, bias: Floats) -> Floats:
+    values = x @ weight.T
+    values += bias
+    return values
+
+
+def _dense_without_blas(x: Floats, weight: Floats, bias: Floats) -> Floats:
+    values = np.repeat(bias[:, None], len(x), axis=1)
+    for weights, unit in zip(weight.T, np.ascontiguousarray(x.T), strict=True):
+        values += weights[:, None] * unit
+    return values.T
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -81,7 +81,7 @@ def build_system(
                     switching[group] += scale**2 * counts[part] @ variance[:, :units]
         plans = [(recipe.plan(n), w) for release in pool for n, w in release.weights.items()]
         sampling.append(float(np.mean([_sampling_variance(plan) for plan, _ in plans])) / len(pool))
-        noise.append(sum(weight**2 * _noise_variance(plan) for plan, weight in plans))
+        noise.append(sum(weight**2 * plan.update_noise**2 for plan, weight in plans))
     share = torch.from_numpy(attacker.member_share(recipe)[records.region]).float()
     typical = float(share @ counts / counts.sum())
     return System(
@@ -136,7 +136,7 @@ def _along(
             (last - first).square_().div_(12).addr_(reach, typical, alpha=walk * plan.batch_size)
         )
         if plan.mechanism == "dp_sgd":
-            spread += lengths[:, None] * (walk / step**2 / plan.steps * _noise_variance(plan))
+            spread += lengths[:, None] * (walk / step**2 / plan.steps * plan.update_noise**2)
         # The logistic curve at 1.7 z is within 0.01 of the normal distribution's.
         on = level.mul_(spread.add_(1e-20).rsqrt_()).mul_(1.7).clamp_(-15, 15).sigmoid_()
         gated = error * on
@@ -168,11 +168,6 @@ def _sampling_variance(plan: RegionPlan) -> float:
     if plan.mechanism == "dp_sgd":
         return (1 - plan.batch_size / plan.rows) / visits
     return visits % 1 * (1 - visits % 1) / visits**2
-
-
-def _noise_variance(plan: RegionPlan) -> float:
-    draw = (plan.noise_multiplier * (plan.clip_norm or 0)) ** 2
-    return draw * plan.steps * _step_size(plan) ** 2 if plan.mechanism == "dp_sgd" else draw
 
 
 def _unlisted_ratio(recipe: Recipe, releases: Sequence[Release], listed: set[str]) -> float:
