@@ -47,3 +47,8 @@ def _can_unshare():
     if not (shutil.which("unshare") and shutil.which("ip")):
         return False
     return subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode == 0
+
+
+def unpack_stored(name):
+    """Files that a release wrote, into the current folder."""
+    shutil.unpack_archive(REPOSITORY / f"tests/runs/stored/{name}.tar.xz", ".", filter="data")
