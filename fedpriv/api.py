@@ -83,9 +83,7 @@ def train(
     if table is not None:
         named["dataset"] = "table"
     values = {**(settings or {}), **{key: v for key, v in named.items() if v is not None}}
-    chosen = with_values(
-        {}, {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in values.items()}
-    )
+    chosen = with_values({}, values)
     stable = chosen.randomness == "secure"
     data = None if table is None else load_frame(table, chosen.dataset, chosen.seed, stable=stable)
     saved = create_run(chosen, data)

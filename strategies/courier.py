@@ -22,7 +22,7 @@ _POLL_SECONDS = (0.002, 0.5)  # from, to
 class Replies(Generic[Reply]):
     valid: dict[str, Reply] = field(default_factory=dict)  # in the order asked, not of arrival
     failures: dict[str, str] = field(default_factory=dict)
-    refusals: int = 0  # of the failures, those where the region answered and declined
+    refused: set[str] = field(default_factory=set)  # of the failures, those that declined
 
 
 @dataclass
@@ -55,7 +55,8 @@ class Courier:
                 replies.failures[name] = f"did not reply within {self.timeout:g} s"
             elif message.has_error():
                 replies.failures[name] = _describe_error(message)
-                replies.refusals += message.error.code == REFUSED
+                if message.error.code == REFUSED:
+                    replies.refused.add(name)
             else:
                 self.bytes_received += _size(message.content)
                 try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import re
 import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,10 +19,17 @@ from omegaconf.errors import OmegaConfBaseException
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import unknown_key
-from fedpriv.core.settings.overrides import literal, with_values
+from fedpriv.core.settings.limits import require_within_limits
+from fedpriv.core.settings.overrides import flat, literal, with_values
 from fedpriv.core.settings.run import Settings
 
 _GROUPS = ("dataset", "model", "mechanism", "aggregation", "experiment")
+_NEXT_LIST = r"\]\s*,\s*\["  # in a sweep over lists
+_QUOTED = r"""\s*(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')\s*"""
+_ITEM = re.compile(
+    rf"{_NEXT_LIST}|{_QUOTED}(?=,|$|{_NEXT_LIST})|(?P<name>(?:\\,|(?!{_NEXT_LIST})[^,])+)"
+)
+_ESCAPE = re.compile(r"\\([\\,:=()\[\]{} \t])")  # Hydra's own, outside quotes
 
 
 @contextlib.contextmanager
@@ -55,7 +63,9 @@ def to_settings(words: Sequence[str]) -> Settings:
     content = typing.cast(dict[str, Any], OmegaConf.to_container(compose(words), resolve=False))
     for key in ("hydra", "experiment"):
         content.pop(key, None)
-    return _with(content, [word for word in words if _is_text(key_of(word))])
+    settings = _with(content, [word for word in words if _is_text(key_of(word))])
+    require_within_limits(flat(settings.to_dict()))
+    return settings
 
 
 def settings_from(words: Sequence[str]) -> Settings:
@@ -88,7 +98,9 @@ def normalised(words: Sequence[str], sweeping: bool = False) -> list[str]:
             key = name
         elif not name.startswith(("hydra.", "hydra/")):
             raise unknown_key(name, [*fields, *_GROUPS])
-        if _is_text(name) and value != "null" and not _is_quoted(value):
+        if fields.get(name) == tuple[str, ...]:
+            value = _quoted_lists(value)
+        elif _is_text(name) and value != "null" and not _is_quoted(value):
             parts = value.split(",") if sweeping and name != "out" else [value]
             value = ",".join(map(literal, parts))
         if parse(word := f"{key}={value}").is_sweep_override() and not sweeping:
@@ -115,7 +127,20 @@ def key_of(word: str) -> str:
 
 
 def _is_text(key: str) -> bool:
-    return Settings.dotted_fields().get(key) in (str, str | None)
+    return Settings.dotted_fields().get(key) in (str, str | None, tuple[str, ...])
+
+
+def _quoted_lists(value: str) -> str:
+    """Quote each name in `[a,b]`. Hydra would refuse Größe, and make numbers of 1e3 and 1.50."""
+    lists = re.fullmatch(r"\s*\[(.*)\]\s*", value, re.DOTALL)
+    if not lists:
+        return value
+
+    def quoted(found: re.Match[str]) -> str:
+        name = (found["name"] or "").strip()
+        return literal(_ESCAPE.sub(r"\1", name)) if name else found[0]
+
+    return f"[{_ITEM.sub(quoted, lists[1])}]"
 
 
 def _is_quoted(value: str) -> bool:

@@ -1,6 +1,7 @@
 """The `fedpriv` command. Each subcommand is a module with `main(argv)`, imported when called."""
 
 import atexit
+import contextlib
 import difflib
 import gc
 import importlib
@@ -54,17 +55,35 @@ def main(argv: list[str] | None = None) -> int:
             close = difflib.get_close_matches(command, COMMANDS, n=1)
             fix = f"Did you mean {close[0]}?" if close else "`fedpriv --help` lists them."
             raise FedprivError(f"There is no command {command}.", fix)
+        sys.stdout.flush()  # now, so that a full disk fails the command
     except FedprivError as error:
-        from fedpriv.core.progress import notify
-
-        notify(f"Error: {error}")
-        return 1
+        return _fail(str(error))
     except KeyboardInterrupt:
         print("Interrupted. What was finished is saved: see `fedpriv resume`.", file=sys.stderr)
         return 130
     except BrokenPipeError:
         return 141
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            try:
+                sys.stdout.flush()
+            except OSError:
+                sys.stdout.close()  # or Python would try again, and complain, as it exits
+        what = f"use {error.filename}" if error.filename else "finish the output"
+        return _fail(
+            f"Cannot {what}: {error.strerror or error}. "
+            "Check the permissions and free space, then try again."
+        )
+    except MemoryError:
+        return _fail("There is not enough memory. Use fewer rows or steps, or a smaller model.")
     return 0
+
+
+def _fail(message: str) -> int:
+    from fedpriv.core.progress import notify
+
+    notify(f"Error: {message}")
+    return 1
 
 
 def _usage() -> str:

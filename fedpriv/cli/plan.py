@@ -141,7 +141,14 @@ def _show(plan: "NoisePlan", named: bool, all_rows: bool) -> None:
 
 
 def _warnings(plan: "NoisePlan", named: bool, all_rows: bool) -> list[str]:
+    from fedpriv.privacy.calibration import below_target
+
     settings, found = plan.settings, []
+    reached = max(region.risk.of("epsilon") for region in plan.regions)
+    if set(plan.budget.limits()) == {"epsilon"} and (
+        notice := below_target(reached, plan.budget.epsilon)
+    ):
+        found.append(notice)
     if not all_rows and settings.mechanism.name == "dp_sgd":
         found.append(
             f"A simulated run holds out {settings.dataset.test_share:.0%} of each region, and "

@@ -49,14 +49,7 @@ def _of_run(folder: Path, words: list[str]) -> Path:
     from fedpriv.report.present import write_run_page
     from fedpriv.study.summary import read_summary
 
-    summary = read_summary(run)
-    try:
-        return write_run_page(run, summary, settings.report)
-    except (KeyError, TypeError) as error:
-        raise FedprivError(
-            f"{folder / 'summary.json'} is not as this fedpriv writes it ({error!r}).",
-            "`fedpriv resume` writes it again.",
-        ) from error
+    return write_run_page(run, read_summary(run), settings.report)
 
 
 def _of_sweep(folder: Path, words: list[str]) -> Path:

@@ -16,7 +16,7 @@ from fedpriv.cli.config import compose, hydra_session, key_of, normalised, to_se
 from fedpriv.cli.sweep_jobs import expand
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
-from fedpriv.core.saved_run import MANIFEST, SavedRun, require_unused
+from fedpriv.core.saved_run import MANIFEST, require_unused
 from fedpriv.core.settings.run import Settings
 
 
@@ -103,12 +103,12 @@ def _run_job(label: str, settings: Settings) -> None:
     from fedpriv.report.present import write_report
     from fedpriv.study.create import create_run
     from fedpriv.study.run import complete
-    from fedpriv.study.sweep import clear_failure, note_failure
+    from fedpriv.study.sweep import clear_failure, note_failure, open_job
 
     folder = Path(str(settings.out))
     try:
         clear_failure(folder)
-        run = SavedRun.open(folder) if (folder / MANIFEST).exists() else create_run(settings)
+        run = open_job(folder) if (folder / MANIFEST).exists() else create_run(settings)
         with reported_on_failure(run):
             complete(run)
         write_report(run)

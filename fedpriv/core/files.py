@@ -1,6 +1,7 @@
 """Whole-or-nothing writes, and reads that explain a damaged file."""
 
 import csv
+import errno
 import hashlib
 import io
 import json
@@ -26,13 +27,14 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     mode = 0o600 if private else 0o666
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         try:
             with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
+            _sync_folder(path.parent)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
@@ -40,6 +42,28 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
             f"Cannot write {path}: {error.strerror}.",
             "Check the folder's permissions and free space, then try again.",
         ) from error
+
+
+def make_folder(path: Path, mode: int = 0o777) -> None:
+    """Create a folder and its parents so that they outlast a power cut."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(mode, exist_ok=True)
+        _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    """Until then a rename can be lost, and with it the record of a release that did happen."""
+    # A drop folder may be written but not opened, and some network shares cannot sync one.
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL):
+            raise
 
 
 def write_json(path: Path, content: Mapping[str, Any], *, private: bool = False) -> None:
@@ -61,6 +85,17 @@ def read_versioned(path: Path, supported: int) -> Json:
     content = read_json(path)
     require_format(path, content, supported)
     return content
+
+
+def with_checksum(content: Json) -> Json:
+    """Return `content` under a checksum of its values, which survives other spacing."""
+    plain = json.loads(json.dumps(content))
+    plain.pop("sha256", None)
+    return {**plain, "sha256": digest(plain)}
+
+
+def is_intact(content: Json) -> bool:
+    return bool(content.get("sha256") == with_checksum(content)["sha256"])
 
 
 def write_tensors(path: Path, tensors: Tensors, notes: Json, *, private: bool = False) -> None:
@@ -120,7 +155,7 @@ def digest(content: object) -> str:
 
 
 def damaged(path: Path) -> FedprivError:
-    return FedprivError(f"{path} is damaged.", _RESTORE)
+    return FedprivError(f"{path} is damaged, or was edited.", _RESTORE)
 
 
 def _unreadable(path: Path, error: Exception) -> FedprivError:

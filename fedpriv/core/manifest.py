@@ -12,7 +12,7 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.base import Frozen
 from fedpriv.core.settings.run import Settings
 
-FORMAT = 1
+FORMAT = 2  # from 2 on, every JSON file of a run has a checksum
 
 _PACKAGES = ("fedpriv", "flwr", "torch", "opacus", "dp-accounting", "numpy")
 

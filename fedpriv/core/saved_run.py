@@ -3,8 +3,9 @@
 import contextlib
 import fcntl
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,13 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.rounds import SavedRound
 from fedpriv.core.settings.run import Settings
 
-MANIFEST = "run.json"
+MANIFEST, REQUESTS, SWEEP = "run.json", "requests.json", "sweep.json"
+
+# All that a run or a sweep has written if it was stopped before its manifest.
+_LEFTOVER = re.compile(
+    r"rounds(/0000\.safetensors)?|private(/rows-\d+\.safetensors)?"
+    r"|((rounds|private)/)?\.[^/]+\.\d+\.partial"
+)
 
 
 @dataclass(frozen=True)
@@ -30,25 +37,29 @@ class SavedRun:
     @contextlib.contextmanager
     def create(path: Path, manifest: Manifest) -> Iterator["SavedRun"]:
         """Claim an unused folder. It becomes a run once the block has filled it."""
-        require_unused(path)
+        run = SavedRun(path, manifest)
         try:
-            (path / "rounds").mkdir(parents=True)
+            files.make_folder(path)
         except OSError as error:
             raise FedprivError(
                 f"Cannot create a run in {path}: {error.strerror}.", "Choose another out=FOLDER."
             ) from error
-        yield SavedRun(path, manifest)
-        files.write_json(path / MANIFEST, manifest.to_dict())
+        with run.exclusive():
+            claim(path)
+            yield run
+            files.write_json(path / MANIFEST, files.with_checksum(manifest.to_dict()))
 
     @staticmethod
     def open(path: Path | str) -> "SavedRun":
         path = Path(path)
         if not (path / MANIFEST).exists():
-            raise FedprivError(
-                f"{path} is not a saved run: it has no {MANIFEST}.",
-                "Name the folder that `fedpriv run` printed, or one job's folder of a sweep.",
-            )
-        content = files.read_versioned(path / MANIFEST, FORMAT)
+            fix = "Name the folder that `fedpriv run` printed, or one job's folder of a sweep."
+            if (path.parent / SWEEP).exists():
+                fix = "Continue its sweep: give `fedpriv resume` the folder above."
+            elif path.is_dir() and _is_unused(path):
+                fix = "Nothing was trained there. Give the command that started it again."
+            raise FedprivError(f"{path} is not a saved run: it has no {MANIFEST}.", fix)
+        content = _read_checked(path / MANIFEST)
         try:
             return SavedRun(path, Manifest.from_dict(content))
         except FedprivError as error:
@@ -89,12 +100,13 @@ class SavedRun:
 
     def write_json(self, name: str, content: Json) -> None:
         stamp = {"format": FORMAT, "run": self.manifest.id, "file": name}
-        files.write_json(self.path / name, {**content, **stamp})
+        files.write_json(self.path / name, files.with_checksum({**content, **stamp}))
 
     def read_json(self, name: str) -> Json:
-        content = files.read_versioned(self.path / name, FORMAT)
+        content = _read_checked(self.path / name)
         self._require_own(name, content)
-        del content["format"]
+        if content.pop("format") < self.manifest.format:
+            raise files.damaged(self.path / name)
         return content
 
     def _require_own(self, name: str, content: Json) -> None:
@@ -109,6 +121,9 @@ class SavedRun:
 
     def round(self, number: int) -> SavedRound:
         return SavedRound.unpack(*self.read_tensors(_round_file(number)))
+
+    def has_round(self, number: int) -> bool:
+        return (self.path / _round_file(number)).exists()
 
     def rounds(self) -> list[SavedRound]:
         """Round 0 and every finished round."""
@@ -127,22 +142,36 @@ class SavedRun:
 
     def note_request(self, round_number: int, regions: Sequence[str]) -> None:
         """Record, before asking, who is asked: a late or lost reply was released all the same."""
-        requests = [*self._requests(), {"round": round_number, "regions": list(regions)}]
-        self.write_json("requests.json", {"requests": requests})
+        log = self._log()
+        log["requests"].append({"round": round_number, "regions": list(regions)})
+        self.write_json(REQUESTS, log)
+
+    def requests(self) -> list[tuple[int, str]]:
+        """Return the round and the region of each request to train."""
+        asked = [(ask["round"], name) for ask in self._log()["requests"] for name in ask["regions"]]
+        if not {number for number, _ in asked} >= set(range(1, self.finished_rounds() + 1)):
+            raise files.damaged(self.path / REQUESTS)
+        return asked
 
     def releases(self) -> Counter[str]:
         """How many different updates each region may have released."""
-        asked = [(ask["round"], name) for ask in self._requests() for name in ask["regions"]]
-        if len({number for number, _ in asked}) < self.finished_rounds():
-            raise files.damaged(self.path / "requests.json")
         # With seeded noise a repeated round repeats the same update, which reveals nothing new.
+        asked = self.requests()
         distinct = set(asked) if self.settings.randomness == "seeded" else asked
         return Counter(name for _, name in distinct)
 
-    def _requests(self) -> list[Json]:
-        if not (self.path / "requests.json").exists() and self.finished_rounds() == 0:
-            return []
-        return list(self.read_json("requests.json")["requests"])
+    def save_scorings(self, scorings: Sequence[Mapping[str, float]]) -> None:
+        self.write_json(REQUESTS, {**self._log(), "scorings": scorings})
+
+    def scorings(self) -> list[dict[str, float]] | None:
+        """Return, for each request for accuracy counts, the noise by region. None: no record."""
+        found: list[dict[str, float]] | None = self._log().get("scorings")
+        return found
+
+    def _log(self) -> Json:
+        if not (self.path / REQUESTS).exists() and self.finished_rounds() == 0:
+            return {"requests": []}
+        return self.read_json(REQUESTS)
 
     def save_result(self, name: str, result: Json) -> None:
         """Keep what an attack or a measurement found. It must hold no personal row."""
@@ -154,11 +183,38 @@ class SavedRun:
 
 
 def require_unused(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if not _is_unused(path):
+        resumable = (path / MANIFEST).exists() or (path / SWEEP).exists()
+        other = ", or continue the run there with `fedpriv resume`" if resumable else ""
         raise FedprivError(
             f"{path} is in use, and fedpriv overwrites nothing.",
-            "Choose another out=FOLDER, or continue a run there with `fedpriv resume`.",
+            f"Choose another out=FOLDER{other}.",
         )
+
+
+def claim(path: Path) -> None:
+    """Empty an unused folder. A start that was stopped so early has released nothing."""
+    require_unused(path)
+    for entry in sorted(path.rglob("*"), reverse=True):
+        entry.rmdir() if entry.is_dir() else entry.unlink()
+
+
+def _is_unused(path: Path) -> bool:
+    return not path.exists() or (
+        path.is_dir()
+        and all(
+            _LEFTOVER.fullmatch(entry.relative_to(path).as_posix()) and not entry.is_symlink()
+            for entry in path.rglob("*")
+        )
+    )
+
+
+def _read_checked(path: Path) -> Json:
+    content = files.read_versioned(path, FORMAT)
+    if (content["format"] > 1 or "sha256" in content) and not files.is_intact(content):
+        raise files.damaged(path)
+    content.pop("sha256", None)
+    return content
 
 
 def _round_file(number: int) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Tensors
+from fedpriv.core.files import Tensors, make_folder
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.saved_run import SavedRun
 
@@ -15,7 +15,7 @@ _PARTS = ("train", "test", "shadow")
 def private_folder(run: SavedRun) -> Path:
     """Where anything that shows a person's data goes. Nothing in it is meant for sharing."""
     folder = run.path / "private"
-    folder.mkdir(mode=0o700, exist_ok=True)
+    make_folder(folder, 0o700)
     return folder
 
 

@@ -2,19 +2,27 @@
 
 import logging
 import math
+import sys
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import pairwise
 
 from dp_accounting import DpEvent, dp_event, pld, rdp
 
+from fedpriv.core.progress import notify, track
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.privacy.mechanisms import mechanism_for
 
 # The RDP accountant logs each order that it skips. Skipping one only loosens its bound.
 logging.getLogger("absl").setLevel(logging.ERROR)
 
+Counts = tuple[tuple[DpEvent, int], ...]
+
+CACHED_EVENTS = 2048  # above the limit on regions, or a pass over them would evict each in turn
+_QUICK_SIZES = 50
 _MAX_GRID_POINTS = 20_000
 _LARGEST_LOSS = 1e4
 # Small budgets are best at orders beyond the library's default list.
@@ -39,30 +47,60 @@ def training_event(plan: RegionPlan, rounds: int) -> DpEvent:
     return dp_event.SelfComposedDpEvent(mechanism_for(plan).event(), rounds)
 
 
-def guarantee(event: DpEvent, delta: float) -> Guarantee:
-    tight = epsilon(event, delta)
-    renyi = rdp.RdpAccountant(_RDP_ORDERS)
+def track_regions(plans: Sequence[RegionPlan], doing: str) -> Iterator[RegionPlan]:
+    """Yield `plans` under a progress bar. Each different size needs its own accounting."""
+    sizes = len({(plan.rows, plan.noise_multiplier) for plan in plans})
+    if sizes > _QUICK_SIZES and not sys.stderr.isatty():
+        notify(f"{doing}: {len(plans):,} regions of {sizes:,} different sizes.")
+    return track(plans, doing)
+
+
+@lru_cache(maxsize=CACHED_EVENTS)
+def _guarantee(counts: Counts, delta: float) -> Guarantee:
+    tight = _epsilon(counts, delta)
     loose, order = math.inf, 0.0
-    if renyi.supports(event) and loss_distribution(event).get_delta(math.inf) < 1:
-        loose, order = renyi.compose(event).get_epsilon_and_optimal_order(delta)
+    if loss_distribution(counts).get_delta(math.inf) < 1:
+        loose, order = _renyi(counts, delta)
     if math.isinf(loose):
         return Guarantee(None if math.isinf(tight) else tight, None, None)
     # Both are upper bounds. RDP wins only where δ is below what the PLD resolves.
-    return Guarantee(min(tight, float(loose)), float(loose), float(order))
+    return Guarantee(min(tight, loose), loose, order)
+
+
+def guarantee(event: DpEvent, delta: float) -> Guarantee:
+    return _guarantee(step_counts(event), delta)
+
+
+def _renyi(counts: Counts, delta: float) -> tuple[float, float]:
+    """Return the Rényi bound on ε and its order. It falls, then rises, as the order grows."""
+    event = dp_event.ComposedDpEvent([dp_event.SelfComposedDpEvent(*each) for each in counts])
+    if not rdp.RdpAccountant([2]).supports(event):
+        return math.inf, 0.0
+
+    @cache
+    def at(order: float) -> float:
+        return float(rdp.RdpAccountant([order]).compose(event).get_epsilon(delta))
+
+    # Whole orders are finite sums. The others are slow series, so only the nearest are tried.
+    whole = [order for order in _RDP_ORDERS if order == int(order)]
+    best = whole[bisect_left(list(pairwise(whole)), True, key=lambda p: at(p[0]) <= at(p[1]))]
+    order = min((order for order in _RDP_ORDERS if abs(order - best) < 1), key=at)
+    return at(order), float(order)
 
 
 def epsilon(event: DpEvent, delta: float) -> float:
     """An upper bound from the privacy loss distribution; infinite without a guarantee."""
-    return float(loss_distribution(event).get_epsilon(delta))
+    return _epsilon(step_counts(event), delta)
 
 
-def loss_distribution(event: DpEvent) -> pld.PLDAccountant:
-    """The accountant after `event`. It is cached: read it, and compose nothing onto it."""
-    return _composed(tuple(_totals(event).items()))
+@lru_cache(maxsize=CACHED_EVENTS)
+def _epsilon(counts: Counts, delta: float) -> float:
+    return float(loss_distribution(counts).get_epsilon(delta))
 
 
 @lru_cache(maxsize=128)
-def _composed(counts: tuple[tuple[DpEvent, int], ...]) -> pld.PLDAccountant:
+def loss_distribution(counts: Counts) -> pld.PLDAccountant:
+    """Return the accountant after those steps. It is cached: compose nothing onto it."""
     # The grid rounds losses pessimistically, so its spacing trades tightness, never validity.
     scales = [_loss_scales(step, count) for step, count in counts]
     finest = min((typical for typical, _ in scales), default=1.0) / 20
@@ -76,12 +114,12 @@ def _composed(counts: tuple[tuple[DpEvent, int], ...]) -> pld.PLDAccountant:
     return accountant
 
 
-def _totals(event: DpEvent) -> Counter[DpEvent]:
+def step_counts(event: DpEvent) -> Counts:
     """How often each single step occurs, so that equal steps are composed in one go."""
     totals: Counter[DpEvent] = Counter()
     for step, count in _steps(event, 1):
         totals[step] += count
-    return totals
+    return tuple(totals.items())
 
 
 def _steps(event: DpEvent, count: int) -> Iterator[tuple[DpEvent, int]]:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from dp_accounting import DpEvent, pld
+from dp_accounting import DpEvent
 from numpy.typing import ArrayLike
 
 from fedpriv.core.arrays import Doubles
-from fedpriv.privacy.accounting import loss_distribution
+from fedpriv.privacy.accounting import CACHED_EVENTS, Counts, loss_distribution, step_counts
 
 _LARGEST_EPSILON = 50.0
 
@@ -22,7 +22,7 @@ class Tradeoff:
 
     @staticmethod
     def of(event: DpEvent) -> "Tradeoff":
-        return _curve(loss_distribution(event))
+        return _curve(step_counts(event))
 
     def max_tpr(self, fpr: ArrayLike) -> Doubles:
         """The largest share of members that can be found at each false-positive rate."""
@@ -39,9 +39,10 @@ class Tradeoff:
         return float(self.max_tpr((np.arange(2000) + 0.5) / 2000).mean())
 
 
-@lru_cache(maxsize=128)
-def _curve(accountant: pld.PLDAccountant) -> Tradeoff:
+@lru_cache(maxsize=CACHED_EVENTS)
+def _curve(counts: Counts) -> Tradeoff:
     """Attacks, the page and the terminal each ask for it, and it costs more than ε itself."""
+    accountant = loss_distribution(counts)
     reach = min(max(accountant.get_epsilon(1e-10), 1e-3), _LARGEST_EPSILON)
     epsilons = np.linspace(0, reach, 1000)
     deltas = np.clip(np.broadcast_to(accountant.get_delta(epsilons), epsilons.shape), 0.0, 1.0)

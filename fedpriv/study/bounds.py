@@ -9,7 +9,7 @@ from fedpriv.attacks.scoring.membership import RATES
 from fedpriv.core.files import Json
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.study.guarantees import region_events
+from fedpriv.study.guarantees import region_events, scoring_events
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,10 @@ def proven_bounds(run: SavedRun, names: Sequence[str]) -> Bounds:
 
 
 def region_tradeoffs(run: SavedRun) -> dict[str, Tradeoff]:
-    events = region_events(run)
-    distinct = {event: Tradeoff.of(event) for event in set(events.values())}
-    return {name: distinct[event] for name, event in events.items()}
+    curves = {name: Tradeoff.of(event) for name, event in region_events(run).items()}
+    for name, event in scoring_events(run).items():
+        curves[name] = worst_of([curves[name], Tradeoff.of(event)])
+    return curves
 
 
 def worst_of(tradeoffs: Sequence[Tradeoff]) -> Tradeoff:

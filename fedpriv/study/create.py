@@ -42,7 +42,7 @@ def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRu
         fingerprint=data.fingerprint,
         rows=data.rows,
         test_rows={region.name: len(region.test) for region in data.regions},
-        stream_salt=_stream_salt(settings, data.fingerprint),
+        stream_salt=stream_salt(settings, data.fingerprint),
     )
     with SavedRun.create(folder, manifest) as run:
         for region in data.regions:
@@ -66,7 +66,7 @@ def fresh_folder(kind: str) -> Path:
     return folder
 
 
-def _stream_salt(settings: Settings, fingerprint: str) -> str:
+def stream_salt(settings: Settings, fingerprint: str) -> str:
     """Two different noisy runs must not share noise: their difference would have none.
 
     Runs without noise keep the same batches for one seed, which pairs them for comparison.

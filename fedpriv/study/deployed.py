@@ -30,6 +30,7 @@ from fedpriv.datasets.encoding import Encoding
 from fedpriv.strategies import quorum
 from fedpriv.strategies.courier import NOT_CONNECTED
 from fedpriv.study.create import fresh_folder, save_initial_model
+from fedpriv.study.integrity import verify
 from fedpriv.training.planning import make_recipe
 
 Connect = Callable[[CoordinatorKit], AbstractContextManager[Grid]]
@@ -54,6 +55,7 @@ def submit(kit: CoordinatorKit, settings: Settings, connect: Connect = connect) 
 def resume(kit: CoordinatorKit, run: SavedRun, connect: Connect = connect) -> None:
     if run.manifest.origin != "deployment":
         raise FedprivError(f"{run.path} is a simulation.", "Continue it with `fedpriv resume`.")
+    verify(run)
     if run.manifest.table_schema != kit.schema().to_dict():
         raise FedprivError(
             f"{run.path} has another schema than {kit.folder}.", "Use the kit that started it."

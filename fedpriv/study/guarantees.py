@@ -1,5 +1,6 @@
 """What is proven about a saved run, and what that proof leaves out."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,9 @@ from dp_accounting import ComposedDpEvent, DpEvent
 from fedpriv.core.files import Json
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.datasets.schema import Schema
-from fedpriv.privacy.accounting import guarantee, training_event
+from fedpriv.privacy.accounting import guarantee, track_regions, training_event
+from fedpriv.privacy.budget import Tally
+from fedpriv.privacy.calibration import below_target
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.tradeoff import Tradeoff
 
@@ -19,15 +22,45 @@ def region_events(run: SavedRun) -> dict[str, DpEvent]:
     return {plan.name: training_event(plan, releases[plan.name]) for plan in run.recipe.regions}
 
 
+def scoring_events(run: SavedRun) -> dict[str, DpEvent]:
+    """Return what each region of a deployment was asked to release about its held-out rows."""
+    scorings, per_person = scorings_of(run), run.recipe.regions[0].rows_per_person
+    events: dict[str, list[DpEvent]] = {}
+    for name, noise in (pair for asked in scorings for pair in asked.items()):
+        events.setdefault(name, []).append(Tally(noise=noise, rows_per_person=per_person).event())
+    return {name: ComposedDpEvent(each) for name, each in events.items()}
+
+
+def scorings_of(run: SavedRun) -> list[dict[str, float]]:
+    """Format 1 kept no record of them, so there it follows from the result of the scoring."""
+    if (recorded := run.scorings()) is not None:
+        return recorded
+    if run.manifest.format > 1 or run.manifest.origin != "deployment":
+        return []
+    if run.recipe.aggregation == "ckks" or (utility := run.results().get("utility")) is None:
+        return []
+    from fedpriv.app.deploy.accuracy import tally_for
+
+    # A region's own copy has replaced that result by exact figures, and with it the list.
+    names = utility.get("scored_by", run.recipe.names if utility.get("regions") else [])
+    delta = run.settings.mechanism.delta
+    return [{name: tally_for(run.recipe, run.recipe.plan(name), delta).noise for name in names}]
+
+
 def privacy(run: SavedRun) -> Json:
     """The "privacy" section of summary.json."""
     delta, releases, events = run.settings.mechanism.delta, run.releases(), region_events(run)
+    scored = scoring_events(run)
     regions: Json = {}
-    for plan in run.recipe.regions:
+    for plan in track_regions(run.recipe.regions, "Accounting"):
         mechanism, rounds = mechanism_for(plan), releases[plan.name]
         sampled = isinstance(mechanism, DpSgd)
+        # A person is either trained on or held out, so the larger of the two figures holds.
+        parts = [
+            guarantee(each[plan.name], delta) for each in (events, scored) if plan.name in each
+        ]
         regions[plan.name] = {
-            **vars(guarantee(events[plan.name], delta)),
+            **vars(max(parts, key=lambda part: math.inf if part.epsilon is None else part.epsilon)),
             "noise_multiplier": plan.noise_multiplier,
             "clip_norm": plan.clip_norm,
             # What was accounted: a noisy step for DP-SGD, and otherwise a whole round.
@@ -35,14 +68,22 @@ def privacy(run: SavedRun) -> Json:
             "steps": rounds * (mechanism.steps if sampled else 1),
             "rounds": rounds,
         }
+        if plan.name in scored:
+            regions[plan.name]["epsilon_scoring"] = parts[-1].epsilon
     per_person = run.recipe.regions[0].rows_per_person
+    epsilon, found = worst([region["epsilon"] for region in regions.values()]), caveats(run)
+    # Missed rounds leave ε below its target too, but for another reason.
+    if releases.total() >= sum(map(len, run.recipe.schedule)) and (
+        notice := below_target(epsilon, run.settings.mechanism.epsilon)
+    ):
+        found["below_target"] = notice
     return {
         "mechanism": run.settings.mechanism.name,
         "delta": delta,
-        "epsilon": worst([region["epsilon"] for region in regions.values()]),
+        "epsilon": epsilon,
         "unit": "one record" if per_person == 1 else f"one person, up to {per_person} records",
         "neighbours": "added or removed",
-        "caveats": caveats(run),
+        "caveats": found,
         "regions": regions,
     }
 

@@ -7,14 +7,13 @@ from functools import lru_cache
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
-from fedpriv.core.progress import track
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import repeat_command
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.tolerance import Budget
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.privacy.accounting import training_event
+from fedpriv.privacy.accounting import track_regions, training_event
 from fedpriv.privacy.calibration import least_noise
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
 from fedpriv.training.planning import make_recipe
@@ -72,7 +71,7 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Budget) -> 
     recipe = make_recipe(settings, sizes, 1, 2, rows_per_person(settings.dataset))
     asked = Counter(position for positions in recipe.schedule for position in positions)
     regions = []
-    for position, plan in enumerate(track(recipe.regions, "Planning")):
+    for position, plan in enumerate(track_regions(recipe.regions, "Planning")):
         rounds = asked[position]
         if budget.limits():
             noise = _least_noise(plan.replace(name=""), max(1, rounds), budget, delta)

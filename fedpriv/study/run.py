@@ -11,6 +11,7 @@ from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.datasets.schema import Schema
 from fedpriv.study import measures
+from fedpriv.study.integrity import verify
 from fedpriv.study.summary import write_summary
 from fedpriv.study.utility import utility
 from fedpriv.training.hardware import use_threads
@@ -19,6 +20,7 @@ from fedpriv.training.model import state_dict
 
 def complete(run: SavedRun) -> Json:
     """Do whatever a new or interrupted run still lacks, and return its summary."""
+    verify(run)
     if run.manifest.origin == "simulation":
         engines.train(run)
     elif run.finished_rounds() < run.recipe.rounds:
@@ -64,6 +66,7 @@ def attack(run: SavedRun, settings: Settings) -> Json:
     run.require_finished()
     # Find a damaged file now, not after an hour of attacks.
     run.results(), run.rounds(), run.releases()
+    verify(run)
     measures.check(settings, run.recipe, Schema.from_dict(run.manifest.table_schema))
     use_threads(settings.threads)
     return _measure(run, settings)

@@ -1,14 +1,18 @@
 """summary.json: a run's results in one file, rebuilt from the run's folder."""
 
+import math
 import shlex
 from typing import get_args
 
 from fedpriv.core import files
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.overrides import overrides, repeat_command
 from fedpriv.core.settings.run import AttackName, Settings
-from fedpriv.study.guarantees import privacy
+from fedpriv.privacy.accounting import guarantee
+from fedpriv.study.guarantees import privacy, region_events, worst
+from fedpriv.study.integrity import verify
 
 FORMAT = 1
 FILE = "summary.json"
@@ -20,15 +24,8 @@ def write_summary(run: SavedRun) -> Json:
     summary = {
         "format": FORMAT,
         "command": _command(run),
-        "dataset": {
-            "name": run.settings.dataset.name,
-            "rows": manifest.rows,
-            "fingerprint": manifest.fingerprint,
-            "regions": {
-                plan.name: {"train": plan.rows, "test": manifest.test_rows.get(plan.name)}
-                for plan in run.recipe.regions
-            },
-        },
+        "run": manifest.id,
+        "dataset": _dataset(run),
         "training": {
             "rounds": len(rounds),
             "learning_rate": run.recipe.regions[0].learning_rate,
@@ -43,8 +40,22 @@ def write_summary(run: SavedRun) -> Json:
         "privacy": privacy(run),
         "attacks": attacks,
     }
+    summary = files.with_checksum(summary)
     files.write_json(run.path / FILE, summary)
     return summary
+
+
+def _dataset(run: SavedRun) -> Json:
+    manifest = run.manifest
+    return {
+        "name": run.settings.dataset.name,
+        "rows": manifest.rows,
+        "fingerprint": manifest.fingerprint,
+        "regions": {
+            plan.name: {"train": plan.rows, "test": manifest.test_rows.get(plan.name)}
+            for plan in run.recipe.regions
+        },
+    }
 
 
 def _command(run: SavedRun) -> str:
@@ -57,4 +68,38 @@ def _command(run: SavedRun) -> str:
 
 
 def read_summary(run: SavedRun) -> Json:
-    return files.read_versioned(run.path / FILE, FORMAT)
+    """Return the stored summary, if it is this run's and unchanged."""
+    summary = files.read_versioned(run.path / FILE, FORMAT)
+    verify(run)
+    if "run" in summary or "sha256" in summary or run.manifest.format > 1:
+        sound = files.is_intact(summary) and summary.get("run") == run.manifest.id
+    else:
+        sound = _agrees(run, summary)
+        if sound and run.manifest.origin == "deployment":
+            summary["privacy"] = privacy(run)  # format 1 left the accuracy counts out of ε
+    if not sound:
+        raise FedprivError(
+            f"{run.path / FILE} is not as this fedpriv writes it: "
+            "it is damaged, was edited, or comes from another run.",
+            "`fedpriv resume` writes it again.",
+        )
+    return summary
+
+
+def _agrees(run: SavedRun, summary: Json) -> bool:
+    """Hold a summary without a checksum against the files that it was made from."""
+    try:
+        stated, said = summary["privacy"], {**summary, **summary["attacks"]}
+        if summary["dataset"] != _dataset(run) or any(
+            said.get(name) != result for name, result in run.results().items()
+        ):
+            return False
+        delta = run.settings.mechanism.delta
+        spent = {name: guarantee(each, delta).epsilon for name, each in region_events(run).items()}
+        pairs = [(stated["regions"][name]["epsilon"], value) for name, value in spent.items()]
+        return stated["delta"] == delta and all(
+            math.isclose(*(math.inf if each is None else each for each in pair), rel_tol=0.01)
+            for pair in [*pairs, (stated["epsilon"], worst(list(spent.values())))]
+        )
+    except (KeyError, TypeError):
+        return False

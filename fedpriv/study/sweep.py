@@ -7,12 +7,13 @@ from pathlib import Path
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
-from fedpriv.core.saved_run import MANIFEST, SavedRun
+from fedpriv.core.saved_run import MANIFEST, REQUESTS, SWEEP, SavedRun, claim
 from fedpriv.study.guarantees import composed_epsilon, worst
+from fedpriv.study.integrity import verify
 from fedpriv.study.summary import read_summary
 
 FORMAT = 1
-FILE = "sweep.json"
+FILE = SWEEP
 _FAILURE = "failure.json"
 
 
@@ -37,6 +38,7 @@ class Sweep:
         path: Path, experiment: str | None, command: str, jobs: Sequence[Sequence[str]]
     ) -> None:
         content = {"format": FORMAT, "experiment": experiment, "command": command, "jobs": jobs}
+        claim(path)
         files.write_json(path / FILE, content)
 
     @staticmethod
@@ -50,6 +52,8 @@ class Sweep:
         content = files.read_versioned(path / FILE, FORMAT)
         try:
             jobs = [_job(path / str(n), tuple(job)) for n, job in enumerate(content["jobs"])]
+            if (path / str(len(jobs)) / MANIFEST).exists():  # a run that the total would leave out
+                raise files.damaged(path / FILE)
             return Sweep(path, content["experiment"], content["command"], tuple(jobs))
         except (KeyError, TypeError) as error:
             raise files.damaged(path / FILE) from error
@@ -76,8 +80,11 @@ class Sweep:
             for table in tables
             if delta
         ]
+        # What a damaged run spent is unknown, and a total without it would be too low.
+        damaged = sum(job.run is None and (job.folder / REQUESTS).exists() for job in self.jobs)
         return {
-            "epsilon": worst(epsilons) if epsilons else None,
+            **({"damaged_runs": damaged} if damaged else {}),
+            "epsilon": worst(epsilons) if epsilons and not damaged else None,
             "delta": delta,
             "protected_runs": len(protected),
             "unprotected_runs": len(runs) - len(protected),
@@ -91,6 +98,8 @@ def describe_spend(spend: Json) -> str:
             f" Together the {spend['protected_runs']} noisy runs spend ε = {spend['epsilon']:.3g}"
             f" at δ = {spend['delta']:g} in the worst region."
         )
+    if count := spend.get("damaged_runs"):
+        text += f" The total is unknown, because {count} of the runs cannot be read."
     if count := spend["unprotected_runs"]:
         text += f" With the {count} without noise, the sweep as a whole has no guarantee."
     return text
@@ -104,13 +113,25 @@ def clear_failure(folder: Path) -> None:
     (folder / _FAILURE).unlink(missing_ok=True)
 
 
+def open_job(folder: Path) -> SavedRun:
+    run = SavedRun.open(folder)
+    if (own := Path(run.settings.out or "").name) != folder.name:
+        raise FedprivError(
+            f"{folder} holds the run of another job, which was written as {own}.",
+            "Put the job's own folder back.",
+        )
+    verify(run)
+    run.requests()
+    return run
+
+
 def _job(folder: Path, overrides: tuple[str, ...]) -> Job:
     run, summary, failure = None, None, None
     try:
         if (folder / _FAILURE).exists():
             failure = str(files.read_json(folder / _FAILURE).get("message"))
         if (folder / MANIFEST).exists():
-            run = SavedRun.open(folder)
+            run = open_job(folder)
             summary = read_summary(run) if (folder / "summary.json").exists() else None
     except FedprivError as error:
         failure = str(error)

@@ -12,6 +12,7 @@ from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.training import defaults
 
 _MAX_PARAMETERS = 20_000_000
+_MAX_UPDATES = 10_000_000
 
 
 def make_recipe(
@@ -29,20 +30,24 @@ def make_recipe(
             f"the limit is {_MAX_PARAMETERS:,}.",
             "Make model.hidden smaller.",
         )
-    schedule = _schedule(settings, len(sizes))
-    rounds_asked = Counter(position for asked in schedule for position in asked)
+    asked_when = schedule(settings, len(sizes))
+    rounds_asked = Counter(position for asked in asked_when for position in asked)
     plans = region_plans(settings, sizes, rows_per_person)
     if (target := settings.mechanism.epsilon) is not None:
+        from fedpriv.privacy.accounting import track_regions
         from fedpriv.privacy.calibration import noise_for_epsilon
 
-        for position, plan in enumerate(plans):
+        for position, plan in enumerate(track_regions(plans, "Calibrating the noise")):
             rounds = max(1, rounds_asked[position])
-            noise = noise_for_epsilon(plan, rounds, target, settings.mechanism.delta)
+            # Without the name, regions of one size share the search.
+            noise = noise_for_epsilon(
+                plan.replace(name=""), rounds, target, settings.mechanism.delta
+            )
             plans[position] = plan.replace(noise_multiplier=noise)
     recipe = Recipe(
         architecture=architecture,
         regions=tuple(plans),
-        schedule=schedule,
+        schedule=asked_when,
         weighting=settings.federation.weighting,
         aggregation=settings.aggregation.name,
     )
@@ -88,7 +93,7 @@ def _noise(mechanism: MechanismSettings, regions: int) -> tuple[float, ...]:
     return noise
 
 
-def _schedule(settings: Settings, regions: int) -> tuple[tuple[int, ...], ...]:
+def schedule(settings: Settings, regions: int) -> tuple[tuple[int, ...], ...]:
     """Who is asked when. It is public, so the accounting claims nothing for it."""
     federation = settings.federation
     asked = max(1, round(federation.fraction * regions))
@@ -96,6 +101,12 @@ def _schedule(settings: Settings, regions: int) -> tuple[tuple[int, ...], ...]:
         raise FedprivError(
             f"federation.quorum is {federation.quorum}, but a round asks only {asked} regions.",
             "Lower the quorum, or raise federation.fraction.",
+        )
+    if asked * settings.train.rounds > _MAX_UPDATES:
+        raise FedprivError(
+            f"{settings.train.rounds:,} rounds of {asked:,} regions are more than the limit of "
+            f"{_MAX_UPDATES:,} updates.",
+            "Lower train.rounds or federation.fraction.",
         )
     generator = seeded_generator(settings.seed, "schedule")
     return tuple(

@@ -7,12 +7,12 @@ be one region's update. Regions refuse that, so the server must not lose the fir
 from dataclasses import dataclass
 
 from fedpriv.core import files
-from fedpriv.core.manifest import FORMAT
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.view import Words
 from fedpriv.strategies.messages import Wire
 from fedpriv.strategies.secure.steps import Bytes32, Session
 
+FORMAT = 1
 _FILE = "rounds/unmasking.safetensors"
 
 

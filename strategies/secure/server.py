@@ -164,7 +164,7 @@ def _unmask(
     )
     replies = _query(task, dict.fromkeys(survivors, steps), read)
     if len(replies.valid) < session.threshold:
-        if len(survivors) - replies.refusals < session.threshold:
+        if len(survivors) - len(replies.refused) < session.threshold:
             journal.discard(task.run)  # no return of an absent region could finish this attempt
         raise stopped(
             task.run,

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import SMALL, fedpriv_command
+from support import SMALL, fedpriv_command, unpack_stored
 
-from fedpriv.cli.config import settings_from
+from fedpriv.cli.config import normalised, settings_from
 from fedpriv.cli.main import COMMANDS, main
+from fedpriv.cli.sweep_jobs import expand
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.overrides import repeat_command
 from fedpriv.privacy.mechanisms import DpSgd
@@ -43,6 +44,21 @@ MISTAKES = {
     "mechanism.epsilon=1 mechanism.noise_multiplier=2": "Give one of them",
     "mechanism=none mechanism.epsilon=1": "would do nothing",
     "federation.quorum=8": "asks only 7 regions",
+    "train.rounds=1000000000": "at most 100,000",
+    "train.local_epochs=1000000000": "at most 10,000",
+    "train.local_steps=1000000000": "at most 1,000,000",
+    "train.rounds=100000 dataset=adult dataset.regions=200": "limit of 10,000,000 updates",
+    "mechanism.noise_multiplier=1e300": "at most 1e+09",
+    "mechanism.noise_multiplier=[1,1,1,1,1,1,1e300]": "at most 1e+09",
+    "mechanism.clip_norm=1e-300": "at least 1e-09",
+    "train.learning_rate=1e300": "at most 1e+30",
+    "threads=1000000000": "at most 1,024",
+    "-m seed=range(0,1000000000)": "more than 10,000 jobs",
+    "-m seed=shuffle(range(0,1000000000))": "more than 10,000 jobs",
+    "-m seed=range(0,5000) train.rounds=range(1,5000)": "more than 10,000 jobs",
+    "-m mechanism.epsilon=range(1,2,1e-12)": "more than 10,000 jobs",
+    "-m seed=range(0,5,0)": "a step above 0",
+    "-m seed=range(5,0)": "gives no value",
     "seed=-1": "seed cannot be -1",
     "dataset=table dataset.path=absent.csv dataset.target=y": "absent.csv",
 }
@@ -74,7 +90,43 @@ def test_help_shows_examples_without_loading_the_libraries():
 def test_the_repeat_command_keeps_any_text(text):
     chosen = settings_from(["dataset=table", "mechanism=gaussian", "mechanism.delta=1e-7"])
     chosen = chosen.replace(dataset=chosen.dataset.replace(path=text, target=f"${{{text}}}"))
+    chosen = chosen.replace(dataset=chosen.dataset.replace(drop=(text, f"{text}],[")))
     assert settings_from(shlex.split(repeat_command(chosen))[2:]) == chosen
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("[Größe]", ("Größe",)),
+        ("[pay band #, age]", ("pay band #", "age")),
+        ("[<5,ungeklärt,不明]", ("<5", "ungeklärt", "不明")),
+        ("[1e3,1.50,010,-9,1_000]", ("1e3", "1.50", "010", "-9", "1_000")),
+        ("[NA,null,true,inf]", ("NA", "null", "true", "inf")),
+        ("[Don't know,size [m2],${HOME}]", ("Don't know", "size [m2]", "${HOME}")),
+        ("['a, b',\"c\",d\\,e]", ("a, b", "c", "d,e")),
+        ("[]", ()),
+    ],
+)
+def test_names_in_a_list_stay_as_typed(typed, meant):
+    for key in ("drop", "missing_codes", "not_missing"):
+        assert getattr(settings_from([f"dataset.{key}={typed}"]).dataset, key) == meant
+
+
+def test_a_sweep_takes_several_lists_of_names():
+    jobs = expand(normalised(["dataset.drop=[Größe,1e3],[]"], sweeping=True), [""])
+    assert [settings_from(job).dataset.drop for job in jobs] == [("Größe", "1e3"), ()]
+
+
+def test_output_to_a_full_disk_gets_one_message():
+    unpack_stored("format-1")
+    with Path("/dev/full").open("w") as full:
+        for words in (("predict", "run", "staff.csv"), ("--version",)):
+            done = subprocess.run(fedpriv_command(*words), stdout=full, stderr=subprocess.PIPE)
+            assert done.returncode == 1
+            assert done.stderr.decode().splitlines() == [
+                "Error: Cannot finish the output: No space left on device. "
+                "Check the permissions and free space, then try again."
+            ]
 
 
 def test_a_path_needs_no_second_layer_of_quotes():

@@ -12,6 +12,7 @@ from support import REPOSITORY, small_run
 
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
+from fedpriv.core.files import with_checksum
 from fedpriv.report.frontier_figure import charts, figure
 from fedpriv.study.frontier import protections
 from fedpriv.study.select import read_selection
@@ -69,7 +70,7 @@ def select(capsys, sweep, words, status=0):
 def edit_summary(folder, change):
     summary = json.loads((folder / "summary.json").read_text())
     change(summary)
-    (folder / "summary.json").write_text(json.dumps(summary))
+    (folder / "summary.json").write_text(json.dumps(with_checksum(summary)))
 
 
 def test_utility_loss_is_a_paired_t_interval(trained):

@@ -161,7 +161,7 @@ def test_a_deployment_has_no_records(read_page, tmp_path, mechanism):
     shutil.rmtree(run.path / "private")
     shutil.rmtree(run.path / "results")
     manifest = run.manifest.replace(origin="deployment", test_rows={})
-    files.write_json(run.path / "run.json", manifest.to_dict())
+    files.write_json(run.path / "run.json", files.with_checksum(manifest.to_dict()))
     finish(run := SavedRun.open(run.path))
     write_report(run)
     page = read_page(run.path)

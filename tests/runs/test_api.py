@@ -46,3 +46,18 @@ def test_a_mistake_raises_the_one_error_type(staff):
         fedpriv.train(staff, target="retires", settings={"epsilon": 1})
     with pytest.raises(fedpriv.FedprivError, match="retired"):
         fedpriv.train(staff, target="retired")
+
+
+def test_numpy_values_are_settings_too():
+    settings = {
+        "train.rounds": np.int64(2),
+        "mechanism.noise_multiplier": np.float32(1.5),
+        "model.hidden": np.array([4]),
+        "dataset.rows": np.uint16(700),
+        "baselines": np.False_,
+        "trainer": np.str_("fused"),
+        "attacks": [],
+    }
+    run = fedpriv.train(settings=settings)
+    assert run.summary["training"]["rounds"] == 2
+    assert set(run.privacy["noise_multiplier"]) == {1.5}

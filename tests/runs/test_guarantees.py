@@ -2,15 +2,20 @@
 
 import numpy as np
 import pytest
+from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, SelfComposedDpEvent
+from dp_accounting.pld import PLDAccountant
+from dp_accounting.rdp import RdpAccountant
 from opacus.accountants import PRVAccountant
 from support import small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.saved_run import SavedRun
-from fedpriv.privacy import mechanisms
+from fedpriv.core.settings.run import Settings
+from fedpriv.privacy import accounting, mechanisms
 from fedpriv.privacy.snapping import snapped_update
 from fedpriv.study.guarantees import composed_epsilon
 from fedpriv.study.sweep import Sweep
+from fedpriv.training.planning import region_plans
 
 pytestmark = pytest.mark.filterwarnings("ignore:Optimal order")
 
@@ -105,3 +110,45 @@ def test_a_record_may_meet_the_worst_simulated_region_of_every_run():
     runs = [small_run(f"run {seed}", *words, f"seed={seed}") for seed in (0, 1)]
     worst = [max(s["privacy"]["regions"].values(), key=lambda r: r["epsilon"]) for _, s in runs]
     assert composed_epsilon([run for run, _ in runs], 1e-5) >= prv_epsilon(*worst) - 0.02
+
+
+@pytest.mark.parametrize(("target", "reached"), [(1e6, False), (2, True)])
+def test_an_epsilon_that_is_not_reached_is_said(target, reached, capsys):
+    words = ("dataset=adult", "dataset.regions=1", f"mechanism.epsilon={target}")
+    privacy = small_run("run", *words)[1]["privacy"]
+    assert (privacy["epsilon"] > 0.99 * target) == reached
+    assert ("below_target" in privacy["caveats"]) != reached
+    assert main(["plan", "--sizes", "500", "--epsilon", str(target)]) == 0
+    assert ("that was asked for" in capsys.readouterr().out) != reached
+
+
+def test_many_regions_of_few_sizes_are_accounted_once_for_each_size(monkeypatch):
+    built = []
+    monkeypatch.setattr(
+        accounting.pld,
+        "PLDAccountant",
+        lambda *a, real=PLDAccountant, **k: built.append(1) or real(*a, **k),
+    )
+    renyi = []
+    monkeypatch.setattr(
+        accounting, "_renyi", lambda *a, real=accounting._renyi: renyi.append(1) or real(*a)
+    )
+    words = ("dataset=adult", "dataset.regions=100", "train.rounds=1", "mechanism.epsilon=1.234")
+    run, _ = small_run("run", *words)
+    sizes = len({plan.rows for plan in run.recipe.regions})
+    assert sizes <= 3 and len(renyi) <= sizes and len(built) < 30 * sizes
+
+
+def test_long_accounting_says_so_without_a_terminal(capsys):
+    plans = region_plans(Settings(), {str(rows): rows for rows in range(100, 200)})
+    assert list(accounting.track_regions(plans, "Accounting")) == plans
+    assert "100 different sizes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.05, 0.6, 1.0])
+@pytest.mark.parametrize("noise", [0.6, 2.0, 40.0])
+def test_the_search_finds_the_best_renyi_order(rate, noise):
+    event = SelfComposedDpEvent(PoissonSampledDpEvent(rate, GaussianDpEvent(noise)), 200)
+    every = RdpAccountant(accounting._RDP_ORDERS).compose(event).get_epsilon_and_optimal_order(1e-5)
+    found = accounting.guarantee(event, 1e-5)
+    assert (found.epsilon_rdp, found.rdp_order) == pytest.approx(every)

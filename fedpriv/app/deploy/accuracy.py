@@ -44,13 +44,15 @@ def dearest_tally(recipe: Recipe, plan: RegionPlan) -> Tally:
 def ask_for_confusions(run: SavedRun, grid: Grid, model: Floats) -> Replies[Ints]:
     """Each region's noisy counts, as (true class, predicted class)."""
     recipe, classes = run.recipe, run.recipe.architecture.classes
+    delta = run.settings.mechanism.delta
+    tallies = {plan.name: tally_for(recipe, plan, delta) for plan in recipe.regions}
 
     def content(plan: RegionPlan) -> RecordDict:
         request = EvaluateRequest(
             run_id=run.manifest.id,
             schema_digest=digest(run.manifest.table_schema),
             architecture=recipe.architecture,
-            tally=tally_for(recipe, plan, run.settings.mechanism.delta),
+            tally=tallies[plan.name],
         ).content()
         request["model"] = vector_record(model)
         return request
@@ -61,4 +63,10 @@ def ask_for_confusions(run: SavedRun, grid: Grid, model: Floats) -> Replies[Ints
         return np.array(counts, np.int64).reshape(classes, classes)
 
     courier = Courier(grid, connected(grid), run.settings.federation.timeout)
-    return courier.ask(EVALUATE, {plan.name: content(plan) for plan in recipe.regions}, read)
+    earlier = run.scorings() or []
+    asked = {name: tally.noise for name, tally in tallies.items() if name in courier.nodes}
+    run.save_scorings([*earlier, asked])  # first: a lost reply was released all the same
+    replies = courier.ask(EVALUATE, {plan.name: content(plan) for plan in recipe.regions}, read)
+    released = {name: noise for name, noise in asked.items() if name not in replies.refused}
+    run.save_scorings([*earlier, released])
+    return replies

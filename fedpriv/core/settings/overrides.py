@@ -1,11 +1,13 @@
 """Settings as the KEY=VALUE words of a command line."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedpriv.core.settings.base import unknown_key
+from fedpriv.core.settings.limits import require_within_limits
 from fedpriv.core.settings.run import Settings
 
 _PLAIN = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
@@ -19,10 +21,10 @@ def repeat_command(settings: Settings) -> str:
 
 def overrides(settings: Settings) -> list[str]:
     """Each setting that is not at its default."""
-    defaults = dict(_flat(Settings().to_dict()))
+    defaults = dict(flat(Settings().to_dict()))
     return [
         f"{key.removesuffix('.name')}={literal(value)}"
-        for key, value in _flat(settings.to_dict())
+        for key, value in flat(settings.to_dict())
         if key not in defaults or value != defaults[key]
     ]
 
@@ -39,8 +41,19 @@ def with_values(content: dict[str, Any], values: Mapping[str, Any]) -> Settings:
             section = section.setdefault(name, {})
             if not isinstance(section, dict):
                 raise unknown_key(key, list(known))
-        section[last] = value
-    return Settings.from_dict(content)
+        section[last] = _plain(value)
+    settings = Settings.from_dict(content)
+    require_within_limits(pair for pair in flat(settings.to_dict()) if pair[0] in values)
+    return settings
+
+
+def _plain(value: Any) -> Any:
+    """Return NumPy's and pandas' values, and paths, as Python's own."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def literal(value: object) -> str:
@@ -56,9 +69,9 @@ def literal(value: object) -> str:
     return f'"{escaped}"'
 
 
-def _flat(content: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(content: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in content.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from flat(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

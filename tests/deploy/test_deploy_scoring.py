@@ -1,0 +1,62 @@
+"""A region's ε covers its accuracy counts too."""
+
+import math
+
+import pytest
+from deploy.federations import Federation, edit
+from flwr.app import Error, Message
+from scipy.optimize import brentq
+from scipy.stats import norm
+
+from fedpriv.core.saved_run import SavedRun
+from fedpriv.study.bounds import region_tradeoffs
+from fedpriv.study.run import finish
+
+
+def gaussian_epsilon(shift, delta=1e-5):
+    def excess(e):
+        return (
+            norm.cdf(shift / 2 - e / shift) - math.exp(e) * norm.cdf(-shift / 2 - e / shift) - delta
+        )
+
+    return brentq(excess, 0, 50)
+
+
+@pytest.fixture
+def late(tmp_path, monkeypatch):
+    """South leaves after the greeting, and is back for the scoring."""
+    federation = Federation.create(tmp_path)
+
+    def save_round(run, finished, save=SavedRun.save_round):
+        save(run, finished)
+        federation.absent = set() if finished.number == 3 else {"South"}
+
+    monkeypatch.setattr(SavedRun, "save_round", save_round)
+    return federation
+
+
+def train(federation):
+    run = federation.submit("run", "mechanism.epsilon=2", "federation.quorum=2")
+    return run, finish(run)["privacy"]["regions"]
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_region_that_only_scored_shows_what_its_counts_cost(late, lost):
+    def lose(message, answer):
+        reply = answer()
+        scoring = message.metadata.message_type == "query.evaluate"
+        return Message(Error(1, ""), reply_to=message) if scoring and lost else reply
+
+    late.faults["South"] = lose
+    run, regions = train(late)
+    (spend,) = late.regions["South"].ledger().spends()
+    expected = gaussian_epsilon(1 / spend.purpose.release.noise)
+    assert regions["South"]["rounds"] == 0
+    assert regions["South"]["epsilon"] == pytest.approx(expected, rel=0.01)
+    assert regions["East"]["epsilon"] == pytest.approx(2, abs=0.01)
+    assert region_tradeoffs(run)["South"].max_auc() > 0.51
+
+
+def test_counts_that_a_policy_keeps_home_cost_nothing(late):
+    edit(late.regions["South"].policy_file, metrics=[])
+    assert train(late)[1]["South"]["epsilon"] == 0
