@@ -52,6 +52,7 @@ MISTAKES = {
     "mechanism.noise_multiplier=[1,1,1,1,1,1,1e300]": "at most 1e+09",
     "mechanism.clip_norm=1e-300": "at least 1e-09",
     "train.learning_rate=1e300": "at most 1e+30",
+    "dataset.header_row=1000000000000000000000": "at most 1e+09",
     "threads=1000000000": "at most 1,024",
     "-m seed=range(0,1000000000)": "more than 10,000 jobs",
     "-m seed=shuffle(range(0,1000000000))": "more than 10,000 jobs",
