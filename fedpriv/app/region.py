@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 from flwr.app import Context
 
 from fedpriv.core import region_files
-from fedpriv.core.arrays import Floats
+from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.privacy.randomness import SecureStream
+from fedpriv.privacy.snapping import dithered
 from fedpriv.strategies.messages import Refusal, TrainRequest
 
 
@@ -18,6 +21,9 @@ class Region(Protocol):
 
         The update leaves the node in no other form than `request.aggregation` names.
         """
+
+    def is_seeded(self, request: TrainRequest) -> bool:
+        """Whether this round is an experiment that a known seed must repeat to the last bit."""
 
     @property
     def folder(self) -> Path:
@@ -42,10 +48,14 @@ def open_region(context: Context, request: TrainRequest) -> Region:
     return open_deployed_region(context, request)
 
 
-def release_and_keep(region: Region, request: TrainRequest, model: Floats) -> Floats:
-    """For an update that the server never sees: only the region can keep it for its own view."""
-    update = region.release(request, model)
-    region_files.save_update(region.folder, request.run_id, request.round, update)
+def release_and_keep(region: Region, request: TrainRequest, model: Floats) -> Doubles:
+    """Return the update for a hidden sum, and keep it: the server cannot, for the region's view."""
+    if region.is_seeded(request):
+        update = region.release(request, model).astype(np.float64)
+    else:
+        update = dithered(region.release(request, model), model, request.plan, SecureStream())
+    kept = update.astype(np.float32)
+    region_files.save_update(region.folder, request.run_id, request.round, kept)
     return update
 
 

@@ -1,13 +1,14 @@
 """A region's half of secure aggregation. Each step is on disk before its answer leaves."""
 
+import hashlib
 from dataclasses import dataclass
 
-import numpy as np
 from flwr.app import RecordDict
 
 from fedpriv.app.region import Region, release_and_keep, require_enough
 from fedpriv.app.secure_state import Secrets, SecureState, Unmasked
 from fedpriv.core.arrays import Floats
+from fedpriv.core.files import digest
 from fedpriv.core.view import Words
 from fedpriv.strategies.messages import (
     BadMessage,
@@ -128,12 +129,26 @@ class _Party:
             size,
         )
         # Only now, so that a faulty request spends no privacy budget.
-        update = release_and_keep(self.region, self.request, model)
-        require_summable(update, fixed_point.LIMIT)
+        words = self._contribution(session, model)
         self.state.save_secrets(secrets.replace(stage="masked", held=held))
         self.state.forget_secrets(step.round - 1)
-        weight = session.weights[self.name] / sum(session.weights.values())
-        return fixed_point.encode(weight * update.astype(np.float64)) + masks
+        return words + masks
+
+    def _contribution(self, session: Session, model: Floats) -> Words:
+        """Return the weighted update, which is the same in every attempt at a round.
+
+        If one region's changed while its peers repeated theirs, the difference of the two sums
+        would be that region's alone. And many sums with fresh dither would average it away.
+        """
+        task = self.request.model_dump(mode="json", include={"architecture", "plan"})
+        terms = digest([task, session.weights, hashlib.sha256(model.tobytes()).hexdigest()])
+        if (words := self.state.contribution(session.round, terms)) is None:
+            update = release_and_keep(self.region, self.request, model)
+            require_summable(update, fixed_point.LIMIT)
+            weight = session.weights[self.name] / sum(session.weights.values())
+            words = fixed_point.encode(weight * update)
+            self.state.save_contribution(session.round, terms, words)
+        return words
 
     def unmask(self, step: UnmaskStep) -> Revealed:
         """One share for each peer, and one set of survivors for each round."""

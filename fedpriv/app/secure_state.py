@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from fedpriv.core import files
+from fedpriv.core.view import Words
 from fedpriv.strategies.messages import Refusal, Wire
 from fedpriv.strategies.secure.steps import PublicKeys, Revealed, Session, Step
 
 Stage = Literal["advertised", "shared", "masked"]
+_CONTRIBUTION_FORMAT = 1
 
 
 class Secrets(Wire):
@@ -76,8 +78,27 @@ class SecureState:
     def save_unmasked(self, round_number: int, unmasked: Unmasked) -> None:
         self._write("unmasked", round_number, unmasked)
 
-    def _path(self, name: str, round_number: int) -> Path:
-        return self.folder / f"{name}-{round_number:04d}.json"
+    def contribution(self, round_number: int, terms: str) -> Words | None:
+        """Return what the region has masked for this round before, if anything."""
+        path = self._path("contribution", round_number, "safetensors")
+        if not path.exists():
+            return None
+        tensors, notes = files.read_tensors(path)
+        files.require_format(path, notes, _CONTRIBUTION_FORMAT)
+        if notes.get("terms") != terms:
+            raise Refusal(
+                "it has answered this round on other terms (model, plan or weights), "
+                "and the difference of two sums would expose an update"
+            )
+        return tensors["words"]
+
+    def save_contribution(self, round_number: int, terms: str, words: Words) -> None:
+        path = self._path("contribution", round_number, "safetensors")
+        notes = {"format": _CONTRIBUTION_FORMAT, "terms": terms}
+        files.write_tensors(path, {"words": words}, notes, private=True)
+
+    def _path(self, name: str, round_number: int, suffix: str = "json") -> Path:
+        return self.folder / f"{name}-{round_number:04d}.{suffix}"
 
     def _read(self, kind: type[Kept], name: str, round_number: int) -> Kept | None:
         path = self._path(name, round_number)

@@ -48,8 +48,10 @@ class SimulatedRegion:
             )
         except FedprivError as error:
             raise Refusal(str(error)) from error
-        secure = self.run.settings.randomness == "secure"
-        return snapped_update(update, request.plan) if secure else update
+        return update if self.is_seeded(request) else snapped_update(update, request.plan)
+
+    def is_seeded(self, request: TrainRequest) -> bool:
+        return self.run.settings.randomness == "seeded"
 
     @property
     def folder(self) -> Path:

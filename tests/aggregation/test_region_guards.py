@@ -4,12 +4,15 @@ import contextlib
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from aggregation.lattice import first_sum
 from aggregation.network import Network, losing, new_run
 from flwr.app import Context, Message, RecordDict
 
 from fedpriv.app import client
 from fedpriv.core.errors import RunStopped
+from fedpriv.core.saved_run import SavedRun
 from fedpriv.strategies.messages import REFUSED, TrainRequest, read_vector, vector_record
 from fedpriv.strategies.secure.steps import Answers, Steps
 
@@ -129,6 +132,49 @@ def test_masks_do_not_cancel_when_the_others_are_told_to_send_next_to_nothing(qu
 
     with pytest.raises(RunStopped, match="do not cancel"):
         Network(silence).train(new_run("secure"))
+
+
+def forgotten(*words):
+    """A run whose server has read the first sum, and will ask for it again."""
+    run = Network().train(new_run("secure", *words))
+    total = first_sum(run)
+    (run.path / "rounds/0001.safetensors").unlink()
+    return run, total
+
+
+def other_steps(call):
+    if call.region == "Pacific":
+        request = TrainRequest.read(call.message.content)
+        changed = request.replace(plan=request.plan.replace(steps=3))
+        call.message.content["request"] = changed.record()
+
+
+def other_model(call):
+    if ("mask", 1) in call.stages:
+        model = call.message.content["model"]["flat"].numpy()
+        call.message.content["model"] = vector_record(2 * model)
+
+
+@pytest.mark.parametrize("change", [other_steps, other_model])
+def test_a_round_is_not_answered_again_on_other_terms(change):
+    run, _ = forgotten()
+    with pytest.raises(RunStopped, match="difference of two sums"):
+        (network := Network(change)).train(run)
+    (reply,) = (call.reply for call in network.of("mask") if call.region == "Pacific")
+    assert reply.has_error() and "other terms" in reply.error.reason
+
+
+def test_a_round_is_not_answered_again_under_other_weights(monkeypatch):
+    run, _ = forgotten("federation.weighting=size")
+    monkeypatch.setattr(type(run.recipe), "weight", lambda *_: 1)
+    with pytest.raises(RunStopped, match=r"0 of the 5 .*other terms"):
+        Network().train(run)
+
+
+def test_a_repeated_round_gives_the_same_sum_so_that_nothing_averages_out():
+    run, first = forgotten("mechanism=gaussian", "mechanism.clip_norm=0.1", "randomness=secure")
+    moved = SavedRun.open(run.path.rename("moved"))
+    np.testing.assert_array_equal(first_sum(Network().train(moved)), first)
 
 
 def test_every_round_and_attempt_has_fresh_keys():

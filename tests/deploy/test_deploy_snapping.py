@@ -1,12 +1,18 @@
-"""Two attacks on the last bits of a noisy value. Each works until the value is snapped."""
+"""Attacks on the last bits of a noisy value, and on the grid that it is snapped to."""
 
 import numpy as np
+import pytest
+from aggregation.lattice import first_sum, recovered, watch_releases
+from deploy.federations import UNLIMITED, Federation, edit
 
+from fedpriv.app.deploy.node import DeployedRegion
+from fedpriv.core.errors import RunStopped
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.privacy.budget import Tally
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.privacy.snapping import snapped_update
+from fedpriv.strategies.messages import TrainRequest
 
 PLAN = RegionPlan(
     name="A",
@@ -43,3 +49,45 @@ def test_a_count_does_not_show_in_the_remainder_of_huge_noise():
     bare = np.rint(counts + noise * SecureStream().normal(1000).astype(np.float64))
     assert np.mean(bare % 8 == 5) > 0.7
     assert not (Tally(noise=noise).release(counts, SecureStream()) % 8).any()
+
+
+NOISY = ("mechanism=gaussian", "mechanism.noise_multiplier=30", "mechanism.clip_norm=0.1")
+SECURE = ("aggregation=secure", "train.rounds=1", "train.local_steps=1")
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_the_coordinator_cannot_split_a_sum_by_the_regions_sizes(tmp_path, monkeypatch, seed):
+    policy = UNLIMITED.replace(mechanisms=["gaussian"])
+    federation = Federation.create(tmp_path, 3, policy, test_seed=seed)
+    for kit, rows in zip(federation.regions.values(), (31_337, 52_711, 90_001), strict=True):
+        edit(kit.local_file, rows=rows)
+    released = watch_releases(monkeypatch, DeployedRegion)
+    run = federation.submit(
+        "run", *NOISY, *SECURE, "federation.weighting=size", "model.hidden=[32]"
+    )
+    assert recovered(first_sum(run), run, released, run.recipe.names, 2e-12) < 0.05
+
+
+def test_nodes_with_a_test_seed_repeat_a_noiseless_sum_to_the_last_bit(tmp_path):
+    federation = Federation.create(tmp_path, 3, UNLIMITED, test_seed=0)
+    first, second = (federation.submit(out, "mechanism=none", *SECURE) for out in "ab")
+    np.testing.assert_array_equal(first_sum(first), first_sum(second))
+
+
+def test_stored_replies_cannot_cancel_the_noise_of_a_regions_peers(tmp_path):
+    def one_more_step(message, answer):
+        request = TrainRequest.read(message.content)
+        message.content["request"] = request.replace(plan=request.plan.replace(steps=2)).record()
+        return answer()
+
+    federation = Federation.create(tmp_path)
+    run = federation.submit("run", *NOISY, *SECURE)
+    first = first_sum(run)
+    (run.path / "rounds/0001.safetensors").unlink()
+    federation.faults["East"] = one_more_step
+    with pytest.raises(RunStopped, match="East refused: it has answered this round on other terms"):
+        federation.resume(run)
+    federation.faults.clear()
+    federation.resume(run)
+    np.testing.assert_array_equal(first_sum(run), first)
+    assert [federation.rounds_charged(name) for name in run.recipe.names] == [[1]] * 3

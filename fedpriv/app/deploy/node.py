@@ -64,6 +64,9 @@ class DeployedRegion:
         reply = self.paid_for(request.round, request.plan, request.model_dump_json(), model, train)
         return np.frombuffer(reply, np.float32).copy()
 
+    def is_seeded(self, request: TrainRequest) -> bool:
+        return request.plan.clip_norm is None and self.kit.local().trial
+
     def paid_for(
         self,
         round_number: int | None,
