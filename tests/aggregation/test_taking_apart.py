@@ -7,13 +7,9 @@ import numpy as np
 import pytest
 from aggregation.lattice import first_sum, grid, recovered, watch_releases
 from aggregation.network import Network, new_run
-from scipy.stats import kstest
 
 from fedpriv.app.simulated import SimulatedRegion
 from fedpriv.core import region_files
-from fedpriv.core.recipe import RegionPlan
-from fedpriv.privacy import snapping
-from fedpriv.privacy.randomness import SeededStream
 from fedpriv.strategies.secure import fixed_point
 
 SIZE = "federation.weighting=size"
@@ -98,24 +94,6 @@ def test_a_seeded_sum_is_that_of_the_updates_to_the_last_bit(released):
     weights = run.round(1).weights.items()
     words = sum(fixed_point.encode(w * released[name].astype(float)) for name, w in weights)
     np.testing.assert_array_equal(first_sum(run), fixed_point.decode(words))
-
-
-def test_the_dither_fills_each_cell_evenly_and_adds_next_to_no_variance():
-    plan = RegionPlan(
-        name="A",
-        rows=10,
-        batch_size=1,
-        steps=1,
-        learning_rate=0.1,
-        mechanism="gaussian",
-        noise_multiplier=8.0,
-        clip_norm=1.0,
-    )
-    noisy = 8 * SeededStream("noise").normal(20_000)
-    update = snapping.snapped_update(noisy, plan)
-    spread = snapping.dithered(update, np.zeros_like(update), plan, SeededStream("dither"))
-    assert kstest(8 * (spread - update), "uniform", (-0.5, 1)).pvalue > 0.01
-    assert (spread - noisy).var() < 5e-5 * 8.0**2
 
 
 def test_the_stated_limit_a_value_that_one_region_alone_shares_is_in_the_sum(released):

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from aggregation.lattice import first_sum, recovered, watch_releases
 from deploy.federations import UNLIMITED, Federation, edit
+from scipy.stats import kstest
 
 from fedpriv.app.deploy.node import DeployedRegion
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.privacy.budget import Tally
 from fedpriv.privacy.mechanisms import mechanism_for
-from fedpriv.privacy.randomness import SecureStream
-from fedpriv.privacy.snapping import snapped_update
+from fedpriv.privacy.randomness import SecureStream, SeededStream
+from fedpriv.privacy.snapping import dithered, snapped_update
 from fedpriv.strategies.messages import TrainRequest
 
 PLAN = RegionPlan(
@@ -49,6 +50,14 @@ def test_a_count_does_not_show_in_the_remainder_of_huge_noise():
     bare = np.rint(counts + noise * SecureStream().normal(1000).astype(np.float64))
     assert np.mean(bare % 8 == 5) > 0.7
     assert not (Tally(noise=noise).release(counts, SecureStream()) % 8).any()
+
+
+def test_the_dither_fills_each_cell_evenly_and_adds_next_to_no_variance():
+    noisy = 8 * SeededStream("noise").normal(20_000)
+    update = snapped_update(noisy, PLAN)
+    spread = dithered(update, np.zeros_like(update), PLAN, SeededStream("dither"))
+    assert kstest(8 * (spread - update), "uniform", (-0.5, 1)).pvalue > 0.01
+    assert (spread - noisy).var() < 5e-5 * 8.0**2
 
 
 NOISY = ("mechanism=gaussian", "mechanism.noise_multiplier=30", "mechanism.clip_norm=0.1")
