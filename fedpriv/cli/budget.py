@@ -4,7 +4,7 @@ import argparse
 import math
 from typing import TYPE_CHECKING
 
-from fedpriv.core.console import say
+from fedpriv.core.console import isolated, say
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
@@ -60,4 +60,4 @@ def show_table(header: list[str], rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for first, *others in (header, *rows):
         figures = (cell.rjust(width) for cell, width in zip(others, widths[1:], strict=True))
-        say("  ".join([first.ljust(widths[0]), *figures]).rstrip())
+        say("  ".join([isolated(first.ljust(widths[0])), *figures]).rstrip())

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.table import Table
 
-from fedpriv.core.console import STDOUT, printable
+from fedpriv.core.console import STDOUT, isolated
 from fedpriv.core.progress import notify
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -17,7 +17,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for title in header:
         table.add_column(title, overflow="fold")
     for row in rows:
-        table.add_row(*map(printable, row))
+        table.add_row(*map(isolated, row))
     STDOUT.print(table)
 
 

@@ -146,7 +146,7 @@ def _show(found: Description, command: str) -> None:
     from rich import box
     from rich.table import Table as Grid
 
-    from fedpriv.core.console import STDOUT, printable
+    from fedpriv.core.console import STDOUT, isolated, printable
     from fedpriv.datasets.wording import counted, listed
 
     def say(text: str) -> None:
@@ -160,7 +160,7 @@ def _show(found: Description, command: str) -> None:
     grid.add_column("values", overflow="fold")
     for column in found.columns:
         cells = (column["name"], column["kind"], f"{column['missing']:,}", _values(column))
-        grid.add_row(*map(printable, cells))
+        grid.add_row(*map(isolated, cells))
     STDOUT.print(grid)
     for notice in found.notices:
         say(f"- {notice}")

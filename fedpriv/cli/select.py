@@ -139,7 +139,10 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     elif not all(each.loss and each.loss.interval for each in found):
         notes.append("A loss from one seed has no interval: sweep over seed=0,1,2 as well.")
     if any(each.refuted for each in found):
-        notes.append("Refuted: a measurement exceeded the run's guarantee, so it is not trusted.")
+        notes.append(
+            "Refuted: on at least one seed, an audit or an attack contradicted the guarantee. "
+            "Its figures here, and the sweep's total ε, are only what was claimed."
+        )
     if decision.chosen is None:
         return notes
     if level := [each.protection.label for each in decision.level_with]:

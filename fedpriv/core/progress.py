@@ -15,14 +15,14 @@ def track(items: Iterable[Item], description: str, total: int | None = None) -> 
     import rich.markup
     import rich.progress
 
-    from fedpriv.core.console import STDERR
+    from fedpriv.core.console import STDERR, isolated
 
-    label = rich.markup.escape(description)
+    label = rich.markup.escape(isolated(description))
     yield from rich.progress.track(items, label, total=total, console=STDERR, transient=True)
 
 
 def notify(text: str) -> None:
     """Tell the user something that is not the command's result."""
-    from fedpriv.core.console import STDERR, printable
+    from fedpriv.core.console import STDERR, sentence
 
-    STDERR.print(printable(text), soft_wrap=True)
+    STDERR.print(sentence(text), soft_wrap=True)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from fedpriv.core.files import Json
 from fedpriv.report import numbers
+from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.findings import NOT_TESTED, Finding, estimate, findings, tested
-from fedpriv.report.table import Column, Table
+from fedpriv.report.table import HIDDEN, Column, Mark, Table
 from fedpriv.study.measures import contradicts
 from fedpriv.study.strongest import strongest
 
@@ -22,6 +23,7 @@ _MEMBERSHIP = (
     Column("members", None),
     Column("non_members", None),
 )
+_BLANKS = [""] * (len(_MEMBERSHIP) - 1)
 
 
 def main_tables(summary: Json) -> list[Table]:
@@ -49,7 +51,7 @@ def membership_table(summary: Json) -> Table | None:
 
 def _membership_cells(result: Json) -> list[object]:
     if result.get("skipped"):
-        return [None, *[""] * (len(_MEMBERSHIP) - 1)]
+        return [_absent(result), *_BLANKS]
     bound = result.get("bound") or {}
     return [
         bound.get(key.removesuffix("_bound")) if key.endswith("_bound") else estimate(result, key)
@@ -58,11 +60,15 @@ def _membership_cells(result: Json) -> list[object]:
 
 
 def membership_by_region_table(summary: Json) -> Table | None:
-    rows = [
-        [region, observer, best["quoted"], *_membership_cells(result)]
-        for observer, best in strongest(summary["attacks"]).items()
-        for region, result in best["result"].get("regions", {}).items()
-    ]
+    rows = []
+    for observer, best in strongest(summary["attacks"]).items():
+        shown = best["result"].get("regions", {})
+        hidden = hidden_in(summary).attack_regions.get(best["quoted"], ())
+        for region in summary["dataset"]["regions"]:
+            if region in shown:
+                rows.append([region, observer, best["quoted"], *_membership_cells(shown[region])])
+            elif region in hidden:
+                rows.append([region, observer, best["quoted"], HIDDEN, *_BLANKS])
     columns = (Column("region", "Region"), *reversed(_WHO), *_MEMBERSHIP)
     title = "Each observer's strongest membership attack, by region"
     return _table("membership_by_region", title, columns, rows)
@@ -108,7 +114,7 @@ def inversion_table(summary: Json) -> Table | None:
         Column("confident_accuracy", "Of those, right", numbers.percent, brief=False),
     )
     rows = [
-        [each.observer, update_attacked(each), *(estimate(each.result, c.key) for c in columns[2:])]
+        [each.observer, update_attacked(each), *_cells(each.result, columns[2:])]
         for each in findings(summary, "inversion")
     ]
     return _table("inversion", "Inversion: can records be rebuilt from an update?", columns, rows)
@@ -164,7 +170,15 @@ def attribute_by_column_table(summary: Json) -> Table | None:
 
 
 def _attribute_row(name: str | None, scores: Json) -> list[object]:
-    return [name, *(estimate(scores, column.key) for column in _ATTRIBUTE[1:])]
+    return [name, *_cells(scores, _ATTRIBUTE[1:])]
+
+
+def _cells(result: Json, columns: Sequence[Column]) -> list[object]:
+    return [estimate(result, column.key) or _absent(result) for column in columns]
+
+
+def _absent(result: Json) -> Mark | None:
+    return HIDDEN if result.get("hidden") else None
 
 
 def audit_table(summary: Json) -> Table | None:

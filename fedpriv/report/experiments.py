@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.page import Section
 from fedpriv.report.table import Table
 from fedpriv.study.sweep import Sweep
@@ -36,4 +37,6 @@ def tables(sweep: Sweep) -> list[Table]:
 def _module(sweep: Sweep) -> ModuleType | None:
     if sweep.experiment not in _EXPERIMENTS or not sweep.finished():
         return None
+    if any(hidden_in(summary).total for _, summary in sweep.finished()):
+        return None  # each experiment compares the runs' scores
     return importlib.import_module(f"fedpriv.report.{_EXPERIMENTS[sweep.experiment][0]}")

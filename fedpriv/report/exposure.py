@@ -2,7 +2,7 @@
 
 from fedpriv.core.files import Json
 from fedpriv.report import numbers
-from fedpriv.report.findings import Finding, findings, tested
+from fedpriv.report.findings import Finding, findings, hidden_attacks, tested
 from fedpriv.report.numbers import in_hundred
 from fedpriv.report.statements import Exposure
 from fedpriv.study.measures import contradicts
@@ -47,6 +47,8 @@ def exposure_of(summary: Json, observer: str, bound: Json | None) -> Exposure:
         if not finding.skipped and finding.kind != "membership":
             measured.append(_SENTENCES[finding.kind](finding.result))
             leaks |= beats_baseline(finding)
+    measured += hidden_attacks(summary, observer=observer)
+    leaks |= any(finding.hidden and finding.result["leak"] for finding in own)
     leakage = (summary.get("leakage") or {}).get("observers", {}).get(observer, {})
     if "lower_bound" in leakage:
         measured.append(f"In replays, {knowing_all_others(leakage['lower_guessing_accuracy'])}")
@@ -185,13 +187,12 @@ _SENTENCES = {"inversion": _inversion, "attribute": _attribute, "canary": _canar
 
 def _untested(summary: Json, observer: str, own: list[Finding]) -> list[str]:
     ran = [finding for finding in own if not finding.skipped]
-    kinds = {finding.kind for finding in ran}
+    kinds = {finding.kind for finding in own if finding.hidden or not finding.skipped}
     missing = [QUESTIONS[kind] for kind in APPLICABLE[observer] if kind not in kinds]
     if summary["privacy"]["epsilon"] is None and QUESTIONS["canary"] in missing:
         missing.remove(QUESTIONS["canary"])  # there is no claim to audit
-    if "inversion" in kinds and all(
-        each.result["replay"] for each in ran if "replay" in each.result
-    ):
+    replays = [each.result["replay"] for each in ran if "replay" in each.result]
+    if replays and all(replays):
         missing.append("rebuilding records from the saved rounds themselves")
     sentences = [f"{text[0].upper()}{text[1:]}." for text in missing]
     holds_model = observer == "region" or summary["training"]["aggregation"] != "ckks"
@@ -199,6 +200,6 @@ def _untested(summary: Json, observer: str, own: list[Finding]) -> list[str]:
         sentences.append("It has the final model too, so it learns at least as much as above.")
     skipped: dict[str, list[str]] = {}
     for finding in own:
-        if finding.skipped:
+        if finding.skipped and not finding.hidden:
             skipped.setdefault(finding.skipped, []).append(finding.attack)
     return sentences + [f"{', '.join(names)}: {reason}" for reason, names in skipped.items()]

@@ -30,6 +30,11 @@ class Finding:
         """Why it could not run."""
         return self.result.get("skipped")
 
+    @property
+    def hidden(self) -> bool:
+        """Whether it ran, and counts as skipped only because its figures may not be shown."""
+        return bool(self.result.get("hidden"))
+
 
 def findings(summary: Json, kind: str | None = None) -> list[Finding]:
     found = [
@@ -43,6 +48,27 @@ def findings(summary: Json, kind: str | None = None) -> list[Finding]:
 
 def tested(summary: Json, kind: str | None = None) -> list[Finding]:
     return [finding for finding in findings(summary, kind) if not finding.skipped]
+
+
+def ran(summary: Json, kind: str | None = None) -> list[Finding]:
+    """Those that were tested, and those whose figures are hidden."""
+    return [each for each in findings(summary, kind) if each.hidden or not each.skipped]
+
+
+def hidden_attacks(*summaries: Json, observer: str | None = None) -> list[str]:
+    """A sentence on the attacks whose figures are hidden, if any. Hiding must not read as safe."""
+    found = [
+        each
+        for summary in summaries
+        for each in findings(summary)
+        if each.hidden and observer in (None, each.observer)
+    ]
+    if not found:
+        return []
+    names = numbers.listing(list(dict.fromkeys(each.attack for each in found)))
+    leak = any(each.result["leak"] for each in found)
+    outcome = "They show a leak." if leak else "They show no clear leak, which is no proof."
+    return [f"The figures of {names} are hidden, as they could show people's answers. {outcome}"]
 
 
 def estimate(result: Json, key: str) -> Estimate | None:
@@ -81,7 +107,7 @@ def assumptions(*summaries: Json) -> list[str]:
 def _qualifications(result: Json, with_note: bool) -> list[str]:
     keys = ("knowledge", "note", "limited") if with_note else ("knowledge", "limited")
     texts = [result[key] for key in keys if result.get(key)]
-    if reason := result.get("skipped"):
+    if (reason := result.get("skipped")) and not result.get("hidden"):
         texts.append(f"Not tested. {reason}")
     if result.get("partial"):
         texts.append("It was interrupted, and its figures cover the part that it finished.")

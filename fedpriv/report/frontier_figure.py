@@ -117,7 +117,7 @@ def _describe(points: Sequence[Point], observer: Observer) -> str:
             bound.basis, f"at most {bound.risk.leakage:.2g}"
         )
         measured = "not tested" if lower is None else f"at least {lower:.2g}"
-        return f"{point.number}: {point.protection.label} ({upper}, {measured})"
+        return f"{point.number}: {point.name} ({upper}, {measured})"
 
     return (
         "The true leakage lies between the measured lower bound and the upper bound; lower and "

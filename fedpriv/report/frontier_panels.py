@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.tolerance import Budget
 from fedpriv.privacy.leakage import TOTAL_LEAKAGE
+from fedpriv.privacy.risk import UNBOUNDED
 from fedpriv.report.style import COLOURS, GREY, INK, MARKERS, label, plain_ticks
 from fedpriv.study.frontier import Protection
 from fedpriv.study.proven import Bound
@@ -33,7 +34,13 @@ class Point:
     loss: float
     selected: bool
 
+    @property
+    def name(self) -> str:
+        return self.protection.label + " (refuted)" * self.protection.refuted
+
     def bound(self, observer: Observer) -> Bound:
+        if self.protection.refuted:
+            return Bound("trivial", UNBOUNDED)
         return self.protection.bound(
             observer, Budget().fpr, self.protection.settings.mechanism.delta
         )
@@ -100,7 +107,7 @@ def legend_entries(points: Sequence[Point]) -> list[Line2D]:
 
 
 def name_rows(axes: Axes, points: Sequence[Point]) -> None:
-    names = [f"{label(point.protection.label, 36)}  {point.number:>2}" for point in points]
+    names = [f"{label(point.name, 36)}  {point.number:>2}" for point in points]
     axes.set_yticks([point.number for point in points], names)
     axes.set_ylim(len(points) + 0.7, 0.3)
     for tick, point in zip(axes.get_yticklabels(), points, strict=True):

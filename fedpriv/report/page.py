@@ -10,12 +10,21 @@ import jinja2
 from markupsafe import Markup, escape
 
 from fedpriv.core import files
-from fedpriv.core.console import printable
+from fedpriv.core.console import printable, unfenced
+from fedpriv.core.errors import FedprivError
 from fedpriv.report.statements import Verdict
 from fedpriv.report.style import Chart
 from fedpriv.report.table import Table
 
 FIGURE_KINDS = ("svg", "png", "pdf")
+
+_EDITION = '<meta name="fedpriv-page" content="2">'
+# The files that hiding can leave out of a report. An older copy of one would show what is hidden.
+_OPTIONAL = re.compile(
+    "learning|utility_by_region|roc|rounds|controls|sweep|(membership|inversion|attribute)_by_.+"
+    "|(accuracy|attack|epsilon)_by_(noise|epsilon|setting)|frontier_(server|region|model|costs)"
+    "|reconstruction(_batch|_steps|_noise)?|paper_(attacks|(table|figure)_[0-9])"
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,9 @@ def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
     """Also tables/NAME.csv, and figures/NAME.KIND for SVG and each of `kinds`."""
     folder = path.parent
     sections = [section for section in page.sections if section]
+    for older in (*folder.glob("figures/*"), *folder.glob("tables/*")):
+        if _OPTIONAL.fullmatch(older.stem) and older.suffix[1:] in (*FIGURE_KINDS, "csv"):
+            _remove(older)
     drawings = {
         chart.name: _data_address("image/svg+xml", write_chart(folder, chart, kinds))
         for section in sections
@@ -63,9 +75,13 @@ def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["commands"] = _commands
+    environment.filters |= {"commands": _commands, "unfenced": unfenced}
     html = environment.get_template("page.html.j2").render(
-        page=page, sections=sections, drawings=drawings, downloads=downloads
+        page=page,
+        sections=sections,
+        drawings=drawings,
+        downloads=downloads,
+        edition=Markup(_EDITION),
     )
     content = printable(html).encode(errors="replace")
     files.write_atomically(path, content, private=page.personal is not None)
@@ -85,8 +101,22 @@ def write_chart(folder: Path, chart: Chart, kinds: Sequence[str]) -> bytes:
         if kind in drawn:
             files.write_atomically(path, drawn[kind])
         else:
-            path.unlink(missing_ok=True)
+            _remove(path)
     return drawn["svg"]
+
+
+def is_outdated(path: Path) -> bool:
+    """Whether there is a page, written by a fedpriv that showed the scores of small groups."""
+    return path.exists() and _EDITION.encode() not in path.read_bytes()
+
+
+def _remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise FedprivError(
+            f"Cannot write over {path}: {error.strerror}.", "Check the folder's permissions."
+        ) from error
 
 
 def _data_address(media_type: str, content: bytes) -> str:

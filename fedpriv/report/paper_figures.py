@@ -25,7 +25,9 @@ def charts(sweep: Sweep) -> list[Chart]:
     found = []
     for dataset, points in by_dataset(sweep).items():
         if (number := _FIRST_NUMBER.get(dataset)) and any(point.noise for point in points):
-            found += [_budgets(number, dataset, points), _attacks(number + 1, dataset, points)]
+            if any(point.noise and not point.refuted for point in points):
+                found.append(_budgets(number, dataset, points))
+            found.append(_attacks(number + 1, dataset, points))
     return found
 
 
@@ -48,7 +50,8 @@ def _budgets(number: int, dataset: str, points: Sequence[Point]) -> Chart:
     sampled, orders, whole = figure.subplots(1, 3)
     ends = []
     for (mechanism, name), axes in zip(_MECHANISMS.items(), (sampled, whole), strict=True):
-        for position, point in enumerate(own := _noisy(points, mechanism)):
+        own = [point for point in _noisy(points, mechanism) if not point.refuted]
+        for position, point in enumerate(own):
             run, regions = point.run, point.summaries[0]["privacy"]["regions"]
             worst = [max(regions, key=lambda region: regions[region]["epsilon"])]
             rounds = np.unique(np.geomspace(1, run.recipe.rounds, 6).round().astype(int)).tolist()

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from fedpriv.core.files import Json
 from fedpriv.report import numbers
+from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.findings import NOT_TESTED, estimate
 from fedpriv.report.sweep_points import Point, describe_intervals, points_of
-from fedpriv.report.table import Column, Estimate, Table
+from fedpriv.report.table import HIDDEN, REFUTED_EPSILON, Column, Estimate, Mark, Table
 from fedpriv.study import paper, paper_published
 from fedpriv.study.sweep import Sweep
 
@@ -43,6 +44,13 @@ def attack_figure(
     return point.measure(read)
 
 
+def _attack_cell(point: Point, attack: str, key: str, region: str | None = None) -> object:
+    """Hidden on one seed is hidden: a mean of the other seeds would be biased."""
+    if any(region in hidden_in(each).attack_regions.get(attack, ()) for each in point.summaries):
+        return HIDDEN
+    return point.attack_cell(attack_figure(point, attack, key, region), attack)
+
+
 def published_attack(dataset: str, noise: float | None) -> float | None:
     clients = paper_published.ATTACK_ACCURACY.get(dataset, {}).get(noise or 0)
     return statistics.fmean(clients) if clients else None
@@ -70,6 +78,8 @@ def _table_3(datasets: dict[str, list[Point]]) -> Table:
             run = point.run
             spent = [paper.spent_after(run, n, run.recipe.names) for n in (1, run.recipe.rounds)]
             epsilons, orders = zip(*(each or (float("inf"), None) for each in spent), strict=True)
+            if point.refuted:
+                epsilons = (REFUTED_EPSILON, REFUTED_EPSILON)
             scores = [[_after_round(point, key, n) for n in (1, -1)] for key in ("accuracy", "f1")]
             theirs = paper_published.TABLE_3.get(dataset, {}).get(point.noise or 0)
             pairs = zip([*scores, epsilons, orders], theirs or [(None, None)] * 4, strict=True)
@@ -102,10 +112,10 @@ def _attacks(datasets: dict[str, list[Point]]) -> Table:
             point.noise,
             published_attack(dataset, point.noise),
             point.utility("accuracy"),
-            *(attack_figure(point, attack, "accuracy") for attack in ("gap", "shadow")),
-            *(attack_figure(point, attack, "auc") for attack in ("lira", "update_regression")),
-            attack_figure(point, "update_regression", "tpr_at_1pct_fpr"),
-            point.limit("auc"),
+            *(_attack_cell(point, attack, "accuracy") for attack in ("gap", "shadow")),
+            *(_attack_cell(point, attack, "auc") for attack in ("lira", "update_regression")),
+            _attack_cell(point, "update_regression", "tpr_at_1pct_fpr"),
+            point.limit_cell("auc"),
         ]
         for dataset, points in datasets.items()
         for point in points
@@ -138,11 +148,7 @@ def _by_region(dataset: str, points: Sequence[Point]) -> Table:
             point.noise,
             region,
             *(_task(point, region, key) for key in keys),
-            *(
-                attack_figure(point, each, key, region)
-                for each in ("gap", "shadow")
-                for key in keys
-            ),
+            *(_attack_cell(point, each, key, region) for each in ("gap", "shadow") for key in keys),
         ]
         for point in points
         for region in point.summaries[0]["dataset"]["regions"]
@@ -152,7 +158,9 @@ def _by_region(dataset: str, points: Sequence[Point]) -> Table:
     return Table(f"paper_table_{number}", title, columns, rows, describe_intervals(points))
 
 
-def _task(point: Point, region: str, key: str) -> Estimate | None:
+def _task(point: Point, region: str, key: str) -> Estimate | Mark | None:
+    if any(region in hidden_in(each).regions for each in point.summaries):
+        return HIDDEN
     return point.measure(lambda each: estimate(each["utility"]["regions"].get(region, {}), key))
 
 

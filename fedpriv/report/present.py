@@ -72,10 +72,17 @@ def write_run_page(
 
 
 def write_sweep_page(sweep: Sweep) -> Path:
+    """Also the pages of jobs that were written before small groups were hidden."""
     from fedpriv.report import page, style, sweep_figures
+    from fedpriv.report.disclosure import shareable_sweep
     from fedpriv.report.sweep_page import sweep_page
     from fedpriv.report.sweep_points import points_of
 
+    for run, summary in sweep.finished():
+        if page.is_outdated(run.path / _PAGE):
+            drawn = [kind for kind in _ALL_KINDS if any(run.path.glob(f"figures/*.{kind}"))]
+            write_run_page(run, summary, ReportSettings(), drawn)
+    sweep = shareable_sweep(sweep)
     points = points_of(sweep)
     with style.styled():
         page.write_page(sweep.path / _PAGE, sweep_page(sweep, points), _ALL_KINDS)

@@ -10,6 +10,7 @@ from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.report import numbers, style
 from fedpriv.report.exposure import FOUND, most_found
 from fedpriv.report.findings import OBSERVERS, tested
+from fedpriv.report.names import ALL_COLUMNS
 from fedpriv.report.numbers import percent
 from fedpriv.report.style import COLOURS, GREY, INK, MARKERS, Chart
 from fedpriv.report.utility_figures import name_rows
@@ -50,9 +51,10 @@ def epsilon_curves(run: SavedRun, summary: Json) -> Chart | None:
         text += f" Regions without a guarantee are not drawn: {bare}."
     figure = style.new_figure()
     axes = figure.subplots()
-    for name, marker in zip(names, MARKERS, strict=False):
-        curve = epsilon_by_round(run, name, spent[name], privacy["delta"])
-        axes.plot(list(curve), list(curve.values()), marker=marker, label=style.label(name, 19))
+    stored = dict(zip(privacy["regions"], run.recipe.names, strict=True))
+    for name, label, marker in zip(names, style.labels(names, 19), MARKERS, strict=False):
+        curve = epsilon_by_round(run, stored[name], spent[name], privacy["delta"])
+        axes.plot(list(curve), list(curve.values()), marker=marker, label=label)
     axes.set(xlabel="Round", ylabel=f"ε at δ = {privacy['delta']:g}", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
     style.legend_below(figure, 3)
@@ -119,7 +121,7 @@ def reconstruction(summary: Json) -> Chart | None:
     axes.hlines(rows, guessed, rebuilt, color=GREY, linewidth=1)
     axes.plot(rebuilt, rows, "o", color=COLOURS[1], markersize=6, label=f"rebuilt from {source}")
     axes.plot(guessed, rows, "x", color=INK, markersize=6, label="guessed without it")
-    name_rows(axes, ["All columns", *ranked[:_MOST_COLUMNS]])
+    name_rows(axes, [ALL_COLUMNS, *ranked[:_MOST_COLUMNS]])
     axes.get_yticklabels()[0].set_fontweight("bold")
     axes.set(xlabel="Cells right", xlim=(-0.03, 1.03))
     style.plain_ticks(axes.xaxis, percent=True)

@@ -10,7 +10,8 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.report import numbers
 from fedpriv.report.style import COLOURS, GREY, MARKERS, Chart, new_figure, plain_ticks
-from fedpriv.report.table import Column, Estimate, Table
+from fedpriv.report.table import REFUTED_EPSILON, Column, Estimate, Mark, Table
+from fedpriv.study.frontier import refuted_jobs
 from fedpriv.study.sweep import Sweep
 
 _AXES = {"batch": "batch size", "steps": "local steps", "noise": "noise multiplier"}
@@ -26,7 +27,7 @@ class _Point:
     batch: int
     steps: int
     noise: float
-    epsilon: float | None
+    epsilon: float | Mark | None
     result: Json
 
     def estimate(self, key: str) -> Estimate:
@@ -69,7 +70,7 @@ def tables(sweep: Sweep) -> list[Table]:
 
 
 def _points(sweep: Sweep) -> list[_Point]:
-    points = []
+    points, refuted = [], [sweep.jobs[number].run for number in refuted_jobs(sweep)]
     for run, summary in sweep.finished():
         result, plans = summary["attacks"].get("inversion", {}), run.recipe.regions
         if "cell_accuracy" in result:
@@ -77,7 +78,8 @@ def _points(sweep: Sweep) -> list[_Point]:
                 max(getattr(plan, key) for plan in plans)
                 for key in ("batch_size", "steps", "noise_multiplier")
             )
-            points.append(_Point(batch, steps, noise, summary["privacy"]["epsilon"], result))
+            spent = REFUTED_EPSILON if run in refuted else summary["privacy"]["epsilon"]
+            points.append(_Point(batch, steps, noise, spent, result))
     return points
 
 

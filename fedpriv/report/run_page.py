@@ -8,12 +8,14 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from fedpriv.core import files
+from fedpriv.core.console import isolated
 from fedpriv.core.files import Json
 from fedpriv.core.progress import notify
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.overrides import literal
 from fedpriv.core.settings.report import ReportSettings
 from fedpriv.report import attack_tables, numbers, privacy_figures, run_tables, utility_figures
+from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable
 from fedpriv.report.findings import assumptions, caveats, proven_tradeoff, tested
 from fedpriv.report.page import Page, Section
 from fedpriv.report.table import Column, Table
@@ -35,6 +37,7 @@ _AGGREGATIONS = {"secure": "secure aggregation", "ckks": "encrypted aggregation"
 
 def run_page(run: SavedRun, summary: Json, settings: ReportSettings) -> Page:
     """Call this within `style.styled`."""
+    summary = shareable(run, summary)
     tradeoff = proven_tradeoff(run, summary)
     utility = present(
         [utility_figures.learning_curve(summary), utility_figures.utility_by_region(summary)]
@@ -54,6 +57,7 @@ def run_page(run: SavedRun, summary: Json, settings: ReportSettings) -> Page:
     accounting = run_tables.accounting_table(summary) if spending else None
     sections = [
         Section("What the guarantee covers", facts=facts, notes=caveats(run, summary)),
+        Section(HIDDEN_TITLE, notes=explain(summary)),
         Section("The evidence", charts=charts),
         Section(
             "The numbers",
@@ -82,7 +86,7 @@ def present(items: Iterable[Item | None]) -> list[Item]:
 
 def table_name(run: SavedRun) -> str:
     dataset = run.settings.dataset
-    return dataset.path.rstrip("/").rpartition("/")[2] if dataset.path else dataset.name
+    return isolated(dataset.path.rstrip("/").rpartition("/")[2] if dataset.path else dataset.name)
 
 
 def _subtitle(run: SavedRun, summary: Json) -> str:

@@ -4,9 +4,9 @@ import math
 
 from fedpriv.core.files import Json
 from fedpriv.report import numbers
-from fedpriv.report.table import Column, Table
-
-EVERYONE = "All regions"
+from fedpriv.report.disclosure import hidden_in
+from fedpriv.report.names import EVERYONE
+from fedpriv.report.table import HIDDEN, Column, Table
 
 
 def regions_table(summary: Json) -> Table:
@@ -14,13 +14,15 @@ def regions_table(summary: Json) -> Table:
     utility, privacy = summary.get("utility") or {}, summary["privacy"]
     baselines, sizes = summary.get("baselines"), summary["dataset"]["regions"]
     ways = ("alone", "pooled") if baselines else ()
+    hidden = {*hidden_in(summary).regions, *[EVERYONE] * hidden_in(summary).total}
 
     def row(name: str, rows: int, scores: Json, others: Json, spent: Json) -> list[object]:
+        figures = [scores.get(key) for key in ("accuracy", "majority_accuracy", "f1", "auc")]
+        figures += [others.get(way) for way in ways]
         return [
             name,
             finite_or_infinite(spent["epsilon"]),
-            *(scores.get(key) for key in ("accuracy", "majority_accuracy", "f1", "auc")),
-            *(others.get(way) for way in ways),
+            *([HIDDEN] * len(figures) if name in hidden else figures),
             spent.get("noise_multiplier"),
             rows,
         ]
@@ -48,15 +50,20 @@ def regions_table(summary: Json) -> Table:
         Column("noise_multiplier", "Noise", numbers.general, missing=""),
         Column("train_rows", "Rows", numbers.count, brief=not ways),
     )
-    return Table("regions", "Utility and privacy", columns, rows, _regions_note(summary))
+    return Table(
+        "regions", "Utility and privacy", columns, rows, _regions_note(summary), has_total=True
+    )
 
 
 def _regions_note(summary: Json) -> str:
     privacy = summary["privacy"]
-    if (summary.get("utility") or {}).get("accuracy") is None:
+    hidden = hidden_in(summary)
+    if (summary.get("utility") or {}).get("accuracy") is None and not hidden.total:
         notes = ["Accuracy was not measured: this copy of the run holds no test records."]
     else:
         notes = ["Scores are on held-out rows. Majority always guesses the commonest class."]
+    if hidden.regions:
+        notes.append("Hidden scores could show people's answers; summary.json has them.")
     if baselines := summary.get("baselines"):
         notes.append("Alone is a region's own model, and Pooled one trained on all rows together.")
         notes.append(baselines["note"])

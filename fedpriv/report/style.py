@@ -14,6 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from fedpriv.core.console import isolated, printable, unfenced
 from fedpriv.report.table import Estimate
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
@@ -51,7 +52,7 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse the default Type 3
 }
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_NOT_IN_XML = re.compile(r"[\t\n\ud800-\udfff\ufffe\uffff]")
 
 
 @contextlib.contextmanager
@@ -91,10 +92,20 @@ def new_figure(width: float = PANEL[0], height: float = PANEL[1]) -> Figure:
 
 def label(text: str, longest: int = 28) -> str:
     """The user's text, fit for a tick or a legend."""
-    text = _UNPRINTABLE.sub(" ", text)
-    if len(text) > longest:
-        text = f"{text[: longest - 9]}…{text[-8:]}"
+    text = _NOT_IN_XML.sub(" ", printable(text))
+    if len(unfenced(text)) > longest:
+        text = f"{unfenced(text)[: longest - 9]}…{unfenced(text)[-8:]}"
+    text = isolated(text)
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text  # or legends drop it
+
+
+def labels(texts: Sequence[str], longest: int) -> list[str]:
+    """Each text's `label`. Those that shortening made the same are numbered."""
+    short = [label(text, longest) for text in texts]
+    return [
+        f"{each} ({short[: position + 1].count(each)})" if short.count(each) > 1 else each
+        for position, each in enumerate(short)
+    ]
 
 
 def estimates(axes: Axes, xs: Sequence[float], found: Sequence[Estimate], **look: Any) -> None:

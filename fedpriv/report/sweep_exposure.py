@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fedpriv.core.files import Json
 from fedpriv.report import exposure, numbers
 from fedpriv.report.exposure import FOUND, NOT_SAFE, QUESTIONS, beats_baseline, in_sentence
-from fedpriv.report.findings import OBSERVERS, Finding, tested
+from fedpriv.report.findings import OBSERVERS, Finding, hidden_attacks, ran, tested
 from fedpriv.report.numbers import in_hundred
 from fedpriv.report.statements import Exposure
 from fedpriv.report.sweep_points import Point
@@ -36,6 +36,7 @@ def exposure_of(observer: str, bare: Sequence[Point], protected: Sequence[Point]
     kinds = {each.kind for s in summaries for each in tested(s) if each.observer == observer}
     if others := [QUESTIONS[kind] for kind in ("attribute", "canary") if kind in kinds]:
         measured.append(f"The runs' own reports show {numbers.listing(others)}.")
+    measured += hidden_attacks(*summaries, observer=observer)
     hidden = any(summary["training"]["aggregation"] != "plain" for summary in summaries)
     return Exposure(
         observer=exposure.NAMES[observer],
@@ -62,6 +63,7 @@ def worst_finding(bare: Sequence[Point], protected: Sequence[Point]) -> str:
             said.append(f"{condition}, no attack clearly picked people out, which is no proof.")
         rebuilt = filter(beats_baseline, _rebuilt(_summaries(group)))
         said += [f"{condition}, {_reconstruction(each)}" for each in rebuilt][:1]
+    said += hidden_attacks(*_summaries([*bare, *protected]))
     return " ".join(said) or "No membership attack was run."
 
 
@@ -82,11 +84,14 @@ def _summaries(points: Sequence[Point]) -> list[Json]:
 def _proven(bare: Sequence[Point], protected: Sequence[Point]) -> list[str]:
     if not protected:
         return [exposure.NO_PROOF]
-    best, worst = min(protected, key=Point.limit), max(protected, key=Point.limit)
+    void = [f"With “{point.name}”, nothing." for point in protected if point.refuted]
+    if not (sound := [point for point in protected if not point.refuted]):
+        return void
+    best, worst = min(sound, key=Point.limit), max(sound, key=Point.limit)
     proven = [f"With “{best.name}”, no attack can pick out more than {limit_of(best)}."]
     if limit_of(worst) != limit_of(best):
         proven.append(f"The weakest limit is {limit_of(worst)}, with “{worst.name}”.")
-    return proven + (["Without noise, nothing."] if bare else [])
+    return proven + void + (["Without noise, nothing."] if bare else [])
 
 
 def _leaks(point: Point, observer: str) -> bool:
@@ -134,7 +139,7 @@ def _guessed_right(summaries: Sequence[Json], observer: str) -> float | None:
 def _untested(summaries: Sequence[Json], observer: str) -> list[str]:
     sentences = []
     for kind in exposure.APPLICABLE[observer]:
-        missing = sum(all(f.observer != observer for f in tested(s, kind)) for s in summaries)
+        missing = sum(all(f.observer != observer for f in ran(s, kind)) for s in summaries)
         question = QUESTIONS[kind][0].upper() + QUESTIONS[kind][1:]
         if missing:
             part = f", in {missing} of {len(summaries)} runs" if missing < len(summaries) else ""

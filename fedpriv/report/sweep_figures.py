@@ -31,7 +31,12 @@ class Quantity:
 
 
 NOISE = Quantity("noise", "Noise multiplier", lambda point: _exact(point.noise), numbers.general)
-EPSILON = Quantity("epsilon", "ε, worst region", lambda p: _exact(p.epsilon), numbers.epsilon)
+EPSILON = Quantity(
+    "epsilon",
+    "ε, worst region",
+    lambda p: None if p.refuted else _exact(p.epsilon),
+    numbers.epsilon,
+)
 ACCURACY = Quantity("accuracy", "Accuracy", lambda point: point.utility("accuracy"), numbers.score)
 ATTACK = Quantity("attack", "Strongest attack, AUC", Point.strongest_attack, numbers.score)
 
@@ -166,6 +171,8 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
         if row not in known:
             reason = "no guarantee" if x is EPSILON else "not tested"
             place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
+            if point.is_hidden if x is ACCURACY else x is ATTACK and point.attack_cell(None):
+                reason = "hidden"
             text = reason if point.summaries else "failed"
             axes.text(0.98, row, text, ha="right", color=style.GREY, size=8, **place)
     _chance(axes.axvline, points, x)

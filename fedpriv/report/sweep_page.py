@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fedpriv.report import experiments, numbers, sweep_figures
+from fedpriv.report.disclosure import HIDDEN_TITLE, explain
 from fedpriv.report.findings import assumptions
 from fedpriv.report.page import Page, Section
 from fedpriv.report.run_page import present, table_name
@@ -21,7 +22,7 @@ from fedpriv.study.sweep import Sweep
 
 
 def sweep_page(sweep: Sweep, points: Sequence[Point]) -> Page:
-    """Call this within `style.styled`."""
+    """Call this within `style.styled`, on a sweep from `shareable_sweep`."""
     selection = read_selection(sweep)
     job = sweep.jobs[selection.job] if selection and selection.job is not None else None
     chosen = next((point for point in points if any(each is job for each in point.jobs)), None)
@@ -37,6 +38,7 @@ def sweep_page(sweep: Sweep, points: Sequence[Point]) -> Page:
     sections = [
         Section("The choices", tables=[choices_table(points, chosen)]),
         Section("What the guarantee covers", facts=list(terms), notes=sweep_caveats(sweep)),
+        Section(HIDDEN_TITLE, notes=explain(*summaries)),
         experiments.section(sweep),
         Section("The evidence", charts=present(charts)),
         Section("The numbers", tables=[sweep_table(points)]),

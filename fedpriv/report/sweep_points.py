@@ -8,12 +8,15 @@ from functools import cached_property
 
 from scipy.special import stdtrit
 
+from fedpriv.core.console import isolated
 from fedpriv.core.files import Json
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.run import TRAINING_SECTIONS
+from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.findings import OBSERVERS, estimate, proven_bound
 from fedpriv.report.run_tables import finite_or_infinite
-from fedpriv.report.table import Estimate
+from fedpriv.report.table import HIDDEN, REFUTED_EPSILON, REFUTED_LIMIT, Estimate, Mark
+from fedpriv.study.frontier import refuted_jobs
 from fedpriv.study.strongest import strongest
 from fedpriv.study.sweep import Job, Sweep
 
@@ -24,6 +27,7 @@ _NOISE_KEYS = ("mechanism.noise_multiplier", "mechanism.epsilon")
 class Point:
     words: tuple[str, ...]  # the settings in which it differs from other points
     jobs: tuple[Job, ...]
+    refuted: bool = False  # then its ε is only a claim, and it has no limit
 
     @property
     def summaries(self) -> list[Json]:
@@ -31,12 +35,13 @@ class Point:
 
     @property
     def name(self) -> str:
-        return _short(self.words) or "all jobs"
+        return (_short(self.words) or "all jobs") + " (refuted)" * self.refuted
 
     @property
     def series(self) -> str:
         """Its name without the noise. Points of one series lie on one curve."""
-        return _short([word for word in self.words if _key(word) not in _NOISE_KEYS])
+        name = _short([word for word in self.words if _key(word) not in _NOISE_KEYS])
+        return f"{name} (refuted)".lstrip() if self.refuted else name
 
     @property
     def noise(self) -> float | None:
@@ -67,6 +72,8 @@ class Point:
         return over_seeds([found for summary in self.summaries if (found := read(summary))])
 
     def utility(self, key: str) -> Estimate | None:
+        if self.is_hidden:
+            return None
         return self.measure(lambda summary: estimate(summary.get("utility") or {}, key))
 
     def attack(self, observer: str, key: str = "auc") -> Estimate | None:
@@ -80,7 +87,28 @@ class Point:
 
     def limit(self, key: str = "tpr_at_1pct_fpr") -> float:
         """The most that any attack can reach on any of its runs: 1 without a guarantee."""
-        return 1.0 if None in self._bounds else max(bound[key] for bound in self._bounds if bound)
+        if self.refuted or None in self._bounds:
+            return 1.0
+        return float(max(bound[key] for bound in self._bounds if bound))
+
+    def epsilon_cell(self) -> object:
+        return REFUTED_EPSILON if self.refuted else self.epsilon
+
+    def limit_cell(self, key: str = "tpr_at_1pct_fpr") -> object:
+        return REFUTED_LIMIT if self.refuted else self.limit(key) if self.summaries else None
+
+    def utility_cell(self, key: str) -> Estimate | Mark | None:
+        return HIDDEN if self.is_hidden else self.utility(key)
+
+    def attack_cell(self, found: object, attack: str | None = None) -> object:
+        """`found`, or the reason for its absence if that attack's figures, or any's, are hidden."""
+        names = {name for summary in self.summaries for name in hidden_in(summary).attacks}
+        return HIDDEN if found is None and (attack in names if attack else names) else found
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether any seed's scores are. A mean of the others would be biased."""
+        return any(hidden_in(summary).total for summary in self.summaries)
 
     @cached_property
     def _bounds(self) -> list[Json | None]:
@@ -95,8 +123,13 @@ def points_of(sweep: Sweep) -> list[Point]:
         apart = _grouped(jobs, lambda key: key != "seed")
         groups |= {training: jobs} if len(seeds) == len(jobs) else apart
     shared = set.intersection(*map(set, groups)) if groups else set()
+    refuted = {sweep.jobs[number].folder for number in refuted_jobs(sweep)}
     return [
-        Point(tuple(word for word in words if word not in shared), tuple(jobs))
+        Point(
+            tuple(word for word in words if word not in shared),
+            tuple(jobs),
+            any(job.folder in refuted for job in jobs),
+        )
         for words, jobs in groups.items()
     ]
 
@@ -166,4 +199,4 @@ def _short(words: Sequence[str]) -> str:
         else:
             name = leaf.removesuffix("_multiplier") if leaves.count(leaf) == 1 else key
             parts.append(f"{name}={value}")
-    return " ".join(parts)
+    return " ".join(map(isolated, parts))

@@ -8,8 +8,9 @@ from fedpriv.report import numbers
 from fedpriv.report.exposure import in_sentence
 from fedpriv.report.findings import NOT_TESTED, OBSERVERS
 from fedpriv.report.sweep_points import Point, describe_intervals
-from fedpriv.report.table import Column, Table
+from fedpriv.report.table import Column, Estimate, Table
 from fedpriv.report.verdict import LARGE_EPSILON
+from fedpriv.study.frontier import refuted_jobs
 from fedpriv.study.sweep import Sweep, describe_spend
 
 _GLOSSARY = {
@@ -46,12 +47,12 @@ def sweep_table(points: Sequence[Point]) -> Table:
             len(point.summaries),
             sum(job.failure is not None for job in point.jobs),
             point.noise,
-            point.epsilon,
-            *(point.utility(key) for key in ("accuracy", "majority_accuracy", "f1")),
-            *(point.attack(each) for each in attacked),
-            point.limit("auc") if point.summaries else None,
+            point.epsilon_cell(),
+            *(point.utility_cell(key) for key in ("accuracy", "majority_accuracy", "f1")),
+            *(point.attack_cell(point.attack(each)) for each in attacked),
+            point.limit_cell("auc"),
             *(point.attack(each, "tpr_at_1pct_fpr") for each in attacked),
-            point.limit() if point.summaries else None,
+            point.limit_cell(),
         ]
         for point in points
     ]
@@ -80,7 +81,7 @@ def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
             "Attack is the AUC of each observer's strongest membership attack: 0.5 is guessing, "
             "1 exposes everyone. An attack that finds nothing proves nothing."
         )
-    else:
+    elif not any(point.attack_cell(None) for point in points):
         notes.append("Membership attacks were not tested.")
     if seeded:
         notes.append(describe_intervals(points))
@@ -99,17 +100,18 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> Table:
     rows = []
     for point in points:
         found = point.strongest_attack("tpr_at_1pct_fpr")
+        missing: object = None
         if found is None and point.summaries:
-            missing = "too few rows" if point.strongest_attack() else NOT_TESTED
-        else:
-            missing = None
+            untested = point.attack_cell(None) or NOT_TESTED
+            missing = "too few rows" if point.strongest_attack() else untested
+        accuracy = point.utility_cell("accuracy")
         rows.append(
             [
                 point.name + _failures(point) + (" (selected)" if point is chosen else ""),
-                accuracy.value if (accuracy := point.utility("accuracy")) else None,
-                point.limit() if point.summaries else None,
+                accuracy.value if isinstance(accuracy, Estimate) else accuracy,
+                point.limit_cell(),
                 found.value if found else missing,
-                point.epsilon,
+                point.epsilon_cell(),
             ]
         )
     notes = ["Blind guessing picks out 1% of the people in the data."]
@@ -138,14 +140,15 @@ def jobs_table(sweep: Sweep) -> Table:
         Column("attack_auc", "Strongest attack", numbers.score, NOT_TESTED),
         Column("failure", "Failure", missing=""),
     )
-    alone = [Point(job.overrides, (job,)) for job in sweep.jobs]
+    refuted = refuted_jobs(sweep)
+    alone = [Point(job.overrides, (job,), n in refuted) for n, job in enumerate(sweep.jobs)]
     rows = [
         [
             job.folder.name,
             shlex.join(job.overrides),
-            point.epsilon,
-            point.utility("accuracy"),
-            point.strongest_attack(),
+            point.epsilon_cell(),
+            point.utility_cell("accuracy"),
+            point.attack_cell(point.strongest_attack()),
             job.failure,
         ]
         for job, point in zip(sweep.jobs, alone, strict=True)
@@ -159,4 +162,7 @@ def failures(sweep: Sweep) -> list[str]:
 
 def sweep_caveats(sweep: Sweep) -> list[str]:
     own = (text for _, each in sweep.finished() for text in each["privacy"]["caveats"].values())
-    return [describe_spend(sweep.spend()), *dict.fromkeys(own)]
+    spend = describe_spend(sweep.spend())
+    if refuted_jobs(sweep):
+        spend += " A measurement contradicted a guarantee, so any total is only what was claimed."
+    return [spend, *dict.fromkeys(own)]

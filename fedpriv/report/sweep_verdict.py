@@ -13,9 +13,10 @@ from fedpriv.report.verdict import (
     ACHIEVES,
     COST,
     GUARANTEE,
+    HIDDEN_CARDS,
     LARGE_EPSILON,
     PICKING_OUT,
-    is_refuted,
+    REFUTED_CARD,
     lost,
     warnings,
 )
@@ -35,15 +36,19 @@ def verdict_of(
     bare = [point for point in finished if point.epsilon == math.inf]
     protected = [point for point in finished if point.epsilon != math.inf]
     # The one that the page leads with: the selected, or else the best of the strictest.
-    subject = chosen or min(finished, key=lambda p: (float(f"{p.epsilon:.3g}"), -_accuracy(p)))
-    proven = subject.epsilon != math.inf
+    subject = chosen or min(
+        finished, key=lambda p: (p.refuted, float(f"{p.epsilon:.3g}"), -_accuracy(p))
+    )
+    proven = subject.epsilon != math.inf and not subject.refuted
     remarks += [*([PICKING_OUT] if proven else []), worst_finding(bare, protected)]
     remarks += warnings(subject.summaries[0]["privacy"]["caveats"] if proven else ())
     tone: Tone = "warning" if (subject.epsilon or 0) > LARGE_EPSILON else "bounded"
     cards = _cards(finished, subject)
     exposures = [exposure_of(observer, bare, protected) for observer in OBSERVERS]
-    if refuted := [point.name for point in finished if any(map(is_refuted, point.summaries))]:
-        headline = f"A measurement exceeded the guarantee of {numbers.listing(refuted)}."
+    if refuted := [point.name.removesuffix(" (refuted)") for point in finished if point.refuted]:
+        headline = f"A measurement contradicted the guarantee of {numbers.listing(refuted)}."
+        if chosen is not None:
+            remarks.insert(0, f"Selected among the others: “{chosen.name}”. {_offer(chosen)}")
         return Verdict("alarm", f"{headline} Do not rely on it.", remarks, cards, exposures)
     if selection is not None and chosen is None:
         headline = f"No run keeps to the budget: {selection.question.describe()}."
@@ -85,12 +90,16 @@ def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
         text += f" Always giving the commonest answer gets {in_hundred(majority.value)}."
         text += "" if accuracy > majority.value else " So this model is of no use."
     cost = Card(COST, "Not measured", "The sweep has no run with mechanism=none to compare with.")
-    if unprotected := [point for point in peers if point.mechanism == "none"]:
+    if unprotected := [
+        point for point in peers if point.mechanism == "none" and not point.is_hidden
+    ]:
         reference = max(map(_accuracy, unprotected))
         without = f"Without protection, the model gets {in_hundred(reference)} of 100 right."
         cost = Card(COST, lost(reference - accuracy), without)
     guarantee = Card(GUARANTEE, "None", "Keeping the records at home does not hide them.")
-    if subject.epsilon != math.inf:
+    if subject.refuted:
+        guarantee = REFUTED_CARD
+    elif subject.epsilon != math.inf:
         privacy = subject.summaries[0]["privacy"]
         guarantee = Card(
             GUARANTEE,
@@ -98,4 +107,6 @@ def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
             f"In the worst region, at δ = {privacy['delta']:g}, for {privacy['unit']}. It holds if "
             "this run alone is released: together the sweep's runs spend more.",
         )
+    if subject.is_hidden:
+        return [*HIDDEN_CARDS, guarantee]
     return [Card(ACHIEVES, f"{in_hundred(accuracy)} of 100 right", text), cost, guarantee]

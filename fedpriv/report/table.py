@@ -1,11 +1,13 @@
 """A table of results. The terminal, the CSV file and the page all show this one value."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedpriv.core import files
+from fedpriv.core.console import printable, unfenced
 
 
 class Estimate(NamedTuple):
@@ -20,6 +22,18 @@ class Estimate(NamedTuple):
         if self.low is None or self.high is None:
             return self.value, self.value
         return self.low, self.high
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A word in place of a figure. The CSV file has `value` there, and the word under "note"."""
+
+    word: str
+    value: float | None = None
+
+
+HIDDEN = Mark("hidden")
+REFUTED_EPSILON, REFUTED_LIMIT = Mark("refuted", math.inf), Mark("refuted", 1.0)
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,8 @@ class Column:
             return self.missing, ""
         if isinstance(cell, str):
             return cell, ""
+        if isinstance(cell, Mark):
+            return cell.word, ""
         if not isinstance(cell, Estimate):
             return self.show(cell), ""
         if cell.low is None or cell.high is None or cell.low == cell.high:
@@ -56,6 +72,7 @@ class Table:
     rows: Sequence[Sequence[object]]
     note: str = ""
     dense: bool = False  # True leaves the intervals off the terminal
+    has_total: bool = False  # whether the first row is of all the others together
 
     @property
     def is_long(self) -> bool:
@@ -76,10 +93,20 @@ class Table:
         header: list[str] = []
         lines: list[list[object]] = [[] for _ in self.rows]
         for position, column in enumerate(self.columns):
-            cells = [row[position] for row in self.rows]
+            cells = [_stored(row[position]) for row in self.rows]
             ranged = any(isinstance(cell, Estimate) and cell.low is not None for cell in cells)
             ends = ("", "_low", "_high") if ranged else ("",)
             header += [column.key + end for end in ends]
             for line, cell in zip(lines, cells, strict=True):
                 line += (cell if isinstance(cell, Estimate) else (cell, None, None))[: len(ends)]
+        marks = [sorted({c.word for c in row if isinstance(c, Mark)}) for row in self.rows]
+        if any(marks):
+            header.append("note")
+            lines = [[*line, " ".join(words)] for line, words in zip(lines, marks, strict=True)]
         files.write_csv(path, header, lines)
+
+
+def _stored(cell: object) -> object:
+    if isinstance(cell, str):
+        return unfenced(printable(cell))
+    return cell.value if isinstance(cell, Mark) else cell

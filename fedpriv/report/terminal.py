@@ -9,10 +9,11 @@ import rich.table
 from rich.console import RenderableType
 from rich.text import Text
 
-from fedpriv.core.console import STDOUT, printable
+from fedpriv.core.console import STDOUT, isolated, printable
 from fedpriv.core.files import Json
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.report import attack_tables, run_tables
+from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable, shareable_sweep
 from fedpriv.report.findings import assumptions, caveats, proven_bound
 from fedpriv.report.sweep_points import points_of
 from fedpriv.report.sweep_tables import failures, sweep_caveats, sweep_table
@@ -25,6 +26,7 @@ _MOST_REGIONS = 20
 
 
 def print_run(run: SavedRun, summary: Json) -> None:
+    summary = shareable(run, summary)
     regions = run_tables.regions_table(summary)
     if len(regions.rows) > 1 + _MOST_REGIONS:
         everyone, *others = regions.rows
@@ -33,6 +35,7 @@ def print_run(run: SavedRun, summary: Json) -> None:
         regions = replace(regions, rows=[everyone, *worst], note=f"{note} {regions.note}")
     for table in (regions, *attack_tables.main_tables(summary)):
         print_table(table)
+    _print_notes(HIDDEN_TITLE, explain(summary, briefly=True))
     _print_notes("What the attackers knew", assumptions(summary))
     _print_notes("Caveats", caveats(run, summary))
     verdict = verdict_of(summary, proven_bound(run, summary))
@@ -46,6 +49,7 @@ def print_run(run: SavedRun, summary: Json) -> None:
 
 
 def print_sweep(sweep: Sweep) -> None:
+    sweep = shareable_sweep(sweep)
     print_table(sweep_table(points_of(sweep)))
     if sweep.experiment:
         from fedpriv.report import experiments
@@ -53,6 +57,7 @@ def print_sweep(sweep: Sweep) -> None:
         for table in experiments.tables(sweep):
             if not table.is_long:
                 print_table(table)
+    _print_notes(HIDDEN_TITLE, explain(*(each for _, each in sweep.finished()), briefly=True))
     _print_notes("Failed jobs", failures(sweep))
     _print_notes("Caveats", sweep_caveats(sweep))
 
@@ -87,7 +92,10 @@ def _grid(table: Table, gap: int, before_interval: str) -> rich.table.Table:
     for row in rows:
         ends = [f"{before_interval}({each})" if each and not table.dense else "" for _, each in row]
         cells = zip(row, ends, strict=True)
-        grid.add_row(*(Text.assemble(printable(value), (end, "dim")) for (value, _), end in cells))
+        grid.add_row(
+            *(Text.assemble(isolated(value), (end, "dim")) for (value, _), end in cells),
+            style="bold" if table.has_total and row is rows[0] else None,
+        )
     return grid
 
 

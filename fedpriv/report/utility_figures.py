@@ -6,6 +6,7 @@ from matplotlib.ticker import MaxNLocator
 from fedpriv.core.files import Json
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.report import numbers, style
+from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.numbers import score
 from fedpriv.report.style import COLOURS, GREY, Chart
 
@@ -68,6 +69,8 @@ def utility_by_region(summary: Json) -> Chart | None:
         f"{score(regions[names[0]]['accuracy'])} in {names[0]}. The model beats the commonest "
         f"answer in {beaten} of {len(names)} regions."
     )
+    if hidden := len(hidden_in(summary).regions):
+        text += f" The scores of {hidden} more are hidden."
     return Chart("utility_by_region", "Accuracy in each region", text, figure)
 
 
@@ -106,5 +109,5 @@ def participation(run: SavedRun) -> list[Chart]:
 
 
 def name_rows(axes: Axes, names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), [style.label(name, 22) for name in names])
+    axes.set_yticks(range(len(names)), style.labels(names, 22))
     axes.set_ylim(len(names) - 0.5, -0.5)

@@ -1,9 +1,11 @@
 """A run's verdict in plain words. It states limits and findings, and never calls a run safe."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from fedpriv.core.files import Json
 from fedpriv.report import numbers
+from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.exposure import (
     FOUND,
     at_most,
@@ -13,10 +15,10 @@ from fedpriv.report.exposure import (
     most_found,
     picked_out,
 )
-from fedpriv.report.findings import OBSERVERS, tested
+from fedpriv.report.findings import OBSERVERS, hidden_attacks, ran, tested
 from fedpriv.report.numbers import in_hundred
 from fedpriv.report.statements import Card, Verdict
-from fedpriv.study.measures import contradicts
+from fedpriv.study.measures import contradicts, is_refuted
 from fedpriv.study.strongest import strongest
 
 ACHIEVES, COST, GUARANTEE = "What the model achieves", "What protection cost", "The guarantee"
@@ -25,6 +27,12 @@ PICKING_OUT = (
     "attacker who wrongly names at most 1 in 100 outsiders, and for the least protected region. "
     "Blind guessing picks out 1."
 )
+NO_LONGER_PROVEN = "Nothing: a measurement contradicted the guarantee."
+HIDDEN_CARDS = (
+    Card(ACHIEVES, "Hidden", "The test records are too few, or too alike, to show their scores."),
+    Card(COST, "Hidden", "It would show the same scores."),
+)
+REFUTED_CARD = Card(GUARANTEE, "Refuted", "The training did not behave as its ε assumes.")
 
 # A limit above this share of the members rules out too little to lead with.
 _WEAK = 0.25
@@ -44,11 +52,14 @@ def verdict_of(summary: Json, bound: Json | None) -> Verdict:
     """`bound` is the most that the guarantee lets any attack reach."""
     limit = bound[FOUND] if bound else None
     remarks = [_finding(summary), *warnings(summary["privacy"]["caveats"] if limit else {})]
-    cards = [_achieves(summary), _cost(summary), _guarantee(summary)]
+    scores = HIDDEN_CARDS if hidden_in(summary).total else (_achieves(summary), _cost(summary))
+    cards = [*scores, _guarantee(summary)]
     exposures = [exposure_of(summary, observer, bound) for observer in OBSERVERS]
     if is_refuted(summary):
-        headline = "Do not rely on this run's guarantee: a measurement exceeded what it allows."
-        return Verdict("alarm", headline, remarks, cards, exposures)
+        headline = "Do not rely on this run's guarantee: a measurement contradicted it."
+        exposures = [replace(each, proven=[NO_LONGER_PROVEN], limit=1.0) for each in exposures]
+        remarks.append("Every ε and limit of this run is only what was claimed.")
+        return Verdict("alarm", headline, remarks, [*cards[:2], REFUTED_CARD], exposures)
     if limit is None:
         headline = "This run has no privacy guarantee: any person's record may be exposed."
         return Verdict("alarm", headline, remarks, cards, exposures)
@@ -70,20 +81,9 @@ def warnings(caveats: Collection[str]) -> list[str]:
     return [text for key, text in _VOIDING.items() if key in caveats]
 
 
-def is_refuted(summary: Json) -> bool:
-    leakages = (summary.get("leakage") or {}).get("observers", {}).values()
-    results = [*(finding.result for finding in tested(summary)), *leakages]
-    # Twice the interval's reach, or one of many attacks would pass a tight bound by chance.
-    return any(map(contradicts, results)) or any(
-        2 * result["auc_interval"][0] - result["auc"] > result["bound"]["auc"]
-        for result in results
-        if result.get("bound") and "auc_interval" in result
-    )
-
-
 def _finding(summary: Json) -> str:
     """The worst that was measured."""
-    if not tested(summary):
+    if not ran(summary):
         return "No attack was run, so nothing here was tested."
     sentences, best = [], strongest(summary["attacks"])
     if leaking := [observer for observer, each in best.items() if each["found"]]:
@@ -106,9 +106,10 @@ def _finding(summary: Json) -> str:
         least, claimed = finding.result["epsilon_lower_bound"], summary["privacy"]["epsilon"]
         if least and (claimed is None or contradicts(finding.result)):
             sentences.append(f"An audit showed that ε is at least {numbers.general(least)}.")
+    sentences += hidden_attacks(summary)
     if not sentences:
         sentences.append("The attacks that were tried found no clear leak, which is no proof.")
-    attacked = {finding.observer for finding in tested(summary)}
+    attacked = {finding.observer for finding in ran(summary)}
     if spared := [in_sentence(observer) for observer in OBSERVERS if observer not in attacked]:
         sentences.append(f"No attack was run for {numbers.listing(spared)}.")
     return " ".join(sentences)
@@ -122,12 +123,13 @@ def _achieves(summary: Json) -> Card:
     accuracy, majority = utility["accuracy"], utility["majority_accuracy"]
     text = f"On unseen records. Always giving the commonest answer gets {in_hundred(majority)}"
     text += "." if accuracy > majority else ", so the model is of no use."
-    regions = utility.get("regions", {})
+    regions, hidden = utility.get("regions", {}), hidden_in(summary).regions
     if len(regions) > 1:
         lowest = min(regions, key=lambda name: regions[name]["accuracy"])
-        text += f" It does worst in {lowest}, with {in_hundred(regions[lowest]['accuracy'])}."
-    if len(regions) < len(summary["dataset"]["regions"]):
-        text += f" Only the records of {numbers.listing(list(regions))} were at hand."
+        text += " Of the regions shown, it" if hidden else " It"
+        text += f" does worst in {lowest}, with {in_hundred(regions[lowest]['accuracy'])}."
+    if len(scored := [*regions, *hidden]) < len(summary["dataset"]["regions"]):
+        text += f" Only the records of {numbers.listing(scored)} were at hand."
     return Card(ACHIEVES, f"{in_hundred(accuracy)} of 100 right", text)
 
 

@@ -13,6 +13,7 @@ from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.overrides import overrides
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.privacy.risk import worst_risk
+from fedpriv.study.measures import is_refuted
 from fedpriv.study.proven import Bound, bound_for
 from fedpriv.study.strongest import strongest
 from fedpriv.study.sweep import Sweep
@@ -48,6 +49,7 @@ class Protection:
 
     label: str
     outcomes: tuple[Outcome, ...]
+    refuted: bool  # on any seed: they share the mechanism, whichever one was audited
     loss: UtilityLoss | None = None  # None without an unprotected run on the same seed
 
     @property
@@ -98,17 +100,6 @@ class Protection:
         found = [strongest(outcome.summary["attacks"]) for outcome in self.outcomes]
         return [each[observer] for each in found if observer in each]
 
-    @property
-    def refuted(self) -> bool:
-        """Whether a measurement exceeded what the guarantee allows."""
-        for outcome in self.outcomes:
-            leakages = outcome.summary.get("leakage", {}).get("observers", {}).values()
-            if any(
-                each.get("refuted") for each in (*outcome.summary["attacks"].values(), *leakages)
-            ):
-                return True
-        return False
-
 
 def protections(sweep: Sweep) -> list[Protection]:
     """In the order of their first jobs. Losses are against the best unprotected one."""
@@ -125,14 +116,33 @@ def protections(sweep: Sweep) -> list[Protection]:
     groups: dict[tuple[str, ...], list[Outcome]] = {}
     for outcome in outcomes:
         groups.setdefault(_training_words(outcome.run.settings), []).append(outcome)
-    shared = set.intersection(*map(set, groups))
+    shared, refuted = set.intersection(*map(set, groups)), refuted_jobs(sweep)
     found = [
-        Protection(_label(group[0].run.settings, [w for w in words if w not in shared]), (*group,))
+        Protection(
+            _label(group[0].run.settings, [w for w in words if w not in shared]),
+            (*group,),
+            any(outcome.job in refuted for outcome in group),
+        )
         for words, group in groups.items()
     ]
     if (reference := _unprotected(found)) is None:
         return found
     return [replace(each, loss=loss_against(reference, each)) for each in found]
+
+
+def refuted_jobs(sweep: Sweep) -> set[int]:
+    """The jobs whose training a measurement contradicted, on their own seed or on another."""
+    trainings = {
+        number: (job.run.manifest.fingerprint, _training_words(job.run.settings))
+        for number, job in enumerate(sweep.jobs)
+        if job.run
+    }
+    failed = [
+        trainings[number]
+        for number, job in enumerate(sweep.jobs)
+        if job.run and job.summary and is_refuted(job.summary)
+    ]
+    return {number for number, training in trainings.items() if training in failed}
 
 
 def _unprotected(found: Sequence[Protection]) -> Protection | None:

@@ -40,8 +40,23 @@ def measure(run: SavedRun, settings: Settings) -> None:
 
 
 def contradicts(result: Json) -> bool:
-    """Whether an audit or a measurement of leakage found the guarantee broken."""
-    return bool(result.get("refuted") or not result.get("noise_as_claimed", True))
+    """Whether one result found the guarantee broken, for any of its observers.
+
+    It did if it refutes ε or the limit on leakage, if the noise is not as claimed, or if a
+    membership attack passed the proven AUC.
+    """
+    if result.get("refuted") or not result.get("noise_as_claimed", True):
+        return True
+    # Twice the interval's reach, or one of many attacks would pass a tight bound by chance.
+    bound, interval = result.get("bound"), result.get("auc_interval")
+    if bound and interval and 2 * interval[0] - result["auc"] > bound["auc"]:
+        return True
+    return any(map(contradicts, (result.get("observers") or {}).values()))
+
+
+def is_refuted(summary: Json) -> bool:
+    """Whether any result of a run contradicts its guarantee."""
+    return any(map(contradicts, (*summary["attacks"].values(), summary.get("leakage") or {})))
 
 
 def _wanted(settings: Settings) -> Iterator[tuple[ModuleType, list[str]]]:

@@ -11,7 +11,7 @@ from fedpriv.core.files import Json
 from fedpriv.core.settings.base import Frozen, Natural, Observer, ProperShare
 from fedpriv.core.tolerance import Budget, Measure
 from fedpriv.privacy.leakage import least_leakage
-from fedpriv.study.frontier import Protection, loss_against, protections
+from fedpriv.study.frontier import Protection, loss_against, protections, refuted_jobs
 from fedpriv.study.strongest import strongest
 from fedpriv.study.sweep import Sweep
 
@@ -115,7 +115,7 @@ def save_selection(sweep: Sweep, selection: Selection) -> None:
 
 
 def read_selection(sweep: Sweep) -> Selection | None:
-    """None if nobody has asked, or if the chosen run has since been replaced."""
+    """None if nobody has asked, or if the chosen run has since been replaced or refuted."""
     if not (path := sweep.path / FILE).exists():
         return None
     content = files.read_json(path)
@@ -124,6 +124,8 @@ def read_selection(sweep: Sweep) -> Selection | None:
         selection = Selection.from_dict(content)
     except FedprivError as error:
         raise FedprivError(f"{path} cannot be read.", "Run `fedpriv select` again.") from error
+    if selection.job in refuted_jobs(sweep):
+        return None
     runs = {number: job.run.manifest.id for number, job in enumerate(sweep.jobs) if job.run}
     return selection if selection.job is None or runs.get(selection.job) == selection.run else None
 

@@ -131,6 +131,34 @@ def test_a_refuted_or_unfinished_run_is_never_chosen(sweep, capsys):
     assert "1 of 10 jobs did not finish, and are left out." in found["notes"]
 
 
+BEYOND_THE_BOUND = {"auc": 0.9, "auc_interval": [0.88, 0.92], "bound": {"auc": 0.7}}
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        {"attacks": {"canary": {"refuted": False, "noise_as_claimed": False}}},
+        {"attacks": {"lira": BEYOND_THE_BOUND}},
+        {"attacks": {"lira": {"observers": {"model": {}, "server": BEYOND_THE_BOUND}}}},
+        {"leakage": {"observers": {"server": {"refuted": True}}}},
+    ],
+)
+def test_one_contradicted_seed_rules_out_its_protection(sweep, capsys, results):
+    assert select(capsys, sweep, "--epsilon 100")["job"] == 2
+    edit_summary(sweep / "8", lambda summary: summary.update(results))
+    assert read_selection(Sweep.open(sweep)) is None
+    found = select(capsys, sweep, "--epsilon 100")
+    assert found["job"] == 3
+    assert [each["jobs"] for each in found["candidates"] if each["refuted"]] == [[2, 5, 8]]
+
+
+def test_the_frontier_draws_no_bound_for_a_failed_audit(sweep):
+    audit = {"refuted": False, "noise_as_claimed": False}
+    edit_summary(sweep / "9", lambda summary: summary["attacks"].update(canary=audit))
+    text = charts(Sweep.open(sweep))[0].description
+    assert "z=50 (refuted) (nothing proven" in text and text.count("refuted") == 1
+
+
 def test_the_choice_is_kept_and_marked_until_nothing_qualifies(sweep, capsys):
     def bold_rows():
         ticks = [tick for axes in figure(Sweep.open(sweep)).axes for tick in axes.get_yticklabels()]

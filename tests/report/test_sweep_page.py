@@ -51,6 +51,24 @@ def test_the_selected_run_is_marked(copied, read_page):
     assert any("star marks the selected one, noise=8" in alt for alt in page.alts)
 
 
+def test_a_failed_audit_voids_the_limit_and_an_earlier_choice(copied, read_page):
+    summary = json.loads((copied / "2" / "summary.json").read_text())
+    assert main(["select", str(copied), "--epsilon", str(1.1 * summary["privacy"]["epsilon"])]) == 0
+    audit = {"observer": "server", "refuted": False, "noise_as_claimed": False}
+    summary["attacks"]["canary"] = audit
+    (copied / "2" / "summary.json").write_text(json.dumps(summary))
+    assert main(["report", str(copied)]) == 0
+    page = read_page(copied)
+    assert "contradicted the guarantee of noise=8." in page.text("verdict")
+    assert "selected" not in page.text().lower() and "noise=8" not in page.text("cards")
+    assert "With “noise=8 (refuted)”, nothing." in page.text("proven")
+    assert [page.tables["choices"][3][column] for column in (2, 4)] == ["refuted", "refuted"]
+    assert "noise=8" not in next(alt for alt in page.alts if alt.startswith("The frontier"))
+    with (copied / "tables" / "sweep.csv").open(newline="") as file:
+        row = list(csv.DictReader(file))[2]
+    assert (row["epsilon"], row["auc_bound"], row["note"]) == ("inf", "1.0", "refuted")
+
+
 def test_a_sweep_in_which_nothing_finished(copied, read_page, capsys):
     for number in range(3):
         (copied / str(number) / "summary.json").unlink()

@@ -102,6 +102,8 @@ def test_a_measurement_beyond_the_guarantee_leads_the_page(summary, result):
     summary["attacks"] = result
     verdict = verdict_of(summary, BOUND)
     assert verdict.tone == "alarm" and verdict.headline.startswith("Do not rely")
+    assert verdict.cards[2].figure == "Refuted"
+    assert all(each.proven[0].startswith("Nothing") for each in verdict.exposures)
 
 
 def test_a_weak_guarantee_and_its_voiding_caveats_are_named(summary):
