@@ -46,10 +46,10 @@ def _of_run(folder: Path, words: list[str]) -> Path:
         from fedpriv.cli.config import changed
 
         settings = changed(settings, words)
-    from fedpriv.report.present import write_run_page
+    from fedpriv.report.present import in_its_sweep, write_run_page
     from fedpriv.study.summary import read_summary
 
-    return write_run_page(run, read_summary(run), settings.report)
+    return write_run_page(run, in_its_sweep(run, read_summary(run)), settings.report)
 
 
 def _of_sweep(folder: Path, words: list[str]) -> Path:

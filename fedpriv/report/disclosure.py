@@ -68,8 +68,9 @@ def to_hide(cells: Mapping[str, Cell], already: Collection[str] = ()) -> list[st
     # The nearest in size first: it costs a small group little, and a large one does not stand out.
     largest = max((each.people for each in hidden.values()), default=0)
     for name in sorted(cells, key=lambda name: abs(cells[name].people - largest)):
-        if hidden and Cell.merged(hidden.values()).discloses(whole):
-            hidden[name] = cells[name]
+        if not hidden or not Cell.merged(hidden.values()).discloses(whole):
+            break
+        hidden[name] = cells[name]
     return [name for name in cells if name in hidden]
 
 

@@ -26,6 +26,7 @@ def present_run(run: SavedRun, summary: Json, settings: Settings | None = None) 
     """`settings` replaces the run's own, after `fedpriv attack`."""
     written = False
     with _sparing_results(run.path):
+        summary = in_its_sweep(run, summary)
         write_run_page(run, summary, (settings or run.settings).report, ())
         written = True
     with _sparing_results():
@@ -35,6 +36,18 @@ def present_run(run: SavedRun, summary: Json, settings: Settings | None = None) 
     say(f"\nSaved in {run.path}")
     if written:
         say(f"Report: {run.path / _PAGE}")
+
+
+def in_its_sweep(run: SavedRun, summary: Json) -> Json:
+    """The summary, marked if the run is a sweep's job and another seed refuted its training."""
+    from fedpriv.study.frontier import refuted_jobs
+
+    try:
+        sweep = Sweep.open(run.path.resolve().parent)
+    except FedprivError:
+        return summary
+    refuted = {sweep.jobs[number].folder for number in refuted_jobs(sweep)}
+    return summary | {"refuted_in_sweep": run.path.resolve() in refuted}
 
 
 def write_report(run: SavedRun) -> None:
@@ -72,14 +85,17 @@ def write_run_page(
 
 
 def write_sweep_page(sweep: Sweep) -> Path:
-    """Also the pages of jobs that were written before small groups were hidden."""
+    """Also the pages of jobs that are refuted, or older than the hiding of small groups."""
     from fedpriv.report import page, style, sweep_figures
     from fedpriv.report.disclosure import shareable_sweep
     from fedpriv.report.sweep_page import sweep_page
     from fedpriv.report.sweep_points import points_of
+    from fedpriv.study.frontier import refuted_jobs
 
+    refuted = {sweep.jobs[number].folder for number in refuted_jobs(sweep)}
     for run, summary in sweep.finished():
-        if page.is_outdated(run.path / _PAGE):
+        if run.path in refuted or page.is_outdated(run.path / _PAGE):
+            summary = summary | {"refuted_in_sweep": run.path in refuted}
             drawn = [kind for kind in _ALL_KINDS if any(run.path.glob(f"figures/*.{kind}"))]
             write_run_page(run, summary, ReportSettings(), drawn)
     sweep = shareable_sweep(sweep)

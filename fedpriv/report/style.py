@@ -94,7 +94,8 @@ def label(text: str, longest: int = 28) -> str:
     """The user's text, fit for a tick or a legend."""
     text = _NOT_IN_XML.sub(" ", printable(text))
     if len(unfenced(text)) > longest:
-        text = f"{unfenced(text)[: longest - 9]}…{unfenced(text)[-8:]}"
+        tail = 11 if text.endswith(")") else 8  # room for "(region 12)"
+        text = f"{unfenced(text)[: longest - tail - 1]}…{unfenced(text)[-tail:]}"
     text = isolated(text)
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text  # or legends drop it
 

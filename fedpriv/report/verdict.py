@@ -55,9 +55,11 @@ def verdict_of(summary: Json, bound: Json | None) -> Verdict:
     scores = HIDDEN_CARDS if hidden_in(summary).total else (_achieves(summary), _cost(summary))
     cards = [*scores, _guarantee(summary)]
     exposures = [exposure_of(summary, observer, bound) for observer in OBSERVERS]
-    if is_refuted(summary):
+    if is_refuted(summary) or summary.get("refuted_in_sweep"):
         headline = "Do not rely on this run's guarantee: a measurement contradicted it."
         exposures = [replace(each, proven=[NO_LONGER_PROVEN], limit=1.0) for each in exposures]
+        if not is_refuted(summary):
+            remarks.append("It was made on another job of this sweep, with the same training.")
         remarks.append("Every ε and limit of this run is only what was claimed.")
         return Verdict("alarm", headline, remarks, [*cards[:2], REFUTED_CARD], exposures)
     if limit is None:

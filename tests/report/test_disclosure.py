@@ -29,6 +29,7 @@ REGIONS = {
 
 
 def trained(folder, regions, *words):
+    Sweep.create(folder, None, "fedpriv run -m", [["seed=0"]])
     generator = np.random.default_rng(0)
     where = np.repeat(list(regions), [rows for rows, _ in regions.values()])
     y = np.concatenate([np.arange(rows) < share * rows for rows, share in regions.values()])
@@ -37,7 +38,6 @@ def trained(folder, regions, *words):
     pd.DataFrame(table).to_csv(path := folder / "table.csv", index=False)
     data = ("dataset=table", f"dataset.path={path}", "dataset.target=y", "dataset.region=where")
     quick = ("dataset.rows=null", "train.rounds=2", "train.batch_size=8", "mechanism=none")
-    Sweep.create(folder, None, "fedpriv run -m", [["seed=0"]])
     return small_run(folder / "0", *data, *quick, "attacks=[gap,loss]", "baselines=true", *words)
 
 

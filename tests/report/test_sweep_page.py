@@ -5,12 +5,23 @@ from pathlib import Path
 
 import pytest
 from scipy import stats
+from support import small_run
 
 from fedpriv.cli.main import main
+from fedpriv.core.files import with_checksum
+from fedpriv.report import page as pages
 from fedpriv.report import present
 from fedpriv.report.sweep_points import over_seeds, points_of
 from fedpriv.report.table import Estimate
+from fedpriv.study.summary import write_summary
 from fedpriv.study.sweep import Job, Sweep
+
+FAILED_AUDIT = {
+    "observer": "server",
+    "epsilon_lower_bound": 0.0,
+    "refuted": False,
+    "noise_as_claimed": False,
+}
 
 
 @pytest.fixture
@@ -54,9 +65,8 @@ def test_the_selected_run_is_marked(copied, read_page):
 def test_a_failed_audit_voids_the_limit_and_an_earlier_choice(copied, read_page):
     summary = json.loads((copied / "2" / "summary.json").read_text())
     assert main(["select", str(copied), "--epsilon", str(1.1 * summary["privacy"]["epsilon"])]) == 0
-    audit = {"observer": "server", "refuted": False, "noise_as_claimed": False}
-    summary["attacks"]["canary"] = audit
-    (copied / "2" / "summary.json").write_text(json.dumps(summary))
+    summary["attacks"]["canary"] = FAILED_AUDIT
+    (copied / "2" / "summary.json").write_text(json.dumps(with_checksum(summary)))
     assert main(["report", str(copied)]) == 0
     page = read_page(copied)
     assert "contradicted the guarantee of noise=8." in page.text("verdict")
@@ -67,6 +77,20 @@ def test_a_failed_audit_voids_the_limit_and_an_earlier_choice(copied, read_page)
     with (copied / "tables" / "sweep.csv").open(newline="") as file:
         row = list(csv.DictReader(file))[2]
     assert (row["epsilon"], row["auc_bound"], row["note"]) == ("inf", "1.0", "refuted")
+
+
+def test_a_jobs_page_tells_of_another_seeds_failed_audit(tmp_path, read_page, monkeypatch):
+    monkeypatch.setattr(pages, "write_chart", lambda *_: b"")
+    Sweep.create(tmp_path, None, "fedpriv run -m", [["seed=0"], ["seed=1"]])
+    for seed in (0, 1):
+        run, _ = small_run(
+            tmp_path / str(seed), f"seed={seed}", "train.rounds=1", "dataset.rows=700"
+        )
+    run.save_result("canary", FAILED_AUDIT)
+    write_summary(run)
+    assert main(["report", str(tmp_path / "0")]) == 0
+    said = read_page(tmp_path / "0").text("verdict")
+    assert "Do not rely" in said and "another job of this sweep" in said
 
 
 def test_a_sweep_in_which_nothing_finished(copied, read_page, capsys):
