@@ -7,6 +7,7 @@ import numpy as np
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.encoding import EPOCH, MISSING, OTHER, Block, Encoding, Values
+from fedpriv.datasets.reading.cells import matches
 from fedpriv.datasets.reading.column import Column
 from fedpriv.datasets.reading.table import Table
 from fedpriv.datasets.schema import Category, Condition, Date, Labels, Target
@@ -28,8 +29,10 @@ def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]
             unlisted = of_cell >= len(feature.categories)
             spelled[column.name] = texts(column, column.spelled_missing & unlisted)
         else:
-            is_date = isinstance(feature, Date)
-            of_cell = quantities(column, feature.missing_codes, notices, dates=is_date)
+            if isinstance(feature, Date):
+                of_cell = days(column, feature.missing_codes, notices)
+            else:
+                of_cell = amounts(column, feature.missing_codes, notices, block.low, block.high)
             notices += _range_notices(column, of_cell, block)
         values.append(of_cell[column.index])
     return values, [*notices, *spelled_missing_notice(spelled)]
@@ -42,35 +45,95 @@ def spelled_missing_notice(spellings: Mapping[str, Sequence[str]]) -> list[str]:
     return [f"Read as missing in {listed(found, 10)}. {advice}"] if found else []
 
 
-def quantities(column: Column, codes: Labels, notices: list[str], *, dates: bool) -> Doubles:
-    """Each distinct cell as a number or as days, and NaN where it is missing."""
-    parsed, what = (column.dates, "dates") if dates else (column.numbers, "numbers")
+def days(column: Column, codes: Labels, notices: list[str]) -> Doubles:
+    """Each distinct cell as days since 1970, and NaN where it is missing."""
     missing = column.missing | (column.match(codes) >= 0)
-    values = np.where(missing, np.nan, parsed.certain())
-    notices += parsed.guesses
+    values = np.where(missing, np.nan, column.dates.certain())
+    notices += column.dates.guesses
+    _count_unreadable(column, values, missing, "dates", notices)
+    return values
+
+
+def amounts(
+    column: Column, codes: Labels, notices: list[str], low: float = -np.inf, high: float = np.inf
+) -> Doubles:
+    """Each distinct cell as a number, and NaN where it is missing.
+
+    A trailing minus is a bottom code if the range `low` to `high` has no negative numbers.
+    """
+    marks = column.marks
+    declared = column.missing | (column.match(codes) >= 0)
+    missing = declared | marks.withheld
+    values = np.where(missing, np.nan, column.numbers.certain())
+    notices += column.numbers.guesses
     # Whether these are numbers would depend on the other rows' units, so nothing is assumed.
-    if not dates and (muddled := column.number_readings.muddled & ~missing).any():
+    if (muddled := column.number_readings.muddled & ~missing).any():
         raise FedprivError(
             f"The numbers in {column.name} do not share one unit: "
             f"it has {described(column, muddled)}.",
             "Write all in one unit, or with none.",
         )
-    if (unreadable := ~missing & np.isnan(values)).any():
-        found = f"{column.name} should hold {what}, but has {described(column, unreadable)}"
-        if column.counts[unreadable].sum() > _MOST_UNREADABLE * column.counts[~missing].sum():
-            raise FedprivError(
-                f"{found}.",
-                "Correct the file or dataset.decimal, or the schema's `kind` or `missing_codes`.",
-            )
+    if column.holds_ticks:
+        notices.append(
+            f"Warning: {about_ticks(column)}, but the schema reads it as numbers. If they are "
+            "answers, make it a category."
+        )
+    _count_unreadable(column, values, missing, "numbers", notices)
+    minus = marks.trailing_minus & (values < 0)
+    bottom = minus & (low >= 0) & (-values <= high)
+    read = ~np.isnan(values)
+    readings = (
+        (marks.withheld & ~declared, "read as missing"),
+        (marks.flagged & read, "the numbers are kept, and their flags are ignored"),
+        (marks.bounded & read, "top or bottom codes, each read as the number in it"),
+        (bottom, "read as a bottom code. If negative, it needs a schema with a `min` below 0"),
+        (
+            minus & ~bottom,
+            "the trailing minus is read as negative. If it is a bottom code, it needs a schema "
+            "with a `min` of 0 or more",
+        ),
+    )
+    notices += [
+        f"{column.name} has {described(column, c)}: {how}." for c, how in readings if c.any()
+    ]
+    return np.where(bottom, -values, values)
+
+
+def about_ticks(column: Column) -> str:
+    example = texts(column, matches(column.cells, r"\d\D+\d"))[0]
+    return f"{column.name} looks like lists of ticked answers, such as {example!r}"
+
+
+def _count_unreadable(
+    column: Column, values: Doubles, missing: Bools, what: str, notices: list[str]
+) -> None:
+    unreadable = ~missing & np.isnan(values)
+    if not unreadable.any():
+        return
+    found = f"{column.name} should hold {what}, but has {described(column, unreadable)}"
+    fix = "Correct the file or dataset.decimal, or the schema's `kind` or `missing_codes`."
+    if column.counts[unreadable].sum() <= _MOST_UNREADABLE * column.counts[~missing].sum():
         notices.append(f"{found}: read as missing.")
-    return values
+    elif column.strict and not np.isnan(values).all():  # one row could tip a share
+        notices.append(f"Warning: {found}: read as missing. {fix}")
+    else:
+        raise FedprivError(f"{found}.", fix)
+
+
+def _for_comparing(column: Column, values: Doubles) -> Doubles:
+    """The values, with "under 18" just below 18 and "over 50" just above 50."""
+    outwards = np.where(column.marks.above, np.inf, -np.inf)
+    return np.where(column.marks.beyond, np.nextafter(values, outwards), values)
 
 
 def classes_of(column: Column, target: Target, notices: list[str]) -> Ints:
     """Each distinct cell's class, or -1."""
     if target.threshold is not None:
-        amounts = quantities(column, target.missing_codes, notices, dates=False)
-        return np.where(np.isnan(amounts), -1, amounts > target.threshold)
+        values = _for_comparing(column, amounts(column, target.missing_codes, notices))
+        over = values > target.threshold
+        # "90+" may lie on either side of 95.
+        unknown = np.isnan(values) | np.where(over, column.marks.below, column.marks.above)
+        return np.where(unknown, -1, over)
     groups = target.groups or {label: (label,) for label in target.classes}
     return group_of(column, [groups[label] for label in target.classes], target.missing_codes)
 
@@ -89,12 +152,13 @@ def satisfies(column: Column, condition: Condition, notices: list[str]) -> Bools
     if condition.values:
         return (column.match(condition.values) >= 0)[column.index]
     bounds = (condition.min, condition.max)
-    dates = not any(isinstance(bound, float) for bound in bounds)
-    low, high = (b if b is None or isinstance(b, float) else (b - EPOCH).days for b in bounds)
-    values = quantities(column, (), notices, dates=dates)[column.index]
-    return (values >= (-np.inf if low is None else low)) & (
-        values <= (np.inf if high is None else high)
-    )
+    first, last = (b if b is None or isinstance(b, float) else (b - EPOCH).days for b in bounds)
+    low, high = -np.inf if first is None else first, np.inf if last is None else last
+    if any(isinstance(bound, float) for bound in bounds):
+        values = _for_comparing(column, amounts(column, (), notices, low))
+    else:
+        values = days(column, (), notices)
+    return ((values >= low) & (values <= high))[column.index]
 
 
 def texts(column: Column, which: Bools) -> list[str]:

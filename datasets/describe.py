@@ -8,9 +8,11 @@ import numpy as np
 
 from fedpriv.core.files import Json
 from fedpriv.datasets import conform, limits
+from fedpriv.datasets.copies import copies_notice
 from fedpriv.datasets.doubts import about_feature, about_identifier
 from fedpriv.datasets.profile import Profile, is_identifier, levels, profile
 from fedpriv.datasets.reading.table import Table
+from fedpriv.datasets.wording import each_once
 
 FORMAT = 1
 
@@ -59,14 +61,17 @@ def describe(table: Table, skip: Sequence[str] = ()) -> Description:
     named = {found.column.name for found in identifiers}
     candidates = [p for p in profiles if p.column.name not in named and p.kind != "text"]
     region = None if table.files else _likely_region(candidates)
+    target = _likely_target([p for p in candidates if p.column.name != region], len(table))
+    groups = [table.column(name).index.astype(np.int64) for name in (target, region) if name]
+    copies = copies_notice([column.index for column in table.columns], groups)
     return Description(
         rows=len(table),
         form=table.form,
         columns=tuple(map(_column, profiles)),
-        target=_likely_target([p for p in candidates if p.column.name != region], len(table)),
+        target=target,
         region=region,
         identifiers=tuple(found.column.name for found in identifiers),
-        notices=(*table.notices, *dict.fromkeys(_notices(profiles))),
+        notices=(*table.notices, *each_once(_notices(profiles)), *copies),
     )
 
 
@@ -95,8 +100,11 @@ def _notices(profiles: Sequence[Profile]) -> list[str]:
         column = found.column
         if found.kind == "category":
             spelled[column.name] = conform.texts(column, column.spelled_missing & found.missing)
-        elif found.kind != "text":
-            conform.quantities(column, found.missing_codes, notices, dates=found.kind == "date")
+        elif found.kind == "date":
+            conform.days(column, found.missing_codes, notices)
+        elif found.kind == "number":
+            lowest = np.nanmin(found.values, initial=np.inf)
+            conform.amounts(column, found.missing_codes, notices, lowest)
         notices += about_identifier(found) if is_identifier(found) else about_feature(found)
     return [*notices, *conform.spelled_missing_notice(spelled)]
 

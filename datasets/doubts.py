@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedpriv.core.arrays import Doubles
+from fedpriv.datasets.conform import about_ticks
 from fedpriv.datasets.profile import Profile, is_identifier, levels
 from fedpriv.datasets.reading.cells import spell
 from fedpriv.datasets.reading.column import Column
@@ -42,7 +43,12 @@ def about_feature(found: Profile) -> Iterator[str]:
     if found.kind == "category" and present.any():
         yield from about_spellings(column)
         plain = not column.labels and not column.number_readings.dressed.any()
-        if plain and 0.5 < column.numbers.readable[present].mean() < 1:
+        numeric = column.numbers.readable & ~column.marks.marked
+        if column.holds_ticks:
+            certain = column.tick_likeness == "certain"
+            fix = "" if certain else " If they are numbers, add dataset.decimal=comma."
+            yield f"{about_ticks(column)}, so it is read as categories.{fix}"
+        elif plain and 0.5 < numeric[present].mean() < 1:
             yield f"{column.name} mixes numbers and words, so it is read as categories."
     if guessed := [
         code for code in found.missing_codes if code not in column.dialect.missing_codes

@@ -124,7 +124,11 @@ def _feature(found: Profile, *, missing: bool) -> Feature:
         first, last = (EPOCH + datetime.timedelta(days) for days in _bulk(rows))
         years = {"min": first.replace(month=1, day=1), "max": last.replace(month=12, day=31)}
         return Date.from_dict(common | years)
-    return Number.from_dict(common | _number_range(rows))
+    number = Number.from_dict(common | _number_range(rows))
+    # Under a range without negatives, a trailing minus would be read as a bottom code.
+    if number.min >= 0 and (found.values[column.marks.trailing_minus] < 0).any():
+        return number.replace(min=-1.0)
+    return number
 
 
 def _number_range(rows: Doubles) -> dict[str, object]:

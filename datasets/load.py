@@ -10,6 +10,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import RegionRows
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import bundled, limits
+from fedpriv.datasets.class_values import ClassValue, texts_to_keep, values_to_keep
 from fedpriv.datasets.given import given_schema, unused_columns
 from fedpriv.datasets.infer import draft_schema
 from fedpriv.datasets.node import load_region
@@ -38,6 +39,7 @@ class FederatedData:
     rows: int
     fingerprint: str  # of the table's content and the schema; the same for every seed
     notices: tuple[str, ...]  # for the data's owner alone: they count private rows
+    class_values: tuple[ClassValue, ...] = ()  # the table's own, if the labels do not imply them
 
 
 def load(settings: DatasetSettings, seed: int, *, stable: bool = False) -> FederatedData:
@@ -59,9 +61,10 @@ def load_frame(
 ) -> FederatedData:
     """As `load`, with the frame in place of dataset.path. Its index is ignored."""
     table, schema = from_frame(frame, settings), given_schema(settings)
-    return _federate(
+    data = _federate(
         table.strictly() if stable and schema else table, schema, settings, seed, stable
     )
+    return replace(data, class_values=values_to_keep(data.schema.target, frame, table))
 
 
 def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> FederatedData:
@@ -73,10 +76,10 @@ def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> Federat
     own = settings.schema_path or str(bundled.schema_path(settings.name))
     schema = given_schema(settings.replace(schema_path=own))
     assert schema is not None
-    records = select_records(read_table(bundled.table_path(settings.name)), schema)
+    table = read_table(bundled.table_path(settings.name))
     # The data cards say what is clipped, so no run needs to.
-    quiet = records if settings.schema_path else replace(records, notices=())
-    return _divide(quiet, settings, seed, stable)
+    records = select_records(table, schema, quiet=not settings.schema_path)
+    return _divide(records, settings, seed, stable)
 
 
 def _federate(
@@ -93,7 +96,8 @@ def _federate(
     notices += [*records.notices, *records.warnings()]
     if not records.names:
         notices.append(f"There is no dataset.region, so {settings.regions} regions are simulated.")
-    return _divide(replace(records, notices=tuple(notices)), settings, seed, stable)
+    data = _divide(replace(records, notices=tuple(notices)), settings, seed, stable)
+    return replace(data, class_values=texts_to_keep(schema.target, table))
 
 
 def _divide(records: Records, settings: DatasetSettings, seed: int, stable: bool) -> FederatedData:

@@ -59,7 +59,8 @@ def levels(column: Column, missing: Bools) -> Levels:
     by_use = np.lexsort((np.asarray(pc.rank(words)), -counts, group))
     chosen = by_use[np.unique(group[by_use], return_index=True)[1]]
     labels = words.take(chosen).to_pylist()
-    codes = np.nan_to_num(column.numbers.values[present[chosen]], nan=np.inf)
+    numbers = np.where(column.marks.marked, np.nan, column.numbers.values)
+    codes = np.nan_to_num(numbers[present[chosen]], nan=np.inf)
     order = sorted(range(len(labels)), key=lambda i: (codes[i], _natural(labels[i])))
     of_cell = np.full(len(missing), -1)
     of_cell[present] = np.argsort(order)[group]
@@ -88,7 +89,7 @@ def is_identifier(found: Profile) -> bool:
         return False
     if _ID_NAME.search(_snake_case(column.name)) and distinct > min(max(_FEW, rows / 50), rows - 1):
         return found.kind != "number" or is_whole(found.values)
-    if distinct < max(_FEW, 0.95 * rows):
+    if distinct < max(_FEW, 0.95 * rows) or column.holds_ticks:
         return False
     if found.kind != "number":
         return not matches(column.cells, " .+ .+ ").any()
@@ -112,18 +113,43 @@ def _holds_numbers(column: Column, present: Bools) -> bool:
     numeric = column.numbers.readable & present
     if not numeric.any() or matches(column.cells.filter(present), CODE).any():
         return False
+    if column.holds_ticks or _marks_make_categories(column, numeric):
+        return False
     if column.labelled.any():  # a scale with named ends, or an age with a code for "refused"
         unlabelled = (numeric & ~column.labelled).sum()
         answers = (column.labelled & present & ~matches(column.words, _NO_ANSWER)).sum()
         return bool(unlabelled > max(answers / 2, 1))
-    words, share = (present & ~numeric).sum(), _share(column, numeric)
+    understood = numeric | column.marks.withheld
+    words, share = (present & ~understood).sum(), _share(column, understood)
     varied = numeric.sum() > min(_FEW, column.counts[numeric].sum() / 2) or share >= 0.99
     return bool(not words or (varied and share >= (0.6 if words <= 3 else 0.9)))
 
 
+def _marks_make_categories(column: Column, numeric: Bools) -> bool:
+    """True of grades (2+), bands (<=50, >50) and stars (4*), whose marks tell answers apart."""
+    marks, values = column.marks, column.numbers.values[numeric]
+    if (numeric & marks.bounded).sum() * 2 >= (numeric & ~marks.bounded).sum():
+        return True
+    few = len(np.unique(values)) <= min(_FEW, column.counts[numeric].sum() / 2)
+    marked = (marks.flagged & numeric) | marks.withheld
+    return bool(few and is_whole(values) and _share(column, marked) > 0.25)
+
+
+def _has_bottom_code(column: Column, values: Doubles) -> bool:
+    """Whether one value with a trailing minus stands below all others, as 1939- does for years."""
+    minus = column.marks.trailing_minus & (values < 0)
+    codes, others = np.unique(-values[minus]), values[values >= 0]
+    if len(codes) != 1 or len(np.unique(others)) < 3 or codes[0] > others.min():
+        return False
+    # A single small refund is lowest by chance, so a lone row must also lie near the others.
+    return bool(column.counts[minus].sum() > 1 or codes[0] >= others.max() / 2)
+
+
 def _as_number(column: Column, declared: tuple[str, ...]) -> Profile:
     values = np.where(column.missing, np.nan, column.numbers.certain())
-    unreadable = ~column.missing & np.isnan(values)
+    if not (values[~column.marks.trailing_minus] < 0).any() and _has_bottom_code(column, values):
+        values = np.abs(values)
+    unreadable = ~column.missing & ~column.marks.withheld & np.isnan(values)
     codes = unreadable & ((unreadable.sum() <= 3) | column.number_readings.muddled)
     if column.labels:
         plain = values[~column.labelled]
@@ -140,7 +166,7 @@ def _as_number(column: Column, declared: tuple[str, ...]) -> Profile:
 def _is_text(column: Column, present: Bools) -> bool:
     distinct, rows = int(present.sum()), int(column.counts[present].sum())
     cells = column.cells.filter(present)
-    if column.labels or distinct <= rows / 2:
+    if column.labels or column.holds_ticks or distinct <= rows / 2:
         return distinct > 10 * limits.CATEGORIES.most
     if matches(cells, r"^\d{1,15}$").all():  # codes
         return distinct > limits.CATEGORIES.most

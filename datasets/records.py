@@ -15,13 +15,14 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Rows
 from fedpriv.datasets import conform, limits
 from fedpriv.datasets.association import determines
+from fedpriv.datasets.copies import copies_notice
 from fedpriv.datasets.encoding import Encoding, Values
 from fedpriv.datasets.profile import levels
 from fedpriv.datasets.reading.cells import folded
 from fedpriv.datasets.reading.column import Column
 from fedpriv.datasets.reading.table import Table
 from fedpriv.datasets.schema import Region, Schema, fold
-from fedpriv.datasets.wording import counted, listed
+from fedpriv.datasets.wording import counted, each_once, listed
 
 _RARE_CLASS = 10
 
@@ -71,8 +72,11 @@ class Records:
                 )
 
 
-def select_records(table: Table, schema: Schema) -> Records:
-    """Filter the rows, drop those with no target, region or person, and read the features."""
+def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Records:
+    """Filter the rows, drop those with no target, region or person, and read the features.
+
+    If `quiet`, there are no notices.
+    """
     encoding, notices = Encoding(schema), list[str]()
     _require_distinct_columns(table, schema)
     source = _filtered(table, schema, notices)
@@ -97,7 +101,13 @@ def select_records(table: Table, schema: Schema) -> Records:
     values, unfit = conform.feature_values(table.take(kept), encoding)
     person = np.unique(person[kept], return_inverse=True)[1]
     keys = None if keys is None else keys[kept]
-    told = tuple(dict.fromkeys([*notices, *unfit]))
+    if not quiet and not schema.person:  # a person's copies fall under their cap
+        groups = [y[kept], region[kept]]
+        # Unused columns can show that equal rows are copies. A new row number can hide it.
+        unfit += copies_notice(
+            [region[kept], *(column.index[kept] for column in table.columns)], groups
+        ) or copies_notice([*values, *groups], groups)
+    told = () if quiet else tuple(each_once([*notices, *unfit]))
     return Records(
         encoding, values, y[kept], source[kept], person, keys, region[kept], tuple(names), told
     )

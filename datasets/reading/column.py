@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.reading import dates, numbers
+from fedpriv.datasets.reading import dates, numbers, ticks
 from fedpriv.datasets.reading.cells import (
     Cells,
     as_cells,
@@ -28,6 +28,7 @@ from fedpriv.datasets.reading.cells import (
     tidy,
     to_doubles,
 )
+from fedpriv.datasets.reading.marks import NOT_AVAILABLE, Marks, find_marks
 from fedpriv.datasets.reading.parsed import Parsed, unsettled
 
 MISSING_SPELLINGS = (
@@ -39,6 +40,7 @@ MISSING_SPELLINGS = (
 # Among text, this noncharacter leads a number that the file stores as a number.
 STORED = "\ufdd0"
 CODE = r"^0\d+$|^\d{16,}$"  # digits that a number would change
+_FLAG_OR_UNIT = r"^-?[\d.,]+ [cdfs]$"  # degrees, days and seconds
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Habits:
     decimal: str | None = None
     dates: str | None = None
     none_is_missing: bool = False
+    has_points: bool = False  # some column has fractions, and none needs a decimal comma
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +109,7 @@ class Column:
     def spelled_missing(self) -> Bools:
         """Cells such as NA."""
         found = positions(self.keys, as_cells(MISSING_SPELLINGS)) >= 0
+        found |= matches(self.keys, NOT_AVAILABLE)
         kept = positions(self.keys, folded(as_cells(self.dialect.not_missing))) >= 0
         return found & ~kept & ~self.labelled
 
@@ -129,9 +133,30 @@ class Column:
         )
 
     @cached_property
+    def marks(self) -> Marks:
+        found = find_marks(self.cells, self.keys)
+        # A flag is the exception. If every number has such a letter, these are its units.
+        if found.flagged.any() and matches(self.keys, rf"{_FLAG_OR_UNIT}|^\D*$").all():
+            return replace(found, bare=self.keys, flagged=np.zeros_like(found.flagged))
+        return found
+
+    @cached_property
+    def tick_likeness(self) -> ticks.Likeness:
+        return "no" if self.labels else ticks.likeness(self.keys, self.counts)
+
+    @cached_property
+    def holds_ticks(self) -> bool:
+        """Whether cells such as 1,3 list the answers that someone ticked. It looks at all rows."""
+        if self.tick_likeness in ("no", "certain"):
+            return self.tick_likeness == "certain"
+        if self.dialect.decimal:
+            return self.dialect.decimal == "point"
+        return self.tick_likeness == "likely" or self.habits().has_points
+
+    @cached_property
     def number_readings(self) -> numbers.Readings:
-        is_text = np.isnan(self.stored)
-        return numbers.read_both_ways(pc.if_else(is_text, self.keys, pc.cast("", self.keys.type)))
+        texts = pc.if_else(np.isnan(self.stored), self.marks.bare, pc.cast("", self.keys.type))
+        return numbers.read_both_ways(texts, self.marks.bounded)
 
     @cached_property
     def numbers(self) -> Parsed:
@@ -139,7 +164,8 @@ class Column:
         text = numbers.decide(self.name, readings, self.dialect.decimal, self._usual_decimal)
         values = np.fmax(self.stored, text.values) + 0.0
         readable = text.readable | ~np.isnan(self.stored)
-        return self._checked(replace(text, values=values, readable=readable))
+        guesses = () if self.holds_ticks else text.guesses
+        return self._checked(replace(text, values=values, readable=readable, guesses=guesses))
 
     @cached_property
     def dates(self) -> Parsed:
@@ -182,7 +208,8 @@ class Column:
     def _match_numbers(self, keys: Cells) -> Ints:
         wanted = to_doubles(keys, matches(keys, r"^-?\d{1,15}(\.\d+)?$"))
         alone = self.number_readings.alone(self.dialect.decimal or self.format_decimal)
-        ours = np.fmax(self.stored, alone) + 0.0
+        # "99+" is not the code 99.
+        ours = np.where(self.marks.bounded, np.nan, np.fmax(self.stored, alone) + 0.0)
         return np.where(np.isnan(ours), -1, positions(pa.array(ours), pa.array(wanted)))
 
     def _checked(self, found: Parsed) -> Parsed:
@@ -191,6 +218,8 @@ class Column:
         return found
 
     def _usual_decimal(self) -> str | None:
+        if self.strict and self.format_decimal:
+            return self.format_decimal
         return self.habits().decimal
 
 

@@ -10,6 +10,7 @@ from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.reading.cells import Cells, matches, substitute, to_doubles
 from fedpriv.datasets.reading.parsed import Parsed, settled
+from fedpriv.datasets.wording import DECIMAL_COMMA
 
 _EXPONENT = r"(?:e[-+]?\d+)?"
 _INDIAN = r"[1-9]\d?(?:,\d\d)+,\d{3}"
@@ -22,8 +23,9 @@ _CURRENCY = r"(?:r|us)?\p{Sc}|eur|usd|gbp|chf|kr\.?"
 _DRESSED = (
     rf"^(?P<open>\(?)(?P<sign>[-+]?)(?P<before>(?:{_CURRENCY})?) ?(?P<inner>-?)"
     rf"(?P<digits>[\d.,](?:[\d.,' ]*\d)?{_EXPONENT})(?P<minus>-?)"
-    rf"(?P<after>(?: ?(?:{_CURRENCY}|%)| [\pL/]{{1,8}})?)(?P<close>\)?)$"
+    rf"(?P<after>(?: ?(?:{_CURRENCY}|%)| [\pL/]+)?)(?P<close>\)?)$"
 )
+_LONG_WORD = r"[^\d )]{9}"  # no unit; counting letters in _DRESSED makes it slow to compile
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,13 @@ class Readings:
         return str(self.cells[int(which.argmax())])
 
 
-def read_both_ways(cells: Cells) -> Readings:
-    """`cells` are folded."""
+def read_both_ways(cells: Cells, bounded: Bools) -> Readings:
+    """`cells` are folded, and without their marks. Those that were `bounded` may lack the unit."""
     candidate = matches(cells, r"\d")
     point, comma = np.full((2, len(cells)), np.nan)
     dressed, unit = np.zeros(len(cells), np.bool_), ""
     if candidate.any():
-        digits, dressed[candidate], unit = _undress(cells.filter(candidate))
+        digits, dressed[candidate], unit = _strip_units(cells.filter(candidate), bounded[candidate])
         point[candidate], comma[candidate] = _read(digits, "point"), _read(digits, "comma")
     return Readings(cells, point, comma, dressed & ~np.isnan(np.fmax(point, comma)), unit)
 
@@ -90,7 +92,7 @@ def decide(
     if decimal is None and len(proven) == 1:
         (decimal,) = proven
         if decimal == "comma":
-            guesses.append("Numbers are read with a decimal comma (dataset.decimal).")
+            guesses.append(f"{name}{DECIMAL_COMMA}")
     elif decimal is None and not proven:
         decimal = usual() if two_ways.any() else "point"
         if decimal and two_ways.any():
@@ -130,21 +132,23 @@ def _read(digits: Cells, mark: str) -> Doubles:
     return np.where(np.isinf(numbers), np.nan, numbers)
 
 
-def _undress(cells: Cells) -> tuple[Cells, Bools, str]:
+def _strip_units(cells: Cells, bounded: Bools) -> tuple[Cells, Bools, str]:
     """Signed digits, the cells that had a unit taken off, and that unit if they agree on one."""
     if matches(cells, r"^-?[\d.,]+$").all():
         return cells, np.zeros(len(cells), np.bool_), ""
     cells = substitute(substitute(cells, "[−–]", "-"), "’", "'")
-    found = pc.extract_regex(cells, _DRESSED)
+    nothing = pc.cast("", cells.type)
+    found = pc.extract_regex(pc.if_else(matches(cells, _LONG_WORD), nothing, cells), _DRESSED)
     part = {field.name: pc.struct_field(found, field.name).fill_null("") for field in found.type}
     has = {name: np.asarray(pc.not_equal(text, "")) for name, text in part.items()}
-    nothing = pc.cast("", cells.type)
     units = pc.utf8_trim(pc.binary_join_element_wise(part["before"], part["after"], nothing), " ")
     dressed = has["before"] | has["after"]
     kinds = pc.unique(units.filter(dressed))
-    bare = (has["digits"] & ~dressed).any()
-    # An amount may lack its currency, but 50% beside 0.5, or "65 plus" beside 64, is no unit.
-    one_unit = len(kinds) == 1 and (not bare or matches(kinds, f"^(?:{_CURRENCY})$").all())
+    singulars = {kind.removesuffix("s") if len(kind) > 3 else kind for kind in kinds.to_pylist()}
+    # An amount may lack its currency, and 64 the unit of "90 years or older". But 50% beside 0.5
+    # is no unit.
+    bare = (has["digits"] & ~dressed & ~bounded).any() and (dressed & ~bounded).any()
+    one_unit = len(singulars) == 1 and (not bare or matches(kinds, f"^(?:{_CURRENCY})$").all())
     negative = matches(part["sign"], "-") | has["inner"] | has["minus"] | has["open"]
     signs = pc.if_else(negative, pc.cast("-", cells.type), nothing)
     digits = pc.binary_join_element_wise(signs, part["digits"], nothing)

@@ -94,15 +94,22 @@ def _distinct_names(written: list[str]) -> tuple[list[str], list[str]]:
 def _habits(columns: Sequence[Column], decimal: str | None) -> Habits:
     marks: set[str] = set()
     orders: set[str] = set()
-    none_is_missing = False
+    weak_marks: set[str] = set()  # of columns whose commas may part ticked answers
+    none_is_missing = fractions = False
     for column in columns:
+        if column.tick_likeness in ("likely", "certain"):
+            continue
         numeric = column.number_readings.readable | ~np.isnan(column.stored)
         if column.counts[numeric].sum() > column.counts[~column.blank].sum() / 2:
-            marks |= column.number_readings.proven
+            plain = column.tick_likeness == "no"
+            (marks if plain else weak_marks).update(column.number_readings.proven)
+            fractions |= plain and bool((column.stored % 1 > 0).any())
             none_is_missing |= bool(pc.any(pc.equal(column.keys, "none")).as_py())
         elif len(possible := dates.read_every_way(column.keys).possible) == 1:
             orders |= possible
-    return Habits(_only(marks) if marks else decimal, _only(orders), none_is_missing)
+    has_points = marks == {"point"} or (fractions and not marks)
+    marks = marks or (set() if has_points else weak_marks)
+    return Habits(_only(marks) if marks else decimal, _only(orders), none_is_missing, has_points)
 
 
 def _only(choices: set[str]) -> str | None:

@@ -15,6 +15,7 @@ from fedpriv.datasets.load import FederatedData, load
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.strategies import quorum
 from fedpriv.study import measures
+from fedpriv.study.predict import save_class_values
 from fedpriv.training.hardware import uses_gpu
 from fedpriv.training.initial import initial_model
 from fedpriv.training.planning import make_recipe
@@ -47,6 +48,7 @@ def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRu
     with SavedRun.create(folder, manifest) as run:
         for region in data.regions:
             truth.save_region(run, region)
+        save_class_values(run, data.class_values)
         save_initial_model(run)
     return run
 

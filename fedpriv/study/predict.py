@@ -1,6 +1,8 @@
 """A run's final model, applied to new rows."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +12,17 @@ from fedpriv.core.observers import observe
 from fedpriv.core.progress import notify
 from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.class_values import ClassValue, class_values
 from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.reading.files import read_table
 from fedpriv.datasets.reading.frames import from_frame
 from fedpriv.datasets.schema import Schema
+from fedpriv.datasets.wording import each_once
 from fedpriv.training.model import probabilities
 
 _ENCODED_AT_ONCE = 20_000
+_CLASS_VALUES = "classes.json"
 
 
 def predict(
@@ -25,7 +30,8 @@ def predict(
 ) -> pd.DataFrame:
     """A `prediction` and a `probability_CLASS` for each class, for every row in its order.
 
-    The schema's row filter does not apply. A frame's index is kept.
+    The schema's row filter does not apply. A frame's index is kept, and its predictions compare
+    equal to the values of the target's column. A file's are the schema's labels.
     """
     model = observe(run, "model").final_model
     if model is None:
@@ -40,7 +46,7 @@ def predict(
     )
     encoding = Encoding(Schema.from_dict(run.manifest.table_schema))
     values, notices = feature_values(table, encoding)
-    for notice in (*table.notices, *notices):
+    for notice in (*table.notices, *each_once(notices)):
         notify(notice)
     parts = (slice(i, i + _ENCODED_AT_ONCE) for i in range(0, len(table), _ENCODED_AT_ONCE))
     inputs = (encoding.expand([column[part] for column in values]) for part in parts)
@@ -51,5 +57,15 @@ def predict(
         columns=[f"probability_{label}" for label in classes],
         index=rows.index if isinstance(rows, pd.DataFrame) else None,
     )
-    result.insert(0, "prediction", np.array(classes, object)[chances.argmax(axis=1)])
+    labels: Sequence[Any] = classes
+    if isinstance(rows, pd.DataFrame):
+        kept = run.read_json(_CLASS_VALUES)["values"] if (run.path / _CLASS_VALUES).exists() else ()
+        labels = class_values(encoding.schema.target, rows, table, kept)
+    result.insert(0, "prediction", pd.Index(labels).take(chances.argmax(axis=1)))
     return result
+
+
+def save_class_values(run: SavedRun, values: Sequence[ClassValue]) -> None:
+    """Keep them beside the schema, whose digest must not depend on a frame's types."""
+    if values:
+        run.write_json(_CLASS_VALUES, {"values": list(values)})
