@@ -24,6 +24,9 @@ from fedpriv.privacy.snapping import snapped
 ORDERS: list[int] = sorted({round(order) for order in np.geomspace(2, 8192, 240)})
 # Rounding can make a tiny divergence zero or negative, and no request may be free.
 _LEAST_COST = 1e-10
+# What a ledger's first request may do to later runs: see `order_for`.
+_LEAST_CAPACITY = 0.5
+_ENOUGH_ROUNDS = 1000
 
 
 class Tally(Frozen):
@@ -67,6 +70,33 @@ class Budget:
 def best_order(epsilon: float, delta: float) -> int:
     """Where the budget buys the most from Gaussian noise, whose cost is linear in the order."""
     return max(ORDERS, key=lambda order: total_at(order, epsilon, delta) / order)
+
+
+def capacity(order: int, epsilon: float, delta: float) -> float:
+    """How much Gaussian noise the budget pays for at `order`, as a part of that at the best one."""
+    best = best_order(epsilon, delta)
+    return total_at(order, epsilon, delta) / order / (total_at(best, epsilon, delta) / best)
+
+
+def order_for(release: Release, epsilon: float, delta: float) -> int:
+    """The order at which the budget pays for the most releases like this one.
+
+    A sampled step with little noise costs steeply more at each higher order, so it does better
+    below `best_order`. Later runs with much noise lose by that, so the descent ends before their
+    capacity is halved, and as soon as the release is cheap.
+    """
+
+    def share(order: int) -> float:
+        return max(cost(release, order) / total_at(order, epsilon, delta), 1 / _ENOUGH_ROUNDS)
+
+    order = best_order(epsilon, delta)
+    if total_at(order, epsilon, delta) <= 0:
+        return order
+    for lower in reversed(ORDERS[: ORDERS.index(order)]):
+        if capacity(lower, epsilon, delta) < _LEAST_CAPACITY or share(lower) >= share(order):
+            break
+        order = lower
+    return order
 
 
 def total_at(order: int, epsilon: float, delta: float) -> float:

@@ -17,7 +17,7 @@ from pathlib import Path
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import Count, Frozen
-from fedpriv.privacy.budget import Budget, Release, best_order, cost, total_at
+from fedpriv.privacy.budget import Budget, Release, best_order, cost, order_for, total_at
 from fedpriv.privacy.locks import locked
 from fedpriv.privacy.policy import Policy
 
@@ -47,7 +47,7 @@ class Purpose(Frozen):
     run: str
     round: Count | None  # None for the accuracy after the last round
     release: Release
-    rows: str  # a fingerprint of the records used; it never leaves the region
+    rows: str  # a fingerprint of the records used; it decides nothing that leaves the region
     person: str | None = None  # the column that said whose rows they were
 
 
@@ -89,17 +89,17 @@ class Ledger:
         self, policy: Policy, purpose: Purpose, request: bytes, compute: Callable[[], bytes]
     ) -> bytes:
         """The stored reply to `request`, or else a new one, paid for before it is computed."""
-        key = hashlib.sha256(purpose.model_dump_json().encode() + request).hexdigest()
         with self._opened() as database:
             spends, chain = self._verified(database)
-            if (stored := _stored_reply(database, key)) is not None:
+            if (stored := _stored_reply(database, spends, purpose, request)) is not None:
                 return stored
             number = len(spends) + 1
-            self._charge(database, number, chain, purpose, budget_after(spends, policy))
+            budget = budget_after(spends, policy, purpose.release)
+            self._charge(database, number, chain, purpose, budget)
         reply = compute()
         with self._opened() as database:
             database.execute("DELETE FROM replies WHERE number <= ?", [number - _KEPT_REPLIES])
-            row = [number, key, reply, hashlib.sha256(reply).hexdigest()]
+            row = [number, _key(purpose, request), reply, hashlib.sha256(reply).hexdigest()]
             database.execute("INSERT INTO replies VALUES (?, ?, ?, ?)", row)
             database.commit()
         return reply
@@ -195,9 +195,9 @@ _CANNOT_WRITE = {
 }
 
 
-def budget_after(spends: Sequence[Spend], policy: Policy) -> Budget:
-    """The first spend fixes the order for good. Until then it follows the policy alone."""
-    order = spends[0].order if spends else first_order(policy)
+def budget_after(spends: Sequence[Spend], policy: Policy, asked: Release | None = None) -> Budget:
+    """The budget that `asked` would be charged to. The first spend fixes the order for good."""
+    order = spends[0].order if spends else first_order(policy, asked)
     return budget_at(order, math.fsum(spend.cost for spend in spends), policy)
 
 
@@ -211,9 +211,13 @@ def unit_caveat(spends: Sequence[Spend], person: str | None) -> str | None:
     return None
 
 
-def first_order(policy: Policy) -> int:
-    unlimited = math.isinf(policy.limit)
-    return _ORDER_WITHOUT_LIMIT if unlimited else best_order(policy.limit, policy.delta)
+def first_order(policy: Policy, asked: Release | None) -> int:
+    """The order of an empty ledger. Nothing has left the region yet, so no record decides it."""
+    if math.isinf(policy.limit):
+        return _ORDER_WITHOUT_LIMIT
+    if asked is None:
+        return best_order(policy.limit, policy.delta)
+    return order_for(asked, policy.limit, policy.delta)
 
 
 def budget_at(order: int, spent: float, policy: Policy) -> Budget:
@@ -226,9 +230,24 @@ def shortfall(budget: Budget, price: float) -> str:
     return f"this needs {needs} of its privacy budget, and {budget.share_left:.1%} is left"
 
 
-def _stored_reply(database: sqlite3.Connection, key: str) -> bytes | None:
-    found = database.execute("SELECT reply, sha256 FROM replies WHERE request = ?", [key])
-    for reply, checksum in found:
-        if isinstance(reply, bytes) and hashlib.sha256(reply).hexdigest() == checksum:
-            return reply
+def _key(purpose: Purpose, request: bytes) -> str:
+    return hashlib.sha256(purpose.model_dump_json().encode() + request).hexdigest()
+
+
+def _stored_reply(
+    database: sqlite3.Connection, spends: Sequence[Spend], purpose: Purpose, request: bytes
+) -> bytes | None:
+    """The newest reply to `request`, whichever records it was computed from.
+
+    A key is compared under the fingerprint of its own spend. Under today's, a repeated request
+    would tell the server whether any record had changed.
+    """
+    rows = {number: spend.purpose.rows for number, spend in enumerate(spends, 1)}
+    keys = database.execute("SELECT number, request FROM replies ORDER BY number DESC").fetchall()
+    for number, key in keys:
+        if number in rows and key == _key(purpose.replace(rows=rows[number]), request):
+            query = "SELECT reply, sha256 FROM replies WHERE number = ?"
+            reply, checksum = database.execute(query, [number]).fetchone()
+            if isinstance(reply, bytes) and hashlib.sha256(reply).hexdigest() == checksum:
+                return reply
     return None

@@ -21,6 +21,12 @@ def add_own_records(kit: RegionKit, run: SavedRun) -> None:
             "Ask the coordinator for a copy of a run in which it did.",
         )
     run.require_finished()
+    if len(used) > 1:
+        raise FedprivError(
+            "The data file, the schema or local.yaml has changed during this run, "
+            "so it has no one set of members.",
+            "Attack a run during which they stayed the same.",
+        )
     own = read_records(kit, kit.local())
     if used != {own.fingerprint}:
         raise FedprivError(

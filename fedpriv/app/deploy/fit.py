@@ -6,17 +6,25 @@ The answer is advice for the coordinator. What binds is each region's own check 
 import math
 from collections.abc import Mapping
 
+from fedpriv.app.deploy import feasibility
 from fedpriv.app.deploy.accuracy import dearest_tally, rounds_asked
 from fedpriv.app.deploy.protocol import Introduction
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.progress import notify
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
 from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.budget import cost
+from fedpriv.privacy.budget import capacity, cost
 from fedpriv.privacy.ledger import shortfall
 from fedpriv.strategies.quorum import listed, quorum
 
 _MOST_NOISE = 1e6
+_CAPACITY_WORTH_TELLING = 0.9
+_WHY_LESS = (
+    "A budget pays for less than its own ε, because a ledger adds up Rényi divergences at one "
+    "order, which its first run fixes. That is a looser bound than a run's ε: by about a tenth "
+    "over many rounds, and by a fifth or more over a few. More rounds or larger batches narrow it."
+)
 
 
 def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduction]) -> float:
@@ -31,11 +39,14 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             f"{listed(objections)}.",
             "Nothing was spent. Change the run, or ask the region's operator.",
         )
+    if recipe.aggregation == "ckks":
+        _require_one_key({name: said[name].ckks_key_id for name in recipe.names})
+    budgets = {plan.name: said[plan.name].budget_for(plan) for plan in recipe.regions}
     prices = {plan.name: _price(recipe, plan, said[plan.name]) for plan in recipe.regions}
     short = {
-        name: f"would refuse: {shortfall(said[name].budget, price)}"
+        name: f"would refuse: {shortfall(budgets[name], price)}"
         for name, price in prices.items()
-        if not said[name].budget.affords(price)
+        if not budgets[name].affords(price)
     }
     if short:
         largest = min(
@@ -43,18 +54,47 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             for plan in recipe.regions
         )
         fix = f"mechanism.epsilon={largest:g} would fit" if largest else "No noise is enough"
-        raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}.")
-    limited = [name for name in prices if math.isfinite(said[name].budget.total)]
-    return max((said[name].budget.share(prices[name]) for name in limited), default=0.0)
+        raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}. {_WHY_LESS}")
+    limited = [name for name in prices if math.isfinite(budgets[name].total)]
+    _mention_low_orders(
+        [
+            capacity(budgets[name].order, said[name].policy.limit, said[name].policy.delta)
+            for name in limited
+            if said[name].spent == 0
+        ]
+    )
+    return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
+
+
+def _require_one_key(key_ids: Mapping[str, str | None]) -> None:
+    if len(set(key_ids.values())) > 1:
+        held = listed({name: f"has {key_id}" for name, key_id in key_ids.items()})
+        raise FedprivError(
+            f"The regions must share one CKKS key, but {held}.",
+            "Nothing was spent. See `fedpriv deploy key`.",
+        )
+
+
+def _mention_low_orders(capacities: list[float]) -> None:
+    if (least := min(capacities, default=1.0)) < _CAPACITY_WORTH_TELLING:
+        notify(
+            "This is a region's first run, and it has little noise. It fixes the ledger's Rényi "
+            f"order, at which later runs with much noise cost up to {1 / least:.1f} times as much."
+        )
 
 
 def _objection(
     settings: Settings, recipe: Recipe, plan: RegionPlan, said: Introduction
 ) -> str | None:
     policy = said.policy
-    if found := policy.objection(recipe.architecture, plan, settings.trainer, recipe.aggregation):
+    if found := (
+        policy.objection(recipe.architecture, plan, settings.trainer, recipe.aggregation)
+        or feasibility.rounds_objection(recipe.rounds)
+        or feasibility.memory_objection(recipe.architecture, plan, settings.trainer, said.memory_mb)
+        or feasibility.range_objection(plan, recipe.aggregation, recipe.rounds)
+    ):
         return found
-    if recipe.aggregation == "ckks" and not said.has_ckks_key:
+    if recipe.aggregation == "ckks" and said.ckks_key_id is None:
         return "it has no CKKS key (see `fedpriv deploy key`)"
     fewest = quorum(settings, min(map(len, recipe.schedule)))
     if recipe.aggregation != "plain" and fewest < policy.min_regions:
@@ -63,10 +103,10 @@ def _objection(
 
 
 def _price(recipe: Recipe, plan: RegionPlan, said: Introduction) -> float:
-    rounds = rounds_asked(recipe, plan)
-    price = rounds * cost(plan, said.order) if rounds else 0.0
+    rounds, order = rounds_asked(recipe, plan), said.budget_for(plan).order
+    price = rounds * cost(plan, order) if rounds else 0.0
     if "accuracy" in said.policy.metrics and recipe.aggregation != "ckks":
-        price += cost(dearest_tally(recipe, plan), said.order)
+        price += cost(dearest_tally(recipe, plan), order)
     return price * (1 + 1e-9)  # the ledger adds in another order
 
 
@@ -79,7 +119,8 @@ def _affordable_epsilon(
     """
 
     def fits(noise: float) -> bool:
-        return said.budget.affords(_price(recipe, plan.replace(noise_multiplier=noise), said))
+        noisier = plan.replace(noise_multiplier=noise)
+        return said.budget_for(noisier).affords(_price(recipe, noisier, said))
 
     if math.isinf(said.budget.total):
         return math.inf

@@ -12,16 +12,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 from flwr.app import Context, RecordDict
 
 from fedpriv import __version__
+from fedpriv.app.deploy import feasibility
 from fedpriv.app.deploy.kits import RegionKit, person_column
 from fedpriv.app.deploy.protocol import Confusion, EvaluateRequest, Introduction
 from fedpriv.app.deploy.records import identity, records
-from fedpriv.core.arrays import Floats
+from fedpriv.core import ckks
+from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture
-from fedpriv.core.settings.run import Resources
 from fedpriv.privacy.budget import Release
 from fedpriv.privacy.ledger import LedgerError, OverBudget, Purpose, budget_after
 from fedpriv.privacy.mechanisms import mechanism_for
@@ -33,9 +35,10 @@ from fedpriv.training.local import local_update
 from fedpriv.training.model import isolated_logits
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
-_MOST_ROUNDS = 10**6
 _MOST_TALLY_NOISE = 1e9
-_RESOURCES = Resources(device="cpu")
+_SCORED_VALUES = 2**22  # of one layer at once, so that memory does not grow with the held-out rows
+# Stored replies are found under this version, so that an upgrade loses none of them.
+_VERSION_IN_KEYS = "0.1.0"
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,14 @@ class DeployedRegion:
                 mechanism_for(request.plan),
                 stream,
                 request.trainer,
-                _RESOURCES,
+                feasibility.NODE_RESOURCES,
             )
             return snapped_update(update, request.plan).tobytes()
 
-        reply = self.paid_for(request.round, request.plan, request.model_dump_json(), model, train)
+        _require_not_diverged(model)
+        largest = float(np.abs(model).max())
+        _refuse_if(feasibility.range_objection(request.plan, request.aggregation, 1, largest))
+        reply = self.paid_for(request.round, request.plan, request, model, train)
         return np.frombuffer(reply, np.float32).copy()
 
     def is_seeded(self, request: TrainRequest) -> bool:
@@ -71,13 +77,11 @@ class DeployedRegion:
         self,
         round_number: int | None,
         release: Release,
-        request: str,
+        request: TrainRequest | EvaluateRequest,
         model: Floats,
         compute: Callable[[], bytes],
     ) -> bytes:
         """The only way in which anything computed from the records leaves the region."""
-        if np.abs(model).max() > LARGEST_WEIGHT:
-            raise Refusal("the model has diverged (is train.learning_rate too large?)")
         purpose = Purpose(
             run=self.run_id,
             round=round_number,
@@ -85,9 +89,9 @@ class DeployedRegion:
             rows=records(self.kit).fingerprint,
             person=person_column(identity(self.kit).schema),
         )
+        asked = request.replace(version=_VERSION_IN_KEYS).model_dump_json().encode()
         with _ledger_refusals():
-            asked = request.encode() + model.tobytes()
-            return self.kit.ledger().spend(self.policy, purpose, asked, compute)
+            return self.kit.ledger().spend(self.policy, purpose, asked + model.tobytes(), compute)
 
     @property
     def folder(self) -> Path:
@@ -116,10 +120,10 @@ def open_deployed_region(context: Context, request: TrainRequest) -> DeployedReg
     # the model's quality more than the budget.
     if plan.rows != own.rows:
         raise Refusal(f"it declares {own.rows:,} rows, and the run was planned for another number")
-    if request.round > _MOST_ROUNDS:
-        raise Refusal(f"a run has at most {_MOST_ROUNDS:,} rounds")
     _refuse_if(
         region.policy.objection(request.architecture, plan, request.trainer, request.aggregation)
+        or feasibility.rounds_objection(request.round)
+        or feasibility.memory_objection(request.architecture, plan, request.trainer, _memory_mb())
     )
     return region
 
@@ -134,7 +138,8 @@ def introduce(content: RecordDict, context: Context) -> RecordDict:
         schema_digest=own.schema_digest,
         rows=own.rows,
         policy=policy,
-        has_ckks_key=kit.ckks_key.exists(),
+        memory_mb=_memory_mb(),
+        ckks_key_id=_ckks_key_id(kit),
         order=budget.order,
         spent=budget.spent if math.isfinite(budget.spent) else None,
     ).content()
@@ -150,14 +155,15 @@ def evaluate(content: RecordDict, context: Context) -> RecordDict:
         raise Refusal(f"the noise on a count is at most {_MOST_TALLY_NOISE:g}")
     _refuse_if(region.policy.objection_to_model(request.architecture))
     model = read_vector(content, "model", request.architecture.size)
+    _require_not_diverged(model)
 
     def count() -> bytes:
         test, classes = records(region.kit).rows.test, request.architecture.classes
-        guess = isolated_logits(request.architecture, model, test.x).argmax(axis=1)
+        guess = _predictions(request.architecture, model, test.x)
         counts = np.bincount(test.y * classes + guess, minlength=classes**2)
         return request.tally.release(counts, SecureStream()).tobytes()
 
-    counts = region.paid_for(None, request.tally, request.model_dump_json(), model, count)
+    counts = region.paid_for(None, request.tally, request, model, count)
     return Confusion(counts=tuple(np.frombuffer(counts, np.int64).tolist())).content()
 
 
@@ -175,6 +181,29 @@ def _open(
     if _ends(request.architecture) != (own.inputs, len(own.schema.classes)):
         raise Refusal("the model does not fit its schema")
     return DeployedRegion(kit, _policy(kit), request.run_id)
+
+
+def _require_not_diverged(model: Floats) -> None:
+    if np.abs(model).max() > LARGEST_WEIGHT:
+        raise Refusal("the model has diverged (is train.learning_rate too large?)")
+
+
+def _predictions(architecture: Architecture, model: Floats, x: Floats) -> Ints:
+    at_once = max(1, _SCORED_VALUES // max(architecture.widths))
+    parts = np.split(x, range(at_once, len(x), at_once))
+    return np.concatenate([isolated_logits(architecture, model, p).argmax(axis=1) for p in parts])
+
+
+def _memory_mb() -> int:
+    return int(psutil.virtual_memory().total) // 2**20
+
+
+def _ckks_key_id(kit: RegionKit) -> str | None:
+    try:
+        return ckks.load_key(kit.ckks_key).id if kit.ckks_key.exists() else None
+    except FedprivError as error:
+        logging.getLogger(__name__).error("%s", error)
+        return None
 
 
 def _ends(architecture: Architecture) -> tuple[int, int]:

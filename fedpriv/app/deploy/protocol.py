@@ -11,9 +11,9 @@ from fedpriv import __version__
 from fedpriv.core.console import printable
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture
-from fedpriv.core.settings.base import Frozen, NonNegative
-from fedpriv.privacy.budget import ORDERS, Budget, Tally
-from fedpriv.privacy.ledger import budget_at
+from fedpriv.core.settings.base import Count, Frozen, NonNegative
+from fedpriv.privacy.budget import ORDERS, Budget, Release, Tally
+from fedpriv.privacy.ledger import budget_after, budget_at
 from fedpriv.privacy.policy import Policy
 from fedpriv.strategies.messages import BadMessage
 
@@ -48,13 +48,18 @@ class Introduction(_Note):
     schema_digest: str
     rows: Annotated[int, Field(strict=True, ge=1, le=_MOST_ROWS)]
     policy: Policy
-    has_ckks_key: bool
+    memory_mb: Count  # the machine's
+    ckks_key_id: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None
     order: Annotated[int, Field(strict=True, ge=ORDERS[0], le=ORDERS[-1])]
     spent: NonNegative | None  # None after a release without any guarantee
 
     @property
     def budget(self) -> Budget:
         return budget_at(self.order, math.inf if self.spent is None else self.spent, self.policy)
+
+    def budget_for(self, asked: Release) -> Budget:
+        """The budget that `asked` would be charged to. No spend is free, so 0 means none yet."""
+        return budget_after([], self.policy, asked) if self.spent == 0 else self.budget
 
 
 class EvaluateRequest(_Note):
