@@ -8,6 +8,7 @@ import psutil
 import pytest
 from deploy.federations import Federation, settings, train_content
 from deploy.processes import PATIENCE, family, isolated, nodes, server
+from deploy.uploads import an_unfinished_upload_holds_up_nobody
 from flwr.app import Message
 from flwr.cli.build import build_fab_from_disk
 from flwr.proto.control_pb2 import ListNodesRequest
@@ -30,6 +31,7 @@ def test_a_deployment_over_tls_trains_and_refuses(tmp_path):
     with server(coordinator) as running:
         strangers_are_refused(east, tmp_path)
         only_the_fleet_routes_are_open(coordinator)
+        an_unfinished_upload_holds_up_nobody(federation)
         with nodes(federation.regions) as started:
             words = ("mechanism.epsilon=1", "train.rounds=2", "federation.timeout=300")
             run = deployed.submit(coordinator, settings("run", *words))

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
+from flwr.app.message import array
 from flwr.proto.runtime_pb2 import AcquireTaskRequest, SendTaskHeartbeatRequest
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.protobuf.client import ProtobufClientInterceptor
@@ -23,6 +24,9 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from fedpriv.app.offline import child_environment
 
 _HEARTBEAT_SECONDS = 10  # Flower gives a task up after 60 silent ones
+# Flower sends an array in pieces, two at a time. It waits 30 s for the answer to one, and drops an
+# upload after 180 s without a whole one. Its own 5 MiB would fail a slow line at any timeout.
+_PIECE_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Runtime:
     @contextlib.contextmanager
     def task(self, token: str) -> Iterator[RuntimeHttpClient]:
         """A client for one task, which stays alive until the block ends."""
+        vars(array)["FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE"] = _PIECE_BYTES
         done = threading.Event()
         with self._client(RuntimeTokenHttpInterceptor(token)) as client:
 

@@ -7,39 +7,28 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import httpx
-from flwr.app import Error, Message
-from flwr.app.message.message import make_message
+from flwr.app import Message
 from flwr.cli.build import build_fab_from_disk
-from flwr.common.constant import ErrorCode
 from flwr.common.serde import run_from_proto
-from flwr.common.serde_utils import metadata_from_proto
-from flwr.proto import message_pb2
 from flwr.proto.control_pb2 import StartRunRequest, StopRunRequest
 from flwr.proto.fab_pb2 import Fab
 from flwr.proto.node_pb2 import NodeInfo
-from flwr.proto.runtime_pb2 import PullAppMessagesRequest, PullTaskInputRequest
+from flwr.proto.runtime_pb2 import PullTaskInputRequest
 from flwr.serverapp import Grid
 from flwr.supercore.constant import TaskType
-from flwr.supercore.inflatable.inflatable_protobuf_utils import (
-    make_confirm_message_received_fn_protobuf,
-    make_pull_object_fn_protobuf,
-)
-from flwr.supercore.inflatable.inflatable_utils import pull_and_inflate_object_from_tree
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
 from fedpriv.app.deploy import keys
 from fedpriv.app.deploy.control import controlling, running_superlink, unfinished_runs
+from fedpriv.app.deploy.inbox import Inbox
 from fedpriv.app.deploy.kits import CoordinatorKit
 from fedpriv.app.deploy.runtime import acquire
 from fedpriv.app.flower_tools import write_bundle
 from fedpriv.core.errors import FedprivError
-from fedpriv.strategies.messages import FAILED
 
 _POLL_SECONDS = 0.1  # nodes look for messages every 3 s, so asking sooner only burns time
-_UPLOAD_SECONDS = 120
-_EXPIRED = (ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE)
 
 
 class Busy(FedprivError):
@@ -83,6 +72,7 @@ class _AdmittedGrid(HttpGrid):
         TaskIdentity.run_id, TaskIdentity.task_id = task.run.run_id, task.task_id
         TaskIdentity.node_id = task.context.node_id
         self.set_run(run_from_proto(task.run))
+        self._inbox = Inbox(client, task.run.run_id, self.get_node_ids)
 
     def get_nodes(self) -> list[NodeInfo]:
         """A node's name is the one that the kit gives its key, never one that the node claims."""
@@ -94,31 +84,6 @@ class _AdmittedGrid(HttpGrid):
         ]
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        """Unlike Flower's, one reply that cannot be unpacked loses no other."""
+        """Unlike Flower's, one reply that is slow or cannot be unpacked loses no other."""
         time.sleep(_POLL_SECONDS)
-        pulled = self._runtime_client.PullMessages(PullAppMessagesRequest(message_ids=message_ids))
-        replies = map(self._unpacked, pulled.messages_list, pulled.message_object_trees)
-        # For an expired message the SuperLink makes up an error. That region was late, no more.
-        return [each for each in replies if not (each.has_error() and each.error.code in _EXPIRED)]
-
-    def _unpacked(self, head: message_pb2.Message, tree: message_pb2.ObjectTree) -> Message:
-        client, run_id = self._runtime_client, self.run.run_id
-        # The SuperLink has checked this metadata. The copy inside the reply is the node's word.
-        metadata = metadata_from_proto(head.metadata)
-        try:
-            reply = pull_and_inflate_object_from_tree(
-                tree,
-                make_pull_object_fn_protobuf(client.PullObject, self.node, run_id),
-                make_confirm_message_received_fn_protobuf(
-                    client.ConfirmMessageReceived, self.node, run_id
-                ),
-                return_type=Message,
-                max_time=_UPLOAD_SECONDS,
-            )
-        except httpx.HTTPError:
-            raise
-        except Exception:  # the bytes are a stranger's, and Flower's parsers raise many types
-            return make_message(metadata, error=Error(FAILED, "An unreadable reply."))
-        if reply.has_error():
-            return make_message(metadata, error=reply.error)
-        return make_message(metadata, content=reply.content)
+        return self._inbox.collect(list(message_ids))
