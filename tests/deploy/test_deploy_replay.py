@@ -11,6 +11,7 @@ from deploy.test_deploy_node import MODEL, evaluation, update
 from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 from flwr.app import Error, Message
 
+from fedpriv.app import region
 from fedpriv.app.deploy import node
 from fedpriv.app.deploy.protocol import EVALUATE, Confusion
 from fedpriv.app.deploy.records import identity, records
@@ -47,7 +48,7 @@ def test_a_repeat_gets_the_same_bytes_whatever_happened_to_the_records(tmp_path)
 
 
 @pytest.mark.parametrize("aggregation", ["plain", "secure", "ckks"])
-def test_a_round_resumed_after_an_edit_is_the_same_release(tmp_path, aggregation):
+def test_a_round_resumed_after_an_edit_is_the_same_release(tmp_path, monkeypatch, aggregation):
     federation = Federation.create(tmp_path)
     east = federation.regions["East"]
     share_a_ckks_key(federation)
@@ -66,6 +67,9 @@ def test_a_round_resumed_after_an_edit_is_the_same_release(tmp_path, aggregation
             return run.round(2).updates["East"].tobytes()
         kept = east.run_folder(run.manifest.id) / "update-0002.safetensors"
         return files.read_tensors(kept)[0]["update"].tobytes()
+
+    # Dither is drawn apart from the records. Without it the release shows to the last bit.
+    monkeypatch.setattr(region, "dithered", lambda update, *_: update.astype(np.float64))
 
     edit(east.policy_file, metrics=[])
     federation.faults["East"] = lose_the_last_update
