@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fedpriv.core.errors import FedprivError
     from fedpriv.privacy.no_free_lunch import NoFreeLunch, no_free_lunch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["FedprivError", "NoFreeLunch", "Run", "no_free_lunch", "open_run", "train"]
 
 _HOMES = {
