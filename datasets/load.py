@@ -52,7 +52,7 @@ def load(settings: DatasetSettings, seed: int, *, stable: bool = False) -> Feder
     if not settings.path:
         raise FedprivError("dataset=table needs a file.", "Add dataset.path=FILE.")
     schema = given_schema(settings)
-    table = read_table(settings.path, settings, strict=stable and schema is not None)
+    table = read_table(settings.path, settings, schema=schema, strict=stable and schema is not None)
     return _federate(table, schema, settings, seed, stable)
 
 

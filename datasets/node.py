@@ -33,7 +33,7 @@ def load_region(
     has the schema's region column, only the rows that say `name` are used. `notify` gets the
     guesses and counts, which must stay on this machine.
     """
-    table = read_table(path, dialect, strict=True)
+    table = read_table(path, dialect, schema=schema, strict=True)
     has_column = schema.region and table.find(schema.region.column)
     records = select_records(table, schema if has_column else schema.replace(region=None))
     notices = [*table.notices, *records.notices]

@@ -63,6 +63,7 @@ class Column:
     dialect: Dialect = field(default_factory=Dialect)
     habits: Callable[[], Habits] = Habits
     format_decimal: str | None = None  # the mark that the kind of file implies, whatever its rows
+    restated: frozenset[str] = frozenset()  # codes whose label only says the number again
     strict: bool = False  # refuse to read a cell by the example of others
 
     @classmethod
@@ -103,7 +104,7 @@ class Column:
 
     @cached_property
     def labelled(self) -> Bools:
-        return positions(self.cells, as_cells(list(self.labels))) >= 0
+        return positions(self.cells, as_cells(list(self.labels.keys() - self.restated))) >= 0
 
     @cached_property
     def spelled_missing(self) -> Bools:

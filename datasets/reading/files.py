@@ -8,18 +8,20 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from fedpriv.core.arrays import Doubles
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
 from fedpriv.datasets.reading.cells import as_cells, tidy
 from fedpriv.datasets.reading.column import Column
-from fedpriv.datasets.reading.frames import read_labelled, read_parquet
-from fedpriv.datasets.reading.parsed import unsettled
+from fedpriv.datasets.reading.frames import read_parquet
+from fedpriv.datasets.reading.labelled import read_labelled
+from fedpriv.datasets.reading.request import Request
 from fedpriv.datasets.reading.sheets import read_workbook
 from fedpriv.datasets.reading.source import SAVE_AS, named_kind, open_source, plain_name
 from fedpriv.datasets.reading.table import Table, assemble, check_size
-from fedpriv.datasets.reading.text import WESTERN, read_text
-from fedpriv.datasets.schema import fold
+from fedpriv.datasets.reading.text import read_text
+from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.wording import counted, listed
 
 _READERS = {
@@ -31,29 +33,34 @@ _READERS = {
 }
 
 
-def read_table(path: Path | str, dialect: Dialect | None = None, *, strict: bool = False) -> Table:
-    """`path` is a file; or a folder or a pattern with `*`, whose files are named for regions.
+def read_table(
+    path: Path | str,
+    dialect: Dialect | None = None,
+    *,
+    schema: Schema | None = None,
+    strict: bool = False,
+) -> Table:
+    """Read a file; or a folder or a pattern with `*`, whose files are named for regions.
 
-    Reading is `strict` if a guess that one row could change for others must be set instead.
+    In a `strict` read no record decides how another is read. The sheet, the separator and the
+    header are then those that have the `schema`'s columns.
     """
-    dialect = dialect or Dialect()
+    request = Request(dialect or Dialect(), schema, strict)
     path = Path(path).expanduser()
     try:
         files = _regional_files(path)
     except OSError as error:
         raise FedprivError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     if files is None:
-        return _read_file(path, dialect, strict)
-    table = _stack({file: _read_file(file, dialect, strict) for file in files}, dialect)
+        return _read_file(path, request)
+    table = _stack({file: _read_file(file, request) for file in files}, request.dialect)
     return table.strictly() if strict else table
 
 
-def _read_file(path: Path, dialect: Dialect, strict: bool) -> Table:
+def _read_file(path: Path, request: Request) -> Table:
     source = open_source(path)
-    table = _READERS[source.kind](source, dialect)
-    if strict and not dialect.encoding and table.form.startswith(WESTERN):
-        raise unsettled(path, "encoding=cp1252")
-    return table.strictly() if strict else table
+    table = _READERS[source.kind](source, request)
+    return table.strictly() if request.strict else table
 
 
 def _regional_files(path: Path) -> list[Path] | None:
@@ -116,11 +123,21 @@ def _join(parts: Sequence[Column]) -> Column:
                     "Recode the files alike.",
                 )
     cells = [part.cells for part in parts]
-    stored = [part.numbers.values if _settles(part) else part.stored for part in parts]
+    stored = list(map(_own_numbers, parts))
     starts = np.cumsum([0, *map(len, cells)])
     index = np.concatenate([part.index + start for part, start in zip(parts, starts, strict=False)])
     joined = pa.concat_arrays(cells)
-    return Column(parts[0].name, index.astype(np.int32), joined, np.concatenate(stored), labels)
+    column = Column(parts[0].name, index.astype(np.int32), joined, np.concatenate(stored), labels)
+    return replace(column, restated=frozenset().union(*(part.restated for part in parts)))
+
+
+def _own_numbers(column: Column) -> Doubles:
+    """The numbers that a file settles for itself. In a strict read, each cell does so alone."""
+    if not column.strict:
+        return column.numbers.values if _settles(column) else column.stored
+    readings, mark = column.number_readings, column.dialect.decimal or column.format_decimal
+    written = getattr(readings, mark) if mark else readings.alone(None)
+    return np.fmax(column.stored, np.where(readings.dressed, np.nan, written))
 
 
 def _settles(column: Column) -> bool:

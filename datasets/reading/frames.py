@@ -1,21 +1,22 @@
-"""Tables whose columns already have types: DataFrames, Parquet, SPSS and Stata."""
+"""Tables whose columns already have types: DataFrames and Parquet."""
 
 import datetime
 import decimal
-import io
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.reading.cells import as_cells, spell, tidy
+from fedpriv.datasets.reading.cells import as_cells, spell
 from fedpriv.datasets.reading.column import STORED, Column
+from fedpriv.datasets.reading.request import Request
 from fedpriv.datasets.reading.source import Source
 from fedpriv.datasets.reading.table import Table, assemble, check_size
 
@@ -24,7 +25,7 @@ def from_frame(frame: pd.DataFrame, dialect: Dialect | None = None) -> Table:
     return assemble(_columns(frame, "The DataFrame"), dialect or Dialect(), "a DataFrame")
 
 
-def read_parquet(source: Source, dialect: Dialect) -> Table:
+def read_parquet(source: Source, request: Request) -> Table:
     import pyarrow.parquet
 
     with source.parsing():
@@ -36,35 +37,21 @@ def read_parquet(source: Source, dialect: Dialect) -> Table:
         content = file.read()
         # pandas stores an index without a name under a name like this one.
         kept = [i for i, name in enumerate(content.column_names) if "__index_level_" not in name]
-        frame = content.select(kept).to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    return assemble(_columns(frame, source.path), dialect, "Parquet")
+        content = content.select(kept)
+        content = pa.table(list(map(_convertible, content.columns)), content.column_names)
+        frame = content.to_pandas(integer_object_nulls=True, date_as_object=False)
+    return assemble(_columns(frame, source.path), request.dialect, "Parquet")
 
 
-def read_labelled(source: Source, dialect: Dialect) -> Table:
-    """SPSS or Stata. Values that the file declares missing arrive as blanks."""
-    import pyreadstat
-
-    reader = pyreadstat.read_sav if source.kind == "SPSS" else pyreadstat.read_dta
-
-    def read(encoding: str | None) -> tuple[Any, Any]:
-        _, facts = reader(io.BytesIO(source.data), metadataonly=True, encoding=encoding)
-        check_size(facts.number_rows or 0, facts.number_columns or 0, source.path)
-        return reader(io.BytesIO(source.data), encoding=encoding)
-
-    notices = []
-    with source.parsing():
-        try:
-            frame, facts = read(dialect.encoding)
-        except UnicodeDecodeError:
-            frame, facts = read("WINDOWS-1252")
-            notices.append("Its text is read as Windows-1252 (dataset.encoding).")
-        singles = [name for name, kind in facts.readstat_variable_types.items() if kind == "float"]
-        frame = frame.astype({name: np.float32 for name in singles if frame[name].dtype == float})
-    columns = [
-        replace(column, labels=_labels(facts.variable_value_labels.get(column.name, {})))
-        for column in _columns(frame, source.path)
-    ]
-    return assemble(columns, dialect, source.kind, notices)
+def _convertible(values: Any) -> Any:
+    """The values in a type that pandas takes whatever they are: a stray byte, the year 99999."""
+    if pa.types.is_timestamp(values.type) and values.type.tz:
+        return pc.local_timestamp(values)
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid:
+        return values.cast(pa.large_binary())
+    return values
 
 
 def cell_text(value: object) -> str:
@@ -84,18 +71,31 @@ def cell_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _columns(frame: pd.DataFrame, subject: object) -> list[Column]:
+def check_frame(frame: pd.DataFrame, subject: object) -> None:
     check_size(len(frame), frame.shape[1], subject)
     if frame.empty:
         raise FedprivError(f"{subject} has no rows.", "Give a table with records in it.")
-    return [_column(str(name), series) for name, series in frame.items()]
 
 
-def _column(name: str, series: "pd.Series[Any]") -> Column:
+def _columns(frame: pd.DataFrame, subject: object) -> list[Column]:
+    check_frame(frame, subject)
+    return [from_series(str(name), series) for name, series in frame.items()]
+
+
+def from_texts(name: str, texts: Iterable[str], index: np.ndarray) -> Column:
+    """The column whose rows hold the `texts` at `index`."""
+    distinct = Column.from_text(name, as_cells(texts))
+    return replace(distinct, index=distinct.index[index])
+
+
+def from_series(name: str, series: "pd.Series[Any]") -> Column:
     if series.dtype == object:  # may mix True with 1, or hold lists, which factorize cannot
         return Column.from_text(name, as_cells([cell_text(value) for value in series.tolist()]))
     if series.dtype.kind == "M" and not isinstance(series.dtype, pd.ArrowDtype):
-        series = series.dt.tz_localize(None).dt.normalize()
+        days = series.dt.tz_localize(None).to_numpy().astype("datetime64[D]")
+        index, numbers = pd.factorize(days.view(np.int64))
+        texts = np.datetime_as_string(numbers.view("datetime64[D]")).tolist()
+        return from_texts(name, ["" if text == "NaT" else text for text in texts], index)
     index, values = pd.factorize(series, use_na_sentinel=False)
     exact = values.dtype.kind in "iu" and not ((values >= 2**53) | (values <= -(2**53))).any()
     if values.dtype.kind == "f" or exact:
@@ -109,10 +109,3 @@ def _column(name: str, series: "pd.Series[Any]") -> Column:
     coded = distinct.cells.filter(~np.isnan(distinct.stored)).to_pylist()
     labels = {code: code for code in coded} if series.dtype == "category" else {}
     return replace(distinct, index=distinct.index[index], labels=labels)
-
-
-def _labels(declared: Mapping[object, str]) -> dict[str, str]:
-    codes = Column.from_text("", as_cells([cell_text(code) for code in declared]))
-    words = tidy(as_cells([str(label) for label in declared.values()])).to_pylist()
-    pairs = zip(codes.cells.take(codes.index).to_pylist(), words, strict=True)
-    return {code: word for code, word in pairs if code and word}

@@ -2,8 +2,9 @@
 
 import gc
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -12,21 +13,18 @@ import pyarrow.compute as pc
 
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.reading.cells import as_cells, folded, tidy
-from fedpriv.datasets.reading.column import STORED, Column
-from fedpriv.datasets.reading.header import (
-    SAMPLE_ROWS,
-    Row,
-    filled,
-    find_header,
-    is_figure,
-    is_units,
-    looks_like_a_record,
-)
-from fedpriv.datasets.reading.table import check_size
-from fedpriv.datasets.wording import counted, shortened
+from fedpriv.datasets import limits
+from fedpriv.datasets.reading.cells import as_cells, folded, matches, positions, tidy
+from fedpriv.datasets.reading.column import Column
+from fedpriv.datasets.reading.header import FIGURE, SAMPLE_ROWS, Row, filled, is_figure
+from fedpriv.datasets.reading.locate import Header, locate
+from fedpriv.datasets.reading.request import Request
+from fedpriv.datasets.reading.table import check_size, distinct_names
+from fedpriv.datasets.schema import fold
+from fedpriv.datasets.wording import counted, listed, shortened
 
+# For a sheet's row, counted from 0, the columns that each of its merged cells spans.
+Spans = Mapping[int, Sequence[range]]
 _CHUNK_CELLS = 100_000
 _LONGEST_FOOTER = 30
 _NOTE = re.compile(r"(?i)[#*©`]|(source|note|quelle|fuente|fonte|nota|bron)s? ?:|\(\d+ rows?")
@@ -34,52 +32,94 @@ _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|insge
 
 
 def tabulate(
-    rows: Iterator[Row], dialect: Dialect, subject: object, *, sheet: bool = False
+    rows: Iterator[Row],
+    request: Request,
+    subject: object,
+    *,
+    spans: Spans | None = None,
+    plain: bool = False,
 ) -> tuple[list[Column], list[str]]:
-    """The columns, and notices of the rows left out. A sheet's rows may end early."""
+    """The columns, and notices of the rows left out. Only a sheet has `spans`."""
+    dialect, sheet = request.dialect, spans is not None
     sample = list(islice(rows, SAMPLE_ROWS + (dialect.header_row or 0)))
-    check_size(0, max(map(len, sample), default=0), subject)
-    at, notices = _locate_header(sample, dialect, subject)
-    header, start = sample[at], at + 1
+    if not request.strict:
+        check_size(0, max(map(len, sample), default=0), subject)
+    if sheet:  # its rows end with their last value, so their lengths say nothing
+        request = replace(request, dialect=dialect.replace(row_names=False))
+    header = locate(sample, request, subject, plain=plain)
+    names, notices = header.names, [*header.notices]
+    check_size(0, len(names), subject)
+    named = max((i + 1 for i, name in enumerate(names) if name.strip()), default=0)
+    body: Iterator[Row] = islice(chain(sample, rows), header.start, None)
+    if spans:
+        body = _spread(body, header, spans)
     if sheet:
-        header = header + [""] * (max(map(len, sample)) - len(header))
-    if not dialect.header_row and sample[start:] and is_units(sample[start], sample[start + 1 :]):
-        notices.append(f"Row {start + 1} is skipped as a row of units (dataset.header_row).")
-        start += 1
-    named = max(i + 1 for i, name in enumerate(header) if name.strip())
+        width = _last_numbered(request) if request.strict else max(map(len, sample))
+        names = names + [""] * (width - len(names))
+        body = (row[: len(names)] for row in body) if request.strict else body
+    forgiven = limits.ROWS.most if request.strict else _LONGEST_FOOTER + (dialect.footer_rows or 0)
     with _collector_paused():
-        body = chain(sample[start:], rows)
-        forgiven = _LONGEST_FOOTER + (dialect.footer_rows or 0)
-        columns, ragged = _collect(body, header, 0 if sheet else named, forgiven, subject)
-    keep = _records(columns, ragged, dialect, notices)
-    for i, cells in ragged.items():
-        if keep[i] or len(ragged) > forgiven or not _texts(columns, i):
-            raise _ragged(start + 1 + i, cells, len(header), subject)
+        columns, ragged = _collect(body, names, 0 if sheet else named, forgiven, subject)
+    keep = _records(columns, ragged, request, notices)
+    faults = {
+        i: cells
+        for i, cells in ragged.items()
+        if keep[i] or not (request.strict or (len(ragged) <= forgiven and _texts(columns, i)))
+    }
+    if faults:
+        keep[list(faults)] = False
+        i, cells = next(iter(faults.items()))
+        error = _ragged(header.start + 1 + i, cells, len(names), subject)
+        if not (request.strict and keep.any()):
+            raise error
+        notices.append(f"Warning: left out {counted(len(faults))} of the wrong length. {error}")
     if not keep.any():
         raise FedprivError(f"{subject} has a header but no rows.", "Export the table again.")
     kept = [column.take(np.flatnonzero(keep)) for column in columns]
+    if request.strict:
+        return _named_or_numbered(kept, named, request, subject), notices
     return [column for column in kept if column.name.strip() or not column.blank.all()], notices
 
 
-def _locate_header(sample: list[Row], dialect: Dialect, subject: object) -> tuple[int, list[str]]:
-    if not any(map(filled, sample)):
-        raise FedprivError(f"{subject} is empty.", "Export the table again.")
-    if dialect.header_row:
-        if dialect.header_row > len(sample) or not filled(sample[dialect.header_row - 1]):
-            raise FedprivError(
-                f"Row {dialect.header_row:,} of {subject} is empty.",
-                "Set dataset.header_row to the row with the column names, counted from 1.",
-            )
-        return dialect.header_row - 1, []
-    at = find_header(sample)
-    if looks_like_a_record(sample[at], sample[at + 1 :]):
+def _spread(rows: Iterator[Row], header: Header, spans: Spans) -> Iterator[Row]:
+    """The rows, in which a record's merged cell holds for every named column that it spans."""
+    named = {i for i, name in enumerate(header.names) if name.strip()}
+    for at, row in enumerate(rows, header.start):
+        if at in spans and len(cells := filled(row)) > 1 and not _TOTAL.fullmatch(cells[0]):
+            row += [""] * (len(header.names) - len(row))  # noqa: PLW2901
+            for span in spans[at]:
+                for i in named.intersection(span):
+                    row[i] = row[i] or row[span.start]
+        yield row
+
+
+def _last_numbered(request: Request) -> int:
+    """The highest N for which the schema uses a `column N`."""
+    numbers = (re.fullmatch(r"column (\d{1,4})", name) for name in request.used)
+    return max((int(found[1]) for found in numbers if found), default=0)
+
+
+def _named_or_numbered(
+    columns: list[Column], named: int, request: Request, subject: object
+) -> list[Column]:
+    """The columns, less those without a name that the schema does not mention by number.
+
+    An ordinary read numbers only the columns that hold something, which one record can change.
+    """
+    names = distinct_names([column.name for column in columns])[0]
+    pairs = list(zip(columns, map(fold, names), strict=True))
+    kept = [column for column, name in pairs if column.name.strip() or name in request.mentioned]
+    numbered = request.used - {fold(column.name) for column in columns}
+    numbered = {name for name in numbered if re.fullmatch(r"column \d+|.* \(\d+\)", name)}
+    if numbered and any(
+        column not in kept for column in columns[: max(named, _last_numbered(request))]
+    ):
         raise FedprivError(
-            f"Row {at + 1} of {subject} looks like a record, not like the column names.",
-            f"Put a row of names above it, or add dataset.header_row={at + 1} if these are they.",
+            f"The schema uses {listed(sorted(numbered))}, but {subject} has other columns without "
+            "a name, so the records would decide which column is meant.",
+            "Give every column a name of its own, in the file and in the schema.",
         )
-    if any(map(filled, sample[:at])):
-        return at, [f"The header is row {at + 1}; what is above is skipped (dataset.header_row)."]
-    return at, []
+    return kept
 
 
 def _collect(
@@ -101,15 +141,15 @@ def _collect(
             parts.append(pa.array(texts, pa.string()))
         done += len(chunk)
         check_size(done, width, subject)
-    names = [name.removeprefix(STORED) for name in header]
-    texts_by_column = (pa.chunked_array(chunks.pop(0), pa.string()) for _ in names)
-    return list(map(Column.from_text, names, texts_by_column)), ragged
+    texts_by_column = (pa.chunked_array(chunks.pop(0), pa.string()) for _ in header)
+    return list(map(Column.from_text, header, texts_by_column)), ragged
 
 
 def _records(
-    columns: list[Column], ragged: Container[int], dialect: Dialect, notices: list[str]
+    columns: list[Column], ragged: Container[int], request: Request, notices: list[str]
 ) -> Bools:
     """Which rows are records, and not blanks, repeated headers or a footer."""
+    dialect = request.dialect
     sizes = np.zeros(len(columns[0].index), np.int64)
     repeats = np.ones(len(sizes), np.bool_)
     names = folded(tidy(as_cells([column.name for column in columns])))
@@ -121,7 +161,7 @@ def _records(
     rows = np.flatnonzero(keep)
     footer = dialect.footer_rows
     if footer is None:
-        footer = _footer(columns, rows, sizes, ragged)
+        footer = 0 if request.strict else _footer(columns, rows, sizes, ragged)
     keep[rows[max(len(rows) - footer, 0) :]] = False
     for count, what in ((int((sizes == 0).sum()), "blank row"), (repeats.sum(), "repeated header")):
         if count:
@@ -132,7 +172,40 @@ def _records(
             f"Skipped {counted(footer)} of notes or totals at the end, from {text!r} on "
             "(dataset.footer_rows)."
         )
+    if request.strict:
+        asides = keep & _asides(columns, sizes, request)
+        if asides.any() and (keep & ~asides).any():
+            text = shortened(_texts(columns, int(asides.argmax()))[0])
+            notices.append(
+                f"Skipped {counted(asides.sum())} of totals, notes or questions, such as {text!r} "
+                "(dataset.footer_rows, dataset.skip_rows)."
+            )
+            keep &= ~asides
     return keep
+
+
+def _asides(columns: list[Column], sizes: Ints, request: Request) -> Bools:
+    """The rows that show by themselves that they are no records, wherever they stand.
+
+    Totals have their label and then only figures. Notes and questions have no figure and no class.
+    """
+    answers = as_cells(list(request.answers))
+    target = fold(request.schema.target.column) if request.schema else None
+    figures = np.zeros(len(sizes), np.int64)
+    begun, totals, classless = np.zeros((3, len(sizes)), np.bool_)
+    for column in reversed(columns):
+        figure = matches(column.cells, f"^(?:{FIGURE})$") | ~np.isnan(column.stored)
+        figures += figure[column.index]
+        if fold(column.name) == target:
+            word = ~matches(column.cells, r"^\S{0,4} ?\d") & ~column.missing
+            unlisted = positions(column.keys, answers) < 0
+            classless = unlisted[column.index] & (word[column.index] | (sizes == 1))
+    for column in columns:
+        label = matches(column.keys, f"^(?:{_TOTAL.pattern})$")
+        totals |= ~begun & (label & (positions(column.keys, answers) < 0))[column.index]
+        begun |= ~column.blank[column.index]
+    totals &= (figures == sizes - 1) & (request.dialect.footer_rows is None)
+    return np.asarray(totals | (classless & (figures == 0)))
 
 
 def _footer(columns: list[Column], rows: Ints, sizes: Ints, ragged: Container[int]) -> int:
@@ -159,7 +232,8 @@ def _texts(columns: list[Column], row: int) -> list[str]:
 
 def _ragged(row: int, cells: int, width: int, subject: object) -> FedprivError:
     likely = (
-        "A cell that holds the separator needs quotes."
+        "A cell that holds the separator needs quotes. If each row starts with its name, as R "
+        "writes them, add dataset.row_names=true."
         if cells > width
         else "If it is the last, the file may be cut short; dataset.footer_rows skips notes."
     )

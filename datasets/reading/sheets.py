@@ -2,38 +2,132 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
+import pyarrow.compute as pc
+
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.reading.column import STORED, Column
 from fedpriv.datasets.reading.frames import cell_text
-from fedpriv.datasets.reading.header import Row, filled, find_header, is_figure
-from fedpriv.datasets.reading.layout import tabulate
+from fedpriv.datasets.reading.header import SAMPLE_ROWS, Row, filled, find_header, is_figure
+from fedpriv.datasets.reading.layout import Spans, tabulate
+from fedpriv.datasets.reading.locate import by_names
+from fedpriv.datasets.reading.request import Request
 from fedpriv.datasets.reading.source import Source
 from fedpriv.datasets.reading.table import Table, assemble
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.wording import listed
 
-Sheets = dict[str, Callable[[], Iterator[Row]]]
 _COMPARED_ROWS = 1_000
+_UNSAVED = "UNCALCULATED"  # stands for a formula without a saved value
+_RECALCULATE = "Open the workbook in Excel or LibreOffice, and save it again."
+# openpyxl's streaming reader shows neither merged cells nor which values come from formulas.
+_MERGED = re.compile(rb"""mergeCell\s[^<>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)["'][^<>]*>""")
+_FORMULA = re.compile(
+    rb"<(?:\w+:)?c\s([^<>]*)>\s*<(?:\w+:)?f\b[^<>]*(?:/>|>[^<]*</[\w:]+>)\s*"
+    rb"(?:<(?:\w+:)?(?:v|is)\b[^<>]*>([^<]*))?"
+)
 
 
-def read_workbook(source: Source, dialect: Dialect) -> Table:
+@dataclass(frozen=True)
+class _Sheet:
+    cells: Callable[[], Iterator[Row]]
+    merged: list[tuple[range, range]]  # the rows and the columns of each, counted from 0
+    notices: list[str] = field(default_factory=list)
+
+    def rows(self) -> Iterator[Row]:
+        """The rows, in which a merged cell holds for each that has anything else in it."""
+        starts = defaultdict(list)
+        for rows, columns in self.merged:
+            starts[rows.start].append((columns.start, rows.stop))
+        held: dict[int, tuple[str, int]] = {}
+        for at, row in enumerate(self.cells()):
+            held = {i: cell for i, cell in held.items() if at < cell[1]}
+            for i, (value, _) in held.items() if row else ():
+                row.extend([""] * (i + 1 - len(row)))
+                row[i] = row[i] or value
+            held |= {i: (row[i], stop) for i, stop in starts.get(at, ()) if any(row[i : i + 1])}
+            yield row
+
+    def spans(self) -> Spans:
+        found = defaultdict(list)
+        for rows, columns in self.merged:
+            for at in rows if len(columns) > 1 else ():
+                found[at].append(columns)
+        return found
+
+
+Sheets = dict[str, Callable[[], _Sheet]]
+
+
+def read_workbook(source: Source, request: Request) -> Table:
+    dialect = request.dialect
     with source.parsing():
         sheets, hidden = (_new_sheets if source.data.startswith(b"PK") else _old_sheets)(
             source.data
         )
         visible = {name: rows for name, rows in sheets.items() if name not in hidden} or sheets
-        name = _named(sheets, dialect.sheet, source) if dialect.sheet else _fullest(visible, source)
-        subject = f"{source.path} (sheet {name})"
-        columns, notices = tabulate(sheets[name](), dialect, subject, sheet=True)
+        if dialect.sheet:
+            name = _named(sheets, dialect.sheet, source)
+        elif request.strict:
+            name = _with_columns(visible, request, source)
+        else:
+            name = _fullest(visible, source)
+        sheet, subject = sheets[name](), f"{source.path} (sheet {name})"
+        columns, notices = tabulate(sheet.rows(), request, subject, spans=sheet.spans())
     if len(sheets) > 1 and not dialect.sheet:
         others = listed(other for other in sheets if other != name)
         notices.insert(0, f"The table is taken from sheet {name}, not {others} (dataset.sheet).")
+    if any(len(rows) > 1 for rows, _ in sheet.merged):
+        notices.append("A merged cell's value holds for all of its rows.")
+    notices += sheet.notices
+    columns = _without_unsaved(columns, request, subject, notices)
     return assemble(columns, dialect, f"Excel, sheet {name}", notices, decimal=None)
+
+
+def _without_unsaved(
+    columns: list[Column], request: Request, subject: str, notices: list[str]
+) -> list[Column]:
+    """Refuse formulas that have no value. One record may not cause that, so strictly: warn."""
+    unsaved = [c for c in columns if c.name == _UNSAVED or pc.index(c.cells, _UNSAVED).as_py() >= 0]
+    if not unsaved:
+        return columns
+    cause = f"{subject} has formulas without saved values, in {listed(c.name for c in unsaved)}."
+    unused = request.schema and not any(fold(c.name) in request.used for c in unsaved)
+    if not (request.strict or unused or _UNSAVED in request.dialect.missing_codes):
+        raise FedprivError(
+            cause, f"{_RECALCULATE} To read them as missing: 'dataset.missing_codes=[{_UNSAVED}]'."
+        )
+    notices.append(f"Warning: {cause} They are read as missing. {_RECALCULATE}")
+    return [
+        replace(c, cells=pc.replace_substring(c.cells, _UNSAVED, "")) if c in unsaved else c
+        for c in columns
+    ]
+
+
+def _with_columns(sheets: Sheets, request: Request, source: Source) -> str:
+    """The one sheet whose header has the schema's columns, however many records it has."""
+    most = SAMPLE_ROWS + (request.dialect.header_row or 0)
+    lacking = {
+        name: by_names(list(islice(sheet().rows(), most)), request).lacking
+        for name, sheet in sheets.items()
+    }
+    if len(fitting := [name for name in sheets if not lacking[name]]) > 1:
+        raise _several(fitting, source)
+    return min(lacking, key=lacking.__getitem__)
+
+
+def _several(names: Iterable[str], source: Source) -> FedprivError:
+    return FedprivError(
+        f"In {source.path}, each of the sheets {listed(names)} could be the table.",
+        "Choose one with dataset.sheet=NAME, or save each region's sheet as a file of its own.",
+    )
 
 
 def _named(sheets: Sheets, wanted: str, source: Source) -> str:
@@ -48,7 +142,9 @@ def _named(sheets: Sheets, wanted: str, source: Source) -> str:
 
 def _fullest(sheets: Sheets, source: Source) -> str:
     """Figures count double, since notes and codebooks are mostly words."""
-    samples = {name: list(islice(rows(), _COMPARED_ROWS)) or [[]] for name, rows in sheets.items()}
+    samples = {
+        name: list(islice(sheet().rows(), _COMPARED_ROWS)) or [[]] for name, sheet in sheets.items()
+    }
     weights = {
         name: sum(1 + is_figure(cell) for row in rows for cell in filled(row))
         for name, rows in samples.items()
@@ -57,10 +153,7 @@ def _fullest(sheets: Sheets, source: Source) -> str:
     headers = {name: set(filled(rows[find_header(rows)])) for name, rows in samples.items()}
     alike = [name for name in sheets if headers[name] and headers[name] == headers[best]]
     if len(alike) > 1:
-        raise FedprivError(
-            f"In {source.path}, the sheets {listed(alike)} hold tables with the same columns.",
-            "Choose one with dataset.sheet=NAME, or save each region's sheet as a file of its own.",
-        )
+        raise _several(alike, source)
     return best
 
 
@@ -80,15 +173,44 @@ def _shown(value: object, number_format: str | None) -> str:
 
 def _new_sheets(data: bytes) -> tuple[Sheets, set[str]]:
     import openpyxl
+    from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
-    def rows(sheet: Any) -> Iterator[Row]:
+    def rows(sheet: Any, unsaved: dict[int, list[int]]) -> Iterator[Row]:
         sheet.reset_dimensions()  # some programs write the wrong size
-        for row in sheet.iter_rows():
-            yield _row((cell.value, cell.number_format) for cell in row)
+        for number, row in enumerate(sheet.iter_rows(), start=1):
+            cells = [(cell.value, cell.number_format) for cell in row]
+            for column in unsaved.get(number, ()):
+                cells[column - 1] = (STORED + _UNSAVED, None)
+            yield _row(iter(cells))
+
+    def opened(sheet: Any) -> _Sheet:
+        with sheet._get_source() as file:
+            xml = file.read()
+        bounds = (range_boundaries(ref.decode()) for ref in _MERGED.findall(xml))
+        merged = [(range(top - 1, end), range(left - 1, right)) for left, top, right, end in bounds]
+        formulas = _FORMULA.findall(xml) if re.search(rb"[<:]f[\s>/]", xml) else []
+        unsaved = defaultdict(list)
+        for attributes, value in formulas:
+            place = re.search(rb"""\br=["'](\w+)""", attributes)
+            # A formula may well give empty text.
+            if place and not value.strip() and not re.search(rb"\bt=.(str|inlineStr)", attributes):
+                number, column = coordinate_to_tuple(place[1].decode())
+                unsaved[number].append(column)
+        notices = []
+        if {value for _, value in formulas} == {b"0"} and _awaits_calculation(data):
+            notices.append(f"Warning: every formula has the saved value 0. {_RECALCULATE}")
+        return _Sheet(partial(rows, sheet, unsaved), merged, notices)
 
     book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
     hidden = {sheet.title for sheet in book.worksheets if sheet.sheet_state != "visible"}
-    return {sheet.title: partial(rows, sheet) for sheet in book.worksheets}, hidden
+    return {sheet.title: cache(partial(opened, sheet)) for sheet in book.worksheets}, hidden
+
+
+def _awaits_calculation(data: bytes) -> bool:
+    """XlsxWriter saves 0 for every formula, and asks Excel to calculate on opening."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        parts = (name for name in archive.namelist() if name.endswith("workbook.xml"))
+        return any(b'fullCalcOnLoad="1"' in archive.read(name) for name in parts)
 
 
 def _old_sheets(data: bytes) -> tuple[Sheets, set[str]]:
@@ -111,5 +233,9 @@ def _old_sheets(data: bytes) -> tuple[Sheets, set[str]]:
     def rows(sheet: Any) -> Iterator[Row]:
         return (_row(map(typed, row)) for row in sheet.get_rows())
 
+    def opened(sheet: Any) -> _Sheet:
+        merged = [(range(*area[:2]), range(*area[2:])) for area in sheet.merged_cells]
+        return _Sheet(partial(rows, sheet), merged)
+
     hidden = {sheet.name for sheet in book.sheets() if sheet.visibility}
-    return {sheet.name: partial(rows, sheet) for sheet in book.sheets()}, hidden
+    return {sheet.name: partial(opened, sheet) for sheet in book.sheets()}, hidden

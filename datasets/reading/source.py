@@ -37,7 +37,7 @@ _SIGNATURES = {
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "image",
     rb"SQLite format 3": "SQLite",
     rb"\x00{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "SAS",
-    rb"(?s).{257}ustar[\x00 ]": "tar",
+    rb"(?s).{99}\x00.{157}ustar[\x00 ]": "tar",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|table|\?xml)": "HTML or XML",
     rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"': "JSON",
 }

@@ -68,7 +68,7 @@ def assemble(
     decimal: str | None = "point",
 ) -> Table:
     """Name the columns apart and let them share habits. `decimal` holds if none shows another."""
-    names, renamed = _distinct_names([column.name for column in columns])
+    names, renamed = distinct_names([column.name for column in columns])
     habits = cache(lambda: _habits(columns, decimal))
     ready = tuple(
         replace(column, name=name, dialect=dialect, habits=habits, format_decimal=decimal)
@@ -77,7 +77,8 @@ def assemble(
     return Table(ready, form, (*notices, *renamed))
 
 
-def _distinct_names(written: list[str]) -> tuple[list[str], list[str]]:
+def distinct_names(written: list[str]) -> tuple[list[str], list[str]]:
+    """The names, with a number for each that is blank or repeated, and notices of those."""
     names: dict[str, None] = {}
     notices = []
     for number, given in enumerate(tidy(as_cells(written)).to_pylist(), start=1):

@@ -6,18 +6,27 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.reading.decoding import (
+    SET_ENCODING,
+    WESTERN,
+    codec,
+    decode_leniently,
+    stray_notice,
+)
 from fedpriv.datasets.reading.header import SAMPLE_ROWS, Row, find_header
 from fedpriv.datasets.reading.layout import tabulate
+from fedpriv.datasets.reading.locate import by_names
+from fedpriv.datasets.reading.request import Request
 from fedpriv.datasets.reading.source import SAVE_AS, Source
 from fedpriv.datasets.reading.table import Table, assemble
 
 # The first wins a tie: commas are common inside cells, and the others are not.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
-WESTERN = "Windows-1252"
 _GUESSED = "\t;|,"
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "UTF-32",
@@ -27,23 +36,33 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "UTF-8",
 }
 _SAMPLE_BYTES = 2**20
-_SET_ENCODING = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1251."
+_QUOTED_NAMES = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # as from R's write.table
 
 
-def read_text(source: Source, dialect: Dialect) -> Table:
-    encoding = dialect.encoding or _guess_encoding(source)
-    data = _as_utf8(source, encoding)
+def read_text(source: Source, request: Request) -> Table:
+    dialect = request.dialect
+    # Of a strict read's file, only the first line is surely no record.
+    seen = replace(source, data=_first_line(source.data)) if request.strict else source
+    encoding = dialect.encoding or _guess_encoding(seen)
+    data, strays = _as_utf8(source, encoding, request.strict)
     head = data[:_SAMPLE_BYTES].decode(errors="ignore")
-    if len(re.findall(r"[\x01-\x08\x0e-\x19]", head)) > len(head) / 100 + 2:
+    shown = head.splitlines()[0] if request.strict and head else head
+    if len(re.findall(r"[\x01-\x08\x0e-\x19]", shown)) > len(shown) / 100 + 2:
         raise _not_text(source)
     declared = re.match(r'(?i)"?sep=([^\r\n"])"?[,;\t]*(?=[\r\n])', head)
     if declared:  # its line stays, empty, so that rows keep their numbers
         data, head = data[len(declared[0].encode()) :], head[declared.end() :]
     if dialect.separator:
         separator = SEPARATORS[dialect.separator]
+    elif declared:
+        separator = declared[1]
+    elif _QUOTED_NAMES.match(head):
+        separator = " "
     else:
-        separator = declared[1] if declared else _guess_separator(head)
-    columns, notices = tabulate(_rows(source, data, separator), dialect, source.path)
+        separator = _separator_by_names(head, request) if request.strict else _guess_separator(head)
+    plain = separator in ", " and not head.startswith('"')
+    columns, notices = tabulate(_rows(source, data, separator), request, source.path, plain=plain)
+    notices += strays
     name = next((f"{name}s" for name, mark in SEPARATORS.items() if mark == separator), separator)
     if not dialect.encoding and encoding == WESTERN:
         notices.append("The file is not UTF-8, so it is read as Windows-1252 (dataset.encoding).")
@@ -74,23 +93,31 @@ def _guess_encoding(source: Source) -> str:
     # Western languages have accents here and there, not whole words of them.
     runs = re.findall(rb"[\x80-\xff]+", data[:_SAMPLE_BYTES])
     if sum(len(run) > 3 for run in runs) > len(runs) / 4:
-        raise FedprivError(f"{source.path} is neither UTF-8 nor Windows-1252.", _SET_ENCODING)
+        raise FedprivError(f"{source.path} is neither UTF-8 nor Windows-1252.", SET_ENCODING)
     return WESTERN
 
 
-def _as_utf8(source: Source, encoding: str) -> bytes:
+def _first_line(data: bytes) -> bytes:
+    return re.split(rb"(?<=[^\r\n\0])\0*[\r\n]", data[:_SAMPLE_BYTES], maxsplit=1)[0]
+
+
+def _as_utf8(source: Source, encoding: str, strict: bool) -> tuple[bytes, list[str]]:
+    """The text as UTF-8, and a notice if a strict read had to pass over stray bytes."""
     try:
         if encoding == "UTF-8" and source.data.isascii():
-            return source.data
-        return source.data.decode(encoding).removeprefix("\ufeff").encode()
+            return source.data, []
+        return source.data.decode(codec(encoding)).removeprefix("\ufeff").encode(), []
     except UnicodeDecodeError as error:
+        if strict:
+            text = decode_leniently(source.data, codec(encoding))
+            return text.removeprefix("\ufeff").encode(), [stray_notice(encoding)]
         line = source.data.count(b"\n", 0, error.start) + 1
         raise FedprivError(
             f"Line {line:,} of {source.path} is not {encoding} text: the file is cut short there, "
             "or in another encoding.",
-            _SET_ENCODING,
+            SET_ENCODING,
         ) from error
-    except (LookupError, UnicodeError) as error:
+    except UnicodeError as error:
         raise FedprivError(
             f"dataset.encoding cannot be {encoding!r}.", "Give a name such as utf-8 or cp1250."
         ) from error
@@ -102,6 +129,25 @@ def _not_text(source: Source) -> FedprivError:
 
 def _guess_separator(head: str) -> str:
     return max(_GUESSED, key=lambda separator: _fit(head, separator))
+
+
+def _separator_by_names(head: str, request: Request) -> str:
+    """The one under which the schema's columns are named soonest, and in most cells."""
+
+    def misfit(separator: str) -> tuple[int, int, int, bool]:
+        rows: list[Row] = []
+        with suppress(csv.Error):
+            lines = _reader(io.StringIO(head, newline=""), separator)
+            rows.extend(islice(lines, SAMPLE_ROWS + (request.dialect.header_row or 0)))
+        header = by_names(rows, request)
+        return (
+            header.lacking,
+            header.last,
+            -len(header.names),
+            len(header.names) < 2 and separator != ",",
+        )
+
+    return min(_GUESSED, key=misfit)
 
 
 def _fit(head: str, separator: str) -> tuple[bool, float, int]:

@@ -89,7 +89,7 @@ def test_a_guess_is_refused_until_it_is_set():
     rows = usual_rows(day="31/01/2020")
     assert "dataset.dates=dmy" in refusal(on_node, rows)
     assert on_node(rows, dates="dmy").total() == 30
-    assert "dataset.encoding=cp1252" in refusal(on_node, usual_rows(code="é"), encoding="cp1252")
+    assert on_node(usual_rows(code="é"), encoding="cp1252") == on_node(usual_rows(code="é"))
     assert "none of North" in refusal(on_node, usual_rows(region="N"))
 
 

@@ -1,0 +1,165 @@
+"""SPSS and Stata files: their text, their dates and their value labels."""
+
+import codecs
+import io
+import re
+import struct
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.datasets.reading import calendars
+from fedpriv.datasets.reading.cells import as_cells, tidy
+from fedpriv.datasets.reading.column import Column
+from fedpriv.datasets.reading.decoding import (
+    SET_ENCODING,
+    WESTERN,
+    codec,
+    decode_leniently,
+    stray_notice,
+)
+from fedpriv.datasets.reading.frames import cell_text, check_frame, from_series, from_texts
+from fedpriv.datasets.reading.request import Request
+from fedpriv.datasets.reading.source import Source
+from fedpriv.datasets.reading.table import Table, assemble, check_size
+
+# ReadStat hands each byte over as one character, and Python decodes: it knows other names than
+# iconv does, and can do so cell by cell.
+_BYTES = "ISO-8859-1"
+_FEWEST_RESTATED = 5
+_RESTATING = re.compile(
+    r"(?i)(?:aged? |alter |edad |âge )?[$€£]?(-?(?:0|[1-9]\d*)(?:\.\d+)?)(%| \D{1,20})?"
+)
+
+
+@dataclass
+class _Decoder:
+    encoding: str
+    truncating: bool  # SPSS cuts text at its column's width, even within a character
+    strays: bool = False
+
+    def __call__(self, text: str) -> str:
+        if text.isascii():
+            return text
+        data = text.encode(_BYTES)
+        try:
+            return codecs.getincrementaldecoder(codec(self.encoding))().decode(
+                data, final=not self.truncating
+            )
+        except UnicodeError:
+            self.strays = True
+            return decode_leniently(data, self.encoding)
+
+
+def read_labelled(source: Source, request: Request) -> Table:
+    """Read SPSS or Stata. Values that the file declares missing arrive as blanks."""
+    import pyreadstat
+
+    reader = pyreadstat.read_sav if source.kind == "SPSS" else pyreadstat.read_dta
+    named = request.dialect.encoding
+    with source.parsing():
+        decode = _Decoder(named or _declared_encoding(source, reader), source.kind == "SPSS")
+        codec(decode.encoding)
+        _, facts = reader(io.BytesIO(source.data), metadataonly=True, encoding=_BYTES)
+        check_size(facts.number_rows or 0, facts.number_columns or 0, source.path)
+        data = _with_long_texts_as_bytes(source.data)
+        frame, facts = reader(io.BytesIO(data), encoding=_BYTES, disable_datetime_conversion=True)
+    check_frame(frame, source.path)
+    columns, notices = [], []
+    for key, series in frame.items():
+        name, kind = decode(str(key)), facts.readstat_variable_types[key]
+        display = facts.original_variable_types.get(key)
+        labels = {
+            decode(code) if isinstance(code, str) else code: decode(str(label))
+            for code, label in facts.variable_value_labels.get(key, {}).items()
+        }
+        unit = calendars.unit_of(display)
+        if kind == "string":
+            index, texts = pd.factorize(series.fillna(""))
+            # pandas writes a strL as UTF-8 even into the formats from before Unicode.
+            unicode = decode.encoding == WESTERN and not facts.variable_storage_width[key]
+            read = _Decoder(named or "UTF-8", truncating=False) if unicode else decode
+            column = from_texts(name, list(map(read, texts)), index)
+        elif unit and not request.wants_number(name):
+            columns.append(_date_column(name, series, unit, labels))
+            continue
+        else:
+            column = from_series(name, series.astype(np.float32 if kind == "float" else float))
+            if unit or re.match("%-?tb", display or ""):
+                notices.append(f"{name} holds dates ({display}), read as the numbers stored.")
+        words = _labels(labels)
+        columns.append(replace(column, labels=words, restated=_restated(words)))
+    if decode.strays:
+        if named and not request.strict:
+            raise FedprivError(f"Some of the text in {source.path} is not {named}.", SET_ENCODING)
+        notices.append(stray_notice(decode.encoding))
+    return assemble(columns, request.dialect, source.kind, notices)
+
+
+def _declared_encoding(source: Source, reader: Any) -> str:
+    if source.kind == "Stata":
+        return "UTF-8" if re.match(rb"<stata_dta>.{17}(?!117)", source.data) else WESTERN
+    import pyreadstat
+
+    with suppress(pyreadstat.ReadstatError, UnicodeError):  # a label that belies the declaration
+        return reader(io.BytesIO(source.data), metadataonly=True)[1].file_encoding or "UTF-8"
+    return "UTF-8"
+
+
+def _with_long_texts_as_bytes(data: bytes) -> bytes:
+    """The file, in which each byte of a Stata strL is a character: ReadStat takes them as UTF-8."""
+    head = re.match(rb"(?s)<stata_dta>.{17}(\d+).{21}([LM])SF.*?<map>", data[:2048])
+    if not head:
+        return data
+    order = "<" if head[2] == b"L" else ">"
+    offsets, size = struct.Struct(f"{order}14Q"), struct.Struct(f"{order}I")
+    places = offsets.unpack_from(data, head.end())
+    start = at = places[10] + len("<strls>")
+    parts, lead = [], 12 if head[1] == b"117" else 16  # "GSO", the cell's place and its type
+    while data.startswith(b"GSO", at):
+        begin = at + lead + size.size
+        end = begin + size.unpack_from(data, at + lead)[0]
+        text = data[begin:end].decode(_BYTES).encode()
+        parts += [data[at : at + lead], size.pack(len(text)), text]
+        at = end
+    texts = b"".join(parts)
+    if not (growth := len(texts) - (at - start)):
+        return data
+    moved = offsets.pack(*places[:11], *(place + growth for place in places[11:]))
+    return data[: head.end()] + moved + data[head.end() + offsets.size : start] + texts + data[at:]
+
+
+def _date_column(
+    name: str, series: "pd.Series[Any]", unit: str, labels: Mapping[object, str]
+) -> Column:
+    """A labelled value, such as -9 for "not asked", is its label and no date."""
+    index, values = pd.factorize(series.astype(float).to_numpy(), use_na_sentinel=False)
+    pairs = zip(values.tolist(), calendars.as_text(values, unit), strict=True)
+    return from_texts(name, [labels.get(value, text) for value, text in pairs], index)
+
+
+def _labels(declared: Mapping[object, str]) -> dict[str, str]:
+    codes = Column.from_text("", as_cells([cell_text(code) for code in declared]))
+    words = tidy(as_cells(list(declared.values()))).to_pylist()
+    pairs = zip(codes.cells.take(codes.index).to_pylist(), words, strict=True)
+    return {code: word for code, word in pairs if code and word}
+
+
+def _restated(labels: Mapping[str, str]) -> frozenset[str]:
+    """The codes whose labels only say the number again, as "34" or "34 years", if most do."""
+    units = {}
+    for code, label in labels.items():
+        found = _RESTATING.fullmatch(re.sub(r"(?<=\d),(?=\d{3}\b)", "", label))
+        if found and found[1] == code:
+            units[code] = found[2]
+    # "1 Agree" and "2 Disagree" repeat their codes too, but share no unit.
+    unit, count = next(iter(Counter(units.values()).most_common(1)), (None, 0))
+    if count < _FEWEST_RESTATED or count <= len(labels) / 2:
+        return frozenset()
+    return frozenset(code for code in units if units[code] == unit)
