@@ -1,6 +1,7 @@
 """One deployed node's own file, under the schema that all regions share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +34,10 @@ def load_region(
     has the schema's region column, only the rows that say `name` are used. `notify` gets the
     guesses and counts, which must stay on this machine.
     """
-    table = read_table(path, dialect, schema=schema, strict=True)
-    has_column = schema.region and table.find(schema.region.column)
-    records = select_records(table, schema if has_column else schema.replace(region=None))
+    with _naming_the_kit_file():
+        table = read_table(path, dialect, schema=schema, strict=True)
+        has_column = schema.region and table.find(schema.region.column)
+        records = select_records(table, schema if has_column else schema.replace(region=None))
     notices = [*table.notices, *records.notices]
     own = _own_rows(records, name, path, notices)
     draws = StableDraws.of(records, seed)
@@ -50,6 +52,18 @@ def load_region(
         notify(notice)
     parts = draws.split(rows, name, test_share)
     return RegionRows(name, *(records.rows(np.sort(rows[part])) for part in parts))
+
+
+@contextmanager
+def _naming_the_kit_file() -> Iterator[None]:
+    """A kit joins once, so a setting that it turns out to need has to go elsewhere."""
+    try:
+        yield
+    except FedprivError as error:
+        if "dataset." not in error.fix:
+            raise
+        where = "If the kit has joined, write it as `KEY: VALUE` under `dialect` in local.yaml."
+        raise FedprivError(error.cause, f"{error.fix} {where}") from error
 
 
 def _own_rows(records: Records, name: str, path: Path | str, notices: list[str]) -> Ints:

@@ -20,6 +20,8 @@ _ID_NAME = re.compile(
     r"(^|_)(id|uid|uuid|guid|ssn|nino|dni|nif|bsn|iban|key|index|phone|e_?mail|passport)(_|$)"
     r"|(case|person|pers|user|resp|hh|emp|employee|row|record|staff|serial)_?(id|no|nr|num|number)$"
 )
+# What an unnamed first column is called here, by pandas and by readr. A subset leaves gaps in it.
+_ROW_NAMES = ("column 1", "Unnamed: 0", "...1")
 _NO_ANSWER = (
     r"(?i)refus|declin|n.t know|not know|^dk\b|no answer|not (asked|applicable|stated)|missing"
     r"|unknown|skip|inapplicable|no sabe|no contesta|^n\.?[sc]\b|keine angabe|wei(ß|ss) nicht"
@@ -94,7 +96,7 @@ def is_identifier(found: Profile) -> bool:
     if found.kind != "number":
         return not matches(column.cells, " .+ .+ ").any()
     low, high = np.nanmin(found.values), np.nanmax(found.values)
-    serial = high - low < 1.5 * distinct
+    serial = high - low < 1.5 * distinct or column.name in _ROW_NAMES
     fixed_width = low >= 1e6 and len(f"{low:.0f}") == len(f"{high:.0f}") and distinct == rows
     return is_whole(found.values) and bool(serial or fixed_width)
 

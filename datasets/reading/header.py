@@ -9,7 +9,8 @@ from fedpriv.datasets.schema import fold
 Row = list[str]
 SAMPLE_ROWS = 200
 _LONGEST_PREAMBLE = 30
-FIGURE = r"[-+(]?[$€£]? ?\d[\d.,:/' -]*[%)€]?"
+UNSAVED = "UNCALCULATED"  # stands for a spreadsheet's formula without a saved value
+FIGURE = rf"{UNSAVED}|[-+(]?[$€£]? ?\d[\d.,:/' -]*[%)€]?"
 _FIGURE = re.compile(rf"{STORED}.*|{FIGURE}")
 _IMPORT_ID = re.compile(r"""\{["']ImportId["']""")  # Qualtrics' third row
 

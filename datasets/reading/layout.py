@@ -86,7 +86,7 @@ def _spread(rows: Iterator[Row], header: Header, spans: Spans) -> Iterator[Row]:
     named = {i for i, name in enumerate(header.names) if name.strip()}
     for at, row in enumerate(rows, header.start):
         if at in spans and len(cells := filled(row)) > 1 and not _TOTAL.fullmatch(cells[0]):
-            row += [""] * (len(header.names) - len(row))  # noqa: PLW2901
+            row += [""] * (len(header.names) - len(row))
             for span in spans[at]:
                 for i in named.intersection(span):
                     row[i] = row[i] or row[span.start]
@@ -193,14 +193,13 @@ def _asides(columns: list[Column], sizes: Ints, request: Request) -> Bools:
     target = fold(request.schema.target.column) if request.schema else None
     figures = np.zeros(len(sizes), np.int64)
     begun, totals, classless = np.zeros((3, len(sizes)), np.bool_)
-    for column in reversed(columns):
+    for column in columns:
         figure = matches(column.cells, f"^(?:{FIGURE})$") | ~np.isnan(column.stored)
         figures += figure[column.index]
         if fold(column.name) == target:
-            word = ~matches(column.cells, r"^\S{0,4} ?\d") & ~column.missing
+            word = matches(column.cells, r"^\D*$|^Q\d|\?") & ~column.missing
             unlisted = positions(column.keys, answers) < 0
             classless = unlisted[column.index] & (word[column.index] | (sizes == 1))
-    for column in columns:
         label = matches(column.keys, f"^(?:{_TOTAL.pattern})$")
         totals |= ~begun & (label & (positions(column.keys, answers) < 0))[column.index]
         begun |= ~column.blank[column.index]

@@ -84,7 +84,7 @@ def by_names(sample: Sequence[Row], request: Request) -> Header:
             continue
         tops = range(last, max(last - TALLEST, -1), -1)
         stacks = {first: lead + combine(sample[first : last + 1]) for first in tops}
-        first = min(tops, key=lambda top: _lacking(stacks[top], request.used))  # noqa: B023
+        first = min(tops, key=lambda top: _lacking(stacks[top], request.used))
         if (lacking := _lacking(stacks[first], request.needed)) < best.lacking:
             best = Header(first, last, stacks[first], lacking)
         if not best.lacking:

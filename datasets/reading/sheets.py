@@ -13,9 +13,17 @@ from typing import Any
 import pyarrow.compute as pc
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.reading.column import STORED, Column
+from fedpriv.datasets import limits
+from fedpriv.datasets.reading.column import Column
 from fedpriv.datasets.reading.frames import cell_text
-from fedpriv.datasets.reading.header import SAMPLE_ROWS, Row, filled, find_header, is_figure
+from fedpriv.datasets.reading.header import (
+    SAMPLE_ROWS,
+    UNSAVED,
+    Row,
+    filled,
+    find_header,
+    is_figure,
+)
 from fedpriv.datasets.reading.layout import Spans, tabulate
 from fedpriv.datasets.reading.locate import by_names
 from fedpriv.datasets.reading.request import Request
@@ -25,7 +33,6 @@ from fedpriv.datasets.schema import fold
 from fedpriv.datasets.wording import listed
 
 _COMPARED_ROWS = 1_000
-_UNSAVED = "UNCALCULATED"  # stands for a formula without a saved value
 _RECALCULATE = "Open the workbook in Excel or LibreOffice, and save it again."
 # openpyxl's streaming reader shows neither merged cells nor which values come from formulas.
 _MERGED = re.compile(rb"""mergeCell\s[^<>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)["'][^<>]*>""")
@@ -80,6 +87,7 @@ def read_workbook(source: Source, request: Request) -> Table:
         else:
             name = _fullest(visible, source)
         sheet, subject = sheets[name](), f"{source.path} (sheet {name})"
+        limits.ROWS.check(sum(len(rows) for rows, wide in sheet.merged if len(wide) > 1), subject)
         columns, notices = tabulate(sheet.rows(), request, subject, spans=sheet.spans())
     if len(sheets) > 1 and not dialect.sheet:
         others = listed(other for other in sheets if other != name)
@@ -95,18 +103,18 @@ def _without_unsaved(
     columns: list[Column], request: Request, subject: str, notices: list[str]
 ) -> list[Column]:
     """Refuse formulas that have no value. One record may not cause that, so strictly: warn."""
-    unsaved = [c for c in columns if c.name == _UNSAVED or pc.index(c.cells, _UNSAVED).as_py() >= 0]
+    unsaved = [c for c in columns if c.name == UNSAVED or pc.index(c.cells, UNSAVED).as_py() >= 0]
     if not unsaved:
         return columns
     cause = f"{subject} has formulas without saved values, in {listed(c.name for c in unsaved)}."
     unused = request.schema and not any(fold(c.name) in request.used for c in unsaved)
-    if not (request.strict or unused or _UNSAVED in request.dialect.missing_codes):
+    if not (request.strict or unused or UNSAVED in request.dialect.missing_codes):
         raise FedprivError(
-            cause, f"{_RECALCULATE} To read them as missing: 'dataset.missing_codes=[{_UNSAVED}]'."
+            cause, f"{_RECALCULATE} To read them as missing: 'dataset.missing_codes=[{UNSAVED}]'."
         )
     notices.append(f"Warning: {cause} They are read as missing. {_RECALCULATE}")
     return [
-        replace(c, cells=pc.replace_substring(c.cells, _UNSAVED, "")) if c in unsaved else c
+        replace(c, cells=pc.replace_substring(c.cells, UNSAVED, "")) if c in unsaved else c
         for c in columns
     ]
 
@@ -180,7 +188,7 @@ def _new_sheets(data: bytes) -> tuple[Sheets, set[str]]:
         for number, row in enumerate(sheet.iter_rows(), start=1):
             cells = [(cell.value, cell.number_format) for cell in row]
             for column in unsaved.get(number, ()):
-                cells[column - 1] = (STORED + _UNSAVED, None)
+                cells[column - 1] = (UNSAVED, None)
             yield _row(iter(cells))
 
     def opened(sheet: Any) -> _Sheet:

@@ -50,6 +50,7 @@ def top_of(rows: Sequence[Row], last: int, first: int) -> int:
 
     def unclear(top: int) -> bool:
         names = combine(rows[top : last + 1])
+        names += [""] * (max(map(len, below), default=0) - len(names))
         used = [name.strip() for i, name in enumerate(names) if name.strip() or _cells(below, i)]
         return "" in used or len(set(used)) < len(used)
 

@@ -44,9 +44,10 @@ def main(argv: list[str]) -> None:
             raise FedprivError("--schema drafts a schema, and dataset.schema has one.", "Give one.")
         require_new(given.schema, "--schema")
     from fedpriv.datasets.describe import describe
+    from fedpriv.datasets.given import given_schema
     from fedpriv.datasets.reading.files import read_table
 
-    table = read_table(given.file, settings)
+    table = read_table(given.file, settings, schema=given_schema(settings))
     if settings.schema_path:
         found = _against_schema(table, settings)
     else:

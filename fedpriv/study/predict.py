@@ -41,10 +41,11 @@ def predict(
     dialect = dialect or Dialect()
     codes = (*run.settings.dataset.missing_codes, *dialect.missing_codes)
     dialect = dialect.replace(missing_codes=codes)
-    table = (
-        from_frame(rows, dialect) if isinstance(rows, pd.DataFrame) else read_table(rows, dialect)
-    )
     encoding = Encoding(Schema.from_dict(run.manifest.table_schema))
+    if isinstance(rows, pd.DataFrame):
+        table = from_frame(rows, dialect)
+    else:
+        table = read_table(rows, dialect, schema=encoding.schema)
     values, notices = feature_values(table, encoding)
     for notice in (*table.notices, *each_once(notices)):
         notify(notice)

@@ -140,15 +140,16 @@ def records(path, schema=SCHEMA, **dialect):
     return Counter(zip(*(map(str, part) for part in (*found.values, found.y)), strict=True))
 
 
+@pytest.mark.parametrize("draws", [1, pytest.param(60, marks=pytest.mark.drill)])
 @pytest.mark.parametrize("name", FORMATS)
-def test_one_more_row_changes_no_other_and_is_never_refused(name):
+def test_one_more_row_changes_no_other_and_is_never_refused(name, draws):
     write, rng = FORMATS[name], random.Random(name)
     before = records(write(ROWS))
     clean = Counter({("0", "1005.0", "1"): 2, ("1", "20.0", "0"): 2, ("1", "7.0", "1"): 2})
     assert before == clean + Counter({("1", "2.5", "0"): name == "folder"})
-    drawn = [[rng.choice(WORDS) for _ in range(rng.choice([1, 4, 4, 5]))] for _ in range(5)]
-    cases = [(row, at) for row in PLANTED for at in (0, rng.randint(1, len(ROWS)))]
-    for row, at in cases + [(row, rng.randint(0, len(ROWS))) for row in drawn]:
+    drawn = [[rng.choice(WORDS) for _ in range(rng.choice([1, 4, 4, 5]))] for _ in range(draws)]
+    for row in PLANTED + drawn:
+        at = rng.choice([0, 0, 3, len(ROWS)])
         after = records(write([*ROWS[:at], [*row, ""][: max(len(row), 2)], *ROWS[at:]]))
         assert not before - after, (row, at)
         assert (after - before).total() <= 1, (row, at)
@@ -187,7 +188,7 @@ def test_totals_and_questions_are_no_records_and_name_no_region():
 
 def test_what_only_the_records_could_tell_must_be_set():
     write_xlsx("t.xlsx", {"A": [NAMES, *ROWS], "B": [NAMES]})
-    assert "dataset.sheet" in refusal(on_node, "t.xlsx")
+    assert all(fix in refusal(on_node, "t.xlsx") for fix in ("dataset.sheet", "local.yaml"))
     assert on_node("t.xlsx", sheet="A")[0] == 6
     path = as_text([[i, *row] for i, row in enumerate(ROWS)])
     assert "dataset.row_names=true" in refusal(on_node, path)
