@@ -59,7 +59,9 @@ def looks_like_a_record(row: Row, below: Sequence[Row]) -> bool:
 
 
 def is_units(row: Row, below: Sequence[Row]) -> bool:
-    """True of a row that has words above the figures, and nothing elsewhere."""
+    """True of a row that has words above the figures, and nothing elsewhere; or only dashes."""
+    if len(row) > 1 and re.fullmatch(r"[-–—= ]+", "".join(filled(row))):
+        return True
     words = [cell for cell in filled(row) if is_word(cell)]
     over_figures = [cell for cell in _over_figures(row, below) if is_word(cell)]
     no_figures = not any(map(is_figure, row))

@@ -72,10 +72,11 @@ def read_labelled(source: Source, request: Request) -> Table:
         frame, facts = reader(io.BytesIO(data), encoding=_BYTES, disable_datetime_conversion=True)
     check_frame(frame, source.path)
     columns, notices = [], []
-    for key, series in frame.items():
-        name, kind = decode(str(key)), facts.readstat_variable_types[key]
+    for key in facts.column_names:
+        series = frame[key]
+        name, kind = decode(key), facts.readstat_variable_types[key]
         display = facts.original_variable_types.get(key)
-        labels = {
+        labels: dict[object, str] = {
             decode(code) if isinstance(code, str) else code: decode(str(label))
             for code, label in facts.variable_value_labels.get(key, {}).items()
         }
@@ -140,7 +141,7 @@ def _date_column(
 ) -> Column:
     """A labelled value, such as -9 for "not asked", is its label and no date."""
     index, values = pd.factorize(series.astype(float).to_numpy(), use_na_sentinel=False)
-    pairs = zip(values.tolist(), calendars.as_text(values, unit), strict=True)
+    pairs = zip(values.tolist(), calendars.as_text(values.astype(np.float64), unit), strict=True)
     return from_texts(name, [labels.get(value, text) for value, text in pairs], index)
 
 

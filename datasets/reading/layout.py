@@ -197,7 +197,7 @@ def _asides(columns: list[Column], sizes: Ints, request: Request) -> Bools:
         figure = matches(column.cells, f"^(?:{FIGURE})$") | ~np.isnan(column.stored)
         figures += figure[column.index]
         if fold(column.name) == target:
-            word = matches(column.cells, r"^\D*$|^Q\d|\?") & ~column.missing
+            word = matches(column.cells, r"^\D*$|^Q\d|\?|ImportId") & ~column.missing
             unlisted = positions(column.keys, answers) < 0
             classless = unlisted[column.index] & (word[column.index] | (sizes == 1))
         label = matches(column.keys, f"^(?:{_TOTAL.pattern})$")
