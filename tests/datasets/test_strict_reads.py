@@ -44,7 +44,7 @@ PLANTED = [
     ["a", "b", "c", "d", "e", "f"],
     ["Ély", 5],
     ["", "", "", "", "", "far"],
-    ["Ély", 5, "=1+1", "no"],
+    ["Ély", "=1+1", "", "no"],
     ["Ély", 1e300, "", "no"],
 ]
 
@@ -92,8 +92,8 @@ def as_parquet(rows):
 
 
 def as_workbook(write, path):
-    # The other sheet is as full as the table, so that one row would tip a choice by size.
-    other = [["a", "b", "c", "d"], *(["Ély", 1, *row[2:]] for row in ROWS)]
+    # The other sheet is just fuller than the table, so that one row would tip a choice by size.
+    other = [["Last", "year"], ["a", "b", "c", "d"], *(["Ély", 1, *row[2:]] for row in ROWS)]
     return lambda rows: write(path, {"Old": other, "Staff": [["Staff"], NAMES, *rows]})
 
 

@@ -23,6 +23,7 @@ _LIMITS: dict[str, tuple[float, float]] = {
     "mechanism.delta": (1e-100, 1),
     "dataset.rows_per_person": (1, 10_000),
     "dataset.header_row": (1, 1e9),
+    "dataset.skip_rows": (1, 1e9),
     "dataset.footer_rows": (1, 1e9),
     "dataset.skew": _SCALE,
     "federation.timeout": (0, 1e9),
