@@ -35,7 +35,7 @@ _ESCAPE = re.compile(r"\\([\\,:=()\[\]{} \t])")  # Hydra's own, outside quotes
 @contextlib.contextmanager
 def hydra_session() -> Iterator[None]:
     # The defaults stand once, in the settings classes. conf/ holds what a choice changes.
-    ConfigStore.instance().store(name="default_settings", node=Settings().to_dict())
+    ConfigStore.instance().store(name="default_settings", node=Settings().to_full_dict())
     with initialize_config_module("fedpriv.conf", version_base="1.3"):
         yield
 

@@ -123,7 +123,7 @@ def _repeating(run: SavedRun, summary: Json) -> Section:
         ("Data fingerprint", summary["dataset"]["fingerprint"]),
         ("Versions", ", ".join(f"{name} {each}" for name, each in manifest.versions.items())),
     ]
-    content = run.settings.replace(out=None).to_dict()
+    content = run.settings.replace(out=None).to_full_dict()
     rows = [
         [key, literal(functools.reduce(operator.getitem, key.split("."), content))]
         for key in run.settings.dotted_fields()

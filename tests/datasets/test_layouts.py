@@ -11,6 +11,7 @@ import pytest
 from sample_tables import inspected, loaded, refusal, written
 from workbooks import write_xls, write_xlsx
 
+from fedpriv.cli.config import settings_from
 from fedpriv.core.settings.dataset import DatasetSettings, Dialect
 from fedpriv.datasets.reading.files import read_table
 from fedpriv.datasets.schema import Schema
@@ -135,6 +136,7 @@ def test_a_title_names_no_column_and_settings_overrule_every_guess():
 def test_new_settings_are_stored_only_when_set():
     assert not {"skip_rows", "row_names"} & set(DatasetSettings().to_dict())
     assert DatasetSettings(skip_rows=0).to_dict()["skip_rows"] == 0
+    assert settings_from(["dataset=table", "dataset.row_names=true"]).dataset.row_names
 
 
 @pytest.mark.parametrize("header", [NAMES, ["", *NAMES]], ids=["write.table", "write.csv"])

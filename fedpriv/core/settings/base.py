@@ -40,6 +40,17 @@ class Frozen(BaseModel):
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
+    def to_full_dict(self) -> dict[str, Any]:
+        """`to_dict`, with the fields that are stored only when set."""
+        content = self.to_dict()
+        for name, field in type(self).model_fields.items():
+            value, key = getattr(self, name), field.alias or name
+            if isinstance(value, Frozen):
+                content[key] = value.to_full_dict()
+            else:
+                content.setdefault(key, value)
+        return content
+
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
         return self.from_dict({**dict(self), **changes})
