@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.harness import Cost, interleaved, print_ratios, timed
 from fedpriv.app import engines
 from fedpriv.cli.config import settings_from
-from fedpriv.study.create import create_run
+from fedpriv.runs.create import create_run
 
 COMMON = ("mechanism=none", "trainer=fused", "attacks=[]")
 CASES = {

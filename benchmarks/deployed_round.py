@@ -17,8 +17,8 @@ import safetensors.numpy
 
 from benchmarks.harness import Cost, interleaved, print_ratios
 from benchmarks.stock_deployment import stock_federation
-from fedpriv.app.deploy.loopback import Federation, running, survey_federation
-from fedpriv.app.deploy.records import records
+from fedpriv.deploy.loopback import Federation, running, survey_federation
+from fedpriv.deploy.node.records import records
 from fedpriv.privacy.policy import Policy
 
 NODES, MEASURED_ROUNDS, TURNS = 7, 2, 2

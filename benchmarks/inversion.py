@@ -12,11 +12,11 @@ from fedpriv.attacks.reconstruction.observation import observations
 from fedpriv.attacks.reconstruction.problem import Problem
 from fedpriv.attacks.reconstruction.restarts import run_restarts, starts
 from fedpriv.cli.config import settings_from
-from fedpriv.core import truth
-from fedpriv.core.observers import observe
-from fedpriv.core.saved_run import SavedRun
-from fedpriv.study.create import create_run
-from fedpriv.study.run import attack, complete
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import attack, complete
 
 # The setting of Vero et al., "TabLeak: Tabular Data Leakage in Federated Learning".
 SETTING = "dataset=adult model.hidden=[100,100] mechanism=none train.local_steps=1 train.rounds=1"

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from fedpriv.cli.config import settings_from
-from fedpriv.core import truth
 from fedpriv.core.files import Json
-from fedpriv.core.observers import observe
-from fedpriv.core.saved_run import SavedRun
-from fedpriv.study.create import create_run
-from fedpriv.study.run import complete
-from fedpriv.training.model import logits
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.models.dense.network import logits
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import complete
 
 CASES = {
     "regression": (

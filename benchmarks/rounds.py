@@ -12,11 +12,11 @@ from benchmarks import stock_opacus as stock
 from benchmarks.harness import Cost, interleaved, print_ratios, timed, timed_command
 from fedpriv.app import engines
 from fedpriv.cli.config import settings_from
-from fedpriv.core import truth
 from fedpriv.core.rows import Rows
+from fedpriv.core.stored import truth
 from fedpriv.datasets import bundled
-from fedpriv.study.create import create_run
-from fedpriv.training.hardware import use_threads
+from fedpriv.models.hardware import use_threads
+from fedpriv.runs.create import create_run
 
 ROUNDS = 30
 FUSED = ["trainer=fused", "device=cpu", "attacks=[]", f"train.batch_size={stock.BATCH}"]

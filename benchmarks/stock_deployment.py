@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.stock_flower import write_stock_app
-from fedpriv.app.deploy import keys
-from fedpriv.app.deploy.control import controlling, register_admitted
-from fedpriv.app.deploy.loopback import Federation
-from fedpriv.app.deploy.runtime import Runtime
 from fedpriv.app.flower_tools import free_port, wait_until_listening
 from fedpriv.app.offline import child_environment
 from fedpriv.app.supervisor import supervised
+from fedpriv.deploy.coordinator.control import controlling, register_admitted
+from fedpriv.deploy.kits import keys
+from fedpriv.deploy.loopback import Federation
+from fedpriv.deploy.runtime import Runtime
 
 
 @contextlib.contextmanager

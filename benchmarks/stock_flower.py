@@ -4,8 +4,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from fedpriv.app.engines import simulate
 from fedpriv.app.flower_tools import write_bundle
-from fedpriv.app.ray_engine import simulate
 
 
 def write_stock_app(folder: Path, config: dict[str, str]) -> None:

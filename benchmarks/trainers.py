@@ -14,12 +14,12 @@ from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
+from fedpriv.models.dense.network import initial_model
+from fedpriv.models.hardware import use_threads
+from fedpriv.models.job import LocalJob
+from fedpriv.models.local import local_updates
 from fedpriv.privacy.mechanisms import DpSgd
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.training.hardware import use_threads
-from fedpriv.training.initial import initial_model
-from fedpriv.training.job import LocalJob
-from fedpriv.training.local import local_updates
 
 INPUTS, STEPS, STACK = 100, 50, 32
 ROWS = STEPS * stock.BATCH

@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 
 from fedpriv.core.files import Json
-from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.overrides import with_values
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.load import load_frame
 from fedpriv.report.freshness import reported_on_failure
 from fedpriv.report.present import write_report
-from fedpriv.study import run as life
-from fedpriv.study.create import create_run
-from fedpriv.study.predict import predict
-from fedpriv.study.summary import read_summary
+from fedpriv.runs import lifecycle as life
+from fedpriv.runs.create import create_run
+from fedpriv.runs.predict import predict
+from fedpriv.runs.summary import read_summary
 
 
 class Run:

@@ -10,9 +10,8 @@ from pydantic import ConfigDict
 
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.core.settings.aggregation import AggregationName
 from fedpriv.core.settings.base import Count, Frozen
-from fedpriv.core.settings.training import TrainerName
+from fedpriv.core.settings.training import AggregationName, TrainerName
 
 # Error codes of a reply. Only a refusal's text is shown: its author vouches that it holds no data.
 REFUSED, FAILED = 1001, 1002

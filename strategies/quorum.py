@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.recipe import Recipe
-from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored.run import SavedRun
 
 
 def quorum(settings: Settings, asked: int) -> int:

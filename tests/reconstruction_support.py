@@ -6,17 +6,17 @@ from fedpriv.attacks.reconstruction.cells import Comparison
 from fedpriv.attacks.reconstruction.inversion import invert
 from fedpriv.attacks.reconstruction.observation import observations
 from fedpriv.attacks.reconstruction.prior import schema_rows
-from fedpriv.attacks.scoring.reconstruction import score_batch, summarise
+from fedpriv.attacks.reconstruction.score import score_batch, summarise
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
-from fedpriv.core.settings.inversion import InversionSettings
+from fedpriv.core.settings.attacks import InversionSettings
 from fedpriv.core.view import SeenRound, View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
+from fedpriv.models.dense.network import initial_model
+from fedpriv.models.local import local_update
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.training.averaging import apply_mean
-from fedpriv.training.initial import initial_model
-from fedpriv.training.local import local_update
+from fedpriv.strategies.rounds import apply_mean
 
 CATEGORIES = [
     {"name": f"c{size}", "kind": "category", "categories": list("abcdefgh"[:size]), "other": False}

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from fedpriv.cli.config import settings_from
-from fedpriv.study.create import create_run
-from fedpriv.study.run import complete
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import complete
 
 REPOSITORY = Path(__file__).parent.parent
 SMALL = ("dataset.rows=2100", "train.rounds=3", "model.hidden=[8]", "trainer=fused", "attacks=[]")

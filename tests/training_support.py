@@ -9,12 +9,11 @@ from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
+from fedpriv.models.dense.network import initial_model, layers
+from fedpriv.models.job import LocalJob
+from fedpriv.models.local import local_updates
 from fedpriv.privacy.mechanisms import DpSgd
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.training.initial import initial_model
-from fedpriv.training.job import LocalJob
-from fedpriv.training.local import local_updates
-from fedpriv.training.model import layers
 
 needs_kernels = pytest.mark.skipif(not kernels.available, reason="needs Linux, x86-64 and AVX2")
 FUSED = [pytest.param("compiled", marks=needs_kernels), "stacked"]

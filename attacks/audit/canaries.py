@@ -12,8 +12,8 @@ import torch
 from fedpriv.core.arrays import Bools, Floats, Ints
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.rows import Rows
+from fedpriv.models.dense.network import layers
 from fedpriv.privacy.mechanisms import Mechanism, mechanism_for
-from fedpriv.training.model import layers
 
 _UNITS, _SLOTS = 32, 128
 _SPARE = 8  # inputs that are always 0, so that their weights show the noise alone

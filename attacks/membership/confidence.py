@@ -5,7 +5,7 @@ import torch
 from fedpriv.attacks.membership.interface import Records
 from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import Architecture
-from fedpriv.training.model import logits
+from fedpriv.models.dense.network import logits
 
 _LARGEST = 1e4  # a diverged model's outputs stay comparable
 

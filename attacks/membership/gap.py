@@ -4,7 +4,7 @@ import numpy as np
 
 from fedpriv.attacks.membership.interface import Attacker, Guesses, final_model
 from fedpriv.core.view import View
-from fedpriv.training.model import logits
+from fedpriv.models.dense.network import logits
 
 OBSERVERS = USUAL = ("model",)
 

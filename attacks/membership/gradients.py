@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedpriv.core.recipe import Architecture
-from fedpriv.training.model import forward, layers
+from fedpriv.models.dense.network import forward, layers
 
 
 def first_layer(architecture: Architecture, model: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.files import Json, Tensors
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import Rows
-from fedpriv.core.settings.membership import MembershipSettings
+from fedpriv.core.settings.attacks import MembershipSettings
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.view import View
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from fedpriv.attacks.membership import shadow_training
 from fedpriv.attacks.membership.confidence import log_odds
 from fedpriv.attacks.membership.interface import Attacker, Records, final_model, require_rounds
-from fedpriv.attacks.scoring.membership import auc_figures
+from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.arrays import Bools, Doubles, Floats
 from fedpriv.core.files import Json, Tensors, digest
 from fedpriv.core.progress import track

@@ -21,9 +21,8 @@ from fedpriv.attacks.membership.interface import (
 from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
+from fedpriv.models.dense.network import forward, initial_model, layers, probabilities
 from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.training.initial import initial_model
-from fedpriv.training.model import forward, layers, probabilities
 
 OBSERVERS = USUAL = ("model",)
 

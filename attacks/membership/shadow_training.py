@@ -9,9 +9,9 @@ from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.view import SeenRound
+from fedpriv.models.dense.network import initial_model
 from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.training.federations import Federation, train_federations
-from fedpriv.training.initial import initial_model
+from fedpriv.strategies.rounds import Federation, train_federations
 
 # Work is counted in records times parameters; a CPU second does about 2e10.
 _SMALLEST_NETWORK = 4000  # parameters below which a record costs no less

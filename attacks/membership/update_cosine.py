@@ -14,7 +14,7 @@ from fedpriv.attacks.membership.releases import Release, release_series
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
-from fedpriv.training.model import layers
+from fedpriv.models.dense.network import layers
 
 OBSERVERS = USUAL = ("server", "region")
 

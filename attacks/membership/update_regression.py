@@ -12,7 +12,7 @@ from fedpriv.attacks.membership.regression.rehearsal import REHEARSED_RECORDS, r
 from fedpriv.attacks.membership.regression.solver import solve
 from fedpriv.attacks.membership.regression.system import build_system, units_used
 from fedpriv.attacks.membership.releases import Release, release_series, senders
-from fedpriv.attacks.scoring.membership import auc_figures
+from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.files import Json
 from fedpriv.core.progress import track

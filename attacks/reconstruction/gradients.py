@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from fedpriv.core.arrays import Bools
 from fedpriv.core.recipe import Architecture
-from fedpriv.training.model import layers
+from fedpriv.models.dense.network import layers
 
 # A ReLU's gate is a step, whose slope tells an optimiser nothing. Going backwards it is therefore
 # a sigmoid this wide, in standard deviations of the unit's input.

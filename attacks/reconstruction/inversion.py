@@ -18,7 +18,7 @@ from fedpriv.attacks.reconstruction.sampling import sample
 from fedpriv.attacks.reconstruction.selection import from_row_space, ranked
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.rows import Rows
-from fedpriv.core.settings.inversion import InversionSettings
+from fedpriv.core.settings.attacks import InversionSettings
 
 Method = Literal[
     "row space", "gradient matching", "unrolled matching", "posterior sampling", "prior alone"

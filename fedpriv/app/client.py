@@ -6,8 +6,9 @@ from collections.abc import Callable
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedpriv.app import encrypted_client, secure_client
-from fedpriv.app.region import open_region
+from fedpriv.strategies.aggregation import ckks
+from fedpriv.strategies.aggregation.secure import client
+from fedpriv.strategies.aggregation.secure.steps import KEYS_ACTION
 from fedpriv.strategies.messages import (
     FAILED,
     REFUSED,
@@ -17,7 +18,7 @@ from fedpriv.strategies.messages import (
     read_vector,
     update_record,
 )
-from fedpriv.strategies.secure.steps import KEYS_ACTION
+from fedpriv.strategies.region import open_region
 
 
 def _keep_errors_home(
@@ -43,9 +44,9 @@ def train(message: Message, context: Context) -> Message:
     content, request = message.content, TrainRequest.read(message.content)
     region = open_region(context, request)
     if request.aggregation == "secure":
-        reply = secure_client.answer(region, request, content)
+        reply = client.answer(region, request, content)
     elif request.aggregation == "ckks":
-        reply = encrypted_client.answer(region, request, content)
+        reply = ckks.answer(region, request, content)
     else:
         update = region.release(request, read_vector(content, "model", request.architecture.size))
         reply = RecordDict({"update": update_record(update, request.plan.share)})
@@ -56,14 +57,14 @@ def train(message: Message, context: Context) -> Message:
 def exchange_keys(message: Message, context: Context) -> Message:
     """The steps of secure aggregation that train nothing."""
     request = TrainRequest.read(message.content)
-    reply = secure_client.answer(open_region(context, request), request, message.content)
+    reply = client.answer(open_region(context, request), request, message.content)
     return Message(reply, reply_to=message)
 
 
 @app.query("hello")
 def hello(message: Message, context: Context) -> Message:
     """A deployed node says which region it is."""
-    from fedpriv.app.deploy.node import introduce
+    from fedpriv.deploy.node.region import introduce
 
     return Message(introduce(message.content, context), reply_to=message)
 
@@ -71,6 +72,6 @@ def hello(message: Message, context: Context) -> Message:
 @app.query("evaluate")
 def evaluate(message: Message, context: Context) -> Message:
     """A deployed node scores a model on its own test rows."""
-    from fedpriv.app.deploy import node
+    from fedpriv.deploy.node import region as node
 
     return Message(node.evaluate(message.content, context), reply_to=message)

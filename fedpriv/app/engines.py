@@ -1,6 +1,19 @@
 """Train a simulated run under the engine that its settings name."""
 
-from fedpriv.core.saved_run import SavedRun
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from fedpriv.app.flower_tools import free_port, wait_until_listening, write_bundle
+from fedpriv.app.offline import child_environment
+from fedpriv.app.supervisor import supervised
+from fedpriv.core import files
+from fedpriv.core.errors import RunStopped
+from fedpriv.core.progress import track
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.run import SavedRun
 
 
 def train(run: SavedRun) -> None:
@@ -8,8 +21,6 @@ def train(run: SavedRun) -> None:
     if run.finished_rounds() == run.recipe.rounds:
         return
     if run.settings.engine == "ray":
-        from fedpriv.app.ray_engine import train_on_ray
-
         train_on_ray(run)
         return
     from flwr.app import Context, RecordDict
@@ -19,3 +30,52 @@ def train(run: SavedRun) -> None:
 
     grid = LocalGrid(client.app, len(run.recipe.regions))
     server.app(grid, Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"run": str(run.path)}))
+
+
+def train_on_ray(run: SavedRun) -> None:
+    # Simulated regions log here too, so it lies with the private files.
+    log = truth.private_folder(run).resolve() / "flower.log"
+    with tempfile.TemporaryDirectory(prefix="fedpriv-") as scratch:
+        home, failure = Path(scratch), Path(scratch) / "failure.json"
+        write_bundle(home / "app", {"run": str(run.path.resolve()), "failure-file": str(failure)})
+        simulate(home, len(run.recipe.regions), run.settings.threads, log, run)
+        if failure.exists():
+            raise RunStopped(**files.read_json(failure))
+    if run.finished_rounds() < run.recipe.rounds:
+        raise RunStopped(
+            f"Flower's simulation engine stopped early; its log is {log}.",
+            "Finished rounds are saved: continue with `fedpriv resume`.",
+        )
+
+
+def simulate(home: Path, nodes: int, threads: int, log: Path, watched: SavedRun | None) -> None:
+    """Run the bundle in home/app to its end. Progress is read from `watched`."""
+    environment, port = child_environment(home), free_port()
+    # Ray's sockets live under this folder, and their paths must stay short.
+    if len(str(home)) <= 30:
+        environment["RAY_TMPDIR"] = str(home)
+    config = Path(environment["FLWR_HOME"]) / "config.toml"
+    config.parent.mkdir()
+    config.write_text(
+        f'[superlink]\ndefault = "own"\n'
+        f'[superlink.own]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
+    )
+    superlink = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
+    superlink += ["--port", str(port), "--control-api-address", f"127.0.0.1:{free_port()}"]
+    cores = max(threads, min(os.cpu_count() or 1, nodes * threads))
+    layout = (
+        f"num-supernodes={nodes} client-resources-num-cpus={threads} init-args-num-cpus={cores}"
+    )
+    submit = ["flwr", "run", "app", "--stream", "--federation-config", layout]
+    with supervised(superlink, environment, home, log) as link:
+        if wait_until_listening(port, link):
+            with supervised(submit, environment, home, log) as submitted:
+                if watched:
+                    _show_progress(watched, submitted)
+                submitted.wait()
+
+
+def _show_progress(run: SavedRun, submitted: "subprocess.Popen[bytes]") -> None:
+    for number in track(range(run.finished_rounds(), run.recipe.rounds), "Training on Ray"):
+        while run.finished_rounds() <= number and submitted.poll() is None:
+            time.sleep(0.2)

@@ -10,9 +10,9 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.saved_run import SavedRun
-from fedpriv.strategies import fedavg
-from fedpriv.strategies.courier import Nodes
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.strategies import strategy
+from fedpriv.strategies.transport import Nodes
 
 app = ServerApp()
 
@@ -46,11 +46,11 @@ def self_starting_app(
 
 def _train(run: SavedRun, grid: Grid) -> None:
     if run.manifest.origin == "simulation":
-        fedavg.train(run, grid, lambda: _simulated_nodes(run, grid))
+        strategy.train(run, grid, lambda: _simulated_nodes(run, grid))
     else:
-        from fedpriv.app.deploy.roster import node_finder
+        from fedpriv.deploy.coordinator.roster import node_finder
 
-        fedavg.train(run, grid, node_finder(run, grid))
+        strategy.train(run, grid, node_finder(run, grid))
 
 
 def _simulated_nodes(run: SavedRun, grid: Grid) -> Nodes:

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from fedpriv.core import ckks, region_files, truth
+from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Rows
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored import region_files, truth
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.models.hardware import use_threads
+from fedpriv.models.local import local_update
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.privacy.snapping import snapped_update
 from fedpriv.strategies.messages import Refusal, TrainRequest
-from fedpriv.training.hardware import use_threads
-from fedpriv.training.local import local_update
 
 
 @dataclass(frozen=True)

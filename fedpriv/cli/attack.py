@@ -17,12 +17,12 @@ def main(argv: list[str]) -> None:
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     given = arguments.parse_args(argv)
     from fedpriv.cli.config import changed
-    from fedpriv.core.saved_run import SavedRun
+    from fedpriv.core.stored.run import SavedRun
 
     run = SavedRun.open(given.run)
     from fedpriv.report.freshness import reported_on_failure
     from fedpriv.report.present import present_run
-    from fedpriv.study.run import attack, attack_defaults
+    from fedpriv.runs.lifecycle import attack, attack_defaults
 
     settings = changed(attack_defaults(run), given.settings)
     with reported_on_failure(run):

@@ -8,7 +8,7 @@ from fedpriv.core.console import isolated, say
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
-    from fedpriv.core.tolerance import Budget
+    from fedpriv.privacy.tolerance import Budget
 
 _OPTIONS = {
     "tpr": "the share of members that an attack may find, as 0.05 or 5%%",
@@ -27,7 +27,7 @@ def add_budget(arguments: argparse.ArgumentParser) -> None:
 
 
 def read_budget(given: argparse.Namespace) -> "Budget":
-    from fedpriv.core.tolerance import Budget
+    from fedpriv.privacy.tolerance import Budget
 
     texts = {name: text for name in _OPTIONS if (text := getattr(given, name)) is not None}
     return Budget.from_dict({name: number(name, text) for name, text in texts.items()})

@@ -4,10 +4,10 @@ import shlex
 
 from fedpriv.app.server import self_starting_app
 from fedpriv.cli.config import settings_from
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.present import present_run
-from fedpriv.study.create import create_run
-from fedpriv.study.run import finish
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import finish
 
 
 def _create(words: str) -> SavedRun:

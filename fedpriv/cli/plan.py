@@ -11,7 +11,7 @@ from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
-    from fedpriv.study.plan import NoisePlan
+    from fedpriv.runs.plan import NoisePlan
 
 _EXAMPLES = """
   fedpriv plan --sizes North=5000,South=12000 --rounds 30 --batch-size 256 --tpr 5% --fpr 1%
@@ -54,7 +54,7 @@ def main(argv: list[str]) -> None:
     from fedpriv.cli.config import settings_from
 
     settings = settings_from(_words(given))
-    from fedpriv.study.plan import plan_noise, training_rows
+    from fedpriv.runs.plan import plan_noise, training_rows
 
     if given.all_rows:
         sizes = {name: training_rows(rows, settings.dataset) for name, rows in sizes.items()}

@@ -28,8 +28,8 @@ def main(argv: list[str]) -> None:
     from fedpriv.core.console import printable
     from fedpriv.core.files import inert_cell, write_csv
     from fedpriv.core.progress import notify
-    from fedpriv.core.saved_run import SavedRun
-    from fedpriv.study.predict import predict
+    from fedpriv.core.stored.run import SavedRun
+    from fedpriv.runs.predict import predict
 
     result = predict(SavedRun.open(given.run), given.file, dialect)
     header = list(result.columns)

@@ -34,7 +34,7 @@ def main(argv: list[str]) -> None:
 
 
 def _of_run(folder: Path, words: list[str]) -> Path:
-    from fedpriv.core.saved_run import SavedRun
+    from fedpriv.core.stored.run import SavedRun
 
     run = SavedRun.open(folder)
     run.require_finished()
@@ -47,7 +47,7 @@ def _of_run(folder: Path, words: list[str]) -> Path:
 
         settings = changed(settings, words)
     from fedpriv.report.present import in_its_sweep, write_run_page
-    from fedpriv.study.summary import read_summary
+    from fedpriv.runs.summary import read_summary
 
     return write_run_page(run, in_its_sweep(run, read_summary(run)), settings.report)
 
@@ -56,6 +56,6 @@ def _of_sweep(folder: Path, words: list[str]) -> Path:
     if words:
         raise FedprivError("A sweep's report shows no rows.", "Name one job's folder instead.")
     from fedpriv.report.present import write_sweep_page
-    from fedpriv.study.sweep import Sweep
+    from fedpriv.runs.sweeps.sweep import Sweep
 
     return write_sweep_page(Sweep.open(folder))

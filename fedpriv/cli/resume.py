@@ -15,13 +15,13 @@ def main(argv: list[str]) -> None:
 
         resume_sweep(folder)
         return
-    from fedpriv.core.saved_run import SavedRun
+    from fedpriv.core.stored.run import SavedRun
 
     run = SavedRun.open(folder)
     from fedpriv.report.freshness import reported_on_failure
     from fedpriv.report.present import present_run
-    from fedpriv.study.run import complete
-    from fedpriv.study.sweep import clear_failure
+    from fedpriv.runs.lifecycle import complete
+    from fedpriv.runs.sweeps.sweep import clear_failure
 
     with reported_on_failure(run):
         summary = complete(run)

@@ -42,12 +42,12 @@ def main(argv: list[str]) -> None:
         start_sweep(given.settings, argv)
     else:
         settings = config.settings_from(given.settings)
-        from fedpriv.study.create import create_run
+        from fedpriv.runs.create import create_run
 
         run = create_run(settings)
         from fedpriv.report.freshness import reported_on_failure
         from fedpriv.report.present import present_run
-        from fedpriv.study.run import complete
+        from fedpriv.runs.lifecycle import complete
 
         with reported_on_failure(run):
             summary = complete(run)

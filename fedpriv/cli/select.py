@@ -13,9 +13,9 @@ from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
     from fedpriv.core.files import Json
-    from fedpriv.study.frontier import UtilityLoss
-    from fedpriv.study.select import Candidate, Decision, Reading
-    from fedpriv.study.sweep import Sweep
+    from fedpriv.runs.sweeps.groups import UtilityLoss
+    from fedpriv.runs.sweeps.select import Candidate, Decision, Reading
+    from fedpriv.runs.sweeps.sweep import Sweep
 
 _EXAMPLES = """
   fedpriv select runs/frontier --observer server --leakage 0.05
@@ -47,8 +47,8 @@ def main(argv: list[str]) -> None:
     given = arguments.parse_args(argv)
     budget = read_budget(given)
     from fedpriv.core.progress import notify
-    from fedpriv.study.select import Question, decide, save_selection
-    from fedpriv.study.sweep import Sweep
+    from fedpriv.runs.sweeps.select import Question, decide, save_selection
+    from fedpriv.runs.sweeps.sweep import Sweep
 
     delta = None if given.delta is None else number("delta", given.delta)
     question = Question.from_dict(
@@ -69,7 +69,7 @@ def main(argv: list[str]) -> None:
 
 
 def _show(sweep: "Sweep", decision: "Decision") -> None:
-    from fedpriv.study.sweep import describe_spend
+    from fedpriv.runs.sweeps.sweep import describe_spend
 
     budget = decision.question.budget
     say(f"Budget: {decision.question.describe()}.")
@@ -129,7 +129,7 @@ def _verdict(candidate: "Candidate", decision: "Decision") -> str:
 
 def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     """What the reader must know before acting on the choice."""
-    from fedpriv.study.proven import BASES
+    from fedpriv.runs.bounds import BASES
 
     found, notes = [each.protection for each in decision.candidates], []
     if unfinished := len(sweep.jobs) - sum(len(each.outcomes) for each in found):

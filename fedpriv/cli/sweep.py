@@ -1,23 +1,27 @@
 """Sweeps: expand the jobs, check them all, then hand them to Hydra's launcher."""
 
+import itertools
+import math
 import shlex
 import traceback
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from hydra._internal.callbacks import Callbacks  # a launcher cannot be made without it
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import RangeSweep, ValueType
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from fedpriv.cli.config import compose, hydra_session, key_of, normalised, to_settings
-from fedpriv.cli.sweep_jobs import expand
+from fedpriv.cli.config import compose, hydra_session, key_of, normalised, parse, to_settings
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
-from fedpriv.core.saved_run import MANIFEST, require_unused
+from fedpriv.core.settings.limits import MOST_JOBS
 from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored.run import MANIFEST, require_unused
 
 
 def start_sweep(words: Sequence[str], argv: Sequence[str]) -> None:
@@ -34,8 +38,8 @@ def start_sweep(words: Sequence[str], argv: Sequence[str]) -> None:
         mistakes = [outcome for outcome in checked if isinstance(outcome, FedprivError)]
         if len(mistakes) == len(jobs):
             raise mistakes[0]
-        from fedpriv.study.create import fresh_folder
-        from fedpriv.study.sweep import Sweep
+        from fedpriv.runs.create import fresh_folder
+        from fedpriv.runs.sweeps.sweep import Sweep
 
         out = to_settings([word for word in words if key_of(word) == "out"]).out
         folder = Path(out).expanduser() if out else fresh_folder(experiment.get("name", "sweep"))
@@ -46,7 +50,7 @@ def start_sweep(words: Sequence[str], argv: Sequence[str]) -> None:
 
 
 def resume_sweep(folder: Path) -> None:
-    from fedpriv.study.sweep import Sweep
+    from fedpriv.runs.sweeps.sweep import Sweep
 
     jobs = [job.overrides for job in Sweep.open(folder).jobs]
     with hydra_session():
@@ -68,7 +72,7 @@ def _launch(
     for_hydra: Sequence[str],
 ) -> None:
     """Hydra's launcher only places the jobs. Each one arrives with its settings already made."""
-    from fedpriv.study.sweep import note_failure
+    from fedpriv.runs.sweeps.sweep import note_failure
 
     ready: list[tuple[str, Settings]] = []
     for number, (job, outcome) in enumerate(zip(jobs, checked, strict=True)):
@@ -101,9 +105,9 @@ def _run_job(label: str, settings: Settings) -> None:
     """A job's failure is noted in its folder, and the others go on."""
     from fedpriv.report.freshness import reported_on_failure
     from fedpriv.report.present import write_report
-    from fedpriv.study.create import create_run
-    from fedpriv.study.run import complete
-    from fedpriv.study.sweep import clear_failure, note_failure, open_job
+    from fedpriv.runs.create import create_run
+    from fedpriv.runs.lifecycle import complete
+    from fedpriv.runs.sweeps.sweep import clear_failure, note_failure, open_job
 
     folder = Path(str(settings.out))
     try:
@@ -122,7 +126,7 @@ def _run_job(label: str, settings: Settings) -> None:
 
 def _present(folder: Path) -> None:
     from fedpriv.report.present import present_sweep
-    from fedpriv.study.sweep import Sweep
+    from fedpriv.runs.sweeps.sweep import Sweep
 
     sweep = Sweep.open(folder)
     present_sweep(sweep)
@@ -131,3 +135,50 @@ def _present(folder: Path) -> None:
             f"{len(failed)} of {len(sweep.jobs)} jobs failed, the first in {failed[0].folder}.",
             failed[0].failure or "",
         )
+
+
+_SETS_NOISE = {"mechanism.noise_multiplier", "mechanism.epsilon"}
+_NEEDS_NOISE = {*_SETS_NOISE, "mechanism.clip_norm"}
+_NOISELESS = {"mechanism=none", "mechanism=sparse"}
+
+
+def expand(words: Sequence[str], experiment_lines: Sequence[str]) -> list[list[str]]:
+    """Each line of an experiment is a sweep of its own. The user's words replace a line's."""
+    chosen = {key_of(word) for word in words}
+    replaced = chosen | _SETS_NOISE if chosen & _SETS_NOISE else chosen
+    jobs: list[tuple[str, ...]] = []
+    for line in experiment_lines:
+        fixed = [
+            w for w in normalised(shlex.split(line), sweeping=True) if key_of(w) not in replaced
+        ]
+        # A line without noise stays without, when the user changes the noise of the others.
+        unwanted = _NEEDS_NOISE if _NOISELESS.intersection(fixed) else set()
+        merged = fixed + [word for word in words if key_of(word) not in unwanted]
+        if len(jobs) + math.prod(map(_count, merged)) > MOST_JOBS:
+            raise FedprivError(
+                f"The sweep would have more than {MOST_JOBS:,} jobs, which is the limit.",
+                "Sweep over fewer values.",
+            )
+        jobs += itertools.product(*map(_choices, merged))
+    return [list(job) for job in dict.fromkeys(jobs)]
+
+
+def _count(word: str) -> int:
+    """Return how many values a word gives, without listing a range."""
+    if not isinstance(span := parse(word).value(), RangeSweep):
+        return len(_choices(word))
+    start, stop, step = (Decimal(str(end)) for end in (span.start, span.stop, span.step))
+    if not (step and all(end.is_finite() for end in (start, stop, step))):
+        raise FedprivError(f"Cannot sweep over {word}.", "Use finite numbers, and a step above 0.")
+    if (count := math.ceil((stop - start) / step)) < 1:
+        raise FedprivError(f"{word} gives no value.", "Write range(START,STOP,STEP).")
+    return count
+
+
+def _choices(word: str) -> list[str]:
+    override = parse(word)
+    if not override.is_sweep_override():
+        return [word]
+    if override.value_type in (ValueType.INTERVAL_SWEEP, ValueType.GLOB_CHOICE_SWEEP):
+        raise FedprivError(f"Cannot sweep over {word}.", "List the values, or use range(A,B,STEP).")
+    return [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]

@@ -1,12 +1,14 @@
-"""Whole-or-nothing writes, and reads that explain a damaged file."""
+"""Whole-or-nothing writes, reads that explain a damaged file, and locks between processes."""
 
+import contextlib
 import csv
 import errno
+import fcntl
 import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -172,3 +174,11 @@ def _checksum(tensors: Tensors, notes: str) -> str:
         checksum.update(f"{name}{tensors[name].shape}".encode())
         checksum.update(tensors[name].tobytes())
     return checksum.hexdigest()
+
+
+@contextlib.contextmanager
+def locked(path: Path, *, wait: bool) -> Iterator[None]:
+    """Without `wait`, raises BlockingIOError while another holds the lock."""
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield

@@ -6,9 +6,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from fedpriv.core.settings.aggregation import AggregationName
 from fedpriv.core.settings.base import Count, Frozen, NonNegative, Positive, Share
-from fedpriv.core.settings.training import MechanismName, Weighting
+from fedpriv.core.settings.training import AggregationName, MechanismName, Weighting
 
 
 class Architecture(Frozen):

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import locked
 from fedpriv.core.settings.base import Count, Frozen
 from fedpriv.privacy.budget import Budget, Release, best_order, cost, order_for, total_at
-from fedpriv.privacy.locks import locked
 from fedpriv.privacy.policy import Policy
 
 FORMAT = 1

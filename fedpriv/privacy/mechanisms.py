@@ -11,8 +11,7 @@ import numpy as np
 
 from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.privacy.randomness import Stream
-from fedpriv.privacy.sampling import Batches, poisson_batches, shuffled_batches
+from fedpriv.privacy.randomness import Batches, Stream, poisson_batches, shuffled_batches
 
 if TYPE_CHECKING:
     from dp_accounting import DpEvent

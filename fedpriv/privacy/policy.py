@@ -7,9 +7,8 @@ from pydantic import Field, model_validator
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.core.settings.aggregation import SMALLEST_SUM, AggregationName
 from fedpriv.core.settings.base import Count, Frozen, Positive, ProperShare
-from fedpriv.core.settings.training import MechanismName, TrainerName
+from fedpriv.core.settings.training import SMALLEST_SUM, AggregationName, MechanismName, TrainerName
 
 FORMAT = 1
 

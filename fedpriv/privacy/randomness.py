@@ -4,13 +4,14 @@ import hashlib
 import json
 import math
 import secrets
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 
 from fedpriv.core import kernels
-from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.arrays import Doubles, Floats, Ints
 
 
 class Stream(Protocol):
@@ -82,3 +83,42 @@ class SecureStream:
         draws = np.sqrt(-2.0 * np.log(radius)) * np.cos(2.0 * math.pi * angle)
         noise: Floats = (draws.sum(axis=0) / math.sqrt(self._SUMMED_DRAWS)).astype(np.float32)
         return noise
+
+
+@dataclass(frozen=True)
+class Batches:
+    rows: Ints  # every step's row numbers, one step after another
+    sizes: Ints  # how many belong to each step; some may be 0
+
+    def split(self) -> list[Ints]:
+        return np.split(self.rows, np.cumsum(self.sizes)[:-1])
+
+
+def poisson_batches(rows: int, rate: float, steps: int, stream: Stream) -> Batches:
+    """Every row joins every step independently with probability `rate`."""
+    trials = rows * steps
+    hits = np.arange(trials) if rate == 1 else _bernoulli_hits(trials, rate, stream)
+    sizes = np.diff(np.searchsorted(hits, np.arange(steps + 1) * rows))
+    return Batches(hits - np.repeat(np.arange(steps) * rows, sizes), sizes)
+
+
+def _bernoulli_hits(trials: int, rate: float, stream: Stream) -> Ints:
+    """The gaps between successes are geometric, so the cost follows the hits, not the trials."""
+    expected = trials * rate
+    draws = int(expected + 4 * math.sqrt(expected)) + 8
+    hits = np.array([-1.0])
+    while hits[-1] < trials:
+        gaps = np.floor(np.log(stream.uniform(draws)) / math.log1p(-rate)) + 1
+        hits = np.concatenate([hits, hits[-1] + np.cumsum(gaps)])
+    return hits[1 : np.searchsorted(hits, trials)].astype(np.int64)
+
+
+def shuffled_batches(rows: int, batch_size: int, steps: int, stream: Stream) -> Batches:
+    """Passes over all rows in a fresh order each time. A pass ends with a short batch."""
+    if rows == 0:
+        return Batches(np.zeros(0, np.int64), np.zeros(steps, np.int64))
+    one_pass = np.diff([*range(0, rows, batch_size), rows])
+    passes = math.ceil(steps / len(one_pass))
+    order = stream.uniform(passes * rows).reshape(passes, rows).argsort(axis=1)
+    sizes = np.tile(one_pass, passes)[:steps]
+    return Batches(order.ravel()[: sizes.sum()], sizes)

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from dp_accounting import DpEvent
 
-from fedpriv.core.tolerance import Budget, Measure
 from fedpriv.privacy.accounting import epsilon, guarantee
 from fedpriv.privacy.leakage import TOTAL_LEAKAGE, leakage_of, max_belief
+from fedpriv.privacy.tolerance import Budget, Measure
 from fedpriv.privacy.tradeoff import Tradeoff
 
 

@@ -7,8 +7,8 @@ from fedpriv.report import numbers
 from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.findings import NOT_TESTED, Finding, estimate, findings, tested
 from fedpriv.report.table import HIDDEN, Column, Mark, Table
-from fedpriv.study.measures import contradicts
-from fedpriv.study.strongest import strongest
+from fedpriv.runs.measures.dispatch import contradicts
+from fedpriv.runs.strongest import strongest
 
 _WHO = (Column("attack", "Attack"), Column("observer", "Observer"))
 _MEMBERSHIP = (

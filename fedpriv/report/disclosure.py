@@ -9,13 +9,13 @@ together is neither (secondary suppression).
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fedpriv.core import truth
 from fedpriv.core.files import Json
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.report import numbers
 from fedpriv.report.names import renamed
-from fedpriv.study.measures import contradicts
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.measures.dispatch import contradicts
+from fedpriv.runs.sweeps.sweep import Sweep
 
 HIDDEN_TITLE = "What is hidden, and why"
 FEWEST_PEOPLE = 20

@@ -7,7 +7,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.page import Section
 from fedpriv.report.table import Table
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.sweep import Sweep
 
 # Each module has `charts(sweep)`, and may have `tables(sweep)`.
 _EXPERIMENTS = {

@@ -5,8 +5,8 @@ from fedpriv.report import numbers
 from fedpriv.report.findings import Finding, findings, hidden_attacks, tested
 from fedpriv.report.numbers import in_hundred
 from fedpriv.report.statements import Exposure
-from fedpriv.study.measures import contradicts
-from fedpriv.study.strongest import strongest
+from fedpriv.runs.measures.dispatch import contradicts
+from fedpriv.runs.strongest import strongest
 
 NAMES = {
     "model": "Whoever gets the final model",

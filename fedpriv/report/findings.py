@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from fedpriv.core.files import Json
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.report import numbers
 from fedpriv.report.table import Estimate
-from fedpriv.study import bounds, sweep
+from fedpriv.runs import bounds
+from fedpriv.runs.sweeps import sweep
 
 OBSERVERS = ("model", "region", "server")
 NOT_TESTED = "not tested"

@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.present import write_report
-from fedpriv.study.summary import FILE
+from fedpriv.runs.summary import FILE
 
 
 @contextlib.contextmanager

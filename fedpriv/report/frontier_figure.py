@@ -11,9 +11,9 @@ from fedpriv.privacy.no_free_lunch import no_free_lunch
 from fedpriv.report import frontier_panels as panels
 from fedpriv.report.frontier_panels import OBSERVERS, Point
 from fedpriv.report.style import COLOURS, GREY, PANEL, Chart, new_figure, styled
-from fedpriv.study.frontier import protections
-from fedpriv.study.select import read_selection
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.groups import protections
+from fedpriv.runs.sweeps.select import read_selection
+from fedpriv.runs.sweeps.sweep import Sweep
 
 _ROW_HEIGHT = 0.2  # inches
 

@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from fedpriv.core.settings.base import Observer
-from fedpriv.core.tolerance import Budget
 from fedpriv.privacy.leakage import TOTAL_LEAKAGE
 from fedpriv.privacy.risk import UNBOUNDED
+from fedpriv.privacy.tolerance import Budget
 from fedpriv.report.style import COLOURS, GREY, INK, MARKERS, label, plain_ticks
-from fedpriv.study.frontier import Protection
-from fedpriv.study.proven import Bound
+from fedpriv.runs.bounds import Bound
+from fedpriv.runs.sweeps.groups import Protection
 
 OBSERVERS: tuple[Observer, ...] = get_args(Observer)[::-1]
 TITLES = {"server": "the server", "region": "another region", "model": "whoever gets the model"}

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from fedpriv.experiments import paper
 from fedpriv.report import numbers, style
 from fedpriv.report.paper_tables import attack_figure, by_dataset, published_attack, tables
 from fedpriv.report.style import COLOURS, GREY, INK, MARKERS, Chart
 from fedpriv.report.sweep_points import Point, describe_intervals
 from fedpriv.report.table import Estimate
-from fedpriv.study import paper
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.sweep import Sweep
 
 __all__ = ["charts", "tables"]
 

@@ -4,13 +4,14 @@ import statistics
 from collections.abc import Sequence
 
 from fedpriv.core.files import Json
+from fedpriv.experiments import paper
+from fedpriv.experiments import paper as paper_published
 from fedpriv.report import numbers
 from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.findings import NOT_TESTED, estimate
 from fedpriv.report.sweep_points import Point, describe_intervals, points_of
 from fedpriv.report.table import HIDDEN, REFUTED_EPSILON, Column, Estimate, Mark, Table
-from fedpriv.study import paper, paper_published
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.sweep import Sweep
 
 _SETTING = (
     Column("dataset", "Table"),

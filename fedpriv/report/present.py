@@ -9,11 +9,10 @@ from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.core.progress import notify
-from fedpriv.core.saved_run import SavedRun
-from fedpriv.core.settings.report import ReportSettings
-from fedpriv.core.settings.run import Settings
-from fedpriv.study.summary import read_summary
-from fedpriv.study.sweep import Sweep
+from fedpriv.core.settings.run import ReportSettings, Settings
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.runs.summary import read_summary
+from fedpriv.runs.sweeps.sweep import Sweep
 
 # The rest is imported late, so that even a broken plotting library cannot fail a run.
 
@@ -40,7 +39,7 @@ def present_run(run: SavedRun, summary: Json, settings: Settings | None = None) 
 
 def in_its_sweep(run: SavedRun, summary: Json) -> Json:
     """The summary, marked if the run is a sweep's job and another seed refuted its training."""
-    from fedpriv.study.frontier import refuted_jobs
+    from fedpriv.runs.sweeps.groups import refuted_jobs
 
     try:
         sweep = Sweep.open(run.path.resolve().parent)
@@ -90,7 +89,7 @@ def write_sweep_page(sweep: Sweep) -> Path:
     from fedpriv.report.disclosure import shareable_sweep
     from fedpriv.report.sweep_page import sweep_page
     from fedpriv.report.sweep_points import points_of
-    from fedpriv.study.frontier import refuted_jobs
+    from fedpriv.runs.sweeps.groups import refuted_jobs
 
     refuted = {sweep.jobs[number].folder for number in refuted_jobs(sweep)}
     for run, summary in sweep.finished():

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from fedpriv.core.files import Json
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.report import numbers, style

@@ -11,8 +11,8 @@ from fedpriv.core.files import Json
 from fedpriv.report import numbers
 from fedpriv.report.style import COLOURS, GREY, MARKERS, Chart, new_figure, plain_ticks
 from fedpriv.report.table import REFUTED_EPSILON, Column, Estimate, Mark, Table
-from fedpriv.study.frontier import refuted_jobs
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.groups import refuted_jobs
+from fedpriv.runs.sweeps.sweep import Sweep
 
 _AXES = {"batch": "batch size", "steps": "local steps", "noise": "noise multiplier"}
 _LINES = (

@@ -11,16 +11,16 @@ from fedpriv.core import files
 from fedpriv.core.console import isolated
 from fedpriv.core.files import Json
 from fedpriv.core.progress import notify
-from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.overrides import literal
-from fedpriv.core.settings.report import ReportSettings
+from fedpriv.core.settings.run import ReportSettings
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.report import attack_tables, numbers, privacy_figures, run_tables, utility_figures
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable
 from fedpriv.report.findings import assumptions, caveats, proven_tradeoff, tested
 from fedpriv.report.page import Page, Section
 from fedpriv.report.table import Column, Table
 from fedpriv.report.verdict import coverage, verdict_of
-from fedpriv.study import bounds
+from fedpriv.runs import bounds
 
 Item = TypeVar("Item")
 

@@ -9,7 +9,7 @@ from fedpriv.report.findings import OBSERVERS, Finding, hidden_attacks, ran, tes
 from fedpriv.report.numbers import in_hundred
 from fedpriv.report.statements import Exposure
 from fedpriv.report.sweep_points import Point
-from fedpriv.study.strongest import strongest
+from fedpriv.runs.strongest import strongest
 
 _BEYOND_GUESSING = 0.015  # of the members picked out, where guessing finds 0.01
 _HIDDEN = "Sees every update; under secure aggregation their sum; under CKKS, ciphertexts."

@@ -17,8 +17,8 @@ from fedpriv.report.sweep_tables import (
 )
 from fedpriv.report.sweep_verdict import verdict_of
 from fedpriv.report.verdict import coverage
-from fedpriv.study.select import read_selection
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.select import read_selection
+from fedpriv.runs.sweeps.sweep import Sweep
 
 
 def sweep_page(sweep: Sweep, points: Sequence[Point]) -> Page:

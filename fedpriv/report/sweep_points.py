@@ -10,15 +10,15 @@ from scipy.special import stdtrit
 
 from fedpriv.core.console import isolated
 from fedpriv.core.files import Json
-from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.run import TRAINING_SECTIONS
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.findings import OBSERVERS, estimate, proven_bound
 from fedpriv.report.run_tables import finite_or_infinite
 from fedpriv.report.table import HIDDEN, REFUTED_EPSILON, REFUTED_LIMIT, Estimate, Mark
-from fedpriv.study.frontier import refuted_jobs
-from fedpriv.study.strongest import strongest
-from fedpriv.study.sweep import Job, Sweep
+from fedpriv.runs.strongest import strongest
+from fedpriv.runs.sweeps.groups import refuted_jobs
+from fedpriv.runs.sweeps.sweep import Job, Sweep
 
 _NOISE_KEYS = ("mechanism.noise_multiplier", "mechanism.epsilon")
 

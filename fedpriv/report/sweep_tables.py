@@ -10,8 +10,8 @@ from fedpriv.report.findings import NOT_TESTED, OBSERVERS
 from fedpriv.report.sweep_points import Point, describe_intervals
 from fedpriv.report.table import Column, Estimate, Table
 from fedpriv.report.verdict import LARGE_EPSILON
-from fedpriv.study.frontier import refuted_jobs
-from fedpriv.study.sweep import Sweep, describe_spend
+from fedpriv.runs.sweeps.groups import refuted_jobs
+from fedpriv.runs.sweeps.sweep import Sweep, describe_spend
 
 _GLOSSARY = {
     "dp_sgd": "dp_sgd adds noise in every training step.",

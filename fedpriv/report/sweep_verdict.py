@@ -20,7 +20,7 @@ from fedpriv.report.verdict import (
     lost,
     warnings,
 )
-from fedpriv.study.select import Selection
+from fedpriv.runs.sweeps.select import Selection
 
 
 def verdict_of(

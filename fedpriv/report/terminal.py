@@ -11,7 +11,7 @@ from rich.text import Text
 
 from fedpriv.core.console import STDOUT, isolated, printable
 from fedpriv.core.files import Json
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.report import attack_tables, run_tables
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable, shareable_sweep
 from fedpriv.report.findings import assumptions, caveats, proven_bound
@@ -19,7 +19,7 @@ from fedpriv.report.sweep_points import points_of
 from fedpriv.report.sweep_tables import failures, sweep_caveats, sweep_table
 from fedpriv.report.table import Table
 from fedpriv.report.verdict import COST, verdict_of, warnings
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.sweep import Sweep
 
 _PIPED_WIDTH = 100
 _MOST_REGIONS = 20

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from fedpriv.core.files import Json
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.report import numbers, style
 from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.numbers import score

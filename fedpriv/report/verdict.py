@@ -18,8 +18,8 @@ from fedpriv.report.exposure import (
 from fedpriv.report.findings import OBSERVERS, hidden_attacks, ran, tested
 from fedpriv.report.numbers import in_hundred
 from fedpriv.report.statements import Card, Verdict
-from fedpriv.study.measures import contradicts, is_refuted
-from fedpriv.study.strongest import strongest
+from fedpriv.runs.measures.dispatch import contradicts, is_refuted
+from fedpriv.runs.strongest import strongest
 
 ACHIEVES, COST, GUARANTEE = "What the model achieves", "What protection cost", "The guarantee"
 PICKING_OUT = (

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fedpriv.core import ckks
-from fedpriv.strategies.secure import fixed_point
+from fedpriv.strategies.aggregation.secure import fixed_point
 
 
 def watch_releases(monkeypatch, kind):

@@ -9,12 +9,12 @@ from support import small_settings
 
 from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
-from fedpriv.core.observers import global_models, observe
+from fedpriv.core.stored.observers import global_models, observe
 from fedpriv.datasets.load import load
-from fedpriv.strategies import fedavg
+from fedpriv.runs.create import create_run
+from fedpriv.strategies import strategy
+from fedpriv.strategies.aggregation.secure.steps import Steps
 from fedpriv.strategies.messages import TrainRequest
-from fedpriv.strategies.secure.steps import Steps
-from fedpriv.study.create import create_run
 
 STAGES = ("advertise", "share", "mask", "unmask")
 FIXED = ("train.learning_rate=0.1", "train.batch_size=64", "train.local_steps=2")
@@ -64,7 +64,7 @@ class Network:
     def train(self, run):
         grid = LocalGrid(self, len(run.recipe.names))
         nodes = dict(zip(run.recipe.names, grid.get_node_ids(), strict=True))
-        fedavg.train(run, grid, lambda: {n: nodes[n] for n in nodes if n not in self.absent})
+        strategy.train(run, grid, lambda: {n: nodes[n] for n in nodes if n not in self.absent})
         return run
 
     def of(self, stage):

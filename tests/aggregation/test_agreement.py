@@ -11,8 +11,8 @@ from support import small_run
 from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.observers import global_models, observe
-from fedpriv.strategies import fedavg
+from fedpriv.core.stored.observers import global_models, observe
+from fedpriv.strategies import strategy
 
 # For weights below 2: half a float32 step, and under CKKS half its resolution as well.
 TOLERANCE = {"plain": 6.1e-8, "secure": 6.1e-8, "ckks": 2e-7}
@@ -60,7 +60,7 @@ def test_nodes_may_serve_several_regions_and_change_between_rounds(aggregation):
         nodes, shift = grid.get_node_ids(), run.finished_rounds()
         return {name: nodes[(at + shift) % 2] for at, name in enumerate(run.recipe.names)}
 
-    fedavg.train(run, grid, shifting)
+    strategy.train(run, grid, shifting)
     assert [len(saved.weights) for saved in run.rounds()] == [0, 7, 7, 7]
     assert aggregation_error(run) < TOLERANCE[aggregation]
 

@@ -10,10 +10,11 @@ import tenseal
 from aggregation.network import Network, aggregation_error, new_run
 
 from fedpriv.app.simulated import SimulatedRegion
-from fedpriv.core import ckks, files, region_files
+from fedpriv.core import ckks, files
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.observers import global_models, observe
-from fedpriv.strategies.encrypted import Terms, encrypted_records, read_encrypted
+from fedpriv.core.stored import region_files
+from fedpriv.core.stored.observers import global_models, observe
+from fedpriv.strategies.aggregation.ckks import Terms, encrypted_records, read_encrypted
 
 
 def new_key(name="key"):

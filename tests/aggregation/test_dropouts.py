@@ -5,10 +5,11 @@ import pytest
 from aggregation.network import STAGES, Network, aggregation_error, losing, new_run
 
 from fedpriv.core.errors import RunStopped
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.strategies.aggregation.secure import recovery
+from fedpriv.strategies.aggregation.secure import recovery as journal
+from fedpriv.strategies.aggregation.secure.steps import Answers
 from fedpriv.strategies.messages import TrainRequest, vector_record
-from fedpriv.strategies.secure import journal, recovery
-from fedpriv.strategies.secure.steps import Answers
 
 TWO, THREE = ("Mountain", "Pacific"), ("Mountain", "Pacific", "Northeast")
 

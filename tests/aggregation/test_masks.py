@@ -17,10 +17,10 @@ from sklearn.metrics import roc_auc_score
 
 from fedpriv.attacks.membership import update_regression
 from fedpriv.attacks.membership.interface import Attacker
-from fedpriv.core import truth
-from fedpriv.core.observers import observe
-from fedpriv.strategies.secure import fixed_point, primitives
-from fedpriv.study.trial import draw_trial
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import observe
+from fedpriv.runs.measures.trial import draw_trial
+from fedpriv.strategies.aggregation.secure import fixed_point, primitives
 
 
 def uniformity(words):

@@ -6,7 +6,7 @@ import pytest
 from aggregation.network import aggregation_error
 from support import SMALL, fedpriv_command, loopback_only
 
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 
 
 @pytest.mark.drill

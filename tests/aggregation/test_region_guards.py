@@ -12,9 +12,9 @@ from flwr.app import Context, Message, RecordDict
 
 from fedpriv.app import client
 from fedpriv.core.errors import RunStopped
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.strategies.aggregation.secure.steps import Answers, Steps
 from fedpriv.strategies.messages import REFUSED, TrainRequest, read_vector, vector_record
-from fedpriv.strategies.secure.steps import Answers, Steps
 
 
 def rewritten(call, stage, **changes):

@@ -5,11 +5,11 @@ import contextlib
 import numpy as np
 from aggregation.network import Network, new_run
 
-from fedpriv.core import region_files
 from fedpriv.core.errors import RunStopped
+from fedpriv.core.stored import region_files
+from fedpriv.strategies.aggregation.secure import fixed_point, primitives
+from fedpriv.strategies.aggregation.secure.steps import Answers, Steps
 from fedpriv.strategies.messages import TrainRequest
-from fedpriv.strategies.secure import fixed_point, primitives
-from fedpriv.strategies.secure.steps import Answers, Steps
 
 
 def told_different_lists(quorum):

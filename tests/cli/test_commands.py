@@ -12,11 +12,11 @@ from support import SMALL, fedpriv_command, unpack_stored
 
 from fedpriv.cli.config import normalised, settings_from
 from fedpriv.cli.main import COMMANDS, main
-from fedpriv.cli.sweep_jobs import expand
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.cli.sweep import expand
 from fedpriv.core.settings.overrides import repeat_command
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.mechanisms import DpSgd
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.sweep import Sweep
 
 MISTAKES = {
     "train.round=3": "Did you mean train.rounds?",
@@ -150,7 +150,7 @@ def test_an_interrupted_attack_keeps_its_finished_results_and_renews_the_page(mo
 
     assert main(["run", *SMALL, "out=run"]) == 0
     page = Path("run/report.html").read_text()
-    monkeypatch.setattr("fedpriv.study.reconstruction.measure", interrupt)
+    monkeypatch.setattr("fedpriv.runs.measures.reconstruction.measure", interrupt)
     assert main(["attack", "run", "attacks=[loss,inversion]"]) == 130
     assert set(json.loads(Path("run/summary.json").read_text())["attacks"]) == {"loss"}
     assert Path("run/report.html").read_text() != page

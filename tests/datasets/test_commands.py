@@ -20,12 +20,12 @@ from support import REPOSITORY, small_run
 
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
-from fedpriv.core import truth
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import AttackName
-from fedpriv.study.create import create_run
-from fedpriv.study.predict import predict
-from fedpriv.study.run import complete
+from fedpriv.core.stored import truth
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import complete
+from fedpriv.runs.predict import predict
 
 QUICK = ["trainer=fused", "attacks=[]"]
 

@@ -6,13 +6,13 @@ from scipy.stats import chisquare
 from support import small_run, small_settings
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.models.job import LocalJob
 from fedpriv.privacy.leakage import TOTAL_LEAKAGE, gaussian_belief, leakage_of
 from fedpriv.privacy.mechanisms import DpSgd, Mechanism
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.study.create import create_run
-from fedpriv.study.replays import without
-from fedpriv.study.run import attack
-from fedpriv.training.job import LocalJob
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import attack
+from fedpriv.runs.measures.replays import without
 
 TINY = ("dataset.rows=700", "train.rounds=2", "train.batch_size=16", "train.learning_rate=0.1")
 # One step on all rows with every gradient clipped: a Gaussian mechanism of shift 1 / noise.

@@ -19,7 +19,7 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets.bundled import schema_path
 from fedpriv.datasets.load import load
 from fedpriv.datasets.split import split
-from fedpriv.study.plan import training_rows
+from fedpriv.runs.plan import training_rows
 
 
 def plan(capsys, *words):

@@ -14,9 +14,9 @@ from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.files import with_checksum
 from fedpriv.report.frontier_figure import charts, figure
-from fedpriv.study.frontier import protections
-from fedpriv.study.select import read_selection
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.groups import protections
+from fedpriv.runs.sweeps.select import read_selection
+from fedpriv.runs.sweeps.sweep import Sweep
 
 SHARED = ("dataset.rows=2100", "train.rounds=2", "train.batch_size=32", "train.learning_rate=0.5")
 NOISY = "mechanism.noise_multiplier"

@@ -14,11 +14,11 @@ from pathlib import Path
 import psutil
 
 import fedpriv.app  # noqa: F401 - switches Flower's telemetry off
-from fedpriv.app.deploy import node, worker
 from fedpriv.cli.main import main
-from fedpriv.core.saved_run import SavedRun
-from fedpriv.strategies.courier import Courier
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.deploy.node import region, worker
 from fedpriv.strategies.messages import TrainRequest
+from fedpriv.strategies.transport import Courier
 
 step, fatal_round, *words = sys.argv[1:]
 current_round = None
@@ -66,7 +66,7 @@ def handing_over(_, reply, __):
 
 
 around(worker, "answer", received)
-around(node, "local_update", lambda *_: die_if("charged"), lambda: die_if("computed"))
+around(region, "local_update", lambda *_: die_if("charged"), lambda: die_if("computed"))
 around(worker, "push_message", handing_over, lambda: die_if("sent"))
 around(Courier, "ask", lambda _, __, contents, *___: note_round(next(iter(contents.values()))))
 around(SavedRun, "save_round", lambda *_: die_if("gathered"))

@@ -12,17 +12,17 @@ from flwr.proto.node_pb2 import NodeInfo
 
 from fedpriv import __version__
 from fedpriv.app import client
-from fedpriv.app.deploy.address import Address
-from fedpriv.app.deploy.creation import create_kits
-from fedpriv.app.deploy.joining import join
-from fedpriv.app.deploy.kits import CoordinatorKit, RegionKit
-from fedpriv.app.deploy.records import identity
 from fedpriv.app.local_grid import LocalGrid
-from fedpriv.cli.deploy_coordinator import run_settings
+from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.core.recipe import Architecture, RegionPlan
+from fedpriv.deploy.coordinator import submit as deployed
+from fedpriv.deploy.kits.address import Address
+from fedpriv.deploy.kits.creation import create_kits
+from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
+from fedpriv.deploy.node.joining import join
+from fedpriv.deploy.node.records import identity
 from fedpriv.privacy.policy import Policy
 from fedpriv.strategies.messages import TrainRequest, vector_record
-from fedpriv.study import deployed
 
 NAMES = ("East", "North", "South", "West")
 SCHEMA = """\

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 from scipy.stats import binom, norm
 
-from fedpriv.app.deploy.accuracy import tally_for
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
+from fedpriv.deploy.coordinator.accuracy import tally_for
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import Tally, best_order, cost, total_at
 from fedpriv.privacy.randomness import SecureStream

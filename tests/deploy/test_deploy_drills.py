@@ -28,20 +28,21 @@ from deploy.processes import (
 )
 from support import fedpriv_command
 
-from fedpriv.app.deploy import control, keys, roster
-from fedpriv.app.deploy.kits import CoordinatorKit, RegionKit
-from fedpriv.app.deploy.session import connect
 from fedpriv.app.flower_tools import free_port
 from fedpriv.app.offline import child_environment
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.observers import observe
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets import bundled
-from fedpriv.study import deployed
-from fedpriv.study.create import create_run
-from fedpriv.study.run import complete
+from fedpriv.deploy.coordinator import control, roster
+from fedpriv.deploy.coordinator import submit as deployed
+from fedpriv.deploy.coordinator.session import connect
+from fedpriv.deploy.kits import keys
+from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import complete
 
 pytestmark = pytest.mark.drill
 

@@ -9,13 +9,13 @@ from deploy.test_deploy_budget import plan
 from deploy.test_deploy_node import MODEL, refusal
 from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 
-from fedpriv.app.deploy import node
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
+from fedpriv.deploy.node import region
+from fedpriv.models.dense.network import isolated_logits
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import ORDERS, Tally, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
-from fedpriv.training.model import isolated_logits
 
 BOTH_TRAINERS = Policy(epsilon=4.0, trainers=("fused", "opacus"))
 
@@ -31,7 +31,7 @@ def nothing_spent(federation):
 def test_a_round_too_large_for_memory_costs_nothing(
     tmp_path, monkeypatch, trainer, batch, hidden, steps
 ):
-    monkeypatch.setattr(node, "_memory_mb", lambda: 2000)
+    monkeypatch.setattr(region, "_memory_mb", lambda: 2000)
     federation = Federation.create(tmp_path, 1, BOTH_TRAINERS, rows=20_000)
     words = [f"train.batch_size={batch}", f"model.hidden=[{hidden}]", f"train.local_steps={steps}"]
     with pytest.raises(FedprivError, match=r"East would refuse: .* MB with .*Nothing was spent"):
@@ -44,8 +44,8 @@ def test_a_round_too_large_for_memory_costs_nothing(
 
 
 def test_the_node_serves_each_size_up_to_the_one_that_it_refuses(tmp_path, monkeypatch):
-    small = node.feasibility.NODE_RESOURCES.replace(memory_mb=1)
-    monkeypatch.setattr(node.feasibility, "NODE_RESOURCES", small)
+    small = region.feasibility.NODE_RESOURCES.replace(memory_mb=1)
+    monkeypatch.setattr(region.feasibility, "NODE_RESOURCES", small)
     federation = Federation.create(tmp_path, 1, rows=280)
     asked = {"batch_size": 200, "steps": 1, "noise_multiplier": 50.0}
     replies = [
@@ -89,9 +89,9 @@ def test_ckks_keys_that_differ_or_are_damaged_cost_nothing(tmp_path):
 def test_predicting_in_parts_changes_no_prediction(monkeypatch):
     random = np.random.default_rng(0)
     model, x = (random.normal(size=size).astype(np.float32) for size in (MODEL.size, (50, 5)))
-    monkeypatch.setattr(node, "_SCORED_VALUES", 35)
+    monkeypatch.setattr(region, "_SCORED_VALUES", 35)
     expected = isolated_logits(MODEL, model, x).argmax(axis=1)
-    assert np.array_equal(node._predictions(MODEL, model, x), expected)
+    assert np.array_equal(region._predictions(MODEL, model, x), expected)
 
 
 def test_a_budget_of_4_pays_for_a_short_run_at_3_2_and_explains_the_rest(tmp_path, capsys):

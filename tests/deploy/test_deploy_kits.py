@@ -8,12 +8,13 @@ import pytest
 import yaml
 from deploy.federations import SCHEMA, Federation, edit, new_kits, staff
 
-from fedpriv.app.deploy import keys, superlink
-from fedpriv.app.deploy.address import Address
-from fedpriv.app.deploy.kits import CoordinatorKit, RegionKit
 from fedpriv.app.flower_tools import free_port
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
+from fedpriv.deploy.coordinator import superlink
+from fedpriv.deploy.kits import keys
+from fedpriv.deploy.kits.address import Address
+from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
 
 
 @pytest.fixture

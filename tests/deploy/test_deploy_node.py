@@ -10,17 +10,17 @@ from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 from training_support import rounding_model
 
-from fedpriv.app.deploy import node, worker
-from fedpriv.app.deploy.check import check_node
-from fedpriv.app.deploy.protocol import EVALUATE, HELLO, Confusion, EvaluateRequest, Introduction
-from fedpriv.app.deploy.records import identity, records
 from fedpriv.app.flower_tools import write_bundle
 from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture, RegionPlan
+from fedpriv.deploy.node import region, worker
+from fedpriv.deploy.node.check import check_node
+from fedpriv.deploy.node.records import identity, records
+from fedpriv.deploy.protocol import EVALUATE, HELLO, Confusion, EvaluateRequest, Introduction
+from fedpriv.models.dense.network import isolated_logits
 from fedpriv.privacy.budget import Tally
 from fedpriv.privacy.policy import Policy
 from fedpriv.strategies.messages import FAILED, REFUSED, read_update, vector_record
-from fedpriv.training.model import isolated_logits
 
 MODEL = Architecture(inputs=5, hidden=(4,), classes=2)
 
@@ -153,7 +153,7 @@ def test_an_error_that_quotes_a_record_stays_at_home(east, monkeypatch, caplog):
     def fail(*_):
         raise ValueError("Ada earns 61,000")
 
-    monkeypatch.setattr(node, "local_update", fail)
+    monkeypatch.setattr(region, "local_update", fail)
     reply = east.ask_to_train("East")
     assert (reply.error.code, "Ada" in reply.error.reason) == (FAILED, False)
     assert "Ada" in caplog.text

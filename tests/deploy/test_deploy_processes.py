@@ -15,13 +15,13 @@ from flwr.proto.control_pb2 import ListNodesRequest
 from flwr.supercore.control import ControlHttpClient
 from flwr.superlink.routers.control import router as control_routes
 
-from fedpriv.app.deploy import control, keys, roster
-from fedpriv.app.deploy.kits import RegionKit
-from fedpriv.app.deploy.knock import knock
-from fedpriv.app.deploy.session import connect
 from fedpriv.app.flower_tools import free_port, write_bundle
 from fedpriv.core.errors import FedprivError
-from fedpriv.study import deployed
+from fedpriv.deploy.coordinator import control, roster, submit
+from fedpriv.deploy.coordinator.session import connect
+from fedpriv.deploy.kits import keys
+from fedpriv.deploy.kits.kit import RegionKit
+from fedpriv.deploy.node.knock import knock
 
 
 @isolated
@@ -34,7 +34,7 @@ def test_a_deployment_over_tls_trains_and_refuses(tmp_path):
         an_unfinished_upload_holds_up_nobody(federation)
         with nodes(federation.regions) as started:
             words = ("mechanism.epsilon=1", "train.rounds=2", "federation.timeout=300")
-            run = deployed.submit(coordinator, settings("run", *words))
+            run = submit.submit(coordinator, settings("run", *words))
             assert [list(saved.updates) for saved in run.rounds()[1:]] == [["East", "North"]] * 2
             assert run.results()["utility"]["scored_by"] == ["East", "North"]
             a_foreign_bundle_does_not_run(coordinator, east, tmp_path)

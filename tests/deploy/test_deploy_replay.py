@@ -11,15 +11,15 @@ from deploy.test_deploy_node import MODEL, evaluation, update
 from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 from flwr.app import Error, Message
 
-from fedpriv.app import region
-from fedpriv.app.deploy import node
-from fedpriv.app.deploy.protocol import EVALUATE, Confusion
-from fedpriv.app.deploy.records import identity, records
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.deploy.node import region as node
+from fedpriv.deploy.node.own_copy import add_own_records
+from fedpriv.deploy.node.records import identity, records
+from fedpriv.deploy.protocol import EVALUATE, Confusion
+from fedpriv.strategies import region
 from fedpriv.strategies.messages import FAILED, TrainRequest
-from fedpriv.study.deployed_copy import add_own_records
 
 
 def restart_with(kit, table):

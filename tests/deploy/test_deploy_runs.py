@@ -10,17 +10,18 @@ import pytest
 from deploy.federations import BUDGET, UNLIMITED, Federation, edit, settings, staff
 from flwr.app import ConfigRecord, Error, Message, RecordDict
 
-from fedpriv.app.deploy import control, protocol, roster
 from fedpriv.cli.main import main
-from fedpriv.core import truth
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.observers import observe
-from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.dataset import DatasetSettings
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.deploy import protocol
+from fedpriv.deploy.coordinator import control, roster
 from fedpriv.privacy.ledger import budget_after
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import complete, finish
 from fedpriv.strategies.messages import FAILED, TrainRequest, vector_record
-from fedpriv.study.create import create_run
-from fedpriv.study.run import complete, finish
 
 NOISY = "mechanism.epsilon=1"
 

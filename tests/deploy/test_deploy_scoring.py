@@ -8,9 +8,9 @@ from flwr.app import Error, Message
 from scipy.optimize import brentq
 from scipy.stats import norm
 
-from fedpriv.core.saved_run import SavedRun
-from fedpriv.study.bounds import region_tradeoffs
-from fedpriv.study.run import finish
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.runs.bounds import region_tradeoffs
+from fedpriv.runs.lifecycle import finish
 
 
 def gaussian_epsilon(shift, delta=1e-5):

@@ -11,7 +11,7 @@ from deploy.processes import isolated, nodes, server
 
 from fedpriv.app.flower_tools import free_port
 from fedpriv.core import files
-from fedpriv.study import deployed
+from fedpriv.deploy.coordinator import submit
 
 BYTES_PER_SECOND = 20_000
 
@@ -53,6 +53,6 @@ def test_an_upload_of_over_three_minutes_arrives(tmp_path):
         files.write_json(east.folder / "kit.json", card.to_dict())
         with nodes(federation.regions):
             words = ("mechanism.epsilon=1", "train.rounds=1", "model.hidden=[990,990]")
-            run = deployed.submit(federation.coordinator, settings("run", *words))
+            run = submit.submit(federation.coordinator, settings("run", *words))
     assert run.round(1).updates["East"].nbytes > 190 * BYTES_PER_SECOND
     assert federation.rounds_charged("East") == [1]

@@ -6,9 +6,9 @@ from aggregation.lattice import first_sum, recovered, watch_releases
 from deploy.federations import UNLIMITED, Federation, edit
 from scipy.stats import kstest
 
-from fedpriv.app.deploy.node import DeployedRegion
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.recipe import RegionPlan
+from fedpriv.deploy.node.region import DeployedRegion
 from fedpriv.privacy.budget import Tally
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SecureStream, SeededStream

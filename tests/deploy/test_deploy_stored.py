@@ -8,10 +8,10 @@ from deploy.federations import Federation, edit
 from support import unpack_stored
 
 import fedpriv
-from fedpriv.app.deploy import keys
-from fedpriv.app.deploy.kits import CoordinatorKit, RegionKit
 from fedpriv.cli.main import main
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.deploy.kits import keys
+from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
 from flwr.supernode.fleet_http_connection import http_request_response
 from pytest import MonkeyPatch, raises
 
-from fedpriv.app.deploy import inbox, keys, roster
-from fedpriv.app.deploy.session import connect
+from fedpriv.deploy.coordinator import inbox, roster
+from fedpriv.deploy.coordinator.session import connect
+from fedpriv.deploy.kits import keys
 from fedpriv.strategies.messages import FAILED, read_vector, vector_record
 
 _SIZE = 200_000

@@ -10,17 +10,17 @@ from support import small_run, small_settings
 from fedpriv.app import client, simulated
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.strategies import fedavg
+from fedpriv.runs.create import create_run
+from fedpriv.runs.guarantees import privacy
+from fedpriv.runs.lifecycle import complete
+from fedpriv.strategies import strategy
 from fedpriv.strategies.messages import TrainRequest
-from fedpriv.study.create import create_run
-from fedpriv.study.guarantees import privacy
-from fedpriv.study.run import complete
 
 
 def train(run, node=client.app, grid_class=LocalGrid, absent=()):
     grid = grid_class(node, len(run.recipe.names))
     nodes = dict(zip(run.recipe.names, grid.get_node_ids(), strict=True))
-    fedavg.train(run, grid, lambda: {name: nodes[name] for name in nodes if name not in absent})
+    strategy.train(run, grid, lambda: {name: nodes[name] for name in nodes if name not in absent})
 
 
 def faulty(fault, regions=("Pacific",), from_round=1):

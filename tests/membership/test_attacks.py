@@ -9,13 +9,13 @@ import pytest
 from support import small_run
 
 from fedpriv.attacks.membership import shadow_training
-from fedpriv.core import truth
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.saved_run import SavedRun
-from fedpriv.study import shadow_cache
-from fedpriv.study.run import attack
-from fedpriv.study.trial import draw_trial
-from fedpriv.training.model import logits
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.models.dense.network import logits
+from fedpriv.runs.lifecycle import attack
+from fedpriv.runs.measures import membership as shadow_cache
+from fedpriv.runs.measures.trial import draw_trial
 
 ON_THE_MODEL = ["loss", "gap", "shadow", "lira", "rmia"]
 EVERY = [*ON_THE_MODEL, "update_cosine", "update_regression"]

@@ -7,23 +7,21 @@ from hypothesis import strategies as st
 from scipy.stats import beta
 from support import small_run
 
-from fedpriv.attacks.audit.bounds import Tally, epsilon_bound, gaussian_epsilon_bound
 from fedpriv.attacks.audit.canaries import canaries_for
-from fedpriv.attacks.audit.verdict import verdict
+from fedpriv.attacks.audit.score import Tally, epsilon_bound, gaussian_epsilon_bound, verdict
 from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
+from fedpriv.models.dense import reference, stacked
+from fedpriv.models.job import LocalJob
+from fedpriv.models.local import local_updates
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.mechanisms import DpSgd, GaussianUpdate
-from fedpriv.privacy.randomness import SeededStream
-from fedpriv.privacy.sampling import poisson_batches
+from fedpriv.privacy.randomness import SeededStream, poisson_batches
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.study.audit import audit
-from fedpriv.study.run import attack
-from fedpriv.training import gradients, reference
-from fedpriv.training.job import LocalJob
-from fedpriv.training.local import local_updates
+from fedpriv.runs.lifecycle import attack
+from fedpriv.runs.measures.audit import audit
 
 ROUNDS = 6
 PLAN = RegionPlan(
@@ -135,7 +133,7 @@ def test_a_planted_fault_is_refuted(monkeypatch, fault, trainer):
 
 def test_the_audit_runs_on_the_trainer_of_the_run(monkeypatch):
     monkeypatch.setattr(kernels, "available", False)  # a fault can be planted in torch's step
-    monkeypatch.setattr(gradients, "_clip_factors", lambda inputs, *_: inputs[0][:, 0] * 0 + 1)
+    monkeypatch.setattr(stacked, "_clip_factors", lambda inputs, *_: inputs[0][:, 0] * 0 + 1)
     assert audited(trainer="fused")["refuted"]
     assert not audited(trainer="opacus")["refuted"]
 

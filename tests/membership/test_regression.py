@@ -9,9 +9,9 @@ from fedpriv.attacks.membership.regression.system import System
 from fedpriv.attacks.membership.releases import Release
 from fedpriv.attacks.membership.update_cosine import cosines
 from fedpriv.core.recipe import Architecture
-from fedpriv.study import membership
-from fedpriv.training.initial import initial_model
-from fedpriv.training.reference import to_module
+from fedpriv.models.dense.network import initial_model
+from fedpriv.models.dense.reference import to_module
+from fedpriv.runs.measures import membership
 
 SURVEY = REPOSITORY.parent / "shared/data/opinion_ces2015.csv.xz"
 SMALL = (

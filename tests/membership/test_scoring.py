@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics
 
-from fedpriv.attacks.scoring.membership import figures, roc_points, tied_share
+from fedpriv.attacks.membership.score import figures, roc_points, tied_share
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.study.bounds import bound, worst_of
-from fedpriv.study.strongest import strongest
+from fedpriv.runs.bounds import bound, worst_of
+from fedpriv.runs.strongest import strongest
 
 few_levels = st.lists(st.integers(0, 5), min_size=1, max_size=30)
 

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fedpriv.privacy import randomness
-from fedpriv.privacy.randomness import SecureStream, SeededStream
-from fedpriv.privacy.sampling import poisson_batches, shuffled_batches
+from fedpriv.privacy.randomness import SecureStream, SeededStream, poisson_batches, shuffled_batches
 
 
 @pytest.fixture(params=["seeded", "secure"])

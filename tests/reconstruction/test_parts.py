@@ -15,8 +15,8 @@ from fedpriv.attacks.reconstruction.cells import to_cells
 from fedpriv.attacks.reconstruction.inversion import Reconstruction
 from fedpriv.attacks.reconstruction.pooling import Answer, agreement, pool
 from fedpriv.attacks.reconstruction.problem import Problem
+from fedpriv.attacks.reconstruction.score import estimate, match
 from fedpriv.attacks.reconstruction.target import true_gradients
-from fedpriv.attacks.scoring.reconstruction import estimate, match
 
 seeds = st.integers(0, 10_000)
 
@@ -34,7 +34,7 @@ def test_the_true_rows_at_their_true_scales_give_the_trainers_update(plan):
 
 
 def test_unrolled_steps_follow_torchs_own_sgd():
-    from fedpriv.training.reference import to_module
+    from fedpriv.models.dense.reference import to_module
 
     world, live = World(6), np.ones(World(6).encoding.width, bool)
     x, error = torch.tensor(world.people(6).x), torch.tensor([[1.0, -1.0]]).expand(6, 2)

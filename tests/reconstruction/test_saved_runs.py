@@ -8,13 +8,13 @@ import pytest
 from support import small_run, small_settings
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets import bundled
 from fedpriv.report import reconstruction_figure
-from fedpriv.study import inversion
-from fedpriv.study.create import create_run
-from fedpriv.study.run import attack, complete
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.create import create_run
+from fedpriv.runs.lifecycle import attack, complete
+from fedpriv.runs.measures.inversion import measure
+from fedpriv.runs.sweeps.sweep import Sweep
 
 ONE_STEP = (
     *("model.hidden=[64]", "mechanism=none", "train.rounds=1", "train.local_steps=1"),
@@ -105,7 +105,7 @@ def test_bad_settings_are_refused_before_training(tmp_path, word, message):
 
 
 def test_an_interrupted_attack_keeps_its_batches_and_does_not_redo_them(tmp_path, monkeypatch):
-    calls, real = [], inversion.invert
+    calls, real = [], measure.invert
 
     def interrupted_once(*arguments):
         calls.append(1)
@@ -113,7 +113,7 @@ def test_an_interrupted_attack_keeps_its_batches_and_does_not_redo_them(tmp_path
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(inversion, "invert", interrupted_once)
+    monkeypatch.setattr(measure, "invert", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         inverted(tmp_path / "run")
     run = SavedRun.open(tmp_path / "run")

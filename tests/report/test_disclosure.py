@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from support import small_run
 
 from fedpriv.cli.main import main
-from fedpriv.core import truth
+from fedpriv.core.stored import truth
 from fedpriv.report import paper_tables, present
 from fedpriv.report.disclosure import Cell, hidden_in, shareable, shareable_sweep, to_hide
 from fedpriv.report.sweep_points import points_of
-from fedpriv.study.sweep import Sweep
+from fedpriv.runs.sweeps.sweep import Sweep
 
 # Rows, and the share that answers yes.
 REGIONS = {

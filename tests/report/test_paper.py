@@ -7,8 +7,9 @@ from opacus.accountants import PRVAccountant
 from opacus.accountants.analysis import rdp
 
 from fedpriv.cli.main import main
+from fedpriv.experiments import paper
+from fedpriv.experiments import paper as paper_published
 from fedpriv.report import present
-from fedpriv.study import paper, paper_published
 
 
 def test_every_published_rdp_entry_is_a_mean_of_seven_whole_numbers():

@@ -12,13 +12,13 @@ from support import small_run
 from fedpriv.cli.main import main
 from fedpriv.core import files
 from fedpriv.core.console import printable
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.report import page as pages
 from fedpriv.report.present import present_run, write_report
 from fedpriv.report.privacy_figures import epsilon_by_round
-from fedpriv.study.guarantees import region_events
-from fedpriv.study.run import finish
+from fedpriv.runs.guarantees import region_events
+from fedpriv.runs.lifecycle import finish
 
 
 def read_csv(path):

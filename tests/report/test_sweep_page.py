@@ -13,8 +13,8 @@ from fedpriv.report import page as pages
 from fedpriv.report import present
 from fedpriv.report.sweep_points import over_seeds, points_of
 from fedpriv.report.table import Estimate
-from fedpriv.study.summary import write_summary
-from fedpriv.study.sweep import Job, Sweep
+from fedpriv.runs.summary import write_summary
+from fedpriv.runs.sweeps.sweep import Job, Sweep
 
 FAILED_AUDIT = {
     "observer": "server",

@@ -9,13 +9,13 @@ from opacus.accountants import PRVAccountant
 from support import small_run
 
 from fedpriv.cli.main import main
-from fedpriv.core.saved_run import SavedRun
 from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.models.planning import region_plans
 from fedpriv.privacy import accounting, mechanisms
 from fedpriv.privacy.snapping import snapped_update
-from fedpriv.study.guarantees import composed_epsilon
-from fedpriv.study.sweep import Sweep
-from fedpriv.training.planning import region_plans
+from fedpriv.runs.guarantees import composed_epsilon
+from fedpriv.runs.sweeps.sweep import Sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore:Optimal order")
 

@@ -10,8 +10,9 @@ from support import SMALL, small_run, unpack_stored
 
 import fedpriv
 from fedpriv.cli.main import main
-from fedpriv.core import files, truth
-from fedpriv.study.sweep import Sweep, describe_spend
+from fedpriv.core import files
+from fedpriv.core.stored import truth
+from fedpriv.runs.sweeps.sweep import Sweep, describe_spend
 
 
 @pytest.fixture(scope="module")

@@ -12,14 +12,15 @@ from sklearn import metrics
 from support import SMALL, fedpriv_command, small_run, small_settings
 
 from fedpriv.cli.main import main
-from fedpriv.core import files, truth
+from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.observers import observe
 from fedpriv.core.rows import Rows
-from fedpriv.core.saved_run import SavedRun
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.load import load
-from fedpriv.study.create import create_run
-from fedpriv.study.utility import f1
+from fedpriv.runs.create import create_run
+from fedpriv.runs.measures.utility import f1
 
 
 def contents(folder):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from support import small_run
 
-from fedpriv.core import truth
 from fedpriv.core.rows import Rows
-from fedpriv.training.federations import Federation, train_federations
+from fedpriv.core.stored import truth
+from fedpriv.strategies.rounds import Federation, train_federations
 
 
 @pytest.mark.parametrize("mechanism", ["dp_sgd", "gaussian", "sparse"])

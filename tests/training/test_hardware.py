@@ -18,7 +18,7 @@ def test_the_thread_limit_reaches_libraries_that_load_later(monkeypatch):
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         monkeypatch.setenv(name, "2")
     script = """
-from fedpriv.training.hardware import use_threads
+from fedpriv.models.hardware import use_threads
 use_threads(1)
 import scipy.linalg, threadpoolctl, torch
 print(torch.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info()))

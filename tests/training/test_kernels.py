@@ -14,11 +14,11 @@ from training_support import dp_sgd, needs_kernels, problem, rounding_model, upd
 from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
+from fedpriv.models.dense.network import layers
+from fedpriv.models.dense.reference import to_module
+from fedpriv.models.job import LocalJob
 from fedpriv.privacy.mechanisms import Mechanism
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.training.job import LocalJob
-from fedpriv.training.model import layers
-from fedpriv.training.reference import to_module
 
 SMALL = Architecture(inputs=3, hidden=(4,), classes=2)
 

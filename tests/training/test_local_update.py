@@ -15,12 +15,12 @@ from training_support import all_trainers, dp_sgd, fused_trainers, problem, upda
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
+from fedpriv.models.dense.network import layers
+from fedpriv.models.dense.reference import to_module, train_module
+from fedpriv.models.job import LocalJob
+from fedpriv.models.local import local_update
 from fedpriv.privacy.mechanisms import DpSgd, GaussianUpdate, Mechanism
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.training.job import LocalJob
-from fedpriv.training.local import local_update
-from fedpriv.training.model import layers
-from fedpriv.training.reference import to_module, train_module
 
 WIDE = Architecture(inputs=60, hidden=(100,), classes=3)
 architectures = st.builds(

@@ -4,8 +4,8 @@ import torch
 from training_support import problem, rounding_model
 
 from fedpriv.core.recipe import Architecture
-from fedpriv.training.model import isolated_logits, logits, probabilities
-from fedpriv.training.reference import to_module
+from fedpriv.models.dense.network import isolated_logits, logits, probabilities
+from fedpriv.models.dense.reference import to_module
 
 
 @pytest.mark.parametrize("hidden", [(), (7,), (5, 9, 3)])

@@ -8,11 +8,11 @@ from fedpriv.attacks.membership.interface import Attacker
 from fedpriv.attacks.membership.shadow_training import resized
 from fedpriv.core.arrays import Bools
 from fedpriv.core.view import SeenRound, View
+from fedpriv.models.job import LocalJob
+from fedpriv.models.local import local_updates
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
-from fedpriv.training.averaging import apply_mean
-from fedpriv.training.job import LocalJob
-from fedpriv.training.local import local_updates
+from fedpriv.strategies.rounds import apply_mean
 
 REHEARSED_RECORDS = 4000
 _SUMMED_REGIONS = 3

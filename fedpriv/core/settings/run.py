@@ -2,22 +2,28 @@
 
 from typing import Literal
 
-from fedpriv.core.settings.aggregation import AggregationSettings
-from fedpriv.core.settings.attribute import AttributeSettings
+from fedpriv.core.settings.attacks import (
+    AttributeSettings,
+    CanarySettings,
+    InversionSettings,
+    LeakageSettings,
+    MembershipSettings,
+)
 from fedpriv.core.settings.base import Count, Frozen, Natural
-from fedpriv.core.settings.canary import CanarySettings
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.core.settings.inversion import InversionSettings
-from fedpriv.core.settings.leakage import LeakageSettings
-from fedpriv.core.settings.membership import MembershipSettings
-from fedpriv.core.settings.report import ReportSettings
 from fedpriv.core.settings.training import (
+    AggregationSettings,
     FederationSettings,
     MechanismSettings,
     ModelSettings,
     TrainerName,
     TrainSettings,
 )
+
+
+class ReportSettings(Frozen):
+    show_rows: bool = False  # embed real people's rows, beside those that `inversion` rebuilt
+
 
 AttackName = Literal[
     "loss",

@@ -1,0 +1,1 @@
+"""Infer one column of a record from the model and its other columns."""

@@ -1,0 +1,110 @@
+"""Model inversion: infer one column of a record from its other columns, its label and the model.
+
+Each possible value is scored by what other people's rows make likely, times how well the model
+then fits the record's label. This follows Fredrikson et al., "Privacy in Pharmacogenetics", with
+imputation as the yardstick as in Jayaraman and Evans, "Are Attribute Inference Attacks Just
+Imputation?".
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.ensemble import ExtraTreesClassifier
+
+from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
+from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.recipe import Architecture
+from fedpriv.core.rows import Rows
+from fedpriv.datasets.encoding import Block
+from fedpriv.models.dense.network import logits
+
+_MOST_VALUES = 64  # tried for a column: its commonest categories, or quantiles of its numbers
+_NUMBER_VALUES = 24
+_TREES, _LEAF = 40, 5
+_SMOOTHING = 0.05  # the share of an imputed belief that is spread as in the whole population
+_TRUST, _TRUST_PER_SHIFT = (0.3, 3.0), 8.0
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """Cells, as `to_cells` gives them."""
+
+    with_model: Doubles
+    imputed: Doubles
+
+
+def hide(rows: Rows, block: Block) -> Rows:
+    """The rows without one column: all that the attack is given about its targets."""
+    x = rows.x.copy()
+    x[:, block.start : block.stop] = 0
+    return Rows(x, rows.y, np.full(len(rows), -1))
+
+
+def infer(
+    architecture: Architecture,
+    model: Floats,
+    comparison: Comparison,
+    column: int,
+    targets: Rows,
+    known: Rows,
+) -> Guesses:
+    """Guess the targets' hidden column, with the model and without. `known` are others' rows."""
+    block = comparison.blocks[column]
+    values, nearest = _values(block, known.x[:, block.start : block.stop])
+    belief = _imputed(hide(known, block), nearest, targets, architecture.classes)
+    fits = _evidence(*(_margins(architecture, model, block, values, r) for r in (targets, known)))
+    wide = np.zeros((len(values), architecture.inputs), np.float32)
+    wide[:, block.start : block.stop] = values
+    own = comparison.of_column(column)
+    cells = to_cells(own.blocks, wide)[:, 0]
+    # A number is right within a tolerance, so the best guess is the one with most belief near it.
+    counts_as = own.same(cells[:, None], cells)
+    return Guesses(*(cells[(each @ counts_as).argmax(axis=1)] for each in (belief * fits, belief)))
+
+
+def _values(block: Block, inputs: Floats) -> tuple[Floats, Ints]:
+    """The encoded values to try, and the one nearest to each known row's."""
+    values, counts = np.unique(inputs, axis=0, return_counts=True)
+    if block.kind == "category":
+        values = values[np.argsort(-counts, kind="stable")[:_MOST_VALUES]]
+    elif len(values) > _NUMBER_VALUES:
+        spots = (np.arange(_NUMBER_VALUES) + 0.5) / _NUMBER_VALUES * len(inputs)
+        values = values[np.unique(np.searchsorted(counts.cumsum(), spots))]
+    distances = np.square(values).sum(axis=1) - 2 * inputs @ values.T
+    used, nearest = np.unique(distances.argmin(axis=1), return_inverse=True)
+    return values[used], nearest
+
+
+def _imputed(known: Rows, answers: Ints, targets: Rows, classes: int) -> Doubles:
+    """Each value's chance, given the other columns and the label."""
+    known_inputs, target_inputs = (
+        np.hstack([rows.x, np.eye(classes, dtype=np.float32)[rows.y]]) for rows in (known, targets)
+    )
+    forest = ExtraTreesClassifier(_TREES, min_samples_leaf=_LEAF, max_features=0.3, random_state=0)
+    chances = forest.fit(known_inputs, answers).predict_proba(target_inputs)
+    return np.asarray((1 - _SMOOTHING) * chances + _SMOOTHING * np.bincount(answers) / len(answers))
+
+
+def _margins(
+    architecture: Architecture, model: Floats, block: Block, values: Floats, rows: Rows
+) -> Doubles:
+    """The log odds that the model gives each row's label, with each value in the hidden column."""
+    x, is_label = rows.x.copy(), np.arange(architecture.classes) == rows.y[:, None]
+    margins = []
+    for value in values:
+        x[:, block.start : block.stop] = value
+        scores = np.nan_to_num(logits(architecture, model, x)).astype(np.float64)
+        margins.append(scores[is_label] - logsumexp(np.where(is_label, -np.inf, scores), axis=1))
+    return np.stack(margins, axis=1)
+
+
+def _evidence(margins: Doubles, of_known: Doubles) -> Doubles:
+    """Each value's likelihood. Training shifts a member's margin up, which makes it exponential.
+
+    How far the model is trusted follows from how much better it fits the targets than known rows.
+    """
+    best, usual = margins.max(axis=1), of_known.max(axis=1)
+    spread = float(usual.std()) or 1.0
+    trust = np.clip(_TRUST_PER_SHIFT * (best.mean() - usual.mean()) / spread, *_TRUST)
+    return np.asarray(np.exp(trust * (margins - best[:, None]) / spread))

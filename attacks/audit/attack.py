@@ -1,0 +1,102 @@
+"""Train throw-away clients, and guess from their releases which canaries went in."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp
+from scipy.stats import binom
+
+from fedpriv.attacks.audit.canaries import Canaries
+from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
+from fedpriv.core.progress import track
+from fedpriv.core.settings.run import Resources
+from fedpriv.core.settings.training import TrainerName
+from fedpriv.models.job import LocalJob
+from fedpriv.models.local import local_updates
+from fedpriv.privacy.randomness import Stream
+
+
+@dataclass(frozen=True)
+class Readings:
+    shown: Floats  # (release, canary)
+    noise: Floats  # (release, spare weight)
+    steps: Ints  # in each release
+
+
+def watch(
+    canaries: Canaries,
+    included: Bools,
+    rounds: int,
+    stream_for: Callable[[int, int], Stream],
+    trainer: TrainerName,
+    resources: Resources,
+) -> Readings:
+    """`included` is (client, canary), and `stream_for` takes a client and a round.
+
+    The guarantee covers every single step. The first round is read after each one, which is
+    the only way to profit from noise that repeats within a round.
+    """
+    members, whole = [canaries.members(row) for row in included], canaries.mechanism.steps
+    shown, noise, steps = [], [], []
+    for number in track(range(rounds), "Canary audit"):
+        streams = [stream_for(client, number) for client in range(len(members))]
+        for length in [whole] if number else [1] * whole:
+            mechanism = replace(canaries.mechanism, steps=length)
+            jobs = [
+                LocalJob(canaries.model, rows, mechanism, stream)
+                for rows, stream in zip(members, streams, strict=True)
+            ]
+            updates = local_updates(canaries.architecture, canaries.table, jobs, trainer, resources)
+            values, spare = zip(*map(canaries.readout, updates), strict=True)
+            shown.append(np.concatenate(values))
+            noise.append(np.concatenate(spare))
+            steps.append(length)
+    return Readings(np.array(shown), np.array(noise), np.array(steps))
+
+
+_LEAST_NOISE = 0.01  # keeps the likelihoods finite where none is claimed
+_REPEATED = 0.9  # correlation between the noise of two releases
+
+
+def evidence(canaries: Canaries, readings: Readings) -> Doubles:
+    """For each canary: positive if it seems to be in, and the further from 0 the surer."""
+    if len(repeats := _repeats(readings)):
+        # The same noise twice cancels, and whatever is left is a canary.
+        rates = readings.shown.astype(np.float64) / readings.steps[:, None]
+        left = np.abs(rates[repeats] - rates[repeats + 1]).T * readings.steps[repeats]
+        return np.asarray(left.max(axis=1) - 0.25)
+    total = np.zeros(readings.shown.shape[1])
+    for shown, steps in zip(readings.shown, readings.steps.tolist(), strict=True):
+        total += _log_likelihood_ratio(canaries, shown.astype(np.float64), steps)
+    return total
+
+
+def noise_ratio(canaries: Canaries, readings: Readings) -> tuple[float, float]:
+    """The noise's standard deviation over the claimed one, and that figure's standard error.
+
+    It is read from releases as long as the run's own, where there are any.
+    """
+    longest = int(readings.steps.max())
+    noise = readings.noise[readings.steps == longest].astype(np.float64)
+    measured = math.sqrt(np.square(noise).mean() / longest)
+    return measured / canaries.step_noise, 1 / math.sqrt(2 * noise.size)
+
+
+def _repeats(readings: Readings) -> Ints:
+    """The releases whose noise the next one repeats."""
+    noise = readings.noise.astype(np.float64)
+    lengths = np.linalg.norm(noise, axis=1)
+    products = (noise[:-1] * noise[1:]).sum(axis=1)
+    return np.flatnonzero(products > _REPEATED * lengths[:-1] * lengths[1:])
+
+
+def _log_likelihood_ratio(canaries: Canaries, shown: Doubles, steps: int) -> Doubles:
+    """Under the claimed mechanism, a canary that is in is used a binomial number of times."""
+    uses = np.arange(steps * canaries.rows.shape[1] + 1)
+    log_chances = binom.logpmf(uses, uses[-1], canaries.rate)
+    likely = log_chances > -20
+    uses, variance = uses[likely, None], steps * max(canaries.step_noise, _LEAST_NOISE) ** 2
+    terms = log_chances[likely, None] + uses * (shown - uses / 2) / variance
+    return np.asarray(logsumexp(terms, axis=0))

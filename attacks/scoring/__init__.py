@@ -1,1 +1,0 @@
-"""Compare what an attack claims with the ground truth that the caller hands in."""

@@ -1,0 +1,118 @@
+"""`fedpriv deploy`. Each step is a function of the parsed arguments, imported when called."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from fedpriv.cli.arguments import parser
+
+_EXAMPLES = """
+  fedpriv deploy demo
+  fedpriv deploy init kits --server fl.example.org --schema schema.yaml --epsilon 2 \\
+      --regions North South West
+  fedpriv deploy server kits/coordinator
+  fedpriv deploy join kits/regions/north north.csv
+  fedpriv deploy node kits/regions/north
+  fedpriv deploy submit kits/coordinator mechanism.epsilon=1 out=runs/first
+"""
+
+_STEPS = {
+    "demo": ("demo", "run a whole federation on this machine, then clean up"),
+    "init": ("coordinator", "write a kit for the coordinator and one for each region"),
+    "server": ("coordinator", "start the server"),
+    "admit": ("coordinator", "accept a region's own public key"),
+    "revoke": ("coordinator", "shut a region out"),
+    "status": ("coordinator", "show who is connected, and what each has left"),
+    "submit": ("coordinator", "train a run, or continue one"),
+    "join": ("region", "name the data file and open the ledger"),
+    "check": ("region", "try the file, schema, versions, certificate and connection"),
+    "node": ("region", "start the node"),
+    "ledger": ("region", "show what was spent, on what, and what is left"),
+    "key": ("region", "make or take in the regions' shared key for aggregation=ckks"),
+    "attack": ("region", "attack a copy of a finished run with the region's own records"),
+}
+
+
+def main(argv: list[str]) -> None:
+    about = "Train on real machines, with a privacy budget that each region enforces."
+    overview = parser("deploy", about, _EXAMPLES)
+    steps = overview.add_subparsers(metavar="STEP", required=True, title="steps")
+    parsers = {}
+    for name, (role, purpose) in _STEPS.items():
+        label = purpose if role == "demo" else f"{role}: {purpose}"
+        parsers[name] = steps.add_parser(name, help=label, description=f"{label}.")
+        if name not in ("demo", "init"):
+            parsers[name].add_argument("kit", type=Path, metavar="KIT", help=f"the {role}'s kit")
+        _OPTIONS.get(name, lambda _: None)(parsers[name])
+    if not argv or argv[0] not in parsers:
+        overview.parse_args(argv or ["--help"])
+        sys.exit(2)
+    given = parsers[argv[0]].parse_intermixed_args(argv[1:])
+    getattr(importlib.import_module(f"fedpriv.cli.deploy.{_STEPS[argv[0]][0]}"), argv[0])(given)
+
+
+def _settings(step: argparse.ArgumentParser) -> None:
+    step.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="as for `fedpriv run`")
+
+
+def _demo(step: argparse.ArgumentParser) -> None:
+    step.add_argument("--regions", type=int, default=7, metavar="N", help="default: 7")
+    _settings(step)
+
+
+def _init(step: argparse.ArgumentParser) -> None:
+    add = step.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="a new folder for the kits")
+    add("--server", required=True, metavar="HOST[:PORT]", help="as the regions reach it; port 8443")
+    add("--schema", required=True, type=Path, metavar="FILE", help="the public schema")
+    add("--regions", required=True, nargs="+", metavar="NAME")
+    add("--epsilon", required=True, type=float, help="the budget to propose, for all runs together")
+    add("--delta", type=float, default=1e-5, help="default: 1e-5")
+    add("--listen", metavar="IP[:PORT]", help="default: all addresses, unless HOST is loopback")
+
+
+def _admit(step: argparse.ArgumentParser) -> None:
+    _revoke(step)
+    step.add_argument("key", type=Path, metavar="FILE", help="the region's node.pub")
+
+
+def _revoke(step: argparse.ArgumentParser) -> None:
+    step.add_argument("region", metavar="REGION")
+
+
+def _submit(step: argparse.ArgumentParser) -> None:
+    _settings(step)
+    step.add_argument("--resume", type=Path, metavar="RUN", help="continue a run that stopped")
+
+
+def _join(step: argparse.ArgumentParser) -> None:
+    add = step.add_argument
+    add("file", type=Path, metavar="FILE", help="the region's table")
+    add("dialect", nargs="*", metavar="dataset.KEY=VALUE", help="how the file is written")
+    add("--own-key", action="store_true", help="make a key that the coordinator has never seen")
+    add("--rows", type=int, metavar="N", help="the size to declare; default: rounded to two digits")
+    add("--test-share", type=float, default=0.3, metavar="SHARE", help="held out; default: 0.3")
+    add("--test-seed", type=int, metavar="SEED", help="for a trial: repeat a noise-free simulation")
+
+
+def _key(step: argparse.ArgumentParser) -> None:
+    step.add_argument("file", type=Path, nargs="?", metavar="FILE", help="another region's key")
+
+
+def _attack(step: argparse.ArgumentParser) -> None:
+    step.add_argument("run", type=Path, metavar="RUN", help="a copy of the coordinator's run")
+    _settings(step)
+
+
+_OPTIONS: dict[str, Callable[[argparse.ArgumentParser], None]] = {
+    "demo": _demo,
+    "init": _init,
+    "admit": _admit,
+    "revoke": _revoke,
+    "submit": _submit,
+    "join": _join,
+    "key": _key,
+    "attack": _attack,
+}

@@ -1,0 +1,63 @@
+"""`fedpriv deploy demo`: every party as a process of its own, on loopback and over TLS."""
+
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from fedpriv.cli.deploy.coordinator import present, run_settings
+from fedpriv.cli.deploy.output import orderly_stop
+from fedpriv.cli.deploy.region import show_ledger
+from fedpriv.core import files
+from fedpriv.core.console import say
+from fedpriv.core.errors import FedprivError, RunStopped
+from fedpriv.core.progress import notify
+from fedpriv.core.settings.run import Settings
+from fedpriv.privacy.policy import Policy
+
+_BUDGET = 4.0
+
+
+def demo(given: Namespace) -> None:
+    settings = _settings(given.settings)
+    from fedpriv.deploy.coordinator.submit import submit
+    from fedpriv.deploy.coordinator.superlink import find_proxy
+    from fedpriv.deploy.loopback import running, survey_federation
+
+    find_proxy()
+    policy = Policy(epsilon=_BUDGET, metrics=("accuracy",))
+    if not settings.mechanism.adds_noise:
+        policy = policy.replace(epsilon="unlimited", mechanisms=[settings.mechanism.name])
+    with orderly_stop(), tempfile.TemporaryDirectory(prefix="fedpriv-demo-") as scratch:
+        notify(
+            f"Writing a kit and a file for {given.regions} regions. Budget: ε = {policy.epsilon}."
+        )
+        federation = survey_federation(Path(scratch), given.regions, policy)
+        first, *others = federation.regions.values()
+        if settings.aggregation.name == "ckks":
+            from fedpriv.core import ckks
+
+            ckks.create_key(first.ckks_key)
+            for kit in others:
+                files.write_atomically(kit.ckks_key, first.ckks_key.read_bytes(), private=True)
+        notify(f"Starting the server and the nodes at {federation.coordinator.card().server}.")
+        with running(federation):
+            try:
+                out = settings.out or str(Path(scratch) / "run")
+                run = submit(federation.coordinator, settings.replace(out=out))
+            except RunStopped as error:
+                raise FedprivError(
+                    error.cause, "A demo cannot be resumed: start it again."
+                ) from error
+        present(run)
+        show_ledger(first)
+    kept = f"The run is in {run.path}." if settings.out else "Add out=FOLDER to keep the run."
+    say(f"Every process has ended, and the kits and files are deleted. {kept}")
+
+
+def _settings(words: list[str]) -> Settings:
+    keys = {word.partition("=")[0].lstrip("+") for word in words}
+    settings = run_settings([*(["train.rounds=5"] * ("train.rounds" not in keys)), *words])
+    mechanism = settings.mechanism
+    if mechanism.adds_noise and mechanism.epsilon is mechanism.noise_multiplier is None:
+        return settings.replace(mechanism=mechanism.replace(epsilon=1.0))
+    return settings

@@ -1,0 +1,161 @@
+"""A region's steps of `fedpriv deploy`."""
+
+import math
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fedpriv.cli.deploy.output import show_table, until_stopped
+from fedpriv.core import files
+from fedpriv.core.console import say
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.dataset import Dialect
+from fedpriv.deploy.kits.kit import RegionKit, person_column
+
+if TYPE_CHECKING:
+    from fedpriv.privacy.ledger import Spend
+
+
+def join(given: Namespace) -> None:
+    kit = RegionKit.open(given.kit)
+    from fedpriv.deploy.kits import keys
+    from fedpriv.deploy.node import joining
+
+    local = joining.join(
+        kit,
+        given.file,
+        rows=given.rows,
+        test_share=given.test_share,
+        test_seed=given.test_seed,
+        dialect=_dialect(given.dialect),
+        own_key=given.own_key,
+    )
+    authority = keys.fingerprint(keys.read_certificate(kit.authority))
+    say(f"{kit.card().region} declares {local.rows:,} training rows. That number is public.")
+    if given.rows is None:
+        say("It comes from the file, and ε does not cover it. A published figure is safer.")
+    policy = kit.policy()
+    say(f"Its budget is ε = {policy.epsilon} at δ = {policy.delta:g}, set in {kit.policy_file}.")
+    say(f"The certificate's fingerprint is {authority}.")
+    if given.own_key:
+        fingerprint = keys.fingerprint(keys.read_public_key(kit.public_key))
+        say(f"Send {kit.public_key} to the coordinator. Its fingerprint is {fingerprint}.")
+    say("Next: `fedpriv deploy check`, then start.sh.")
+
+
+def _dialect(words: Sequence[str]) -> Dialect:
+    if not words:
+        return Dialect()
+    from fedpriv.cli.config import settings_from
+
+    known = [f"dataset.{name}" for name in Dialect.model_fields]
+    if other := [word for word in words if word.partition("=")[0] not in known]:
+        raise FedprivError(f"{other[0]} cannot be set here.", f"Use one of: {', '.join(known)}.")
+    return Dialect(**settings_from(words).dataset.model_dump(include=set(Dialect.model_fields)))
+
+
+def check(given: Namespace) -> None:
+    kit = RegionKit.open(given.kit)
+    from fedpriv.deploy.node.check import check_node
+
+    failed = []
+    for finding in check_node(kit):
+        say(f"{finding.verdict:10}{finding.subject:12} {finding.text}")
+        failed += [finding.subject] if finding.verdict == "FAILED" else []
+    if failed:
+        raise FedprivError(f"The node is not ready: {', '.join(failed)}.", "See the lines above.")
+
+
+def node(given: Namespace) -> None:
+    kit = RegionKit.open(given.kit)
+    with until_stopped():
+        from fedpriv.deploy.node.supernode import run_node
+
+        run_node(kit)
+
+
+def ledger(given: Namespace) -> None:
+    show_ledger(RegionKit.open(given.kit))
+
+
+def show_ledger(kit: RegionKit) -> None:
+    from dp_accounting import ComposedDpEvent
+
+    from fedpriv.privacy.accounting import guarantee
+    from fedpriv.privacy.budget import event_of
+    from fedpriv.privacy.ledger import budget_after, unit_caveat
+
+    kit.require_joined()
+    policy, spends = kit.policy(), kit.ledger().spends()
+    budget, rows = budget_after(spends, policy), []
+    groups: dict[tuple[str, object], list[Spend]] = {}
+    for spend in spends:
+        groups.setdefault((spend.purpose.run, spend.purpose.release), []).append(spend)
+    for (run, _), alike in groups.items():
+        event = ComposedDpEvent([event_of(spend.purpose.release) for spend in alike])
+        alone = guarantee(event, policy.delta).epsilon
+        share = budget.share(math.fsum(spend.cost for spend in alike))
+        rows.append(
+            [
+                alike[0].time[:16].replace("T", " "),
+                run[:8],
+                _what(alike[0]),
+                str(len(alike)),
+                "none" if alone is None else f"{alone:.3g}",
+                f"{share:.1%}" if math.isfinite(budget.total) else "",
+            ]
+        )
+    say(f"The ledger of {kit.card().region}" + (":" if rows else " is empty."))
+    if rows:
+        show_table(["Since (UTC)", "Run", "What", "Times", "ε alone", "Of budget"], rows)
+    if policy.epsilon == "unlimited":
+        say("The policy sets no limit, so nothing is guaranteed.")
+        return
+    say(f"Spent {budget.share(budget.spent):.1%} of the budget; {budget.share_left:.1%} is left.")
+    if budget.affords(0):
+        say(f"All of it together stays within ε = {policy.epsilon:g} at δ = {policy.delta:g}.")
+    else:
+        say(f"That is more than the policy now allows: ε = {policy.epsilon:g} does not hold.")
+    if caveat := unit_caveat(spends, person_column(kit.schema())):
+        say(caveat)
+
+
+def _what(spend: "Spend") -> str:
+    from fedpriv.privacy.budget import Tally
+
+    release = spend.purpose.release
+    if isinstance(release, Tally):
+        return f"accuracy, noise {release.noise:.3g}"
+    return f"{release.mechanism} round, noise {release.noise_multiplier:.4g}"
+
+
+def key(given: Namespace) -> None:
+    from fedpriv.core import ckks
+
+    kit = RegionKit.open(given.kit)
+    kit.require_joined()
+    if given.file:
+        theirs = ckks.load_key(given.file).id
+        if not kit.ckks_key.exists():
+            files.write_atomically(kit.ckks_key, given.file.read_bytes(), private=True)
+        elif theirs != ckks.load_key(kit.ckks_key).id:
+            raise FedprivError(
+                f"{kit.ckks_key} holds another key, which earlier runs may need.",
+                "Move it away first.",
+            )
+    elif not kit.ckks_key.exists():
+        ckks.create_key(kit.ckks_key)
+        say("Pass this file to the other regions, by a way that the coordinator cannot read.")
+    say(f"{kit.ckks_key} has the id {ckks.load_key(kit.ckks_key).id}. All regions need the same.")
+
+
+def attack(given: Namespace) -> None:
+    from fedpriv.cli.attack import main as attack_saved_run
+    from fedpriv.core.stored.run import SavedRun
+
+    kit, run = RegionKit.open(given.kit), SavedRun.open(given.run)
+    from fedpriv.deploy.node.own_copy import add_own_records
+
+    add_own_records(kit, run)
+    attack_saved_run([str(run.path.absolute()), *given.settings])
+    say("This copy now holds your records, and results that no noise protects. Keep it here.")

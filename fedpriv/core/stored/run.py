@@ -1,0 +1,221 @@
+"""A run's folder. docs/formats.md describes the files."""
+
+import contextlib
+import fcntl
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedpriv.core import files
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Json, Tensors
+from fedpriv.core.recipe import Recipe
+from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored.manifest import FORMAT, Manifest
+from fedpriv.core.stored.rounds import SavedRound
+
+MANIFEST, REQUESTS, SWEEP = "run.json", "requests.json", "sweep.json"
+
+# All that a run or a sweep has written if it was stopped before its manifest.
+_LEFTOVER = re.compile(
+    r"rounds(/0000\.safetensors)?|private(/rows-\d+\.safetensors)?"
+    r"|((rounds|private)/)?\.[^/]+\.\d+\.partial"
+)
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """Full access to a run. Attacks get a `View` of it instead."""
+
+    path: Path
+    manifest: Manifest
+
+    @staticmethod
+    @contextlib.contextmanager
+    def create(path: Path, manifest: Manifest) -> Iterator["SavedRun"]:
+        """Claim an unused folder. It becomes a run once the block has filled it."""
+        run = SavedRun(path, manifest)
+        try:
+            files.make_folder(path)
+        except OSError as error:
+            raise FedprivError(
+                f"Cannot create a run in {path}: {error.strerror}.", "Choose another out=FOLDER."
+            ) from error
+        with run.exclusive():
+            claim(path)
+            yield run
+            files.write_json(path / MANIFEST, files.with_checksum(manifest.to_dict()))
+
+    @staticmethod
+    def open(path: Path | str) -> "SavedRun":
+        path = Path(path)
+        if not (path / MANIFEST).exists():
+            fix = "Name the folder that `fedpriv run` printed, or one job's folder of a sweep."
+            if (path.parent / SWEEP).exists():
+                fix = "Continue its sweep: give `fedpriv resume` the folder above."
+            elif path.is_dir() and _is_unused(path):
+                fix = "Nothing was trained there. Give the command that started it again."
+            raise FedprivError(f"{path} is not a saved run: it has no {MANIFEST}.", fix)
+        content = _read_checked(path / MANIFEST)
+        try:
+            return SavedRun(path, Manifest.from_dict(content))
+        except FedprivError as error:
+            raise files.damaged(path / MANIFEST) from error
+
+    @property
+    def settings(self) -> Settings:
+        return self.manifest.settings
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.manifest.recipe
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Keep a second process from training this run at the same time."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise FedprivError(
+                    f"Another process is training {self.path}.", "Wait for it to end."
+                ) from None
+            yield
+        finally:
+            os.close(descriptor)
+
+    def write_tensors(self, name: str, tensors: Tensors, notes: Json) -> None:
+        """Store arrays in the run, stamped so that another run's file cannot pass for them."""
+        stamped = {**notes, "run": self.manifest.id, "file": name}
+        files.write_tensors(self.path / name, tensors, stamped, private=True)
+
+    def read_tensors(self, name: str) -> tuple[Tensors, Json]:
+        tensors, notes = files.read_tensors(self.path / name)
+        self._require_own(name, notes)
+        return tensors, notes
+
+    def write_json(self, name: str, content: Json) -> None:
+        stamp = {"format": FORMAT, "run": self.manifest.id, "file": name}
+        files.write_json(self.path / name, files.with_checksum({**content, **stamp}))
+
+    def read_json(self, name: str) -> Json:
+        content = _read_checked(self.path / name)
+        self._require_own(name, content)
+        if content.pop("format") < self.manifest.format:
+            raise files.damaged(self.path / name)
+        return content
+
+    def _require_own(self, name: str, content: Json) -> None:
+        if (content.pop("run", None), content.pop("file", None)) != (self.manifest.id, name):
+            raise FedprivError(
+                f"{self.path / name} comes from another run, or was renamed.",
+                "Put the run's own file back, or train again into a new folder.",
+            )
+
+    def save_round(self, finished: SavedRound) -> None:
+        self.write_tensors(_round_file(finished.number), *finished.pack())
+
+    def round(self, number: int) -> SavedRound:
+        return SavedRound.unpack(*self.read_tensors(_round_file(number)))
+
+    def has_round(self, number: int) -> bool:
+        return (self.path / _round_file(number)).exists()
+
+    def rounds(self) -> list[SavedRound]:
+        """Round 0 and every finished round."""
+        return [self.round(number) for number in range(self.finished_rounds() + 1)]
+
+    def finished_rounds(self) -> int:
+        saved = (self.path / "rounds").glob("[0-9]*.safetensors")
+        return max((int(file.stem) for file in saved if file.stem.isdigit()), default=0)
+
+    def require_finished(self) -> None:
+        if (finished := self.finished_rounds()) < self.recipe.rounds:
+            raise FedprivError(
+                f"{self.path} has {finished} of its {self.recipe.rounds} rounds.",
+                "Finish it with `fedpriv resume`.",
+            )
+
+    def note_request(self, round_number: int, regions: Sequence[str]) -> None:
+        """Record, before asking, who is asked: a late or lost reply was released all the same."""
+        log = self._log()
+        log["requests"].append({"round": round_number, "regions": list(regions)})
+        self.write_json(REQUESTS, log)
+
+    def requests(self) -> list[tuple[int, str]]:
+        """Return the round and the region of each request to train."""
+        asked = [(ask["round"], name) for ask in self._log()["requests"] for name in ask["regions"]]
+        if not {number for number, _ in asked} >= set(range(1, self.finished_rounds() + 1)):
+            raise files.damaged(self.path / REQUESTS)
+        return asked
+
+    def releases(self) -> Counter[str]:
+        """How many different updates each region may have released."""
+        # With seeded noise a repeated round repeats the same update, which reveals nothing new.
+        asked = self.requests()
+        distinct = set(asked) if self.settings.randomness == "seeded" else asked
+        return Counter(name for _, name in distinct)
+
+    def save_scorings(self, scorings: Sequence[Mapping[str, float]]) -> None:
+        self.write_json(REQUESTS, {**self._log(), "scorings": scorings})
+
+    def scorings(self) -> list[dict[str, float]] | None:
+        """Return, for each request for accuracy counts, the noise by region. None: no record."""
+        found: list[dict[str, float]] | None = self._log().get("scorings")
+        return found
+
+    def _log(self) -> Json:
+        if not (self.path / REQUESTS).exists() and self.finished_rounds() == 0:
+            return {"requests": []}
+        return self.read_json(REQUESTS)
+
+    def save_result(self, name: str, result: Json) -> None:
+        """Keep what an attack or a measurement found. It must hold no personal row."""
+        self.write_json(f"results/{name}.json", result)
+
+    def results(self) -> dict[str, Json]:
+        saved = sorted((self.path / "results").glob("[!.]*.json"))
+        return {file.stem: self.read_json(f"results/{file.name}") for file in saved}
+
+
+def require_unused(path: Path) -> None:
+    if not _is_unused(path):
+        resumable = (path / MANIFEST).exists() or (path / SWEEP).exists()
+        other = ", or continue the run there with `fedpriv resume`" if resumable else ""
+        raise FedprivError(
+            f"{path} is in use, and fedpriv overwrites nothing.",
+            f"Choose another out=FOLDER{other}.",
+        )
+
+
+def claim(path: Path) -> None:
+    """Empty an unused folder. A start that was stopped so early has released nothing."""
+    require_unused(path)
+    for entry in sorted(path.rglob("*"), reverse=True):
+        entry.rmdir() if entry.is_dir() else entry.unlink()
+
+
+def _is_unused(path: Path) -> bool:
+    return not path.exists() or (
+        path.is_dir()
+        and all(
+            _LEFTOVER.fullmatch(entry.relative_to(path).as_posix()) and not entry.is_symlink()
+            for entry in path.rglob("*")
+        )
+    )
+
+
+def _read_checked(path: Path) -> Json:
+    content = files.read_versioned(path, FORMAT)
+    if (content["format"] > 1 or "sha256" in content) and not files.is_intact(content):
+        raise files.damaged(path)
+    content.pop("sha256", None)
+    return content
+
+
+def _round_file(number: int) -> str:
+    return f"rounds/{number:04d}.safetensors"

@@ -1,0 +1,79 @@
+"""A simulation's ground truth: each region's rows. Scorers read it; attacks may not import it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Tensors, make_folder
+from fedpriv.core.rows import RegionRows, Rows
+from fedpriv.core.stored.run import SavedRun
+
+_PARTS = ("train", "test", "shadow")
+
+
+def private_folder(run: SavedRun) -> Path:
+    """Where anything that shows a person's data goes. Nothing in it is meant for sharing."""
+    folder = run.path / "private"
+    make_folder(folder, 0o700)
+    return folder
+
+
+def save_region(run: SavedRun, region: RegionRows) -> None:
+    private_folder(run)
+    tensors = {
+        f"{part}/{key}": array
+        for part in _PARTS
+        for key, array in _pack(getattr(region, part)).items()
+    }
+    run.write_tensors(_file(run, region.name), tensors, {})
+
+
+def known_regions(run: SavedRun) -> list[str]:
+    """The regions whose rows this copy of the run holds: in a simulation, all of them."""
+    if run.manifest.origin == "simulation" and (run.path / "private").exists():
+        return run.recipe.names
+    return [name for name in run.recipe.names if (run.path / _file(run, name)).exists()]
+
+
+def load_region(run: SavedRun, name: str) -> RegionRows:
+    tensors, _ = run.read_tensors(_file(run, name))
+    return RegionRows(name, *(_unpack(tensors, part) for part in _PARTS))
+
+
+def load_regions(run: SavedRun) -> list[RegionRows]:
+    if not (names := known_regions(run)):
+        raise FedprivError(
+            f"{run.path} holds no records to check the result against.",
+            "Use the copy of the run that has its private/ folder. "
+            "After a deployment, a region attacks the run on its own machine.",
+        )
+    return [load_region(run, name) for name in names]
+
+
+def _file(run: SavedRun, name: str) -> str:
+    # By position: a region's name is the user's text, and no part of a path.
+    return f"private/rows-{run.recipe.names.index(name)}.safetensors"
+
+
+def _pack(rows: Rows) -> Tensors:
+    """One-hot columns take one bit a cell."""
+    ones = rows.x == 1
+    binary = (ones | (rows.x == 0)).all(axis=0)
+    return {
+        "binary": binary,
+        "bits": np.packbits(ones[:, binary], axis=1),
+        "numbers": rows.x[:, ~binary],
+        "y": rows.y,
+        "source": rows.source,
+    }
+
+
+def _unpack(tensors: Tensors, part: str) -> Rows:
+    binary, bits, numbers, y, source = (
+        tensors[f"{part}/{key}"] for key in ("binary", "bits", "numbers", "y", "source")
+    )
+    x = np.empty((len(y), len(binary)), np.float32)
+    x[:, binary] = np.unpackbits(bits, axis=1, count=binary.sum())
+    x[:, ~binary] = numbers
+    return Rows(x, y, source)

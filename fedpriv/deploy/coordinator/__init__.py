@@ -1,0 +1,1 @@
+"""The coordinator: its SuperLink, and the runs that it submits."""

@@ -1,0 +1,137 @@
+"""Will every region go through with a run? Asked before anything is spent.
+
+The answer is advice for the coordinator. What binds is each region's own check of each request.
+"""
+
+import math
+from collections.abc import Mapping
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.progress import notify
+from fedpriv.core.recipe import Recipe, RegionPlan
+from fedpriv.core.settings.run import Settings
+from fedpriv.deploy import feasibility
+from fedpriv.deploy.coordinator.accuracy import dearest_tally, rounds_asked
+from fedpriv.deploy.protocol import Introduction
+from fedpriv.privacy.accounting import epsilon, training_event
+from fedpriv.privacy.budget import capacity, cost
+from fedpriv.privacy.ledger import shortfall
+from fedpriv.strategies.quorum import listed, quorum
+
+_MOST_NOISE = 1e6
+_CAPACITY_WORTH_TELLING = 0.9
+_WHY_LESS = (
+    "A budget pays for less than its own ε, because a ledger adds up Rényi divergences at one "
+    "order, which its first run fixes. That is a looser bound than a run's ε: by about a tenth "
+    "over many rounds, and by a fifth or more over a few. More rounds or larger batches narrow it."
+)
+
+
+def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduction]) -> float:
+    """Returns the largest share of a region's budget that the run will take."""
+    objections = {
+        plan.name: f"would refuse: {objection}"
+        for plan in recipe.regions
+        if (objection := _objection(settings, recipe, plan, said[plan.name]))
+    }
+    if objections:
+        raise FedprivError(
+            f"{listed(objections)}.",
+            "Nothing was spent. Change the run, or ask the region's operator.",
+        )
+    if recipe.aggregation == "ckks":
+        _require_one_key({name: said[name].ckks_key_id for name in recipe.names})
+    budgets = {plan.name: said[plan.name].budget_for(plan) for plan in recipe.regions}
+    prices = {plan.name: _price(recipe, plan, said[plan.name]) for plan in recipe.regions}
+    short = {
+        name: f"would refuse: {shortfall(budgets[name], price)}"
+        for name, price in prices.items()
+        if not budgets[name].affords(price)
+    }
+    if short:
+        largest = min(
+            _affordable_epsilon(recipe, plan, said[plan.name], settings.mechanism.delta)
+            for plan in recipe.regions
+        )
+        fix = f"mechanism.epsilon={largest:g} would fit" if largest else "No noise is enough"
+        raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}. {_WHY_LESS}")
+    limited = [name for name in prices if math.isfinite(budgets[name].total)]
+    _mention_low_orders(
+        [
+            capacity(budgets[name].order, said[name].policy.limit, said[name].policy.delta)
+            for name in limited
+            if said[name].spent == 0
+        ]
+    )
+    return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
+
+
+def _require_one_key(key_ids: Mapping[str, str | None]) -> None:
+    if len(set(key_ids.values())) > 1:
+        held = listed({name: f"has {key_id}" for name, key_id in key_ids.items()})
+        raise FedprivError(
+            f"The regions must share one CKKS key, but {held}.",
+            "Nothing was spent. See `fedpriv deploy key`.",
+        )
+
+
+def _mention_low_orders(capacities: list[float]) -> None:
+    if (least := min(capacities, default=1.0)) < _CAPACITY_WORTH_TELLING:
+        notify(
+            "This is a region's first run, and it has little noise. It fixes the ledger's Rényi "
+            f"order, at which later runs with much noise cost up to {1 / least:.1f} times as much."
+        )
+
+
+def _objection(
+    settings: Settings, recipe: Recipe, plan: RegionPlan, said: Introduction
+) -> str | None:
+    policy = said.policy
+    if found := (
+        policy.objection(recipe.architecture, plan, settings.trainer, recipe.aggregation)
+        or feasibility.rounds_objection(recipe.rounds)
+        or feasibility.memory_objection(recipe.architecture, plan, settings.trainer, said.memory_mb)
+        or feasibility.range_objection(plan, recipe.aggregation, recipe.rounds)
+    ):
+        return found
+    if recipe.aggregation == "ckks" and said.ckks_key_id is None:
+        return "it has no CKKS key (see `fedpriv deploy key`)"
+    fewest = quorum(settings, min(map(len, recipe.schedule)))
+    if recipe.aggregation != "plain" and fewest < policy.min_regions:
+        return f"its policy needs {policy.min_regions} regions in a sum, and the quorum is {fewest}"
+    return None
+
+
+def _price(recipe: Recipe, plan: RegionPlan, said: Introduction) -> float:
+    rounds, order = rounds_asked(recipe, plan), said.budget_for(plan).order
+    price = rounds * cost(plan, order) if rounds else 0.0
+    if "accuracy" in said.policy.metrics and recipe.aggregation != "ckks":
+        price += cost(dearest_tally(recipe, plan), order)
+    return price * (1 + 1e-9)  # the ledger adds in another order
+
+
+def _affordable_epsilon(
+    recipe: Recipe, plan: RegionPlan, said: Introduction, delta: float
+) -> float:
+    """The largest mechanism.epsilon that the region can pay for, rounded down; 0 if there is none.
+
+    It is below what is left of the policy's ε, because the filter is stricter than the accountant.
+    """
+
+    def fits(noise: float) -> bool:
+        noisier = plan.replace(noise_multiplier=noise)
+        return said.budget_for(noisier).affords(_price(recipe, noisier, said))
+
+    if math.isinf(said.budget.total):
+        return math.inf
+    low, high = 0.1, _MOST_NOISE
+    if not fits(high):
+        return 0.0
+    while high > 1.001 * low:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if fits(middle) else (middle, high)
+    event = training_event(plan.replace(noise_multiplier=high), max(1, rounds_asked(recipe, plan)))
+    if (largest := 0.995 * epsilon(event, delta)) <= 0:
+        return 0.0
+    unit = 10.0 ** (math.floor(math.log10(largest)) - 1)
+    return float(f"{math.floor(largest / unit) * unit:.2g}")

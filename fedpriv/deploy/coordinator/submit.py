@@ -1,0 +1,180 @@
+"""A deployed run, as its coordinator sees it: plan it with the regions, train it, score it."""
+
+import contextlib
+import math
+import shlex
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+
+from fedpriv.core.arrays import Ints
+from fedpriv.core.errors import FedprivError, RunStopped
+from fedpriv.core.files import Json, digest
+from fedpriv.core.progress import notify
+from fedpriv.core.settings.dataset import DatasetSettings
+from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored.manifest import Manifest
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun, require_unused
+from fedpriv.datasets.encoding import Encoding
+from fedpriv.deploy.coordinator import roster
+from fedpriv.deploy.coordinator.accuracy import ask_for_confusions, tally_for
+from fedpriv.deploy.coordinator.fit import require_fit
+from fedpriv.deploy.coordinator.roster import Grid
+from fedpriv.deploy.coordinator.session import connect
+from fedpriv.deploy.kits.kit import CoordinatorKit
+from fedpriv.deploy.protocol import Introduction
+from fedpriv.models.planning import make_recipe
+from fedpriv.runs.create import fresh_folder, save_initial_model
+from fedpriv.runs.integrity import verify
+from fedpriv.strategies import quorum
+from fedpriv.strategies.transport import NOT_CONNECTED
+
+Connect = Callable[[CoordinatorKit], AbstractContextManager[Grid]]
+
+_PATIENCE_SECONDS = 30  # for the other regions, once a quorum is there
+
+
+def submit(kit: CoordinatorKit, settings: Settings, connect: Connect = connect) -> SavedRun:
+    """Create a run and train it. Nothing is spent unless all of it fits every region's policy."""
+    folder = Path(settings.out).expanduser() if settings.out else fresh_folder("run")
+    require_unused(folder)
+    settings = settings.replace(
+        dataset=DatasetSettings(name="table"), randomness="secure", attacks=(), out=str(folder)
+    )
+    with contextlib.ExitStack() as last, connect(kit) as grid:
+        run = _create(kit, settings, folder, _gather(kit, grid, settings))
+        last.enter_context(_resumable(kit, run))
+        _train(run, grid)
+    return run
+
+
+def resume(kit: CoordinatorKit, run: SavedRun, connect: Connect = connect) -> None:
+    if run.manifest.origin != "deployment":
+        raise FedprivError(f"{run.path} is a simulation.", "Continue it with `fedpriv resume`.")
+    verify(run)
+    if run.manifest.table_schema != kit.schema().to_dict():
+        raise FedprivError(
+            f"{run.path} has another schema than {kit.folder}.", "Use the kit that started it."
+        )
+    if run.finished_rounds() < run.recipe.rounds or "utility" not in run.results():
+        with _resumable(kit, run), connect(kit) as grid:
+            _train(run, grid)
+
+
+@contextlib.contextmanager
+def _resumable(kit: CoordinatorKit, run: SavedRun) -> Iterator[None]:
+    """Whatever stops the run, say how to go on."""
+    command = shlex.join(
+        ["fedpriv", "deploy", "submit", str(kit.folder), "--resume", str(run.path)]
+    )
+    advice = f"Finished rounds are saved. Once that is put right, continue with `{command}`."
+    try:
+        yield
+    except FedprivError as error:
+        own_fix = "" if "fedpriv resume" in error.fix else f"{error.fix} "
+        raise RunStopped(error.cause, own_fix + advice) from error
+    except KeyboardInterrupt:
+        notify(f"Interrupted. Finished rounds are saved: continue with `{command}`.")
+        raise SystemExit(130) from None
+
+
+def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, Introduction]:
+    """The regions of the new run: all that are admitted, or with a quorum, all that are ready."""
+    names, timeout = list(kit.admitted()), settings.federation.timeout
+    needed = settings.federation.quorum or max(1, len(names))
+    if needed > len(names):
+        raise FedprivError(
+            f"The run needs {needed} regions, and {len(names)} are admitted.",
+            "Lower federation.quorum, or use `fedpriv deploy admit`.",
+        )
+    deadline = time.monotonic() + timeout
+    while True:
+        roster.wait_for(grid, names, needed, max(0.0, deadline - time.monotonic()))
+        patience = min(timeout, _PATIENCE_SECONDS) * (needed < len(names))
+        roster.wait_for(grid, names, len(names), patience)
+        replies = roster.greet(grid, names, digest(kit.schema().to_dict()), timeout)
+        # A starting node signs in and out once to try its key, and so can seem ready too soon.
+        online, ready = roster.connected(grid), len(replies.valid)
+        expected = sum(
+            why == NOT_CONNECTED or n not in online for n, why in replies.failures.items()
+        )
+        if not ready < needed <= ready + expected or time.monotonic() >= deadline:
+            break
+    if len(replies.valid) < needed:
+        raise FedprivError(
+            f"{len(replies.valid)} of the {needed} regions that the run needs are ready: "
+            f"{quorum.listed(replies.failures)}.",
+            "Nothing was spent. Put that right, or set federation.quorum to start without them.",
+        )
+    if replies.failures:
+        notify(f"The run leaves out some regions: {quorum.listed(replies.failures)}.")
+    return replies.valid
+
+
+def _create(
+    kit: CoordinatorKit, settings: Settings, folder: Path, said: Mapping[str, Introduction]
+) -> SavedRun:
+    schema, sizes = kit.schema(), {name: region.rows for name, region in said.items()}
+    recipe = make_recipe(
+        settings, sizes, Encoding(schema).width, len(schema.classes), schema.rows_per_person
+    )
+    quorum.check(settings, recipe)
+    if share := require_fit(settings, recipe, said):
+        notify(f"The run fits. It takes at most {share:.1%} of a region's whole budget.")
+    manifest = Manifest(
+        origin="deployment",
+        settings=settings,
+        recipe=recipe,
+        table_schema=schema.to_dict(),
+        fingerprint=digest([schema.to_dict(), sizes]),
+        rows=sum(sizes.values()),
+        test_rows={},
+    )
+    with SavedRun.create(folder, manifest) as run:
+        save_initial_model(run)
+    return run
+
+
+def _train(run: SavedRun, grid: Grid) -> None:
+    if run.finished_rounds() < run.recipe.rounds:
+        roster.train(run, grid)
+    if (model := observe(run, "model").final_model) is None:
+        return
+    replies = ask_for_confusions(run, grid, model)
+    if replies.failures:
+        notify(f"The accuracy leaves out some regions: {quorum.listed(replies.failures)}.")
+    if replies.valid:
+        run.save_result("utility", _utility(run, replies.valid))
+
+
+def _utility(run: SavedRun, confusions: Mapping[str, Ints]) -> Json:
+    recipe = run.recipe
+    counts = np.asarray(np.sum(list(confusions.values()), axis=0), np.float64)
+    delta = run.settings.mechanism.delta
+    noise = math.hypot(*(tally_for(recipe, recipe.plan(name), delta).noise for name in confusions))
+    total = max(counts.sum(), 1.0)
+    accuracy, classes = _share(np.trace(counts) / total), len(counts)
+    both = counts.sum(axis=0) + counts.sum(axis=1)
+    f1 = np.clip(2 * np.diag(counts) / np.maximum(both, 1), 0, 1)
+    # The delta method, with `classes` noisy cells that are right and the others wrong.
+    spread = math.sqrt(classes * (1 - accuracy) ** 2 + (classes**2 - classes) * accuracy**2)
+    margin = 1.96 * noise * spread / total
+    return {
+        "accuracy": accuracy,
+        "f1": float(f1[1] if classes == 2 else f1.mean()),
+        "auc": None,
+        "majority_accuracy": _share(counts.sum(axis=1).max() / total),
+        "noise_margin": margin,
+        "scored_by": list(confusions),
+        "note": f"From counts on held-out rows, reported by {len(confusions)} of "
+        f"{len(recipe.regions)} regions and charged to their budgets. Their noise moves the "
+        f"accuracy by up to {min(margin, 1):.1%}, 19 times in 20.",
+    }
+
+
+def _share(value: float) -> float:
+    return float(np.clip(value, 0, 1))

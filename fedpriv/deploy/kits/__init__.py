@@ -1,0 +1,1 @@
+"""The folder that each party gets: its settings, keys and start files."""

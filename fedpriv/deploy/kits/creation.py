@@ -1,0 +1,136 @@
+"""`deploy init`: one kit for the coordinator and one for each region."""
+
+import getpass
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from fedpriv import __version__
+from fedpriv.core import files
+from fedpriv.core.console import printable
+from fedpriv.core.errors import FedprivError
+from fedpriv.datasets.schema import fold
+from fedpriv.datasets.schema_file import read_schema
+from fedpriv.deploy.kits import keys
+from fedpriv.deploy.kits.address import Address
+from fedpriv.deploy.kits.kit import CARD, CoordinatorCard, CoordinatorKit, RegionCard, RegionKit
+from fedpriv.privacy.policy import Policy
+
+_LONGEST_NAME = 100
+
+
+def create_kits(
+    folder: Path,
+    schema_file: Path,
+    regions: Sequence[str],
+    server: Address,
+    listen: Address,
+    proposal: Policy,
+) -> tuple[CoordinatorKit, dict[str, RegionKit]]:
+    """`proposal` is the policy that each region starts from, and is free to change."""
+    check_names(regions)
+    if read_schema(schema_file).inferred:
+        raise FedprivError(
+            f"{schema_file} says that it was read off private rows, and every region would get it.",
+            "Replace its ranges and categories with public ones, then set `inferred: false`.",
+        )
+    folder = folder.expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FedprivError(
+            f"{folder} is in use, and fedpriv overwrites nothing.", "Name a new one."
+        )
+    coordinator = CoordinatorKit(folder / "coordinator")
+    make_private(coordinator.folder)
+    make_private(coordinator.private)
+    keys.create_authority(coordinator.authority, coordinator.authority_key)
+    files.write_atomically(coordinator.schema_file, schema_file.read_bytes())
+    authority = keys.fingerprint(keys.read_certificate(coordinator.authority))
+    kits, public_keys = {}, {}
+    for name, stem in zip(regions, _folder_names(regions), strict=True):
+        kit = kits[name] = RegionKit(folder / "regions" / stem)
+        make_private(kit.folder)
+        for shared in (coordinator.authority, coordinator.schema_file):
+            files.write_atomically(kit.folder / shared.name, shared.read_bytes())
+        public_keys[name] = keys.create_node_key(kit.key, kit.public_key)
+        write_page(kit.policy_file, "policy.yaml", policy=proposal)
+        write_starters(kit.folder, "node", here=False)
+        write_page(
+            kit.folder / "README.md", "region.md", region=name, server=server, authority=authority
+        )
+        files.write_json(kit.folder / CARD, RegionCard(server=server, region=name).to_dict())
+    card = CoordinatorCard(server=server, listen=listen, regions=dict(public_keys))
+    write_starters(coordinator.folder, "server", here=True)
+    write_page(coordinator.folder / "README.md", "coordinator.md", card=card, authority=authority)
+    files.write_json(coordinator.folder / CARD, card.to_dict())
+    return coordinator, kits
+
+
+def check_names(regions: Sequence[str]) -> None:
+    for position, name in enumerate(regions):
+        if not name.strip() or not name.isprintable() or len(name) > _LONGEST_NAME:
+            raise FedprivError(
+                f"{name!r} cannot name a region.", f"Use 1 to {_LONGEST_NAME} printable characters."
+            )
+        if fold(name) in map(fold, regions[:position]):
+            raise FedprivError(f"The region {name} is named twice.", "Name each one once.")
+
+
+def make_private(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    except OSError as error:
+        raise FedprivError(
+            f"Cannot create {folder}: {error.strerror}.", "Check permissions and free space."
+        ) from error
+
+
+def _folder_names(regions: Sequence[str]) -> list[str]:
+    stems = [re.sub(r"\W+", "-", fold(name))[:40].strip("-") or "region" for name in regions]
+    if len(set(stems)) == len(stems):
+        return stems
+    return [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+
+
+def _unit_word(word: object) -> str:
+    """One word of a systemd command line, in which % and $ would be expanded."""
+    return json.dumps(str(word), ensure_ascii=False).replace("%", "%%").replace("$", "$$")
+
+
+def _plain_markdown(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>#|&!])", r"\\\1", printable(str(text)))
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    undefined=jinja2.StrictUndefined,
+    keep_trailing_newline=True,
+    trim_blocks=True,
+)
+_TEMPLATES.filters |= {"unit_word": _unit_word, "shell": shlex.quote, "md": _plain_markdown}
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    text = _TEMPLATES.get_template(f"{template}.j2").render(version=__version__, **values)
+    files.write_atomically(path, text.encode())
+
+
+def write_starters(folder: Path, command: str, *, here: bool) -> None:
+    """start.sh and a systemd unit; with `here`, for this machine's Python, folder and user."""
+    # -P: nothing is imported from the working folder, which may have come from someone else.
+    program = [sys.executable, "-P", "-m", "fedpriv"] if here else ["fedpriv"]
+    write_page(folder / "start.sh", "start.sh", program=program, command=command)
+    (folder / "start.sh").chmod(0o755)
+    write_page(
+        folder / f"fedpriv-{command}.service",
+        "unit.service",
+        program=program,
+        command=command,
+        kit=str(folder.resolve() if here else "/var/lib/fedpriv/kit"),
+        user=getpass.getuser() if here else "fedpriv",
+    )

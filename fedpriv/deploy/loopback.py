@@ -1,0 +1,75 @@
+"""A whole federation on this machine, as separate processes: for the demo, and for measuring."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from fedpriv.app.flower_tools import free_port, wait_until_listening
+from fedpriv.app.supervisor import supervised
+from fedpriv.core.errors import FedprivError
+from fedpriv.datasets import bundled
+from fedpriv.datasets.schema_file import read_schema
+from fedpriv.deploy.kits.address import Address
+from fedpriv.deploy.kits.creation import create_kits
+from fedpriv.deploy.kits.kit import CoordinatorKit, Kit, RegionKit
+from fedpriv.deploy.node.joining import join
+from fedpriv.privacy.policy import Policy
+
+_TABLE = "opinion"
+
+
+@dataclass(frozen=True)
+class Federation:
+    coordinator: CoordinatorKit
+    regions: Mapping[str, RegionKit]
+
+
+def survey_federation(
+    folder: Path, regions: int, policy: Policy, test_seed: int | None = None
+) -> Federation:
+    """Joined kits for the first regions of the bundled survey, each with a file of its own."""
+    schema = bundled.schema_path(_TABLE)
+    rule = read_schema(schema).region
+    assert rule is not None
+    table = pd.read_csv(bundled.table_path(_TABLE), dtype=str, keep_default_na=False)
+    names = sorted(table[rule.column].unique())
+    if not 1 <= regions <= len(names):
+        raise FedprivError(f"The survey has {len(names)} regions.", f"Ask for 1 to {len(names)}.")
+    address = Address(host="127.0.0.1", port=free_port())
+    coordinator, kits = create_kits(
+        folder / "kits", schema, names[:regions], address, address, policy
+    )
+    (folder / "data").mkdir()
+    for name, kit in kits.items():
+        file = folder / "data" / f"{kit.folder.name}.csv"
+        table[table[rule.column] == name].to_csv(file, index=False)
+        join(kit, file, test_seed=test_seed)
+    return Federation(coordinator, kits)
+
+
+@contextlib.contextmanager
+def started(kit: Kit) -> Iterator["subprocess.Popen[bytes]"]:
+    """The kit's own start command, logging to a file in the kit. A server is ready on entry."""
+    log = kit.folder / "log.txt"
+    with supervised([str(kit.folder / "start.sh")], os.environ, kit.folder, log) as process:
+        if isinstance(kit, CoordinatorKit) and not wait_until_listening(
+            kit.card().listen.port, process
+        ):
+            raise FedprivError("The server did not start.", log.read_text()[-1000:].strip())
+        yield process
+
+
+@contextlib.contextmanager
+def running(federation: Federation) -> Iterator[None]:
+    with started(federation.coordinator), contextlib.ExitStack() as stack:
+        nodes = [stack.enter_context(started(kit)) for kit in federation.regions.values()]
+        try:
+            yield
+        finally:
+            for node in nodes:  # all at once; leaving the block waits for each in turn
+                node.terminate()

@@ -1,0 +1,1 @@
+"""A region's node: its records, its checks and its connection."""

@@ -1,0 +1,1 @@
+"""What a named experiment works out, beyond what every sweep does."""

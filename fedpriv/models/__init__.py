@@ -1,0 +1,1 @@
+"""Tasks, models and the local update."""

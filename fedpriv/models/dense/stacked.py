@@ -1,0 +1,170 @@
+"""The fused step in torch: many models advance together, each on its own rows and stream.
+
+A record's gradient for a dense layer is the outer product of the layer's error δ and its input
+[a, 1], so its squared norm is ‖δ‖²(‖a‖² + 1). One forward and one backward pass give every norm,
+and scaling δ clips the gradient without ever forming it.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedpriv.core.arrays import Floats
+from fedpriv.core.recipe import Architecture
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.run import Resources
+from fedpriv.models.dense import memory
+from fedpriv.models.dense.network import layers
+from fedpriv.models.hardware import device_for
+from fedpriv.models.job import LocalJob
+
+# On a CPU, a stack whose step outgrows the cache is slower than two smaller ones.
+_CPU_STEP_BYTES = 2 * 2**20
+
+
+def train(
+    architecture: Architecture, table: Rows, jobs: Sequence[LocalJob], resources: Resources
+) -> list[Floats]:
+    """Each job's model after its steps."""
+    device = device_for(resources)
+    x, y = torch.from_numpy(table.x).to(device), torch.from_numpy(table.y).to(device)
+    trained: dict[int, Floats] = {}
+    with torch.inference_mode():
+        for chunk in _chunks(architecture, jobs, resources.memory_mb, device):
+            models = _train_stack(architecture, x, y, [jobs[position] for position in chunk])
+            trained.update(zip(chunk, models, strict=True))
+    return [trained[position] for position in range(len(jobs))]
+
+
+def _chunks(
+    architecture: Architecture, jobs: Sequence[LocalJob], memory_mb: int, device: torch.device
+) -> Iterator[list[int]]:
+    """Positions of jobs that train together: all clipped or none, longest first, within memory."""
+    for clips in (True, False):
+        left = [i for i, job in enumerate(jobs) if (job.mechanism.record_clip is not None) == clips]
+        left.sort(key=lambda position: -jobs[position].mechanism.steps)
+        if not left:
+            continue
+        alike = [jobs[position] for position in left]
+        fitting = memory.models_that_fit(architecture, alike, memory_mb)
+        if device.type == "cpu":
+            cached = _CPU_STEP_BYTES // memory.step_bytes(architecture, alike)
+            fitting = min(fitting, max(1, cached))
+        for chunk in np.array_split(left, math.ceil(len(left) / fitting)):
+            yield chunk.tolist()
+
+
+def _train_stack(
+    architecture: Architecture, x: Tensor, y: Tensor, jobs: Sequence[LocalJob]
+) -> Floats:
+    rows, used, widths = _padded_batches(jobs, x.device)
+    labels = y[rows]
+    models = torch.from_numpy(np.stack([job.model for job in jobs])).to(x.device)
+    moves = torch.tensor([[-job.mechanism.step_size] for job in jobs], device=x.device)
+    clips = [[clip] for job in jobs if (clip := job.mechanism.record_clip) is not None]
+    done = 0
+    # Jobs are sorted by length, so those still training are always the first ones.
+    for active in range(len(jobs), 0, -1):
+        steps = range(done, done := jobs[active - 1].mechanism.steps)
+        if not steps:
+            continue
+        training, move = models[:active], moves[:active]
+        noise = np.zeros(training.shape, np.float32)
+        sums = torch.from_numpy(noise).to(x.device)  # on a CPU, the same memory
+        clip_norms = torch.tensor(clips[:active], device=x.device) if clips else None
+        stack = GradientStack(architecture, training, sums, clip_norms)
+        for step in steps:
+            # Gradients are added to the noise before they touch a weight. Otherwise a large
+            # weight would round the noise away and keep a trace of the bare gradient.
+            if clips:
+                for row, job in zip(noise, jobs, strict=False):
+                    row[:] = job.mechanism.step_noise(len(row), job.stream)
+                if sums.is_cuda:
+                    sums.copy_(torch.from_numpy(noise))
+            else:
+                sums.zero_()
+            if width := widths[step]:
+                slots = (step, slice(active), slice(width))
+                batch = x.index_select(0, rows[slots].reshape(-1)).view(active, width, -1)
+                stack.add_gradients(batch, labels[slots], used[slots])
+            training.addcmul_(sums, move)
+    return models.cpu().numpy()
+
+
+def _padded_batches(
+    jobs: Sequence[LocalJob], device: torch.device
+) -> tuple[Tensor, Tensor, list[int]]:
+    """Row numbers as (step, job, slot), 1 where a slot is in use, and each step's widest batch."""
+    drawn = [job.mechanism.batches(len(job.members), job.stream) for job in jobs]
+    sizes = np.zeros((len(drawn[0].sizes), len(jobs)), np.int64)
+    for position, batches in enumerate(drawn):
+        sizes[: len(batches.sizes), position] = batches.sizes
+    used = np.arange(sizes.max()) < sizes[:, :, None]
+    rows = np.zeros(used.shape, np.int64)
+    for position, (job, batches) in enumerate(zip(jobs, drawn, strict=True)):
+        rows[:, position][used[:, position]] = job.members[batches.rows]
+    weights = torch.from_numpy(used).to(device, torch.float32)
+    return torch.from_numpy(rows).to(device), weights, sizes.max(axis=1).tolist()
+
+
+_OPACUS_NORM_GUARD = 1e-6
+_SMALLEST_FLOAT = torch.finfo(torch.float32).tiny
+_where_positive = torch.ops.aten.threshold_backward.grad_input
+
+
+class GradientStack:
+    """Views of flat `models` and `sums`, one row for each model.
+
+    Values lie as (model, unit, record), so that sums over units vectorise.
+    """
+
+    def __init__(
+        self, architecture: Architecture, models: Tensor, sums: Tensor, clip_norms: Tensor | None
+    ) -> None:
+        self._network = [(w, b.unsqueeze(2)) for w, b in layers(architecture, models)]
+        self._backward = [weight.mT for weight, _ in self._network[:0:-1]]
+        self._sums = layers(architecture, sums)
+        self._clip_norms = clip_norms
+        self._minus_one = models.new_full((1, 1, 1), -1.0)
+
+    def add_gradients(self, batch: Tensor, labels: Tensor, used: Tensor) -> None:
+        """`batch` is (model, record, input). A record counts where `used` is 1."""
+        inputs = [batch.mT]
+        for weight, bias in self._network[:-1]:
+            inputs.append(torch.baddbmm(bias, weight, inputs[-1]).relu_())
+        weight, bias = self._network[-1]
+        error = torch.baddbmm(bias, weight, inputs[-1]).softmax(dim=1)
+        labels = labels.unsqueeze(1)
+        errors = [error.scatter_add_(1, labels, self._minus_one.expand_as(labels))]
+        for weight, values in zip(self._backward, inputs[:0:-1], strict=True):
+            error = torch.bmm(weight, error)
+            errors.insert(0, _where_positive(error, values, 0, grad_input=error))
+        if self._clip_norms is not None:
+            used = _clip_factors(inputs, errors, self._clip_norms).mul_(used)
+        scale = used.unsqueeze(1)
+        for (weight, bias), values, error in zip(self._sums, inputs, errors, strict=True):
+            weight.add_(torch.bmm(error.mul_(scale), values.mT))
+            bias.add_(error.sum(dim=2))
+
+
+def _clip_factors(inputs: list[Tensor], errors: list[Tensor], clip_norms: Tensor) -> Tensor:
+    # A tiny error's square underflows to 0, though times a huge input its gradient is large. A
+    # server could choose such a model, so each square counts as at least the smallest float.
+    terms = [
+        _squares(error, error.shape[1] * _SMALLEST_FLOAT).mul_(_squares(values, 1.0))
+        for values, error in zip(inputs, errors, strict=True)
+    ]
+    squares = sum(terms[1:], terms[0])
+    if not math.isfinite(squares.sum().item()):
+        # NaN would survive the noise and give its record away, so that record counts as zero.
+        broken = ~squares.isfinite().unsqueeze(1)
+        for values in (squares.unsqueeze(1), *inputs, *errors):
+            values.masked_fill_(broken, 0)
+    return (clip_norms / squares.sqrt_().add_(_OPACUS_NORM_GUARD)).clamp_(max=1)
+
+
+def _squares(values: Tensor, plus: float) -> Tensor:
+    return (values * values).sum(dim=1).add_(plus)

@@ -1,0 +1,50 @@
+"""The local update, as clients, shadow federations and replays all run it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedpriv.core.arrays import Floats
+from fedpriv.core.recipe import Architecture
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.run import Resources
+from fedpriv.core.settings.training import TrainerName
+from fedpriv.models.job import LocalJob
+from fedpriv.privacy.mechanisms import Mechanism
+from fedpriv.privacy.randomness import Stream
+
+DEFAULT_RESOURCES = Resources()
+
+
+def local_updates(
+    architecture: Architecture,
+    table: Rows,
+    jobs: Sequence[LocalJob],
+    trainer: TrainerName = "fused",
+    resources: Resources = DEFAULT_RESOURCES,
+) -> list[Floats]:
+    """Train each job's model for one round, and return the updates as they would be released."""
+    if trainer == "opacus":
+        from fedpriv.models.dense.reference import train
+    else:
+        from fedpriv.models.dense.fused import train
+    trained = train(architecture, table, jobs, resources)
+    with np.errstate(invalid="ignore", over="ignore"):  # the server refuses what has diverged
+        return [
+            job.mechanism.release(model - job.model, job.stream)
+            for job, model in zip(jobs, trained, strict=True)
+        ]
+
+
+def local_update(
+    architecture: Architecture,
+    model: Floats,
+    rows: Rows,
+    mechanism: Mechanism,
+    stream: Stream,
+    trainer: TrainerName = "fused",
+    resources: Resources = DEFAULT_RESOURCES,
+) -> Floats:
+    """One region's released update, trained on all of `rows`."""
+    job = LocalJob(model, np.arange(len(rows)), mechanism, stream)
+    return local_updates(architecture, rows, [job], trainer, resources)[0]

@@ -1,0 +1,1 @@
+"""The life of a run and of a sweep, and their results."""

@@ -1,0 +1,168 @@
+"""What is proven about a saved run, and what that proof leaves out."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from dp_accounting import ComposedDpEvent, DpEvent
+
+from fedpriv.core.files import Json
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.schema import Schema
+from fedpriv.privacy.accounting import guarantee, track_regions, training_event
+from fedpriv.privacy.budget import Tally
+from fedpriv.privacy.calibration import below_target
+from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
+from fedpriv.privacy.tradeoff import Tradeoff
+
+
+def region_events(run: SavedRun) -> dict[str, DpEvent]:
+    """All that each region was asked to release, whether or not the reply arrived."""
+    releases = run.releases()
+    return {plan.name: training_event(plan, releases[plan.name]) for plan in run.recipe.regions}
+
+
+def scoring_events(run: SavedRun) -> dict[str, DpEvent]:
+    """Return what each region of a deployment was asked to release about its held-out rows."""
+    scorings, per_person = scorings_of(run), run.recipe.regions[0].rows_per_person
+    events: dict[str, list[DpEvent]] = {}
+    for name, noise in (pair for asked in scorings for pair in asked.items()):
+        events.setdefault(name, []).append(Tally(noise=noise, rows_per_person=per_person).event())
+    return {name: ComposedDpEvent(each) for name, each in events.items()}
+
+
+def scorings_of(run: SavedRun) -> list[dict[str, float]]:
+    """Format 1 kept no record of them, so there it follows from the result of the scoring."""
+    if (recorded := run.scorings()) is not None:
+        return recorded
+    if run.manifest.format > 1 or run.manifest.origin != "deployment":
+        return []
+    if run.recipe.aggregation == "ckks" or (utility := run.results().get("utility")) is None:
+        return []
+    from fedpriv.deploy.coordinator.accuracy import tally_for
+
+    # A region's own copy has replaced that result by exact figures, and with it the list.
+    names = utility.get("scored_by", run.recipe.names if utility.get("regions") else [])
+    delta = run.settings.mechanism.delta
+    return [{name: tally_for(run.recipe, run.recipe.plan(name), delta).noise for name in names}]
+
+
+def privacy(run: SavedRun) -> Json:
+    """The "privacy" section of summary.json."""
+    delta, releases, events = run.settings.mechanism.delta, run.releases(), region_events(run)
+    scored = scoring_events(run)
+    regions: Json = {}
+    for plan in track_regions(run.recipe.regions, "Accounting"):
+        mechanism, rounds = mechanism_for(plan), releases[plan.name]
+        sampled = isinstance(mechanism, DpSgd)
+        # A person is either trained on or held out, so the larger of the two figures holds.
+        parts = [
+            guarantee(each[plan.name], delta) for each in (events, scored) if plan.name in each
+        ]
+        regions[plan.name] = {
+            **vars(max(parts, key=lambda part: math.inf if part.epsilon is None else part.epsilon)),
+            "noise_multiplier": plan.noise_multiplier,
+            "clip_norm": plan.clip_norm,
+            # What was accounted: a noisy step for DP-SGD, and otherwise a whole round.
+            "sample_rate": mechanism.sample_rate if isinstance(mechanism, DpSgd) else 1.0,
+            "steps": rounds * (mechanism.steps if sampled else 1),
+            "rounds": rounds,
+        }
+        if plan.name in scored:
+            regions[plan.name]["epsilon_scoring"] = parts[-1].epsilon
+    per_person = run.recipe.regions[0].rows_per_person
+    epsilon, found = worst([region["epsilon"] for region in regions.values()]), caveats(run)
+    # Missed rounds leave ε below its target too, but for another reason.
+    if releases.total() >= sum(map(len, run.recipe.schedule)) and (
+        notice := below_target(epsilon, run.settings.mechanism.epsilon)
+    ):
+        found["below_target"] = notice
+    return {
+        "mechanism": run.settings.mechanism.name,
+        "delta": delta,
+        "epsilon": epsilon,
+        "unit": "one record" if per_person == 1 else f"one person, up to {per_person} records",
+        "neighbours": "added or removed",
+        "caveats": found,
+        "regions": regions,
+    }
+
+
+def worst(epsilons: Sequence[float | None]) -> float | None:
+    """A person is in one region, so the regions' budgets never add up."""
+    known = [epsilon for epsilon in epsilons if epsilon is not None]
+    return max(known) if len(known) == len(epsilons) else None
+
+
+def caveats(run: SavedRun) -> dict[str, str]:
+    found = {}
+    if Schema.from_dict(run.manifest.table_schema).inferred:
+        found["inferred_schema"] = (
+            "The schema was inferred from the data, and ε does not cover it. "
+            "Draft one with `fedpriv inspect FILE --schema OUT`, and declare it public."
+        )
+    if not run.settings.mechanism.adds_noise:
+        return found
+    if run.settings.randomness == "seeded":
+        found["seeded_noise"] = (
+            "The noise and the split are seeded, for simulation: whoever knows the seed can "
+            "remove the noise. "
+            "Use randomness=secure for a model that you release."
+        )
+    found["public_sizes"] = "The number of rows in each region is treated as public."
+    if run.manifest.origin == "simulation":
+        found["measurements"] = (
+            "Accuracy, attack results and the data's fingerprint come from the records without "
+            "noise. "
+            "ε covers the updates and the models, not these figures."
+        )
+    largest = max(plan.rows for plan in run.recipe.regions)
+    if run.settings.mechanism.delta * largest >= 1:
+        found["large_delta"] = (
+            f"δ is not below one in {largest:,}, the size of the largest region. "
+            "Such a δ would allow some records to be exposed outright: lower mechanism.delta."
+        )
+    return found
+
+
+def composed_epsilon(runs: Sequence[SavedRun], delta: float) -> float | None:
+    """What releasing all of `runs`, trained on one table, spends together in the worst region."""
+    if any(run.settings.randomness == "seeded" for run in runs):
+        # The same seeded run twice is one release.
+        runs = list({_identity(run): run for run in runs}.values())
+    events = [region_events(run) for run in runs]
+    names = sorted({name for each in events for name in each})
+    if _regions_are_fixed(runs):
+        totals = [[each[name] for each in events if name in each] for name in names]
+    else:
+        # Simulated regions differ between runs, so a record may meet each run's worst one.
+        totals = [[event for each in events for event in _possibly_worst(each, delta)]]
+    return worst([guarantee(ComposedDpEvent(total), delta).epsilon for total in totals])
+
+
+def _identity(run: SavedRun) -> object:
+    if run.settings.randomness != "seeded":
+        return run.manifest.id
+    return run.settings.seed, run.manifest.stream_salt, run.recipe
+
+
+def _regions_are_fixed(runs: Sequence[SavedRun]) -> bool:
+    if len({(run.settings.seed, run.settings.dataset) for run in runs}) == 1:
+        return True
+    schemas = [Schema.from_dict(run.manifest.table_schema) for run in runs]
+    columns = {schema.region for schema in schemas}
+    # The seed picks the region of a person who has rows in several.
+    return len(columns) == 1 and None not in columns and not any(s.person for s in schemas)
+
+
+def _possibly_worst(events: dict[str, DpEvent], delta: float) -> list[DpEvent]:
+    """The region whose trade-off curve lies above all others, or failing that all of them."""
+    distinct = list(set(events.values()))
+    rates = np.geomspace(delta / 100, 0.5, 200)
+    curves = np.array([Tradeoff.of(event).max_tpr(rates) for event in distinct])
+    top = int(curves.sum(axis=1).argmax())
+    return [
+        event
+        for position, event in enumerate(distinct)
+        if position == top or (curves[position] > curves[top] + 1e-12).any()
+    ]

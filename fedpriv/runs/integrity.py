@@ -1,0 +1,85 @@
+"""Whether a run's files are as it wrote them. A changed one could lower the ε that is reported.
+
+Format 2 has checksums. Format 1 has none, so its files are held against one another.
+"""
+
+import math
+from collections import Counter
+
+from fedpriv.core import files
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.stored.run import MANIFEST, REQUESTS, SavedRun
+from fedpriv.models.planning import region_plans, schedule
+from fedpriv.privacy.accounting import epsilon, training_event
+from fedpriv.privacy.calibration import SMALLEST_NOISE
+from fedpriv.runs.create import stream_salt
+
+_OUT_OF_REACH = 1000.0
+
+
+def verify(run: SavedRun) -> None:
+    """Raise if `run.json` or `requests.json` contradicts the rest of the run."""
+    if run.manifest.format > 1:
+        return
+    try:
+        sound = _follows_from_settings(run) and _has_its_sizes(run)
+    except FedprivError as error:
+        raise files.damaged(run.path / MANIFEST) from error
+    if not sound:
+        raise files.damaged(run.path / MANIFEST)
+    planned = {
+        (number, plan.name)
+        for number in range(1, run.recipe.rounds + 1)
+        for plan in run.recipe.asked(number)
+    }
+    replied = {
+        (number, name)
+        for number in range(1, run.finished_rounds() + 1)
+        if run.has_round(number)
+        for name in run.round(number).weights
+    }
+    try:
+        sound = replied <= set(run.requests()) <= planned
+    except (KeyError, TypeError):
+        sound = False
+    if not sound:
+        raise files.damaged(run.path / REQUESTS)
+
+
+def _follows_from_settings(run: SavedRun) -> bool:
+    manifest, recipe, mechanism = run.manifest, run.recipe, run.settings.mechanism
+    if manifest.origin == "simulation" and manifest.stream_salt != stream_salt(
+        run.settings, manifest.fingerprint
+    ):
+        return False
+    sizes = {plan.name: plan.rows for plan in recipe.regions}
+    person = manifest.table_schema.get("person") or {}
+    # The batch size is the recipe's, so that a later default cannot condemn an older run.
+    batch = run.settings.train.batch_size or max(plan.batch_size for plan in recipe.regions)
+    settings = run.settings.replace(train=run.settings.train.replace(batch_size=batch))
+    chosen = {"learning_rate", *(["noise_multiplier"] if mechanism.epsilon else [])}
+    expected = region_plans(settings, sizes, person.get("max_rows", 1))
+    if recipe.schedule != schedule(settings, len(sizes)) or any(
+        plan.model_dump(exclude=chosen) != other.model_dump(exclude=chosen)
+        for plan, other in zip(recipe.regions, expected, strict=True)
+    ):
+        return False
+    if (target := mechanism.epsilon) is None:
+        return True
+    rounds = Counter(position for asked in recipe.schedule for position in asked)
+    for position, plan in enumerate(recipe.regions):
+        spent = epsilon(training_event(plan, max(1, rounds[position])), mechanism.delta)
+        # A target that is out of reach protects nobody, and leaves no figure to hold it against.
+        if plan.noise_multiplier > SMALLEST_NOISE and not math.isclose(
+            min(spent, _OUT_OF_REACH), min(target, _OUT_OF_REACH), rel_tol=0.05
+        ):
+            return False
+    return True
+
+
+def _has_its_sizes(run: SavedRun) -> bool:
+    manifest = run.manifest
+    sizes = {plan.name: plan.rows for plan in run.recipe.regions}
+    if manifest.origin == "deployment":
+        return manifest.fingerprint == files.digest([manifest.table_schema, sizes])
+    return sum(sizes.values()) + sum(manifest.test_rows.values()) <= manifest.rows

@@ -1,0 +1,92 @@
+"""The life of a run after its creation: train, evaluate, attack, summarise."""
+
+import safetensors.numpy
+
+from fedpriv.app import engines
+from fedpriv.core import files
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Json
+from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.schema import Schema
+from fedpriv.models.dense.network import state_dict
+from fedpriv.models.hardware import use_threads
+from fedpriv.runs.integrity import verify
+from fedpriv.runs.measures import dispatch
+from fedpriv.runs.measures.utility import utility
+from fedpriv.runs.summary import write_summary
+
+
+def complete(run: SavedRun) -> Json:
+    """Do whatever a new or interrupted run still lacks, and return its summary."""
+    verify(run)
+    if run.manifest.origin == "simulation":
+        engines.train(run)
+    elif run.finished_rounds() < run.recipe.rounds:
+        raise FedprivError(
+            f"{run.path} is an unfinished run of a deployment.",
+            "Continue it with `fedpriv deploy submit`.",
+        )
+    return finish(run)
+
+
+def finish(run: SavedRun) -> Json:
+    """Export and score the trained model, and run the attacks that have no result yet."""
+    use_threads(run.settings.threads)
+    _export_model(run)
+    settings = run.settings
+    done = {name for name, result in run.results().items() if _settled(result)}
+    missing = settings.replace(
+        attacks=[name for name in settings.attacks if name not in done],
+        baselines=settings.wants_baselines and "baselines" not in done,
+        leakage={} if "leakage" in done else settings.leakage,
+    )
+    return _measure(run, missing)
+
+
+def _settled(result: Json) -> bool:
+    """A failed audit runs again, so that resuming cannot turn its failure into a success."""
+    return not (result.get("partial") or dispatch.contradicts(result))
+
+
+def attack_defaults(run: SavedRun) -> Settings:
+    """Where a later attack's settings start from: the run's own attacks, and nothing else."""
+    attacks = run.settings.attacks or Settings().attacks
+    return run.settings.replace(attacks=attacks, baselines=False, leakage={})
+
+
+def attack(run: SavedRun, settings: Settings) -> Json:
+    """Run the attacks in `settings` on the saved rounds. Other results stay as they are."""
+    for key in (*TRAINING_SECTIONS, "seed", "trainer", "engine", "randomness", "out"):
+        if getattr(settings, key) != getattr(run.settings, key):
+            raise FedprivError(
+                f"A saved run's {key} cannot change.", "Train a new one with `fedpriv run`."
+            )
+    run.require_finished()
+    # Find a damaged file now, not after an hour of attacks.
+    run.results(), run.rounds(), run.releases()
+    verify(run)
+    dispatch.check(settings, run.recipe, Schema.from_dict(run.manifest.table_schema))
+    use_threads(settings.threads)
+    return _measure(run, settings)
+
+
+def _measure(run: SavedRun, settings: Settings) -> Json:
+    # A deployment's coordinator holds no records, and keeps the figures that regions sent.
+    if "utility" not in run.results() or (
+        run.manifest.origin == "deployment" and truth.known_regions(run)
+    ):
+        run.save_result("utility", utility(run))
+    try:
+        dispatch.measure(run, settings)
+    finally:
+        summary = write_summary(run)
+    return summary
+
+
+def _export_model(run: SavedRun) -> None:
+    if (model := observe(run, "model").final_model) is not None:
+        state = state_dict(run.recipe.architecture, model)
+        files.write_atomically(run.path / "model.safetensors", safetensors.numpy.save(state))

@@ -1,0 +1,1 @@
+"""Run each attack or measurement on a saved run. Only these hold the ground truth."""

@@ -1,0 +1,92 @@
+"""What federating gains: each region's accuracy alone, federated and pooled."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedpriv.core.arrays import Floats
+from fedpriv.core.files import Json
+from fedpriv.core.progress import track
+from fedpriv.core.rows import RegionRows, Rows
+from fedpriv.core.settings.training import FederationSettings
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.models.dense.network import logits
+from fedpriv.models.planning import make_recipe
+from fedpriv.strategies.rounds import Federation, train_federations
+
+NOTE = (
+    "Only the federated model is the run's own, under its guarantee. The models beside it "
+    "have no noise and are not kept; ε does not cover their accuracies."
+)
+
+
+def compare(run: SavedRun) -> Json:
+    """Accuracy on each region's test rows, and over all of them.
+
+    A region alone needs no noise, as nothing leaves it. Pooling is what the regions may not do:
+    it shows how much there is to gain. Where this copy lacks some regions' rows, it is None.
+    """
+    regions = truth.load_regions(run)
+    everyone = len(regions) == len(run.recipe.regions)
+    federated = observe(run, "model").final_model
+    pooled = _train_together(run, regions) if everyone else None
+    scores = {
+        region.name: {
+            "alone": _accuracy(run, _train_together(run, [region]), region.test),
+            "federated": _accuracy(run, federated, region.test),
+            "pooled": _accuracy(run, pooled, region.test),
+        }
+        for region in track(regions, "Training each region alone")
+    }
+    sizes = [len(region.test) for region in regions]
+    overall = {}
+    for way in ("alone", "federated", "pooled"):
+        known = [value for score in scores.values() if (value := score[way]) is not None]
+        overall[way] = float(np.average(known, weights=sizes)) if len(known) == len(sizes) else None
+    noisy = run.settings.mechanism.adds_noise
+    return {
+        "regions": scores,
+        "overall": overall,
+        "without_noise": _without_noise(run, regions) if noisy and everyone else None,
+        "noised": {"alone": False, "federated": noisy, "pooled": False},
+        "note": NOTE,
+    }
+
+
+def _train_together(run: SavedRun, regions: Sequence[RegionRows]) -> Floats:
+    """These regions' rows in one place."""
+    rows = Rows.concat([region.train for region in regions])
+    return _train_plainly(run, {"all": rows}, FederationSettings())[-1]
+
+
+def _without_noise(run: SavedRun, regions: Sequence[RegionRows]) -> Json:
+    """The same federation with no protection: the difference to it is what the noise cost."""
+    models = _train_plainly(run, {r.name: r.train for r in regions}, run.settings.federation)
+    test = Rows.concat([region.test for region in regions])
+    curve = [_accuracy(run, model, test) for model in models]
+    return {"accuracy": curve[-1], "by_round": curve}
+
+
+def _train_plainly(
+    run: SavedRun, parties: Mapping[str, Rows], federation: FederationSettings
+) -> list[Floats]:
+    """The run's network and training with no mechanism. The models of round 0 and onwards."""
+    network, seed = run.recipe.architecture, run.settings.seed
+    plain = run.settings.replace(mechanism={"name": "none"}, aggregation={}, federation=federation)
+    sizes = {name: len(rows) for name, rows in parties.items()}
+    recipe = make_recipe(plain, sizes, network.inputs, network.classes)
+    table = Rows.concat(list(parties.values()))
+    members = np.split(np.arange(len(table)), np.cumsum(list(sizes.values()))[:-1])
+    start = run.round(0).model
+    assert start is not None  # round 0 is never encrypted
+    job = Federation(start, dict(zip(parties, members, strict=True)), (seed, "baseline"))
+    trained = (seen.after for (seen,) in train_federations(recipe, table, [job], run.settings))
+    return [start, *trained]
+
+
+def _accuracy(run: SavedRun, model: Floats | None, test: Rows) -> float | None:
+    if model is None:
+        return None
+    return float(np.mean(logits(run.recipe.architecture, model, test.x).argmax(axis=1) == test.y))

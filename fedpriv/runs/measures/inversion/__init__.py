@@ -1,0 +1,1 @@
+"""`inversion` on a saved run."""

@@ -1,0 +1,196 @@
+"""Bayesian leakage of a saved run for each observer: measured from below, proven from above."""
+
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+import numpy as np
+import torch
+
+from fedpriv.attacks.leakage.attack import Trials, fit_attacker
+from fedpriv.core.arrays import Floats
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Json
+from fedpriv.core.progress import track
+from fedpriv.core.recipe import Architecture, Recipe
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.base import Observer
+from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import global_models
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.schema import Schema
+from fedpriv.models.dense.network import forward, layers
+from fedpriv.privacy import leakage as scale
+from fedpriv.privacy.tolerance import Budget
+from fedpriv.runs.bounds import BASES, bound_for, region_risks
+from fedpriv.runs.measures.replays import Replay
+
+OBSERVERS: tuple[Observer, ...] = get_args(Observer)
+_RECORDS = ("exposed", "typical")
+_TRIALS_AT_ONCE = 10
+_RIDGE = 0.01
+_FPR = Budget().fpr
+
+
+def check(names: Sequence[str], settings: Settings, recipe: Recipe, schema: Schema) -> None:
+    wanted = settings.leakage
+    if wanted.rounds > recipe.rounds:
+        raise FedprivError(
+            f"leakage.rounds is {wanted.rounds}, but the run has only {recipe.rounds} rounds.",
+            f"Use at most {recipe.rounds}.",
+        )
+    observers = [name for name in OBSERVERS if not _why_untested(name, recipe, wanted.rounds)]
+    # Besides the stored views, fitting holds some copies of one in double precision.
+    vectors = len(observers) * (1 + len(_RECORDS)) * _views(wanted.rounds) + 6
+    needed = wanted.trials * vectors * recipe.architecture.size * 4 // 2**20 + 1
+    if needed > settings.memory_mb:
+        raise FedprivError(
+            f"{wanted.trials:,} leakage trials need {needed:,} MB, "
+            f"and memory_mb is {settings.memory_mb:,}.",
+            "Lower leakage.trials, or raise memory_mb.",
+        )
+
+
+def measure(names: Sequence[str], settings: Settings, run: SavedRun) -> Iterator[tuple[str, Json]]:
+    wanted, recipe = settings.leakage, run.recipe
+    replay = _replay(run, settings)
+    untested = {name: _why_untested(name, recipe, wanted.rounds) for name in OBSERVERS}
+    seen = _observe(replay, [name for name in OBSERVERS if not untested[name]], wanted.trials)
+    observers: dict[str, Json] = {}
+    for name in OBSERVERS:
+        bound = bound_for(run, name, _FPR, settings.mechanism.delta)
+        observers[name] = {
+            "upper_bound": bound.risk.leakage,
+            "upper_guessing_accuracy": bound.risk.guessing_accuracy,
+            "basis": bound.basis,
+            "note": BASES[bound.basis],
+        }
+        if untested[name]:
+            observers[name]["skipped"] = untested[name]
+            continue
+        found = _lower_bounds(seen[name], wanted.confidence)
+        observers[name] |= {**found, "refuted": found["lower_bound"] > bound.risk.leakage}
+    yield (
+        "leakage",
+        {
+            **wanted.to_dict(),
+            "region": replay.victim,
+            "maximum": scale.TOTAL_LEAKAGE,
+            "ceiling": _ceiling(wanted.trials, wanted.confidence),
+            "knowledge": "The attacker knows every record, the recipe and the initial model, and "
+            "must tell whether one record was used. It knows neither batches nor noise.",
+            "observers": observers,
+        },
+    )
+
+
+def _why_untested(observer: Observer, recipe: Recipe, rounds: int) -> str | None:
+    if observer == "server" and recipe.aggregation == "ckks":
+        return "The server holds only ciphertexts."
+    if observer == "region" and len(recipe.regions) == 1:
+        return "There is no other region to observe."
+    if observer == "model" and rounds < recipe.rounds:
+        return f"Only a replay of all rounds has a final model: set leakage.rounds={recipe.rounds}."
+    return None
+
+
+def _replay(run: SavedRun, settings: Settings) -> Replay:
+    recipe, rounds = run.recipe, settings.leakage.rounds
+    regions = {region.name: region.train for region in truth.load_regions(run)}
+    models = global_models(run)
+    if len(regions) < len(recipe.regions) or not models:
+        raise FedprivError(
+            "Measuring leakage replays the whole federation, and this copy holds only part of it.",
+            "Measure it on a simulated run. `fedpriv plan` gives the proven bound without data.",
+        )
+    risks = region_risks(run, _FPR, settings.mechanism.delta)
+    asked = [plan for number in range(1, rounds + 1) for plan in recipe.asked(number)]
+    victim = max(asked, key=lambda plan: (risks[plan.name].leakage, -plan.rows)).name
+    ends = np.cumsum([len(rows) for rows in regions.values()])
+    ranked = _by_exposure(recipe.architecture, models[: rounds + 1], regions[victim])
+    return Replay(
+        recipe=recipe,
+        rounds=rounds,
+        initial=models[0],
+        table=Rows.concat(list(regions.values())),
+        members=dict(zip(regions, np.split(np.arange(ends[-1]), ends[:-1]), strict=True)),
+        victim=victim,
+        targets=(ranked[-1], ranked[len(ranked) // 2]),
+        seed=settings.seed,
+        resources=settings,
+    )
+
+
+def _by_exposure(architecture: Architecture, models: Sequence[Floats], rows: Rows) -> list[int]:
+    """Positions, from the least exposed record to the most.
+
+    A record stands out by the size of its error, and by how unusual its inputs are in its region.
+    The largest gradient alone picks records that leak no more than the median one.
+    """
+    errors = [_first_layer_errors(architecture, model, rows) for model in models]
+    inputs = np.column_stack([rows.x, np.ones(len(rows))])
+    moments = inputs.T @ inputs
+    moments += _RIDGE * moments.diagonal().mean() * np.eye(len(moments))
+    leverage = (np.linalg.solve(moments, inputs.T).T * inputs).sum(axis=1)
+    exposure = leverage * np.square(np.sum(errors, axis=0)).sum(axis=1)
+    return [int(position) for position in exposure.argsort(kind="stable")]
+
+
+def _first_layer_errors(architecture: Architecture, model: Floats, rows: Rows) -> Floats:
+    """A bias of its own for each record makes the bias's gradient that record's error."""
+    (weight, bias), *above = layers(architecture, torch.tensor(model))
+    biases = bias.repeat(len(rows), 1).requires_grad_()
+    outputs = forward([(weight, biases), *above], torch.from_numpy(rows.x)[:, None])[-1][:, 0]
+    loss = torch.nn.functional.cross_entropy(outputs, torch.from_numpy(rows.y), reduction="sum")
+    return torch.autograd.grad(loss, biases)[0].numpy()
+
+
+def _views(rounds: int) -> int:
+    """The first round, and the sum of all: later rounds add signal, but may add more noise."""
+    return min(rounds, 2)
+
+
+def _observe(replay: Replay, observers: Sequence[Observer], trials: int) -> dict[Observer, Floats]:
+    """What each observer saw, as (trial, world, view, parameter)."""
+    shape = (trials, 1 + len(replay.targets), _views(replay.rounds), len(replay.initial))
+    seen = {name: np.zeros(shape, np.float32) for name in observers}
+    for start in track(range(0, trials if observers else 0, _TRIALS_AT_ONCE), "Leakage"):
+        chunk = range(start, min(start + _TRIALS_AT_ONCE, trials))
+        for worlds in replay.play(chunk):
+            for name in observers:
+                part = seen[name][chunk.start : chunk.stop]
+                views = np.reshape(
+                    [replay.view(name, each) for each in worlds], part[:, :, 0].shape
+                )
+                # Whoever gets the final model never saw the first round.
+                first = worlds[0].number == 1 or name == "model"
+                part[:, :, 0 if first else -1 :] += views[:, :, None]
+    if not all(np.isfinite(views).all() for views in seen.values()):
+        raise FedprivError(
+            "Training diverged in a replay for the leakage.", "Lower train.learning_rate."
+        )
+    return seen
+
+
+def _lower_bounds(seen: Floats, confidence: float) -> Json:
+    """Of each record, and the larger of them. The records' bounds hold together."""
+    error, records = (1 - confidence) / len(_RECORDS), {}
+    for world, record in enumerate(_RECORDS, 1):
+        fitting, held_out = Trials(seen[:, 0], seen[:, world]).split(len(seen) // 2)
+        attacker = fit_attacker(fitting)
+        present, absent = attacker.chances(held_out.present), attacker.chances(held_out.absent)
+        belief = scale.belief_lower_limit(present, absent, attacker.boldest, error)
+        records[record] = {
+            "lower_bound": scale.leakage_of(belief),
+            "estimate": scale.leakage_of(float(scale.trial_beliefs(present, absent).mean())),
+            "lower_guessing_accuracy": scale.accuracy_lower_limit(present, absent, error),
+        }
+    largest = {key: max(each[key] for each in records.values()) for key in records[_RECORDS[0]]}
+    return {**largest, "records": records}
+
+
+def _ceiling(trials: int, confidence: float) -> float:
+    """The lower bound of an attacker who is sure, and right, in every held-out trial."""
+    held_out, error = trials - trials // 2, (1 - confidence) / len(_RECORDS)
+    belief = scale.belief_lower_limit(np.ones(held_out), np.zeros(held_out), 1.0, error)
+    return scale.leakage_of(belief)

@@ -1,0 +1,154 @@
+"""From public sizes and a tolerated risk to each region's noise, and back. It reads no data."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Json
+from fedpriv.core.recipe import RegionPlan
+from fedpriv.core.settings.dataset import DatasetSettings
+from fedpriv.core.settings.overrides import repeat_command
+from fedpriv.core.settings.run import Settings
+from fedpriv.datasets.schema_file import read_schema
+from fedpriv.models.planning import make_recipe
+from fedpriv.privacy.accounting import track_regions, training_event
+from fedpriv.privacy.calibration import least_noise
+from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
+from fedpriv.privacy.tolerance import Budget
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class PlannedRegion:
+    plan: RegionPlan
+    rounds: int  # in which it is asked
+    risk: Risk
+
+
+@dataclass(frozen=True)
+class NoisePlan:
+    budget: Budget
+    regions: tuple[PlannedRegion, ...]
+    settings: Settings  # of a run that follows the plan
+
+    @property
+    def risk(self) -> Risk:
+        return worst_risk(region.risk for region in self.regions)
+
+    def to_dict(self) -> Json:
+        return {
+            "format": FORMAT,
+            "mechanism": self.settings.mechanism.name,
+            "delta": self.settings.mechanism.delta,
+            "budget": self.budget.to_dict(),
+            "risk": vars(self.risk),
+            "regions": {
+                region.plan.name: {
+                    "train": region.plan.rows,
+                    "noise_multiplier": region.plan.noise_multiplier,
+                    "batch_size": region.plan.batch_size,
+                    "rounds": region.rounds,
+                    "steps_per_round": region.plan.steps,
+                    **vars(region.risk),
+                }
+                for region in self.regions
+            },
+            "command": repeat_command(self.settings),
+        }
+
+
+def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Budget) -> NoisePlan:
+    """The least noise within `budget`; without any limit, the risk of the noise in `settings`.
+
+    `sizes` holds each region's training rows, in the order of the regions' names.
+    """
+    _refuse_contradictions(settings, budget)
+    delta = settings.mechanism.delta
+    # The guarantee does not depend on the network's shape, so any inputs and classes will do.
+    recipe = make_recipe(settings, sizes, 1, 2, rows_per_person(settings.dataset))
+    asked = Counter(position for positions in recipe.schedule for position in positions)
+    regions = []
+    for position, plan in enumerate(track_regions(recipe.regions, "Planning")):
+        rounds = asked[position]
+        if budget.limits():
+            noise = _least_noise(plan.replace(name=""), max(1, rounds), budget, delta)
+            plan = plan.replace(noise_multiplier=noise)
+        risk = proven_risk(training_event(plan, rounds), delta, budget.fpr)
+        regions.append(PlannedRegion(plan, rounds, risk))
+    noises = tuple(region.plan.noise_multiplier for region in regions)
+    pinned = settings.replace(
+        mechanism=settings.mechanism.replace(
+            epsilon=None, noise_multiplier=noises if len(set(noises)) > 1 else noises[0]
+        ),
+        # The noise is right for this batch size only, so the command leaves it to no default.
+        train=settings.train.replace(batch_size=max(plan.batch_size for plan in recipe.regions)),
+    )
+    return NoisePlan(budget, tuple(regions), pinned)
+
+
+def rows_per_person(dataset: DatasetSettings) -> int:
+    """As a run would find it. A schema is public, so planning may read one."""
+    if dataset.rows_per_person:
+        return dataset.rows_per_person
+    declared = read_schema(dataset.schema_path).person if dataset.schema_path else None
+    if dataset.person and not declared:
+        raise FedprivError(
+            "The noise depends on how many rows one person has.", "Add dataset.rows_per_person=N."
+        )
+    return declared.max_rows if declared else 1
+
+
+def training_rows(rows: int, dataset: DatasetSettings) -> int:
+    """How many of a region's rows a run trains on, once it has held the others out."""
+    if rows_per_person(dataset) > 1:
+        raise FedprivError(
+            "A run holds out whole people, so the training rows do not follow from all rows.",
+            "Give each region's training rows, without --all-rows.",
+        )
+    if rows < 2:
+        raise FedprivError(
+            "A region of one row has none to train on once one is held out.", "Check --sizes."
+        )
+    rest = rows - min(round(rows * dataset.shadow_share), rows - 2)
+    return rest - min(max(round(rest * dataset.test_share), 1), rest - 1)
+
+
+@lru_cache(maxsize=1024)
+def _least_noise(plan: RegionPlan, rounds: int, budget: Budget, delta: float) -> float:
+    try:
+        return least_noise(plan, rounds, lambda event: overspend(event, budget, delta), 1.0)
+    except FedprivError as error:
+        raise FedprivError(
+            f"No usable noise keeps a region of {plan.rows:,} rows to {budget.describe()}.",
+            error.fix,
+        ) from error
+
+
+def _refuse_contradictions(settings: Settings, budget: Budget) -> None:
+    mechanism = settings.mechanism
+    if not mechanism.adds_noise:
+        raise FedprivError(
+            f"mechanism={mechanism.name} adds no noise, and guarantees nothing.",
+            "Plan for mechanism=dp_sgd or mechanism=gaussian.",
+        )
+    noise_is_set = mechanism.noise_multiplier is not None or mechanism.epsilon is not None
+    if noise_is_set and budget.limits():
+        raise FedprivError(
+            "Both the noise and a tolerated risk are given.",
+            "Give the risk to get the noise, or the noise to get the risk.",
+        )
+    if not noise_is_set and not budget.limits():
+        raise FedprivError(
+            "There is nothing to plan for.",
+            "Give a tolerated risk (--tpr, --epsilon, --leakage or --auc), or --noise.",
+        )
+    for measure, limit in budget.limits().items():
+        if limit <= chance(budget.fpr).of(measure):
+            raise FedprivError(
+                f"No amount of noise brings the risk down to {budget.phrase(measure, limit)}: "
+                "only a model that ignores the data does.",
+                f"Allow more than {limit:g}.",
+            )

@@ -1,0 +1,189 @@
+"""The protection with the least utility loss within a budget, and the record of that choice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from fedpriv.attacks.membership.score import RATES
+from fedpriv.core import files
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Json
+from fedpriv.core.settings.base import Frozen, Natural, Observer, ProperShare
+from fedpriv.privacy.leakage import least_leakage
+from fedpriv.privacy.tolerance import Budget, Measure
+from fedpriv.runs.strongest import strongest
+from fedpriv.runs.sweeps.groups import Protection, loss_against, protections, refuted_jobs
+from fedpriv.runs.sweeps.sweep import Sweep
+
+FORMAT = 1
+FILE = "selection.json"
+
+Grounds = Literal["proven", "assumed", "trivial", "measured", "not tested"]
+
+_TPR_KEYS = {rate: key for key, rate in RATES.items()}
+
+
+class Question(Frozen):
+    budget: Budget
+    observer: Observer | None = None  # None: the budget must hold against every observer
+    measured: bool = False  # accept a measurement where there is no proof
+    delta: ProperShare | None = None  # at which ε is stated; None is the sweep's smallest
+
+    @property
+    def observers(self) -> tuple[Observer, ...]:
+        return (self.observer,) if self.observer else get_args(Observer)
+
+    def describe(self) -> str:
+        against = f"the {self.observer} observer" if self.observer else "every observer"
+        at_delta = (
+            f" (δ = {self.delta:g})" if self.delta and self.budget.epsilon is not None else ""
+        )
+        grounds = "proven or measured" if self.measured else "proven"
+        return f"{self.budget.describe()}{at_delta}, against {against}, {grounds}"
+
+
+class Selection(Frozen):
+    """selection.json: the latest question put to a sweep, and its answer."""
+
+    format: int = FORMAT
+    question: Question
+    job: Natural | None  # None if nothing qualified
+    run: str | None  # that job's id, so that the choice cannot pass to another run
+
+
+@dataclass(frozen=True)
+class Reading:
+    value: float  # infinite for an ε that does not exist
+    grounds: Grounds
+
+
+@dataclass(frozen=True)
+class Candidate:
+    protection: Protection
+    readings: dict[Measure, Reading]
+    qualifies: bool
+
+
+@dataclass(frozen=True)
+class Decision:
+    question: Question
+    candidates: tuple[Candidate, ...]  # from the least utility loss to the most
+
+    @property
+    def chosen(self) -> Candidate | None:
+        return next((each for each in self.candidates if each.qualifies), None)
+
+    @property
+    def level_with(self) -> list[Candidate]:
+        """The others within the budget whose accuracy the seeds cannot tell from the chosen's."""
+        within = [each for each in self.candidates if each.qualifies]
+        gaps = [(each, loss_against(within[0].protection, each.protection)) for each in within[1:]]
+        return [each for each, gap in gaps if gap and gap.interval and gap.interval[0] <= 0]
+
+    @property
+    def selection(self) -> Selection:
+        """It names the protection's first run. The luckiest seed would not repeat."""
+        if self.chosen is None:
+            return Selection(question=self.question, job=None, run=None)
+        first = self.chosen.protection.outcomes[0]
+        return Selection(question=self.question, job=first.job, run=first.run.manifest.id)
+
+
+def decide(sweep: Sweep, question: Question) -> Decision:
+    _refuse_contradictions(question)
+    found = protections(sweep)
+    delta = question.delta or min(each.settings.mechanism.delta for each in found)
+    question, limits = question.replace(delta=delta), question.budget.limits()
+    candidates = []
+    for protection in found:
+        readings = {name: _reading(protection, question, name, delta) for name in limits}
+        within = all(readings[name].value <= limit for name, limit in limits.items())
+        candidates.append(Candidate(protection, readings, within and not protection.refuted))
+    paired = all(each.loss for each in found)
+
+    def rank(candidate: Candidate) -> tuple[float, ...]:
+        each = candidate.protection
+        loss = each.loss.mean if paired and each.loss else -each.accuracy
+        risks = (reading.value for reading in candidate.readings.values())
+        return round(loss, 12), *risks, each.bytes_per_round
+
+    return Decision(question, tuple(sorted(candidates, key=rank)))
+
+
+def save_selection(sweep: Sweep, selection: Selection) -> None:
+    files.write_json(sweep.path / FILE, selection.to_dict())
+
+
+def read_selection(sweep: Sweep) -> Selection | None:
+    """None if nobody has asked, or if the chosen run has since been replaced or refuted."""
+    if not (path := sweep.path / FILE).exists():
+        return None
+    content = files.read_json(path)
+    try:
+        files.require_format(path, content, FORMAT)
+        selection = Selection.from_dict(content)
+    except FedprivError as error:
+        raise FedprivError(f"{path} cannot be read.", "Run `fedpriv select` again.") from error
+    if selection.job in refuted_jobs(sweep):
+        return None
+    runs = {number: job.run.manifest.id for number, job in enumerate(sweep.jobs) if job.run}
+    return selection if selection.job is None or runs.get(selection.job) == selection.run else None
+
+
+def _reading(protection: Protection, question: Question, measure: Measure, delta: float) -> Reading:
+    """Against the worst of the question's observers."""
+    readings = []
+    for observer in question.observers:
+        bound = protection.bound(observer, question.budget.fpr, delta)
+        reading = Reading(bound.risk.of(measure), bound.basis)
+        if question.measured and reading.value > question.budget.limits()[measure]:
+            values = _measured(protection, observer, measure, question.budget.fpr)
+            # What was not tested keeps its bound, and so never passes for safe.
+            reading = Reading(
+                max(values, default=reading.value), "measured" if values else "not tested"
+            )
+        readings.append(reading)
+    return max(readings, key=lambda each: each.value)
+
+
+def _measured(
+    protection: Protection, observer: Observer, measure: Measure, fpr: float
+) -> Sequence[float]:
+    """Estimates and upper limits. A lower limit would let a thin measurement pass any budget."""
+    attacks = protection.strongest_attacks(observer)
+    if measure == "leakage":
+        replayed = [each["estimate"] for each in protection.measured_leakage(observer)]
+        # The attacks saw every round, so they may show more than a short replay did.
+        shown = [least_leakage(each["result"]["advantage"]) for each in attacks if each["found"]]
+        return [*replayed, *shown] if replayed else []
+    if measure == "auc":
+        return [each["auc_upper"] for each in attacks]
+    results = [
+        result for outcome in protection.outcomes for result in _tried(outcome.summary, observer)
+    ]
+    key = f"{_TPR_KEYS[fpr]}_interval"
+    return [result[key][1] for result in results if result.get(key)]
+
+
+def _tried(summary: Json, observer: Observer) -> list[Json]:
+    """Every membership result that counts for the observer: all of them have the final model."""
+    each = [strongest({name: result}) for name, result in summary["attacks"].items()]
+    if not any(observer in found for found in each):
+        return []
+    return [found[name]["result"] for found in each for name in {observer, "model"} & set(found)]
+
+
+def _refuse_contradictions(question: Question) -> None:
+    budget = question.budget
+    if not budget.limits():
+        raise FedprivError("There is no budget.", "Give --epsilon, --leakage, --tpr or --auc.")
+    if question.measured and budget.epsilon is not None:
+        raise FedprivError(
+            "No measurement can show that ε is small, so --measured does not go with --epsilon.",
+            "Leave --measured out, or state the budget as --leakage, --tpr or --auc.",
+        )
+    if question.measured and budget.tpr is not None and budget.fpr not in _TPR_KEYS:
+        raise FedprivError(
+            f"The attacks were not scored at {100 * budget.fpr:g}% false positives.",
+            f"With --measured, use --fpr {' or '.join(f'{100 * r:g}%' for r in _TPR_KEYS)}.",
+        )

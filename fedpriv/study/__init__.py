@@ -1,1 +1,0 @@
-"""Runs, sweeps and the decisions drawn from them."""

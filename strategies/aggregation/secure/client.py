@@ -1,0 +1,188 @@
+"""A region's half of secure aggregation. Each step is on disk before its answer leaves."""
+
+import hashlib
+from dataclasses import dataclass
+
+from flwr.app import RecordDict
+
+from fedpriv.core.arrays import Floats
+from fedpriv.core.files import digest
+from fedpriv.core.view import Words
+from fedpriv.strategies.aggregation.secure import fixed_point, primitives
+from fedpriv.strategies.aggregation.secure.primitives import SECRET_BYTES
+from fedpriv.strategies.aggregation.secure.state import Secrets, SecureState, Unmasked
+from fedpriv.strategies.aggregation.secure.steps import (
+    Answers,
+    MaskStep,
+    PublicKeys,
+    Revealed,
+    Session,
+    ShareStep,
+    Steps,
+    UnmaskStep,
+)
+from fedpriv.strategies.messages import (
+    BadMessage,
+    Refusal,
+    TrainRequest,
+    read_vector,
+    require_summable,
+    vector_record,
+)
+from fedpriv.strategies.region import Region, release_and_keep, require_enough
+
+
+def answer(region: Region, request: TrainRequest, content: RecordDict) -> RecordDict:
+    if request.aggregation != "secure":
+        raise BadMessage("steps of secure aggregation in a run without it")
+    steps, reply = Steps.read(content, "steps"), RecordDict()
+    party = _Party(region, request, SecureState(region.folder))
+    with party.state.exclusive():
+        if steps.mask:
+            model = read_vector(content, "model", request.architecture.size)
+            reply["update"] = vector_record(party.mask(steps.mask, model))
+        reply["answers"] = Answers(
+            revealed=party.unmask(steps.unmask) if steps.unmask else None,
+            boxes=party.share(steps.share) if steps.share else None,
+            public=party.advertise(steps.advertise) if steps.advertise else None,
+        ).record()
+    return reply
+
+
+@dataclass(frozen=True)
+class _Party:
+    region: Region
+    request: TrainRequest
+    state: SecureState
+
+    @property
+    def name(self) -> str:
+        return self.request.plan.name
+
+    def advertise(self, session: Session) -> PublicKeys:
+        if (
+            session.run_id != self.request.run_id
+            or session.round - self.request.round not in (0, 1)
+            or self.name not in session.weights
+        ):
+            raise BadMessage("a session of another run, round or region")
+        # Regions share one session, so each vouches to the others for its own weight.
+        weights = session.weights
+        if set(weights.values()) != {1} and weights[self.name] != self.request.plan.rows:
+            raise Refusal("weights must be equal, or be the regions' declared sizes")
+        require_enough(self.region, session.threshold)
+        # Any two groups that can unmask then have a region in common, which answers only one.
+        if 2 * session.threshold <= len(session.weights):
+            raise Refusal("the threshold must be more than half of the round's regions")
+        secrets = Secrets(
+            session=session,
+            stage="advertised",
+            box_key=primitives.new_secret(),
+            mask_key=primitives.new_secret(),
+            seed=primitives.new_secret(),
+            public={},
+            held={},
+        )
+        self.state.save_secrets(secrets)
+        return _public(secrets)
+
+    def share(self, step: ShareStep) -> dict[str, bytes]:
+        """A box for every region, this one included: the server then checks all replies alike."""
+        secrets = self.state.secrets(step, "advertised")
+        session, positions = secrets.session, secrets.session.positions
+        distinct = {key for keys in step.public.values() for key in (keys.box, keys.mask)}
+        if step.public.get(self.name) != _public(secrets) or len(distinct) < 2 * len(step.public):
+            raise BadMessage("keys that repeat, or that lack this region's own")
+        _require_group(session, set(step.public), set(positions))
+        seeds, mask_keys = (
+            primitives.split(secret, session.threshold, len(positions))
+            for secret in (secrets.seed, secrets.mask_key)
+        )
+        shares = {name: seeds[positions[name]] + mask_keys[positions[name]] for name in step.public}
+        peers = {name: keys.box for name, keys in step.public.items()}
+        boxes = {
+            name: primitives.seal(common, [step.session, self.name, name], shares[name])
+            for name, common in primitives.agree(secrets.box_key, peers).items()
+        }
+        held = {self.name: shares[self.name]}
+        self.state.save_secrets(secrets.replace(stage="shared", public=step.public, held=held))
+        return boxes
+
+    def mask(self, step: MaskStep, model: Floats) -> Words:
+        secrets = self.state.secrets(step, "shared")
+        session = secrets.session
+        if step.round != self.request.round or self.name in step.boxes:
+            raise BadMessage("shares of another round, or the region's own")
+        _require_group(session, {self.name, *step.boxes}, set(secrets.public))
+        peers = {name: secrets.public[name] for name in step.boxes}
+        common = primitives.agree(secrets.box_key, {name: keys.box for name, keys in peers.items()})
+        held = secrets.held | {
+            name: primitives.unseal(common[name], [step.session, name, self.name], box)
+            for name, box in step.boxes.items()
+        }
+        context, size = session.mask_context(model, self.request), len(model)
+        masks = primitives.mask(secrets.seed, context, size) + primitives.pair_masks(
+            self.name,
+            secrets.mask_key,
+            {name: keys.mask for name, keys in peers.items()},
+            context,
+            size,
+        )
+        # Only now, so that a faulty request spends no privacy budget.
+        words = self._contribution(session, model)
+        self.state.save_secrets(secrets.replace(stage="masked", held=held))
+        self.state.forget_secrets(step.round - 1)
+        return words + masks
+
+    def _contribution(self, session: Session, model: Floats) -> Words:
+        """Return the weighted update, which is the same in every attempt at a round.
+
+        If one region's changed while its peers repeated theirs, the difference of the two sums
+        would be that region's alone. And many sums with fresh dither would average it away.
+        """
+        task = self.request.model_dump(mode="json", include={"architecture", "plan"})
+        terms = digest([task, session.weights, hashlib.sha256(model.tobytes()).hexdigest()])
+        if (words := self.state.contribution(session.round, terms)) is None:
+            update = release_and_keep(self.region, self.request, model)
+            require_summable(update, fixed_point.LIMIT)
+            weight = session.weights[self.name] / sum(session.weights.values())
+            words = fixed_point.encode(weight * update)
+            self.state.save_contribution(session.round, terms, words)
+        return words
+
+    def unmask(self, step: UnmaskStep) -> Revealed:
+        """One share for each peer, and one set of survivors for each round."""
+        survivors = set(step.survivors)
+        if earlier := self.state.unmasked(step.round):
+            if earlier.revealed.seeds.keys() != survivors:
+                raise Refusal(
+                    "it has helped to unmask this round for other regions, "
+                    "and the difference of two sums would expose an update"
+                )
+            if earlier.session == step.session:
+                return earlier.revealed
+        secrets = self.state.secrets(step, "masked")
+        if self.name not in survivors:
+            raise BadMessage("a list of survivors without this region")
+        _require_group(secrets.session, survivors, set(secrets.held))
+        held = secrets.held.items()
+        revealed = Revealed(
+            seeds={name: both[:SECRET_BYTES] for name, both in held if name in survivors},
+            mask_keys={name: both[SECRET_BYTES:] for name, both in held if name not in survivors},
+        )
+        self.state.save_unmasked(step.round, Unmasked(session=step.session, revealed=revealed))
+        self.state.forget_secrets(step.round)
+        return revealed
+
+
+def _public(secrets: Secrets) -> PublicKeys:
+    box, mask = map(primitives.public_key, (secrets.box_key, secrets.mask_key))
+    return PublicKeys(box=box, mask=mask)
+
+
+def _require_group(session: Session, group: set[str], earlier: set[str]) -> None:
+    """Regions only ever leave a session, and enough must stay."""
+    if not group <= earlier:
+        raise BadMessage("a region that was not in the step before")
+    if len(group) < session.threshold:
+        raise Refusal(f"{len(group)} regions are left, and the threshold is {session.threshold}")
