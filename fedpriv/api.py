@@ -11,8 +11,7 @@ from fedpriv.core.files import Json
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.load import load_frame
-from fedpriv.report.freshness import reported_on_failure
-from fedpriv.report.present import write_report
+from fedpriv.report.present import reported_on_failure, write_report
 from fedpriv.runs import lifecycle as life
 from fedpriv.runs.create import create_run
 from fedpriv.runs.predict import predict

@@ -20,8 +20,7 @@ def main(argv: list[str]) -> None:
     from fedpriv.core.stored.run import SavedRun
 
     run = SavedRun.open(given.run)
-    from fedpriv.report.freshness import reported_on_failure
-    from fedpriv.report.present import present_run
+    from fedpriv.report.present import present_run, reported_on_failure
     from fedpriv.runs.lifecycle import attack, attack_defaults
 
     settings = changed(attack_defaults(run), given.settings)

@@ -18,8 +18,7 @@ def main(argv: list[str]) -> None:
     from fedpriv.core.stored.run import SavedRun
 
     run = SavedRun.open(folder)
-    from fedpriv.report.freshness import reported_on_failure
-    from fedpriv.report.present import present_run
+    from fedpriv.report.present import present_run, reported_on_failure
     from fedpriv.runs.lifecycle import complete
     from fedpriv.runs.sweeps.sweep import clear_failure
 

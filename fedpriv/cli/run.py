@@ -45,8 +45,7 @@ def main(argv: list[str]) -> None:
         from fedpriv.runs.create import create_run
 
         run = create_run(settings)
-        from fedpriv.report.freshness import reported_on_failure
-        from fedpriv.report.present import present_run
+        from fedpriv.report.present import present_run, reported_on_failure
         from fedpriv.runs.lifecycle import complete
 
         with reported_on_failure(run):

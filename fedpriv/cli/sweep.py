@@ -103,8 +103,7 @@ def _launch(
 
 def _run_job(label: str, settings: Settings) -> None:
     """A job's failure is noted in its folder, and the others go on."""
-    from fedpriv.report.freshness import reported_on_failure
-    from fedpriv.report.present import write_report
+    from fedpriv.report.present import reported_on_failure, write_report
     from fedpriv.runs.create import create_run
     from fedpriv.runs.lifecycle import complete
     from fedpriv.runs.sweeps.sweep import clear_failure, note_failure, open_job

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from fedpriv.core.files import Json
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.report import numbers
-from fedpriv.report.names import renamed
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.names import renamed
 from fedpriv.runs.measures.dispatch import contradicts
 from fedpriv.runs.sweeps.sweep import Sweep
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fedpriv.core.files import Json
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.report import numbers
-from fedpriv.report.table import Estimate
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.table import Estimate
 from fedpriv.runs import bounds
 from fedpriv.runs.sweeps import sweep
 

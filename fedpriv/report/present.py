@@ -11,7 +11,7 @@ from fedpriv.core.files import Json
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import ReportSettings, Settings
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.runs.summary import read_summary
+from fedpriv.runs.summary import FILE, read_summary
 from fedpriv.runs.sweeps.sweep import Sweep
 
 # The rest is imported late, so that even a broken plotting library cannot fail a run.
@@ -75,8 +75,8 @@ def present_sweep(sweep: Sweep) -> None:
 def write_run_page(
     run: SavedRun, summary: Json, settings: ReportSettings, kinds: Sequence[str] = _ALL_KINDS
 ) -> Path:
-    from fedpriv.report import page, style
-    from fedpriv.report.run_page import run_page
+    from fedpriv.report.run.page import run_page
+    from fedpriv.report.toolkit import page, style
 
     with style.styled():
         page.write_page(run.path / _PAGE, run_page(run, summary, settings), kinds)
@@ -85,10 +85,11 @@ def write_run_page(
 
 def write_sweep_page(sweep: Sweep) -> Path:
     """Also the pages of jobs that are refuted, or older than the hiding of small groups."""
-    from fedpriv.report import page, style, sweep_figures
     from fedpriv.report.disclosure import shareable_sweep
-    from fedpriv.report.sweep_page import sweep_page
-    from fedpriv.report.sweep_points import points_of
+    from fedpriv.report.sweep import figures
+    from fedpriv.report.sweep.page import sweep_page
+    from fedpriv.report.sweep.points import points_of
+    from fedpriv.report.toolkit import page, style
     from fedpriv.runs.sweeps.groups import refuted_jobs
 
     refuted = {sweep.jobs[number].folder for number in refuted_jobs(sweep)}
@@ -101,7 +102,7 @@ def write_sweep_page(sweep: Sweep) -> Path:
     points = points_of(sweep)
     with style.styled():
         page.write_page(sweep.path / _PAGE, sweep_page(sweep, points), _ALL_KINDS)
-        if overview := sweep_figures.overview(points):
+        if overview := figures.overview(points):
             page.write_chart(sweep.path, overview, _ALL_KINDS)
     return sweep.path / _PAGE
 
@@ -125,3 +126,19 @@ def _sparing_results(folder: Path | None = None) -> Iterator[None]:
             (folder / _PAGE).unlink()
         again = shlex.join(["fedpriv", "report", str(folder)])
         notify(f"The results are saved, but their report is not: {cause} Try `{again}`.")
+
+
+@contextlib.contextmanager
+def reported_on_failure(run: SavedRun) -> Iterator[None]:
+    """An audit that refutes ε fails the command. The page must not go on saying that ε holds."""
+
+    def summary() -> bytes | None:
+        return (run.path / FILE).read_bytes() if (run.path / FILE).exists() else None
+
+    before = summary()
+    try:
+        yield
+    except BaseException:
+        if summary() != before:
+            write_report(run)
+        raise

@@ -12,13 +12,13 @@ from rich.text import Text
 from fedpriv.core.console import STDOUT, isolated, printable
 from fedpriv.core.files import Json
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.report import attack_tables, run_tables
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable, shareable_sweep
 from fedpriv.report.findings import assumptions, caveats, proven_bound
-from fedpriv.report.sweep_points import points_of
-from fedpriv.report.sweep_tables import failures, sweep_caveats, sweep_table
-from fedpriv.report.table import Table
-from fedpriv.report.verdict import COST, verdict_of, warnings
+from fedpriv.report.run import tables
+from fedpriv.report.run.verdict import COST, verdict_of, warnings
+from fedpriv.report.sweep.points import points_of
+from fedpriv.report.sweep.tables import failures, sweep_caveats, sweep_table
+from fedpriv.report.toolkit.table import Table
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _PIPED_WIDTH = 100
@@ -27,13 +27,13 @@ _MOST_REGIONS = 20
 
 def print_run(run: SavedRun, summary: Json) -> None:
     summary = shareable(run, summary)
-    regions = run_tables.regions_table(summary)
+    regions = tables.regions_table(summary)
     if len(regions.rows) > 1 + _MOST_REGIONS:
         everyone, *others = regions.rows
         worst = sorted(others, key=lambda row: -float(str(row[1])))[:_MOST_REGIONS]
         note = f"These are the {len(worst)} least protected regions; tables/regions.csv has all."
         regions = replace(regions, rows=[everyone, *worst], note=f"{note} {regions.note}")
-    for table in (regions, *attack_tables.main_tables(summary)):
+    for table in (regions, *tables.main_tables(summary)):
         print_table(table)
     _print_notes(HIDDEN_TITLE, explain(summary, briefly=True))
     _print_notes("What the attackers knew", assumptions(summary))

@@ -13,7 +13,7 @@ from support import REPOSITORY, small_run
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.files import with_checksum
-from fedpriv.report.frontier_figure import charts, figure
+from fedpriv.report.experiments.frontier import charts, figure
 from fedpriv.runs.sweeps.groups import protections
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep

@@ -10,7 +10,7 @@ from support import small_run, small_settings
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets import bundled
-from fedpriv.report import reconstruction_figure
+from fedpriv.report.experiments import reconstruction
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import attack, complete
 from fedpriv.runs.measures.inversion import measure
@@ -132,9 +132,9 @@ def test_the_experiments_figure_draws_saved_rounds_and_leaves_replays_out(tmp_pa
         inverted(tmp_path / str(number), *words, "inversion.max_rows=50")[1]
         for number, words in enumerate(jobs)
     ]
-    (chart,) = reconstruction_figure.charts(Sweep.open(tmp_path))
+    (chart,) = reconstruction.charts(Sweep.open(tmp_path))
     baseline = chart.figure.axes[0].lines[2]
     assert list(baseline.get_xdata()) == [1, 4]
     assert list(baseline.get_ydata()) == [result["baseline_accuracy"] for result in results[:2]]
-    (table,) = reconstruction_figure.tables(Sweep.open(tmp_path))
+    (table,) = reconstruction.tables(Sweep.open(tmp_path))
     assert [row[-1] for row in table.rows] == ["saved", "saved", "replay"]

@@ -13,9 +13,10 @@ from support import small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.stored import truth
-from fedpriv.report import paper_tables, present
+from fedpriv.report import present
 from fedpriv.report.disclosure import Cell, hidden_in, shareable, shareable_sweep, to_hide
-from fedpriv.report.sweep_points import points_of
+from fedpriv.report.experiments import paper
+from fedpriv.report.sweep.points import points_of
 from fedpriv.runs.sweeps.sweep import Sweep
 
 # Rows, and the share that answers yes.
@@ -107,7 +108,7 @@ def test_a_rare_class_hides_only_the_region_that_stands_out():
 
 def test_the_papers_table_by_region_hides_them_too(mixed):
     points = points_of(shareable_sweep(Sweep.open(mixed[0].path.parent)))
-    for _, _, (region, _), *cells in paper_tables._by_region("opinion", points).shown()[1]:
+    for _, _, (region, _), *cells in paper._by_region("opinion", points).shown()[1]:
         assert ([text for text, _ in cells[:4]] == ["hidden"] * 4) == (
             region not in ("North", "South")
         )

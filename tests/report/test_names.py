@@ -10,9 +10,9 @@ import pytest
 from support import small_run
 
 from fedpriv.core.console import isolated, printable, sentence
-from fedpriv.report import style
-from fedpriv.report.names import shown_names
 from fedpriv.report.present import present_run
+from fedpriv.report.toolkit import style
+from fedpriv.report.toolkit.names import shown_names
 
 LRM = "\u200e"
 HEBREW, ARABIC, PERSIAN = "מחוז 5", "القاهرة", "کرمان\u200cشاه"

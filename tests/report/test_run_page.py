@@ -14,9 +14,9 @@ from fedpriv.core import files
 from fedpriv.core.console import printable
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.report import page as pages
 from fedpriv.report.present import present_run, write_report
-from fedpriv.report.privacy_figures import epsilon_by_round
+from fedpriv.report.run.figures import epsilon_by_round
+from fedpriv.report.toolkit import page as pages
 from fedpriv.runs.guarantees import region_events
 from fedpriv.runs.lifecycle import finish
 
@@ -214,6 +214,14 @@ def test_the_command_explains_a_mistake(attacked, tmp_path, capsys, summary, wor
 
 
 def test_reports_need_no_torch():
-    modules = "present, run_page, sweep_page, terminal, paper_figures, frontier_figure"
-    script = f"import sys; from fedpriv.report import {modules}; sys.exit('torch' in sys.modules)"
+    modules = [
+        "present",
+        "run.page",
+        "sweep.page",
+        "terminal",
+        "experiments.paper",
+        "experiments.frontier",
+    ]
+    imports = ", ".join(f"fedpriv.report.{name}" for name in modules)
+    script = f"import sys, {imports}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,10 +9,10 @@ from support import small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.files import with_checksum
-from fedpriv.report import page as pages
 from fedpriv.report import present
-from fedpriv.report.sweep_points import over_seeds, points_of
-from fedpriv.report.table import Estimate
+from fedpriv.report.sweep.points import over_seeds, points_of
+from fedpriv.report.toolkit import page as pages
+from fedpriv.report.toolkit.table import Estimate
 from fedpriv.runs.summary import write_summary
 from fedpriv.runs.sweeps.sweep import Job, Sweep
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedpriv.report import attack_tables, numbers
 from fedpriv.report.findings import assumptions
-from fedpriv.report.verdict import verdict_of
+from fedpriv.report.run import tables
+from fedpriv.report.run.verdict import verdict_of
+from fedpriv.report.toolkit import numbers
 
 BOUND = {"auc": 0.7, "tpr_at_1pct_fpr": 0.0412}
 AUDIT = {"observer": "server", "epsilon_lower_bound": 1.0, "refuted": False}
@@ -71,7 +72,7 @@ def test_a_skipped_attack_reads_as_not_tested(summary, attack):
     server = verdict_of(summary, BOUND).exposures[2]
     assert not server.measured and server.found is None
     assert f"{attack}: It sees ciphertexts." in server.untested
-    ((row,),) = [table.shown()[1] for table in attack_tables.main_tables(summary)]
+    ((row,),) = [table.shown()[1] for table in tables.main_tables(summary)]
     assert ("not tested", "") in row
 
 

@@ -1,10 +1,11 @@
-"""report.html: what a page consists of, and how it and its files are written."""
+"""report.html: what a page and its verdict consist of, and how it and its files are written."""
 
 import base64
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import jinja2
 from markupsafe import Markup, escape
@@ -12,9 +13,10 @@ from markupsafe import Markup, escape
 from fedpriv.core import files
 from fedpriv.core.console import printable, unfenced
 from fedpriv.core.errors import FedprivError
-from fedpriv.report.statements import Verdict
-from fedpriv.report.style import Chart
-from fedpriv.report.table import Table
+from fedpriv.report.toolkit.table import Table
+
+if TYPE_CHECKING:
+    from fedpriv.report.toolkit.style import Chart
 
 FIGURE_KINDS = ("svg", "png", "pdf")
 
@@ -26,6 +28,40 @@ _OPTIONAL = re.compile(
     "|reconstruction(_batch|_steps|_noise)?|paper_(attacks|(table|figure)_[0-9])"
 )
 
+Tone = Literal["bounded", "warning", "alarm"]
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    figure: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What one observer can learn, in three kinds of statement that are never mixed."""
+
+    observer: str
+    sees: str
+    proven: Sequence[str]
+    measured: Sequence[str]
+    untested: Sequence[str]
+    limit: float | None = None  # the share of members that no attack can exceed
+    found: float | None = None  # the share that the strongest attack found
+    leaks: bool = False  # whether any attack did better than guessing
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """No tone means safe: "bounded" says that a limit is proven, and people must judge it."""
+
+    tone: Tone
+    headline: str
+    remarks: Sequence[str]
+    cards: Sequence[Card]
+    exposures: Sequence[Exposure]
+
 
 @dataclass(frozen=True)
 class Section:
@@ -33,7 +69,7 @@ class Section:
     text: str = ""
     facts: Sequence[tuple[str, str]] = ()
     command: str = ""
-    charts: Sequence[Chart] = ()
+    charts: Sequence["Chart"] = ()
     tables: Sequence[Table] = ()
     notes: Sequence[str] = ()
     folded: Sequence[Table] = ()  # long tables, which open on a click
@@ -93,7 +129,7 @@ def write_table(folder: Path, table: Table) -> Path:
     return path
 
 
-def write_chart(folder: Path, chart: Chart, kinds: Sequence[str]) -> bytes:
+def write_chart(folder: Path, chart: "Chart", kinds: Sequence[str]) -> bytes:
     """Returns the SVG. A file of another kind is removed, as it may show older results."""
     drawn = {kind: chart.render(kind) for kind in dict.fromkeys(("svg", *kinds))}
     for kind in FIGURE_KINDS:

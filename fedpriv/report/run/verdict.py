@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from fedpriv.core.files import Json
-from fedpriv.report import numbers
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.exposure import (
+from fedpriv.report.findings import OBSERVERS, hidden_attacks, ran, tested
+from fedpriv.report.run.exposure import (
     FOUND,
     at_most,
     beats_baseline,
@@ -15,9 +15,9 @@ from fedpriv.report.exposure import (
     most_found,
     picked_out,
 )
-from fedpriv.report.findings import OBSERVERS, hidden_attacks, ran, tested
-from fedpriv.report.numbers import in_hundred
-from fedpriv.report.statements import Card, Verdict
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.numbers import in_hundred
+from fedpriv.report.toolkit.page import Card, Verdict
 from fedpriv.runs.measures.dispatch import contradicts, is_refuted
 from fedpriv.runs.strongest import strongest
 

@@ -4,12 +4,12 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from fedpriv.report import numbers
-from fedpriv.report.exposure import in_sentence
 from fedpriv.report.findings import NOT_TESTED, OBSERVERS
-from fedpriv.report.sweep_points import Point, describe_intervals
-from fedpriv.report.table import Column, Estimate, Table
-from fedpriv.report.verdict import LARGE_EPSILON
+from fedpriv.report.run.exposure import in_sentence
+from fedpriv.report.run.verdict import LARGE_EPSILON
+from fedpriv.report.sweep.points import Point, describe_intervals
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.table import Column, Estimate, Table
 from fedpriv.runs.sweeps.groups import refuted_jobs
 from fedpriv.runs.sweeps.sweep import Sweep, describe_spend
 

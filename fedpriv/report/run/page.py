@@ -14,12 +14,13 @@ from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import literal
 from fedpriv.core.settings.run import ReportSettings
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.report import attack_tables, numbers, privacy_figures, run_tables, utility_figures
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable
 from fedpriv.report.findings import assumptions, caveats, proven_tradeoff, tested
-from fedpriv.report.page import Page, Section
-from fedpriv.report.table import Column, Table
-from fedpriv.report.verdict import coverage, verdict_of
+from fedpriv.report.run import figures, tables
+from fedpriv.report.run.verdict import coverage, verdict_of
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.page import Page, Section
+from fedpriv.report.toolkit.table import Column, Table
 from fedpriv.runs import bounds
 
 Item = TypeVar("Item")
@@ -39,37 +40,33 @@ def run_page(run: SavedRun, summary: Json, settings: ReportSettings) -> Page:
     """Call this within `style.styled`."""
     summary = shareable(run, summary)
     tradeoff = proven_tradeoff(run, summary)
-    utility = present(
-        [utility_figures.learning_curve(summary), utility_figures.utility_by_region(summary)]
-    )
-    spending = present([privacy_figures.epsilon_curves(run, summary)])
-    attacks = present(
-        [privacy_figures.roc(summary, tradeoff), privacy_figures.reconstruction(summary)]
-    )
+    utility = present([figures.learning_curve(summary), figures.utility_by_region(summary)])
+    spending = present([figures.epsilon_curves(run, summary)])
+    attacks = present([figures.roc(summary, tradeoff), figures.reconstruction(summary)])
     charts = [*utility, *spending, *attacks]
     if len(charts) < _FEWEST_FIGURES:
-        charts.append(utility_figures.region_sizes(summary))
+        charts.append(figures.region_sizes(summary))
     if len(charts) < _FEWEST_FIGURES:
-        charts += utility_figures.participation(run)
+        charts += figures.participation(run)
     privacy = summary["privacy"]
     facts = coverage(privacy) if privacy["epsilon"] is not None else []
     facts = facts or [("Covered", "Nothing: this run has no guarantee.")]
-    accounting = run_tables.accounting_table(summary) if spending else None
+    accounting = tables.accounting_table(summary) if spending else None
     sections = [
         Section("What the guarantee covers", facts=facts, notes=caveats(run, summary)),
         Section(HIDDEN_TITLE, notes=explain(summary)),
         Section("The evidence", charts=charts),
         Section(
             "The numbers",
-            tables=[run_tables.regions_table(summary), *attack_tables.main_tables(summary)],
+            tables=[tables.regions_table(summary), *tables.main_tables(summary)],
         ),
         Section("What the attackers knew", notes=assumptions(summary)),
         Section(
             "For checking",
-            tables=present([accounting, attack_tables.controls_table(summary)]),
+            tables=present([accounting, tables.controls_table(summary)]),
             folded=[
-                *attack_tables.detail_tables(summary),
-                *present([run_tables.rounds_table(summary)]),
+                *tables.detail_tables(summary),
+                *present([tables.rounds_table(summary)]),
             ],
         ),
         _repeating(run, summary),

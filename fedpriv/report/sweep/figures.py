@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 
-from fedpriv.report import numbers, style
-from fedpriv.report.style import Chart
-from fedpriv.report.sweep_points import Point, describe_intervals
-from fedpriv.report.table import Estimate
+from fedpriv.report.sweep.points import Point, describe_intervals
+from fedpriv.report.toolkit import numbers, style
+from fedpriv.report.toolkit.style import Chart
+from fedpriv.report.toolkit.table import Estimate
 
 _MOST_SERIES = len(style.COLOURS)
 

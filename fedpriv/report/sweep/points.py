@@ -14,8 +14,8 @@ from fedpriv.core.settings.run import TRAINING_SECTIONS
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.findings import OBSERVERS, estimate, proven_bound
-from fedpriv.report.run_tables import finite_or_infinite
-from fedpriv.report.table import HIDDEN, REFUTED_EPSILON, REFUTED_LIMIT, Estimate, Mark
+from fedpriv.report.run.tables import finite_or_infinite
+from fedpriv.report.toolkit.table import HIDDEN, REFUTED_EPSILON, REFUTED_LIMIT, Estimate, Mark
 from fedpriv.runs.strongest import strongest
 from fedpriv.runs.sweeps.groups import refuted_jobs
 from fedpriv.runs.sweeps.sweep import Job, Sweep

@@ -5,15 +5,15 @@ from types import ModuleType
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.page import Section
-from fedpriv.report.table import Table
+from fedpriv.report.toolkit.page import Section
+from fedpriv.report.toolkit.table import Table
 from fedpriv.runs.sweeps.sweep import Sweep
 
 # Each module has `charts(sweep)`, and may have `tables(sweep)`.
 _EXPERIMENTS = {
-    "frontier": ("frontier_figure", "Leakage against the loss of accuracy"),
-    "reconstruction": ("reconstruction_figure", "What stops reconstruction"),
-    "paper": ("paper_figures", "The paper's study"),
+    "frontier": ("frontier", "Leakage against the loss of accuracy"),
+    "reconstruction": ("reconstruction", "What stops reconstruction"),
+    "paper": ("paper", "The paper's study"),
 }
 
 
@@ -39,4 +39,4 @@ def _module(sweep: Sweep) -> ModuleType | None:
         return None
     if any(hidden_in(summary).total for _, summary in sweep.finished()):
         return None  # each experiment compares the runs' scores
-    return importlib.import_module(f"fedpriv.report.{_EXPERIMENTS[sweep.experiment][0]}")
+    return importlib.import_module(f"{__name__}.{_EXPERIMENTS[sweep.experiment][0]}")

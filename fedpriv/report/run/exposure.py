@@ -1,10 +1,10 @@
 """In plain words, what one observer of a run can learn: proven, measured and not tested."""
 
 from fedpriv.core.files import Json
-from fedpriv.report import numbers
 from fedpriv.report.findings import Finding, findings, hidden_attacks, tested
-from fedpriv.report.numbers import in_hundred
-from fedpriv.report.statements import Exposure
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.numbers import in_hundred
+from fedpriv.report.toolkit.page import Exposure
 from fedpriv.runs.measures.dispatch import contradicts
 from fedpriv.runs.strongest import strongest
 

@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 
-from fedpriv.report import experiments, numbers, sweep_figures
+from fedpriv.report import experiments
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
 from fedpriv.report.findings import assumptions
-from fedpriv.report.page import Page, Section
-from fedpriv.report.run_page import present, table_name
-from fedpriv.report.sweep_points import Point
-from fedpriv.report.sweep_tables import (
+from fedpriv.report.run.page import present, table_name
+from fedpriv.report.run.verdict import coverage
+from fedpriv.report.sweep import figures
+from fedpriv.report.sweep.points import Point
+from fedpriv.report.sweep.tables import (
     choices_table,
     failures,
     jobs_table,
     sweep_caveats,
     sweep_table,
 )
-from fedpriv.report.sweep_verdict import verdict_of
-from fedpriv.report.verdict import coverage
+from fedpriv.report.sweep.verdict import verdict_of
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.page import Page, Section
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
 
@@ -32,8 +34,8 @@ def sweep_page(sweep: Sweep, points: Sequence[Point]) -> Page:
     terms = dict.fromkeys(fact for privacy in protected for fact in coverage(privacy))
     one_table = len({point.table for point in points if point.summaries}) == 1
     charts = [
-        sweep_figures.frontier(points, chosen) if one_table else None,
-        *sweep_figures.panels(points),
+        figures.frontier(points, chosen) if one_table else None,
+        *figures.panels(points),
     ]
     sections = [
         Section("The choices", tables=[choices_table(points, chosen)]),

@@ -8,9 +8,9 @@ import numpy as np
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
-from fedpriv.report import numbers
-from fedpriv.report.style import COLOURS, GREY, MARKERS, Chart, new_figure, plain_ticks
-from fedpriv.report.table import REFUTED_EPSILON, Column, Estimate, Mark, Table
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.style import COLOURS, GREY, MARKERS, Chart, new_figure, plain_ticks
+from fedpriv.report.toolkit.table import REFUTED_EPSILON, Column, Estimate, Mark, Table
 from fedpriv.runs.sweeps.groups import refuted_jobs
 from fedpriv.runs.sweeps.sweep import Sweep
 
