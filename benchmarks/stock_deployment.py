@@ -9,10 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.stock_flower import write_stock_app
-from fedpriv.app.flower_tools import free_port, wait_until_listening
-from fedpriv.app.offline import child_environment
-from fedpriv.app.supervisor import supervised
-from fedpriv.deploy.coordinator.control import controlling, register_admitted
+from fedpriv.app.processes import child_environment, free_port, supervised, wait_until_listening
+from fedpriv.deploy.coordinator.superlink import controlling, register_admitted
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.loopback import Federation
 from fedpriv.deploy.runtime import Runtime
@@ -24,7 +22,7 @@ def stock_federation(
 ) -> Iterator[Callable[[], int]]:
     """It borrows the kits' keys, and yields a count of the finished rounds."""
     coordinator, port = federation.coordinator, free_port()
-    authority, address = str(coordinator.authority), f"127.0.0.1:{port}"
+    authority, address = str(coordinator.ca_cert), f"127.0.0.1:{port}"
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         home, log = Path(scratch), Path(scratch) / "log"
 
@@ -33,14 +31,14 @@ def stock_federation(
             return stack.enter_context(supervised(command, environment, home, log))
 
         keys.issue_server_certificate(
-            coordinator.authority, coordinator.authority_key, "127.0.0.1", home / "server.pem"
+            coordinator.ca_cert, coordinator.ca_key, "127.0.0.1", home / "server.pem"
         )
         superlink = ["flower-superlink", "--host", "127.0.0.1", "--port", str(port)]
         superlink += ["--enable-supernode-auth", "--ssl-ca-certfile", authority]
         superlink += ["--ssl-certfile", "server.pem", "--ssl-keyfile", "server.pem"]
         if not wait_until_listening(port, start("link", *superlink)):
             raise RuntimeError(log.read_text())
-        with controlling(Runtime(port, b"", coordinator.authority.read_bytes())) as control:
+        with controlling(Runtime(port, b"", coordinator.ca_cert.read_bytes())) as control:
             register_admitted(control, coordinator)
         for number, kit in enumerate(federation.regions.values()):
             node = ["flower-supernode", "--superlink", address, "--root-certificates", authority]

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from fedpriv.app.engines import simulate
-from fedpriv.app.flower_tools import write_bundle
+from fedpriv.app.processes import write_bundle
 
 
 def write_stock_app(folder: Path, config: dict[str, str]) -> None:

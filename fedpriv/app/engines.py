@@ -6,9 +6,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from fedpriv.app.flower_tools import free_port, wait_until_listening, write_bundle
-from fedpriv.app.offline import child_environment
-from fedpriv.app.supervisor import supervised
+from fedpriv.app.processes import (
+    child_environment,
+    free_port,
+    supervised,
+    wait_until_listening,
+    write_bundle,
+)
 from fedpriv.core import files
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.progress import track

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from fedpriv.app.offline import child_environment
+from fedpriv.app.processes import child_environment
 
 if __name__ == "__main__":
     flwr_home = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr").resolve()

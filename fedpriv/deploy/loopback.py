@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedpriv.app.flower_tools import free_port, wait_until_listening
-from fedpriv.app.supervisor import supervised
+from fedpriv.app.processes import free_port, supervised, wait_until_listening
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import bundled
 from fedpriv.datasets.schema_file import read_schema
@@ -58,7 +57,7 @@ def started(kit: Kit) -> Iterator["subprocess.Popen[bytes]"]:
     log = kit.folder / "log.txt"
     with supervised([str(kit.folder / "start.sh")], os.environ, kit.folder, log) as process:
         if isinstance(kit, CoordinatorKit) and not wait_until_listening(
-            kit.card().listen.port, process
+            kit.config().listen.port, process
         ):
             raise FedprivError("The server did not start.", log.read_text()[-1000:].strip())
         yield process

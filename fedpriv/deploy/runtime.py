@@ -21,7 +21,7 @@ from flwr.supercore.protobuf.client import ProtobufClientInterceptor
 from flwr.supercore.retry import RetryInvoker, constant
 from flwr.supercore.runtime import RuntimeHttpClient
 
-from fedpriv.app.offline import child_environment
+from fedpriv.app.processes import child_environment
 
 _HEARTBEAT_SECONDS = 10  # Flower gives a task up after 60 silent ones
 # Flower sends an array in pieces, two at a time. It waits 30 s for the answer to one, and drops an

@@ -16,7 +16,7 @@ import psutil
 import fedpriv.app  # noqa: F401 - switches Flower's telemetry off
 from fedpriv.cli.main import main
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.deploy.node import region, worker
+from fedpriv.deploy.node import region, supernode
 from fedpriv.strategies.messages import TrainRequest
 from fedpriv.strategies.transport import Courier
 
@@ -65,9 +65,9 @@ def handing_over(_, reply, __):
             print(fingerprint, file=released)
 
 
-around(worker, "answer", received)
+around(supernode, "answer", received)
 around(region, "local_update", lambda *_: die_if("charged"), lambda: die_if("computed"))
-around(worker, "push_message", handing_over, lambda: die_if("sent"))
+around(supernode, "push_message", handing_over, lambda: die_if("sent"))
 around(Courier, "ask", lambda _, __, contents, *___: note_round(next(iter(contents.values()))))
 around(SavedRun, "save_round", lambda *_: die_if("gathered"))
 sys.exit(main(words))

@@ -92,7 +92,7 @@ def service(kit):
 @contextlib.contextmanager
 def server(kit):
     with service(kit) as process:
-        until(lambda: process.poll() is not None or _listening(kit.card().listen.port))
+        until(lambda: process.poll() is not None or _listening(kit.config().listen.port))
         assert process.poll() is None
         yield process
 

@@ -28,15 +28,14 @@ from deploy.processes import (
 )
 from support import fedpriv_command
 
-from fedpriv.app.flower_tools import free_port
-from fedpriv.app.offline import child_environment
+from fedpriv.app.processes import child_environment, free_port
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets import bundled
-from fedpriv.deploy.coordinator import control, roster
+from fedpriv.deploy.coordinator import roster, superlink
 from fedpriv.deploy.coordinator import submit as deployed
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits import keys
@@ -81,7 +80,7 @@ def test_seven_nodes_by_the_manual_give_the_simulations_model(tmp_path):
         "init", "kits", "--server", address, "--schema", schema, "--epsilon", 2, "--regions", *names
     )
     coordinator = CoordinatorKit.open(Path("kits/coordinator"))
-    kits = {kit.card().region: kit for kit in map(RegionKit.open, Path("kits/regions").iterdir())}
+    kits = {kit.config().region: kit for kit in map(RegionKit.open, Path("kits/regions").iterdir())}
     with server(coordinator):
         for name, kit in kits.items():
             table[table["region"] == name].to_csv(f"data/{name}.csv", index=False)
@@ -137,7 +136,7 @@ def test_a_kill_at_each_step_of_a_round_is_paid_for_and_resumes(tmp_path):
             with background(doomed(step, number, "node", east.folder), log) as node:
                 assert node.wait(PATIENCE) == -signal.SIGKILL
             assert_paid_for(rounds)
-        # The server learns of the last death only when the node knocks again.
+        # The server learns of the last death only when the node signs in again.
         until(lambda: rounds_done() == 5)
         deploy("check", east.folder)
         training.result(PATIENCE)
@@ -175,7 +174,7 @@ def test_a_frozen_a_revoked_and_an_absent_node_and_a_superlink_restart(tmp_path)
                 signal_family(first, signal.SIGKILL)
                 with pytest.raises(RunStopped, match=r"server is not running.*--resume"):
                     training.result(PATIENCE)
-        with socket.create_server(("127.0.0.1", coordinator.card().listen.port)) as broken:
+        with socket.create_server(("127.0.0.1", coordinator.config().listen.port)) as broken:
             broken.settimeout(PATIENCE)  # a server that dies in the middle of each handshake
             while not all(
                 "Waiting for it" in log_of(kits[name]).split("Answered")[-1] for name in started
@@ -190,7 +189,7 @@ def test_a_frozen_a_revoked_and_an_absent_node_and_a_superlink_restart(tmp_path)
             with concurrent.futures.ThreadPoolExecutor() as pool:
                 training = pool.submit(deployed.resume, coordinator, run)
                 until(lambda: rounds_done() >= len(before))
-                control.revoke(coordinator, "North")
+                superlink.revoke(coordinator, "North")
                 training.result(PATIENCE)
             assert started["North"].wait(PATIENCE) == 1
             assert "does not accept this node's key" in log_of(kits["North"])
@@ -277,7 +276,7 @@ def test_flowers_own_supernode_is_refused_and_so_is_a_node_that_differs(tmp_path
 
     def stock_supernode(authority, key):
         words = [Path(sys.executable).with_name("flower-supernode"), "--isolation", "process"]
-        words += ["--superlink", east.card().server, "--port", free_port()]
+        words += ["--superlink", east.config().server, "--port", free_port()]
         words += ["--root-certificates", authority, "--auth-supernode-private-key", key]
         environment = child_environment(tmp_path / "home")
         done = subprocess.run(
@@ -287,7 +286,7 @@ def test_flowers_own_supernode_is_refused_and_so_is_a_node_that_differs(tmp_path
         return done.stdout + done.stderr
 
     with server(federation.coordinator):
-        assert "[code: 2004]" in stock_supernode(east.authority, tmp_path / "unknown.key")
+        assert "[code: 2004]" in stock_supernode(east.ca_cert, tmp_path / "unknown.key")
         assert "CERTIFICATE_VERIFY_FAILED" in stock_supernode(tmp_path / "other.crt", east.key)
         before = living()
         with service(east) as node:

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from deploy.federations import SCHEMA, Federation, edit, new_kits, staff
 
-from fedpriv.app.flower_tools import free_port
+from fedpriv.app.processes import free_port
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.coordinator import superlink
@@ -168,7 +168,7 @@ def test_check_names_each_thing_that_is_wrong(deploy, tmp_path):
     assert "does not answer" in deploy("check", east.folder, fails="not ready: connection.")
     staff("East").drop(columns="pay").to_csv("data/East.csv", index=False)
     east.key.chmod(0o644)
-    east.authority.write_text("?")
+    east.ca_cert.write_text("?")
     shown = deploy("check", east.folder, fails="not ready: file, key, certificate, connection.")
     assert "pay" in shown and "chmod 600" in shown
 

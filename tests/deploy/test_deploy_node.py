@@ -10,10 +10,10 @@ from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 from training_support import rounding_model
 
-from fedpriv.app.flower_tools import write_bundle
+from fedpriv.app.processes import write_bundle
 from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.deploy.node import region, worker
+from fedpriv.deploy.node import region, supernode
 from fedpriv.deploy.node.check import check_node
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.deploy.protocol import EVALUATE, HELLO, Confusion, EvaluateRequest, Introduction
@@ -236,7 +236,7 @@ def test_a_bundle_with_code_or_another_app_is_refused(east, tmp_path):
         context = Context(1, 2, {"partition-id": 0}, RecordDict(), {"kit": "/elsewhere"})
         message = Message(train_content(kit), 2, message_type)
         message.metadata.__dict__["_message_id"] = "id"
-        return worker.answer(message, context, bundle, kit)
+        return supernode.answer(message, context, bundle, kit)
 
     other_app = changed("pyproject.toml", lambda text: text.replace("app.client:", "other:"))
     for bundle in (changed("fedpriv/__init__.py", lambda _: "print()"), other_app, b"junk"):

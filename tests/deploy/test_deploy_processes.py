@@ -15,13 +15,13 @@ from flwr.proto.control_pb2 import ListNodesRequest
 from flwr.supercore.control import ControlHttpClient
 from flwr.superlink.routers.control import router as control_routes
 
-from fedpriv.app.flower_tools import free_port, write_bundle
+from fedpriv.app.processes import free_port, write_bundle
 from fedpriv.core.errors import FedprivError
-from fedpriv.deploy.coordinator import control, roster, submit
+from fedpriv.deploy.coordinator import roster, submit, superlink
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import RegionKit
-from fedpriv.deploy.node.knock import knock
+from fedpriv.deploy.node.check import check_connection
 
 
 @isolated
@@ -51,25 +51,25 @@ def test_a_deployment_over_tls_trains_and_refuses(tmp_path):
 
 def strangers_are_refused(kit, folder):
     stranger = RegionKit(shutil.copytree(kit.folder, folder / "stranger"))
-    knock(stranger)
+    check_connection(stranger)
     keys.create_node_key(stranger.key, stranger.public_key)
     with pytest.raises(FedprivError, match="does not accept this node's key"):
-        knock(stranger)
+        check_connection(stranger)
     shutil.copy(kit.key, stranger.key)
-    keys.create_authority(stranger.authority, folder / "other.key")
+    keys.create_authority(stranger.ca_cert, folder / "other.key")
     with pytest.raises(FedprivError, match="no valid certificate"):
-        knock(stranger)
+        check_connection(stranger)
 
 
 def only_the_fleet_routes_are_open(coordinator):
     def post(port, target):
-        trust = ssl.create_default_context(cafile=coordinator.authority)
+        trust = ssl.create_default_context(cafile=coordinator.ca_cert)
         connection = http.client.HTTPSConnection("127.0.0.1", port, context=trust)
         connection.request("POST", target, b"", {"content-type": "application/protobuf"})
         response = connection.getresponse()
         return response.status, response.getheader("server")
 
-    public, runtime = coordinator.card().server.port, control.running_superlink(coordinator)
+    public, runtime = coordinator.config().server.port, superlink.running_superlink(coordinator)
     # The same request does work behind the proxy, so it is the proxy that stops it.
     assert post(runtime.port, "/v1/control/list-nodes") == (200, "uvicorn")
     assert post(public, "/v1/fleet/pull-messages") == (401, "uvicorn")
@@ -92,7 +92,7 @@ def only_the_fleet_routes_are_open(coordinator):
 
 def ask(grid, kit, **changes):
     """Past the coordinator's own check of what fits."""
-    node = roster.connected(grid)[kit.card().region]
+    node = roster.connected(grid)[kit.config().region]
     sent = list(
         grid.push_messages([Message(train_content(kit, **changes), node, "train", ttl=PATIENCE)])
     )

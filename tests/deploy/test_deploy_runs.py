@@ -17,7 +17,7 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy import protocol
-from fedpriv.deploy.coordinator import control, roster
+from fedpriv.deploy.coordinator import roster, superlink
 from fedpriv.privacy.ledger import budget_after
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete, finish
@@ -238,7 +238,7 @@ def test_a_region_that_is_not_ready_is_named_or_left_out(three, fault, reason, c
 
 
 def test_a_revoked_region_and_a_silent_one_are_left_out(three):
-    control.revoke(three.coordinator, "South")
+    superlink.revoke(three.coordinator, "South")
     edit(three.regions["North"].policy_file, metrics=[])
     run = three.submit("run", NOISY)
     assert run.recipe.names == ["East", "North"]

@@ -9,7 +9,7 @@ import pytest
 from deploy.federations import BUDGET, Federation, settings
 from deploy.processes import isolated, nodes, server
 
-from fedpriv.app.flower_tools import free_port
+from fedpriv.app.processes import free_port
 from fedpriv.core import files
 from fedpriv.deploy.coordinator import submit
 
@@ -48,9 +48,9 @@ def slow_uplink(server_port):
 def test_an_upload_of_over_three_minutes_arrives(tmp_path):
     federation = Federation.create(tmp_path, 1, BUDGET.replace(metrics=()), free_port())
     east = federation.regions["East"]
-    with server(federation.coordinator), slow_uplink(east.card().server.port) as port:
-        card = east.card().replace(server=east.card().server.replace(port=port))
-        files.write_json(east.folder / "kit.json", card.to_dict())
+    with server(federation.coordinator), slow_uplink(east.config().server.port) as port:
+        config = east.config().replace(server=east.config().server.replace(port=port))
+        files.write_json(east.folder / "kit.json", config.to_dict())
         with nodes(federation.regions):
             words = ("mechanism.epsilon=1", "train.rounds=1", "model.hidden=[990,990]")
             run = submit.submit(federation.coordinator, settings("run", *words))

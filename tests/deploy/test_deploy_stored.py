@@ -18,11 +18,11 @@ from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
 def federation():
     unpack_stored("deployment-1")
     coordinator = CoordinatorKit.open(Path("deployment/kits/coordinator"))
-    keys.create_authority(coordinator.authority, coordinator.authority_key)
+    keys.create_authority(coordinator.ca_cert, coordinator.ca_key)
     regions = {}
     for name in coordinator.admitted():
         kit = regions[name] = RegionKit.open(Path("deployment/kits/regions", name.lower()))
-        kit.authority.write_bytes(coordinator.authority.read_bytes())
+        kit.ca_cert.write_bytes(coordinator.ca_cert.read_bytes())
         coordinator.set_key(name, keys.create_node_key(kit.key, kit.public_key))
         edit(kit.local_file, data=str(Path(f"deployment/data/{name}.csv").resolve()))
     return Federation(coordinator, regions)

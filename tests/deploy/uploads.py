@@ -10,7 +10,7 @@ from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
 from flwr.supernode.fleet_http_connection import http_request_response
 from pytest import MonkeyPatch, raises
 
-from fedpriv.deploy.coordinator import inbox, roster
+from fedpriv.deploy.coordinator import roster, session
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits import keys
 from fedpriv.strategies.messages import FAILED, read_vector, vector_record
@@ -21,9 +21,12 @@ _SIZE = 200_000
 class _Node:
     def __init__(self, kit, stack):
         key = keys.read_private_key(kit.key)
-        self.name, self.connection = kit.card().region, stack.enter_context(contextlib.ExitStack())
-        address, pair = str(kit.card().server), (key, key.public_key())
-        calls = http_request_response(address, False, str(kit.authority), pair)
+        self.name, self.connection = (
+            kit.config().region,
+            stack.enter_context(contextlib.ExitStack()),
+        )
+        address, pair = str(kit.config().server), (key, key.public_key())
+        calls = http_request_response(address, False, str(kit.ca_cert), pair)
         _, self._receive, self._send, _, _, _, self._push, _ = self.connection.enter_context(calls)
 
     def start_reply(self, grid, seed):
@@ -60,7 +63,7 @@ def an_unfinished_upload_holds_up_nobody(federation):
         (reply,) = grid.pull_messages(requests)
         assert quick.is_author_of(reply)
         # However long it has been silent, a node that is online may still finish.
-        stack.enter_context(MonkeyPatch.context()).setattr(inbox, "_SILENT_SECONDS", 0)
+        stack.enter_context(MonkeyPatch.context()).setattr(session, "_SILENT_SECONDS", 0)
         while slow.pieces:
             assert grid.pull_messages(requests[:1]) == []
             slow.upload(1)

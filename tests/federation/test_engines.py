@@ -12,7 +12,7 @@ import psutil
 import pytest
 from support import REPOSITORY, SMALL, fedpriv_command, loopback_only, small_run
 
-from fedpriv.app.offline import child_environment
+from fedpriv.app.processes import child_environment
 from fedpriv.core.stored.run import SavedRun
 
 # Inside the namespace: run the command, then list the processes that are still there.
@@ -69,7 +69,7 @@ def test_flower_and_ray_read_our_switches_as_off(tmp_path):
 def test_detached_helpers_end_when_their_owner_is_killed(tmp_path):
     owner = (
         "import os, pathlib, time\n"
-        "from fedpriv.app.supervisor import supervised\n"
+        "from fedpriv.app.processes import supervised\n"
         "script = '(setsid sleep 300 & echo $! > new; mv new pid); sleep 300'\n"
         "with supervised(['sh', '-c', script], os.environ, pathlib.Path()): time.sleep(300)"
     )

@@ -50,21 +50,21 @@ def server(given: Namespace) -> None:
 
 
 def admit(given: Namespace) -> None:
-    from fedpriv.deploy.coordinator import control
+    from fedpriv.deploy.coordinator import superlink
     from fedpriv.deploy.kits import keys
 
     kit, key = CoordinatorKit.open(given.kit), keys.read_public_key(given.key)
-    new = given.region not in kit.card().regions
-    at_once = control.admit(kit, given.region, key)
+    new = given.region not in kit.config().regions
+    at_once = superlink.admit(kit, given.region, key)
     say(f"Admitted {given.region}{', a new region,' * new} with the key {keys.fingerprint(key)}.")
     if not at_once:
         say("That key was revoked before, so it works only once the server has restarted.")
 
 
 def revoke(given: Namespace) -> None:
-    from fedpriv.deploy.coordinator import control
+    from fedpriv.deploy.coordinator import superlink
 
-    control.revoke(CoordinatorKit.open(given.kit), given.region)
+    superlink.revoke(CoordinatorKit.open(given.kit), given.region)
     say(f"Revoked {given.region}. Its key no longer works, and new runs go without it.")
 
 
@@ -78,7 +78,7 @@ def status(given: Namespace) -> None:
         if found.training
         else "No run is training"
     )
-    say(f"The server is running at {kit.card().server}. {doing}.")
+    say(f"The server is running at {kit.config().server}. {doing}.")
     show_table(["Region", "State", "Rows", "Total ε", "Left", "Key"], map(_row, found.regions))
 
 

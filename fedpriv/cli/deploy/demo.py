@@ -39,7 +39,7 @@ def demo(given: Namespace) -> None:
             ckks.create_key(first.ckks_key)
             for kit in others:
                 files.write_atomically(kit.ckks_key, first.ckks_key.read_bytes(), private=True)
-        notify(f"Starting the server and the nodes at {federation.coordinator.card().server}.")
+        notify(f"Starting the server and the nodes at {federation.coordinator.config().server}.")
         with running(federation):
             try:
                 out = settings.out or str(Path(scratch) / "run")

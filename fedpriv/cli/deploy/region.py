@@ -30,8 +30,8 @@ def join(given: Namespace) -> None:
         dialect=_dialect(given.dialect),
         own_key=given.own_key,
     )
-    authority = keys.fingerprint(keys.read_certificate(kit.authority))
-    say(f"{kit.card().region} declares {local.rows:,} training rows. That number is public.")
+    authority = keys.fingerprint(keys.read_certificate(kit.ca_cert))
+    say(f"{kit.config().region} declares {local.rows:,} training rows. That number is public.")
     if given.rows is None:
         say("It comes from the file, and ε does not cover it. A published figure is safer.")
     policy = kit.policy()
@@ -105,7 +105,7 @@ def show_ledger(kit: RegionKit) -> None:
                 f"{share:.1%}" if math.isfinite(budget.total) else "",
             ]
         )
-    say(f"The ledger of {kit.card().region}" + (":" if rows else " is empty."))
+    say(f"The ledger of {kit.config().region}" + (":" if rows else " is empty."))
     if rows:
         show_table(["Since (UTC)", "Run", "What", "Times", "ε alone", "Of budget"], rows)
     if policy.epsilon == "unlimited":

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from fedpriv.core.files import digest
-from fedpriv.deploy.coordinator.control import controlling, known_nodes, running_superlink
 from fedpriv.deploy.coordinator.roster import connected, greet
 from fedpriv.deploy.coordinator.session import Busy, connect
+from fedpriv.deploy.coordinator.superlink import controlling, known_nodes, running_superlink
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
@@ -41,8 +41,8 @@ def status(kit: CoordinatorKit) -> Status:
     with controlling(running_superlink(kit)) as control:
         nodes = known_nodes(control)
     regions = []
-    for name, key in sorted(kit.card().regions.items()):
-        node = nodes.get(keys.flower_form(key)) if key else None
+    for name, key in sorted(kit.config().regions.items()):
+        node = nodes.get(keys.public_pem(key)) if key else None
         state = _STATES.get(node.status if node else "", "awaits a restart of the server")
         state = replies.failures.get(name, state) if key else "revoked"
         regions.append(

@@ -22,7 +22,7 @@ from fedpriv.core.stored.run import SavedRun, require_unused
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.deploy.coordinator import roster
 from fedpriv.deploy.coordinator.accuracy import ask_for_confusions, tally_for
-from fedpriv.deploy.coordinator.fit import require_fit
+from fedpriv.deploy.coordinator.preflight import require_fit
 from fedpriv.deploy.coordinator.roster import Grid
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit

@@ -18,7 +18,13 @@ from fedpriv.datasets.schema import fold
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.address import Address
-from fedpriv.deploy.kits.kit import CARD, CoordinatorCard, CoordinatorKit, RegionCard, RegionKit
+from fedpriv.deploy.kits.kit import (
+    CONFIG,
+    CoordinatorConfig,
+    CoordinatorKit,
+    RegionConfig,
+    RegionKit,
+)
 from fedpriv.privacy.policy import Policy
 
 _LONGEST_NAME = 100
@@ -47,26 +53,28 @@ def create_kits(
     coordinator = CoordinatorKit(folder / "coordinator")
     make_private(coordinator.folder)
     make_private(coordinator.private)
-    keys.create_authority(coordinator.authority, coordinator.authority_key)
+    keys.create_authority(coordinator.ca_cert, coordinator.ca_key)
     files.write_atomically(coordinator.schema_file, schema_file.read_bytes())
-    authority = keys.fingerprint(keys.read_certificate(coordinator.authority))
+    authority = keys.fingerprint(keys.read_certificate(coordinator.ca_cert))
     kits, public_keys = {}, {}
     for name, stem in zip(regions, _folder_names(regions), strict=True):
         kit = kits[name] = RegionKit(folder / "regions" / stem)
         make_private(kit.folder)
-        for shared in (coordinator.authority, coordinator.schema_file):
+        for shared in (coordinator.ca_cert, coordinator.schema_file):
             files.write_atomically(kit.folder / shared.name, shared.read_bytes())
         public_keys[name] = keys.create_node_key(kit.key, kit.public_key)
-        write_page(kit.policy_file, "policy.yaml", policy=proposal)
-        write_starters(kit.folder, "node", here=False)
-        write_page(
+        write_template(kit.policy_file, "policy.yaml", policy=proposal)
+        write_launchers(kit.folder, "node", here=False)
+        write_template(
             kit.folder / "README.md", "region.md", region=name, server=server, authority=authority
         )
-        files.write_json(kit.folder / CARD, RegionCard(server=server, region=name).to_dict())
-    card = CoordinatorCard(server=server, listen=listen, regions=dict(public_keys))
-    write_starters(coordinator.folder, "server", here=True)
-    write_page(coordinator.folder / "README.md", "coordinator.md", card=card, authority=authority)
-    files.write_json(coordinator.folder / CARD, card.to_dict())
+        files.write_json(kit.folder / CONFIG, RegionConfig(server=server, region=name).to_dict())
+    config = CoordinatorConfig(server=server, listen=listen, regions=dict(public_keys))
+    write_launchers(coordinator.folder, "server", here=True)
+    write_template(
+        coordinator.folder / "README.md", "coordinator.md", config=config, authority=authority
+    )
+    files.write_json(coordinator.folder / CONFIG, config.to_dict())
     return coordinator, kits
 
 
@@ -115,18 +123,18 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters |= {"unit_word": _unit_word, "shell": shlex.quote, "md": _plain_markdown}
 
 
-def write_page(path: Path, template: str, **values: object) -> None:
+def write_template(path: Path, template: str, **values: object) -> None:
     text = _TEMPLATES.get_template(f"{template}.j2").render(version=__version__, **values)
     files.write_atomically(path, text.encode())
 
 
-def write_starters(folder: Path, command: str, *, here: bool) -> None:
+def write_launchers(folder: Path, command: str, *, here: bool) -> None:
     """start.sh and a systemd unit; with `here`, for this machine's Python, folder and user."""
     # -P: nothing is imported from the working folder, which may have come from someone else.
     program = [sys.executable, "-P", "-m", "fedpriv"] if here else ["fedpriv"]
-    write_page(folder / "start.sh", "start.sh", program=program, command=command)
+    write_template(folder / "start.sh", "start.sh", program=program, command=command)
     (folder / "start.sh").chmod(0o755)
-    write_page(
+    write_template(
         folder / f"fedpriv-{command}.service",
         "unit.service",
         program=program,

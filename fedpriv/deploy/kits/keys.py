@@ -62,7 +62,7 @@ def public_line(key: ec.EllipticCurvePublicKey) -> str:
     return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
-def flower_form(line: str) -> bytes:
+def public_pem(line: str) -> bytes:
     """The bytes by which a SuperLink knows a public key."""
     key = serialization.load_ssh_public_key(line.encode())
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)

@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from fedpriv.privacy.ledger import Ledger
 
 FORMAT = 1
-CARD = "kit.json"
+CONFIG = "kit.json"
+# The coordinator's proxy adds these to each response, for a node to compare with its own.
+VERSION_HEADER, SCHEMA_HEADER = "fedpriv-version", "fedpriv-schema"
 
 Content = TypeVar("Content", bound=Frozen)
 
 
-class CoordinatorCard(Frozen):
+class CoordinatorConfig(Frozen):
     format: int = FORMAT
     role: Literal["coordinator"] = "coordinator"
     server: Address
@@ -37,14 +39,14 @@ class CoordinatorCard(Frozen):
     regions: dict[str, str | None]  # each one's public key; None once it is revoked
 
 
-class RegionCard(Frozen):
+class RegionConfig(Frozen):
     format: int = FORMAT
     role: Literal["region"] = "region"
     server: Address
     region: str
 
 
-class Local(Frozen):
+class LocalSettings(Frozen):
     """What a region's operator decides when joining. No kit arrives with it."""
 
     format: int = FORMAT
@@ -61,7 +63,7 @@ class Kit:
     folder: Path
 
     @property
-    def authority(self) -> Path:
+    def ca_cert(self) -> Path:
         return self.folder / "ca.crt"
 
     @property
@@ -76,7 +78,7 @@ class Kit:
         return read_schema(self.schema_file)
 
     @contextlib.contextmanager
-    def claimed(self, job: str, busy: FedprivError) -> Iterator[None]:
+    def exclusive(self, job: str, busy: FedprivError) -> Iterator[None]:
         """Only one process at a time does `job` with this kit."""
         with contextlib.ExitStack() as stack:
             try:
@@ -98,20 +100,20 @@ class CoordinatorKit(Kit):
         return CoordinatorKit(_kit_folder(folder, "coordinator"))
 
     @property
-    def authority_key(self) -> Path:
+    def ca_key(self) -> Path:
         return self.private / "ca.key"
 
-    def card(self) -> CoordinatorCard:
-        return _read(self.folder / CARD, CoordinatorCard)
+    def config(self) -> CoordinatorConfig:
+        return _read(self.folder / CONFIG, CoordinatorConfig)
 
     def admitted(self) -> dict[str, str]:
         """The public key of each region that is not revoked, in the order of their names."""
-        return {name: key for name, key in sorted(self.card().regions.items()) if key}
+        return {name: key for name, key in sorted(self.config().regions.items()) if key}
 
     def set_key(self, region: str, key: str | None) -> None:
-        card = self.card()
-        changed = card.replace(regions={**card.regions, region: key})
-        files.write_json(self.folder / CARD, changed.to_dict())
+        config = self.config()
+        changed = config.replace(regions={**config.regions, region: key})
+        files.write_json(self.folder / CONFIG, changed.to_dict())
 
 
 @dataclass(frozen=True)
@@ -140,8 +142,8 @@ class RegionKit(Kit):
     def ckks_key(self) -> Path:
         return self.private / "ckks.key"
 
-    def card(self) -> RegionCard:
-        return _read(self.folder / CARD, RegionCard)
+    def config(self) -> RegionConfig:
+        return _read(self.folder / CONFIG, RegionConfig)
 
     def policy(self) -> Policy:
         policy = _read(self.policy_file, Policy)
@@ -149,9 +151,9 @@ class RegionKit(Kit):
             policy.require_small_delta(self.local().rows)
         return policy
 
-    def local(self) -> Local:
+    def local(self) -> LocalSettings:
         self.require_joined()
-        return _read(self.local_file, Local)
+        return _read(self.local_file, LocalSettings)
 
     def ledger(self) -> "Ledger":
         from fedpriv.privacy.ledger import Ledger
@@ -176,12 +178,12 @@ def person_column(schema: Schema) -> str | None:
 
 def _kit_folder(folder: Path, role: str) -> Path:
     folder = folder.expanduser().resolve()
-    if not (folder / CARD).is_file():
+    if not (folder / CONFIG).is_file():
         raise FedprivError(
-            f"{folder} is not a kit: it has no {CARD}.",
+            f"{folder} is not a kit: it has no {CONFIG}.",
             f"Name the {role}'s folder that `fedpriv deploy init` wrote.",
         )
-    if files.read_json(folder / CARD).get("role") != role:
+    if files.read_json(folder / CONFIG).get("role") != role:
         raise FedprivError(
             f"{folder} is not a {role}'s kit.", "`fedpriv deploy --help` says who runs what."
         )
@@ -206,7 +208,7 @@ _Loader.add_implicit_resolver(
 def _read(path: Path, kind: type[Content]) -> Content:
     try:
         content = (
-            files.read_json(path) if path.name == CARD else yaml.load(path.read_bytes(), _Loader)
+            files.read_json(path) if path.name == CONFIG else yaml.load(path.read_bytes(), _Loader)
         )
     except OSError as error:
         raise FedprivError(f"Cannot read {path}: {error.strerror}.", "Put it back.") from error

@@ -1,18 +1,27 @@
 """`deploy check`: everything that a node needs, tried without spending anything."""
 
+import contextlib
 import importlib.metadata
+import ssl
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
+import httpx
+from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
+from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
 from fedpriv import __version__
-from fedpriv.core import kernels
+from fedpriv.core import files, kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.kits import keys
-from fedpriv.deploy.kits.kit import RegionKit, person_column
-from fedpriv.deploy.node.knock import knock
+from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, RegionKit, person_column
 from fedpriv.deploy.node.records import read_records
+from fedpriv.deploy.runtime import bypass_proxy_for_loopback
 from fedpriv.privacy.ledger import budget_after, unit_caveat
 
 _FLOWER_SERIES = "1.42."
@@ -29,13 +38,13 @@ class _NotTried(FedprivError):
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     subject: str
     verdict: Literal["ok", "FAILED", "not tried"]
     text: str
 
 
-def check_node(kit: RegionKit) -> Iterator[Finding]:
+def check_node(kit: RegionKit) -> Iterator[CheckResult]:
     kit.require_joined()
     checks: dict[str, Callable[[RegionKit], str]] = {
         "versions": _versions,
@@ -49,9 +58,9 @@ def check_node(kit: RegionKit) -> Iterator[Finding]:
     }
     for subject, check in checks.items():
         try:
-            yield Finding(subject, "ok", check(kit))
+            yield CheckResult(subject, "ok", check(kit))
         except FedprivError as error:
-            yield Finding(
+            yield CheckResult(
                 subject, "not tried" if isinstance(error, _NotTried) else "FAILED", str(error)
             )
 
@@ -100,16 +109,93 @@ def _key(kit: RegionKit) -> str:
 
 
 def _certificate(kit: RegionKit) -> str:
-    certificate = keys.read_certificate(kit.authority)
+    certificate = keys.read_certificate(kit.ca_cert)
     ends = certificate.not_valid_after_utc
     if not certificate.not_valid_before_utc <= datetime.now(UTC) <= ends:
         raise FedprivError(
-            f"{kit.authority} is not valid today.", "Check the clock, or ask for a new certificate."
+            f"{kit.ca_cert} is not valid today.", "Check the clock, or ask for a new certificate."
         )
     return f"{keys.fingerprint(certificate)}, valid until {ends:%Y-%m-%d}"
 
 
 def _connection(kit: RegionKit) -> str:
-    with kit.claimed("node", _NotTried("The node is running.", "Its log shows the connection.")):
-        knock(kit)
-    return f"{kit.card().server} accepts the key, and has the same version and schema"
+    with kit.exclusive("node", _NotTried("The node is running.", "Its log shows the connection.")):
+        check_connection(kit)
+    return f"{kit.config().server} accepts the key, and has the same version and schema"
+
+
+class Unreachable(FedprivError):
+    """The server does not answer now. It may later."""
+
+
+@dataclass
+class _Headers:
+    seen: dict[str, str] = field(default_factory=dict)
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        response = call_next(context)
+        self.seen.update(response.headers)
+        return response
+
+
+def check_connection(kit: RegionKit) -> None:
+    """Sign in and out again. Call this only while no SuperNode runs with the kit."""
+    bypass_proxy_for_loopback()
+    server, key, headers = kit.config().server, keys.read_private_key(kit.key), _Headers()
+    keys.read_certificate(kit.ca_cert)
+    trust = ssl.create_default_context(cafile=kit.ca_cert)
+    signer = NodeAuthHttpInterceptor(key, key.public_key())
+    public_key = keys.public_pem(keys.public_line(key.public_key()))
+    last_id = kit.private / "node-id.json"
+    with FleetHttpClient(
+        f"https://{server}", interceptors=[headers, signer], verify=trust
+    ) as fleet:
+        try:
+            # A SuperLink holds a killed node for online for a minute, and refuses its successor.
+            with contextlib.suppress(FedprivError, httpx.HTTPStatusError):
+                fleet.DeactivateNode(DeactivateNodeRequest(node_id=files.read_json(last_id)["id"]))
+            signed_in = fleet.ActivateNode(
+                ActivateNodeRequest(
+                    public_key=public_key, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
+                )
+            )
+            fleet.DeactivateNode(DeactivateNodeRequest(node_id=signed_in.node_id))
+        except (httpx.HTTPError, ValueError) as error:
+            raise _explained(error, kit) from error
+    files.write_json(last_id, {"id": signed_in.node_id}, private=True)
+    if (version := headers.seen.get(VERSION_HEADER)) != __version__:
+        raise FedprivError(
+            f"The server runs fedpriv {version}, and this machine {__version__}.",
+            "Install the same version on both.",
+        )
+    if headers.seen.get(SCHEMA_HEADER) != files.digest(kit.schema().to_dict()):
+        raise FedprivError(
+            f"The server has another schema than {kit.schema_file}.",
+            "Ask the coordinator for the current one, and read it before you use it.",
+        )
+
+
+def _explained(error: Exception, kit: RegionKit) -> FedprivError:
+    server = kit.config().server
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return FedprivError(
+            f"The server at {server} has no valid certificate for that name from {kit.ca_cert}.",
+            "It is not your coordinator's server, or the kit is another federation's. "
+            "Compare the certificate's fingerprint with the coordinator, and check the date.",
+        )
+    status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
+    if status is None or status in (502, 503, 504):
+        return Unreachable(
+            f"The server at {server} does not answer ({status or error}).",
+            "Check that it runs, and that the firewall lets this machine reach that port.",
+        )
+    if status == httpx.codes.UNAUTHORIZED:
+        return FedprivError(
+            "The server refuses this node's signed time.",
+            "Set the clock: it may be at most 5 seconds ahead of the server's.",
+        )
+    return FedprivError(
+        "The server does not accept this node's key: it is not admitted, was revoked, "
+        "or is in use on another machine.",
+        f"Send {kit.public_key} to the coordinator, who runs `fedpriv deploy admit`.",
+    )

@@ -9,8 +9,8 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.deploy.kits import keys
-from fedpriv.deploy.kits.creation import make_private, write_starters
-from fedpriv.deploy.kits.kit import Local, RegionKit
+from fedpriv.deploy.kits.creation import make_private, write_launchers
+from fedpriv.deploy.kits.kit import LocalSettings, RegionKit
 from fedpriv.deploy.node.records import read_records
 
 _HEAD = """\
@@ -28,7 +28,7 @@ def join(
     test_seed: int | None = None,
     dialect: Dialect | None = None,
     own_key: bool = False,
-) -> Local:
+) -> LocalSettings:
     """Name the data, open the ledger, and write the start files anew for this machine."""
     ledger = kit.ledger()
     # Refusing these also keeps a kit's author from planting a seed, a path or a shared key.
@@ -40,7 +40,7 @@ def join(
                 "If you have only just received the kit, do not trust it.",
             )
     policy = kit.policy()
-    local = Local.from_dict(
+    local = LocalSettings.from_dict(
         {
             "data": str(data.expanduser().resolve()),
             "rows": 1 if rows is None else rows,
@@ -60,7 +60,7 @@ def join(
         keys.create_node_key(kit.key, kit.public_key)
     elif kit.key.exists():
         kit.key.chmod(0o600)  # an archive or a mail may have lost the mode
-    write_starters(kit.folder, "node", here=True)
+    write_launchers(kit.folder, "node", here=True)
     make_private(kit.private)
     ledger.create()
     content = local.to_dict() | {

@@ -13,7 +13,7 @@ from fedpriv.runs.lifecycle import finish
 
 def add_own_records(kit: RegionKit, run: SavedRun) -> None:
     """Put into the run's private folder what this region alone knows."""
-    name = kit.card().region
+    name = kit.config().region
     spends = [spend.purpose for spend in kit.ledger().spends()]
     used = {spend.rows for spend in spends if spend.run == run.manifest.id}
     if not used or name not in run.recipe.names:

@@ -14,7 +14,7 @@ from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.load import load_region
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.split import split, stream
-from fedpriv.deploy.kits.kit import Local, RegionKit
+from fedpriv.deploy.kits.kit import LocalSettings, RegionKit
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class Records:
     fingerprint: str
 
 
-def read_records(kit: RegionKit, local: Local) -> Records:
+def read_records(kit: RegionKit, local: LocalSettings) -> Records:
     share = 0.0 if local.trial else local.test_share
     rows = load_region(
-        local.data, kit.schema(), kit.card().region, local.seed, share, local.dialect, notify
+        local.data, kit.schema(), kit.config().region, local.seed, share, local.dialect, notify
     )
     if local.trial:
         rows = _split_as_simulated(kit, local, rows)
@@ -48,7 +48,7 @@ def read_records(kit: RegionKit, local: Local) -> Records:
     return Records(rows, local.seed, content.hexdigest())
 
 
-def _split_as_simulated(kit: RegionKit, local: Local, whole: RegionRows) -> RegionRows:
+def _split_as_simulated(kit: RegionKit, local: LocalSettings, whole: RegionRows) -> RegionRows:
     """An exact share, in which one more record can move others. No budget allows for that."""
     if kit.policy().epsilon != "unlimited" or kit.schema().person:
         raise FedprivError(
@@ -72,7 +72,7 @@ def records(kit: RegionKit) -> Records:
 def identity(kit: RegionKit) -> Identity:
     schema = kit.schema()
     return Identity(
-        kit.card().region,
+        kit.config().region,
         kit.local().rows,
         schema,
         digest(schema.to_dict()),

@@ -2,30 +2,36 @@
 
 import contextlib
 import importlib
+import io
+import logging
 import secrets
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
+import zipfile
 from pathlib import Path
 from typing import NoReturn
 
 import httpx
+from flwr.app import Context, Error, Message
+from flwr.common.constant import SubStatus
 from flwr.supercore.constant import TaskType
+from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from fedpriv.app.flower_tools import free_port, wait_until_listening
-from fedpriv.app.supervisor import supervised
+from fedpriv.app import client
+from fedpriv.app.processes import free_port, supervised, wait_until_listening
 from fedpriv.core import files, kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import RegionKit
-from fedpriv.deploy.node.check import NO_COMPILED_STEP
-from fedpriv.deploy.node.knock import Unreachable, knock
+from fedpriv.deploy.node.check import NO_COMPILED_STEP, Unreachable, check_connection
 from fedpriv.deploy.node.records import identity, records
-from fedpriv.deploy.node.worker import answer_task
 from fedpriv.deploy.runtime import Runtime, acquire, quiet_environment
 from fedpriv.models.hardware import use_threads
+from fedpriv.strategies.messages import REFUSED
 
 _BUSY_POLL, _IDLE_POLL, _IDLE_AFTER = 0.2, 1.0, 20.0  # seconds
 _RETRY_SECONDS = 3
@@ -35,7 +41,7 @@ def run_node(kit: RegionKit) -> NoReturn:
     """Serve until stopped. It waits out a server that is away, and ends on any fault of its own."""
     kit.require_joined()
     running = FedprivError(f"A node is already running with {kit.folder}.", "Stop it first.")
-    with kit.claimed("node", running):
+    with kit.exclusive("node", running):
         kit.policy()
         kit.ledger().spends()
         keys.read_private_key(kit.key)
@@ -63,7 +69,7 @@ def _wait_for_server(kit: RegionKit) -> None:
     told = False
     while True:
         try:
-            return knock(kit)
+            return check_connection(kit)
         except Unreachable as error:
             if not told:
                 notify(f"{error} Waiting for it.")
@@ -73,20 +79,20 @@ def _wait_for_server(kit: RegionKit) -> None:
 
 def _serve(kit: RegionKit) -> None:
     """Until the SuperNode ends, as it does when a restarted SuperLink no longer knows it."""
-    card, runtime = kit.card(), Runtime(free_port(), secrets.token_bytes(32))
+    config, runtime = kit.config(), Runtime(free_port(), secrets.token_bytes(32))
     with tempfile.TemporaryDirectory(prefix="fedpriv-") as scratch:
         home = Path(scratch)
         files.write_atomically(home / "secret", runtime.secret, private=True)
         command = [sys.executable, "-m", "fedpriv.deploy.node.flower_supernode"]
-        command += ["--superlink", str(card.server)]
-        command += ["--root-certificates", str(kit.authority)]
+        command += ["--superlink", str(config.server)]
+        command += ["--root-certificates", str(kit.ca_cert)]
         command += ["--auth-supernode-private-key", str(kit.key)]
         command += ["--isolation", "process", "--superexec-auth-secret-file", "secret"]
         command += ["--host", "127.0.0.1", "--port", str(runtime.port)]
         with supervised(command, quiet_environment(home), home) as supernode:
             if not wait_until_listening(runtime.port, supernode):
                 raise FedprivError("Flower's SuperNode did not start.", "Its output is above.")
-            notify(f"{card.region} is connected to {card.server}.")
+            notify(f"{config.region} is connected to {config.server}.")
             with contextlib.suppress(httpx.TransportError):
                 _take_tasks(kit, runtime, supernode)
 
@@ -108,3 +114,48 @@ def _require_sound_ledger(kit: RegionKit) -> None:
     except FedprivError:
         time.sleep(2)  # for the SuperNode to pass on the refusal, so that the server learns why
         raise
+
+
+_CLIENT_APP = "fedpriv.app.client:app"
+_FILES_WITHOUT_CODE = {"README.md", "pyproject.toml", ".info/CONTENT"}
+_LARGEST_DESCRIPTION = 2**16
+
+
+def answer_task(runtime: Runtime, token: str, kit: RegionKit) -> None:
+    with runtime.task(token) as connection:
+        try:
+            message, context, _, bundle = pull_task_input(connection)
+            reply = answer(message, context, bundle.content, kit)
+            push_message(connection, reply, context)
+        except Exception:
+            # Left unfinished, the task expires and the SuperNode sends an error in its place.
+            logging.getLogger(__name__).exception("A message could not be fetched or answered")
+            return
+        push_task_output(connection, context, SubStatus.COMPLETED, "")
+    kind = message.metadata.message_type[:40]
+    notify(f"Refused {kind}: {reply.error.reason}" if reply.has_error() else f"Answered {kind}.")
+
+
+def answer(message: Message, context: Context, bundle: bytes, kit: RegionKit) -> Message:
+    if not _holds_no_code(bundle):
+        refusal = "it runs only the fedpriv that its operator installed, and no other app"
+        return Message(Error(REFUSED, refusal), reply_to=message)
+    # The run config is the server's to write, so the app never sees it.
+    own = Context(context.run_id, context.node_id, {"kit": str(kit.folder)}, context.state, {})
+    try:
+        return client.app(message, own)
+    except ValueError:  # Flower's, for a type without a handler; the app keeps its own errors home
+        return Message(Error(REFUSED, "it knows no such type of message"), reply_to=message)
+
+
+def _holds_no_code(bundle: bytes) -> bool:
+    """No bundle is ever unpacked. One that expects to be is told so, not served by another app."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+            if not set(archive.namelist()) <= _FILES_WITHOUT_CODE:
+                return False
+            with archive.open("pyproject.toml") as file:
+                description = tomllib.loads(file.read(_LARGEST_DESCRIPTION).decode())
+        return bool(description["tool"]["flwr"]["app"]["components"]["clientapp"] == _CLIENT_APP)
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
+        return False
