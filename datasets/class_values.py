@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fedpriv.datasets.conform import classes_of
-from fedpriv.datasets.reading.table import Table
 from fedpriv.datasets.schema import Labels, Target, fold
+from fedpriv.datasets.table import Table
 
 ClassValue = str | int | float | bool
 

@@ -7,10 +7,10 @@ import numpy as np
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.encoding import EPOCH, MISSING, OTHER, Block, Encoding, Values
-from fedpriv.datasets.reading.cells import matches
-from fedpriv.datasets.reading.column import Column
-from fedpriv.datasets.reading.table import Table
 from fedpriv.datasets.schema import Category, Condition, Date, Labels, Target
+from fedpriv.datasets.table import Table
+from fedpriv.datasets.values.cells import matches
+from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import counted, listed
 
 # With more unreadable cells than this, the file and the schema disagree about the column.

@@ -78,13 +78,6 @@ class Encoding:
         self.width = blocks[-1].stop
         limits.INPUTS.check(self.width, "The schema")
 
-    def encode(self, frame: pd.DataFrame) -> Floats:
-        """The inputs for a frame that has the features' columns, in any order."""
-        from fedpriv.datasets.conform import feature_values
-        from fedpriv.datasets.reading.frames import from_frame
-
-        return self.expand(feature_values(from_frame(frame), self)[0])
-
     def expand(self, values: Values) -> Floats:
         rows = np.arange(len(values[0]))
         x = np.zeros((len(rows), self.width), np.float32)

@@ -14,14 +14,13 @@ from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Rows
 from fedpriv.datasets import conform, limits
-from fedpriv.datasets.association import determines
-from fedpriv.datasets.copies import copies_notice
+from fedpriv.datasets.checks import copies_notice, determines
+from fedpriv.datasets.drafting.profile import levels
 from fedpriv.datasets.encoding import Encoding, Values
-from fedpriv.datasets.profile import levels
-from fedpriv.datasets.reading.cells import folded
-from fedpriv.datasets.reading.column import Column
-from fedpriv.datasets.reading.table import Table
 from fedpriv.datasets.schema import Region, Schema, fold
+from fedpriv.datasets.table import Table
+from fedpriv.datasets.values.cells import folded
+from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import counted, each_once, listed
 
 _RARE_CLASS = 10
@@ -111,6 +110,14 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     return Records(
         encoding, values, y[kept], source[kept], person, keys, region[kept], tuple(names), told
     )
+
+
+def unused_columns(table: Table, schema: Schema) -> list[str]:
+    """The columns that the schema does not mention."""
+    rules = (schema.target, schema.region, schema.person, *schema.keep_rows)
+    named = [rule.column for rule in rules if rule] + [feature.name for feature in schema.features]
+    known = set(map(fold, [*named, *schema.dropped]))
+    return [column.name for column in table.columns if fold(column.name) not in known]
 
 
 def _require_distinct_columns(table: Table, schema: Schema) -> None:

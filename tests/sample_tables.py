@@ -8,9 +8,10 @@ import pytest
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings, Dialect
-from fedpriv.datasets.describe import describe
+from fedpriv.datasets.conform import feature_values
+from fedpriv.datasets.drafting.describe import describe
+from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.load import load, load_frame
-from fedpriv.datasets.reading.files import read_table
 
 SHARED = Path(__file__).parent.parent.parent / "shared" / "data"
 
@@ -45,6 +46,10 @@ def loaded(source, seed=0, **more):
     if isinstance(source, pd.DataFrame):
         return load_frame(source, settings(**more), seed)
     return load(settings(path=str(source), **more), seed)
+
+
+def encoded(encoding, frame):
+    return encoding.expand(feature_values(read_table(frame), encoding)[0])
 
 
 def written(content, name="table.csv"):

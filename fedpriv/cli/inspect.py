@@ -15,8 +15,8 @@ from fedpriv.core.errors import FedprivError
 if TYPE_CHECKING:
     from fedpriv.core.files import Json
     from fedpriv.core.settings.dataset import DatasetSettings
-    from fedpriv.datasets.describe import Description
-    from fedpriv.datasets.reading.table import Table
+    from fedpriv.datasets.drafting.describe import Description
+    from fedpriv.datasets.table import Table
 
 _ABOUT = """Show how a file is read, and the command to run next. The file is never changed.
 
@@ -43,9 +43,9 @@ def main(argv: list[str]) -> None:
         if settings.schema_path:
             raise FedprivError("--schema drafts a schema, and dataset.schema has one.", "Give one.")
         require_new(given.schema, "--schema")
-    from fedpriv.datasets.describe import describe
-    from fedpriv.datasets.given import given_schema
-    from fedpriv.datasets.reading.files import read_table
+    from fedpriv.datasets.drafting.describe import describe
+    from fedpriv.datasets.formats.files import read_table
+    from fedpriv.datasets.schema_file import given_schema
 
     table = read_table(given.file, settings, schema=given_schema(settings))
     if settings.schema_path:
@@ -89,9 +89,9 @@ def require_new(path: Path, option: str) -> None:
 def _against_schema(table: Table, settings: DatasetSettings) -> Description:
     from dataclasses import replace
 
-    from fedpriv.datasets.describe import describe
-    from fedpriv.datasets.given import given_schema, unused_columns
-    from fedpriv.datasets.records import select_records
+    from fedpriv.datasets.drafting.describe import describe
+    from fedpriv.datasets.records import select_records, unused_columns
+    from fedpriv.datasets.schema_file import given_schema
 
     schema = given_schema(settings)
     assert schema is not None
@@ -110,7 +110,7 @@ def _against_schema(table: Table, settings: DatasetSettings) -> Description:
 def _write_draft(table: Table, settings: DatasetSettings, path: Path) -> None:
     from fedpriv.core.files import write_atomically
     from fedpriv.core.progress import notify
-    from fedpriv.datasets.infer import draft_schema
+    from fedpriv.datasets.drafting.draft import draft_schema
     from fedpriv.datasets.schema_file import schema_text
 
     draft = draft_schema(table, settings, to_edit=True)

@@ -15,8 +15,8 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.class_values import ClassValue, class_values
 from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding
-from fedpriv.datasets.reading.files import read_table
-from fedpriv.datasets.reading.frames import from_frame
+from fedpriv.datasets.formats.files import read_table
+from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.wording import each_once
 from fedpriv.models.dense.network import probabilities

@@ -9,7 +9,7 @@ from sample_tables import inspected, loaded, shared, staff, written
 
 from fedpriv.cli.main import main
 from fedpriv.datasets import bundled
-from fedpriv.datasets.copies import copies_notice
+from fedpriv.datasets.checks import copies_notice
 from fedpriv.datasets.load import load_region
 
 

@@ -9,7 +9,7 @@ import pyreadstat
 import pytest
 from sample_tables import inspected, refusal, written
 
-from fedpriv.datasets.reading.files import read_table
+from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.schema import Schema
 
 DAY = datetime.date(2021, 8, 15)

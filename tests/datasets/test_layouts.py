@@ -13,7 +13,7 @@ from workbooks import write_xls, write_xlsx
 
 from fedpriv.cli.config import settings_from
 from fedpriv.core.settings.dataset import DatasetSettings, Dialect
-from fedpriv.datasets.reading.files import read_table
+from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.schema import Schema
 
 NAMES = ["site", "age", "pay", "band", "quit"]

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sample_tables import loaded, refusal, settings, staff, written
+from sample_tables import encoded, loaded, refusal, settings, staff, written
 
 from fedpriv.core.rows import Rows
+from fedpriv.datasets.drafting.draft import draft_schema
 from fedpriv.datasets.encoding import Block, Encoding
-from fedpriv.datasets.infer import draft_schema
-from fedpriv.datasets.reading.frames import from_frame
+from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import read_schema, schema_text
 
@@ -51,7 +51,7 @@ def test_encoding_matches_values_worked_out_by_hand():
             "age": [30, 10, 60, np.nan],
         }
     )
-    x = Encoding(read_schema(schema_file())).encode(frame)
+    x = encoded(Encoding(read_schema(schema_file())), frame)
     wanted = [
         [-0.5, 0, 0, 1, 0, 0, 0, 0, -0.5],
         [-1, 0, 1, 0, 0, 1, 0, 0, 1],

@@ -16,8 +16,8 @@ from sample_tables import refusal, written
 from workbooks import write_xls, write_xlsx
 
 from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.load import load_region
-from fedpriv.datasets.reading.files import read_table
 from fedpriv.datasets.records import select_records
 from fedpriv.datasets.schema import Schema
 
@@ -131,6 +131,7 @@ FORMATS = {
     "Stata strL": as_long_stata,
     "Parquet": as_parquet,
     "folder": as_folder,
+    "DataFrame": as_frame,
 }
 
 
@@ -159,6 +160,15 @@ def on_node(path, schema=SCHEMA, **dialect):
     notices = []
     rows = load_region(path, schema, "North", 0, 0.0, Dialect(**dialect), notices.append)
     return len(rows.train), " ".join(notices)
+
+
+def test_a_region_may_be_a_frame_and_is_read_as_strictly_as_its_file():
+    frame = pd.DataFrame(ROWS, columns=NAMES)
+    ours, theirs = (load_region(each, SCHEMA, "North", 0, 0.3) for each in (frame, as_text(ROWS)))
+    assert ours.train.x.tolist() == theirs.train.x.tolist()
+    message = refusal(on_node, frame.assign(pay=["1.005", "2,5", "7"] * 2))
+    assert "dataset.decimal" in message
+    assert "local.yaml" not in message
 
 
 def test_what_a_strict_read_passes_over_is_reported():

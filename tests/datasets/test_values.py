@@ -6,8 +6,8 @@ import pytest
 from sample_tables import inspected, loaded, refusal, written
 
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.reading.files import read_table
-from fedpriv.datasets.reading.frames import from_frame
+from fedpriv.datasets.formats.files import read_table
+from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.records import select_records
 from fedpriv.datasets.schema import Schema
 

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reconstruction_support import CATEGORIES, NUMBERS, QUICK, World
+from sample_tables import encoded
 
 from fedpriv.attacks.reconstruction import restarts
 from fedpriv.attacks.reconstruction.problem import Problem
@@ -173,7 +174,7 @@ def test_a_stalled_or_diverged_training_still_gives_valid_rows(rate, noise):
     with np.errstate(all="ignore"):
         observation, _ = world.train(batch_size=2, steps=2, learning_rate=rate, **noise)
     rebuilt = world.attack(observation, QUICK.replace(iterations=5))
-    again = world.encoding.encode(world.encoding.decode(rebuilt.x))
+    again = encoded(world.encoding, world.encoding.decode(rebuilt.x))
     assert again == pytest.approx(rebuilt.x, abs=1e-6)
     assert 0 <= rebuilt.confidence.min() <= rebuilt.confidence.max() <= 1
 

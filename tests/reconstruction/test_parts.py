@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reconstruction_support import NUMBERS, World
+from sample_tables import encoded
 
 from fedpriv.attacks.reconstruction import gradients
 from fedpriv.attacks.reconstruction.cells import to_cells
@@ -71,7 +72,7 @@ def test_projection_lands_on_valid_relaxed_rows_and_leaves_those_alone(seed):
     assert bool((x >= -relaxation.is_number).all() and (x <= 1).all())
     assert relaxation.project(x).numpy() == pytest.approx(x.numpy(), abs=1e-5)
     hard = relaxation.harden(x)
-    assert world.encoding.encode(world.encoding.decode(hard)) == pytest.approx(hard, abs=1e-6)
+    assert encoded(world.encoding, world.encoding.decode(hard)) == pytest.approx(hard, abs=1e-6)
 
 
 @settings(max_examples=20)

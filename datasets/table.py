@@ -12,10 +12,10 @@ from fedpriv.core.arrays import Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
-from fedpriv.datasets.reading import dates
-from fedpriv.datasets.reading.cells import as_cells, tidy
-from fedpriv.datasets.reading.column import Column, Habits
 from fedpriv.datasets.schema import fold
+from fedpriv.datasets.values import dates
+from fedpriv.datasets.values.cells import as_cells, tidy
+from fedpriv.datasets.values.column import Column, Habits
 from fedpriv.datasets.wording import listed
 
 

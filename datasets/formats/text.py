@@ -11,19 +11,19 @@ from dataclasses import replace
 from itertools import islice
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.reading.decoding import (
+from fedpriv.datasets.formats.header import SAMPLE_ROWS, Row, by_names, find_header
+from fedpriv.datasets.formats.rows import tabulate
+from fedpriv.datasets.formats.source import (
+    SAVE_AS,
     SET_ENCODING,
     WESTERN,
+    Request,
+    Source,
     codec,
     decode_leniently,
     stray_notice,
 )
-from fedpriv.datasets.reading.header import SAMPLE_ROWS, Row, find_header
-from fedpriv.datasets.reading.layout import tabulate
-from fedpriv.datasets.reading.locate import by_names
-from fedpriv.datasets.reading.request import Request
-from fedpriv.datasets.reading.source import SAVE_AS, Source
-from fedpriv.datasets.reading.table import Table, assemble
+from fedpriv.datasets.table import Table, assemble
 
 # The first wins a tie: commas are common inside cells, and the others are not.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}

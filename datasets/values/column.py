@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.reading import dates, numbers, ticks
-from fedpriv.datasets.reading.cells import (
+from fedpriv.datasets.values import codes, dates, numbers
+from fedpriv.datasets.values.cells import (
     Cells,
+    Parsed,
     as_cells,
     folded,
     matches,
@@ -27,9 +28,9 @@ from fedpriv.datasets.reading.cells import (
     substitute,
     tidy,
     to_doubles,
+    unsettled,
 )
-from fedpriv.datasets.reading.marks import NOT_AVAILABLE, Marks, find_marks
-from fedpriv.datasets.reading.parsed import Parsed, unsettled
+from fedpriv.datasets.values.codes import NOT_AVAILABLE, Marks, find_marks
 
 MISSING_SPELLINGS = (
     "none", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "\\n",
@@ -142,8 +143,8 @@ class Column:
         return found
 
     @cached_property
-    def tick_likeness(self) -> ticks.Likeness:
-        return "no" if self.labels else ticks.likeness(self.keys, self.counts)
+    def tick_likeness(self) -> codes.Likeness:
+        return "no" if self.labels else codes.likeness(self.keys, self.counts)
 
     @cached_property
     def holds_ticks(self) -> bool:

@@ -1,6 +1,7 @@
-"""A file's bytes, unpacked within the limits, and what kind of file they show it to be."""
+"""What a reader is given: a file's bytes, unpacked within the limits, and the public request."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -10,13 +11,16 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
+from fedpriv.datasets.schema import Category, Schema, fold
 from fedpriv.datasets.wording import listed
 
 SAVE_AS = "Save the table as CSV, Excel, SPSS, Stata or Parquet."
@@ -165,3 +169,76 @@ def _explaining(path: Path, what: str) -> Iterator[None]:
             f"{path} is cut short, damaged or locked: it is no whole {what} ({detail}).",
             "Copy or export it again, without a password.",
         ) from error
+
+
+@dataclass(frozen=True)
+class Request:
+    dialect: Dialect
+    schema: Schema | None = None
+    strict: bool = False  # no record may decide how another is read
+
+    @cached_property
+    def needed(self) -> set[str]:
+        """The folded names of the columns that the file must have. A node's may lack the region."""
+        if not (schema := self.schema):
+            return set()
+        rules = (schema.target, schema.person, *schema.keep_rows)
+        names = [rule.column for rule in rules if rule] + [part.name for part in schema.features]
+        return set(map(fold, names))
+
+    @cached_property
+    def used(self) -> set[str]:
+        """`needed`, and the region."""
+        region = self.schema.region if self.schema else None
+        return self.needed | ({fold(region.column)} if region else set())
+
+    @cached_property
+    def mentioned(self) -> set[str]:
+        """`used`, and the columns that the schema leaves out by name."""
+        return self.used | set(map(fold, self.schema.dropped if self.schema else ()))
+
+    @cached_property
+    def answers(self) -> set[str]:
+        """The folded values that the schema lists for the target or a category."""
+        if not (schema := self.schema):
+            return set()
+        lists = [schema.target.classes, *(schema.target.groups or {}).values()]
+        lists += [part.categories for part in schema.features if isinstance(part, Category)]
+        return {fold(value) for values in lists for value in values}
+
+    def wants_number(self, name: str) -> bool:
+        features = self.schema.features if self.schema else ()
+        return any(part.kind == "number" and fold(part.name) == fold(name) for part in features)
+
+
+WESTERN = "Windows-1252"
+SET_ENCODING = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1251."
+_STRAYS = {0xDC00 + byte: bytes([byte]).decode(WESTERN, "replace") for byte in range(128, 256)}
+
+
+def codec(name: str) -> str:
+    """Python's name for a text encoding. Files declare theirs as iconv does: BIG-5, WINDOWS-874."""
+    for spelling in (name, re.sub(r"(?i)^windows", "cp", name).replace("-", "")):
+        try:
+            b"\0\0\0\0".decode(spelling, "replace")
+        except (LookupError, ValueError):
+            continue
+        return codecs.lookup(spelling).name
+    raise FedprivError(
+        f"dataset.encoding cannot be {name!r}.", "Give a name such as utf-8 or cp1250."
+    )
+
+
+def decode_leniently(data: bytes, encoding: str) -> str:
+    """The text. A byte that is not UTF-8 is Windows-1252; in other encodings it becomes U+FFFD."""
+    if codec(encoding) == "utf-8":
+        return data.decode("utf-8", "surrogateescape").translate(_STRAYS)
+    return data.decode(encoding, "replace")
+
+
+def stray_notice(encoding: str) -> str:
+    instead = WESTERN if codec(encoding) == "utf-8" else "\ufffd"
+    return (
+        f"Warning: some of the text is not {encoding}, and those bytes are read as {instead}. "
+        "If that is wrong, name the encoding, as in dataset.encoding=cp1251."
+    )

@@ -8,15 +8,16 @@ import pyarrow.compute as pc
 
 from fedpriv.core.arrays import Doubles
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.reading.cells import (
+from fedpriv.datasets.values.cells import (
     Cells,
+    Parsed,
     as_cells,
     matches,
     positions,
+    settled,
     substitute,
     to_doubles,
 )
-from fedpriv.datasets.reading.parsed import Parsed, settled
 
 FIRST_SHORT_YEAR = 1940  # two-digit years run for a century from here
 

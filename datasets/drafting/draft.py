@@ -10,12 +10,19 @@ from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
-from fedpriv.datasets.association import determines
-from fedpriv.datasets.doubts import about_feature, about_identifier, about_spellings
+from fedpriv.datasets.checks import determines
+from fedpriv.datasets.drafting.profile import (
+    Profile,
+    about_feature,
+    about_identifier,
+    about_spellings,
+    is_identifier,
+    is_whole,
+    levels,
+    non_answers,
+    profile,
+)
 from fedpriv.datasets.encoding import EPOCH, MISSING, OTHER
-from fedpriv.datasets.profile import Profile, is_identifier, is_whole, levels, non_answers, profile
-from fedpriv.datasets.reading.column import Column
-from fedpriv.datasets.reading.table import Table
 from fedpriv.datasets.schema import (
     Category,
     Date,
@@ -27,6 +34,8 @@ from fedpriv.datasets.schema import (
     Target,
     fold,
 )
+from fedpriv.datasets.table import Table
+from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import listed
 
 _MOST_CATEGORIES = 100

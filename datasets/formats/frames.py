@@ -14,11 +14,10 @@ import pyarrow.compute as pc
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.reading.cells import as_cells, spell
-from fedpriv.datasets.reading.column import STORED, Column
-from fedpriv.datasets.reading.request import Request
-from fedpriv.datasets.reading.source import Source
-from fedpriv.datasets.reading.table import Table, assemble, check_size
+from fedpriv.datasets.formats.source import Request, Source
+from fedpriv.datasets.table import Table, assemble, check_size
+from fedpriv.datasets.values.cells import as_cells, spell
+from fedpriv.datasets.values.column import STORED, Column
 
 
 def from_frame(frame: pd.DataFrame, dialect: Dialect | None = None) -> Table:

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.reading.cells import Cells, matches, substitute, to_doubles
-from fedpriv.datasets.reading.parsed import Parsed, settled
+from fedpriv.datasets.values.cells import Cells, Parsed, matches, settled, substitute, to_doubles
 from fedpriv.datasets.wording import DECIMAL_COMMA
 
 _EXPONENT = r"(?:e[-+]?\d+)?"

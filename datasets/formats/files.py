@@ -6,22 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from fedpriv.core.arrays import Doubles
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
-from fedpriv.datasets.reading.cells import as_cells, tidy
-from fedpriv.datasets.reading.column import Column
-from fedpriv.datasets.reading.frames import read_parquet
-from fedpriv.datasets.reading.labelled import read_labelled
-from fedpriv.datasets.reading.request import Request
-from fedpriv.datasets.reading.sheets import read_workbook
-from fedpriv.datasets.reading.source import SAVE_AS, named_kind, open_source, plain_name
-from fedpriv.datasets.reading.table import Table, assemble, check_size
-from fedpriv.datasets.reading.text import read_text
+from fedpriv.datasets.formats.excel import read_workbook
+from fedpriv.datasets.formats.frames import from_frame, read_parquet
+from fedpriv.datasets.formats.labelled import read_labelled
+from fedpriv.datasets.formats.source import SAVE_AS, Request, named_kind, open_source, plain_name
+from fedpriv.datasets.formats.text import read_text
 from fedpriv.datasets.schema import Schema, fold
+from fedpriv.datasets.table import Table, assemble, check_size
+from fedpriv.datasets.values.cells import as_cells, tidy
+from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import counted, listed
 
 _READERS = {
@@ -34,17 +34,20 @@ _READERS = {
 
 
 def read_table(
-    path: Path | str,
+    path: Path | str | pd.DataFrame,
     dialect: Dialect | None = None,
     *,
     schema: Schema | None = None,
     strict: bool = False,
 ) -> Table:
-    """Read a file; or a folder or a pattern with `*`, whose files are named for regions.
+    """Read a DataFrame, a file, or a folder or `pattern*` whose files are named for regions.
 
     In a `strict` read no record decides how another is read. The sheet, the separator and the
     header are then those that have the `schema`'s columns.
     """
+    if isinstance(path, pd.DataFrame):
+        table = from_frame(path, dialect)
+        return table.strictly() if strict else table
     request = Request(dialect or Dialect(), schema, strict)
     path = Path(path).expanduser()
     try:

@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedpriv.core.arrays import Doubles
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.reading import calendars
-from fedpriv.datasets.reading.cells import as_cells, tidy
-from fedpriv.datasets.reading.column import Column
-from fedpriv.datasets.reading.decoding import (
+from fedpriv.datasets.formats.frames import cell_text, check_frame, from_series, from_texts
+from fedpriv.datasets.formats.source import (
     SET_ENCODING,
     WESTERN,
+    Request,
+    Source,
     codec,
     decode_leniently,
     stray_notice,
 )
-from fedpriv.datasets.reading.frames import cell_text, check_frame, from_series, from_texts
-from fedpriv.datasets.reading.request import Request
-from fedpriv.datasets.reading.source import Source
-from fedpriv.datasets.reading.table import Table, assemble, check_size
+from fedpriv.datasets.table import Table, assemble, check_size
+from fedpriv.datasets.values.cells import as_cells, tidy
+from fedpriv.datasets.values.column import Column
 
 # ReadStat hands each byte over as one character, and Python decodes: it knows other names than
 # iconv does, and can do so cell by cell.
@@ -80,7 +80,7 @@ def read_labelled(source: Source, request: Request) -> Table:
             decode(code) if isinstance(code, str) else code: decode(str(label))
             for code, label in facts.variable_value_labels.get(key, {}).items()
         }
-        unit = calendars.unit_of(display)
+        unit = unit_of(display)
         if kind == "string":
             index, texts = pd.factorize(series.fillna(""))
             # pandas writes a strL as UTF-8 even into the formats from before Unicode.
@@ -141,7 +141,7 @@ def _date_column(
 ) -> Column:
     """A labelled value, such as -9 for "not asked", is its label and no date."""
     index, values = pd.factorize(series.astype(float).to_numpy(), use_na_sentinel=False)
-    pairs = zip(values.tolist(), calendars.as_text(values.astype(np.float64), unit), strict=True)
+    pairs = zip(values.tolist(), as_text(values.astype(np.float64), unit), strict=True)
     return from_texts(name, [labels.get(value, text) for value, text in pairs], index)
 
 
@@ -164,3 +164,60 @@ def _restated(labels: Mapping[str, str]) -> frozenset[str]:
     if count < _FEWEST_RESTATED or count <= len(labels) / 2:
         return frozenset()
     return frozenset(code for code in units if units[code] == unit)
+
+
+_DAY = 86_400
+_STATA_EPOCH, _SPSS_EPOCH = np.datetime64("1960-01-01"), np.datetime64("1582-10-14")
+_MONTHS_IN = {"m": 1, "q": 3, "h": 6}
+# The months that began after a leap second, which Stata's %tC counts.
+_LEAPS = (
+    "1972-07 1973-01 1974-01 1975-01 1976-01 1977-01 1978-01 1979-01 1980-01 1981-07 1982-07 "
+    "1983-07 1985-07 1988-01 1990-01 1991-01 1992-07 1993-07 1994-07 1996-01 1997-07 1999-01 "
+    "2006-01 2009-01 2012-07 2015-07 2017-01"
+)
+_UNITS = {
+    r"%-?t[cC](HH|Hh|hH|hh)[^DdCcYyNnJjLlOoWwQq]*": "milliseconds of a day",
+    r"%-?(td|d).*": "d",
+    **{rf"%-?t{unit}.*": unit for unit in "cCwmqh"},
+    r"([AEJS]?DATE|DATETIME|YMDHMS|QYR|MOYR|WKYR)[\d.]*": "seconds since 1582",
+    r"D?TIME[\d.]*": "seconds",
+}
+
+
+def unit_of(display: str | None) -> str | None:
+    """What a display format says that its numbers count. A year (%ty) stays a number."""
+    return next((unit for form, unit in _UNITS.items() if re.fullmatch(form, display or "")), None)
+
+
+def as_text(values: Doubles, unit: str) -> list[str]:
+    """The first day of each period, or a time as 09:30:00. NaN is a blank."""
+    counts = np.clip(np.nan_to_num(values), -1e15, 1e15)
+    if unit == "seconds":
+        texts = list(map(_clock, counts))
+    elif unit == "milliseconds of a day":
+        texts = list(map(_clock, counts / 1000 % _DAY))
+    else:
+        texts = np.datetime_as_string(_days(counts, unit), "D").tolist()
+    return ["" if blank else text for text, blank in zip(texts, np.isnan(values), strict=True)]
+
+
+def _days(counts: Doubles, unit: str) -> np.ndarray:
+    if unit == "seconds since 1582":
+        return np.asarray(_SPSS_EPOCH + (counts // _DAY).astype(np.int64))
+    if unit == "C":
+        ends = (np.array(_LEAPS.split(), "datetime64[ms]") - _STATA_EPOCH).astype(np.int64)
+        counts = counts - 1000 * np.searchsorted(
+            ends + 1000 * np.arange(len(ends)), counts, "right"
+        )
+    whole = (counts // (1000 * _DAY if unit in "cC" else 1)).astype(np.int64)
+    if unit == "w":  # every year has 52 weeks, and the last is longer
+        years = _STATA_EPOCH.astype("datetime64[Y]") + whole // 52
+        return np.asarray(years.astype("datetime64[D]") + whole % 52 * 7)
+    if unit in _MONTHS_IN:
+        return np.asarray(_STATA_EPOCH.astype("datetime64[M]") + whole * _MONTHS_IN[unit])
+    return np.asarray(_STATA_EPOCH + whole)
+
+
+def _clock(seconds: float) -> str:
+    minutes, second = divmod(int(abs(seconds)), 60)
+    return f"{'-' * bool(seconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{second:02}"

@@ -1,15 +1,17 @@
-"""What statistical tables write around a number: top and bottom codes, and flags.
+"""Codes that look like numbers: top and bottom codes, flags, and lists of ticked answers.
 
 Each cell is taken by itself, so no row changes how another is read.
 """
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow.compute as pc
 
-from fedpriv.core.arrays import Bools
-from fedpriv.datasets.reading.cells import Cells, matches, substitute
+from fedpriv.core.arrays import Bools, Ints
+from fedpriv.datasets.values.cells import Cells, matches, substitute
 
 # Eurostat's letters, which it joins in this order. That keeps out "eur", "usd", "sec" and "cm".
 _ORDER = "bcdefinprsuz"
@@ -101,3 +103,37 @@ def _without(cells: Cells, form: str, kept: str) -> tuple[Cells, Bools]:
     if found.any():
         cells = pc.replace_with_mask(cells, found, substitute(cells.filter(found), form, kept))
     return cells, found
+
+
+Likeness = Literal["no", "possible", "likely", "certain"]
+
+_CODE = r"(?:[1-9]?\d)"
+_ANSWER = rf"^(?:-?\d{{1,3}}|{_CODE}(?:(?:[,;|] ?| ){_CODE})+[,;]?|\D*)$"
+_LIST = r"\d\D+\d"
+_PAIR = r"^\d+,\d+$"
+_MOST_OPTIONS = 25  # with more codes, the column is more likely ages or weights
+
+
+def likeness(cells: Cells, counts: Ints) -> Likeness:
+    """Return how much a column's distinct cells, with their counts, look like lists of codes."""
+    if not matches(cells, _ANSWER).all() or not (several := matches(cells, _LIST)).any():
+        return "no"
+    lists = [_codes(text) for text in cells.filter(several).to_pylist()]
+    if any(len(set(codes)) < len(codes) for codes in lists):
+        return "no"
+    many = len({code for text in cells.to_pylist() for code in _codes(text)}) > _MOST_OPTIONS
+    if not matches(cells.filter(several), _PAIR).all():
+        return "no" if many and counts[several].sum() < counts.sum() / 10 else "certain"
+    if many or any(0 in codes for codes in lists):
+        return "no"
+    # Ticks rise and recur, and any of them can come first. Halves and school grades do not.
+    seconds = {second for _, second in lists}
+    firsts = {code for text in cells.to_pylist() for code in _codes(text)[:1] if code < 90}
+    rising = all(first < second for first, second in lists)
+    recurring = counts[several].sum() >= 2 * len(lists)
+    shared = len(seconds) > 1 and len(seconds - firsts) < len(seconds) / 2
+    return "likely" if rising and recurring and shared else "possible"
+
+
+def _codes(text: str) -> list[int]:
+    return [int(code) for code in re.findall(r"[0-9]+", text)]

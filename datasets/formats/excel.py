@@ -14,22 +14,21 @@ import pyarrow.compute as pc
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import limits
-from fedpriv.datasets.reading.column import Column
-from fedpriv.datasets.reading.frames import cell_text
-from fedpriv.datasets.reading.header import (
+from fedpriv.datasets.formats.frames import cell_text
+from fedpriv.datasets.formats.header import (
     SAMPLE_ROWS,
     UNSAVED,
     Row,
+    by_names,
     filled,
     find_header,
     is_figure,
 )
-from fedpriv.datasets.reading.layout import Spans, tabulate
-from fedpriv.datasets.reading.locate import by_names
-from fedpriv.datasets.reading.request import Request
-from fedpriv.datasets.reading.source import Source
-from fedpriv.datasets.reading.table import Table, assemble
+from fedpriv.datasets.formats.rows import Spans, tabulate
+from fedpriv.datasets.formats.source import Request, Source
 from fedpriv.datasets.schema import fold
+from fedpriv.datasets.table import Table, assemble
+from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import listed
 
 _COMPARED_ROWS = 1_000

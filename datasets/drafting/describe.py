@@ -8,10 +8,16 @@ import numpy as np
 
 from fedpriv.core.files import Json
 from fedpriv.datasets import conform, limits
-from fedpriv.datasets.copies import copies_notice
-from fedpriv.datasets.doubts import about_feature, about_identifier
-from fedpriv.datasets.profile import Profile, is_identifier, levels, profile
-from fedpriv.datasets.reading.table import Table
+from fedpriv.datasets.checks import copies_notice
+from fedpriv.datasets.drafting.profile import (
+    Profile,
+    about_feature,
+    about_identifier,
+    is_identifier,
+    levels,
+    profile,
+)
+from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import each_once
 
 FORMAT = 1

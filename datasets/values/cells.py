@@ -1,7 +1,8 @@
-"""Operations on arrays of text. Arrow does the bulk; Python sees only cells beyond ASCII."""
+"""Arrays of text, and the outcome of parsing them. Python sees only cells beyond ASCII."""
 
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
+from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import fold
 
 Cells: TypeAlias = Any  # an Arrow array of strings without nulls; Arrow ships no types
@@ -69,3 +71,30 @@ def _beyond_ascii(cells: Cells, change: Callable[[str], str]) -> Cells:
     which = pc.invert(pc.string_is_ascii(cells))
     changed = as_cells([change(text) for text in cells.filter(which).to_pylist()])
     return pc.replace_with_mask(cells, which, changed) if len(changed) else cells
+
+
+@dataclass(frozen=True)
+class Parsed:
+    values: Doubles  # NaN where a cell is unreadable or in doubt
+    readable: Bools  # under at least one convention
+    guesses: tuple[str, ...] = ()
+    doubt: FedprivError | None = None
+    borrowed: str | None = None  # a setting, as in "dates=dmy", that other cells decided for some
+
+    def certain(self) -> Doubles:
+        """The values. Doubt stops only the work that needs them."""
+        if self.doubt:
+            raise self.doubt
+        return self.values
+
+
+def settled(values: Doubles, guesses: Sequence[str], borrowed: str | None) -> Parsed:
+    return Parsed(values, ~np.isnan(values), tuple(guesses), borrowed=borrowed)
+
+
+def unsettled(subject: object, setting: str) -> FedprivError:
+    return FedprivError(
+        f"{subject} seems to need {setting}, but that is a guess from the rows, and one row could "
+        "change it for all others.",
+        f"If it is right, add dataset.{setting}.",
+    )

@@ -14,13 +14,20 @@ import pyarrow.compute as pc
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import limits
-from fedpriv.datasets.reading.cells import as_cells, folded, matches, positions, tidy
-from fedpriv.datasets.reading.column import Column
-from fedpriv.datasets.reading.header import FIGURE, SAMPLE_ROWS, Row, filled, is_figure
-from fedpriv.datasets.reading.locate import Header, locate
-from fedpriv.datasets.reading.request import Request
-from fedpriv.datasets.reading.table import check_size, distinct_names
+from fedpriv.datasets.formats.header import (
+    FIGURE,
+    SAMPLE_ROWS,
+    Header,
+    Row,
+    filled,
+    is_figure,
+    locate,
+)
+from fedpriv.datasets.formats.source import Request
 from fedpriv.datasets.schema import fold
+from fedpriv.datasets.table import check_size, distinct_names
+from fedpriv.datasets.values.cells import as_cells, folded, matches, positions, tidy
+from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import counted, listed, shortened
 
 # For a sheet's row, counted from 0, the columns that each of its merged cells spans.

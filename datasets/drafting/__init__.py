@@ -1,0 +1,1 @@
+"""Drafting a schema from the rows themselves, which ε does not cover."""

@@ -1,0 +1,347 @@
+"""Where a table's header stands, what it names the columns, and where the records begin.
+
+An ordinary read goes by how the rows look. A strict read goes by the schema's names, which are
+public, and looks at nothing below the row that has them.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.datasets.formats.source import Request
+from fedpriv.datasets.schema import fold
+from fedpriv.datasets.table import distinct_names
+from fedpriv.datasets.values.column import MISSING_SPELLINGS, STORED
+from fedpriv.datasets.wording import shortened
+
+Row = list[str]
+SAMPLE_ROWS = 200
+_LONGEST_PREAMBLE = 30
+UNSAVED = "UNCALCULATED"  # stands for a spreadsheet's formula without a saved value
+FIGURE = rf"{UNSAVED}|[-+(]?[$€£]? ?\d[\d.,:/' -]*[%)€]?"
+_FIGURE = re.compile(rf"{STORED}.*|{FIGURE}")
+_IMPORT_ID = re.compile(r"""\{["']ImportId["']""")  # Qualtrics' third row
+
+
+def filled(row: Row) -> list[str]:
+    return [cell for cell in row if cell.strip().strip("\x00\x1a")]
+
+
+def is_figure(cell: str) -> bool:
+    """Whether a cell looks like a number or a date."""
+    return bool(_FIGURE.fullmatch(cell.strip()))
+
+
+def find_header(rows: Sequence[Row]) -> int:
+    """The first row that spans the table, unless a fuller row of names stands below it."""
+    sizes = [len(filled(row)) for row in rows]
+    usual = sorted(size for size in sizes if size) or [0]
+    span = usual[len(usual) * 3 // 4]
+    first = next((i for i, size in enumerate(sizes) if size > span / 2), 0)
+    most = len(set(filled(rows[first])))
+    for i in range(first + 1, min(first + _LONGEST_PREAMBLE, len(rows) - 1)):
+        row, names, after_gap = rows[i], len(set(filled(rows[i]))), not sizes[i - 1]
+        if (names > most or (after_gap and names == most)) and not any(map(is_figure, row)):
+            over_figures = any(map(is_word, _over_figures(row, rows[i + 1 :])))
+            if over_figures or (names > most and (after_gap or most == 1)):
+                return first if filled(row) == filled(rows[first]) else i
+        most = max(most, names)
+    return first
+
+
+def looks_like_a_record(row: Row, below: Sequence[Row]) -> bool:
+    """True of the first row of a file that has no header."""
+    over_figures = [cell for cell in _over_figures(row, below) if cell.strip()]
+    if not over_figures or not all(map(is_figure, over_figures)):
+        return False
+    names = [cell.strip().removeprefix(STORED) for cell in over_figures]
+    years = all(re.fullmatch(r"(19|20)\d\d", name) for name in names)
+    numbered = len(names) > 2 and names == [str(i) for i in range(len(names))]
+    recurs = any(
+        cell.strip() and other[i : i + 1] == [cell] and other != row
+        for i, cell in enumerate(row)
+        if not is_figure(cell)
+        for other in below
+    )
+    return recurs or not (years or numbered)
+
+
+def is_units(row: Row, below: Sequence[Row]) -> bool:
+    """True of a row that has words above the figures, and nothing elsewhere; or only dashes."""
+    if len(row) > 1 and re.fullmatch(r"[-–—= ]+", "".join(filled(row))):
+        return True
+    words = [cell for cell in filled(row) if is_word(cell)]
+    over_figures = [cell for cell in _over_figures(row, below) if is_word(cell)]
+    no_figures = not any(map(is_figure, row))
+    return no_figures and bool(words) and words == over_figures and len(row) > 1
+
+
+def is_captions(row: Row, names: Row, below: Sequence[Row]) -> bool:
+    """True of a row of questions or labels: it has nothing that the records below it have."""
+    cells = filled(row)
+    if cells and all(_IMPORT_ID.match(cell) for cell in cells):
+        return True
+    if len(cells) <= len(filled(names)) / 2 or len(set(cells)) < 2:
+        return False
+    records = [other for other in below if filled(other)]
+    typed, few_valued, asks = 0, 0, False
+    for i, (name, cell) in enumerate(zip(names, row, strict=False)):
+        if not cell.strip():
+            continue
+        if fold(cell.removeprefix(STORED)).replace(" ", "") == fold(name).replace(" ", ""):
+            continue
+        column = filled([other[i] for other in records if i < len(other)])
+        if not is_word(cell) or cell in column:
+            return False
+        if mostly_figures(records[:20], i):
+            typed += 1
+        elif column and len(set(column)) <= len(column) / 4:
+            few_valued += 1
+            asks |= cell.rstrip().endswith("?")
+    return typed + few_valued >= (2 if typed or asks else 4) or bool(typed and "?" in "".join(row))
+
+
+def mostly_figures(rows: Sequence[Row], i: int) -> bool:
+    column = [row[i] for row in rows if i < len(row)]
+    return sum(map(is_figure, column)) > 2 * sum(map(is_word, column))
+
+
+def is_word(cell: str) -> bool:
+    return not is_figure(cell) and fold(cell) not in ("", *MISSING_SPELLINGS)
+
+
+def _over_figures(row: Row, below: Sequence[Row]) -> list[str]:
+    """The row's cells in those columns that hold mostly figures."""
+    records = [other for other in below if other != row][:20]
+    return [cell for i, cell in enumerate(row) if mostly_figures(records, i)]
+
+
+TALLEST = 4
+# SurveyMonkey puts these under a question that has one column.
+_PLACEHOLDERS = ("Response", "Open-Ended Response")
+_YEAR = re.compile(rf"{STORED}?(19|20)\d\d")
+
+
+def combine(rows: Sequence[Row]) -> Row:
+    """One name for each column: its lowest, led by its groups' where that alone says too little."""
+    if len(rows) == 1:
+        return [name.removeprefix(STORED) for name in rows[0]]
+    paths: list[list[str]] = []
+    left: list[str] = []
+    for column in zip_longest(*rows, fillvalue=""):
+        cells = [cell.removeprefix(STORED).strip() for cell in column]
+        top = next((level for level, cell in enumerate(cells) if cell), 0)
+        if len(set(filled(left))) > 1:  # a name that stands alone is no group
+            cells[:top] = left[:top]
+        paths.append(list(dict.fromkeys(filled(cells))))
+        left = cells
+    survey = any(cell.strip() in _PLACEHOLDERS for cell in rows[-1]) or is_survey(rows[0])
+    uses = Counter(path[-1] for path in paths if path)
+    names = []
+    for path in paths:
+        if survey:
+            names.append(" - ".join(path[:1] + [p for p in path[1:] if p not in _PLACEHOLDERS]))
+        else:
+            vague = not path or uses[path[-1]] > 1 or is_figure(path[-1])
+            names.append(" ".join(path) if vague else path[-1])
+    return names
+
+
+def is_survey(row: Row) -> bool:
+    return [re.sub("[ _]", "", fold(cell)) for cell in row[:2]] == ["respondentid", "collectorid"]
+
+
+def top_of(rows: Sequence[Row], last: int, first: int) -> int:
+    """The header's first row: `first`, or one above it that names or tells apart what it leaves."""
+    below = rows[last + 1 :]
+
+    def unclear(top: int) -> bool:
+        names = combine(rows[top : last + 1])
+        names += [""] * (max(map(len, below), default=0) - len(names))
+        used = [name.strip() for i, name in enumerate(names) if name.strip() or _cells(below, i)]
+        return "" in used or len(set(used)) < len(used)
+
+    if unclear(first):
+        for top in range(first - 1, max(last - TALLEST, -1), -1):
+            cells = filled(rows[top])
+            title = len(cells) == 1 and not any(
+                _cells(below, i) for i in range(rows[top].index(cells[0]))
+            )
+            if not cells or title or cells[0].rstrip().endswith(":"):
+                break
+            if not unclear(top):
+                return top
+    return first
+
+
+def bottom_of(rows: Sequence[Row], first: int) -> int:
+    """The header's last row: `first`, or one below it that names the columns of its groups."""
+    last = first
+    while last + 2 < len(rows) and last - first + 1 < TALLEST:
+        if not _continues(rows[first : last + 1], rows[last + 1], rows[last + 2 :]):
+            break
+        last += 1
+    return last
+
+
+def _continues(above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
+    pairs = list(zip_longest(combine(above), row, fillvalue=""))
+    figures = [cell for cell in row if is_figure(cell)]
+    if not figures and any(cell.strip() in _PLACEHOLDERS for cell in row):
+        return not any(cell.strip() in _PLACEHOLDERS for other in below for cell in other)
+    if not figures and is_survey(above[0]):
+        return len(above) == 1 and bool(filled(row))
+    lowest = [*above[-1], *[""] * len(pairs)]
+    gaps = [
+        i
+        for i, (name, cell) in enumerate(pairs)
+        if (not name.strip() or (i and lowest[i].strip() and lowest[i] == lowest[i - 1]))
+        and (is_word(cell) or _YEAR.fullmatch(cell))
+    ]
+    if not gaps or not all(map(_YEAR.fullmatch, figures)):
+        return False
+    # What no record does: be blank or a name where all others are filled, or a word among figures.
+    records = [other for other in below[:20] if filled(other)]
+    hollow = any(
+        name.strip()
+        and cell.strip() in ("", name.strip())
+        and len(_cells(records, i)) == len(records)
+        for i, (name, cell) in enumerate(pairs)
+    )
+    wordy = any(is_word(cell) and mostly_figures(records, i) for i, cell in enumerate(row))
+    recurs = any(cell in _cells(below, i) for i, cell in enumerate(row))
+    return (hollow or (wordy and any(gaps))) and not recurs
+
+
+def _cells(rows: Sequence[Row], i: int) -> list[str]:
+    return filled([row[i] for row in rows if i < len(row)])
+
+
+_MOST_CAPTIONS = 3
+_ID_NAME = re.compile(r"(?i)(.*[ _.])?(id|no|nr|number)")
+
+
+@dataclass(frozen=True)
+class Header:
+    first: int  # its rows, counted from 0
+    last: int
+    names: Row
+    lacking: int = 0  # how many of the schema's columns it does not name
+    skipped: int = 0  # rows between it and the records
+    notices: tuple[str, ...] = ()
+
+    @property
+    def start(self) -> int:
+        return self.last + 1 + self.skipped
+
+
+def locate(sample: list[Row], request: Request, subject: object, *, plain: bool = False) -> Header:
+    """Find the header. In `plain` text, a comma within a cell may have gone unquoted."""
+    dialect = request.dialect
+    if not any(map(filled, sample)):
+        raise FedprivError(f"{subject} is empty.", "Export the table again.")
+    if dialect.header_row and not any(map(filled, sample[dialect.header_row - 1 :][:1])):
+        raise FedprivError(
+            f"Row {dialect.header_row:,} of {subject} is empty.",
+            "Set dataset.header_row to the row with the column names, counted from 1.",
+        )
+    if request.strict:
+        header = by_names(sample, request)
+    else:
+        header = _by_looks(sample, request, subject, plain)
+        if _lacking(header.names, request.needed):
+            named = by_names(sample, request)
+            header = header if named.lacking else named
+    notices = [*header.notices]
+    if header.last > header.first:
+        rows = f"{header.first + 1} to {header.last + 1}"
+        notices.append(f"Rows {rows} together name the columns (dataset.header_row).")
+    if not dialect.header_row and any(map(filled, sample[: header.first])):
+        notices.append(
+            f"The header is row {header.first + 1}; what is above is skipped (dataset.header_row)."
+        )
+    skipped = dialect.skip_rows or 0
+    if not (request.strict or dialect.header_row) and dialect.skip_rows is None:
+        captions = _captions(sample, header)
+        skipped, notices = len(captions), notices + captions
+    return replace(header, skipped=skipped, notices=tuple(notices))
+
+
+def by_names(sample: Sequence[Row], request: Request) -> Header:
+    """The first rows to name all of the schema's columns. Failing that, those that name most."""
+    at = request.dialect.header_row
+    best = Header(0, 0, [], len(request.needed) + 1)
+    lead = [""] if request.dialect.row_names else []
+    for last in range(at - 1 if at else 0, min(at or len(sample), len(sample))):
+        if not filled(sample[last]):
+            continue
+        tops = range(last, max(last - TALLEST, -1), -1)
+        stacks = {first: lead + combine(sample[first : last + 1]) for first in tops}
+        first = min(tops, key=lambda top: _lacking(stacks[top], request.used))
+        if (lacking := _lacking(stacks[first], request.needed)) < best.lacking:
+            best = Header(first, last, stacks[first], lacking)
+        if not best.lacking:
+            break
+    return best
+
+
+def _lacking(names: Row, wanted: set[str]) -> int:
+    return len(wanted and wanted - set(map(fold, distinct_names(names)[0])))
+
+
+def _by_looks(sample: list[Row], request: Request, subject: object, plain: bool) -> Header:
+    dialect = request.dialect
+    at = dialect.header_row - 1 if dialect.header_row else find_header(sample)
+    if dialect.row_names:
+        return Header(at, at, ["", *combine([sample[at]])])
+    if dialect.row_names is None and _has_row_names(sample[at], sample[at + 1 :], plain):
+        notice = (
+            "The header is one cell short, so each row's first cell is taken for its name, as R "
+            "writes it (dataset.row_names)."
+        )
+        return Header(at, at, ["", *combine([sample[at]])], notices=(notice,))
+    last = at if dialect.header_row else bottom_of(sample, at)
+    first = top_of(sample, last, at)
+    if (
+        not dialect.header_row
+        and first == last
+        and looks_like_a_record(sample[at], sample[at + 1 :])
+    ):
+        raise FedprivError(
+            f"Row {at + 1} of {subject} looks like a record, not like the column names.",
+            f"Put a row of names above it, or add dataset.header_row={at + 1} if these are they.",
+        )
+    return Header(first, last, combine(sample[first : last + 1]))
+
+
+def _has_row_names(header: Row, below: Sequence[Row], plain: bool) -> bool:
+    rows = [row for row in below if len(row) > 1]
+    if len(rows) < 2 or any(len(row) != len(header) + 1 for row in rows):
+        return False
+    firsts = {row[0].strip() for row in rows}
+    if len(firsts - {""}) < len(rows) or not any(row[-1].strip() for row in rows):
+        return False
+    if any(map(is_figure, header)) and looks_like_a_record(["", *header], rows):
+        return False
+    # The first name may as well be that of the first cells, and the cell too many another.
+    if _ID_NAME.fullmatch(header[0]) and len({row[1] for row in rows}) < len(rows):
+        return not plain
+    return not plain or all(first.isdigit() for first in firsts)
+
+
+def _captions(sample: list[Row], header: Header) -> list[str]:
+    """A notice for each row under the header that describes the columns."""
+    notices = []
+    for at in range(header.start, min(header.start + _MOST_CAPTIONS, len(sample))):
+        row, below = sample[at], sample[at + 1 :]
+        if is_units(row, below):
+            what = "units"
+        elif is_captions(row, header.names, below):
+            what = f"questions or labels, such as {shortened(filled(row)[-1])!r}"
+        else:
+            break
+        notices.append(f"Row {at + 1} is skipped as a row of {what} (dataset.skip_rows).")
+    return notices
