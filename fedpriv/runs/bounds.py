@@ -2,17 +2,71 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
 
 import numpy as np
 
+from fedpriv.attacks.leakage.result import Basis
+from fedpriv.attacks.membership.result import Membership, MembershipBound
 from fedpriv.attacks.membership.score import RATES
 from fedpriv.core.files import Json
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.risk import UNBOUNDED, Risk, chance, proven_risk, worst_risk
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import region_events, scoring_events
+from fedpriv.runs.results import Summary
+
+# Each point costs a run of the accountant, and ε bends most in the first rounds.
+_SHARES_OF_ROUNDS = (0.03, 0.2, 0.5)
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """All that a report shows of a run: its summary, and the curves that its guarantee implies.
+
+    A curve is accounted when it is first asked for. The summary may be a copy with names changed.
+    """
+
+    run: SavedRun
+    summary: Summary
+
+    @cached_property
+    def tradeoff(self) -> Tradeoff | None:
+        """The curve that no attack on any region can pass. None where nothing is guaranteed."""
+        if self.summary.privacy.epsilon is None:
+            return None
+        return worst_of(list(region_tradeoffs(self.run).values()))
+
+    @cached_property
+    def bound(self) -> MembershipBound | None:
+        """The most that any membership attack can reach."""
+        found = bound(self.tradeoff) if self.tradeoff else None
+        return MembershipBound.from_dict(found) if found else None
+
+    @property
+    def recorded_bound(self) -> MembershipBound | None:
+        """`bound`, without any accounting where an attack's result holds it already."""
+        stored = (one.bound for _, one in self.summary.findings() if isinstance(one, Membership))
+        # A region's own copy of a deployment records the bound of that region alone.
+        found = next(stored, None) if self.run.manifest.origin == "simulation" else None
+        return found or self.bound
+
+    def epsilon_by_round(self, region: str) -> dict[int, float]:
+        """Return the ε of a region of the summary after some of the rounds, if it has one."""
+        recipe, privacy = self.run.recipe, self.summary.privacy
+        position, spent = list(privacy.regions).index(region), privacy.regions[region]
+        if spent.epsilon is None:
+            return {}
+        asked = np.cumsum([position in each for each in recipe.schedule]).tolist()
+        repeated = spent.rounds - asked[-1]  # when is not known, so counted from the start
+        early = {max(round(share * recipe.rounds), 1) for share in _SHARES_OF_ROUNDS}
+        curve = {0: 0.0}
+        for number in sorted(early - {recipe.rounds}):
+            event = training_event(recipe.regions[position], max(asked[number - 1] + repeated, 0))
+            curve[number] = min(epsilon(event, privacy.delta), spent.epsilon)
+        return curve | {recipe.rounds: spent.epsilon}
 
 
 @dataclass(frozen=True)
@@ -49,8 +103,6 @@ def bound(tradeoff: Tradeoff) -> Json | None:
     found = {key: float(tradeoff.max_tpr(rate)) for key, rate in RATES.items()}
     return {"auc": tradeoff.max_auc(), "advantage": tradeoff.max_advantage(), **found}
 
-
-Basis = Literal["proven", "assumed", "trivial"]
 
 BASES: dict[Basis, str] = {
     "proven": "Proven by differential privacy.",

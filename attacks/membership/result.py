@@ -1,0 +1,141 @@
+"""What a membership attack found, and which attack is the strongest for each observer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Annotated, get_args
+
+from pydantic import Field
+
+from fedpriv.core.result import Finding, Interval, Result
+from fedpriv.core.settings.base import Observer
+
+_ALPHA = 0.05
+
+
+class Auc(Result):
+    auc: float
+    auc_interval: Interval
+
+    @property
+    def leak(self) -> bool:
+        """Whether it clearly beats chance."""
+        return self.auc_interval[0] > 0.5
+
+
+class MembershipScores(Auc):
+    """A true-positive rate is None where the non-members are too few to measure it."""
+
+    members: int
+    non_members: int
+    accuracy: float
+    f1: float
+    advantage: float
+    advantage_interval: Interval
+    tpr_at_1pct_fpr: float | None
+    tpr_at_1pct_fpr_interval: Interval | None
+    tpr_at_01pct_fpr: Annotated[float | None, Field(alias="tpr_at_0.1pct_fpr")]
+    tpr_at_01pct_fpr_interval: Annotated[Interval | None, Field(alias="tpr_at_0.1pct_fpr_interval")]
+
+    def tpr_at(self, fpr: float) -> tuple[float, Interval] | None:
+        """Return the true-positive rate and its interval, if it was measured at `fpr`."""
+        rate, interval = {
+            0.01: (self.tpr_at_1pct_fpr, self.tpr_at_1pct_fpr_interval),
+            0.001: (self.tpr_at_01pct_fpr, self.tpr_at_01pct_fpr_interval),
+        }.get(fpr, (None, None))
+        return None if rate is None or interval is None else (rate, interval)
+
+
+class MembershipBound(Result):
+    """The most that any attack can reach under the guarantee."""
+
+    auc: float
+    advantage: float
+    tpr_at_1pct_fpr: float
+    tpr_at_01pct_fpr: Annotated[float, Field(alias="tpr_at_0.1pct_fpr")]
+
+
+class BoundedScores(MembershipScores):
+    bound: MembershipBound | None  # None where nothing is guaranteed
+
+
+class Roc(Result):
+    fpr: tuple[float, ...]
+    tpr: tuple[float, ...]
+
+
+class Ties(Result):
+    tied_share: float  # of records whose score also belongs to a record on the other side
+    identical_share: float
+    auc_ceiling: float  # the best that scores can do when identical records must share one
+
+
+class KnownLeak(Auc):
+    found: bool
+
+
+class Controls(Result):
+    shuffled: Auc  # the same scores against shuffled answers
+    known_leak: KnownLeak  # the same attack on a federation that is known to leak
+
+
+class AttackDetails(Result):
+    """How an attack ran. Each sets the fields that apply to it, and none is personal."""
+
+    shadows: int | None = None
+    shadow_records: int | None = None
+    online: bool | None = None
+    ridge: float | None = None
+    levelling: float | None = None
+    round_groups: int | None = None
+    limited: str | None = None  # what held it below its full strength, in a sentence
+
+
+class Membership(AttackDetails, BoundedScores, Finding):
+    knowledge: str
+    known_share: float
+    roc: Roc
+    ties: Ties
+    controls: Controls
+    regions: dict[str, BoundedScores]
+    classes: dict[str, MembershipScores]
+
+    @property
+    def refuted(self) -> bool:
+        # Twice the interval's reach, or one of many attacks would pass a tight bound by chance.
+        return self.bound is not None and 2 * self.auc_interval[0] - self.auc > self.bound.auc
+
+
+@dataclass(frozen=True)
+class Strongest:
+    quoted: str  # the attack with the highest lower limit: the highest estimate favours noise
+    result: Membership  # that attack's
+    found: bool  # whether it beats chance, after allowing for the number tried
+    level_with: list[str]  # if found, the attacks that the figures cannot separate from it
+    tried: list[str]
+    auc_upper: float  # what the figures leave possible for any of the attacks tried
+
+
+def strongest(attacks: Mapping[str, Mapping[Observer, Finding]]) -> dict[Observer, Strongest]:
+    """Return the strongest membership attack of each observer that was tested.
+
+    Whoever sees the rounds also has the final model, so the attacks on that count for them too.
+    """
+    found = {}
+    for observer in get_args(Observer):
+        if any(isinstance(each.get(observer), Membership) for each in attacks.values()):
+            seen = {name: each.get(observer, each.get("model")) for name, each in attacks.items()}
+            found[observer] = _best({n: r for n, r in seen.items() if isinstance(r, Membership)})
+    return found
+
+
+def _best(tried: Mapping[str, Membership]) -> Strongest:
+    # The lower end of each AUC's interval is widened by Bonferroni's correction.
+    quantile = NormalDist().inv_cdf
+    widening = quantile(1 - _ALPHA / 2 / len(tried)) / quantile(1 - _ALPHA / 2)
+    lower = {name: r.auc - widening * (r.auc - r.auc_interval[0]) for name, r in tried.items()}
+    upper = {name: result.auc_interval[1] for name, result in tried.items()}
+    quoted = max(lower, key=lower.__getitem__)
+    best, found = tried[quoted], lower[quoted] > 0.5
+    level = [name for name in tried if name != quoted and upper[name] >= best.auc_interval[0]]
+    return Strongest(quoted, best, found, level if found else [], list(tried), max(upper.values()))

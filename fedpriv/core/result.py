@@ -1,0 +1,41 @@
+"""The base of every result: a frozen value that is stored as JSON."""
+
+from typing import Any, Self
+
+from pydantic import ConfigDict
+
+from fedpriv.core.settings.base import Frozen, Observer
+
+Interval = tuple[float, float]  # at 95%, unless its field says otherwise
+
+
+class Result(Frozen):
+    """The JSON has the fields that were given: None is null, and a field left at its default is
+    absent. Keys that a later version added are kept."""
+
+    model_config = ConfigDict(extra="allow")
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.from_dict({**self.given(), **changes})
+
+    def given(self) -> dict[str, Any]:
+        """Return the fields that were given, to build a wider result from."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+
+class Finding(Result):
+    """What one attack found from one observer's view."""
+
+    observer: Observer
+
+    @property
+    def refuted(self) -> bool:
+        """Whether it shows that the run's guarantee does not hold."""
+        return False
+
+
+class Skipped(Finding):
+    skipped: str  # why the attack could not run, in a sentence

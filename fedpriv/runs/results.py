@@ -1,0 +1,153 @@
+"""A run's results as typed values. `Summary` holds them all, and is stored as summary.json.
+
+A new kind of attack adds its own type to `AttackResult`; a new score is an optional field.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, WrapSerializer
+
+from fedpriv.attacks.attribute.result import Attribute
+from fedpriv.attacks.audit.result import Audit
+from fedpriv.attacks.leakage.result import Leakage
+from fedpriv.attacks.membership.result import Membership, Strongest, strongest
+from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.core.result import Result, Skipped
+from fedpriv.core.settings.base import Observer
+
+
+class RegionSizes(Result):
+    train: int
+    test: int | None  # a deployment's coordinator is not told
+
+
+class DatasetSummary(Result):
+    name: str
+    rows: int
+    fingerprint: str
+    regions: dict[str, RegionSizes]
+
+
+class TrainingSummary(Result):
+    rounds: int
+    learning_rate: float
+    batch_size: int
+    aggregation: str
+    seconds_per_round: float
+    bytes_to_regions: int
+    bytes_from_regions: int
+    failures: dict[str, dict[str, str]]  # by round and region, the reason
+
+
+class UtilityScores(Result):
+    """On held-out rows. None means not measured."""
+
+    accuracy: float | None
+    f1: float | None
+    auc: float | None
+    majority_accuracy: float | None
+
+
+class UtilityByRound(Result):
+    accuracy: tuple[float, ...]  # from round 0 on
+    f1: tuple[float, ...]
+
+
+class Utility(UtilityScores):
+    regions: dict[str, UtilityScores] = Field(default_factory=dict)
+    by_round: UtilityByRound | None = None
+    # A deployment's coordinator has these in their place, as it scores from noisy counts.
+    noise_margin: float | None = None
+    scored_by: tuple[str, ...] = ()
+    note: str | None = None
+
+
+class BaselineAccuracies(Result):
+    alone: float | None
+    federated: float | None
+    pooled: float | None
+
+
+class WithoutNoise(Result):
+    accuracy: float
+    by_round: tuple[float, ...]
+
+
+class Baselines(Result):
+    regions: dict[str, BaselineAccuracies]
+    overall: BaselineAccuracies
+    without_noise: WithoutNoise | None
+    noised: dict[str, bool]  # for each field of BaselineAccuracies, whether its model had noise
+    note: str
+
+
+class RegionPrivacy(Result):
+    epsilon: float | None  # None where nothing is guaranteed
+    epsilon_rdp: float | None
+    rdp_order: float | None
+    noise_multiplier: float
+    clip_norm: float | None
+    sample_rate: float
+    steps: int
+    rounds: int
+    # Of a deployed region's accuracy counts. Stored as null if they had no noise.
+    epsilon_scoring: float | None = None
+
+
+class Privacy(Result):
+    mechanism: str
+    delta: float
+    epsilon: float | None  # the worst region's
+    unit: str
+    neighbours: str
+    caveats: dict[str, str]
+    regions: dict[str, RegionPrivacy]
+
+
+def _unfold(stored: Any) -> Any:
+    if isinstance(stored, dict) and "observer" in stored:
+        return stored.get("observers") or {stored["observer"]: stored}
+    return stored
+
+
+def _fold(results: Any, dump: Callable[[Any], dict[str, Any]]) -> Any:
+    """Return the stored form: the first tested observer's result, holding all if there are more."""
+    stored = dump(results)
+    first = min(stored.values(), key=lambda result: "skipped" in result)
+    return {**first, "observers": stored} if len(stored) > 1 else first
+
+
+AttackResult = Membership | Inversion | Attribute | Audit | Skipped
+ByObserver = Annotated[
+    dict[Observer, AttackResult], BeforeValidator(_unfold), WrapSerializer(_fold)
+]
+
+
+class Summary(Result):
+    format: int
+    command: str
+    run: str | None = None  # the run's id; the first summaries have neither it nor a checksum
+    dataset: DatasetSummary
+    training: TrainingSummary
+    baselines: Baselines | None = None
+    leakage: Leakage | None = None
+    utility: Utility
+    privacy: Privacy
+    attacks: dict[str, ByObserver]
+    sha256: str | None = None
+
+    def findings(self) -> Iterator[tuple[str, AttackResult]]:
+        """Yield each attack's name with its result, once for each observer."""
+        return ((name, one) for name, each in self.attacks.items() for one in each.values())
+
+    @property
+    def refuted(self) -> bool:
+        """Whether any result shows that the run's guarantee does not hold."""
+        leaks = self.leakage is not None and self.leakage.refuted
+        return leaks or any(result.refuted for _, result in self.findings())
+
+    @property
+    def strongest(self) -> dict[Observer, Strongest]:
+        """The strongest membership attack of each observer that was tested."""
+        return strongest(self.attacks)
