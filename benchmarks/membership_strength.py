@@ -16,7 +16,7 @@ from fedpriv.core.files import Json
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.models.dense.network import logits
+from fedpriv.models.registry import model_for
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
 
@@ -69,7 +69,7 @@ def _training_accuracy(run: SavedRun) -> float:
     model, architecture = observe(run, "model").final_model, run.recipe.architecture
     assert model is not None
     rows = [region.train for region in truth.load_regions(run)]
-    right = [logits(architecture, model, each.x).argmax(axis=1) == each.y for each in rows]
+    right = [model_for(architecture).predict(model, each.x) == each.y for each in rows]
     return float(np.concatenate(right).mean())
 
 

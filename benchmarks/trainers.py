@@ -14,10 +14,10 @@ from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.models.dense.network import initial_model
 from fedpriv.models.hardware import use_threads
-from fedpriv.models.job import LocalJob
 from fedpriv.models.local import local_updates
+from fedpriv.models.model import LocalJob
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import DpSgd
 from fedpriv.privacy.randomness import SeededStream
 
@@ -32,7 +32,7 @@ def main() -> None:
     table = Rows(features, generator.integers(2, size=ROWS), np.arange(ROWS))
     x, y = torch.from_numpy(table.x), torch.from_numpy(table.y)
     architecture = Architecture(inputs=INPUTS, hidden=(stock.WIDTH,), classes=2)
-    model = initial_model(architecture, generator)
+    model = model_for(architecture).initial_weights(generator)
     mechanism = DpSgd(
         batch_size=stock.BATCH,
         steps=STEPS,

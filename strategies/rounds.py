@@ -10,8 +10,8 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.view import SeenRound
-from fedpriv.models.job import LocalJob
 from fedpriv.models.local import DEFAULT_RESOURCES, local_updates
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
 

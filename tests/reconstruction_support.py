@@ -12,8 +12,8 @@ from fedpriv.core.settings.attacks import InversionSettings
 from fedpriv.core.view import SeenRound, View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
-from fedpriv.models.dense.network import initial_model
 from fedpriv.models.local import local_update
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.strategies.rounds import apply_mean
@@ -41,7 +41,7 @@ class World:
         self.encoding = Encoding(self.schema)
         self.generator = np.random.default_rng(seed)
         self.architecture = Architecture(inputs=self.encoding.width, hidden=hidden, classes=classes)
-        self.model = initial_model(self.architecture, self.generator)
+        self.model = model_for(self.architecture).initial_weights(self.generator)
         self.size, self.known = rows, self.people(400)
         self.comparison = Comparison.from_rows(self.encoding.blocks, self.known.x)
 

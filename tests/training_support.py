@@ -9,9 +9,10 @@ from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
-from fedpriv.models.dense.network import initial_model, layers
-from fedpriv.models.job import LocalJob
+from fedpriv.models.dense.network import layers
 from fedpriv.models.local import local_updates
+from fedpriv.models.model import LocalJob
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import DpSgd
 from fedpriv.privacy.randomness import SeededStream
 
@@ -36,7 +37,7 @@ def problem(architecture, rows, seed=0):
     generator = np.random.default_rng(seed)
     x = generator.normal(size=(rows, architecture.inputs)).astype(np.float32)
     table = Rows(x, generator.integers(architecture.classes, size=rows), np.arange(rows))
-    return initial_model(architecture, generator), table
+    return model_for(architecture).initial_weights(generator), table
 
 
 def dp_sgd(**changes):

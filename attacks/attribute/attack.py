@@ -17,7 +17,7 @@ from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.datasets.encoding import Block
-from fedpriv.models.dense.network import logits
+from fedpriv.models.registry import model_for
 
 _MOST_VALUES = 64  # tried for a column: its commonest categories, or quantiles of its numbers
 _NUMBER_VALUES = 24
@@ -94,7 +94,7 @@ def _margins(
     margins = []
     for value in values:
         x[:, block.start : block.stop] = value
-        scores = np.nan_to_num(logits(architecture, model, x)).astype(np.float64)
+        scores = np.nan_to_num(model_for(architecture).outputs(model, x)).astype(np.float64)
         margins.append(scores[is_label] - logsumexp(np.where(is_label, -np.inf, scores), axis=1))
     return np.stack(margins, axis=1)
 

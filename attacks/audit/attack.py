@@ -13,8 +13,8 @@ from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.progress import track
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.models.job import LocalJob
 from fedpriv.models.local import local_updates
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.randomness import Stream
 
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from fedpriv.attacks.membership.interface import Attacker, Guesses, final_model
 from fedpriv.core.view import View
-from fedpriv.models.dense.network import logits
+from fedpriv.models.registry import model_for
 
 OBSERVERS = USUAL = ("model",)
 
 
 def attack(view: View, attacker: Attacker) -> Guesses:
     candidates = attacker.candidates
-    predicted = logits(view.recipe.architecture, final_model(view), candidates.x).argmax(axis=1)
+    predicted = model_for(view.recipe.architecture).predict(final_model(view), candidates.x)
     return Guesses((predicted == candidates.y).astype(np.float64), threshold=0.5)

@@ -21,7 +21,8 @@ from fedpriv.attacks.membership.interface import (
 from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
-from fedpriv.models.dense.network import forward, initial_model, layers, probabilities
+from fedpriv.models.dense.network import forward, layers
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
 
 OBSERVERS = USUAL = ("model",)
@@ -57,7 +58,11 @@ def attack(view: View, attacker: Attacker) -> Guesses:
 
 def _features(architecture: Architecture, model: Floats, records: Records) -> Floats:
     """The model's answer and the true class: all that the attack network is shown."""
-    chances = np.nan_to_num(probabilities(architecture, model, records.x))
+    chances = np.nan_to_num(
+        model_for(architecture).task.probabilities(
+            model_for(architecture).outputs(model, records.x)
+        )
+    )
     odds = log_odds(architecture, model, records)
     own = chances[np.arange(len(records)), records.y]
     flags = records.y[:, None] == np.arange(min(architecture.classes, _CLASS_FLAGS))
@@ -70,7 +75,7 @@ def _fit(examples: Floats, inside: Bools, noise_factor: float) -> list[tuple[Ten
     """Two dense layers, trained on balanced batches with Gaussian noise on the inputs."""
     generator = seeded_generator("attack network")
     shape = Architecture(inputs=examples.shape[1], hidden=(_HIDDEN,), classes=2)
-    weights = torch.tensor(initial_model(shape, generator), requires_grad=True)
+    weights = torch.tensor(model_for(shape).initial_weights(generator), requires_grad=True)
     sides = np.flatnonzero(~inside), np.flatnonzero(inside)
     answers = torch.arange(2).repeat_interleave(_BATCH)
     velocity = torch.zeros_like(weights)

@@ -9,7 +9,7 @@ from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.view import SeenRound
-from fedpriv.models.dense.network import initial_model
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.strategies.rounds import Federation, train_federations
 
@@ -72,7 +72,7 @@ def train_shadows(
     """One federation for each row of `inside`. Without `initial`, each draws its own."""
     federations = [
         Federation(
-            initial_model(recipe.architecture, seeded_generator(*label, "initial"))
+            model_for(recipe.architecture).initial_weights(seeded_generator(*label, "initial"))
             if initial is None
             else initial,
             {name: rows[chosen[rows]] for name, rows in positions.items()},

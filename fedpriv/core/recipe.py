@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import model_validator
 
@@ -11,7 +11,11 @@ from fedpriv.core.settings.training import AggregationName, MechanismName, Weigh
 
 
 class Architecture(Frozen):
-    """Dense layers with ReLU between them, trained on cross-entropy."""
+    """A model as runs and requests store it. `models.registry.model_for` returns the model."""
+
+    # Not stored, as there is one of each: dense layers, trained on cross-entropy.
+    kind: ClassVar[str] = "dense"
+    task: ClassVar[str] = "classification"
 
     inputs: Count
     hidden: tuple[Count, ...]

@@ -10,7 +10,7 @@ from fedpriv.core import ckks
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import AggregationName, TrainerName
-from fedpriv.models.dense import memory
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.policy import LARGEST_WEIGHT
 from fedpriv.strategies.aggregation.secure import fixed_point
@@ -28,11 +28,8 @@ def rounds_objection(rounds: int) -> str | None:
 def memory_objection(
     architecture: Architecture, plan: RegionPlan, trainer: TrainerName, machine_mb: int
 ) -> str | None:
-    if trainer == "opacus":
-        needed, limit = memory.opacus_bytes(architecture, mechanism_for(plan)), machine_mb
-    else:
-        needed = memory.fused_bytes(architecture, plan.batch_size, plan.steps)
-        limit = NODE_RESOURCES.memory_mb
+    needed = model_for(architecture).training_bytes(mechanism_for(plan), trainer)
+    limit = machine_mb if trainer == "opacus" else NODE_RESOURCES.memory_mb
     if needed <= limit * 2**20:
         return None
     return (

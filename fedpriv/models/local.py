@@ -9,7 +9,8 @@ from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.models.job import LocalJob
+from fedpriv.models.model import LocalJob
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import Mechanism
 from fedpriv.privacy.randomness import Stream
 
@@ -24,11 +25,7 @@ def local_updates(
     resources: Resources = DEFAULT_RESOURCES,
 ) -> list[Floats]:
     """Train each job's model for one round, and return the updates as they would be released."""
-    if trainer == "opacus":
-        from fedpriv.models.dense.reference import train
-    else:
-        from fedpriv.models.dense.fused import train
-    trained = train(architecture, table, jobs, resources)
+    trained = model_for(architecture).train(table, jobs, trainer, resources)
     with np.errstate(invalid="ignore", over="ignore"):  # the server refuses what has diverged
         return [
             job.mechanism.release(model - job.model, job.stream)

@@ -12,9 +12,9 @@ from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.core.stored.run import SavedRun, require_unused
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.load import FederatedData, load
-from fedpriv.models.dense.network import initial_model
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.models.planning import make_recipe
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.predict import save_class_values
@@ -56,7 +56,7 @@ def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRu
 def save_initial_model(run: SavedRun) -> None:
     """Round 0, the same in a deployment as in its simulation."""
     generator = seeded_generator(run.settings.seed, "initial model")
-    run.save_round(SavedRound(0, initial_model(run.recipe.architecture, generator)))
+    run.save_round(SavedRound(0, model_for(run.recipe.architecture).initial_weights(generator)))
 
 
 def fresh_folder(kind: str) -> Path:

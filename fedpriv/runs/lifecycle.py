@@ -11,8 +11,8 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema import Schema
-from fedpriv.models.dense.network import state_dict
 from fedpriv.models.hardware import use_threads
+from fedpriv.models.registry import model_for
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
@@ -88,5 +88,5 @@ def _measure(run: SavedRun, settings: Settings) -> Json:
 
 def _export_model(run: SavedRun) -> None:
     if (model := observe(run, "model").final_model) is not None:
-        state = state_dict(run.recipe.architecture, model)
+        state = model_for(run.recipe.architecture).state_dict(model)
         files.write_atomically(run.path / "model.safetensors", safetensors.numpy.save(state))

@@ -19,7 +19,7 @@ from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.wording import each_once
-from fedpriv.models.dense.network import probabilities
+from fedpriv.models.registry import model_for
 
 _ENCODED_AT_ONCE = 20_000
 _CLASS_VALUES = "classes.json"
@@ -33,8 +33,8 @@ def predict(
     The schema's row filter does not apply. A frame's index is kept, and its predictions compare
     equal to the values of the target's column. A file's are the schema's labels.
     """
-    model = observe(run, "model").final_model
-    if model is None:
+    weights = observe(run, "model").final_model
+    if weights is None:
         raise FedprivError(
             f"This copy of {run.path} has no readable model.", "Use a key holder's copy."
         )
@@ -49,12 +49,14 @@ def predict(
     values, notices = feature_values(table, encoding)
     for notice in (*table.notices, *each_once(notices)):
         notify(notice)
+    classes = encoding.schema.classes
     parts = (slice(i, i + _ENCODED_AT_ONCE) for i in range(0, len(table), _ENCODED_AT_ONCE))
     inputs = (encoding.expand([column[part] for column in values]) for part in parts)
-    chances = np.concatenate([probabilities(run.recipe.architecture, model, x) for x in inputs])
-    classes = encoding.schema.classes
+    model = model_for(run.recipe.architecture)
+    outputs = np.concatenate([model.outputs(weights, x) for x in inputs])
+    probabilities = model.task.probabilities(outputs)
     result = pd.DataFrame(
-        chances.astype(np.float64),
+        probabilities.astype(np.float64),
         columns=[f"probability_{label}" for label in classes],
         index=rows.index if isinstance(rows, pd.DataFrame) else None,
     )
@@ -62,7 +64,7 @@ def predict(
     if isinstance(rows, pd.DataFrame):
         kept = run.read_json(_CLASS_VALUES)["values"] if (run.path / _CLASS_VALUES).exists() else ()
         labels = class_values(encoding.schema.target, rows, table, kept)
-    result.insert(0, "prediction", pd.Index(labels).take(chances.argmax(axis=1)))
+    result.insert(0, "prediction", pd.Index(labels).take(model.task.predict(probabilities)))
     return result
 
 

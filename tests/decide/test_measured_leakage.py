@@ -6,7 +6,7 @@ from scipy.stats import chisquare
 from support import small_run, small_settings
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.models.job import LocalJob
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.leakage import TOTAL_LEAKAGE, gaussian_belief, leakage_of
 from fedpriv.privacy.mechanisms import DpSgd, Mechanism
 from fedpriv.privacy.randomness import SeededStream

@@ -12,7 +12,7 @@ from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.node import region
-from fedpriv.models.dense.network import isolated_logits
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import ORDERS, Tally, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
@@ -90,7 +90,7 @@ def test_predicting_in_parts_changes_no_prediction(monkeypatch):
     random = np.random.default_rng(0)
     model, x = (random.normal(size=size).astype(np.float32) for size in (MODEL.size, (50, 5)))
     monkeypatch.setattr(region, "_SCORED_VALUES", 35)
-    expected = isolated_logits(MODEL, model, x).argmax(axis=1)
+    expected = model_for(MODEL).outputs(model, x, isolated=True).argmax(axis=1)
     assert np.array_equal(region._predictions(MODEL, model, x), expected)
 
 

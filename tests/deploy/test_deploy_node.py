@@ -17,7 +17,7 @@ from fedpriv.deploy.node import region, supernode
 from fedpriv.deploy.node.check import check_node
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.deploy.protocol import EVALUATE, HELLO, Confusion, EvaluateRequest, Introduction
-from fedpriv.models.dense.network import isolated_logits
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.budget import Tally
 from fedpriv.privacy.policy import Policy
 from fedpriv.strategies.messages import FAILED, REFUSED, read_update, vector_record
@@ -191,7 +191,9 @@ def test_a_model_that_magnifies_rounding_is_counted_one_record_at_a_time(tmp_pat
     edit(kit.policy_file, metrics=["accuracy"])
     reply = federation.send("East", EVALUATE, evaluation(kit, 0.0, architecture, model))
     test = records(kit).rows.test
-    alone = np.array([isolated_logits(architecture, model, x[None]).argmax() for x in test.x])
+    alone = np.array(
+        [model_for(architecture).outputs(model, x[None], isolated=True).argmax() for x in test.x]
+    )
     assert list(Confusion.read(reply.content).counts) == np.bincount(test.y * 2 + alone).tolist()
 
 

@@ -12,7 +12,7 @@ from fedpriv.attacks.membership import shadow_training
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.models.dense.network import logits
+from fedpriv.models.registry import model_for
 from fedpriv.runs.lifecycle import attack
 from fedpriv.runs.measures import membership as shadow_cache
 from fedpriv.runs.measures.trial import draw_trial
@@ -81,7 +81,7 @@ def test_gap_is_the_difference_between_training_and_test_accuracy(overfitted):
     run, results = overfitted
     model, regions = run.rounds()[-1].model, truth.load_regions(run)
     train, test = (
-        np.mean([logits(run.recipe.architecture, model, s.x).argmax(axis=1) == s.y for s in sides])
+        np.mean([model_for(run.recipe.architecture).predict(model, s.x) == s.y for s in sides])
         for sides in zip(*((region.train, region.test) for region in regions), strict=True)
     )
     assert results["gap"]["advantage"] == pytest.approx(train - test)

@@ -14,8 +14,8 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
 from fedpriv.models.dense import reference, stacked
-from fedpriv.models.job import LocalJob
 from fedpriv.models.local import local_updates
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.mechanisms import DpSgd, GaussianUpdate
 from fedpriv.privacy.randomness import SeededStream, poisson_batches

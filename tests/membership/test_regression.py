@@ -9,8 +9,8 @@ from fedpriv.attacks.membership.regression.system import System
 from fedpriv.attacks.membership.releases import Release
 from fedpriv.attacks.membership.update_cosine import cosines
 from fedpriv.core.recipe import Architecture
-from fedpriv.models.dense.network import initial_model
 from fedpriv.models.dense.reference import to_module
+from fedpriv.models.registry import model_for
 from fedpriv.runs.measures import membership
 
 SURVEY = REPOSITORY.parent / "shared/data/opinion_ces2015.csv.xz"
@@ -32,7 +32,7 @@ def test_cosines_agree_with_autograd(hidden):
         np.random.default_rng(0),
         Architecture(inputs=6, hidden=hidden, classes=3),
     )
-    model, update = (initial_model(architecture, generator) for _ in range(2))
+    model, update = (model_for(architecture).initial_weights(generator) for _ in range(2))
     x, y = generator.standard_normal((9, 6), np.float32), generator.integers(3, size=9)
     found = cosines(architecture, Release(1, model, update, {}), Records(x, y, y * 0))
     module = to_module(architecture, model)

@@ -19,8 +19,8 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.load import load
+from fedpriv.models.task import Classification
 from fedpriv.runs.create import create_run
-from fedpriv.runs.measures.utility import f1
 
 
 def contents(folder):
@@ -81,7 +81,9 @@ def test_the_model_loads_in_plain_torch_and_scores_as_reported():
 
 def test_f1_of_many_classes_is_the_macro_average():
     y, guess = np.random.default_rng(0).integers(4, size=(2, 50))
-    assert f1(y, guess, 5) == pytest.approx(metrics.f1_score(y, guess, average="macro"))
+    task = Classification(5)
+    f1 = task.metrics(task.statistics(np.eye(5)[guess], y))["f1"]
+    assert f1 == pytest.approx(metrics.f1_score(y, guess, average="macro"))
 
 
 def test_the_ground_truth_is_stored_exactly_and_privately():

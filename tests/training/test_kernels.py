@@ -16,7 +16,7 @@ from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.models.dense.network import layers
 from fedpriv.models.dense.reference import to_module
-from fedpriv.models.job import LocalJob
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import Mechanism
 from fedpriv.privacy.randomness import SeededStream
 

@@ -17,8 +17,9 @@ from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.models.dense.network import layers
 from fedpriv.models.dense.reference import to_module, train_module
-from fedpriv.models.job import LocalJob
 from fedpriv.models.local import local_update
+from fedpriv.models.model import LocalJob
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import DpSgd, GaussianUpdate, Mechanism
 from fedpriv.privacy.randomness import SeededStream
 
@@ -227,4 +228,6 @@ def test_a_layer_that_mixes_records_is_refused():
     module = torch.nn.Sequential(torch.nn.BatchNorm1d(60), *to_module(WIDE, model))
     job = LocalJob(model, np.arange(4), dp_sgd(), SeededStream(0))
     with pytest.raises(UnsupportedModuleError):
-        train_module(module, torch.from_numpy(table.x), torch.from_numpy(table.y), job)
+        train_module(
+            module, model_for(WIDE).task, torch.from_numpy(table.x), torch.from_numpy(table.y), job
+        )

@@ -10,8 +10,8 @@ from fedpriv.attacks.membership.interface import Attacker
 from fedpriv.attacks.membership.releases import Release
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.recipe import Recipe, RegionPlan
-from fedpriv.models.job import LocalJob
 from fedpriv.models.local import local_updates
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
 

@@ -8,8 +8,8 @@ from fedpriv.attacks.membership.interface import Attacker
 from fedpriv.attacks.membership.shadow_training import resized
 from fedpriv.core.arrays import Bools
 from fedpriv.core.view import SeenRound, View
-from fedpriv.models.job import LocalJob
 from fedpriv.models.local import local_updates
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
 from fedpriv.strategies.rounds import apply_mean

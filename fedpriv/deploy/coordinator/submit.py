@@ -28,6 +28,7 @@ from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
 from fedpriv.models.planning import make_recipe
+from fedpriv.models.registry import model_for
 from fedpriv.runs.create import fresh_folder, save_initial_model
 from fedpriv.runs.integrity import verify
 from fedpriv.strategies import quorum
@@ -156,25 +157,12 @@ def _utility(run: SavedRun, confusions: Mapping[str, Ints]) -> Json:
     counts = np.asarray(np.sum(list(confusions.values()), axis=0), np.float64)
     delta = run.settings.mechanism.delta
     noise = math.hypot(*(tally_for(recipe, recipe.plan(name), delta).noise for name in confusions))
-    total = max(counts.sum(), 1.0)
-    accuracy, classes = _share(np.trace(counts) / total), len(counts)
-    both = counts.sum(axis=0) + counts.sum(axis=1)
-    f1 = np.clip(2 * np.diag(counts) / np.maximum(both, 1), 0, 1)
-    # The delta method, with `classes` noisy cells that are right and the others wrong.
-    spread = math.sqrt(classes * (1 - accuracy) ** 2 + (classes**2 - classes) * accuracy**2)
-    margin = 1.96 * noise * spread / total
+    metrics, margin = model_for(recipe.architecture).task.noisy_metrics(counts, noise)
     return {
-        "accuracy": accuracy,
-        "f1": float(f1[1] if classes == 2 else f1.mean()),
-        "auc": None,
-        "majority_accuracy": _share(counts.sum(axis=1).max() / total),
+        **metrics,
         "noise_margin": margin,
         "scored_by": list(confusions),
         "note": f"From counts on held-out rows, reported by {len(confusions)} of "
         f"{len(recipe.regions)} regions and charged to their budgets. Their noise moves the "
         f"accuracy by up to {min(margin, 1):.1%}, 19 times in 20.",
     }
-
-
-def _share(value: float) -> float:
-    return float(np.clip(value, 0, 1))

@@ -24,8 +24,8 @@ from fedpriv.deploy import feasibility
 from fedpriv.deploy.kits.kit import RegionKit, person_column
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.deploy.protocol import Confusion, EvaluateRequest, Introduction
-from fedpriv.models.dense.network import isolated_logits
 from fedpriv.models.local import local_update
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.budget import Release
 from fedpriv.privacy.ledger import LedgerError, OverBudget, Purpose, budget_after
 from fedpriv.privacy.mechanisms import mechanism_for
@@ -191,7 +191,9 @@ def _require_not_diverged(model: Floats) -> None:
 def _predictions(architecture: Architecture, model: Floats, x: Floats) -> Ints:
     at_once = max(1, _SCORED_VALUES // max(architecture.widths))
     parts = np.split(x, range(at_once, len(x), at_once))
-    return np.concatenate([isolated_logits(architecture, model, p).argmax(axis=1) for p in parts])
+    return np.concatenate(
+        [model_for(architecture).outputs(model, p, isolated=True).argmax(axis=1) for p in parts]
+    )
 
 
 def _memory_mb() -> int:

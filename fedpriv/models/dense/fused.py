@@ -14,7 +14,7 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.models.dense import memory
 from fedpriv.models.hardware import uses_gpu
-from fedpriv.models.job import LocalJob
+from fedpriv.models.model import LocalJob
 
 
 def train(

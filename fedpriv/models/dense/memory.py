@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture
-from fedpriv.models.job import LocalJob
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import Mechanism
 
 

@@ -15,11 +15,12 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.models.dense.network import layers
 from fedpriv.models.hardware import device_for
-from fedpriv.models.job import LocalJob
+from fedpriv.models.model import LocalJob, Model
+from fedpriv.models.task import Task
 
 
 def train(
-    architecture: Architecture, table: Rows, jobs: Sequence[LocalJob], resources: Resources
+    model: Model, table: Rows, jobs: Sequence[LocalJob], resources: Resources
 ) -> list[Floats]:
     """Each job's model after its steps."""
     device = device_for(resources)
@@ -28,7 +29,8 @@ def train(
         # Opacus's hooks work as they should when the inputs need no gradient.
         warnings.filterwarnings("ignore", "Full backward hook is firing")
         return [
-            train_module(to_module(architecture, job.model).to(device), x, y, job) for job in jobs
+            train_module(to_module(model.architecture, job.model).to(device), model.task, x, y, job)
+            for job in jobs
         ]
 
 
@@ -41,7 +43,9 @@ def to_module(architecture: Architecture, model: Floats) -> nn.Sequential:
     return nn.Sequential(*modules[:-1])
 
 
-def train_module(module: nn.Module, x: torch.Tensor, y: torch.Tensor, job: LocalJob) -> Floats:
+def train_module(
+    module: nn.Module, task: Task, x: torch.Tensor, y: torch.Tensor, job: LocalJob
+) -> Floats:
     mechanism = job.mechanism
     # The loss is a sum, and the step size divides by the expected batch size.
     optimizer = torch.optim.SGD(module.parameters(), lr=mechanism.step_size)
@@ -55,7 +59,7 @@ def train_module(module: nn.Module, x: torch.Tensor, y: torch.Tensor, job: Local
         )
     for batch in mechanism.batches(len(job.members), job.stream).split():
         rows = torch.from_numpy(job.members[batch]).to(x.device)
-        nn.functional.cross_entropy(module(x[rows]), y[rows], reduction="sum").backward()
+        task.loss(module(x[rows]), y[rows]).backward()
         optimizer.step()
         # After the step: Opacus's hooks form a cycle, which would keep the last per-record
         # gradients of every round in memory until Python collects it.

@@ -19,7 +19,7 @@ from fedpriv.core.settings.run import Resources
 from fedpriv.models.dense import memory
 from fedpriv.models.dense.network import layers
 from fedpriv.models.hardware import device_for
-from fedpriv.models.job import LocalJob
+from fedpriv.models.model import LocalJob
 
 # On a CPU, a stack whose step outgrows the cache is slower than two smaller ones.
 _CPU_STEP_BYTES = 2 * 2**20
@@ -37,6 +37,17 @@ def train(
             models = _train_stack(architecture, x, y, [jobs[position] for position in chunk])
             trained.update(zip(chunk, models, strict=True))
     return [trained[position] for position in range(len(jobs))]
+
+
+def clipped_gradient_sum(
+    architecture: Architecture, weights: Floats, rows: Rows, clip_norm: float | None
+) -> Floats:
+    """Return what one step on `rows` would add to its noise."""
+    models, sums = torch.tensor(weights[None]), torch.zeros(1, len(weights))
+    clip_norms = None if clip_norm is None else torch.tensor([[clip_norm]])
+    x, y, used = torch.tensor(rows.x[None]), torch.tensor(rows.y[None]), torch.ones(1, len(rows))
+    GradientStack(architecture, models, sums, clip_norms).add_gradients(x, y, used)
+    return sums[0].numpy()
 
 
 def _chunks(

@@ -12,8 +12,8 @@ from fedpriv.core.settings.training import FederationSettings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.models.dense.network import logits
 from fedpriv.models.planning import make_recipe
+from fedpriv.models.registry import model_for
 from fedpriv.strategies.rounds import Federation, train_federations
 
 NOTE = (
@@ -89,4 +89,4 @@ def _train_plainly(
 def _accuracy(run: SavedRun, model: Floats | None, test: Rows) -> float | None:
     if model is None:
         return None
-    return float(np.mean(logits(run.recipe.architecture, model, test.x).argmax(axis=1) == test.y))
+    return float(np.mean(model_for(run.recipe.architecture).predict(model, test.x) == test.y))

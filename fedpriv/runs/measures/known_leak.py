@@ -10,7 +10,7 @@ import numpy as np
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.view import View
-from fedpriv.models.dense.network import initial_model
+from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.strategies.rounds import Federation, train_federations
 
@@ -36,7 +36,9 @@ def leaky_federation() -> tuple[View, list[RegionRows]]:
         schedule=((0, 1),) * 12,
     )
     members = dict(zip(_NAMES, np.arange(2 * _ROWS).reshape(2, -1), strict=True))
-    federation = Federation(initial_model(recipe.architecture, generator), members, ("known leak",))
+    federation = Federation(
+        model_for(recipe.architecture).initial_weights(generator), members, ("known leak",)
+    )
     table = Rows.concat([region.train for region in regions])
     rounds = tuple(seen for (seen,) in train_federations(recipe, table, [federation]))
     return View("server", None, recipe, {}, rounds[-1].after, rounds), regions

@@ -16,8 +16,8 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.view import SeenRound
-from fedpriv.models.job import LocalJob
 from fedpriv.models.local import local_updates
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.randomness import Batches, SeededStream, Stream
 from fedpriv.strategies.rounds import apply_mean

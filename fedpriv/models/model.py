@@ -1,0 +1,101 @@
+"""What every kind of model can do. Its weights are one flat float32 vector, held by the caller."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.core.arrays import Floats, Ints
+from fedpriv.core.recipe import Architecture
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.run import Resources
+from fedpriv.core.settings.training import TrainerName
+from fedpriv.models.task import Task
+from fedpriv.privacy.mechanisms import Mechanism
+from fedpriv.privacy.randomness import Stream
+
+_SCORED_VALUES = 2**22  # of one layer at once, so that memory does not grow with the held-out rows
+
+
+@dataclass(frozen=True)
+class LocalJob:
+    """One model's round. The stream yields the batches, each step's noise, then the release's."""
+
+    model: Floats  # the weights from which training starts
+    members: Ints  # the rows of the table that this model trains on
+    mechanism: Mechanism
+    stream: Stream
+
+
+@dataclass(frozen=True)
+class Model(ABC):
+    architecture: Architecture
+    task: Task
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return self.architecture.size
+
+    @abstractmethod
+    def initial_weights(self, generator: np.random.Generator) -> Floats:
+        """Return the weights of round 0, which depend on no record."""
+
+    @abstractmethod
+    def outputs(self, weights: Floats, x: Floats, isolated: bool = False) -> Floats:
+        """Return (row, output), for the task to read.
+
+        If `isolated`, no bit of a row's result depends on which other rows there are. BLAS rounds
+        a row by its position, and a server can build a model that answers with that rounding.
+        """
+
+    @abstractmethod
+    def clipped_gradient_sum(self, weights: Floats, rows: Rows, clip_norm: float | None) -> Floats:
+        """Return the sum of the per-example gradients of the loss, each clipped to `clip_norm`.
+
+        Under clipping, a gradient that is not finite counts as zero.
+        """
+
+    @abstractmethod
+    def training_bytes(self, mechanism: Mechanism, trainer: TrainerName) -> int:
+        """Return the memory that one job takes, from public sizes alone."""
+
+    @abstractmethod
+    def state_dict(self, weights: Floats) -> dict[str, Floats]:
+        """Return the named arrays that `model.safetensors` holds."""
+
+    def from_state_dict(self, state: Mapping[str, Floats]) -> Floats:
+        """Return the weights that `state_dict` took apart."""
+        names = self.state_dict(np.zeros(self.size, np.float32))
+        return np.concatenate([state[name].ravel() for name in names])
+
+    def train(
+        self, table: Rows, jobs: Sequence[LocalJob], trainer: TrainerName, resources: Resources
+    ) -> list[Floats]:
+        """Return each job's weights after its steps. An override is faster, and does the same."""
+        trained = [job.model.copy() for job in jobs]
+        for job, weights in zip(jobs, trained, strict=True):
+            mechanism = job.mechanism
+            for batch in mechanism.batches(len(job.members), job.stream).split():
+                rows = table.take(job.members[batch])
+                total = self.clipped_gradient_sum(weights, rows, mechanism.record_clip)
+                noise = mechanism.step_noise(self.size, job.stream)
+                weights -= mechanism.step_size * (total if noise is None else total + noise)
+        return trained
+
+    def predict(self, weights: Floats, x: Floats) -> Ints:
+        return self.task.predict(self.outputs(weights, x))
+
+    def confidence(self, weights: Floats, x: Floats, y: Ints) -> Floats:
+        """Return how well the model fits each row: what membership attacks read."""
+        return self.task.confidence(self.outputs(weights, x), y)
+
+    def held_out_statistics(self, weights: Floats, rows: Rows) -> Ints:
+        """Return the task's statistics, to which each row adds the same whatever the others are."""
+        at_once = max(1, _SCORED_VALUES // max(self.architecture.widths))
+        total = self.task.statistics(np.empty((0, self.task.width), np.float32), rows.y[:0])
+        for start in range(0, len(rows), at_once):
+            part = rows.take(slice(start, start + at_once))
+            total += self.task.statistics(self.outputs(weights, part.x, isolated=True), part.y)
+        return total

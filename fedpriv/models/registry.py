@@ -1,0 +1,14 @@
+"""Every kind of model and of task. Whatever is listed here falls under the contract tests."""
+
+from fedpriv.core.recipe import Architecture
+from fedpriv.models.dense.model import DenseNetwork
+from fedpriv.models.model import Model
+from fedpriv.models.task import Classification, Task
+
+MODELS: dict[str, type[Model]] = {"dense": DenseNetwork}
+TASKS: dict[str, type[Task]] = {"classification": Classification}
+
+
+def model_for(architecture: Architecture) -> Model:
+    """Return the model that a run or a request describes."""
+    return MODELS[architecture.kind](architecture, TASKS[architecture.task](architecture.classes))
