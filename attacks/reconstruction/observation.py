@@ -12,7 +12,6 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.view import SeenRound, View
 from fedpriv.datasets.encoding import Block, Encoding
-from fedpriv.datasets.schema import Schema
 
 _JOINED_ROUNDS = 3
 
@@ -128,7 +127,7 @@ def _of_round(view: View, seen: SeenRound) -> Iterator[Observation]:
 
 
 def _observation(view: View, shares: dict[RegionPlan, float], exposure: Exposure) -> Observation:
-    blocks = Encoding(Schema.from_dict(view.table_schema)).blocks
+    blocks = Encoding(view.table_schema).blocks
     architecture = view.recipe.architecture
     return Observation(architecture, blocks, tuple(shares), tuple(shares.values()), (exposure,))
 

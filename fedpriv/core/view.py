@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Floats
-from fedpriv.core.files import Json
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.base import Observer
+from fedpriv.datasets.schema import Schema
 
 Words = NDArray[np.uint64]
 
@@ -30,6 +30,6 @@ class View:
     observer: Observer
     region: str | None  # which one, when a region observes
     recipe: Recipe
-    table_schema: Json
+    table_schema: Schema
     final_model: Floats | None  # None for a server that holds only ciphertexts
     rounds: tuple[SeenRound, ...]  # empty for an observer who saw no round in the clear

@@ -39,7 +39,7 @@ def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRu
     manifest = Manifest(
         settings=settings.replace(out=str(folder)),
         recipe=recipe,
-        table_schema=schema.to_dict(),
+        table_schema=schema,
         fingerprint=data.fingerprint,
         rows=data.rows,
         test_rows={region.name: len(region.test) for region in data.regions},

@@ -8,7 +8,6 @@ from dp_accounting import ComposedDpEvent, DpEvent
 
 from fedpriv.core.files import Json
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.accounting import guarantee, track_regions, training_event
 from fedpriv.privacy.budget import Tally
 from fedpriv.privacy.calibration import below_target
@@ -96,7 +95,7 @@ def worst(epsilons: Sequence[float | None]) -> float | None:
 
 def caveats(run: SavedRun) -> dict[str, str]:
     found = {}
-    if Schema.from_dict(run.manifest.table_schema).inferred:
+    if run.manifest.table_schema.inferred:
         found["inferred_schema"] = (
             "The schema was inferred from the data, and ε does not cover it. "
             "Draft one with `fedpriv inspect FILE --schema OUT`, and declare it public."
@@ -149,7 +148,7 @@ def _identity(run: SavedRun) -> object:
 def _regions_are_fixed(runs: Sequence[SavedRun]) -> bool:
     if len({(run.settings.seed, run.settings.dataset) for run in runs}) == 1:
         return True
-    schemas = [Schema.from_dict(run.manifest.table_schema) for run in runs]
+    schemas = [run.manifest.table_schema for run in runs]
     columns = {schema.region for schema in schemas}
     # The seed picks the region of a person who has rows in several.
     return len(columns) == 1 and None not in columns and not any(s.person for s in schemas)

@@ -53,12 +53,11 @@ def _follows_from_settings(run: SavedRun) -> bool:
     ):
         return False
     sizes = {plan.name: plan.rows for plan in recipe.regions}
-    person = manifest.table_schema.get("person") or {}
     # The batch size is the recipe's, so that a later default cannot condemn an older run.
     batch = run.settings.train.batch_size or max(plan.batch_size for plan in recipe.regions)
     settings = run.settings.replace(train=run.settings.train.replace(batch_size=batch))
     chosen = {"learning_rate", *(["noise_multiplier"] if mechanism.epsilon else [])}
-    expected = region_plans(settings, sizes, person.get("max_rows", 1))
+    expected = region_plans(settings, sizes, manifest.table_schema.rows_per_person)
     if recipe.schedule != schedule(settings, len(sizes)) or any(
         plan.model_dump(exclude=chosen) != other.model_dump(exclude=chosen)
         for plan, other in zip(recipe.regions, expected, strict=True)
@@ -81,5 +80,5 @@ def _has_its_sizes(run: SavedRun) -> bool:
     manifest = run.manifest
     sizes = {plan.name: plan.rows for plan in run.recipe.regions}
     if manifest.origin == "deployment":
-        return manifest.fingerprint == files.digest([manifest.table_schema, sizes])
+        return manifest.fingerprint == files.digest([manifest.table_schema.to_dict(), sizes])
     return sum(sizes.values()) + sum(manifest.test_rows.values()) <= manifest.rows

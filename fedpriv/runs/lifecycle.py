@@ -10,7 +10,6 @@ from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.schema import Schema
 from fedpriv.models.hardware import use_threads
 from fedpriv.models.registry import model_for
 from fedpriv.runs.integrity import verify
@@ -68,7 +67,7 @@ def attack(run: SavedRun, settings: Settings) -> Json:
     # Find a damaged file now, not after an hour of attacks.
     run.results(), run.rounds(), run.releases()
     verify(run)
-    dispatch.check(settings, run.recipe, Schema.from_dict(run.manifest.table_schema))
+    dispatch.check(settings, run.recipe, run.manifest.table_schema)
     use_threads(settings.threads)
     return _measure(run, settings)
 

@@ -17,7 +17,6 @@ from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.formats.frames import from_frame
-from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.wording import each_once
 from fedpriv.models.registry import model_for
 
@@ -41,7 +40,7 @@ def predict(
     dialect = dialect or Dialect()
     codes = (*run.settings.dataset.missing_codes, *dialect.missing_codes)
     dialect = dialect.replace(missing_codes=codes)
-    encoding = Encoding(Schema.from_dict(run.manifest.table_schema))
+    encoding = Encoding(run.manifest.table_schema)
     if isinstance(rows, pd.DataFrame):
         table = from_frame(rows, dialect)
     else:

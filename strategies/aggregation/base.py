@@ -54,7 +54,7 @@ class RoundTask:
             plan=run.recipe.plan(name),
             trainer=run.settings.trainer,
             aggregation=run.recipe.aggregation,
-            schema_digest=files.digest(manifest.table_schema),
+            schema_digest=manifest.schema_digest,
             run_folder=str(run.path.resolve()) if manifest.origin == "simulation" else None,
         )
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from fedpriv.core.files import digest
 from fedpriv.core.result import Result
+from fedpriv.core.stored.manifest import Manifest
 from fedpriv.runs.results import Summary
 
 
@@ -42,6 +44,11 @@ def test_a_stored_summary_is_typed_throughout_and_written_back_unchanged(name):
     summary = Summary.from_dict(SUMMARIES[name])
     assert untyped_keys(summary) == []
     assert text(summary.to_dict()) == text(summary.replace().to_dict()) == text(SUMMARIES[name])
+
+
+def test_a_stored_schema_keeps_its_form_and_digest():
+    for content in stored("run.json").values():
+        assert Manifest.from_dict(content).schema_digest == digest(content["table_schema"])
 
 
 def test_the_types_import_no_heavy_library():

@@ -4,13 +4,15 @@ import importlib.metadata
 import platform
 import uuid
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
+from fedpriv.core.files import digest
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.base import Frozen
 from fedpriv.core.settings.run import Settings
+from fedpriv.datasets.schema import Schema
 
 FORMAT = 2  # from 2 on, every JSON file of a run has a checksum
 
@@ -30,8 +32,12 @@ class Manifest(Frozen):
     origin: Literal["simulation", "deployment"] = "simulation"
     settings: Settings
     recipe: Recipe
-    table_schema: dict[str, Any]
+    table_schema: Schema
     fingerprint: str  # of the data; in a deployment, of the schema and the declared sizes
     rows: int
     test_rows: dict[str, int]
     stream_salt: str = ""  # keeps seeded noise apart between runs that share a seed
+
+    @property
+    def schema_digest(self) -> str:
+        return digest(self.table_schema.to_dict())

@@ -7,7 +7,6 @@ from flwr.app import RecordDict
 from flwr.serverapp import Grid
 
 from fedpriv.core.arrays import Floats, Ints
-from fedpriv.core.files import digest
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.coordinator.roster import connected
@@ -50,7 +49,7 @@ def ask_for_confusions(run: SavedRun, grid: Grid, model: Floats) -> Replies[Ints
     def content(plan: RegionPlan) -> RecordDict:
         request = EvaluateRequest(
             run_id=run.manifest.id,
-            schema_digest=digest(run.manifest.table_schema),
+            schema_digest=run.manifest.schema_digest,
             architecture=recipe.architecture,
             tally=tallies[plan.name],
         ).content()

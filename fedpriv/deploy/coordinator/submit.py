@@ -57,7 +57,7 @@ def resume(kit: CoordinatorKit, run: SavedRun, connect: Connect = connect) -> No
     if run.manifest.origin != "deployment":
         raise FedprivError(f"{run.path} is a simulation.", "Continue it with `fedpriv resume`.")
     verify(run)
-    if run.manifest.table_schema != kit.schema().to_dict():
+    if run.manifest.table_schema != kit.schema():
         raise FedprivError(
             f"{run.path} has another schema than {kit.folder}.", "Use the kit that started it."
         )
@@ -130,7 +130,7 @@ def _create(
         origin="deployment",
         settings=settings,
         recipe=recipe,
-        table_schema=schema.to_dict(),
+        table_schema=schema,
         fingerprint=digest([schema.to_dict(), sizes]),
         rows=sum(sizes.values()),
         test_rows={},

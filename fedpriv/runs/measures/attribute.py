@@ -18,7 +18,7 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import Encoding
-from fedpriv.datasets.schema import Schema, fold
+from fedpriv.datasets.schema import fold
 from fedpriv.privacy.randomness import seeded_generator
 
 _FEWEST = 10  # people in each group
@@ -56,7 +56,7 @@ def measure_attribute(run: SavedRun, settings: AttributeSettings) -> Iterator[Js
         reason = f"It needs at least {2 * _FEWEST} held-out rows to compare the members with."
         yield {"observer": "model", "skipped": reason}
         return
-    blocks = Encoding(Schema.from_dict(view.table_schema)).blocks
+    blocks = Encoding(view.table_schema).blocks
     comparison = Comparison.from_rows(blocks, groups.known.x)
     wanted = [
         position

@@ -10,6 +10,7 @@ import numpy as np
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.view import View
+from fedpriv.datasets.schema import Number, Schema, Target
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.strategies.rounds import Federation, train_federations
@@ -41,7 +42,11 @@ def leaky_federation() -> tuple[View, list[RegionRows]]:
     )
     table = Rows.concat([region.train for region in regions])
     rounds = tuple(seen for (seen,) in train_federations(recipe, table, [federation]))
-    return View("server", None, recipe, {}, rounds[-1].after, rounds), regions
+    schema = Schema(
+        target=Target(column="label", classes=tuple(map(str, range(_CLASSES)))),
+        features=tuple(Number(name=f"x{i}", min=-1, max=1, missing=False) for i in range(_INPUTS)),
+    )
+    return View("server", None, recipe, schema, rounds[-1].after, rounds), regions
 
 
 def seen_like(leaky: View, real: View) -> View:

@@ -163,7 +163,7 @@ def describe(view: View, trial: Trial, guesses: Guesses, bounds: Bounds) -> Json
     def within(part: Bools) -> Json:
         return scoring.figures(scores[part], called[part], member[part], per_person)
 
-    names, classes = view.recipe.names, Schema.from_dict(view.table_schema).classes
+    names, classes = view.recipe.names, view.table_schema.classes
     shuffled = seeded_generator("shuffled membership").permutation(member)
     # The best that scores can do when identical records must share one.
     ideal = (np.bincount(twins, trial.member) / np.bincount(twins))[twins][rows]

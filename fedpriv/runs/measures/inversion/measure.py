@@ -19,7 +19,6 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import Encoding
-from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.measures.inversion import kept
 from fedpriv.runs.measures.inversion.cases import Case, Regions, replays, select
@@ -67,7 +66,7 @@ def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[Js
     selection = select(run, view, regions, settings)
     if selection.replay:
         notify(f"inversion: {selection.note}")
-    encoding = Encoding(Schema.from_dict(view.table_schema))
+    encoding = Encoding(view.table_schema)
     setup = Setup.of(encoding, regions, settings.known_rows)
     result: Json = {}
     done: list[tuple[Rows, Reconstruction, BatchScore]] = []
