@@ -6,17 +6,32 @@ The names in `__all__` are the public API. Every module below this package is in
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fedpriv.core import offline as _offline  # noqa: F401 - before anything can import Flower
+
 if TYPE_CHECKING:
     from fedpriv.api import Run, open_run, train
+    from fedpriv.app.own import client_app
     from fedpriv.core.errors import FedprivError
     from fedpriv.privacy.no_free_lunch import NoFreeLunch, no_free_lunch
+    from fedpriv.strategies.strategy import PrivateFedAvg
 
 __version__ = "0.2.0"
-__all__ = ["FedprivError", "NoFreeLunch", "Run", "no_free_lunch", "open_run", "train"]
+__all__ = [
+    "FedprivError",
+    "NoFreeLunch",
+    "PrivateFedAvg",
+    "Run",
+    "client_app",
+    "no_free_lunch",
+    "open_run",
+    "train",
+]
 
 _HOMES = {
     "FedprivError": "core.errors",
     "NoFreeLunch": "privacy.no_free_lunch",
+    "PrivateFedAvg": "strategies.strategy",
+    "client_app": "app.own",
     "no_free_lunch": "privacy.no_free_lunch",
 }
 

@@ -1,20 +1,29 @@
 """What passes between the server and a region. Both ends check what they receive."""
 
-import json
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from numpy.typing import NDArray
-from pydantic import ConfigDict
+from pydantic import ConfigDict, model_validator
 
+from fedpriv import __version__
 from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.console import printable
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.settings.base import Count, Frozen
 from fedpriv.core.settings.training import AggregationName, TrainerName
+from fedpriv.core.stored.manifest import Manifest
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.models.queries import ScoringQuery, TrainingQuery
+from fedpriv.privacy.queries import NoisyHistogram, Query
 
 # Error codes of a reply. Only a refusal's text is shown: its author vouches that it holds no data.
 REFUSED, FAILED = 1001, 1002
+# Message types besides Flower's own "train", which carries a query.
+HELLO, KEY_EXCHANGE = "query.hello", "query.secure"
 
 
 class BadMessage(Exception):
@@ -23,28 +32,6 @@ class BadMessage(Exception):
 
 class Refusal(Exception):
     """A region declines a request, for a reason that shows nothing of its records."""
-
-
-class TrainRequest(Frozen):
-    version: str
-    run_id: str
-    round: Count
-    architecture: Architecture
-    plan: RegionPlan
-    trainer: TrainerName
-    aggregation: AggregationName
-    schema_digest: str
-    run_folder: str | None = None  # where simulated regions find their rows; a real one ignores it
-
-    def record(self) -> ConfigRecord:
-        return ConfigRecord({"json": self.model_dump_json()})
-
-    @staticmethod
-    def read(content: RecordDict) -> "TrainRequest":
-        try:
-            return TrainRequest.model_validate(json.loads(str(content["request"]["json"])))
-        except (KeyError, ValueError) as error:
-            raise BadMessage("a request that this version cannot read") from error
 
 
 class Wire(Frozen):
@@ -59,8 +46,74 @@ class Wire(Frozen):
     def read(cls, content: RecordDict, key: str) -> Self:
         try:
             return cls.model_validate_json(str(content[key]["json"]))
-        except (KeyError, ValueError) as error:
-            raise BadMessage(f"{key} that this version cannot read") from error
+        except (KeyError, ValueError, FedprivError) as error:
+            raise BadMessage(f"a message ({key}) that this version cannot read") from error
+
+
+class Request(Wire):
+    """Asks one region one query, to be answered under one aggregation."""
+
+    version: str
+    run_id: str
+    round: Count
+    architecture: Architecture
+    plan: RegionPlan
+    trainer: TrainerName
+    aggregation: AggregationName
+    schema_digest: str
+    run_folder: str | None = None  # where simulated regions find their rows; a real one ignores it
+    histogram: NoisyHistogram | None = None  # asks for the model's score, and not for training
+
+    @property
+    def query(self) -> Query:
+        if self.histogram is not None:
+            return ScoringQuery(self.architecture, self.histogram)
+        return TrainingQuery(self.architecture, self.plan, self.trainer)
+
+    @classmethod
+    def read(cls, content: RecordDict, key: str = "request") -> Self:
+        return super().read(content, key)
+
+
+def requests_for(
+    manifest: Manifest, number: int, plans: Iterable[RegionPlan], run: SavedRun | None = None
+) -> dict[str, Request]:
+    """Return each region's request to train in a round. Simulated regions need `run`."""
+    common: dict[str, Any] = {
+        "version": __version__,
+        "run_id": manifest.id,
+        "round": number,
+        "architecture": manifest.recipe.architecture,
+        "trainer": manifest.settings.trainer,
+        "aggregation": manifest.recipe.aggregation,
+        "schema_digest": manifest.schema_digest,
+        "run_folder": str(run.path.resolve()) if run and manifest.origin == "simulation" else None,
+    }
+    return {plan.name: Request(plan=plan, **common) for plan in plans}
+
+
+class Greeting(Wire):
+    """A node's answer to `HELLO`."""
+
+    version: str
+    region: str
+    schema_digest: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _require_this_version(cls, fields: Any) -> Any:
+        """Check this first: another version's greeting may have other fields."""
+        if isinstance(fields, dict) and (theirs := fields.get("version")) != __version__:
+            shown = printable(str(theirs))[:20]
+            raise BadMessage(f"a message of fedpriv {shown}, not of {__version__}")
+        return fields
+
+    def content(self) -> RecordDict:
+        return RecordDict({"deployment": self.record()})
+
+    @classmethod
+    def read(cls, content: RecordDict, key: str = "deployment") -> Self:
+        return super().read(content, key)
 
 
 def require_keys(content: RecordDict, *keys: str) -> None:
@@ -81,7 +134,7 @@ def vector_record(vector: NDArray[Any]) -> ArrayRecord:
     return ArrayRecord({"flat": Array(vector)})
 
 
-def update_record(update: Floats, share: float) -> ArrayRecord:
+def update_record(update: NDArray[Any], share: float) -> ArrayRecord:
     """A region that shares part of its update sends that part, and one bit for each position."""
     if share == 1:
         return vector_record(update)
@@ -89,14 +142,16 @@ def update_record(update: Floats, share: float) -> ArrayRecord:
     return ArrayRecord({"kept": Array(np.packbits(kept)), "values": Array(update[kept])})
 
 
-def read_update(content: RecordDict, size: int) -> Floats:
+def read_update(
+    content: RecordDict, size: int, dtype: type[np.generic] = np.float32
+) -> NDArray[Any]:
     record = content.get("update")
     if not isinstance(record, ArrayRecord) or set(record) != {"kept", "values"}:
-        return read_vector(content, "update", size)
+        return read_vector(content, "update", size, dtype)
     bits = _checked(record["kept"], "update", (size + 7) // 8, np.uint8)
     kept = np.flatnonzero(np.unpackbits(bits, count=size))
-    update = np.zeros(size, np.float32)
-    update[kept] = _checked(record["values"], "update", len(kept), np.float32)
+    update = np.zeros(size, dtype)
+    update[kept] = _checked(record["values"], "update", len(kept), dtype)
     return update
 
 

@@ -1,12 +1,10 @@
 """How many regions a round needs. Light enough to call before anything is trained."""
 
-import shlex
 from collections.abc import Mapping
 
-from fedpriv.core.errors import FedprivError, RunStopped
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import SavedRun
 
 
 def quorum(settings: Settings, asked: int) -> int:
@@ -42,20 +40,15 @@ def check(settings: Settings, recipe: Recipe) -> None:
         )
 
 
-def require_quorum(run: SavedRun, number: int, valid: int, failures: Mapping[str, str]) -> None:
-    if valid < (needed := quorum(run.settings, len(run.recipe.asked(number)))):
-        raise stopped(
-            run,
-            f"Round {number} has {valid} of the {needed} replies it needs: {listed(failures)}.",
+class RoundFailed(Exception):
+    """A round cannot finish. The strategy adds how to go on."""
+
+
+def require_quorum(number: int, needed: int, valid: int, failures: Mapping[str, str]) -> None:
+    if valid < needed:
+        raise RoundFailed(
+            f"Round {number} has {valid} of the {needed} replies it needs: {listed(failures)}."
         )
-
-
-def stopped(run: SavedRun, cause: str) -> RunStopped:
-    return RunStopped(
-        cause,
-        "Finished rounds are saved. Once that is put right, continue with "
-        f"`fedpriv resume {shlex.quote(str(run.path))}`.",
-    )
 
 
 def listed(failures: Mapping[str, str]) -> str:

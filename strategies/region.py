@@ -1,28 +1,30 @@
 """What the ClientApp needs from the region that it speaks for."""
 
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from flwr.app import Context
+from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.files import digest
 from fedpriv.core.stored import region_files
+from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.randomness import SecureStream
-from fedpriv.privacy.snapping import dithered
-from fedpriv.strategies.messages import Refusal, TrainRequest
+from fedpriv.strategies.messages import Refusal, Request
 
 
 class Region(Protocol):
     """Only `release` may import torch or read records: key exchange opens a region too."""
 
-    def release(self, request: TrainRequest, model: Floats) -> Floats:
-        """Train for one round and return the protected update, or raise Refusal.
+    def release(self, request: Request, model: Floats) -> NDArray[Any]:
+        """Return the protected answer to the request's query, or raise Refusal.
 
-        The update leaves the node in no other form than `request.aggregation` names.
+        It leaves the node in no other form than `request.aggregation` names.
         """
 
-    def is_seeded(self, request: TrainRequest) -> bool:
+    def is_seeded(self, request: Request) -> bool:
         """Whether this round is an experiment that a known seed must repeat to the last bit."""
 
     @property
@@ -37,26 +39,26 @@ class Region(Protocol):
         """The file that holds the regions' shared key. Raises Refusal if there is none."""
 
 
-def open_region(context: Context, request: TrainRequest) -> Region:
-    """The node's own configuration says whether it is real. No message can change that."""
-    if "partition-id" in context.node_config:
-        from fedpriv.app.simulated import SimulatedRegion
+def require_schema(request: Request, schema: Schema) -> None:
+    """Refuse a request that was planned for other columns, or for another unit of privacy."""
+    if request.schema_digest != digest(schema.to_dict()):
+        raise Refusal("it has another schema than the run")
+    if request.query.terms.rows_per_person != schema.rows_per_person:
+        raise Refusal(f"its schema allows a person {schema.rows_per_person} rows")
+    ends = request.architecture.inputs, request.architecture.classes
+    if ends != (Encoding(schema).width, len(schema.classes)):
+        raise Refusal("the model does not fit its schema")
 
-        return SimulatedRegion.open(request)
-    from fedpriv.deploy.node.region import open_deployed_region
 
-    return open_deployed_region(context, request)
-
-
-def release_and_keep(region: Region, request: TrainRequest, model: Floats) -> Doubles:
-    """Return the update for a hidden sum, and keep it: the server cannot, for the region's view."""
-    if region.is_seeded(request):
-        update = region.release(request, model).astype(np.float64)
-    else:
-        update = dithered(region.release(request, model), model, request.plan, SecureStream())
-    kept = update.astype(np.float32)
-    region_files.save_update(region.folder, request.run_id, request.round, kept)
-    return update
+def release_and_keep(region: Region, request: Request, model: Floats) -> Doubles:
+    """Return the answer for a hidden sum. An update is also kept, for the region's own view."""
+    answer = region.release(request, model)
+    if not region.is_seeded(request):
+        answer = request.query.dither(answer, model, SecureStream())
+    if request.query.moves_model:
+        kept = answer.astype(np.float32)
+        region_files.save_update(region.folder, request.run_id, request.round, kept)
+    return answer.astype(np.float64)
 
 
 def require_enough(region: Region, regions: int) -> None:

@@ -1,11 +1,15 @@
-"""The FedAvg step, for the server and for shadow federations alike."""
+"""The server's step and the round loop, for runs, shadows, replays and rehearsals alike.
 
-from collections.abc import Iterator, Mapping, Sequence
+Nothing here knows Flower or a folder.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from fedpriv.core.arrays import Floats, Ints
+from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
@@ -15,52 +19,105 @@ from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
 
-
-def apply_mean(model: Floats, updates: Sequence[Floats], weights: Sequence[float]) -> Floats:
-    """Add the weighted mean of the updates, summed in the order given."""
-    total = np.zeros(len(model), np.float64)
-    for update, weight in zip(updates, weights, strict=True):
-        total += weight * update.astype(np.float64)
-    return (model + total / sum(weights)).astype(np.float32)
+Sent = TypeVar("Sent", covariant=True)
+Received = TypeVar("Received", contravariant=True)
+Finished = TypeVar("Finished", covariant=True)
 
 
-@dataclass(frozen=True)
-class Federation:
-    initial: Floats
-    members: Mapping[str, Ints]  # each region's rows of the shared table
+class Server(Protocol[Sent, Received, Finished]):
+    def configure(self, number: int) -> Sent:
+        """Return what the regions are sent in a round."""
+
+    def aggregate(self, number: int, replies: Received) -> Finished:
+        """Add up the replies, take the step, and return the round."""
+
+
+def run_rounds(
+    servers: Sequence[Server[Sent, Received, Finished]],
+    numbers: Iterable[int],
+    exchange: Callable[[list[Sent]], list[Received]],
+) -> Iterator[list[Finished]]:
+    """Yield each round of each server. One `exchange` serves them all, so it can batch."""
+    for number in numbers:
+        replies = exchange([server.configure(number) for server in servers])
+        yield [each.aggregate(number, own) for each, own in zip(servers, replies, strict=True)]
+
+
+class FedAvg:
+    """What a server decides: the model that each region is sent, and its own step."""
+
+    def model_to_send(self, server_round: int, region: str, model: Floats) -> Floats:
+        """Return the flat model that `region` is sent. Override it to treat regions apart."""
+        return model
+
+    def step(self, model: Floats, aggregate: Doubles) -> Floats:
+        """Return the next global model from the mean update. Override it for momentum."""
+        return (model + aggregate).astype(np.float32)
+
+    def _stepped(self, model: Floats, aggregate: Doubles) -> tuple[Floats, Doubles | None]:
+        """Return the next model, and the aggregate too unless the model's change tells it."""
+        after = np.asarray(self.step(model.copy(), aggregate.copy()), np.float32)
+        added = np.array_equal(after, FedAvg.step(self, model, aggregate), equal_nan=True)
+        return after, None if added else aggregate
+
+
+def weighted_mean(values: Iterable[Floats], weights: Sequence[float]) -> Doubles:
+    """Return the mean, summed in double precision in the order given."""
+    terms = (weight * each.astype(np.float64) for each, weight in zip(values, weights, strict=True))
+    return sum(terms, np.zeros(1)) / sum(weights)
+
+
+def normalised(weights: Mapping[str, float]) -> dict[str, float]:
+    total = sum(weights.values())
+    return {name: weight / total for name, weight in weights.items()}
+
+
+@dataclass
+class Federation(FedAvg):
+    """A server whose regions are jobs on one table, in this process.
+
+    Rates and step counts come from the recipe, however many rows its regions have.
+    """
+
+    recipe: Recipe
+    model: Floats  # the global model so far
+    members: Mapping[str, Ints]  # each region's rows of the table
     labels: tuple[int | str, ...]  # seed its batches and noise; no two federations share them
+
+    def weights(self, number: int) -> Mapping[str, float]:
+        return self.recipe.weights(number)
+
+    def job(self, number: int, name: str, model: Floats) -> LocalJob:
+        stream = SeededStream(*self.labels, name, number)
+        return LocalJob(model, self.members[name], mechanism_for(self.recipe.plan(name)), stream)
+
+    def configure(self, number: int) -> dict[str, LocalJob]:
+        sent = {name: self.model_to_send(number, name, self.model) for name in self.weights(number)}
+        self._sent = {name: model for name, model in sent.items() if model is not self.model}
+        return {name: self.job(number, name, model) for name, model in sent.items()}
+
+    def aggregate(self, number: int, replies: dict[str, Floats]) -> SeenRound:
+        before, weights = self.model, self.weights(number)
+        total = weighted_mean(replies.values(), list(weights.values()))
+        self.model, mean = self._stepped(before, total)
+        shares = normalised(weights)
+        return SeenRound(number, before, self.model, shares, replies, {}, self._sent, mean)
 
 
 def train_federations(
-    recipe: Recipe,
     table: Rows,
     federations: Sequence[Federation],
     resources: Resources = DEFAULT_RESOURCES,
+    numbers: Iterable[int] | None = None,
 ) -> Iterator[list[SeenRound]]:
-    """Follow `recipe` on the fused trainer. After each round, yield it for every federation.
+    """Train side by side on the fused trainer: all the recipe's rounds, or those in `numbers`."""
+    recipe = federations[0].recipe
 
-    Rates and step counts come from the recipe, however many rows a federation's regions have.
-    """
-    mechanisms = {plan.name: mechanism_for(plan) for plan in recipe.regions}
-    models = [federation.initial for federation in federations]
-    for number in range(1, recipe.rounds + 1):
-        weights = {plan.name: recipe.weight(plan) for plan in recipe.asked(number)}
-        shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-        jobs = [
-            LocalJob(
-                model,
-                federation.members[name],
-                mechanisms[name],
-                SeededStream(*federation.labels, name, number),
-            )
-            for federation, model in zip(federations, models, strict=True)
-            for name in weights
-        ]
-        released = iter(local_updates(recipe.architecture, table, jobs, "fused", resources))
-        finished = []
-        for model in models:
-            updates = {name: next(released) for name in weights}
-            after = apply_mean(model, list(updates.values()), list(weights.values()))
-            finished.append(SeenRound(number, model, after, shares, updates))
-        models = [each.after for each in finished]
-        yield finished
+    def exchange(asked: list[dict[str, LocalJob]]) -> list[dict[str, Floats]]:
+        jobs = {id(job): job for each in asked for job in each.values()}  # a shared job runs once
+        updates = local_updates(recipe.architecture, table, list(jobs.values()), "fused", resources)
+        done = dict(zip(jobs, updates, strict=True))
+        return [{name: done[id(job)] for name, job in each.items()} for each in asked]
+
+    rounds = range(1, recipe.rounds + 1) if numbers is None else numbers
+    return run_rounds(federations, rounds, exchange)

@@ -1,50 +1,328 @@
-"""Our FedAvg: a quorum, a timeout, checked replies, a fixed order, and every round saved.
+"""FedAvg with a quorum, checked replies, a fixed order of summing, and every release accounted."""
 
-It drives the Grid itself. Flower's `Strategy.start` allows one exchange a round, always begins at
-round 1, and goes on when every client has failed.
-"""
-
+import contextlib
+import math
+import shlex
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord
 from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
 
+from fedpriv.core.arrays import Floats
+from fedpriv.core.ckks import EncryptedModel
+from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify, track
 from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.strategies import quorum
+from fedpriv.models.queries import TrainingQuery
+from fedpriv.models.registry import model_for
+from fedpriv.privacy.queries import compose
+from fedpriv.strategies import public_plan, quorum
 from fedpriv.strategies.aggregation.base import RoundTask
-from fedpriv.strategies.aggregation.ckks import encrypted_round
-from fedpriv.strategies.aggregation.plain import plain_round
-from fedpriv.strategies.aggregation.secure import recovery
-from fedpriv.strategies.aggregation.secure.server import SecureRounds
-from fedpriv.strategies.transport import Courier, Nodes
+from fedpriv.strategies.aggregation.kinds import AGGREGATORS
+from fedpriv.strategies.messages import requests_for
+from fedpriv.strategies.public_plan import PathLike
+from fedpriv.strategies.rounds import FedAvg, run_rounds
+from fedpriv.strategies.transport import Nodes, Transport, find_regions
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def train(run: SavedRun, grid: Grid, find_nodes: Callable[[], Nodes]) -> None:
-    """Run the rounds that `run` still lacks. `find_nodes` is asked before each."""
-    quorum.check(run.settings, run.recipe)
-    aggregate = _aggregation(run)
-    with run.exclusive():
-        last = run.rounds()[-1]
-        for number in track(range(last.number + 1, run.recipe.rounds + 1), "Training"):
-            started = time.perf_counter()
-            courier = Courier(grid, find_nodes(), run.settings.federation.timeout)
-            last = replace(
-                aggregate(RoundTask(run, last, courier)),
-                seconds=time.perf_counter() - started,
-                bytes_to_regions=courier.bytes_sent,
-                bytes_from_regions=courier.bytes_received,
+class PrivateFedAvg(FedAvg, Strategy):
+    """A Flower strategy that trains under differential privacy, with `client_app` on the nodes.
+
+    Override `step` for the server's own optimiser, and `model_to_send` for what a region is sent.
+    Neither can change ε.
+
+    Args:
+        schema: The public schema's file.
+        regions: Each region's name, and its declared number of rows. Both are public.
+        settings: The command line's keys for the model, training, mechanism, aggregation,
+            federation, `trainer` and `seed`.
+        out: A new folder to save the rounds in. Given alone, it continues the run saved there.
+
+    Example:
+        >>> sizes, budget = {"North": 400, "South": 300}, {"mechanism.epsilon": 1}
+        >>> strategy = fedpriv.PrivateFedAvg("schema.yaml", sizes, budget)
+        >>> strategy.epsilon  # until `strategy.start(grid)` has asked for something
+        0.0
+    """
+
+    def __init__(
+        self,
+        schema: PathLike | None = None,
+        regions: Mapping[str, int] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        out: PathLike | None = None,
+    ) -> None:
+        self._run: SavedRun | None = None
+        if out is not None and (schema, regions, settings) == (None, None, None):
+            self._run = SavedRun.open(Path(out))
+            self._manifest = self._run.manifest
+            self._last = self._run.round(self._run.finished_rounds())
+        else:
+            self._manifest = public_plan.own_manifest(schema, regions, settings or {}, out)
+            self._last = public_plan.initial_round(self._manifest)
+            if out is not None:
+                with SavedRun.create(Path(out), self._manifest) as self._run:
+                    self._run.save_round(self._last)
+        self._recipe = self._manifest.recipe
+        self._aggregator = AGGREGATORS[self._recipe.aggregation](self._run)
+        self._releases: Counter[str] = Counter()
+        self._nodes: dict[str, int] = {}
+        self._open: tuple[RoundTask, list[str], dict[str, Message], float] | None = None
+
+    @property
+    def epsilon(self) -> float:
+        """The worst region's ε so far, at `mechanism.delta`; infinite without a guarantee."""
+        from fedpriv.privacy.accounting import guarantee
+
+        recipe, settings = self._recipe, self._manifest.settings
+        releases = self._run.releases() if self._run else self._releases
+        spent = []
+        for plan in recipe.regions:
+            query = TrainingQuery(recipe.architecture, plan, settings.trainer)
+            spent.append(guarantee(compose({query: releases[plan.name]}), settings.mechanism.delta))
+        return max(math.inf if each.epsilon is None else each.epsilon for each in spent)
+
+    def predict(self, rows: "pd.DataFrame") -> "pd.DataFrame":
+        """Return the latest global model's predictions, as `Run.predict` does."""
+        from fedpriv.models.prediction import predict
+
+        if self._last.model is None:
+            raise FedprivError("The server holds only ciphertexts.", "Use a key holder's copy.")
+        return predict(self._manifest, self._last.model, rows)
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord | None = None,
+        num_rounds: int | None = None,
+        timeout: float | None = None,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        """Run the rounds that are still missing, and return Flower's result.
+
+        Unlike Flower's own, it stops at a round without a quorum, and a second call goes on there.
+
+        Args:
+            grid: The ServerApp's.
+            initial_arrays: The first round's model, named as in `model.safetensors`. It must not
+                come from the private rows. By default it is drawn from `seed`.
+            num_rounds: The last round to run. By default, and at most, `train.rounds`.
+            timeout: Replaces `federation.timeout`.
+            train_config: Is not sent: the settings decide the training.
+            evaluate_config: For a subclass's `configure_evaluate`.
+            evaluate_fn: Scores the model on the server, at the start and after each round.
+        """
+        last_round = self._recipe.rounds if num_rounds is None else num_rounds
+        self._require_planned(last_round)
+        if timeout is not None:
+            settings = self._manifest.settings
+            settings = settings.replace(federation=settings.federation.replace(timeout=timeout))
+            self._manifest = self._manifest.replace(settings=settings)
+        with self._run.exclusive() if self._run else contextlib.nullcontext():
+            if self._run:  # under the lock, and all of them, so that a damaged one shows now
+                self._last = self._run.rounds()[-1]
+            done, result = self._last.number, Result(self._arrays())
+            if initial_arrays and done == 0:
+                result.arrays = initial_arrays
+            server = _Server(self, grid, result, train_config or ConfigRecord())
+
+            def evaluate(number: int) -> None:
+                if evaluate_fn and (metrics := evaluate_fn(number, result.arrays)) is not None:
+                    result.evaluate_metrics_serverapp[number] = metrics
+
+            evaluate(done)
+            numbers = track(range(done + 1, last_round + 1), "Training")
+            for (number,) in run_rounds([server], numbers, self._exchange):
+                config = evaluate_config or ConfigRecord()
+                if asked := list(self.configure_evaluate(number, result.arrays, config, grid)):
+                    replies = grid.send_and_receive(asked, timeout=self._timeout)
+                    if (metrics := self.aggregate_evaluate(number, replies)) is not None:
+                        result.evaluate_metrics_clientapp[number] = metrics
+                evaluate(number)
+        return result
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Return a message for each region of the round. From here on it counts towards ε."""
+        started, recipe, manifest = time.perf_counter(), self._recipe, self._manifest
+        self._require_planned(server_round)
+        if server_round != self._last.number + 1:
+            raise FedprivError(
+                f"Round {server_round} cannot follow round {self._last.number}.",
+                "Call the strategy's own `start`, which goes on where it stopped.",
             )
-            run.save_round(last)
-            recovery.discard(run)
-            if last.failures:
-                without = quorum.listed(last.failures)
-                notify(f"Round {number} went on without some regions: {without}.")
+        weights, model = recipe.weights(server_round), self._last.encrypted or self._flat(arrays)
+        sent = {}
+        if not isinstance(model, EncryptedModel):
+            sent = {name: self.model_to_send(server_round, name, model.copy()) for name in weights}
+        with self._stopping():
+            task = RoundTask(
+                requests_for(manifest, server_round, recipe.asked(server_round), self._run),
+                weights,
+                model,
+                quorum.quorum(manifest.settings, len(weights)),
+                Transport(grid, self._find_nodes(grid, server_round), self._timeout),
+                {name: np.asarray(each, np.float32) for name, each in sent.items()},
+                server_round < recipe.rounds and recipe.weights(server_round + 1) == weights,
+            )
+            contents = self._aggregator.configure(task)
+        messages = task.transport.address(MessageType.TRAIN, contents)
+        self._releases.update(messages.keys())
+        if self._run and contents:  # before sending: a lost reply was released all the same
+            self._run.note_request(server_round, list(messages))
+        self._open = task, list(contents), messages, started
+        return list(messages.values())
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """Take the step and record the round. Return the model, and how many regions took part."""
+        assert self._open is not None, "configure_train comes first"
+        (task, asked, messages, started), self._open = self._open, None
+        read = task.transport.check(
+            asked, messages, replies, lambda content: self._aggregator.read(task, content)
+        )
+        with self._stopping():
+            total = self._aggregator.aggregate(task, read)
+        before, model, mean, encrypted = self._last.model, None, None, None
+        if isinstance(total.mean, EncryptedModel):
+            if type(self).step is not FedAvg.step:
+                raise FedprivError("A server without the key can take no step.", "Leave it out.")
+            encrypted = total.mean
+        else:
+            model, mean = self._stepped(task.clear_model, total.mean)
+            mean = mean if _same(task.clear_model, before) else total.mean
+        finished = SavedRound(
+            server_round,
+            model,
+            total.answers,
+            total.weights,
+            total.failures,
+            time.perf_counter() - started,
+            task.transport.bytes_sent,
+            task.transport.bytes_received,
+            total.masked,
+            encrypted,
+            {name: each for name, each in task.sent.items() if not _same(each, before)},
+            mean,
+        )
+        if self._run:
+            self._run.save_round(finished)
+        self._last = finished
+        self._aggregator.forget()
+        if total.failures:
+            without = quorum.listed(total.failures)
+            notify(f"Round {server_round} went on without some regions: {without}.")
+        return self._arrays(), MetricRecord({"num-regions": len(total.weights)})
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Return no message: a region's loss or accuracy would be a release outside ε."""
+        return []
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """Return nothing, as no region is asked to evaluate."""
+        return None
+
+    def summary(self) -> None:
+        """Say on standard error what will be trained."""
+        recipe, mechanism = self._recipe, self._manifest.settings.mechanism.name
+        notify(
+            f"{len(recipe.regions)} regions, {recipe.rounds} rounds, "
+            f"mechanism={mechanism}, aggregation={recipe.aggregation}."
+        )
+
+    def _find_nodes(self, grid: Grid, number: int) -> Nodes:
+        """Return the node of each connected region. A user's nodes say which region they are."""
+        names, schema = list(self._recipe.weights(number)), self._manifest.schema_digest
+        needed = quorum.quorum(self._manifest.settings, len(names))
+        absent = find_regions(grid, self._nodes, names, needed, schema, self._timeout)
+        # A round that cannot finish must not cost the regions that are there.
+        quorum.require_quorum(number, needed, len(names) - len(absent), absent)
+        return self._nodes
+
+    @property
+    def _timeout(self) -> float:
+        return self._manifest.settings.federation.timeout
+
+    def _exchange(self, asked: list[Iterable[Message]]) -> list[list[Message]]:
+        assert self._open is not None, "an override of configure_train must call the strategy's"
+        return [self._open[0].transport.exchange(messages) for messages in asked]
+
+    def _arrays(self) -> ArrayRecord:
+        if self._last.model is None:
+            return ArrayRecord()
+        state = model_for(self._recipe.architecture).state_dict(self._last.model)
+        return ArrayRecord({name: Array(values) for name, values in state.items()})
+
+    def _flat(self, arrays: ArrayRecord) -> Floats:
+        assert self._last.model is not None  # or the round would be encrypted
+        if not arrays:
+            return self._last.model
+        model = model_for(self._recipe.architecture)
+        shapes = {name: each.shape for name, each in model.state_dict(self._last.model).items()}
+        if {name: tuple(array.shape) for name, array in arrays.items()} != shapes:
+            raise FedprivError("The arrays are not those of this model.", f"Give {shapes}.")
+        state = {name: array.numpy().astype(np.float32) for name, array in arrays.items()}
+        return model.from_state_dict(state)
+
+    def _require_planned(self, number: int) -> None:
+        if number > self._recipe.rounds:
+            raise FedprivError(
+                f"The noise was planned for {self._recipe.rounds} rounds, not for {number}.",
+                f'Give the strategy the setting "train.rounds": {number}.',
+            )
+
+    @contextlib.contextmanager
+    def _stopping(self) -> Iterator[None]:
+        try:
+            yield
+        except quorum.RoundFailed as failure:
+            again = "the strategy's `start`"
+            if self._run and self._manifest.origin == "simulation":
+                again = f"`fedpriv resume {shlex.quote(str(self._run.path))}`"
+            kept = "saved" if self._run else "kept"
+            fix = f"Finished rounds are {kept}. Once that is put right, continue with {again}."
+            raise RunStopped(str(failure), fix) from failure
 
 
-def _aggregation(run: SavedRun) -> Callable[[RoundTask], SavedRound]:
-    if run.recipe.aggregation == "secure":
-        return SecureRounds()
-    return encrypted_round if run.recipe.aggregation == "ckks" else plain_round
+@dataclass(frozen=True)
+class _Server:
+    """A Flower strategy as the round loop drives it."""
+
+    strategy: Strategy
+    grid: Grid
+    result: Result
+    config: ConfigRecord
+
+    def configure(self, number: int) -> Iterable[Message]:
+        return self.strategy.configure_train(number, self.result.arrays, self.config, self.grid)
+
+    def aggregate(self, number: int, replies: list[Message]) -> int:
+        arrays, metrics = self.strategy.aggregate_train(number, replies)
+        if arrays is not None:
+            self.result.arrays = arrays
+        if metrics is not None:
+            self.result.train_metrics_clientapp[number] = metrics
+        return number
+
+
+def _same(model: Floats, other: Floats | None) -> bool:
+    return other is not None and np.array_equal(model, other, equal_nan=True)

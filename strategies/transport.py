@@ -1,15 +1,17 @@
 """Ask regions by name, and learn for each either its reply or why there is none."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Generic, TypeVar
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedpriv.core.console import printable
-from fedpriv.strategies.messages import REFUSED, BadMessage
+from fedpriv.strategies.messages import HELLO, REFUSED, BadMessage, Greeting
+from fedpriv.strategies.quorum import RoundFailed
 
 Reply = TypeVar("Reply")
 Nodes = Mapping[str, int]  # the node that serves each connected region
@@ -26,7 +28,7 @@ class Replies(Generic[Reply]):
 
 
 @dataclass
-class Courier:
+class Transport:
     grid: Grid
     nodes: Nodes
     timeout: float
@@ -39,59 +41,112 @@ class Courier:
         contents: Mapping[str, RecordDict],
         read: Callable[[RecordDict], Reply],
     ) -> Replies[Reply]:
-        """`read` checks and unpacks a reply, and raises BadMessage on one that it rejects."""
-        arrived: dict[str, Message] = {}
-        waiting = [name for name in contents if name in self.nodes]
-        while waiting:
-            # A simulation may have fewer nodes than regions. Each gets one message at a time.
-            wave = {self.nodes[name]: name for name in reversed(waiting)}.values()
-            arrived |= self._exchange(message_type, {name: contents[name] for name in wave})
-            waiting = [name for name in waiting if name not in wave]
+        """Send `contents`, and return the replies as `read` unpacks them."""
+        messages = self.address(message_type, contents)
+        return self.check(contents, messages, self.exchange(messages.values()), read)
+
+    def address(self, message_type: str, contents: Mapping[str, RecordDict]) -> dict[str, Message]:
+        """Return a message for each of the regions that is connected."""
+        sent = {name: content for name, content in contents.items() if name in self.nodes}
+        self.bytes_sent += sum(map(_size, sent.values()))
+        return {
+            name: Message(content, self.nodes[name], message_type, ttl=self.timeout)
+            for name, content in sent.items()
+        }
+
+    def exchange(self, messages: Iterable[Message]) -> list[Message]:
+        """Return the replies that came in time."""
+        # A simulation may have fewer nodes than regions. Each gets one message at a time.
+        queues: dict[int, list[Message]] = {}
+        for message in messages:
+            queues.setdefault(message.metadata.dst_node_id, []).append(message)
+        waves = (filter(None, wave) for wave in zip_longest(*queues.values()))
+        return [reply for wave in waves for reply in self._wave(list(wave))]
+
+    def check(
+        self,
+        names: Iterable[str],
+        messages: Mapping[str, Message],
+        arrived: Iterable[Message],
+        read: Callable[[RecordDict], Reply],
+    ) -> Replies[Reply]:
+        """Sort what `arrived` by region. `read` raises BadMessage on a reply that it rejects."""
+        # By message, not by sender: Flower signs a dead node's error reply as node 1.
+        by_id = {reply.metadata.reply_to_message_id: reply for reply in arrived}
         replies: Replies[Reply] = Replies()
-        for name in contents:
-            if name not in self.nodes:
+        for name in names:
+            if name not in messages:
                 replies.failures[name] = NOT_CONNECTED
-            elif (message := arrived.get(name)) is None:
+            elif (reply := by_id.get(messages[name].metadata.message_id)) is None:
                 replies.failures[name] = f"did not reply within {self.timeout:g} s"
-            elif message.has_error():
-                replies.failures[name] = _describe_error(message)
-                if message.error.code == REFUSED:
+            elif reply.has_error():
+                replies.failures[name] = _describe_error(reply)
+                if reply.error.code == REFUSED:
                     replies.refused.add(name)
             else:
-                self.bytes_received += _size(message.content)
+                self.bytes_received += _size(reply.content)
                 try:
-                    replies.valid[name] = read(message.content)
+                    replies.valid[name] = read(reply.content)
                 except BadMessage as error:
                     replies.failures[name] = f"sent {error}"
         return replies
 
-    def _exchange(
-        self, message_type: str, contents: Mapping[str, RecordDict]
-    ) -> dict[str, Message]:
-        messages = {
-            name: Message(content, self.nodes[name], message_type, ttl=self.timeout)
-            for name, content in contents.items()
-        }
-        self.bytes_sent += sum(map(_size, contents.values()))
-        pushed = set(self.grid.push_messages(list(messages.values())))
-        # By message, not by sender: Flower signs a dead node's error reply as node 1.
-        pending = {
-            message.metadata.message_id: name
-            for name, message in messages.items()
-            if message.metadata.message_id in pushed
-        }
-        arrived = {}
+    def _wave(self, messages: list[Message]) -> list[Message]:
+        for message in messages:
+            message.metadata.created_at = time.time()  # its time to live starts now
+        pending = set(filter(None, self.grid.push_messages(messages)))
+        arrived = []
         deadline, pause = time.monotonic() + self.timeout, _POLL_SECONDS[0]
         while pending:
             expired = time.monotonic() > deadline
             for reply in self.grid.pull_messages(list(pending)):
-                if (name := pending.pop(reply.metadata.reply_to_message_id, None)) is not None:
-                    arrived[name] = reply
+                if reply.metadata.reply_to_message_id in pending:
+                    pending.remove(reply.metadata.reply_to_message_id)
+                    arrived.append(reply)
             if expired or not pending:
                 break
             time.sleep(pause)
             pause = min(pause * 1.2, _POLL_SECONDS[1])
         return arrived
+
+
+def find_regions(
+    grid: Grid, nodes: dict[str, int], names: list[str], needed: int, schema: str, timeout: float
+) -> dict[str, str]:
+    """Greet new nodes, and keep `nodes` up to date. Return why each absent region is absent.
+
+    It waits until `needed` of `names` have answered with the schema's digest, or `timeout`.
+    """
+    deadline, greeted = time.monotonic() + timeout, set(nodes.values())
+    reasons: dict[str, str] = {}
+    strangers: list[str] = []
+    while True:
+        online = set(grid.get_node_ids())
+        for name in [name for name, node in nodes.items() if node not in online]:
+            del nodes[name]
+        complete = nodes.keys() >= set(names)
+        new = {str(node): node for node in sorted(online - greeted) if not complete}
+        greeted |= online
+        contents = {key: RecordDict() for key in new}
+        replies = Transport(grid, new, timeout).ask(HELLO, contents, Greeting.read)
+        strangers += replies.failures.values()
+        for key, said in replies.valid.items():
+            if said.schema_digest != schema:
+                reasons[said.region] = "has another schema"
+            elif nodes.setdefault(said.region, new[key]) != new[key]:
+                raise RoundFailed(f"Two nodes say that they are {printable(said.region)}.")
+            elif said.region not in names:
+                strangers.append(f"says that it is {printable(said.region)[:100]}")
+        why = NOT_CONNECTED + "".join(f" (a node {each})" for each in strangers[:1])
+        absent = {name: reasons.get(name, why) for name in names if name not in nodes}
+        # Once so many nodes have answered, waiting for more would only hide a mistake.
+        if (
+            len(names) - len(absent) >= needed
+            or len(online) >= len(names)
+            or time.monotonic() > deadline
+        ):
+            return absent
+        time.sleep(_POLL_SECONDS[1])
 
 
 def _size(content: RecordDict) -> int:

@@ -16,7 +16,7 @@ from fedpriv.models.local import local_update
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.strategies.rounds import apply_mean
+from fedpriv.strategies.rounds import FedAvg, weighted_mean
 
 CATEGORIES = [
     {"name": f"c{size}", "kind": "category", "categories": list("abcdefgh"[:size]), "other": False}
@@ -67,7 +67,7 @@ class World:
                 rows = everyone.take(own)
                 updates[each.name] = local_update(self.architecture, model, rows, mechanism, stream)
                 used |= set(own[mechanism.batches(self.size, SeededStream(n, number)).rows])
-            after = apply_mean(model, list(updates.values()), [1] * regions)
+            after = FedAvg().step(model, weighted_mean(updates.values(), [1] * regions))
             weights = dict.fromkeys(updates, 1 / regions)
             seen.append(SeenRound(number, model, after, weights, {} if summed else updates))
             model = after

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from fedpriv import PrivateFedAvg
 from fedpriv.cli.config import settings_from
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
@@ -52,3 +53,14 @@ def _can_unshare():
 def unpack_stored(name):
     """Files that a release wrote, into the current folder."""
     shutil.unpack_archive(REPOSITORY / f"tests/runs/stored/{name}.tar.xz", ".", filter="data")
+
+
+def train_on(run, grid, absent=(), strategy=PrivateFedAvg):
+    """Train `run` over `grid`, with one node for each region."""
+    nodes = dict(zip(run.recipe.names, grid.get_node_ids(), strict=True))
+
+    class Known(strategy):
+        def _find_nodes(self, grid, number):
+            return {name: node for name, node in nodes.items() if name not in absent}
+
+    return Known(out=run.path).start(grid)

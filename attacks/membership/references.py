@@ -158,7 +158,8 @@ def _signals(
         for seen, row in zip(stack, reached, strict=True):
             for name in seen.weights.keys() & regions.keys():
                 seen_alone = name in in_clear and name in seen.updates
-                model = seen.before + seen.updates[name] if seen_alone else seen.after
+                change = seen.updates[name] if seen_alone else seen.aggregate
+                model = (seen.sent_to(name) + change).astype(np.float32)
                 row[positions[name]] = odds(model, regions[name])
         levels, gains = levels + before, gains + reached - before
     signals = [np.array([odds(model, candidates) for model in finals])]

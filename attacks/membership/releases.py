@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.view import View
@@ -28,11 +30,12 @@ def release_series(view: View) -> list[list[Release]]:
     series: dict[str | None, list[Release]] = {}
     for seen in view.rounds:
         for name in seen.updates.keys() - {view.region}:
-            alone = Release(seen.number, seen.before, seen.updates[name], {name: 1.0})
+            alone = Release(seen.number, seen.sent_to(name), seen.updates[name], {name: 1.0})
             series.setdefault(name, []).append(alone)
         if hidden := {n: weight for n, weight in seen.weights.items() if n not in seen.updates}:
             known = sum(seen.weights[name] * update for name, update in seen.updates.items())
-            rest = Release(seen.number, seen.before, seen.after - seen.before - known, hidden)
+            total = seen.aggregate.astype(np.float32)
+            rest = Release(seen.number, seen.sent_to(*hidden), total - known, hidden)
             series.setdefault(None, []).append(rest)
     return [series[name] for name in [*view.recipe.names, None] if name in series]
 

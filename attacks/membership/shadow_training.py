@@ -72,6 +72,7 @@ def train_shadows(
     """One federation for each row of `inside`. Without `initial`, each draws its own."""
     federations = [
         Federation(
+            recipe,
             model_for(recipe.architecture).initial_weights(seeded_generator(*label, "initial"))
             if initial is None
             else initial,
@@ -80,4 +81,4 @@ def train_shadows(
         )
         for chosen, label in zip(inside, labels, strict=True)
     ]
-    return train_federations(recipe, records.as_table(), federations, resources)
+    return train_federations(records.as_table(), federations, resources)

@@ -113,17 +113,17 @@ def _of_round(view: View, seen: SeenRound) -> Iterator[Observation]:
     recipe = view.recipe
     for name, update in seen.updates.items():
         if name != view.region:
-            yield of_update(view, recipe.plan(name), seen.number, seen.before, update)
+            yield of_update(view, recipe.plan(name), seen.number, seen.sent_to(name), update)
     hidden = {recipe.plan(n): share for n, share in seen.weights.items() if n not in seen.updates}
     if hidden:
-        change = seen.after.astype(np.float64) - seen.before
+        start, change = seen.sent_to(*(plan.name for plan in hidden)), seen.aggregate.copy()
         for name, update in seen.updates.items():
             change -= seen.weights[name] * update.astype(np.float64)
         roundings = 1 + sum(share**2 * plan.steps for plan, share in hidden.items())
-        rounding = _rounding(seen.before, change) * math.sqrt(roundings)
+        rounding = _rounding(start, change) * math.sqrt(roundings)
         if recipe.aggregation == "ckks":  # both models were decrypted onto a coarser grid
             rounding = np.hypot(rounding, ckks.RESOLUTION / math.sqrt(6))
-        yield _observation(view, hidden, Exposure(seen.number, seen.before, change, rounding))
+        yield _observation(view, hidden, Exposure(seen.number, start, change, rounding))
 
 
 def _observation(view: View, shares: dict[RegionPlan, float], exposure: Exposure) -> Observation:

@@ -1,24 +1,24 @@
-"""The ClientApp, the same under every engine."""
+"""The ClientApp: the same for every engine, for deployed nodes and for users' own apps."""
 
 import logging
 from collections.abc import Callable
 
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from fedpriv.strategies.aggregation import ckks
-from fedpriv.strategies.aggregation.secure import client
-from fedpriv.strategies.aggregation.secure.steps import KEYS_ACTION
+from fedpriv.app.simulated import SimulatedRegion
+from fedpriv.strategies.aggregation.kinds import AGGREGATORS
 from fedpriv.strategies.messages import (
     FAILED,
+    HELLO,
+    KEY_EXCHANGE,
     REFUSED,
     BadMessage,
+    Greeting,
     Refusal,
-    TrainRequest,
-    read_vector,
-    update_record,
+    Request,
 )
-from fedpriv.strategies.region import open_region
+from fedpriv.strategies.region import Region
 
 
 def _keep_errors_home(
@@ -36,42 +36,29 @@ def _keep_errors_home(
         return Message(Error(FAILED, "The region's own log says why."), reply_to=message)
 
 
-app = ClientApp(mods=[_keep_errors_home])
+def build_app(
+    open_region: Callable[[Context, Request], Region],
+    greet: Callable[[Context], Greeting] | None = None,
+) -> ClientApp:
+    """Return the ClientApp for one kind of region. The node picks the kind: no message can."""
+    built = ClientApp(mods=[_keep_errors_home])
+
+    def answer(message: Message, context: Context) -> Message:
+        request = Request.read(message.content)
+        if message.metadata.message_type == KEY_EXCHANGE and request.aggregation != "secure":
+            raise BadMessage("steps of secure aggregation in a run without it")
+        region, aggregator = open_region(context, request), AGGREGATORS[request.aggregation]
+        return Message(aggregator.answer(region, request, message.content), reply_to=message)
+
+    built.train()(answer)
+    built.query(KEY_EXCHANGE.removeprefix("query."))(answer)
+    if greet:
+
+        @built.query(HELLO.removeprefix("query."))
+        def hello(message: Message, context: Context) -> Message:
+            return Message(greet(context).content(), reply_to=message)
+
+    return built
 
 
-@app.train()
-def train(message: Message, context: Context) -> Message:
-    content, request = message.content, TrainRequest.read(message.content)
-    region = open_region(context, request)
-    if request.aggregation == "secure":
-        reply = client.answer(region, request, content)
-    elif request.aggregation == "ckks":
-        reply = ckks.answer(region, request, content)
-    else:
-        update = region.release(request, read_vector(content, "model", request.architecture.size))
-        reply = RecordDict({"update": update_record(update, request.plan.share)})
-    return Message(reply, reply_to=message)
-
-
-@app.query(KEYS_ACTION)
-def exchange_keys(message: Message, context: Context) -> Message:
-    """The steps of secure aggregation that train nothing."""
-    request = TrainRequest.read(message.content)
-    reply = client.answer(open_region(context, request), request, message.content)
-    return Message(reply, reply_to=message)
-
-
-@app.query("hello")
-def hello(message: Message, context: Context) -> Message:
-    """A deployed node says which region it is."""
-    from fedpriv.deploy.node.region import introduce
-
-    return Message(introduce(message.content, context), reply_to=message)
-
-
-@app.query("evaluate")
-def evaluate(message: Message, context: Context) -> Message:
-    """A deployed node scores a model on its own test rows."""
-    from fedpriv.deploy.node import region as node
-
-    return Message(node.evaluate(message.content, context), reply_to=message)
+app = build_app(SimulatedRegion.open)

@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from fedpriv import __version__
-from fedpriv.app import OFFLINE
+from fedpriv.core.offline import OFFLINE
 
 
 def child_environment(home: Path) -> dict[str, str]:

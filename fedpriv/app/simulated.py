@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
+
+from flwr.app import Context
+from numpy.typing import NDArray
 
 from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
@@ -11,47 +15,39 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.stored import region_files, truth
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads
-from fedpriv.models.local import local_update
-from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
-from fedpriv.privacy.snapping import snapped_update
-from fedpriv.strategies.messages import Refusal, TrainRequest
+from fedpriv.strategies.messages import Refusal, Request
 
 
 @dataclass(frozen=True)
 class SimulatedRegion:
     run: SavedRun
     name: str
-    loaded: dict[str, Rows]  # by region, and shared by all that this process serves
+    loaded: dict[tuple[str, str], Rows]  # by region and part, for all that this process serves
 
     @staticmethod
-    def open(request: TrainRequest) -> "SimulatedRegion":
+    def open(context: Context, request: Request) -> "SimulatedRegion":
+        if "partition-id" not in context.node_config:  # a real node reads no path from a message
+            raise Refusal("it was not started with `fedpriv deploy node`")
         try:
             run, loaded = _opened(request.run_folder, request.run_id)
         except FedprivError as error:
             raise Refusal(str(error)) from error
         return SimulatedRegion(run, request.plan.name, loaded)
 
-    def release(self, request: TrainRequest, model: Floats) -> Floats:
+    def release(self, request: Request, model: Floats) -> NDArray[Any]:
+        query, settings = request.query, self.run.settings
         try:
             if not self.loaded:
-                use_threads(self.run.settings.threads)
-            if self.name not in self.loaded:
-                self.loaded[self.name] = truth.load_region(self.run, self.name).train
-            update = local_update(
-                request.architecture,
-                model,
-                self.loaded[self.name],
-                mechanism_for(request.plan),
-                region_stream(self.run, self.name, request.round),
-                request.trainer,
-                self.run.settings,
-            )
+                use_threads(settings.threads)
+            if (key := (self.name, query.part)) not in self.loaded:
+                self.loaded[key] = getattr(truth.load_region(self.run, self.name), query.part)
+            stream = region_stream(self.run, self.name, request.round)
+            return query.answer(model, self.loaded[key], stream, settings)
         except FedprivError as error:
             raise Refusal(str(error)) from error
-        return update if self.is_seeded(request) else snapped_update(update, request.plan)
 
-    def is_seeded(self, request: TrainRequest) -> bool:
+    def is_seeded(self, request: Request) -> bool:
         return self.run.settings.randomness == "seeded"
 
     @property
@@ -84,5 +80,5 @@ def region_stream(run: SavedRun, region: str, round_number: int) -> Stream:
 
 
 @lru_cache(maxsize=1)
-def _opened(folder: str, run_id: str) -> tuple[SavedRun, dict[str, Rows]]:
+def _opened(folder: str, run_id: str) -> tuple[SavedRun, dict[tuple[str, str], Rows]]:
     return SavedRun.open(folder), {}

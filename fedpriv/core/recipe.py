@@ -90,6 +90,15 @@ class Recipe(Frozen):
         """The regions of a round. Rounds count from 1."""
         return [self.regions[position] for position in self.schedule[round_number - 1]]
 
+    def rounds_of(self, name: str) -> int:
+        """Return the number of rounds in which a region is asked."""
+        position = self.names.index(name)
+        return sum(position in asked for asked in self.schedule)
+
+    def weights(self, round_number: int) -> dict[str, int]:
+        """Return the weight of each region that a round asks. No region can claim another."""
+        return {plan.name: self.weight(plan) for plan in self.asked(round_number)}
+
     def weight(self, plan: RegionPlan) -> int:
         """A region's weight in the mean, before dividing by the total of those that replied."""
         return plan.rows if self.weighting == "size" else 1

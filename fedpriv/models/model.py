@@ -94,7 +94,7 @@ class Model(ABC):
     def held_out_statistics(self, weights: Floats, rows: Rows) -> Ints:
         """Return the task's statistics, to which each row adds the same whatever the others are."""
         at_once = max(1, _SCORED_VALUES // max(self.architecture.widths))
-        total = self.task.statistics(np.empty((0, self.task.width), np.float32), rows.y[:0])
+        total = np.zeros(self.task.statistics_shape, np.int64)
         for start in range(0, len(rows), at_once):
             part = rows.take(slice(start, start + at_once))
             total += self.task.statistics(self.outputs(weights, part.x, isolated=True), part.y)

@@ -23,6 +23,10 @@ class Task(ABC):
 
     width: int  # the outputs for one row
 
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return self.statistics(np.empty((0, self.width), np.float32), np.empty(0, np.int64)).shape
+
     @abstractmethod
     def predict(self, outputs: Floats) -> Ints:
         """Return each row's predicted target, encoded as `y` is."""

@@ -11,14 +11,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from dp_accounting import DpEvent, dp_event, rdp
+from dp_accounting import rdp
 
-from fedpriv.core.arrays import Ints
-from fedpriv.core.recipe import RegionPlan
-from fedpriv.core.settings.base import Count, Frozen, NonNegative
-from fedpriv.privacy.mechanisms import mechanism_for
-from fedpriv.privacy.randomness import Stream
-from fedpriv.privacy.snapping import snapped
+from fedpriv.privacy.queries import Terms, event_of
 
 # Whole orders, at which the divergence of a sampled Gaussian is a finite sum.
 ORDERS: list[int] = sorted({round(order) for order in np.geomspace(2, 8192, 240)})
@@ -27,25 +22,6 @@ _LEAST_COST = 1e-10
 # What a ledger's first request may do to later runs: see `order_for`.
 _LEAST_CAPACITY = 0.5
 _ENOUGH_ROUNDS = 1000
-
-
-class Tally(Frozen):
-    """Counts to which each record adds 1 in one cell, released with Gaussian noise."""
-
-    noise: NonNegative  # standard deviation, in counts
-    rows_per_person: Count = 1
-
-    def release(self, counts: Ints, stream: Stream) -> Ints:
-        noisy = counts + self.noise * stream.normal(len(counts)).astype(np.float64)
-        return np.asarray(np.rint(snapped(noisy, self.noise)), np.int64)
-
-    def event(self) -> DpEvent:
-        if self.noise == 0:
-            return dp_event.NonPrivateDpEvent()
-        return dp_event.GaussianDpEvent(self.noise / self.rows_per_person)
-
-
-Release = RegionPlan | Tally  # a plan stands for one round
 
 
 @dataclass(frozen=True)
@@ -78,7 +54,7 @@ def capacity(order: int, epsilon: float, delta: float) -> float:
     return total_at(order, epsilon, delta) / order / (total_at(best, epsilon, delta) / best)
 
 
-def order_for(release: Release, epsilon: float, delta: float) -> int:
+def order_for(release: Terms, epsilon: float, delta: float) -> int:
     """The order at which the budget pays for the most releases like this one.
 
     A sampled step with little noise costs steeply more at each higher order, so it does better
@@ -106,12 +82,8 @@ def total_at(order: int, epsilon: float, delta: float) -> float:
     return epsilon - (float(rdp.compute_epsilon([order], [probe], delta)[0]) - probe)
 
 
-def event_of(release: Release) -> DpEvent:
-    return release.event() if isinstance(release, Tally) else mechanism_for(release).event()
-
-
 @lru_cache(maxsize=256)
-def cost(release: Release, order: int) -> float:
+def cost(release: Terms, order: int) -> float:
     """The Rényi divergence of `release`; infinite where it guarantees nothing."""
     accountant, event = rdp.RdpAccountant([order]), event_of(release)
     if not accountant.supports(event) and release.rows_per_person > 1:

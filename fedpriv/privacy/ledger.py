@@ -18,8 +18,9 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import locked
 from fedpriv.core.settings.base import Count, Frozen
-from fedpriv.privacy.budget import Budget, Release, best_order, cost, order_for, total_at
+from fedpriv.privacy.budget import Budget, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.queries import Terms
 
 FORMAT = 1
 
@@ -46,7 +47,7 @@ class OverBudget(Exception):
 class Purpose(Frozen):
     run: str
     round: Count | None  # None for the accuracy after the last round
-    release: Release
+    release: Terms
     rows: str  # a fingerprint of the records used; it decides nothing that leaves the region
     person: str | None = None  # the column that said whose rows they were
 
@@ -195,7 +196,7 @@ _CANNOT_WRITE = {
 }
 
 
-def budget_after(spends: Sequence[Spend], policy: Policy, asked: Release | None = None) -> Budget:
+def budget_after(spends: Sequence[Spend], policy: Policy, asked: Terms | None = None) -> Budget:
     """The budget that `asked` would be charged to. The first spend fixes the order for good."""
     order = spends[0].order if spends else first_order(policy, asked)
     return budget_at(order, math.fsum(spend.cost for spend in spends), policy)
@@ -211,7 +212,7 @@ def unit_caveat(spends: Sequence[Spend], person: str | None) -> str | None:
     return None
 
 
-def first_order(policy: Policy, asked: Release | None) -> int:
+def first_order(policy: Policy, asked: Terms | None) -> int:
     """The order of an empty ledger. Nothing has left the region yet, so no record decides it."""
     if math.isinf(policy.limit):
         return _ORDER_WITHOUT_LIMIT

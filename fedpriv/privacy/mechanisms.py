@@ -5,6 +5,7 @@ The unit is one record, added or removed; with `rows_per_person` above 1, one pe
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,6 +42,11 @@ class Mechanism:
     def record_clip(self) -> float | None:
         return None
 
+    @property
+    def sensitivity(self) -> float:
+        """The most that one unit moves what each draw of noise is added to, as an update."""
+        return math.inf
+
     def batches(self, rows: int, stream: Stream) -> Batches:
         return shuffled_batches(rows, self.batch_size, self.steps, stream)
 
@@ -69,6 +75,10 @@ class DpSgd(Mechanism):
     @property
     def record_clip(self) -> float:
         return self.clip_norm
+
+    @property
+    def sensitivity(self) -> float:
+        return self.rows_per_person * self.clip_norm * self.step_size
 
     def batches(self, rows: int, stream: Stream) -> Batches:
         return poisson_batches(rows, self.sample_rate, self.steps, stream)
@@ -104,6 +114,10 @@ class GaussianUpdate(Mechanism):
     noise_multiplier: float
     clip_norm: float
 
+    @property
+    def sensitivity(self) -> float:
+        return 2 * self.clip_norm
+
     def release(self, update: Floats, stream: Stream) -> Floats:
         norm = float(np.linalg.norm(update.astype(np.float64)))
         if math.isfinite(norm):
@@ -132,6 +146,7 @@ def keep_largest(update: Floats, share: float) -> Floats:
     return kept
 
 
+@lru_cache(maxsize=2048)
 def mechanism_for(plan: RegionPlan) -> Mechanism:
     sgd = plan.model_dump(include={"batch_size", "steps", "learning_rate", "share"})
     if plan.clip_norm is None:

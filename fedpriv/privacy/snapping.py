@@ -23,7 +23,7 @@ _CELLS_PER_DEVIATION = 64  # to twice that; the rounding adds under 0.003% to th
 def snapped(values: Floats | Doubles, deviation: float) -> Doubles:
     """Round to the grid for noise of that standard deviation."""
     exact = values.astype(np.float64)
-    if not (grid := _grid(deviation)):
+    if not (grid := grid_step(deviation)):
         return exact
     return np.rint(exact / grid) * grid + 0.0  # adding zero turns -0.0 into 0.0
 
@@ -38,7 +38,7 @@ def dithered(update: Floats, model: Floats, plan: RegionPlan, stream: Stream) ->
     It reads only the release and public values, so it is post-processing. The result must stay in
     double precision: float32 is a grid too.
     """
-    grid = _grid(plan.update_noise)
+    grid = grid_step(plan.update_noise)
     with np.errstate(invalid="ignore", over="ignore"):  # the caller refuses what has diverged
         # An update is a difference of float32 weights, so it is no finer than they are.
         cell = np.maximum(np.spacing(np.abs(model) + np.abs(update)).astype(np.float64), grid)
@@ -48,7 +48,7 @@ def dithered(update: Floats, model: Floats, plan: RegionPlan, stream: Stream) ->
     return spread
 
 
-def _grid(deviation: float) -> float:
+def grid_step(deviation: float) -> float:
     """Return the grid's step, or 0 for none. A power of two makes the rounding exact."""
     finest = deviation / _CELLS_PER_DEVIATION
     return 0.0 if finest < 1e-300 else 2.0 ** math.floor(math.log2(finest))

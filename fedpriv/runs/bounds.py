@@ -15,7 +15,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.risk import UNBOUNDED, Risk, chance, proven_risk, worst_risk
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.runs.guarantees import region_events, scoring_events
+from fedpriv.runs.guarantees import region_events
 from fedpriv.runs.results import Summary
 
 # Each point costs a run of the accountant, and ε bends most in the first rounds.
@@ -83,7 +83,7 @@ def proven_bounds(run: SavedRun, names: Sequence[str]) -> Bounds:
 
 def region_tradeoffs(run: SavedRun) -> dict[str, Tradeoff]:
     curves = {name: Tradeoff.of(event) for name, event in region_events(run).items()}
-    for name, event in scoring_events(run).items():
+    for name, event in region_events(run, "test").items():
         curves[name] = worst_of([curves[name], Tradeoff.of(event)])
     return curves
 

@@ -8,17 +8,12 @@ from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.manifest import Manifest
-from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.core.stored.run import SavedRun, require_unused
-from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.load import FederatedData, load
 from fedpriv.models.hardware import uses_gpu
-from fedpriv.models.planning import make_recipe
-from fedpriv.models.registry import model_for
-from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.predict import save_class_values
-from fedpriv.strategies import quorum
+from fedpriv.strategies.public_plan import checked_recipe, initial_round
 
 
 def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRun:
@@ -30,10 +25,7 @@ def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRu
         notify(notice)
     schema = data.schema
     sizes = {region.name: len(region.train) for region in data.regions}
-    recipe = make_recipe(
-        settings, sizes, Encoding(schema).width, len(schema.classes), schema.rows_per_person
-    )
-    quorum.check(settings, recipe)
+    recipe = checked_recipe(settings, schema, sizes)
     dispatch.check(settings, recipe, schema)
     uses_gpu(settings)  # refuses a device that is not there
     manifest = Manifest(
@@ -49,14 +41,8 @@ def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRu
         for region in data.regions:
             truth.save_region(run, region)
         save_class_values(run, data.class_values)
-        save_initial_model(run)
+        run.save_round(initial_round(manifest))
     return run
-
-
-def save_initial_model(run: SavedRun) -> None:
-    """Round 0, the same in a deployment as in its simulation."""
-    generator = seeded_generator(run.settings.seed, "initial model")
-    run.save_round(SavedRound(0, model_for(run.recipe.architecture).initial_weights(generator)))
 
 
 def fresh_folder(kind: str) -> Path:

@@ -1,6 +1,7 @@
 """What is proven about a saved run, and what that proof leaves out."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,26 +9,34 @@ from dp_accounting import ComposedDpEvent, DpEvent
 
 from fedpriv.core.files import Json
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.privacy.accounting import guarantee, track_regions, training_event
-from fedpriv.privacy.budget import Tally
+from fedpriv.models.queries import ScoringQuery, TrainingQuery, scoring_query
+from fedpriv.privacy.accounting import guarantee, track_regions
 from fedpriv.privacy.calibration import below_target
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
+from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose
 from fedpriv.privacy.tradeoff import Tradeoff
 
 
-def region_events(run: SavedRun) -> dict[str, DpEvent]:
-    """All that each region was asked to release, whether or not the reply arrived."""
-    releases = run.releases()
-    return {plan.name: training_event(plan, releases[plan.name]) for plan in run.recipe.regions}
+def queries(run: SavedRun) -> dict[str, Counter[Query]]:
+    """Return what each region was asked, and how often, whether or not the reply arrived."""
+    recipe, releases = run.recipe, run.releases()
+    asked: dict[str, Counter[Query]] = {name: Counter() for name in recipe.names}
+    for plan in recipe.regions:
+        query = TrainingQuery(recipe.architecture, plan, run.settings.trainer)
+        asked[plan.name][query] = releases[plan.name]
+    for name, noise in (pair for scoring in scorings_of(run) for pair in scoring.items()):
+        histogram = NoisyHistogram(noise=noise, rows_per_person=recipe.plan(name).rows_per_person)
+        asked[name][ScoringQuery(recipe.architecture, histogram)] += 1
+    return asked
 
 
-def scoring_events(run: SavedRun) -> dict[str, DpEvent]:
-    """Return what each region of a deployment was asked to release about its held-out rows."""
-    scorings, per_person = scorings_of(run), run.recipe.regions[0].rows_per_person
-    events: dict[str, list[DpEvent]] = {}
-    for name, noise in (pair for asked in scorings for pair in asked.items()):
-        events.setdefault(name, []).append(Tally(noise=noise, rows_per_person=per_person).event())
-    return {name: ComposedDpEvent(each) for name, each in events.items()}
+def region_events(run: SavedRun, part: Part = "train") -> dict[str, DpEvent]:
+    """Return all that each region may have released about one part of its rows."""
+    return {
+        name: compose(reading)
+        for name, asked in queries(run).items()
+        if (reading := {query: count for query, count in asked.items() if query.part == part})
+    }
 
 
 def scorings_of(run: SavedRun) -> list[dict[str, float]]:
@@ -38,18 +47,16 @@ def scorings_of(run: SavedRun) -> list[dict[str, float]]:
         return []
     if run.recipe.aggregation == "ckks" or (utility := run.results().get("utility")) is None:
         return []
-    from fedpriv.deploy.coordinator.accuracy import tally_for
-
     # A region's own copy has replaced that result by exact figures, and with it the list.
     names = utility.get("scored_by", run.recipe.names if utility.get("regions") else [])
     delta = run.settings.mechanism.delta
-    return [{name: tally_for(run.recipe, run.recipe.plan(name), delta).noise for name in names}]
+    return [{name: scoring_query(run.recipe, run.recipe.plan(name), delta).noise for name in names}]
 
 
 def privacy(run: SavedRun) -> Json:
     """The "privacy" section of summary.json."""
     delta, releases, events = run.settings.mechanism.delta, run.releases(), region_events(run)
-    scored = scoring_events(run)
+    scored = region_events(run, "test")
     regions: Json = {}
     for plan in track_regions(run.recipe.regions, "Accounting"):
         mechanism, rounds = mechanism_for(plan), releases[plan.name]

@@ -26,7 +26,7 @@ def complete(run: SavedRun) -> Json:
     elif run.finished_rounds() < run.recipe.rounds:
         raise FedprivError(
             f"{run.path} is an unfinished run of a deployment.",
-            "Continue it with `fedpriv deploy submit`.",
+            "Continue it with `fedpriv deploy submit`, or in the Flower app that started it.",
         )
     return finish(run)
 

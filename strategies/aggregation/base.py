@@ -1,70 +1,100 @@
-"""One round, as each aggregation receives it."""
+"""What every aggregation takes and gives."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Generic
 
-from fedpriv import __version__
-from fedpriv.core import files
-from fedpriv.core.arrays import Floats
-from fedpriv.core.stored.rounds import SavedRound
+from flwr.app import RecordDict
+
+from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.ckks import EncryptedModel
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.strategies.messages import TrainRequest
+from fedpriv.core.view import Words
+from fedpriv.privacy.queries import Query
+from fedpriv.strategies.messages import Request, vector_record
 from fedpriv.strategies.quorum import require_quorum
-from fedpriv.strategies.transport import Courier
+from fedpriv.strategies.region import Region
+from fedpriv.strategies.rounds import normalised
+from fedpriv.strategies.transport import Replies, Reply, Transport
 
 
 @dataclass(frozen=True)
 class RoundTask:
-    run: SavedRun
-    previous: SavedRound
-    courier: Courier
+    """One query, put to some regions."""
+
+    requests: Mapping[str, Request]
+    weights: Mapping[str, int]  # of every region that is asked
+    model: Floats | EncryptedModel
+    quorum: int
+    transport: Transport
+    sent: Mapping[str, Floats] = field(default_factory=dict)  # to those who do not get `model`
+    repeats: bool = False  # whether the next round asks the same regions
+
+    @property
+    def request(self) -> Request:
+        """Any one region's, for what all have in common."""
+        return next(iter(self.requests.values()))
+
+    @property
+    def query(self) -> Query:
+        return self.request.query
 
     @property
     def number(self) -> int:
-        return self.previous.number + 1
+        return self.request.round
 
     @property
-    def size(self) -> int:
-        return self.run.recipe.architecture.size
+    def clear_model(self) -> Floats:
+        assert not isinstance(self.model, EncryptedModel)  # only ckks ever makes one
+        return self.model
 
-    @property
-    def model(self) -> Floats:
-        """The model that the round starts from, where the server has it in the clear."""
-        if self.previous.model is None:
-            raise files.damaged(self.run.path / "rounds")
-        return self.previous.model
-
-    @property
-    def weights(self) -> dict[str, int]:
-        """Of every region that is asked. They come from the recipe: a region cannot claim one."""
-        return asked_weights(self.run, self.number)
+    def content(self, name: str) -> RecordDict:
+        """Return a region's request, with its model in the clear."""
+        model = vector_record(self.sent.get(name, self.clear_model))
+        return RecordDict({"request": self.requests[name].record(), "model": model})
 
     def shares(self, participants: Iterable[str]) -> dict[str, float]:
-        asked = self.weights
-        weights = {name: asked[name] for name in participants}
-        return {name: weight / sum(weights.values()) for name, weight in weights.items()}
-
-    def request(self, name: str) -> TrainRequest:
-        run, manifest = self.run, self.run.manifest
-        return TrainRequest(
-            version=__version__,
-            run_id=manifest.id,
-            round=self.number,
-            architecture=run.recipe.architecture,
-            plan=run.recipe.plan(name),
-            trainer=run.settings.trainer,
-            aggregation=run.recipe.aggregation,
-            schema_digest=manifest.schema_digest,
-            run_folder=str(run.path.resolve()) if manifest.origin == "simulation" else None,
-        )
-
-    def note_request(self, names: Iterable[str]) -> None:
-        """Call before asking regions to train, so that the accounting counts lost replies too."""
-        self.run.note_request(self.number, [name for name in names if name in self.courier.nodes])
+        return normalised({name: self.weights[name] for name in participants})
 
     def require_quorum(self, valid: int, failures: Mapping[str, str]) -> None:
-        require_quorum(self.run, self.number, valid, failures)
+        require_quorum(self.number, self.quorum, valid, failures)
 
 
-def asked_weights(run: SavedRun, number: int) -> dict[str, int]:
-    return {plan.name: run.recipe.weight(plan) for plan in run.recipe.asked(number)}
+@dataclass(frozen=True)
+class Aggregate:
+    """The weighted mean of the answers, and what else the server saw on the way."""
+
+    mean: Doubles | EncryptedModel  # an encrypted mean of updates has the model added to it
+    weights: dict[str, float]  # of each participant; they sum to 1
+    failures: dict[str, str]
+    answers: dict[str, Floats] = field(default_factory=dict)  # those that came in the clear
+    masked: dict[str, Words] = field(default_factory=dict)
+
+
+class Aggregator(ABC, Generic[Reply]):
+    """`answer` is the client half. An instance is the server half, for one run."""
+
+    def __init__(self, run: SavedRun | None = None) -> None:
+        """`run` is where to keep what must outlast a restart."""
+        self.run = run
+
+    @staticmethod
+    @abstractmethod
+    def answer(region: Region, request: Request, content: RecordDict) -> RecordDict:
+        """Return a region's reply to one message."""
+
+    @abstractmethod
+    def configure(self, task: RoundTask) -> dict[str, RecordDict]:
+        """Return the message that asks each region. An exchange of keys may come first."""
+
+    @abstractmethod
+    def read(self, task: RoundTask, content: RecordDict) -> Reply:
+        """Unpack one reply, or raise BadMessage."""
+
+    @abstractmethod
+    def aggregate(self, task: RoundTask, replies: Replies[Reply]) -> Aggregate:
+        """Return the aggregate, or raise RoundFailed."""
+
+    def forget(self) -> None:
+        """Drop what was kept of a round, once it is recorded."""

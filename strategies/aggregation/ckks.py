@@ -7,29 +7,29 @@ needs nothing from earlier ones but that sum.
 from itertools import accumulate, pairwise
 
 import numpy as np
-from flwr.app import MessageType, RecordDict
+from flwr.app import RecordDict
 
 from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
 from fedpriv.core.console import printable
 from fedpriv.core.settings.base import Count, Share
-from fedpriv.core.stored.rounds import SavedRound
-from fedpriv.strategies.aggregation.base import RoundTask
+from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
 from fedpriv.strategies.messages import (
     BadMessage,
     Refusal,
-    TrainRequest,
+    Request,
     Wire,
     read_vector,
     require_keys,
     require_summable,
     vector_record,
 )
-from fedpriv.strategies.quorum import quorum, stopped
+from fedpriv.strategies.quorum import RoundFailed
 from fedpriv.strategies.region import Region, release_and_keep, require_enough
+from fedpriv.strategies.transport import Replies
 
 
-class Terms(Wire):
+class SumTerms(Wire):
     weight: Share  # the region's, out of all that are asked
     quorum: Count
 
@@ -54,62 +54,53 @@ def read_encrypted(content: RecordDict) -> ckks.EncryptedModel:
     return ckks.EncryptedModel(tuple(parts), layout.weight, layout.key_id)
 
 
-def encrypted_round(task: RoundTask) -> SavedRound:
-    def read(content: RecordDict) -> ckks.EncryptedModel:
+class CkksAggregator(Aggregator[ckks.EncryptedModel]):
+    @staticmethod
+    def answer(region: Region, request: Request, content: RecordDict) -> RecordDict:
+        terms = SumTerms.read(content, "terms")
+        require_enough(region, terms.quorum)
+        key = ckks.load_key(region.ckks_key())
+        model = _global_model(request, content, key)
+        values = release_and_keep(region, request, model)
+        if request.query.moves_model:
+            values += model
+        require_summable(values, ckks.LIMIT)
+        ciphertexts = key.encrypt(terms.weight * values)
+        return encrypted_records(ckks.EncryptedModel(ciphertexts, terms.weight, key.id))
+
+    def configure(self, task: RoundTask) -> dict[str, RecordDict]:
+        hidden = isinstance(task.model, ckks.EncryptedModel) and encrypted_records(task.model)
+        contents = {}
+        for name, share in task.shares(task.weights).items():
+            content = hidden or task.content(name)
+            terms = SumTerms(weight=share, quorum=task.quorum).record()
+            request = task.requests[name].record()
+            contents[name] = RecordDict({**content, "request": request, "terms": terms})
+        return contents
+
+    def read(self, task: RoundTask, content: RecordDict) -> ckks.EncryptedModel:
         require_keys(content, "ciphertexts", "layout")
         model = read_encrypted(content)
         try:
-            ckks.check(model.ciphertexts, task.size)
+            ckks.check(model.ciphertexts, task.query.size)
         except ckks.BadCiphertext as error:
             raise BadMessage("ciphertexts that are not those of a model") from error
         return model
 
-    weights, previous = task.weights, task.previous.encrypted
-    shared = encrypted_records(previous) if previous else {"model": vector_record(task.model)}
-    needed = quorum(task.run.settings, len(weights))
-    contents = {
-        name: RecordDict(
-            {
-                "request": task.request(name).record(),
-                "terms": Terms(weight=share, quorum=needed).record(),
-                **shared,
-            }
-        )
-        for name, share in task.shares(weights).items()
-    }
-    task.note_request(contents)
-    replies = task.courier.ask(MessageType.TRAIN, contents, read)
-    task.require_quorum(len(replies.valid), replies.failures)
-    total = ckks.EncryptedModel(
-        ckks.add([model.ciphertexts for model in replies.valid.values()], task.size),
-        sum(weights[name] for name in replies.valid) / sum(weights.values()),
-        _common_key(task, {name: model.key_id for name, model in replies.valid.items()}),
-    )
-    shares = task.shares(replies.valid)
-    return SavedRound(task.number, None, {}, shares, replies.failures, encrypted=total)
+    def aggregate(self, task: RoundTask, replies: Replies[ckks.EncryptedModel]) -> Aggregate:
+        valid = replies.valid
+        task.require_quorum(len(valid), replies.failures)
+        key_id, *others = {model.key_id for model in valid.values()}
+        if others:  # a sum under different keys would decrypt to noise
+            held = (f"{name} has {printable(each.key_id[:16])}" for name, each in valid.items())
+            raise RoundFailed(f"The regions must share one CKKS key, but {', '.join(held)}.")
+        total = ckks.add([model.ciphertexts for model in valid.values()], task.query.size)
+        weight = sum(task.weights[name] for name in valid) / sum(task.weights.values())
+        mean = ckks.EncryptedModel(total, weight, key_id)
+        return Aggregate(mean, task.shares(valid), replies.failures)
 
 
-def _common_key(task: RoundTask, key_ids: dict[str, str]) -> str:
-    """A sum under different keys would decrypt to noise."""
-    first, *others = set(key_ids.values())
-    if others:
-        held = ", ".join(f"{name} has {printable(key[:16])}" for name, key in key_ids.items())
-        raise stopped(task.run, f"The regions must share one CKKS key, but {held}.")
-    return first
-
-
-def answer(region: Region, request: TrainRequest, content: RecordDict) -> RecordDict:
-    terms = Terms.read(content, "terms")
-    require_enough(region, terms.quorum)
-    key = ckks.load_key(region.ckks_key())
-    model = _global_model(request, content, key)
-    trained = model.astype(np.float64) + release_and_keep(region, request, model)
-    require_summable(trained, ckks.LIMIT)
-    ciphertexts = key.encrypt(terms.weight * trained)
-    return encrypted_records(ckks.EncryptedModel(ciphertexts, terms.weight, key.id))
-
-
-def _global_model(request: TrainRequest, content: RecordDict, key: ckks.Key) -> Floats:
+def _global_model(request: Request, content: RecordDict, key: ckks.Key) -> Floats:
     if request.round == 1:
         return read_vector(content, "model", request.architecture.size)
     encrypted = read_encrypted(content)

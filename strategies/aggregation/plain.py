@@ -1,27 +1,38 @@
-"""aggregation=plain: the server sees every update."""
+"""aggregation=plain: the server sees every answer."""
 
-from flwr.app import MessageType, RecordDict
+from typing import Any
 
-from fedpriv.core.arrays import Floats
-from fedpriv.core.stored.rounds import SavedRound
-from fedpriv.strategies.aggregation.base import RoundTask
-from fedpriv.strategies.messages import read_update, require_keys, vector_record
-from fedpriv.strategies.rounds import apply_mean
+from flwr.app import RecordDict
+from numpy.typing import NDArray
+
+from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
+from fedpriv.strategies.messages import (
+    Request,
+    read_update,
+    read_vector,
+    require_keys,
+    update_record,
+)
+from fedpriv.strategies.region import Region
+from fedpriv.strategies.rounds import weighted_mean
+from fedpriv.strategies.transport import Replies
 
 
-def plain_round(task: RoundTask) -> SavedRound:
-    def read(content: RecordDict) -> Floats:
+class PlainAggregator(Aggregator[NDArray[Any]]):
+    @staticmethod
+    def answer(region: Region, request: Request, content: RecordDict) -> RecordDict:
+        answer = region.release(request, read_vector(content, "model", request.architecture.size))
+        return RecordDict({"update": update_record(answer, request.plan.share)})
+
+    def configure(self, task: RoundTask) -> dict[str, RecordDict]:
+        return {name: task.content(name) for name in task.requests}
+
+    def read(self, task: RoundTask, content: RecordDict) -> NDArray[Any]:
         require_keys(content, "update")
-        return read_update(content, task.size)
+        return read_update(content, task.query.size, task.query.dtype)
 
-    weights, shared = task.weights, vector_record(task.model)
-    contents = {
-        name: RecordDict({"request": task.request(name).record(), "model": shared})
-        for name in weights
-    }
-    task.note_request(contents)
-    replies = task.courier.ask(MessageType.TRAIN, contents, read)
-    updates = replies.valid
-    task.require_quorum(len(updates), replies.failures)
-    model = apply_mean(task.model, list(updates.values()), [weights[name] for name in updates])
-    return SavedRound(task.number, model, updates, task.shares(updates), replies.failures)
+    def aggregate(self, task: RoundTask, replies: Replies[NDArray[Any]]) -> Aggregate:
+        answers = replies.valid
+        task.require_quorum(len(answers), replies.failures)
+        mean = weighted_mean(answers.values(), [task.weights[name] for name in answers])
+        return Aggregate(mean, task.shares(answers), replies.failures, answers)

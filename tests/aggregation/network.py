@@ -5,16 +5,15 @@ from functools import cache, partial
 
 import numpy as np
 from flwr.app import Message
-from support import small_settings
+from support import small_settings, train_on
 
 from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.core.stored.observers import global_models, observe
 from fedpriv.datasets.load import load
 from fedpriv.runs.create import create_run
-from fedpriv.strategies import strategy
 from fedpriv.strategies.aggregation.secure.steps import Steps
-from fedpriv.strategies.messages import TrainRequest
+from fedpriv.strategies.messages import Request
 
 STAGES = ("advertise", "share", "mask", "unmask")
 FIXED = ("train.learning_rate=0.1", "train.batch_size=64", "train.local_steps=2")
@@ -48,7 +47,7 @@ class Network:
     calls: list = field(default_factory=list)
 
     def __call__(self, message, context):
-        request = TrainRequest.read(message.content)
+        request = Request.read(message.content)
         steps = Steps.read(message.content, "steps") if "steps" in message.content else Steps()
         stages = {(stage, step.round) for stage in STAGES if (step := getattr(steps, stage))}
         call = Call(request.plan.name, request.round, stages, message)
@@ -62,9 +61,7 @@ class Network:
         return call.reply
 
     def train(self, run):
-        grid = LocalGrid(self, len(run.recipe.names))
-        nodes = dict(zip(run.recipe.names, grid.get_node_ids(), strict=True))
-        strategy.train(run, grid, lambda: {n: nodes[n] for n in nodes if n not in self.absent})
+        train_on(run, LocalGrid(self, len(run.recipe.names)), self.absent)
         return run
 
     def of(self, stage):

@@ -7,9 +7,8 @@ from aggregation.network import STAGES, Network, aggregation_error, losing, new_
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.strategies.aggregation.secure import recovery
-from fedpriv.strategies.aggregation.secure import recovery as journal
 from fedpriv.strategies.aggregation.secure.steps import Answers
-from fedpriv.strategies.messages import TrainRequest, vector_record
+from fedpriv.strategies.messages import Request, vector_record
 
 TWO, THREE = ("Mountain", "Pacific"), ("Mountain", "Pacific", "Northeast")
 
@@ -73,11 +72,11 @@ def test_too_few_shares_leave_the_masks_on():
     run, network = new_run("secure"), Network(before=losing(dict.fromkeys(THREE, "unmask")))
     with pytest.raises(RunStopped, match="4 of the 5 replies it needs to unmask"):
         network.train(run)
-    collected = journal.load(run, 1)
+    collected = recovery.Journal(run).load(1)
 
     def mean(calls):
         revealed = {c.region: Answers.read(c.reply.content, "answers").revealed for c in calls}
-        request = TrainRequest.read(calls[0].message.content)
+        request = Request.read(calls[0].message.content)
         stripped = recovery.strip(collected, revealed, run.round(0).model, request)
         return recovery.weighted_mean(stripped, collected.notes.session.weights)
 

@@ -14,7 +14,7 @@ from fedpriv.app import client
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.strategies.aggregation.secure.steps import Answers, Steps
-from fedpriv.strategies.messages import REFUSED, TrainRequest, read_vector, vector_record
+from fedpriv.strategies.messages import REFUSED, Request, read_vector, vector_record
 
 
 def rewritten(call, stage, **changes):
@@ -50,12 +50,16 @@ def three(regions):
     return dict(list(regions.items())[:3])
 
 
-def swap_two(boxes):
-    return {**boxes, "Mountain": boxes["Northeast"], "Northeast": boxes["Mountain"]}
+def swap_two(encrypted_shares):
+    return {
+        **encrypted_shares,
+        "Mountain": encrypted_shares["Northeast"],
+        "Northeast": encrypted_shares["Mountain"],
+    }
 
 
 def low_order(keys):
-    return {**keys, "Mountain": keys["Mountain"].replace(box=bytes(32))}
+    return {**keys, "Mountain": keys["Mountain"].replace(encryption=bytes(32))}
 
 
 REFUSED_STEPS = [
@@ -69,9 +73,18 @@ REFUSED_STEPS = [
     ("share", {"public": three}, "lack this region's own"),
     ("share", {"public": low_order}, "public key that is not one"),
     ("share", {"session": lambda _: "other"}, "no secrets"),
-    ("mask", {"boxes": three}, "4 regions are left"),
-    ("mask", {"boxes": swap_two}, "shares that were changed"),
-    ("mask", {"boxes": lambda boxes: {**boxes, "Atlantis": boxes["Mountain"]}}, "step before"),
+    ("mask", {"encrypted_shares": three}, "4 regions are left"),
+    ("mask", {"encrypted_shares": swap_two}, "shares that were changed"),
+    (
+        "mask",
+        {
+            "encrypted_shares": lambda encrypted_shares: {
+                **encrypted_shares,
+                "Atlantis": encrypted_shares["Mountain"],
+            }
+        },
+        "step before",
+    ),
     ("unmask", {"survivors": lambda _: ("Pacific",) * 5}, "1 regions are left"),
     ("unmask", {"survivors": lambda names: names[:4]}, "4 regions are left"),
     ("unmask", {"survivors": lambda names: (*names[:3], *names[4:])}, "without this region"),
@@ -126,7 +139,7 @@ def test_masks_do_not_cancel_between_regions_that_got_different_models():
 def test_masks_do_not_cancel_when_the_others_are_told_to_send_next_to_nothing(quiet):
     def silence(call):
         if call.region != "Pacific":
-            request = TrainRequest.read(call.message.content)
+            request = Request.read(call.message.content)
             changed = request.replace(plan=request.plan.replace(**quiet))
             call.message.content["request"] = changed.record()
 
@@ -144,7 +157,7 @@ def forgotten(*words):
 
 def other_steps(call):
     if call.region == "Pacific":
-        request = TrainRequest.read(call.message.content)
+        request = Request.read(call.message.content)
         changed = request.replace(plan=request.plan.replace(steps=3))
         call.message.content["request"] = changed.record()
 
@@ -185,7 +198,7 @@ def test_every_round_and_attempt_has_fresh_keys():
     network.before = None
     network.train(run)
     keys = [Answers.read(call.reply.content, "answers").public for call in network.of("advertise")]
-    assert len({key for each in keys for key in (each.box, each.mask)}) == 2 * 7 * 3
+    assert len({key for each in keys for key in (each.encryption, each.mask)}) == 2 * 7 * 3
 
 
 def test_key_exchange_does_not_import_torch():

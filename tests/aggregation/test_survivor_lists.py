@@ -9,7 +9,7 @@ from fedpriv.core.errors import RunStopped
 from fedpriv.core.stored import region_files
 from fedpriv.strategies.aggregation.secure import fixed_point, primitives
 from fedpriv.strategies.aggregation.secure.steps import Answers, Steps
-from fedpriv.strategies.messages import TrainRequest
+from fedpriv.strategies.messages import Request
 
 
 def told_different_lists(quorum):
@@ -23,8 +23,8 @@ def told_different_lists(quorum):
     def tell(call):
         steps = Steps.read(call.message.content, "steps")
         if steps.mask and call.region == target:
-            boxes = {name: steps.mask.boxes[name] for name in peers}
-            steps = Steps(mask=steps.mask.replace(boxes=boxes))
+            encrypted_shares = {name: steps.mask.encrypted_shares[name] for name in peers}
+            steps = Steps(mask=steps.mask.replace(encrypted_shares=encrypted_shares))
         elif steps.unmask:
             steps = Steps(unmask=steps.unmask.replace(survivors=lists[call.region]))
         call.message.content["steps"] = steps.record()
@@ -50,7 +50,7 @@ def test_a_server_that_sends_different_lists_reads_an_update_at_four_of_seven():
 
     (call,) = (call for call in network.of("mask") if call.region == target)
     words = call.reply.content["update"]["flat"].numpy()
-    context = session.mask_context(run.round(0).model, TrainRequest.read(call.message.content))
+    context = session.mask_context(run.round(0).model, Request.read(call.message.content))
     public = {target: answers(network, "advertise")[target].public.mask}
     words = words - primitives.mask(secret("seeds", target), context, len(words))
     for peer in peers:

@@ -16,9 +16,10 @@ import psutil
 import fedpriv.app  # noqa: F401 - switches Flower's telemetry off
 from fedpriv.cli.main import main
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.deploy.node import region, supernode
-from fedpriv.strategies.messages import TrainRequest
-from fedpriv.strategies.transport import Courier
+from fedpriv.deploy.node import supernode
+from fedpriv.models import queries
+from fedpriv.strategies.messages import Request
+from fedpriv.strategies.transport import Transport
 
 step, fatal_round, *words = sys.argv[1:]
 current_round = None
@@ -49,7 +50,7 @@ def around(owner, name, before=lambda *_: None, after=lambda: None):
 
 def note_round(content):
     global current_round
-    current_round = TrainRequest.read(content).round if "request" in content else None
+    current_round = Request.read(content).round if "request" in content else None
 
 
 def received(message, *_):
@@ -66,8 +67,8 @@ def handing_over(_, reply, __):
 
 
 around(supernode, "answer", received)
-around(region, "local_update", lambda *_: die_if("charged"), lambda: die_if("computed"))
+around(queries, "local_update", lambda *_: die_if("charged"), lambda: die_if("computed"))
 around(supernode, "push_message", handing_over, lambda: die_if("sent"))
-around(Courier, "ask", lambda _, __, contents, *___: note_round(next(iter(contents.values()))))
+around(Transport, "address", lambda _, __, contents: note_round(next(iter(contents.values()))))
 around(SavedRun, "save_round", lambda *_: die_if("gathered"))
 sys.exit(main(words))

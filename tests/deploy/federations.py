@@ -11,7 +11,6 @@ from flwr.app import Context, Message, RecordDict
 from flwr.proto.node_pb2 import NodeInfo
 
 from fedpriv import __version__
-from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.core.recipe import Architecture, RegionPlan
@@ -21,8 +20,9 @@ from fedpriv.deploy.kits.creation import create_kits
 from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
 from fedpriv.deploy.node.joining import join
 from fedpriv.deploy.node.records import identity
+from fedpriv.deploy.node.region import app as node_app
 from fedpriv.privacy.policy import Policy
-from fedpriv.strategies.messages import TrainRequest, vector_record
+from fedpriv.strategies.messages import Request, vector_record
 
 NAMES = ("East", "North", "South", "West")
 SCHEMA = """\
@@ -108,7 +108,7 @@ def train_content(kit, weight=0.1, plan=None, **changes):
     own = identity(kit)
     usual = {"name": own.name, "rows": own.rows, "batch_size": 32, "steps": 5, "learning_rate": 0.1}
     noise = {"mechanism": "dp_sgd", "noise_multiplier": 2.0, "clip_norm": 1.0}
-    request = TrainRequest(
+    request = Request(
         version=__version__,
         run_id="a" * 32,
         round=1,
@@ -139,4 +139,4 @@ class _Grid(LocalGrid):
         config = {"kit": str(Path(self.federation.regions[name].folder))}
         own = Context(context.run_id, context.node_id, config, RecordDict(), {})
         fault = self.federation.faults.get(name, lambda _, answer: answer())
-        return fault(message, lambda: client.app(message, own))
+        return fault(message, lambda: node_app(message, own))

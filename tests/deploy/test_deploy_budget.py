@@ -12,7 +12,7 @@ from scipy.stats import binom, norm
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.deploy.coordinator.accuracy import tally_for
 from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.budget import Tally, best_order, cost, total_at
+from fedpriv.privacy.budget import NoisyHistogram, best_order, cost, total_at
 from fedpriv.privacy.randomness import SecureStream
 
 
@@ -49,7 +49,7 @@ def test_a_clipped_update_can_move_by_two_clip_norms():
 
 
 def test_a_tally_is_as_noisy_as_it_is_charged():
-    tally = Tally(noise=30.0, rows_per_person=3)
+    tally = NoisyHistogram(noise=30.0, rows_per_person=3)
     assert cost(tally, 10) == pytest.approx(10 * 3**2 / (2 * 30**2))
     released = tally.release(np.full(20_000, 500), SecureStream())
     assert released.mean() == pytest.approx(500, abs=1.5)
@@ -73,7 +73,7 @@ def test_a_runs_epsilon_covers_its_tally(group, noise):
         plan(noise_multiplier=0.0, rows_per_person=2),
         plan(mechanism="none", clip_norm=None),
         plan(mechanism="sparse", clip_norm=None, share=0.1),
-        Tally(noise=0.0),
+        NoisyHistogram(noise=0.0),
     ],
 )
 def test_no_noise_costs_everything(release):

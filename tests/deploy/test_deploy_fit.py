@@ -14,7 +14,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.node import region
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.budget import ORDERS, Tally, best_order, cost, order_for, total_at
+from fedpriv.privacy.budget import ORDERS, NoisyHistogram, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
 
 BOTH_TRAINERS = Policy(epsilon=4.0, trainers=("fused", "opacus"))
@@ -121,4 +121,4 @@ def test_a_first_request_gets_its_best_order_and_never_halves_the_rest(limit):
             paid = min(int(rounds[order]), 100)
             assert noise != 1.0 or epsilon(training_event(asked, paid), 1e-5) < limit
     assert len(chosen) > 1
-    assert order_for(Tally(noise=20.0), limit, 1e-5) == best
+    assert order_for(NoisyHistogram(noise=20.0), limit, 1e-5) == best

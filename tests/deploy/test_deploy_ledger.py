@@ -12,13 +12,13 @@ import sys
 import pytest
 
 from fedpriv.privacy import ledger as module
-from fedpriv.privacy.budget import Tally, best_order, cost, total_at
+from fedpriv.privacy.budget import NoisyHistogram, best_order, cost, total_at
 from fedpriv.privacy.ledger import Ledger, LedgerError, OverBudget, Purpose, budget_after
 from fedpriv.privacy.policy import Policy
 
 POLICY = Policy(epsilon=1.0)
 ORDER = best_order(1.0, 1e-5)
-PURPOSE = Purpose(run="run", round=1, release=Tally(noise=20.0), rows="rows")
+PURPOSE = Purpose(run="run", round=1, release=NoisyHistogram(noise=20.0), rows="rows")
 AFFORDABLE = int(total_at(ORDER, 1.0, 1e-5) / (ORDER / (2 * 20.0**2)))
 
 
@@ -99,7 +99,7 @@ def test_the_first_spend_fixes_the_order(ledger):
 
 
 def test_a_release_without_noise_ends_every_later_budget(ledger):
-    bare = PURPOSE.replace(release=Tally(noise=0.0))
+    bare = PURPOSE.replace(release=NoisyHistogram(noise=0.0))
     with pytest.raises(OverBudget):
         spend(ledger, 0, Policy(epsilon=1e300), bare)
     spend(ledger, 0, Policy(epsilon="unlimited"), bare)

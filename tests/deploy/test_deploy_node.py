@@ -13,14 +13,15 @@ from training_support import rounding_model
 from fedpriv.app.processes import write_bundle
 from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.deploy.node import region, supernode
+from fedpriv.deploy.node import supernode
 from fedpriv.deploy.node.check import check_node
-from fedpriv.deploy.node.records import identity, records
-from fedpriv.deploy.protocol import EVALUATE, HELLO, Confusion, EvaluateRequest, Introduction
+from fedpriv.deploy.node.records import records
+from fedpriv.deploy.protocol import Introduction
+from fedpriv.models import queries
 from fedpriv.models.registry import model_for
-from fedpriv.privacy.budget import Tally
 from fedpriv.privacy.policy import Policy
-from fedpriv.strategies.messages import FAILED, REFUSED, read_update, vector_record
+from fedpriv.privacy.queries import NoisyHistogram
+from fedpriv.strategies.messages import FAILED, HELLO, REFUSED, read_update, vector_record
 
 MODEL = Architecture(inputs=5, hidden=(4,), classes=2)
 
@@ -34,18 +35,17 @@ def update(reply):
     return read_update(reply.content, MODEL.size)
 
 
+def confusion(reply):
+    return tuple(read_update(reply.content, 4, np.int64).tolist())
+
+
 def refusal(reply):
     assert reply.has_error() and reply.error.code == REFUSED
     return reply.error.reason
 
 
 def evaluation(kit, noise, architecture=MODEL, model=None):
-    content = EvaluateRequest(
-        run_id="a" * 32,
-        schema_digest=identity(kit).schema_digest,
-        architecture=architecture,
-        tally=Tally(noise=noise),
-    ).content()
+    content = train_content(kit, architecture=architecture, histogram=NoisyHistogram(noise=noise))
     content["model"] = vector_record(np.zeros(MODEL.size, np.float32) if model is None else model)
     return content
 
@@ -153,7 +153,7 @@ def test_an_error_that_quotes_a_record_stays_at_home(east, monkeypatch, caplog):
     def fail(*_):
         raise ValueError("Ada earns 61,000")
 
-    monkeypatch.setattr(region, "local_update", fail)
+    monkeypatch.setattr(queries, "local_update", fail)
     reply = east.ask_to_train("East")
     assert (reply.error.code, "Ada" in reply.error.reason) == (FAILED, False)
     assert "Ada" in caplog.text
@@ -177,24 +177,24 @@ def test_the_greeting_is_the_same_whatever_the_records_are(east, tmp_path):
 
 def test_accuracy_leaves_only_with_noise_and_the_policys_consent(east):
     kit = east.regions["East"]
-    assert "privacy budget" in refusal(east.send("East", EVALUATE, evaluation(kit, 0.0)))
-    counts = Confusion.read(east.send("East", EVALUATE, evaluation(kit, 1000.0)).content).counts
+    assert "privacy budget" in refusal(east.send("East", "train", evaluation(kit, 0.0)))
+    counts = confusion(east.send("East", "train", evaluation(kit, 1000.0)))
     assert (counts[1], counts[3]) != (0, 0)  # the model never predicts the second class
     assert len(kit.ledger().spends()) == 1
     edit(kit.policy_file, metrics=[])
-    assert "no accuracy" in refusal(east.send("East", EVALUATE, evaluation(kit, 1000.0)))
+    assert "no accuracy" in refusal(east.send("East", "train", evaluation(kit, 1000.0)))
 
 
 def test_a_model_that_magnifies_rounding_is_counted_one_record_at_a_time(tmp_path):
     federation = Federation.create(tmp_path, 1, UNLIMITED)
     kit, (architecture, model) = federation.regions["East"], rounding_model(MODEL.inputs)
     edit(kit.policy_file, metrics=["accuracy"])
-    reply = federation.send("East", EVALUATE, evaluation(kit, 0.0, architecture, model))
+    reply = federation.send("East", "train", evaluation(kit, 0.0, architecture, model))
     test = records(kit).rows.test
     alone = np.array(
         [model_for(architecture).outputs(model, x[None], isolated=True).argmax() for x in test.x]
     )
-    assert list(Confusion.read(reply.content).counts) == np.bincount(test.y * 2 + alone).tolist()
+    assert list(confusion(reply)) == np.bincount(test.y * 2 + alone).tolist()
 
 
 def test_a_batch_too_large_to_sum_exactly_is_refused():

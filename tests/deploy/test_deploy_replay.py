@@ -7,7 +7,7 @@ import sqlite3
 import numpy as np
 import pytest
 from deploy.federations import BUDGET, Federation, edit, staff
-from deploy.test_deploy_node import MODEL, evaluation, update
+from deploy.test_deploy_node import MODEL, confusion, evaluation, update
 from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 from flwr.app import Error, Message
 
@@ -17,9 +17,8 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.node import region as node
 from fedpriv.deploy.node.own_copy import add_own_records
 from fedpriv.deploy.node.records import identity, records
-from fedpriv.deploy.protocol import EVALUATE, Confusion
-from fedpriv.strategies import region
-from fedpriv.strategies.messages import FAILED, TrainRequest
+from fedpriv.models import queries
+from fedpriv.strategies.messages import FAILED, Request
 
 
 def restart_with(kit, table):
@@ -29,7 +28,7 @@ def restart_with(kit, table):
 
 def counts(federation, **asked):
     content = evaluation(federation.regions["East"], 30.0, **asked)
-    return Confusion.read(federation.send("East", EVALUATE, content).content).counts
+    return confusion(federation.send("East", "train", content))
 
 
 def test_a_repeat_gets_the_same_bytes_whatever_happened_to_the_records(tmp_path):
@@ -55,10 +54,7 @@ def test_a_round_resumed_after_an_edit_is_the_same_release(tmp_path, monkeypatch
 
     def lose_the_last_update(message, answer):
         reply = answer()
-        if (
-            message.metadata.message_type == "train"
-            and TrainRequest.read(message.content).round > 1
-        ):
+        if message.metadata.message_type == "train" and Request.read(message.content).round > 1:
             return Message(Error(FAILED, "gone"), reply_to=message)
         return reply
 
@@ -69,7 +65,7 @@ def test_a_round_resumed_after_an_edit_is_the_same_release(tmp_path, monkeypatch
         return files.read_tensors(kept)[0]["update"].tobytes()
 
     # Dither is drawn apart from the records. Without it the release shows to the last bit.
-    monkeypatch.setattr(region, "dithered", lambda update, *_: update.astype(np.float64))
+    monkeypatch.setattr(queries, "dithered", lambda update, *_: update.astype(np.float64))
 
     edit(east.policy_file, metrics=[])
     federation.faults["East"] = lose_the_last_update

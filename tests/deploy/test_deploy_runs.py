@@ -16,12 +16,11 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.deploy import protocol
 from fedpriv.deploy.coordinator import roster, superlink
 from fedpriv.privacy.ledger import budget_after
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete, finish
-from fedpriv.strategies.messages import FAILED, TrainRequest, vector_record
+from fedpriv.strategies.messages import FAILED, HELLO, Request, vector_record
 
 NOISY = "mechanism.epsilon=1"
 
@@ -45,7 +44,7 @@ def test_a_node_that_signs_in_and_out_as_it_starts_is_waited_for(three, monkeypa
 def in_round(number, fault):
     def act(message, answer):
         training = message.metadata.message_type == "train"
-        struck = training and TrainRequest.read(message.content).round == number
+        struck = training and Request.read(message.content).round == number
         return fault(message, answer) if struck else answer()
 
     return act
@@ -205,7 +204,7 @@ def test_a_round_that_lacks_its_quorum_costs_the_others_nothing(three):
 def greets_with(**changes):
     def fault(message, answer):
         reply = answer()
-        if message.metadata.message_type == protocol.HELLO:
+        if message.metadata.message_type == HELLO:
             said = json.loads(reply.content["deployment"]["json"]) | changes
             reply.content["deployment"] = ConfigRecord({"json": json.dumps(said)})
         return reply

@@ -11,6 +11,7 @@ from scipy.stats import norm
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.bounds import region_tradeoffs
 from fedpriv.runs.lifecycle import finish
+from fedpriv.strategies.messages import Request
 
 
 def gaussian_epsilon(shift, delta=1e-5):
@@ -44,7 +45,7 @@ def train(federation):
 def test_a_region_that_only_scored_shows_what_its_counts_cost(late, lost):
     def lose(message, answer):
         reply = answer()
-        scoring = message.metadata.message_type == "query.evaluate"
+        scoring = "request" in message.content and Request.read(message.content).histogram
         return Message(Error(1, ""), reply_to=message) if scoring and lost else reply
 
     late.faults["South"] = lose

@@ -5,29 +5,27 @@ import time
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord
-from support import small_run, small_settings
+from support import small_run, small_settings, train_on
 
-from fedpriv.app import client, simulated
+from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.core.errors import FedprivError, RunStopped
+from fedpriv.models import queries
 from fedpriv.runs.create import create_run
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.lifecycle import complete
-from fedpriv.strategies import strategy
-from fedpriv.strategies.messages import TrainRequest
+from fedpriv.strategies.messages import Request
 
 
 def train(run, node=client.app, grid_class=LocalGrid, absent=()):
-    grid = grid_class(node, len(run.recipe.names))
-    nodes = dict(zip(run.recipe.names, grid.get_node_ids(), strict=True))
-    strategy.train(run, grid, lambda: {name: nodes[name] for name in nodes if name not in absent})
+    train_on(run, grid_class(node, len(run.recipe.names)), absent)
 
 
 def faulty(fault, regions=("Pacific",), from_round=1):
     """A client whose honest reply passes through `fault`."""
 
     def node(message, context):
-        request, reply = TrainRequest.read(message.content), client.app(message, context)
+        request, reply = Request.read(message.content), client.app(message, context)
         if request.plan.name in regions and request.round >= from_round:
             return fault(reply) or reply
         return reply
@@ -182,7 +180,7 @@ def test_only_the_update_leaves_a_region_and_no_exception_text(monkeypatch):
     def leak(*arguments):
         raise ValueError("salary 81234")
 
-    monkeypatch.setattr(simulated, "local_update", leak)
+    monkeypatch.setattr(queries, "local_update", leak)
     replies.clear()
     with pytest.raises(RunStopped):
         train(create_run(small_settings("leaky")), faulty(replies.append, run.recipe.names))

@@ -15,9 +15,9 @@ def test_a_stacked_federation_equals_the_run_through_flower_and_opacus(mechanism
     ends = np.cumsum([len(region.train) for region in regions])
     members = dict(zip(run.recipe.names, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
     initial, table = run.round(0).model, Rows.concat([region.train for region in regions])
-    twin = Federation(initial, members, (run.settings.seed, run.manifest.stream_salt))
+    twin = Federation(run.recipe, initial, members, (run.settings.seed, run.manifest.stream_salt))
     *_, (other, same) = train_federations(
-        run.recipe, table, [Federation(initial, members, ("other",)), twin]
+        table, [Federation(run.recipe, initial, members, ("other",)), twin]
     )
     np.testing.assert_allclose(same.after, run.round(3).model, atol=1e-5)
     assert abs(other.after - same.after).max() > 1e-3

@@ -1,21 +1,38 @@
 """A small shadow run, on which the attacker knows the members and can choose its ridge."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedpriv.attacks.membership.interface import Attacker
 from fedpriv.attacks.membership.shadow_training import resized
-from fedpriv.core.arrays import Bools
+from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.view import SeenRound, View
-from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
-from fedpriv.privacy.mechanisms import mechanism_for
-from fedpriv.privacy.randomness import SeededStream, seeded_generator
-from fedpriv.strategies.rounds import apply_mean
+from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.strategies.rounds import Federation, train_federations
 
 REHEARSED_RECORDS = 4000
 _SUMMED_REGIONS = 3
+
+
+@dataclass
+class _Rehearsal(Federation):
+    """Starts each round from the model that the real one started from."""
+
+    real: dict[int, SeenRound]
+
+    def weights(self, number: int) -> dict[str, float]:
+        asked = [name for name in self.members if name in self.real[number].weights]
+        return dict.fromkeys(asked, 1 / len(asked))
+
+    def configure(self, number: int) -> dict[str, LocalJob]:
+        self.model = self.real[number].sent_to(*self.weights(number))
+        return super().configure(number)
+
+    def aggregate(self, number: int, replies: dict[str, Floats]) -> SeenRound:
+        finite = {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in replies.items()}
+        return super().aggregate(number, finite)
 
 
 def rehearsal(view: View, attacker: Attacker, attacked: list[str]) -> tuple[View, Attacker, Bools]:
@@ -36,26 +53,11 @@ def rehearsal(view: View, attacker: Attacker, attacked: list[str]) -> tuple[View
         member[members[name]] = True
         plans[index] = resized(plans[index], len(members[name]))
         shown.append(rows[: max(1, round(attacker.settings.known_share * len(rows)))])
-    recipe, rounds = recipe.replace(regions=tuple(plans)), []
-    for seen in view.rounds:
-        if not (asked := [name for name in names if name in seen.weights]):
-            continue
-        jobs = [
-            LocalJob(
-                seen.before,
-                members[name],
-                mechanism_for(recipe.plan(name)),
-                SeededStream("rehearsal", name, seen.number),
-            )
-            for name in asked
-        ]
-        table = candidates.as_table()
-        updates = local_updates(recipe.architecture, table, jobs, "fused", attacker.resources)
-        updates = [np.nan_to_num(update, posinf=0, neginf=0) for update in updates]
-        weights = dict.fromkeys(asked, 1 / len(asked))
-        after = apply_mean(seen.before, updates, list(weights.values()))
-        clear = dict(zip(asked, updates, strict=True)) if in_clear else {}
-        rounds.append(SeenRound(seen.number, seen.before, after, weights, clear))
+    recipe = recipe.replace(regions=tuple(plans))
+    real = {seen.number: seen for seen in view.rounds if seen.weights.keys() & set(names)}
+    federation = _Rehearsal(recipe, view.rounds[0].before, members, ("rehearsal",), real)
+    trained = train_federations(candidates.as_table(), [federation], attacker.resources, real)
+    rounds = [seen if in_clear else replace(seen, updates={}) for (seen,) in trained]
     rows = np.concatenate(shown)
     return (
         replace(view, region=None, recipe=recipe, rounds=tuple(rounds)),

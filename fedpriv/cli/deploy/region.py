@@ -82,8 +82,8 @@ def show_ledger(kit: RegionKit) -> None:
     from dp_accounting import ComposedDpEvent
 
     from fedpriv.privacy.accounting import guarantee
-    from fedpriv.privacy.budget import event_of
     from fedpriv.privacy.ledger import budget_after, unit_caveat
+    from fedpriv.privacy.queries import event_of
 
     kit.require_joined()
     policy, spends = kit.policy(), kit.ledger().spends()
@@ -121,10 +121,10 @@ def show_ledger(kit: RegionKit) -> None:
 
 
 def _what(spend: "Spend") -> str:
-    from fedpriv.privacy.budget import Tally
+    from fedpriv.privacy.queries import NoisyHistogram
 
     release = spend.purpose.release
-    if isinstance(release, Tally):
+    if isinstance(release, NoisyHistogram):
         return f"accuracy, noise {release.noise:.3g}"
     return f"{release.mechanism} round, noise {release.noise_multiplier:.4g}"
 

@@ -36,6 +36,8 @@ def observe(run: SavedRun, observer: Observer, region: str | None = None) -> Vie
             each.weights,
             each.updates if own is None else _own_update(run, each, own),
             each.masked if own is None else {},
+            {name: model for name, model in each.sent.items() if own in (None, name)},
+            each.mean,
         )
         for each, before, after in zip(saved[1:], models[:-1], models[1:], strict=True)
     )

@@ -4,10 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedpriv.core.arrays import Floats
+from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.ckks import EncryptedModel
 from fedpriv.core.files import Json, Tensors
 from fedpriv.core.view import Words
+
+# Each field's name in the file.
+_BY_REGION = {"updates": "update", "masked": "masked", "sent": "sent"}
+_SINGLE = {"model": "model", "mean": "aggregate"}
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,19 @@ class SavedRound:
     bytes_from_regions: int = 0
     masked: dict[str, Words] = field(default_factory=dict)  # as in SeenRound
     encrypted: EncryptedModel | None = None
+    sent: dict[str, Floats] = field(default_factory=dict)  # as in SeenRound
+    mean: Doubles | None = None  # as in SeenRound
 
     def pack(self) -> tuple[Tensors, Json]:
         notes = dict(vars(self))
-        tensors = {f"update/{name}": update for name, update in notes.pop("updates").items()}
-        tensors |= {f"masked/{name}": words for name, words in notes.pop("masked").items()}
-        if (model := notes.pop("model")) is not None:
-            tensors["model"] = model
+        tensors = {
+            f"{kind}/{name}": values
+            for key, kind in _BY_REGION.items()
+            for name, values in notes.pop(key).items()
+        }
+        for key, kind in _SINGLE.items():
+            if (values := notes.pop(key)) is not None:
+                tensors[kind] = values
         if (encrypted := notes.pop("encrypted")) is not None:
             notes["encrypted"] = {"weight": encrypted.weight, "key_id": encrypted.key_id}
             for position, ciphertext in enumerate(encrypted.ciphertexts):
@@ -40,16 +50,13 @@ class SavedRound:
     @staticmethod
     def unpack(tensors: Tensors, notes: Json) -> "SavedRound":
         def by_region(kind: str) -> Tensors:
-            keys = {name: f"{kind}/{name}" for name in notes["weights"]}
+            keys = {name: f"{kind}/{name}" for name in (*notes["weights"], *notes["failures"])}
             return {name: tensors[key] for name, key in keys.items() if key in tensors}
 
         if "encrypted" in notes:
             parts = (tensors[f"ciphertext/{position}"] for position in range(len(tensors)))
             ciphertexts = tuple(part.tobytes() for part in parts)
             notes = {**notes, "encrypted": EncryptedModel(ciphertexts, **notes["encrypted"])}
-        return SavedRound(
-            model=tensors.get("model"),
-            updates=by_region("update"),
-            masked=by_region("masked"),
-            **notes,
-        )
+        arrays: Json = {key: by_region(kind) for key, kind in _BY_REGION.items()}
+        arrays |= {key: tensors.get(kind) for key, kind in _SINGLE.items()}
+        return SavedRound(**arrays, **notes)

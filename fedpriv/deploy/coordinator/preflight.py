@@ -11,8 +11,8 @@ from fedpriv.core.progress import notify
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
 from fedpriv.deploy import feasibility
-from fedpriv.deploy.coordinator.accuracy import dearest_tally, rounds_asked
 from fedpriv.deploy.protocol import Introduction
+from fedpriv.models.queries import dearest_histogram
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import capacity, cost
 from fedpriv.privacy.ledger import shortfall
@@ -103,10 +103,10 @@ def _objection(
 
 
 def _price(recipe: Recipe, plan: RegionPlan, said: Introduction) -> float:
-    rounds, order = rounds_asked(recipe, plan), said.budget_for(plan).order
+    rounds, order = recipe.rounds_of(plan.name), said.budget_for(plan).order
     price = rounds * cost(plan, order) if rounds else 0.0
     if "accuracy" in said.policy.metrics and recipe.aggregation != "ckks":
-        price += cost(dearest_tally(recipe, plan), order)
+        price += cost(dearest_histogram(recipe, plan), order)
     return price * (1 + 1e-9)  # the ledger adds in another order
 
 
@@ -130,7 +130,7 @@ def _affordable_epsilon(
     while high > 1.001 * low:
         middle = math.sqrt(low * high)
         low, high = (low, middle) if fits(middle) else (middle, high)
-    event = training_event(plan.replace(noise_multiplier=high), max(1, rounds_asked(recipe, plan)))
+    event = training_event(plan.replace(noise_multiplier=high), max(1, recipe.rounds_of(plan.name)))
     if (largest := 0.995 * epsilon(event, delta)) <= 0:
         return 0.0
     unit = 10.0 ** (math.floor(math.log10(largest)) - 1)

@@ -1,16 +1,17 @@
 """Which regions are connected, and what they say of themselves."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from flwr.app import Context, RecordDict
+from flwr.app import RecordDict
 from flwr.serverapp import Grid as Grid
 
 from fedpriv.core.progress import notify
-from fedpriv.core.stored.run import SavedRun
-from fedpriv.deploy.protocol import HELLO, Introduction
+from fedpriv.deploy.protocol import Introduction
+from fedpriv.strategies.messages import HELLO
 from fedpriv.strategies.quorum import quorum, require_quorum
-from fedpriv.strategies.transport import NOT_CONNECTED, Courier, Nodes, Replies
+from fedpriv.strategies.strategy import PrivateFedAvg
+from fedpriv.strategies.transport import NOT_CONNECTED, Nodes, Replies, Transport
 
 _TELL_AFTER_SECONDS = 5
 
@@ -33,19 +34,16 @@ def wait_for(grid: Grid, names: Sequence[str], needed: int, timeout: float) -> N
         time.sleep(min(0.5, timeout))
 
 
-def node_finder(run: SavedRun, grid: Grid) -> Callable[[], Nodes]:
-    """Asked before each round, so a node that has come back takes part again."""
-
-    def find() -> Nodes:
-        names = [plan.name for plan in run.recipe.asked(run.finished_rounds() + 1)]
-        needed = quorum(run.settings, len(names))
-        nodes = wait_for(grid, names, needed, run.settings.federation.timeout)
+class Deployment(PrivateFedAvg):
+    def _find_nodes(self, grid: Grid, number: int) -> Nodes:
+        """A node's name goes with its key. One that has come back takes part again."""
+        names = list(self._recipe.weights(number))
+        needed = quorum(self._manifest.settings, len(names))
+        nodes = wait_for(grid, names, needed, self._timeout)
         # A round that cannot finish must not cost the regions that are there.
         absent = {name: NOT_CONNECTED for name in names if name not in nodes}
-        require_quorum(run, run.finished_rounds() + 1, len(names) - len(absent), absent)
+        require_quorum(number, needed, len(names) - len(absent), absent)
         return nodes
-
-    return find
 
 
 def greet(
@@ -53,7 +51,7 @@ def greet(
 ) -> Replies[Introduction]:
     """One exchange with each of `names`. A region that cannot take part is among the failures."""
     contents = {name: RecordDict() for name in names}
-    replies = Courier(grid, connected(grid), timeout).ask(HELLO, contents, Introduction.read)
+    replies = Transport(grid, connected(grid), timeout).ask(HELLO, contents, Introduction.read)
     for name, said in list(replies.valid.items()):
         if said.region != name:
             replies.failures[name] = "runs with another region's kit"
@@ -62,10 +60,3 @@ def greet(
         if name in replies.failures:
             del replies.valid[name]
     return replies
-
-
-def train(run: SavedRun, grid: Grid) -> None:
-    """Run the ServerApp, as Flower would."""
-    from fedpriv.app import server
-
-    server.app(grid, Context(0, 0, {}, RecordDict(), {"run": str(run.path)}))

@@ -6,33 +6,34 @@ import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from fedpriv.core.arrays import Ints
+from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.files import Json, digest
 from fedpriv.core.progress import notify
-from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.manifest import Manifest
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun, require_unused
-from fedpriv.datasets.encoding import Encoding
 from fedpriv.deploy.coordinator import roster
-from fedpriv.deploy.coordinator.accuracy import ask_for_confusions, tally_for
 from fedpriv.deploy.coordinator.preflight import require_fit
 from fedpriv.deploy.coordinator.roster import Grid
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
-from fedpriv.models.planning import make_recipe
+from fedpriv.models.queries import scoring_query
 from fedpriv.models.registry import model_for
-from fedpriv.runs.create import fresh_folder, save_initial_model
+from fedpriv.runs.create import fresh_folder
 from fedpriv.runs.integrity import verify
 from fedpriv.strategies import quorum
-from fedpriv.strategies.transport import NOT_CONNECTED
+from fedpriv.strategies.aggregation.base import RoundTask
+from fedpriv.strategies.aggregation.plain import PlainAggregator
+from fedpriv.strategies.messages import requests_for
+from fedpriv.strategies.public_plan import deployed_manifest, initial_round
+from fedpriv.strategies.transport import NOT_CONNECTED, Replies, Transport
 
 Connect = Callable[[CoordinatorKit], AbstractContextManager[Grid]]
 
@@ -43,9 +44,7 @@ def submit(kit: CoordinatorKit, settings: Settings, connect: Connect = connect) 
     """Create a run and train it. Nothing is spent unless all of it fits every region's policy."""
     folder = Path(settings.out).expanduser() if settings.out else fresh_folder("run")
     require_unused(folder)
-    settings = settings.replace(
-        dataset=DatasetSettings(name="table"), randomness="secure", attacks=(), out=str(folder)
-    )
+    settings = settings.replace(out=str(folder))
     with contextlib.ExitStack() as last, connect(kit) as grid:
         run = _create(kit, settings, folder, _gather(kit, grid, settings))
         last.enter_context(_resumable(kit, run))
@@ -76,7 +75,7 @@ def _resumable(kit: CoordinatorKit, run: SavedRun) -> Iterator[None]:
     try:
         yield
     except FedprivError as error:
-        own_fix = "" if "fedpriv resume" in error.fix else f"{error.fix} "
+        own_fix = "" if isinstance(error, RunStopped) else f"{error.fix} "
         raise RunStopped(error.cause, own_fix + advice) from error
     except KeyboardInterrupt:
         notify(f"Interrupted. Finished rounds are saved: continue with `{command}`.")
@@ -119,45 +118,54 @@ def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, In
 def _create(
     kit: CoordinatorKit, settings: Settings, folder: Path, said: Mapping[str, Introduction]
 ) -> SavedRun:
-    schema, sizes = kit.schema(), {name: region.rows for name, region in said.items()}
-    recipe = make_recipe(
-        settings, sizes, Encoding(schema).width, len(schema.classes), schema.rows_per_person
-    )
-    quorum.check(settings, recipe)
-    if share := require_fit(settings, recipe, said):
+    sizes = {name: region.rows for name, region in said.items()}
+    manifest = deployed_manifest(settings, kit.schema(), sizes)
+    if share := require_fit(settings, manifest.recipe, said):
         notify(f"The run fits. It takes at most {share:.1%} of a region's whole budget.")
-    manifest = Manifest(
-        origin="deployment",
-        settings=settings,
-        recipe=recipe,
-        table_schema=schema,
-        fingerprint=digest([schema.to_dict(), sizes]),
-        rows=sum(sizes.values()),
-        test_rows={},
-    )
     with SavedRun.create(folder, manifest) as run:
-        save_initial_model(run)
+        run.save_round(initial_round(manifest))
     return run
 
 
 def _train(run: SavedRun, grid: Grid) -> None:
-    if run.finished_rounds() < run.recipe.rounds:
-        roster.train(run, grid)
+    roster.Deployment(out=run.path).start(grid)
     if (model := observe(run, "model").final_model) is None:
         return
-    replies = ask_for_confusions(run, grid, model)
+    replies = _ask_for_scores(run, grid, model)
     if replies.failures:
         notify(f"The accuracy leaves out some regions: {quorum.listed(replies.failures)}.")
     if replies.valid:
         run.save_result("utility", _utility(run, replies.valid))
 
 
+def _ask_for_scores(run: SavedRun, grid: Grid, model: Floats) -> Replies[Ints]:
+    """Return the noisy counts of each region whose policy lets them leave."""
+    recipe, settings = run.recipe, run.settings
+    requests = requests_for(run.manifest, recipe.rounds, recipe.regions)
+    for name, request in requests.items():
+        histogram = scoring_query(recipe, request.plan, settings.mechanism.delta).terms
+        requests[name] = request.replace(histogram=histogram, aggregation="plain")
+    transport = Transport(grid, roster.connected(grid), settings.federation.timeout)
+    task = RoundTask(requests, dict.fromkeys(requests, 1), model, quorum=0, transport=transport)
+    plain = PlainAggregator()
+    earlier = run.scorings() or []
+    asked = {name: each.query.noise for name, each in requests.items() if name in transport.nodes}
+    run.save_scorings([*earlier, asked])  # first: a lost reply was released all the same
+    replies = transport.ask("train", plain.configure(task), partial(plain.read, task))
+    released = {name: noise for name, noise in asked.items() if name not in replies.refused}
+    run.save_scorings([*earlier, released])
+    return replies
+
+
 def _utility(run: SavedRun, confusions: Mapping[str, Ints]) -> Json:
     recipe = run.recipe
-    counts = np.asarray(np.sum(list(confusions.values()), axis=0), np.float64)
+    counts = np.array(list(confusions.values()), np.float64).sum(axis=0)
     delta = run.settings.mechanism.delta
-    noise = math.hypot(*(tally_for(recipe, recipe.plan(name), delta).noise for name in confusions))
-    metrics, margin = model_for(recipe.architecture).task.noisy_metrics(counts, noise)
+    noise = math.hypot(
+        *(scoring_query(recipe, recipe.plan(name), delta).noise for name in confusions)
+    )
+    task = model_for(recipe.architecture).task
+    metrics, margin = task.noisy_metrics(counts.reshape(task.statistics_shape), noise)
     return {
         **metrics,
         "noise_margin": margin,

@@ -15,7 +15,6 @@ from fedpriv.core import files
 from fedpriv.core.console import printable
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import fold
-from fedpriv.datasets.schema_file import read_schema
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.address import Address
 from fedpriv.deploy.kits.kit import (
@@ -26,6 +25,7 @@ from fedpriv.deploy.kits.kit import (
     RegionKit,
 )
 from fedpriv.privacy.policy import Policy
+from fedpriv.strategies.public_plan import public_schema
 
 _LONGEST_NAME = 100
 
@@ -40,11 +40,7 @@ def create_kits(
 ) -> tuple[CoordinatorKit, dict[str, RegionKit]]:
     """`proposal` is the policy that each region starts from, and is free to change."""
     check_names(regions)
-    if read_schema(schema_file).inferred:
-        raise FedprivError(
-            f"{schema_file} says that it was read off private rows, and every region would get it.",
-            "Replace its ranges and categories with public ones, then set `inferred: false`.",
-        )
+    public_schema(schema_file)
     folder = folder.expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FedprivError(

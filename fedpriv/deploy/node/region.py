@@ -7,38 +7,34 @@ import contextlib
 import logging
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
-from flwr.app import Context, RecordDict
+from flwr.app import Context
+from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from fedpriv import __version__
+from fedpriv.app.client import build_app
 from fedpriv.core import ckks
-from fedpriv.core.arrays import Floats, Ints
+from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.recipe import Architecture
 from fedpriv.deploy import feasibility
 from fedpriv.deploy.kits.kit import RegionKit, person_column
 from fedpriv.deploy.node.records import identity, records
-from fedpriv.deploy.protocol import Confusion, EvaluateRequest, Introduction
-from fedpriv.models.local import local_update
-from fedpriv.models.registry import model_for
-from fedpriv.privacy.budget import Release
+from fedpriv.deploy.protocol import Introduction
 from fedpriv.privacy.ledger import LedgerError, OverBudget, Purpose, budget_after
-from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.policy import LARGEST_WEIGHT, Policy
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
-from fedpriv.privacy.snapping import snapped_update
-from fedpriv.strategies.messages import Refusal, TrainRequest, read_vector
+from fedpriv.strategies.messages import Refusal, Request
+from fedpriv.strategies.region import require_schema
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
-_MOST_TALLY_NOISE = 1e9
-_SCORED_VALUES = 2**22  # of one layer at once, so that memory does not grow with the held-out rows
-# Stored replies are found under this version, so that an upgrade loses none of them.
-_VERSION_IN_KEYS = "0.1.0"
+_MOST_COUNT_NOISE = 1e9
 
 
 @dataclass(frozen=True)
@@ -47,51 +43,35 @@ class DeployedRegion:
     policy: Policy
     run_id: str
 
-    def release(self, request: TrainRequest, model: Floats) -> Floats:
-        def train() -> bytes:
-            own = records(self.kit)
-            stream: Stream = SecureStream()
+    def release(self, request: Request, model: Floats) -> NDArray[Any]:
+        """The only way in which anything computed from the records leaves the region."""
+        query, own, largest = request.query, records(self.kit), float(np.abs(model).max())
+        if largest > LARGEST_WEIGHT:
+            raise Refusal("the model has diverged (is train.learning_rate too large?)")
+        stream: Stream = SecureStream()
+        if query.moves_model:
+            _refuse_if(feasibility.range_objection(request.plan, request.aggregation, 1, largest))
             if request.plan.clip_norm is None:  # it adds no noise, so a seed gives nothing away
                 stream = SeededStream(own.seed, "", request.plan.name, request.round)
-            update = local_update(
-                request.architecture,
-                model,
-                own.rows.train,
-                mechanism_for(request.plan),
-                stream,
-                request.trainer,
-                feasibility.NODE_RESOURCES,
-            )
-            return snapped_update(update, request.plan).tobytes()
 
-        _require_not_diverged(model)
-        largest = float(np.abs(model).max())
-        _refuse_if(feasibility.range_objection(request.plan, request.aggregation, 1, largest))
-        reply = self.paid_for(request.round, request.plan, request, model, train)
-        return np.frombuffer(reply, np.float32).copy()
+        def compute() -> bytes:
+            rows = getattr(own.rows, query.part)
+            return query.answer(model, rows, stream, feasibility.NODE_RESOURCES).tobytes()
 
-    def is_seeded(self, request: TrainRequest) -> bool:
-        return request.plan.clip_norm is None and self.kit.local().trial
-
-    def paid_for(
-        self,
-        round_number: int | None,
-        release: Release,
-        request: TrainRequest | EvaluateRequest,
-        model: Floats,
-        compute: Callable[[], bytes],
-    ) -> bytes:
-        """The only way in which anything computed from the records leaves the region."""
         purpose = Purpose(
             run=self.run_id,
-            round=round_number,
-            release=release,
-            rows=records(self.kit).fingerprint,
+            round=request.round if query.moves_model else None,
+            release=query.terms,
+            rows=own.fingerprint,
             person=person_column(identity(self.kit).schema),
         )
-        asked = request.replace(version=_VERSION_IN_KEYS).model_dump_json().encode()
+        asked = _reply_key(request) + model.tobytes()
         with _ledger_refusals():
-            return self.kit.ledger().spend(self.policy, purpose, asked + model.tobytes(), compute)
+            reply = self.kit.ledger().spend(self.policy, purpose, asked, compute)
+        return np.frombuffer(reply, query.dtype).copy()
+
+    def is_seeded(self, request: Request) -> bool:
+        return request.plan.clip_norm is None and self.kit.local().trial
 
     @property
     def folder(self) -> Path:
@@ -109,31 +89,50 @@ class DeployedRegion:
         return self.kit.ckks_key
 
 
-def open_deployed_region(context: Context, request: TrainRequest) -> DeployedRegion:
+def _reply_key(request: Request) -> bytes:
+    """Return the request as version 0.1.0 wrote it, so that an upgrade loses no stored reply."""
+    first = request.replace(version="0.1.0")
+    if first.histogram is None:
+        return first.model_dump_json(exclude={"histogram"}).encode()
+    key = {name: getattr(first, name) for name in ("version", "run_id", "schema_digest")}
+    return to_json({**key, "architecture": first.architecture, "tally": first.histogram})
+
+
+def _open(context: Context, request: Request) -> DeployedRegion:
     if request.version != __version__:
         raise Refusal(f"it runs fedpriv {__version__}, and the server another version")
-    region = _open(context, request, request.plan)
-    own, plan = identity(region.kit), request.plan
+    kit, plan = _kit(context), request.plan
+    own = identity(kit)
+    if not _RUN_ID.fullmatch(request.run_id):
+        raise Refusal("the run's id is not one that fedpriv makes")
+    require_schema(request, own.schema)
     if plan.name != own.name:
         raise Refusal(f"it is the region {own.name}")
     # The sampling rate is batch_size / rows, and it is charged as it runs, so this check guards
     # the model's quality more than the budget.
     if plan.rows != own.rows:
         raise Refusal(f"it declares {own.rows:,} rows, and the run was planned for another number")
-    _refuse_if(
-        region.policy.objection(request.architecture, plan, request.trainer, request.aggregation)
-        or feasibility.rounds_objection(request.round)
-        or feasibility.memory_objection(request.architecture, plan, request.trainer, _memory_mb())
-    )
-    return region
+    policy, network = _policy(kit), request.architecture
+    if request.histogram is None:
+        _refuse_if(
+            policy.objection(network, plan, request.trainer, request.aggregation)
+            or feasibility.memory_objection(network, plan, request.trainer, _memory_mb())
+        )
+    elif "accuracy" not in policy.metrics:
+        raise Refusal("its policy lets no accuracy leave")
+    elif request.histogram.noise > _MOST_COUNT_NOISE:
+        raise Refusal(f"the noise on a count is at most {_MOST_COUNT_NOISE:g}")
+    _refuse_if(policy.objection_to_model(network) or feasibility.rounds_objection(request.round))
+    return DeployedRegion(kit, policy, request.run_id)
 
 
-def introduce(content: RecordDict, context: Context) -> RecordDict:
+def _introduce(context: Context) -> Introduction:
     kit = _kit(context)
     own, policy = identity(kit), _policy(kit)
     with _ledger_refusals():
         budget = budget_after(kit.ledger().spends(), policy)
     return Introduction(
+        version=__version__,
         region=own.name,
         schema_digest=own.schema_digest,
         rows=own.rows,
@@ -142,58 +141,10 @@ def introduce(content: RecordDict, context: Context) -> RecordDict:
         ckks_key_id=_ckks_key_id(kit),
         order=budget.order,
         spent=budget.spent if math.isfinite(budget.spent) else None,
-    ).content()
-
-
-def evaluate(content: RecordDict, context: Context) -> RecordDict:
-    """Count how the model classifies the held-out rows. The counts are noisy, and charged."""
-    request = EvaluateRequest.read(content)
-    region = _open(context, request, request.tally)
-    if "accuracy" not in region.policy.metrics:
-        raise Refusal("its policy lets no accuracy leave")
-    if request.tally.noise > _MOST_TALLY_NOISE:
-        raise Refusal(f"the noise on a count is at most {_MOST_TALLY_NOISE:g}")
-    _refuse_if(region.policy.objection_to_model(request.architecture))
-    model = read_vector(content, "model", request.architecture.size)
-    _require_not_diverged(model)
-
-    def count() -> bytes:
-        test, classes = records(region.kit).rows.test, request.architecture.classes
-        guess = _predictions(request.architecture, model, test.x)
-        counts = np.bincount(test.y * classes + guess, minlength=classes**2)
-        return request.tally.release(counts, SecureStream()).tobytes()
-
-    counts = region.paid_for(None, request.tally, request, model, count)
-    return Confusion(counts=tuple(np.frombuffer(counts, np.int64).tolist())).content()
-
-
-def _open(
-    context: Context, request: TrainRequest | EvaluateRequest, release: Release
-) -> DeployedRegion:
-    kit = _kit(context)
-    own = identity(kit)
-    if not _RUN_ID.fullmatch(request.run_id):
-        raise Refusal("the run's id is not one that fedpriv makes")
-    if request.schema_digest != own.schema_digest:
-        raise Refusal("it has another schema than the run")
-    if release.rows_per_person != own.schema.rows_per_person:
-        raise Refusal(f"its schema allows a person {own.schema.rows_per_person} rows")
-    if _ends(request.architecture) != (own.inputs, len(own.schema.classes)):
-        raise Refusal("the model does not fit its schema")
-    return DeployedRegion(kit, _policy(kit), request.run_id)
-
-
-def _require_not_diverged(model: Floats) -> None:
-    if np.abs(model).max() > LARGEST_WEIGHT:
-        raise Refusal("the model has diverged (is train.learning_rate too large?)")
-
-
-def _predictions(architecture: Architecture, model: Floats, x: Floats) -> Ints:
-    at_once = max(1, _SCORED_VALUES // max(architecture.widths))
-    parts = np.split(x, range(at_once, len(x), at_once))
-    return np.concatenate(
-        [model_for(architecture).outputs(model, p, isolated=True).argmax(axis=1) for p in parts]
     )
+
+
+app = build_app(_open, _introduce)
 
 
 def _memory_mb() -> int:
@@ -206,10 +157,6 @@ def _ckks_key_id(kit: RegionKit) -> str | None:
     except FedprivError as error:
         logging.getLogger(__name__).error("%s", error)
         return None
-
-
-def _ends(architecture: Architecture) -> tuple[int, int]:
-    return architecture.inputs, architecture.classes
 
 
 def _kit(context: Context) -> RegionKit:

@@ -20,13 +20,13 @@ from flwr.common.constant import SubStatus
 from flwr.supercore.constant import TaskType
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from fedpriv.app import client
 from fedpriv.app.processes import free_port, supervised, wait_until_listening
 from fedpriv.core import files, kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import RegionKit
+from fedpriv.deploy.node import region
 from fedpriv.deploy.node.check import NO_COMPILED_STEP, Unreachable, check_connection
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.deploy.runtime import Runtime, acquire, quiet_environment
@@ -143,7 +143,7 @@ def answer(message: Message, context: Context, bundle: bytes, kit: RegionKit) ->
     # The run config is the server's to write, so the app never sees it.
     own = Context(context.run_id, context.node_id, {"kit": str(kit.folder)}, context.state, {})
     try:
-        return client.app(message, own)
+        return region.app(message, own)
     except ValueError:  # Flower's, for a type without a handler; the app keeps its own errors home
         return Message(Error(REFUSED, "it knows no such type of message"), reply_to=message)
 

@@ -81,8 +81,8 @@ def _train_plainly(
     members = np.split(np.arange(len(table)), np.cumsum(list(sizes.values()))[:-1])
     start = run.round(0).model
     assert start is not None  # round 0 is never encrypted
-    job = Federation(start, dict(zip(parties, members, strict=True)), (seed, "baseline"))
-    trained = (seen.after for (seen,) in train_federations(recipe, table, [job], run.settings))
+    job = Federation(recipe, start, dict(zip(parties, members, strict=True)), (seed, "baseline"))
+    trained = (seen.after for (seen,) in train_federations(table, [job], run.settings))
     return [start, *trained]
 
 

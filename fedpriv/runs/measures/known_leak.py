@@ -38,10 +38,10 @@ def leaky_federation() -> tuple[View, list[RegionRows]]:
     )
     members = dict(zip(_NAMES, np.arange(2 * _ROWS).reshape(2, -1), strict=True))
     federation = Federation(
-        model_for(recipe.architecture).initial_weights(generator), members, ("known leak",)
+        recipe, model_for(recipe.architecture).initial_weights(generator), members, ("known leak",)
     )
     table = Rows.concat([region.train for region in regions])
-    rounds = tuple(seen for (seen,) in train_federations(recipe, table, [federation]))
+    rounds = tuple(seen for (seen,) in train_federations(table, [federation]))
     schema = Schema(
         target=Target(column="label", classes=tuple(map(str, range(_CLASSES)))),
         features=tuple(Number(name=f"x{i}", min=-1, max=1, missing=False) for i in range(_INPUTS)),

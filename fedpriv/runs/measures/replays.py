@@ -16,11 +16,10 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.view import SeenRound
-from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.randomness import Batches, SeededStream, Stream
-from fedpriv.strategies.rounds import apply_mean
+from fedpriv.strategies.rounds import Federation, train_federations
 
 
 @dataclass(frozen=True)
@@ -44,46 +43,35 @@ class Replay:
 
     def play(self, trials: Sequence[int]) -> Iterator[list[SeenRound]]:
         """Each round, for every world of every trial. A trial's worlds share batches and noise."""
-        worlds = [(trial, target) for trial in trials for target in (None, *self.targets)]
-        models = [self.initial] * len(worlds)
-        for number in range(1, self.rounds + 1):
-            weights = {plan.name: self.recipe.weight(plan) for plan in self.recipe.asked(number)}
-            shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-            jobs = {
-                (trial, target, name): self._job(model, (trial, number, name), target)
-                for (trial, target), model in zip(worlds, models, strict=True)
-                for name in weights
-                # In the first round the other regions do the same in every world.
-                if number > 1 or name == self.victim or target is None
-            }
-            released = local_updates(
-                self.recipe.architecture, self.table, list(jobs.values()), "fused", self.resources
-            )
-            done, seen = dict(zip(jobs, released, strict=True)), []
-            for (trial, target), model in zip(worlds, models, strict=True):
-                updates = {
-                    name: done.get((trial, target, name), done[trial, None, name])
-                    for name in weights
-                }
-                after = apply_mean(model, list(updates.values()), list(weights.values()))
-                seen.append(SeenRound(number, model, after, shares, updates))
-            models = [each.after for each in seen]
-            yield seen
+        worlds = []
+        for trial in trials:
+            common: dict[str, LocalJob] = {}
+            start = (self.recipe, self.initial, self.members, (self.seed, "leakage", trial))
+            worlds += [_World(*start, self.victim, each, common) for each in (None, *self.targets)]
+        return train_federations(self.table, worlds, self.resources, range(1, self.rounds + 1))
 
     def view(self, observer: Observer, seen: SeenRound) -> Doubles:
         """The part of a round that tells this observer most about the victim's update."""
         if observer == "server" and self.recipe.aggregation == "plain":
             return seen.updates.get(self.victim, np.zeros_like(seen.after)).astype(np.float64)
-        step = seen.after.astype(np.float64) - seen.before
+        step = seen.aggregate.copy()
         if observer == "region" and (own := self.onlooker) in seen.updates:
             step -= seen.weights[own] * seen.updates[own].astype(np.float64)
         return step
 
-    def _job(self, model: Floats, labels: tuple[int, int, str], target: int | None) -> LocalJob:
-        name = labels[-1]
-        stream = SeededStream(self.seed, "leakage", *labels)
+
+@dataclass
+class _World(Federation):
+    victim: str
+    target: int | None  # the victim's member that this world lacks
+    common: dict[str, LocalJob]  # in round 1 the other regions do the same in a trial's worlds
+
+    def job(self, number: int, name: str, model: Floats) -> LocalJob:
+        stream = SeededStream(*self.labels, number, name)
         job = LocalJob(model, self.members[name], mechanism_for(self.recipe.plan(name)), stream)
-        return without(job, target) if name == self.victim and target is not None else job
+        if name != self.victim:
+            return self.common.setdefault(name, job) if number == 1 else job
+        return job if self.target is None else without(job, self.target)
 
 
 def without(job: LocalJob, position: int) -> LocalJob:

@@ -24,7 +24,7 @@ from fedpriv.strategies.aggregation.secure.steps import (
 from fedpriv.strategies.messages import (
     BadMessage,
     Refusal,
-    TrainRequest,
+    Request,
     read_vector,
     require_summable,
     vector_record,
@@ -32,9 +32,7 @@ from fedpriv.strategies.messages import (
 from fedpriv.strategies.region import Region, release_and_keep, require_enough
 
 
-def answer(region: Region, request: TrainRequest, content: RecordDict) -> RecordDict:
-    if request.aggregation != "secure":
-        raise BadMessage("steps of secure aggregation in a run without it")
+def answer(region: Region, request: Request, content: RecordDict) -> RecordDict:
     steps, reply = Steps.read(content, "steps"), RecordDict()
     party = _Party(region, request, SecureState(region.folder))
     with party.state.exclusive():
@@ -43,7 +41,7 @@ def answer(region: Region, request: TrainRequest, content: RecordDict) -> Record
             reply["update"] = vector_record(party.mask(steps.mask, model))
         reply["answers"] = Answers(
             revealed=party.unmask(steps.unmask) if steps.unmask else None,
-            boxes=party.share(steps.share) if steps.share else None,
+            encrypted_shares=party.share(steps.share) if steps.share else None,
             public=party.advertise(steps.advertise) if steps.advertise else None,
         ).record()
     return reply
@@ -52,7 +50,7 @@ def answer(region: Region, request: TrainRequest, content: RecordDict) -> Record
 @dataclass(frozen=True)
 class _Party:
     region: Region
-    request: TrainRequest
+    request: Request
     state: SecureState
 
     @property
@@ -77,7 +75,7 @@ class _Party:
         secrets = Secrets(
             session=session,
             stage="advertised",
-            box_key=primitives.new_secret(),
+            encryption_key=primitives.new_secret(),
             mask_key=primitives.new_secret(),
             seed=primitives.new_secret(),
             public={},
@@ -87,10 +85,10 @@ class _Party:
         return _public(secrets)
 
     def share(self, step: ShareStep) -> dict[str, bytes]:
-        """A box for every region, this one included: the server then checks all replies alike."""
+        """Return encrypted shares for every region, this one too, so all replies look alike."""
         secrets = self.state.secrets(step, "advertised")
         session, positions = secrets.session, secrets.session.positions
-        distinct = {key for keys in step.public.values() for key in (keys.box, keys.mask)}
+        distinct = {key for keys in step.public.values() for key in (keys.encryption, keys.mask)}
         if step.public.get(self.name) != _public(secrets) or len(distinct) < 2 * len(step.public):
             raise BadMessage("keys that repeat, or that lack this region's own")
         _require_group(session, set(step.public), set(positions))
@@ -99,28 +97,30 @@ class _Party:
             for secret in (secrets.seed, secrets.mask_key)
         )
         shares = {name: seeds[positions[name]] + mask_keys[positions[name]] for name in step.public}
-        peers = {name: keys.box for name, keys in step.public.items()}
-        boxes = {
+        peers = {name: keys.encryption for name, keys in step.public.items()}
+        encrypted_shares = {
             name: primitives.seal(common, [step.session, self.name, name], shares[name])
-            for name, common in primitives.agree(secrets.box_key, peers).items()
+            for name, common in primitives.agree(secrets.encryption_key, peers).items()
         }
         held = {self.name: shares[self.name]}
         self.state.save_secrets(secrets.replace(stage="shared", public=step.public, held=held))
-        return boxes
+        return encrypted_shares
 
     def mask(self, step: MaskStep, model: Floats) -> Words:
         secrets = self.state.secrets(step, "shared")
         session = secrets.session
-        if step.round != self.request.round or self.name in step.boxes:
+        if step.round != self.request.round or self.name in step.encrypted_shares:
             raise BadMessage("shares of another round, or the region's own")
-        _require_group(session, {self.name, *step.boxes}, set(secrets.public))
-        peers = {name: secrets.public[name] for name in step.boxes}
-        common = primitives.agree(secrets.box_key, {name: keys.box for name, keys in peers.items()})
+        _require_group(session, {self.name, *step.encrypted_shares}, set(secrets.public))
+        peers = {name: secrets.public[name] for name in step.encrypted_shares}
+        common = primitives.agree(
+            secrets.encryption_key, {name: keys.encryption for name, keys in peers.items()}
+        )
         held = secrets.held | {
-            name: primitives.unseal(common[name], [step.session, name, self.name], box)
-            for name, box in step.boxes.items()
+            name: primitives.unseal(common[name], [step.session, name, self.name], sealed)
+            for name, sealed in step.encrypted_shares.items()
         }
-        context, size = session.mask_context(model, self.request), len(model)
+        context, size = session.mask_context(model, self.request), self.request.query.size
         masks = primitives.mask(secrets.seed, context, size) + primitives.pair_masks(
             self.name,
             secrets.mask_key,
@@ -141,6 +141,7 @@ class _Party:
         would be that region's alone. And many sums with fresh dither would average it away.
         """
         task = self.request.model_dump(mode="json", include={"architecture", "plan"})
+        task |= self.request.model_dump(include={"histogram"}, exclude_none=True)
         terms = digest([task, session.weights, hashlib.sha256(model.tobytes()).hexdigest()])
         if (words := self.state.contribution(session.round, terms)) is None:
             update = release_and_keep(self.region, self.request, model)
@@ -176,8 +177,8 @@ class _Party:
 
 
 def _public(secrets: Secrets) -> PublicKeys:
-    box, mask = map(primitives.public_key, (secrets.box_key, secrets.mask_key))
-    return PublicKeys(box=box, mask=mask)
+    encryption, mask = map(primitives.public_key, (secrets.encryption_key, secrets.mask_key))
+    return PublicKeys(encryption=encryption, mask=mask)
 
 
 def _require_group(session: Session, group: set[str], earlier: set[str]) -> None:

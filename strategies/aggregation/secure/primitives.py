@@ -1,4 +1,4 @@
-"""Keys, masks, shares and sealed boxes, each a thin layer on a library's primitive.
+"""Keys, masks, secret shares and their encryption, each a thin layer on a library's primitive.
 
 A `context` says what a derived key is for. Keys of different contexts are unrelated.
 """
@@ -21,7 +21,7 @@ from fedpriv.strategies.messages import BadMessage
 
 SECRET_BYTES = 32
 _NONCE_BYTES, _TAG_BYTES = 12, 16
-BOX_BYTES = _NONCE_BYTES + 2 * SECRET_BYTES + _TAG_BYTES  # it holds two shares
+ENCRYPTED_SHARE_BYTES = _NONCE_BYTES + 2 * SECRET_BYTES + _TAG_BYTES  # it holds two shares
 _BLOCKS = (slice(0, 16), slice(16, 32))  # Shamir's field holds 16 bytes
 
 
@@ -80,17 +80,17 @@ def combine(shares: Mapping[int, bytes]) -> bytes:
 
 def seal(common: bytes, context: object, content: bytes) -> bytes:
     nonce = secrets.token_bytes(_NONCE_BYTES)
-    return nonce + _box_cipher(common, context).encrypt(nonce, content, None)
+    return nonce + _cipher(common, context).encrypt(nonce, content, None)
 
 
-def unseal(common: bytes, context: object, box: bytes) -> bytes:
+def unseal(common: bytes, context: object, sealed: bytes) -> bytes:
     try:
-        return _box_cipher(common, context).decrypt(box[:_NONCE_BYTES], box[_NONCE_BYTES:], None)
+        return _cipher(common, context).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
     except InvalidTag as error:
         raise BadMessage("shares that were changed, or meant for another session") from error
 
 
-def _box_cipher(common: bytes, context: object) -> ChaCha20Poly1305:
+def _cipher(common: bytes, context: object) -> ChaCha20Poly1305:
     return ChaCha20Poly1305(_derive(common, ["box", context]))
 
 

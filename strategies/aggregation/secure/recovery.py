@@ -15,7 +15,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import Words
 from fedpriv.strategies.aggregation.secure import fixed_point, primitives
 from fedpriv.strategies.aggregation.secure.steps import Bytes32, Revealed, Session
-from fedpriv.strategies.messages import TrainRequest, Wire
+from fedpriv.strategies.messages import Request, Wire
 
 FORMAT = 1
 _FILE = "rounds/unmasking.safetensors"
@@ -35,36 +35,49 @@ class Collected:
     masked: dict[str, Words]  # the survivors', in the recipe's order
 
 
-def save(run: SavedRun, collected: Collected) -> None:
-    tensors = {f"masked/{name}": words for name, words in collected.masked.items()}
-    run.write_tensors(_FILE, tensors, {"format": FORMAT, "json": collected.notes.model_dump_json()})
+class Journal:
+    """Keeps that round in memory, and in the run's folder if there is one."""
 
+    def __init__(self, run: SavedRun | None) -> None:
+        self._run = run
+        self._kept: Collected | None = None
 
-def load(run: SavedRun, number: int) -> Collected | None:
-    if not (run.path / _FILE).exists():
-        return None
-    tensors, header = run.read_tensors(_FILE)
-    files.require_format(run.path / _FILE, header, FORMAT)
-    notes = Notes.model_validate_json(header["json"])
-    if notes.session.round != number:
-        return None
-    keys = {name: f"masked/{name}" for name in notes.session.weights}
-    return Collected(notes, {name: tensors[key] for name, key in keys.items() if key in tensors})
+    def save(self, collected: Collected) -> None:
+        self._kept = collected
+        if self._run:
+            tensors = {f"masked/{name}": words for name, words in collected.masked.items()}
+            notes = {"format": FORMAT, "json": collected.notes.model_dump_json()}
+            self._run.write_tensors(_FILE, tensors, notes)
 
+    def load(self, number: int) -> Collected | None:
+        if self._run and not self._kept and (self._run.path / _FILE).exists():
+            tensors, header = self._run.read_tensors(_FILE)
+            files.require_format(self._run.path / _FILE, header, FORMAT)
+            notes = Notes.model_validate_json(header["json"])
+            keys = {name: f"masked/{name}" for name in notes.session.weights}
+            masked = {name: tensors[key] for name, key in keys.items() if key in tensors}
+            self._kept = Collected(notes, masked)
+        return self._kept if self._kept and self._kept.notes.session.round == number else None
 
-def discard(run: SavedRun) -> None:
-    (run.path / _FILE).unlink(missing_ok=True)
+    def discard(self) -> None:
+        self._kept = None
+        if self._run:
+            (self._run.path / _FILE).unlink(missing_ok=True)
 
 
 def strip(
-    collected: Collected, revealed: Mapping[str, Revealed], model: Floats, request: TrainRequest
+    collected: Collected, revealed: Mapping[str, Revealed], model: Floats, request: Request
 ) -> dict[str, Words]:
     """Each survivor's vector with only the masks between survivors left on it.
 
     `request` is any region's of that round.
     """
     session, public = collected.notes.session, collected.notes.mask_keys
-    context, size, positions = session.mask_context(model, request), len(model), session.positions
+    context, size, positions = (
+        session.mask_context(model, request),
+        request.query.size,
+        session.positions,
+    )
     holders = {positions[name]: revealed[name] for name in list(revealed)[: session.threshold]}
     stripped = {}
     for name, words in collected.masked.items():

@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from flwr.app import MessageType, RecordDict
+from flwr.app import RecordDict
 
-from fedpriv.core.stored.rounds import SavedRound
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import Words
-from fedpriv.strategies.aggregation.base import RoundTask, asked_weights
-from fedpriv.strategies.aggregation.secure import recovery
-from fedpriv.strategies.aggregation.secure import recovery as journal
+from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
+from fedpriv.strategies.aggregation.secure import client, recovery
+from fedpriv.strategies.aggregation.secure.recovery import Collected, Journal
 from fedpriv.strategies.aggregation.secure.steps import (
-    KEYS_ACTION,
     Answers,
     MaskStep,
     PublicKeys,
@@ -28,8 +27,13 @@ from fedpriv.strategies.aggregation.secure.steps import (
     Steps,
     UnmaskStep,
 )
-from fedpriv.strategies.messages import BadMessage, read_vector, require_keys, vector_record
-from fedpriv.strategies.quorum import listed, quorum, stopped
+from fedpriv.strategies.messages import (
+    KEY_EXCHANGE,
+    BadMessage,
+    read_vector,
+    require_keys,
+)
+from fedpriv.strategies.quorum import RoundFailed, listed
 from fedpriv.strategies.transport import Replies
 
 Value = TypeVar("Value")
@@ -47,58 +51,85 @@ class _Advertised:
 @dataclass(frozen=True)
 class _Shared:
     advertised: _Advertised
-    boxes: dict[str, dict[str, bytes]]  # by sender, then by receiver
+    encrypted_shares: dict[str, dict[str, bytes]]  # by sender, then by receiver
     failures: dict[str, str]
 
 
-class SecureRounds:
-    """Runs a round with each call, and keeps what that round prepared for the next."""
+Masked = tuple[Words, PublicKeys | None]  # an answer, and the keys for the next round
 
-    def __init__(self) -> None:
-        self._prepared: _Shared | None = None
 
-    def __call__(self, task: RoundTask) -> SavedRound:
-        upcoming = None
-        if collected := journal.load(task.run, task.number):
-            task.courier.bytes_sent += collected.notes.bytes_sent
-            task.courier.bytes_received += collected.notes.bytes_received
+class SecureAggregator(Aggregator[Masked]):
+    answer = staticmethod(client.answer)
+
+    def __init__(self, run: SavedRun | None = None) -> None:
+        self._journal = Journal(run)
+        self._shared: _Shared | None = None  # for the coming round, or for this one
+        self._following: Session | None = None
+
+    def configure(self, task: RoundTask) -> dict[str, RecordDict]:
+        prepared, self._shared = self._shared, None
+        if self._journal.load(task.number):
+            return {}  # its unmasking has begun
+        self._shared = shared = _reuse(task, prepared) or _prepare(task)
+        self._following = _session(task, task.number + 1) if task.repeats else None
+        session, contents = shared.advertised.session.id, {}
+        for name in shared.encrypted_shares:
+            own = {peer: to[name] for peer, to in shared.encrypted_shares.items() if peer != name}
+            step = MaskStep(round=task.number, session=session, encrypted_shares=own)
+            contents[name] = task.content(name)
+            contents[name]["steps"] = Steps(mask=step, advertise=self._following).record()
+        return contents
+
+    def read(self, task: RoundTask, content: RecordDict) -> Masked:
+        require_keys(content, "answers", "update")
+        keys = _keys(Answers.read(content, "answers")) if self._following else None
+        return read_vector(content, "update", task.query.size, np.uint64), keys
+
+    def aggregate(self, task: RoundTask, replies: Replies[Masked]) -> Aggregate:
+        shared, self._shared, upcoming = self._shared, None, None
+        if collected := self._journal.load(task.number):
+            task.transport.bytes_sent += collected.notes.bytes_sent
+            task.transport.bytes_received += collected.notes.bytes_received
         else:
-            collected, upcoming = _collect(task, _reuse(task, self._prepared) or _prepare(task))
-            journal.save(task.run, collected)
-        revealed, self._prepared = _unmask(task, collected, upcoming)
-        request = task.request(next(iter(collected.masked)))
-        stripped = recovery.strip(collected, revealed, task.model, request)
+            assert shared is not None  # `configure` came first
+            self._journal.save(collected := _collected(task, shared, replies))
+            if self._following:
+                keys = {name: each for name, (_, each) in replies.valid.items() if each}
+                upcoming = _Advertised(self._following, keys)
+        revealed, self._shared = _unmask(task, self._journal, collected, upcoming)
+        stripped = recovery.strip(collected, revealed, task.clear_model, task.request)
         if (mean := recovery.weighted_mean(stripped, task.weights)) is None:
-            journal.discard(task.run)  # the same survivors may try again
-            raise stopped(
-                task.run,
+            self._journal.discard()  # the same survivors may try again
+            raise RoundFailed(
                 f"The masks of round {task.number} do not cancel: "
-                "a region sent a wrong masked update or a wrong share.",
+                "a region sent a wrong masked update or a wrong share."
             )
-        model = (task.model + mean).astype(np.float32)
-        failures = collected.notes.failures
-        return SavedRound(task.number, model, {}, task.shares(stripped), failures, masked=stripped)
+        return Aggregate(mean, task.shares(stripped), collected.notes.failures, masked=stripped)
+
+    def forget(self) -> None:
+        self._journal.discard()
 
 
 def _session(task: RoundTask, number: int) -> Session:
-    weights = asked_weights(task.run, number)
     return Session(
-        run_id=task.run.manifest.id,
+        run_id=task.request.run_id,
         round=number,
         attempt=secrets.token_hex(16),
-        weights=weights,
-        threshold=quorum(task.run.settings, len(weights)),
+        weights=dict(task.weights),
+        threshold=task.quorum,
     )
 
 
 def _reuse(task: RoundTask, prepared: _Shared | None) -> _Shared | None:
     """Unless that would leave out a region that is connected now."""
-    if prepared is None:
+    if prepared is None or prepared.advertised.session.round != task.number:
         return None
-    absent = [name for name in task.weights if name not in prepared.boxes]
-    if any(name in task.courier.nodes for name in absent):
+    absent = [name for name in task.weights if name not in prepared.encrypted_shares]
+    if any(name in task.transport.nodes for name in absent):
         return None
-    return _Shared(prepared.advertised, prepared.boxes, dict.fromkeys(absent, "is not connected"))
+    return _Shared(
+        prepared.advertised, prepared.encrypted_shares, dict.fromkeys(absent, "is not connected")
+    )
 
 
 def _prepare(task: RoundTask) -> _Shared:
@@ -107,48 +138,27 @@ def _prepare(task: RoundTask) -> _Shared:
     task.require_quorum(len(keys.valid), keys.failures)
     advertised = _Advertised(session, keys.valid)
     steps = dict.fromkeys(keys.valid, Steps(share=advertised.step()))
-    boxes = _query(task, steps, lambda answers: _boxes(answers, advertised))
-    failures = keys.failures | boxes.failures
-    task.require_quorum(len(boxes.valid), failures)
-    return _Shared(advertised, boxes.valid, failures)
+    encrypted_shares = _query(task, steps, lambda answers: _encrypted_shares(answers, advertised))
+    failures = keys.failures | encrypted_shares.failures
+    task.require_quorum(len(encrypted_shares.valid), failures)
+    return _Shared(advertised, encrypted_shares.valid, failures)
 
 
-def _collect(task: RoundTask, shared: _Shared) -> tuple[journal.Collected, _Advertised | None]:
-    """The masked updates, and the keys for the next round if it asks the same regions."""
-    session, schedule = shared.advertised.session, task.run.recipe.schedule
-    same = schedule[task.number : task.number + 1] == (schedule[task.number - 1],)
-    following = _session(task, task.number + 1) if same else None
-
-    def read(content: RecordDict) -> tuple[Words, PublicKeys | None]:
-        require_keys(content, "answers", "update")
-        keys = _keys(Answers.read(content, "answers")) if following else None
-        return read_vector(content, "update", task.size, np.uint64), keys
-
-    model, session_id, contents = vector_record(task.model), session.id, {}
-    for name in shared.boxes:
-        boxes = {sender: sent[name] for sender, sent in shared.boxes.items() if sender != name}
-        step = MaskStep(round=session.round, session=session_id, boxes=boxes)
-        contents[name] = _content(task, name, Steps(mask=step, advertise=following))
-        contents[name]["model"] = model
-    task.note_request(contents)
-    replies = task.courier.ask(MessageType.TRAIN, contents, read)
+def _collected(task: RoundTask, shared: _Shared, replies: Replies[Masked]) -> Collected:
     failures = shared.failures | replies.failures
     task.require_quorum(len(replies.valid), failures)
-    notes = journal.Notes(
-        session=session,
-        mask_keys={name: shared.advertised.keys[name].mask for name in shared.boxes},
+    notes = recovery.Notes(
+        session=shared.advertised.session,
+        mask_keys={name: shared.advertised.keys[name].mask for name in shared.encrypted_shares},
         failures=failures,
-        bytes_sent=task.courier.bytes_sent,
-        bytes_received=task.courier.bytes_received,
+        bytes_sent=task.transport.bytes_sent,
+        bytes_received=task.transport.bytes_received,
     )
-    masked = {name: words for name, (words, _) in replies.valid.items()}
-    next_keys = {name: keys for name, (_, keys) in replies.valid.items() if keys}
-    upcoming = _Advertised(following, next_keys) if following else None
-    return journal.Collected(notes, masked), upcoming
+    return Collected(notes, {name: words for name, (words, _) in replies.valid.items()})
 
 
 def _unmask(
-    task: RoundTask, collected: journal.Collected, upcoming: _Advertised | None
+    task: RoundTask, journal: Journal, collected: Collected, upcoming: _Advertised | None
 ) -> tuple[dict[str, Revealed], _Shared | None]:
     session, survivors = collected.notes.session, collected.masked.keys()
     expected = (set(survivors), collected.notes.mask_keys.keys() - survivors)
@@ -157,7 +167,7 @@ def _unmask(
         shares = answers.revealed
         if shares is None or (set(shares.seeds), set(shares.mask_keys)) != expected:
             raise BadMessage("other shares than it was asked for")
-        return shares, _boxes(answers, upcoming) if upcoming else {}
+        return shares, _encrypted_shares(answers, upcoming) if upcoming else {}
 
     steps = Steps(
         unmask=UnmaskStep(round=session.round, session=session.id, survivors=tuple(survivors)),
@@ -166,16 +176,15 @@ def _unmask(
     replies = _query(task, dict.fromkeys(survivors, steps), read)
     if len(replies.valid) < session.threshold:
         if len(survivors) - len(replies.refused) < session.threshold:
-            journal.discard(task.run)  # no return of an absent region could finish this attempt
-        raise stopped(
-            task.run,
+            journal.discard()  # no return of an absent region could finish this attempt
+        raise RoundFailed(
             f"Round {task.number} has {len(replies.valid)} of the {session.threshold} replies it "
             f"needs to unmask its sum: {listed(replies.failures)}. A round keeps the regions that "
             "it was first unmasked for, and no other can take their place.",
         )
-    boxes = {name: sent for name, (_, sent) in replies.valid.items()}
+    encrypted_shares = {name: sent for name, (_, sent) in replies.valid.items()}
     revealed = {name: shares for name, (shares, _) in replies.valid.items()}
-    return revealed, _Shared(upcoming, boxes, {}) if upcoming else None
+    return revealed, _Shared(upcoming, encrypted_shares, {}) if upcoming else None
 
 
 def _keys(answers: Answers) -> PublicKeys:
@@ -184,10 +193,13 @@ def _keys(answers: Answers) -> PublicKeys:
     return answers.public
 
 
-def _boxes(answers: Answers, advertised: _Advertised) -> dict[str, bytes]:
-    if answers.boxes is None or answers.boxes.keys() != advertised.keys.keys():
+def _encrypted_shares(answers: Answers, advertised: _Advertised) -> dict[str, bytes]:
+    if (
+        answers.encrypted_shares is None
+        or answers.encrypted_shares.keys() != advertised.keys.keys()
+    ):
         raise BadMessage("shares for other regions than this round's")
-    return answers.boxes
+    return answers.encrypted_shares
 
 
 def _query(
@@ -197,9 +209,8 @@ def _query(
         require_keys(content, "answers")
         return read(Answers.read(content, "answers"))
 
-    contents = {name: _content(task, name, each) for name, each in steps.items()}
-    return task.courier.ask(f"{MessageType.QUERY}.{KEYS_ACTION}", contents, read_answers)
-
-
-def _content(task: RoundTask, name: str, steps: Steps) -> RecordDict:
-    return RecordDict({"request": task.request(name).record(), "steps": steps.record()})
+    contents = {
+        name: RecordDict({"request": task.requests[name].record(), "steps": each.record()})
+        for name, each in steps.items()
+    }
+    return task.transport.ask(KEY_EXCHANGE, contents, read_answers)

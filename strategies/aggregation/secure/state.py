@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from pydantic import Field
+
 from fedpriv.core import files
 from fedpriv.core.view import Words
 from fedpriv.strategies.aggregation.secure.steps import PublicKeys, Revealed, Session, Step
@@ -26,7 +28,7 @@ class Secrets(Wire):
     format: Literal[1] = 1
     session: Session
     stage: Stage
-    box_key: bytes
+    encryption_key: bytes = Field(validation_alias="box_key", serialization_alias="box_key")
     mask_key: bytes
     seed: bytes
     public: dict[str, PublicKeys]  # of all that advertised

@@ -11,13 +11,13 @@ from pydantic import Field
 from fedpriv.core.arrays import Floats
 from fedpriv.core.files import digest
 from fedpriv.core.settings.base import Count
-from fedpriv.strategies.aggregation.secure.primitives import BOX_BYTES, SECRET_BYTES
-from fedpriv.strategies.messages import TrainRequest, Wire
-
-KEYS_ACTION = "secure"  # of the query that carries any steps but `mask`
+from fedpriv.strategies.aggregation.secure.primitives import ENCRYPTED_SHARE_BYTES, SECRET_BYTES
+from fedpriv.strategies.messages import Request, Wire
 
 Bytes32 = Annotated[bytes, Field(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
-Box = Annotated[bytes, Field(min_length=BOX_BYTES, max_length=BOX_BYTES)]
+EncryptedShare = Annotated[
+    bytes, Field(min_length=ENCRYPTED_SHARE_BYTES, max_length=ENCRYPTED_SHARE_BYTES)
+]
 
 
 class Session(Wire):
@@ -38,18 +38,19 @@ class Session(Wire):
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(sorted(self.weights))}
 
-    def mask_context(self, model: Floats, request: TrainRequest) -> list[str]:
+    def mask_context(self, model: Floats, request: Request) -> list[str]:
         """Masks cancel only between regions that trained the same model on the same scale. A server
         could otherwise silence all but one: Pasquini et al., "Eluding Secure Aggregation in
         Federated Learning via Model Inconsistency". Steps, batches and noise follow each region's
         size, so they cannot be bound."""
         common = {"mechanism", "learning_rate", "clip_norm", "share"}
         terms = digest([request.architecture.to_dict(), request.plan.model_dump(include=common)])
-        return [self.id, hashlib.sha256(model.tobytes()).hexdigest(), terms]
+        kind = [] if request.histogram is None else ["histogram"]
+        return [self.id, hashlib.sha256(model.tobytes()).hexdigest(), terms, *kind]
 
 
 class PublicKeys(Wire):
-    box: Bytes32
+    encryption: Bytes32 = Field(validation_alias="box", serialization_alias="box")
     mask: Bytes32
 
 
@@ -63,7 +64,7 @@ class ShareStep(Step):
 
 
 class MaskStep(Step):
-    boxes: dict[str, Box]  # for this region, by sender
+    encrypted_shares: dict[str, EncryptedShare]  # for this region, by sender
 
 
 class UnmaskStep(Step):
@@ -88,5 +89,5 @@ class Answers(Wire):
     """The answer to `mask` travels beside this, as an array."""
 
     public: PublicKeys | None = None
-    boxes: dict[str, Box] | None = None  # by receiver
+    encrypted_shares: dict[str, EncryptedShare] | None = None  # by receiver
     revealed: Revealed | None = None

@@ -1,0 +1,111 @@
+"""The queries that a run asks: a round of training, and the score of a model."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.run import Resources
+from fedpriv.core.settings.training import TrainerName
+from fedpriv.models.local import local_update
+from fedpriv.models.registry import model_for
+from fedpriv.privacy.mechanisms import mechanism_for
+from fedpriv.privacy.queries import NoisyHistogram, Query
+from fedpriv.privacy.randomness import SecureStream, Stream
+from fedpriv.privacy.snapping import dithered, grid_step, snapped_update
+
+_SCORING_SHARE = 0.02  # of what the training costs a ledger
+
+
+@dataclass(frozen=True)
+class TrainingQuery(Query):
+    """The update after one round of local training."""
+
+    architecture: Architecture
+    plan: RegionPlan
+    trainer: TrainerName
+
+    part, dtype, moves_model = "train", np.float32, True
+
+    @property
+    def terms(self) -> RegionPlan:
+        return self.plan
+
+    @property
+    def size(self) -> int:
+        return self.architecture.size
+
+    @property
+    def sensitivity(self) -> float:
+        return mechanism_for(self.plan).sensitivity
+
+    @property
+    def noise(self) -> float:
+        return self.plan.update_noise
+
+    def answer(self, model: Floats, rows: Rows, stream: Stream, resources: Resources) -> Floats:
+        mechanism = mechanism_for(self.plan)
+        update = local_update(
+            self.architecture, model, rows, mechanism, stream, self.trainer, resources
+        )
+        return snapped_update(update, self.plan) if isinstance(stream, SecureStream) else update
+
+    def dither(self, answer: Floats, model: Floats, stream: Stream) -> Doubles:
+        return dithered(answer, model, self.plan, stream)
+
+
+@dataclass(frozen=True)
+class ScoringQuery(Query):
+    """The task's statistics of the held-out rows, such as a confusion matrix, flat and noisy."""
+
+    architecture: Architecture
+    histogram: NoisyHistogram
+
+    part, dtype, moves_model = "test", np.int64, False
+
+    @property
+    def terms(self) -> NoisyHistogram:
+        return self.histogram
+
+    @property
+    def size(self) -> int:
+        return math.prod(model_for(self.architecture).task.statistics_shape)
+
+    @property
+    def sensitivity(self) -> float:
+        return self.histogram.rows_per_person
+
+    @property
+    def noise(self) -> float:
+        return self.histogram.noise
+
+    def answer(self, model: Floats, rows: Rows, stream: Stream, resources: Resources) -> Ints:
+        counts = model_for(self.architecture).held_out_statistics(model, rows)
+        return self.histogram.release(counts.ravel(), stream)
+
+    def dither(self, answer: Ints, model: Floats, stream: Stream) -> Doubles:
+        return answer + max(1, grid_step(self.noise)) * (stream.uniform(self.size) - 0.5)
+
+
+def scoring_query(recipe: Recipe, plan: RegionPlan, delta: float) -> ScoringQuery:
+    """Return a region's scoring, with so much noise that its ε is no larger than the training's."""
+    from fedpriv.privacy.accounting import epsilon, training_event
+
+    histogram = dearest_histogram(recipe, plan)
+    training = epsilon(training_event(plan, max(1, recipe.rounds_of(plan.name))), delta)
+    while histogram.noise and epsilon(histogram.event(), delta) > training:
+        histogram = histogram.replace(noise=1.5 * histogram.noise)
+    return ScoringQuery(recipe.architecture, histogram)
+
+
+def dearest_histogram(recipe: Recipe, plan: RegionPlan) -> NoisyHistogram:
+    """Return the noise at which scoring costs a ledger about a fiftieth of the training."""
+    from fedpriv.privacy.budget import cost
+
+    # At order 2, a Gaussian's divergence is (sensitivity / noise) squared.
+    allowed = _SCORING_SHARE * max(1, recipe.rounds_of(plan.name)) * cost(plan, 2)
+    noise = plan.rows_per_person / math.sqrt(allowed)
+    return NoisyHistogram(noise=noise, rows_per_person=plan.rows_per_person)

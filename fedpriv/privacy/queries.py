@@ -1,0 +1,97 @@
+"""A query is what a region is asked to compute from its records. Every release is one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.recipe import RegionPlan
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.base import Count, Frozen, NonNegative, Observer
+from fedpriv.core.settings.run import Resources
+from fedpriv.privacy.mechanisms import mechanism_for
+from fedpriv.privacy.randomness import Stream
+from fedpriv.privacy.snapping import snapped
+
+if TYPE_CHECKING:
+    from dp_accounting import DpEvent
+
+Part = Literal["train", "test"]
+
+
+class NoisyHistogram(Frozen):
+    """Counts to which each record adds 1 in one cell, released with Gaussian noise."""
+
+    noise: NonNegative  # standard deviation, in counts
+    rows_per_person: Count = 1
+
+    def release(self, counts: Ints, stream: Stream) -> Ints:
+        noisy = counts + self.noise * stream.normal(len(counts)).astype(np.float64)
+        return np.asarray(np.rint(snapped(noisy, self.noise)), np.int64)
+
+    def event(self) -> "DpEvent":
+        from dp_accounting import GaussianDpEvent, NonPrivateDpEvent
+
+        if self.noise == 0:
+            return NonPrivateDpEvent()
+        return GaussianDpEvent(self.noise / self.rows_per_person)
+
+
+Terms = RegionPlan | NoisyHistogram  # all that decides a query's cost; a plan stands for one round
+
+
+def event_of(terms: Terms) -> "DpEvent":
+    return terms.event() if isinstance(terms, NoisyHistogram) else mechanism_for(terms).event()
+
+
+class Query(ABC):
+    """One vector, computed from a region's rows and the model that it was sent."""
+
+    part: ClassVar[Part]  # the rows that it reads. A person is in one part only
+    dtype: ClassVar[type[np.generic]]
+    moves_model: ClassVar[bool]  # whether the answer is an update, to be added to the model
+
+    @property
+    @abstractmethod
+    def terms(self) -> Terms:
+        """What a ledger charges for, and records."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The length of the answer."""
+
+    @property
+    @abstractmethod
+    def sensitivity(self) -> float:
+        """The most that one person moves each noised sum, in the answer's units and in L2 norm."""
+
+    @property
+    @abstractmethod
+    def noise(self) -> float:
+        """The standard deviation of the noise in each value of the answer."""
+
+    @abstractmethod
+    def answer(
+        self, model: Floats, rows: Rows, stream: Stream, resources: Resources
+    ) -> NDArray[Any]:
+        """Return the protected answer. With a secure stream it is snapped to a public grid."""
+
+    @abstractmethod
+    def dither(self, answer: NDArray[Any], model: Floats, stream: Stream) -> Doubles:
+        """Return `answer` off its grid, so that a hidden sum cannot be split into its terms."""
+
+    def event(self, observer: Observer = "server") -> "DpEvent":
+        """Return what one answer costs against `observer`. By default all are as the server."""
+        return event_of(self.terms)
+
+
+def compose(asked: Mapping[Query, int], observer: Observer = "server") -> "DpEvent":
+    """Return what the queries cost together, each as often as it was asked."""
+    from dp_accounting import ComposedDpEvent, SelfComposedDpEvent
+
+    events = (SelfComposedDpEvent(query.event(observer), n) for query, n in asked.items() if n)
+    return ComposedDpEvent(tuple(events))

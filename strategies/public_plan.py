@@ -1,0 +1,100 @@
+"""A run that is planned from a schema and declared sizes alone, and its initial model."""
+
+import os
+from collections.abc import Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import digest
+from fedpriv.core.recipe import Recipe
+from fedpriv.core.settings.dataset import DatasetSettings
+from fedpriv.core.settings.overrides import with_values
+from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored.manifest import Manifest
+from fedpriv.core.stored.rounds import SavedRound
+from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.schema import Schema
+from fedpriv.datasets.schema_file import read_schema
+from fedpriv.models.planning import make_recipe
+from fedpriv.models.registry import model_for
+from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.strategies import quorum
+
+PathLike = str | os.PathLike[str]
+
+_OWN_SETTINGS = ("model", "train", "trainer", "mechanism", "aggregation", "federation", "seed")
+
+
+def checked_recipe(settings: Settings, schema: Schema, sizes: Mapping[str, int]) -> Recipe:
+    """Return the recipe for these regions, if their aggregation can protect them."""
+    recipe = make_recipe(
+        settings, sizes, Encoding(schema).width, len(schema.classes), schema.rows_per_person
+    )
+    quorum.check(settings, recipe)
+    return recipe
+
+
+def deployed_manifest(settings: Settings, schema: Schema, sizes: Mapping[str, int]) -> Manifest:
+    """Return the manifest of a run whose server holds no records."""
+    real = settings.replace(dataset=DatasetSettings(name="table"), randomness="secure", attacks=())
+    return Manifest(
+        origin="deployment",
+        settings=real,
+        recipe=checked_recipe(real, schema, sizes),
+        table_schema=schema,
+        fingerprint=digest([schema.to_dict(), sizes]),
+        rows=sum(sizes.values()),
+        test_rows={},
+    )
+
+
+def initial_round(manifest: Manifest) -> SavedRound:
+    """Return round 0, the same in a deployment as in its simulation."""
+    generator = seeded_generator(manifest.settings.seed, "initial model")
+    return SavedRound(0, model_for(manifest.recipe.architecture).initial_weights(generator))
+
+
+def own_manifest(
+    schema: PathLike | None,
+    regions: Mapping[str, int] | None,
+    values: Mapping[str, Any],
+    out: PathLike | None,
+) -> Manifest:
+    """Return the manifest for a user's own Flower app, from the strategy's arguments."""
+    if schema is None or not regions:
+        raise FedprivError(
+            "PrivateFedAvg needs a schema and the regions.",
+            'Write PrivateFedAvg("schema.yaml", {"North": 400, "South": 300}).',
+        )
+    for name, rows in regions.items():
+        if not (isinstance(name, str) and isinstance(rows, Integral) and int(rows) > 0):
+            raise FedprivError(
+                f"{name!r}: {rows!r} is not a region's name and size.",
+                "Give each name as text, with a whole number of rows above 0.",
+            )
+    settings = with_values({"trainer": "fused"}, {**values, "out": out})
+    for key in values:
+        if key.partition(".")[0] not in _OWN_SETTINGS:
+            raise FedprivError(
+                f"{key} does not apply to a Flower app of your own.",
+                f"Use the keys of {', '.join(_OWN_SETTINGS)}.",
+            )
+    if settings.aggregation.name == "ckks":
+        raise FedprivError(
+            "Under aggregation=ckks the server never gets the model.",
+            "Use aggregation=secure, or `fedpriv deploy`, which hands out the key.",
+        )
+    sizes = {name: int(regions[name]) for name in sorted(regions)}
+    return deployed_manifest(settings, public_schema(schema), sizes)
+
+
+def public_schema(path: PathLike) -> Schema:
+    """Return the schema in a file, unless it is a draft: every party gets it."""
+    if (schema := read_schema(Path(path))).inferred:
+        raise FedprivError(
+            f"{path} says that it was read off private rows, and every region would get it.",
+            "Replace its ranges and categories with public ones, then set `inferred: false`.",
+        )
+    return schema
