@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.stock_flower import write_stock_app
+from fedpriv.app.flower_internals import Endpoint
 from fedpriv.app.processes import child_environment, free_port, supervised, wait_until_listening
-from fedpriv.deploy.coordinator.superlink import controlling, register_admitted
+from fedpriv.deploy.coordinator.superlink import admitted_keys, controlling
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.loopback import Federation
-from fedpriv.deploy.runtime import Runtime
 
 
 @contextlib.contextmanager
@@ -38,8 +38,8 @@ def stock_federation(
         superlink += ["--ssl-certfile", "server.pem", "--ssl-keyfile", "server.pem"]
         if not wait_until_listening(port, start("link", *superlink)):
             raise RuntimeError(log.read_text())
-        with controlling(Runtime(port, b"", coordinator.ca_cert.read_bytes())) as control:
-            register_admitted(control, coordinator)
+        with controlling(Endpoint(port, b"", coordinator.ca_cert.read_bytes())) as control:
+            control.accept_only(admitted_keys(coordinator))
         for number, kit in enumerate(federation.regions.values()):
             node = ["flower-supernode", "--superlink", address, "--root-certificates", authority]
             node += ["--auth-supernode-private-key", str(kit.key), "--port", str(free_port())]

@@ -2,14 +2,13 @@
 
 import copy
 import time
-import uuid
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.serverapp import Grid
-from flwr.supercore.task_identity import TaskIdentity  # not public: every Message reads it
 
+from fedpriv.app.flower_internals import act_as, assign_id
 from fedpriv.strategies.messages import FAILED
 
 RUN_ID, SERVER_NODE = 1, 1
@@ -17,7 +16,7 @@ RUN_ID, SERVER_NODE = 1, 1
 
 class LocalGrid(Grid):
     def __init__(self, client: Callable[[Message, Context], Message], nodes: int) -> None:
-        TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = RUN_ID, 1, SERVER_NODE
+        act_as(RUN_ID, 1, SERVER_NODE)
         self._client = client
         self._replies: dict[str, Message] = {}
         self._contexts = {
@@ -40,7 +39,7 @@ class LocalGrid(Grid):
         return self.pull_messages(self.push_messages(messages))
 
     def _deliver(self, message: Message) -> str:
-        message_id = message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
+        message_id = assign_id(message)
         # A copy, as a network would make. Nodes take turns, so each one's clock starts now.
         received = copy.deepcopy(message)
         received.metadata.created_at = time.time()

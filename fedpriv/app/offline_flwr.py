@@ -8,6 +8,6 @@ from fedpriv.app.processes import child_environment
 if __name__ == "__main__":
     flwr_home = Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr").resolve()
     os.environ.update(child_environment(flwr_home / "fedpriv-home"), FLWR_HOME=str(flwr_home))
-    from flwr.cli.app import app
+    from fedpriv.app.flower_internals import flower_command
 
-    app(prog_name="flwr")
+    flower_command()

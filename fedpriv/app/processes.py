@@ -1,8 +1,4 @@
-"""Flower's programs as child processes: kept offline, given a bundle, and ended with us.
-
-Ray and Flower detach their helpers, so a process group is not enough. A small go-between adopts
-them, and ends them all when the program ends or the pipe from us closes.
-"""
+"""Flower's programs as child processes: kept offline, given a bundle, and ended with us."""
 
 import contextlib
 import ctypes
@@ -22,9 +18,14 @@ import psutil
 from fedpriv import __version__
 from fedpriv.core.offline import OFFLINE
 
+Process = subprocess.Popen[bytes]
+
+_START_SECONDS, _GRACE_SECONDS = 120, 3
+_PR_SET_CHILD_SUBREAPER = 36
+
 
 def child_environment(home: Path) -> dict[str, str]:
-    """The environment for Flower's programs, with `home` as a home folder of their own."""
+    """Return the environment for Flower's programs, with `home` as a home folder of their own."""
     home.mkdir(parents=True, exist_ok=True)
     # Ray probes cloud metadata addresses, statistics on or off, unless this file exists.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -34,15 +35,23 @@ def child_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "FLWR_HOME": str(home / ".flwr"),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
-        "NO_PROXY": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("NO_PROXY")])),
+        **no_proxy(),
     }
 
 
-_START_SECONDS = 120
+def no_proxy() -> dict[str, str]:
+    """Return the variables that keep a site's web proxy, which httpx obeys, away from loopback."""
+    changes = {}
+    for name in ("NO_PROXY", "no_proxy"):
+        hosts = os.environ.get(name) or os.environ.get(name.swapcase()) or ""
+        if "127.0.0.1" not in hosts.split(","):
+            hosts = ",".join(filter(None, [hosts, "127.0.0.1,localhost"]))
+        changes[name] = hosts
+    return changes
 
 
 def write_bundle(folder: Path, config: Mapping[str, str]) -> None:
-    """A Flower app without code: every node runs the fedpriv that it has installed."""
+    """Write a Flower app without code: every node runs the fedpriv that it has installed."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "README.md").write_text("Runs the installed fedpriv.\n")
     settings = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in config.items()]
@@ -69,8 +78,8 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def wait_until_listening(port: int, process: "subprocess.Popen[bytes]") -> bool:
-    """False if `process` ends, or takes too long, before it listens on loopback."""
+def wait_until_listening(port: int, process: Process) -> bool:
+    """Return False if `process` ends, or takes too long, before it listens on loopback."""
     deadline = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         try:
@@ -82,15 +91,16 @@ def wait_until_listening(port: int, process: "subprocess.Popen[bytes]") -> bool:
     return False
 
 
-_PR_SET_CHILD_SUBREAPER = 36
-_GRACE_SECONDS = 3
-
-
 @contextlib.contextmanager
 def supervised(
     command: Sequence[str], environment: Mapping[str, str], folder: Path, log: Path | None = None
-) -> Iterator["subprocess.Popen[bytes]"]:
-    """Yield a process that ends with the program's exit code. Output goes to `log`, or to ours."""
+) -> Iterator[Process]:
+    """Yield a process that ends with the program's exit code. Output goes to `log`, or to ours.
+
+    Neither the program nor anything that it starts outlives us, even if we are killed. Ray and
+    Flower detach their helpers, so a process group is not enough. A small supervisor adopts them,
+    and ends them all when the program ends or the pipe from us closes.
+    """
     with log.open("ab") if log else contextlib.nullcontext() as output:
         process = subprocess.Popen(
             [sys.executable, "-m", __name__, *command],

@@ -4,14 +4,13 @@ import shlex
 
 from fedpriv.app.server import self_starting_app
 from fedpriv.cli.config import settings_from
+from fedpriv.cli.run import finish
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.report.present import present_run
 from fedpriv.runs.create import create_run
-from fedpriv.runs.lifecycle import finish
 
 
 def _create(words: str) -> SavedRun:
     return create_run(settings_from(shlex.split(words)).replace(engine="ray"))
 
 
-app = self_starting_app(_create, lambda run: present_run(run, finish(run)))
+app = self_starting_app(_create, finish)

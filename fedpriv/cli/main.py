@@ -1,4 +1,4 @@
-"""The `fedpriv` command. Each subcommand is a module with `main(argv)`, imported when called."""
+"""The `fedpriv` command. Each subcommand is a function of its words, imported when called."""
 
 import atexit
 import contextlib
@@ -49,6 +49,8 @@ def main(argv: list[str] | None = None) -> int:
             print(_usage())
         elif command == "--version":
             print(f"fedpriv {__version__}")
+        elif command in ("resume", "attack"):
+            getattr(importlib.import_module("fedpriv.cli.run"), command)(arguments)
         elif command in COMMANDS:
             importlib.import_module(f"fedpriv.cli.{command}").main(arguments)
         else:

@@ -5,9 +5,8 @@ import json
 import re
 from typing import TYPE_CHECKING
 
-from fedpriv.cli.arguments import parser
-from fedpriv.cli.budget import add_budget, explain_leakage, read_budget, show_table
-from fedpriv.core.console import say
+from fedpriv.cli.arguments import add_budget, explain_leakage, parser, read_budget
+from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:

@@ -33,8 +33,8 @@ def main(argv: list[str]) -> None:
 
     result = predict(SavedRun.open(given.run), given.file, dialect)
     header = list(result.columns)
-    labels, chances = result.iloc[:, 0], result.iloc[:, 1:].round(6)
-    rows = zip(labels, *(column.tolist() for _, column in chances.items()), strict=True)
+    labels, probabilities = result.iloc[:, 0], result.iloc[:, 1:].round(6)
+    rows = zip(labels, *(column.tolist() for _, column in probabilities.items()), strict=True)
     if given.out:
         write_csv(given.out, header, rows, private=True)
         notify(f"Wrote {len(result):,} predictions to {given.out}.")

@@ -1,6 +1,15 @@
-"""`fedpriv run`."""
+"""`fedpriv run`, `resume` and `attack`: the commands that work on a run, then present it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedpriv.cli.arguments import parser
+
+if TYPE_CHECKING:
+    from fedpriv.core.files import Json
+    from fedpriv.core.settings.run import Settings
+    from fedpriv.core.stored.run import SavedRun
 
 _EXAMPLES = """
   fedpriv run mechanism.epsilon=1 out=runs/first
@@ -20,6 +29,10 @@ choices:
   attacks      loss, gap, shadow, lira, rmia, update_cosine, update_regression, canary,
                inversion, attribute
 """
+_ATTACK_EXAMPLES = """
+  fedpriv attack runs/first
+  fedpriv attack runs/first 'attacks=[rmia,update_cosine,canary]'
+"""
 
 
 def main(argv: list[str]) -> None:
@@ -28,26 +41,79 @@ def main(argv: list[str]) -> None:
     arguments.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=a,b,c")
     arguments.add_argument("-c", "--cfg", choices=["job"], help="print the settings and stop")
     given = arguments.parse_intermixed_args(argv)
+    words = given.settings
     from fedpriv.cli import config
 
     if given.cfg:
         import yaml
 
-        print(yaml.safe_dump(config.settings_from(given.settings).to_dict(), sort_keys=False))
-    elif given.multirun or any(
-        word.lstrip("+").startswith("experiment=") for word in given.settings
-    ):
+        print(yaml.safe_dump(config.settings_from(words).to_dict(), sort_keys=False))
+    elif given.multirun or any(word.lstrip("+").startswith("experiment=") for word in words):
         from fedpriv.cli.sweep import start_sweep
 
-        start_sweep(given.settings, argv)
+        start_sweep(words, argv)
     else:
-        settings = config.settings_from(given.settings)
+        settings = config.settings_from(words)
         from fedpriv.runs.create import create_run
 
         run = create_run(settings)
-        from fedpriv.report.present import present_run, reported_on_failure
         from fedpriv.runs.lifecycle import complete
 
-        with reported_on_failure(run):
-            summary = complete(run)
-        present_run(run, summary)
+        carry_out(run, complete)
+
+
+def resume(argv: list[str]) -> None:
+    about = "Continue an interrupted run or sweep from its last finished round."
+    arguments = parser("resume", about, "  fedpriv resume runs/first")
+    arguments.add_argument("run", type=Path, metavar="RUN")
+    folder = arguments.parse_args(argv).run
+    from fedpriv.core.stored.run import SWEEP, SavedRun
+
+    if (folder / SWEEP).exists():
+        from fedpriv.cli.sweep import resume_sweep
+
+        return resume_sweep(folder)
+    run = SavedRun.open(folder)
+    from fedpriv.runs.lifecycle import complete
+    from fedpriv.runs.sweeps.sweep import clear_failure
+
+    def complete_job(run: SavedRun) -> "Json":
+        summary = complete(run)
+        clear_failure(folder)
+        return summary
+
+    return carry_out(run, complete_job)
+
+
+def attack(argv: list[str]) -> None:
+    about = "Attack a saved run without retraining it. Other attacks' results are kept."
+    arguments = parser("attack", about, _ATTACK_EXAMPLES)
+    arguments.add_argument("run", type=Path, metavar="RUN")
+    arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
+    given = arguments.parse_args(argv)
+    from fedpriv.cli.config import changed
+    from fedpriv.core.stored.run import SavedRun
+
+    run = SavedRun.open(given.run)
+    from fedpriv.runs import lifecycle
+
+    settings = changed(lifecycle.attack_defaults(run), given.settings)
+    carry_out(run, lambda run: lifecycle.attack(run, settings), settings)
+
+
+def carry_out(
+    run: "SavedRun", work: Callable[["SavedRun"], "Json"], settings: "Settings | None" = None
+) -> None:
+    """Do `work`, which returns the run's summary, then write the report and print the results."""
+    from fedpriv.report.present import present_run, reported_on_failure
+
+    with reported_on_failure(run):
+        summary = work(run)
+    present_run(run, summary, settings)
+
+
+def finish(run: "SavedRun") -> None:
+    """Score, attack and present a run that was trained elsewhere."""
+    from fedpriv.runs import lifecycle
+
+    carry_out(run, lifecycle.finish)

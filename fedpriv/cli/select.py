@@ -6,9 +6,8 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedpriv.cli.arguments import parser
-from fedpriv.cli.budget import add_budget, explain_leakage, number, read_budget, show_table
-from fedpriv.core.console import say
+from fedpriv.cli.arguments import add_budget, explain_leakage, number, parser, read_budget
+from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:

@@ -1,7 +1,9 @@
 """The terminal, and users' text made safe to show. Markup is off, so that it prints as it is."""
 
 import re
+from collections.abc import Sequence
 
+from rich.cells import cell_len
 from rich.console import Console
 
 STDOUT = Console(markup=False, highlight=False, emoji=False)
@@ -70,3 +72,15 @@ def sentence(text: str) -> str:
 def say(text: str) -> None:
     """Print a line unwrapped, so that a path or a command can be copied."""
     STDOUT.print(printable(text), soft_wrap=True)
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], figures: bool = True) -> None:
+    """Print a table and cut no cell short. `figures` aligns all but the first column right."""
+    table = [[isolated(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = []
+        for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if figures and column else cell + padding)
+        say("  ".join(cells).rstrip())

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-import fedpriv.app  # noqa: F401 - switches Flower's telemetry off
+from fedpriv.app.flower_internals import RuntimeTask
 from fedpriv.cli.main import main
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.node import supernode
@@ -68,7 +68,7 @@ def handing_over(_, reply, __):
 
 around(supernode, "answer", received)
 around(queries, "local_update", lambda *_: die_if("charged"), lambda: die_if("computed"))
-around(supernode, "push_message", handing_over, lambda: die_if("sent"))
+around(RuntimeTask, "reply", handing_over, lambda: die_if("sent"))
 around(Transport, "address", lambda _, __, contents: note_round(next(iter(contents.values()))))
 around(SavedRun, "save_round", lambda *_: die_if("gathered"))
 sys.exit(main(words))

@@ -85,7 +85,7 @@ def only_the_fleet_routes_are_open(coordinator):
     ]
     assert {post(public, target) for target in closed} == {(404, None)}
     address = f"127.0.0.1:{public}"
-    client = ControlHttpClient.from_server_address(address, False, runtime.authority, [])
+    client = ControlHttpClient.from_server_address(address, False, runtime.ca_cert, [])
     with client, pytest.raises(Exception, match="404"):
         client.ListNodes(ListNodesRequest())
 

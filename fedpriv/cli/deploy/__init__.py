@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from fedpriv.cli.arguments import parser
@@ -45,7 +44,7 @@ def main(argv: list[str]) -> None:
         parsers[name] = steps.add_parser(name, help=label, description=f"{label}.")
         if name not in ("demo", "init"):
             parsers[name].add_argument("kit", type=Path, metavar="KIT", help=f"the {role}'s kit")
-        _OPTIONS.get(name, lambda _: None)(parsers[name])
+    _add_arguments(parsers)
     if not argv or argv[0] not in parsers:
         overview.parse_args(argv or ["--help"])
         sys.exit(2)
@@ -53,17 +52,8 @@ def main(argv: list[str]) -> None:
     getattr(importlib.import_module(f"fedpriv.cli.deploy.{_STEPS[argv[0]][0]}"), argv[0])(given)
 
 
-def _settings(step: argparse.ArgumentParser) -> None:
-    step.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="as for `fedpriv run`")
-
-
-def _demo(step: argparse.ArgumentParser) -> None:
-    step.add_argument("--regions", type=int, default=7, metavar="N", help="default: 7")
-    _settings(step)
-
-
-def _init(step: argparse.ArgumentParser) -> None:
-    add = step.add_argument
+def _add_arguments(steps: dict[str, argparse.ArgumentParser]) -> None:
+    add = steps["init"].add_argument
     add("folder", type=Path, metavar="FOLDER", help="a new folder for the kits")
     add("--server", required=True, metavar="HOST[:PORT]", help="as the regions reach it; port 8443")
     add("--schema", required=True, type=Path, metavar="FILE", help="the public schema")
@@ -71,48 +61,24 @@ def _init(step: argparse.ArgumentParser) -> None:
     add("--epsilon", required=True, type=float, help="the budget to propose, for all runs together")
     add("--delta", type=float, default=1e-5, help="default: 1e-5")
     add("--listen", metavar="IP[:PORT]", help="default: all addresses, unless HOST is loopback")
-
-
-def _admit(step: argparse.ArgumentParser) -> None:
-    _revoke(step)
-    step.add_argument("key", type=Path, metavar="FILE", help="the region's node.pub")
-
-
-def _revoke(step: argparse.ArgumentParser) -> None:
-    step.add_argument("region", metavar="REGION")
-
-
-def _submit(step: argparse.ArgumentParser) -> None:
-    _settings(step)
-    step.add_argument("--resume", type=Path, metavar="RUN", help="continue a run that stopped")
-
-
-def _join(step: argparse.ArgumentParser) -> None:
-    add = step.add_argument
+    add = steps["join"].add_argument
     add("file", type=Path, metavar="FILE", help="the region's table")
     add("dialect", nargs="*", metavar="dataset.KEY=VALUE", help="how the file is written")
     add("--own-key", action="store_true", help="make a key that the coordinator has never seen")
     add("--rows", type=int, metavar="N", help="the size to declare; default: rounded to two digits")
     add("--test-share", type=float, default=0.3, metavar="SHARE", help="held out; default: 0.3")
     add("--test-seed", type=int, metavar="SEED", help="for a trial: repeat a noise-free simulation")
-
-
-def _key(step: argparse.ArgumentParser) -> None:
-    step.add_argument("file", type=Path, nargs="?", metavar="FILE", help="another region's key")
-
-
-def _attack(step: argparse.ArgumentParser) -> None:
-    step.add_argument("run", type=Path, metavar="RUN", help="a copy of the coordinator's run")
-    _settings(step)
-
-
-_OPTIONS: dict[str, Callable[[argparse.ArgumentParser], None]] = {
-    "demo": _demo,
-    "init": _init,
-    "admit": _admit,
-    "revoke": _revoke,
-    "submit": _submit,
-    "join": _join,
-    "key": _key,
-    "attack": _attack,
-}
+    for name in ("admit", "revoke"):
+        steps[name].add_argument("region", metavar="REGION")
+    add = steps["admit"].add_argument
+    add("key", type=Path, metavar="FILE", help="the region's node.pub")
+    add = steps["key"].add_argument
+    add("file", type=Path, nargs="?", metavar="FILE", help="another region's key")
+    add = steps["attack"].add_argument
+    add("run", type=Path, metavar="RUN", help="a copy of the coordinator's run")
+    add = steps["submit"].add_argument
+    add("--resume", type=Path, metavar="RUN", help="continue a run that stopped")
+    steps["demo"].add_argument("--regions", type=int, default=7, metavar="N", help="default: 7")
+    for name in ("demo", "submit", "attack"):
+        add = steps[name].add_argument
+        add("settings", nargs="*", metavar="KEY=VALUE", help="as for `fedpriv run`")

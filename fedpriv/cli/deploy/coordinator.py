@@ -3,18 +3,20 @@
 import shlex
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from fedpriv.cli.deploy.output import orderly_stop, show_table, until_stopped
-from fedpriv.core.console import say
+from fedpriv.cli.deploy.signals import orderly_stop, until_stopped
+from fedpriv.cli.run import finish
+from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.deploy.kits import keys
+from fedpriv.deploy.kits.address import Address
 from fedpriv.deploy.kits.kit import CoordinatorKit
+from fedpriv.privacy.policy import Policy
 
-if TYPE_CHECKING:
-    from fedpriv.deploy.coordinator.status import RegionStatus
-
+_GREETING_SECONDS = 20
+_STATES = {"online": "connected", "offline": "offline", "registered": "never connected"}
 _NO_RECORDS = "The coordinator has no records. A region does that with `fedpriv deploy attack`."
 _NOT_THE_COORDINATORS = {
     "dataset": "Each region names its own file, and the kit holds the schema.",
@@ -26,9 +28,7 @@ _NOT_THE_COORDINATORS = {
 
 
 def init(given: Namespace) -> None:
-    from fedpriv.deploy.kits.address import Address
     from fedpriv.deploy.kits.creation import create_kits
-    from fedpriv.privacy.policy import Policy
 
     server = Address.parse(given.server)
     listen = Address.parse(given.listen, server.port) if given.listen else server.default_listener()
@@ -51,7 +51,6 @@ def server(given: Namespace) -> None:
 
 def admit(given: Namespace) -> None:
     from fedpriv.deploy.coordinator import superlink
-    from fedpriv.deploy.kits import keys
 
     kit, key = CoordinatorKit.open(given.kit), keys.read_public_key(given.key)
     new = given.region not in kit.config().regions
@@ -70,60 +69,57 @@ def revoke(given: Namespace) -> None:
 
 def status(given: Namespace) -> None:
     kit = CoordinatorKit.open(given.kit)
-    from fedpriv.deploy.coordinator.status import status as read_status
+    from fedpriv.deploy.coordinator import roster, session, superlink
 
-    found = read_status(kit)
-    doing = (
-        "A run is training, so the budgets were not asked for"
-        if found.training
-        else "No run is training"
-    )
+    said, failures, doing = {}, {}, "No run is training"
+    try:
+        with session.connect(kit) as grid:
+            names = list(roster.connected(grid))
+            replies = roster.greet(grid, names, kit.schema_digest(), _GREETING_SECONDS)
+        said, failures = replies.valid, replies.failures
+    except session.Busy:
+        doing = "A run is training, so the budgets were not asked for"
+    with superlink.controlling(superlink.running_superlink(kit)) as control:
+        states = {key: _STATES.get(node.status) for key, node in control.nodes().items()}
+    table = []
+    for name, key in sorted(kit.config().regions.items()):
+        state, rows, total, left = "revoked", "", "", ""
+        if key:
+            state = states.get(keys.public_pem(key)) or "awaits a restart of the server"
+            state = failures.get(name, state)
+        if region := said.get(name):
+            rows, total = f"{region.rows:,}", f"{region.policy.epsilon}"
+            left = "" if total == "unlimited" else f"{region.budget.share_left:.1%}"
+        table.append([name, state, rows, total, left, keys.fingerprint(key)[:9] if key else ""])
     say(f"The server is running at {kit.config().server}. {doing}.")
-    show_table(["Region", "State", "Rows", "Total ε", "Left", "Key"], map(_row, found.regions))
-
-
-def _row(region: "RegionStatus") -> list[str]:
-    rows = total = left = ""
-    if said := region.said:
-        rows, total = f"{said.rows:,}", f"{said.policy.epsilon}"
-        left = "" if said.policy.epsilon == "unlimited" else f"{said.budget.share_left:.1%}"
-    return [region.name, region.state, rows, total, left, (region.key or "")[:9]]
+    show_table(["Region", "State", "Rows", "Total ε", "Left", "Key"], table, figures=False)
 
 
 def submit(given: Namespace) -> None:
     kit = CoordinatorKit.open(given.kit)
     if given.resume and given.settings:
         raise FedprivError("A resumed run keeps its settings.", "Give --resume alone.")
-    if given.resume:
-        run = SavedRun.open(given.resume)
-        from fedpriv.deploy.coordinator.submit import resume
+    wanted = SavedRun.open(given.resume) if given.resume else run_settings(given.settings)
+    from fedpriv.deploy.coordinator import submit as deployed
 
-        with orderly_stop():
-            resume(kit, run)
-    else:
-        settings = run_settings(given.settings)
-        from fedpriv.deploy.coordinator import submit as deployed
-
-        with orderly_stop():
-            run = deployed.submit(kit, settings)
-    present(run)
+    with orderly_stop():
+        if isinstance(wanted, SavedRun):
+            deployed.resume(kit, run := wanted)
+        else:
+            run = deployed.submit(kit, wanted)
+    finish(run)
 
 
-def run_settings(words: Sequence[str]) -> Settings:
-    from fedpriv.cli.config import normalised, parse, settings_from
+def run_settings(words: Sequence[str], *defaults: str) -> Settings:
+    """Return the settings of a deployed run. `words` replace the `defaults` of the same key."""
+    from fedpriv.cli.config import key_of, normalised, parse, settings_from
 
-    keys = [word.partition("=")[0].lstrip("+") for word in words]
-    for word, key in zip(words, keys, strict=True):
-        reason = _NOT_THE_COORDINATORS.get(key.partition(".")[0])
+    for word in words:
+        reason = _NOT_THE_COORDINATORS.get((key := key_of(word)).partition(".")[0])
         if reason and word not in ("attacks=[]", "randomness=secure"):
             raise FedprivError(f"{shlex.quote(word)} cannot be set for a deployed run.", reason)
         if key != "out" and parse(normalised([word], sweeping=True)[0]).is_sweep_override():
             raise FedprivError(f"{word} gives several values.", _NOT_THE_COORDINATORS["experiment"])
-    return settings_from([*(["trainer=fused"] * ("trainer" not in keys)), *words])
-
-
-def present(run: SavedRun) -> None:
-    from fedpriv.report.present import present_run
-    from fedpriv.runs.lifecycle import finish
-
-    present_run(run, finish(run))
+    given = set(map(key_of, words))
+    unset = [word for word in ("trainer=fused", *defaults) if key_of(word) not in given]
+    return settings_from([*unset, *words])

@@ -4,29 +4,32 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from fedpriv.cli.deploy.coordinator import present, run_settings
-from fedpriv.cli.deploy.output import orderly_stop
+from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.cli.deploy.region import show_ledger
+from fedpriv.cli.deploy.signals import orderly_stop
+from fedpriv.cli.run import finish
 from fedpriv.core import files
 from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify
-from fedpriv.core.settings.run import Settings
 from fedpriv.privacy.policy import Policy
 
 _BUDGET = 4.0
 
 
 def demo(given: Namespace) -> None:
-    settings = _settings(given.settings)
+    settings = run_settings(given.settings, "train.rounds=5")
+    mechanism = settings.mechanism
+    if mechanism.adds_noise and mechanism.epsilon is mechanism.noise_multiplier is None:
+        settings = settings.replace(mechanism=mechanism.replace(epsilon=1.0))
     from fedpriv.deploy.coordinator.submit import submit
     from fedpriv.deploy.coordinator.superlink import find_proxy
     from fedpriv.deploy.loopback import running, survey_federation
 
     find_proxy()
     policy = Policy(epsilon=_BUDGET, metrics=("accuracy",))
-    if not settings.mechanism.adds_noise:
-        policy = policy.replace(epsilon="unlimited", mechanisms=[settings.mechanism.name])
+    if not mechanism.adds_noise:
+        policy = policy.replace(epsilon="unlimited", mechanisms=[mechanism.name])
     with orderly_stop(), tempfile.TemporaryDirectory(prefix="fedpriv-demo-") as scratch:
         notify(
             f"Writing a kit and a file for {given.regions} regions. Budget: ε = {policy.epsilon}."
@@ -48,16 +51,7 @@ def demo(given: Namespace) -> None:
                 raise FedprivError(
                     error.cause, "A demo cannot be resumed: start it again."
                 ) from error
-        present(run)
+        finish(run)
         show_ledger(first)
     kept = f"The run is in {run.path}." if settings.out else "Add out=FOLDER to keep the run."
     say(f"Every process has ended, and the kits and files are deleted. {kept}")
-
-
-def _settings(words: list[str]) -> Settings:
-    keys = {word.partition("=")[0].lstrip("+") for word in words}
-    settings = run_settings([*(["train.rounds=5"] * ("train.rounds" not in keys)), *words])
-    mechanism = settings.mechanism
-    if mechanism.adds_noise and mechanism.epsilon is mechanism.noise_multiplier is None:
-        return settings.replace(mechanism=mechanism.replace(epsilon=1.0))
-    return settings

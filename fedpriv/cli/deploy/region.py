@@ -5,9 +5,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fedpriv.cli.deploy.output import show_table, until_stopped
+from fedpriv.cli.deploy.signals import until_stopped
 from fedpriv.core import files
-from fedpriv.core.console import say
+from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.deploy.kits.kit import RegionKit, person_column
@@ -107,7 +107,8 @@ def show_ledger(kit: RegionKit) -> None:
         )
     say(f"The ledger of {kit.config().region}" + (":" if rows else " is empty."))
     if rows:
-        show_table(["Since (UTC)", "Run", "What", "Times", "ε alone", "Of budget"], rows)
+        header = ["Since (UTC)", "Run", "What", "Times", "ε alone", "Of budget"]
+        show_table(header, rows, figures=False)
     if policy.epsilon == "unlimited":
         say("The policy sets no limit, so nothing is guaranteed.")
         return
@@ -150,7 +151,7 @@ def key(given: Namespace) -> None:
 
 
 def attack(given: Namespace) -> None:
-    from fedpriv.cli.attack import main as attack_saved_run
+    from fedpriv.cli.run import attack as attack_saved_run
     from fedpriv.core.stored.run import SavedRun
 
     kit, run = RegionKit.open(given.kit), SavedRun.open(given.run)

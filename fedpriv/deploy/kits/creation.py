@@ -18,7 +18,6 @@ from fedpriv.datasets.schema import fold
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.address import Address
 from fedpriv.deploy.kits.kit import (
-    CONFIG,
     CoordinatorConfig,
     CoordinatorKit,
     RegionConfig,
@@ -64,13 +63,13 @@ def create_kits(
         write_template(
             kit.folder / "README.md", "region.md", region=name, server=server, authority=authority
         )
-        files.write_json(kit.folder / CONFIG, RegionConfig(server=server, region=name).to_dict())
+        files.write_json(kit.config_file, RegionConfig(server=server, region=name).to_dict())
     config = CoordinatorConfig(server=server, listen=listen, regions=dict(public_keys))
     write_launchers(coordinator.folder, "server", here=True)
     write_template(
         coordinator.folder / "README.md", "coordinator.md", config=config, authority=authority
     )
-    files.write_json(coordinator.folder / CONFIG, config.to_dict())
+    files.write_json(coordinator.config_file, config.to_dict())
     return coordinator, kits
 
 

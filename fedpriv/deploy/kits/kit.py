@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self, TypeVar
 
 import yaml
 from pydantic import Field
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import locked
 from fedpriv.core.settings.base import Count, Frozen, Natural
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.schema import Schema
@@ -59,30 +58,52 @@ class LocalSettings(Frozen):
 
 
 @dataclass(frozen=True)
+class _Entry:
+    """An attribute that is the path of a file or folder in the kit."""
+
+    name: str
+
+    def __get__(self, kit: "Kit", _: object = None) -> Path:
+        return kit.folder / self.name
+
+
+@dataclass(frozen=True)
 class Kit:
     folder: Path
 
-    @property
-    def ca_cert(self) -> Path:
-        return self.folder / "ca.crt"
+    role: ClassVar[str]
+    config_file = _Entry(CONFIG)
+    ca_cert = _Entry("ca.crt")
+    schema_file = _Entry("schema.yaml")
+    private = _Entry("private")
 
-    @property
-    def schema_file(self) -> Path:
-        return self.folder / "schema.yaml"
-
-    @property
-    def private(self) -> Path:
-        return self.folder / "private"
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        kit = cls(folder.expanduser().resolve())
+        if not kit.config_file.is_file():
+            raise FedprivError(
+                f"{kit.folder} is not a kit: it has no {CONFIG}.",
+                f"Name the {cls.role}'s folder that `fedpriv deploy init` wrote.",
+            )
+        if files.read_json(kit.config_file).get("role") != cls.role:
+            raise FedprivError(
+                f"{kit.folder} is not a {cls.role}'s kit.",
+                "`fedpriv deploy --help` says who runs what.",
+            )
+        return kit
 
     def schema(self) -> Schema:
         return read_schema(self.schema_file)
 
+    def schema_digest(self) -> str:
+        return files.digest(self.schema().to_dict())
+
     @contextlib.contextmanager
     def exclusive(self, job: str, busy: FedprivError) -> Iterator[None]:
-        """Only one process at a time does `job` with this kit."""
+        """Lock the kit for `job`, or raise `busy` if another process is doing it."""
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(locked(self.private / f"{job}.lock", wait=False))
+                stack.enter_context(files.locked(self.private / f"{job}.lock", wait=False))
             except BlockingIOError:
                 raise busy from None
             except OSError as error:
@@ -93,57 +114,33 @@ class Kit:
             yield
 
 
-@dataclass(frozen=True)
 class CoordinatorKit(Kit):
-    @staticmethod
-    def open(folder: Path) -> "CoordinatorKit":
-        return CoordinatorKit(_kit_folder(folder, "coordinator"))
-
-    @property
-    def ca_key(self) -> Path:
-        return self.private / "ca.key"
+    role = "coordinator"
+    ca_key = _Entry("private/ca.key")
 
     def config(self) -> CoordinatorConfig:
-        return _read(self.folder / CONFIG, CoordinatorConfig)
+        return _read(self.config_file, CoordinatorConfig)
 
     def admitted(self) -> dict[str, str]:
-        """The public key of each region that is not revoked, in the order of their names."""
+        """Return the public key of each region that is not revoked, in the order of their names."""
         return {name: key for name, key in sorted(self.config().regions.items()) if key}
 
     def set_key(self, region: str, key: str | None) -> None:
         config = self.config()
         changed = config.replace(regions={**config.regions, region: key})
-        files.write_json(self.folder / CONFIG, changed.to_dict())
+        files.write_json(self.config_file, changed.to_dict())
 
 
-@dataclass(frozen=True)
 class RegionKit(Kit):
-    @staticmethod
-    def open(folder: Path) -> "RegionKit":
-        return RegionKit(_kit_folder(folder, "region"))
-
-    @property
-    def key(self) -> Path:
-        return self.folder / "node.key"
-
-    @property
-    def public_key(self) -> Path:
-        return self.folder / "node.pub"
-
-    @property
-    def policy_file(self) -> Path:
-        return self.folder / "policy.yaml"
-
-    @property
-    def local_file(self) -> Path:
-        return self.folder / "local.yaml"
-
-    @property
-    def ckks_key(self) -> Path:
-        return self.private / "ckks.key"
+    role = "region"
+    key = _Entry("node.key")
+    public_key = _Entry("node.pub")
+    policy_file = _Entry("policy.yaml")
+    local_file = _Entry("local.yaml")
+    ckks_key = _Entry("private/ckks.key")
 
     def config(self) -> RegionConfig:
-        return _read(self.folder / CONFIG, RegionConfig)
+        return _read(self.config_file, RegionConfig)
 
     def policy(self) -> Policy:
         policy = _read(self.policy_file, Policy)
@@ -174,20 +171,6 @@ class RegionKit(Kit):
 
 def person_column(schema: Schema) -> str | None:
     return schema.person.column if schema.person else None
-
-
-def _kit_folder(folder: Path, role: str) -> Path:
-    folder = folder.expanduser().resolve()
-    if not (folder / CONFIG).is_file():
-        raise FedprivError(
-            f"{folder} is not a kit: it has no {CONFIG}.",
-            f"Name the {role}'s folder that `fedpriv deploy init` wrote.",
-        )
-    if files.read_json(folder / CONFIG).get("role") != role:
-        raise FedprivError(
-            f"{folder} is not a {role}'s kit.", "`fedpriv deploy --help` says who runs what."
-        )
-    return folder
 
 
 class _Loader(yaml.SafeLoader):

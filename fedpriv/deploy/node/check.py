@@ -4,24 +4,19 @@ import contextlib
 import importlib.metadata
 import ssl
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 import httpx
-from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
-from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
-from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
-from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedpriv import __version__
+from fedpriv.app.flower_internals import sign_in_and_out
 from fedpriv.core import files, kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, RegionKit, person_column
 from fedpriv.deploy.node.records import read_records
-from fedpriv.deploy.runtime import bypass_proxy_for_loopback
 from fedpriv.privacy.ledger import budget_after, unit_caveat
 
 _FLOWER_SERIES = "1.42."
@@ -31,6 +26,10 @@ NO_COMPILED_STEP = (
     "WARNING: this node trains in torch, whose rounding a hostile server can exploit to learn more "
     "than ε allows. Install fedpriv with a C compiler, on an x86-64 machine with AVX2."
 )
+
+
+class Unreachable(FedprivError):
+    """The server does not answer now. It may later."""
 
 
 class _NotTried(FedprivError):
@@ -124,51 +123,29 @@ def _connection(kit: RegionKit) -> str:
     return f"{kit.config().server} accepts the key, and has the same version and schema"
 
 
-class Unreachable(FedprivError):
-    """The server does not answer now. It may later."""
-
-
-@dataclass
-class _Headers:
-    seen: dict[str, str] = field(default_factory=dict)
-
-    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        response = call_next(context)
-        self.seen.update(response.headers)
-        return response
-
-
 def check_connection(kit: RegionKit) -> None:
-    """Sign in and out again. Call this only while no SuperNode runs with the kit."""
-    bypass_proxy_for_loopback()
-    server, key, headers = kit.config().server, keys.read_private_key(kit.key), _Headers()
+    """Sign in and out, and say exactly what is wrong: a SuperNode only logs a code.
+
+    Call this only while no SuperNode runs with the kit.
+    """
+    url, key = f"https://{kit.config().server}", keys.read_private_key(kit.key)
     keys.read_certificate(kit.ca_cert)
     trust = ssl.create_default_context(cafile=kit.ca_cert)
-    signer = NodeAuthHttpInterceptor(key, key.public_key())
-    public_key = keys.public_pem(keys.public_line(key.public_key()))
-    last_id = kit.private / "node-id.json"
-    with FleetHttpClient(
-        f"https://{server}", interceptors=[headers, signer], verify=trust
-    ) as fleet:
-        try:
-            # A SuperLink holds a killed node for online for a minute, and refuses its successor.
-            with contextlib.suppress(FedprivError, httpx.HTTPStatusError):
-                fleet.DeactivateNode(DeactivateNodeRequest(node_id=files.read_json(last_id)["id"]))
-            signed_in = fleet.ActivateNode(
-                ActivateNodeRequest(
-                    public_key=public_key, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
-                )
-            )
-            fleet.DeactivateNode(DeactivateNodeRequest(node_id=signed_in.node_id))
-        except (httpx.HTTPError, ValueError) as error:
-            raise _explained(error, kit) from error
-    files.write_json(last_id, {"id": signed_in.node_id}, private=True)
-    if (version := headers.seen.get(VERSION_HEADER)) != __version__:
+    pem = keys.public_pem(keys.public_line(key.public_key()))
+    id_file, last_id = kit.private / "node-id.json", None
+    with contextlib.suppress(FedprivError):
+        last_id = files.read_json(id_file)["id"]
+    try:
+        node_id, headers = sign_in_and_out(url, trust, key, pem, last_id)
+    except (httpx.HTTPError, ValueError) as error:
+        raise _explained(error, kit) from error
+    files.write_json(id_file, {"id": node_id}, private=True)
+    if (version := headers.get(VERSION_HEADER)) != __version__:
         raise FedprivError(
             f"The server runs fedpriv {version}, and this machine {__version__}.",
             "Install the same version on both.",
         )
-    if headers.seen.get(SCHEMA_HEADER) != files.digest(kit.schema().to_dict()):
+    if headers.get(SCHEMA_HEADER) != kit.schema_digest():
         raise FedprivError(
             f"The server has another schema than {kit.schema_file}.",
             "Ask the coordinator for the current one, and read it before you use it.",

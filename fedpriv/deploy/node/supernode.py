@@ -4,8 +4,6 @@ import contextlib
 import importlib
 import io
 import logging
-import secrets
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,12 +14,9 @@ from typing import NoReturn
 
 import httpx
 from flwr.app import Context, Error, Message
-from flwr.common.constant import SubStatus
-from flwr.supercore.constant import TaskType
-from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from fedpriv.app.processes import free_port, supervised, wait_until_listening
-from fedpriv.core import files, kernels
+from fedpriv.app.flower_internals import CLIENT_APP, Endpoint, RuntimeTask
+from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.deploy.kits import keys
@@ -29,12 +24,15 @@ from fedpriv.deploy.kits.kit import RegionKit
 from fedpriv.deploy.node import region
 from fedpriv.deploy.node.check import NO_COMPILED_STEP, Unreachable, check_connection
 from fedpriv.deploy.node.records import identity, records
-from fedpriv.deploy.runtime import Runtime, acquire, quiet_environment
 from fedpriv.models.hardware import use_threads
 from fedpriv.strategies.messages import REFUSED
 
 _BUSY_POLL, _IDLE_POLL, _IDLE_AFTER = 0.2, 1.0, 20.0  # seconds
 _RETRY_SECONDS = 3
+_SUPERNODE = "from fedpriv.app.flower_internals import flower_supernode; flower_supernode()"
+_ENTRY_POINT = "fedpriv.app.client:app"
+_FILES_WITHOUT_CODE = {"README.md", "pyproject.toml", ".info/CONTENT"}
+_LARGEST_DESCRIPTION = 2**16
 
 
 def run_node(kit: RegionKit) -> NoReturn:
@@ -56,7 +54,7 @@ def run_node(kit: RegionKit) -> NoReturn:
 
 
 def _import_trainers(kit: RegionKit) -> None:
-    """Ahead of the first round, whose timeout should not have to allow for it."""
+    """Import ahead of the first round, whose timeout should not have to allow for it."""
     use_threads(1)
     if not kernels.available:
         notify(NO_COMPILED_STEP)
@@ -78,31 +76,23 @@ def _wait_for_server(kit: RegionKit) -> None:
 
 
 def _serve(kit: RegionKit) -> None:
-    """Until the SuperNode ends, as it does when a restarted SuperLink no longer knows it."""
-    config, runtime = kit.config(), Runtime(free_port(), secrets.token_bytes(32))
-    with tempfile.TemporaryDirectory(prefix="fedpriv-") as scratch:
-        home = Path(scratch)
-        files.write_atomically(home / "secret", runtime.secret, private=True)
-        command = [sys.executable, "-m", "fedpriv.deploy.node.flower_supernode"]
-        command += ["--superlink", str(config.server)]
-        command += ["--root-certificates", str(kit.ca_cert)]
-        command += ["--auth-supernode-private-key", str(kit.key)]
-        command += ["--isolation", "process", "--superexec-auth-secret-file", "secret"]
-        command += ["--host", "127.0.0.1", "--port", str(runtime.port)]
-        with supervised(command, quiet_environment(home), home) as supernode:
-            if not wait_until_listening(runtime.port, supernode):
-                raise FedprivError("Flower's SuperNode did not start.", "Its output is above.")
-            notify(f"{config.region} is connected to {config.server}.")
-            with contextlib.suppress(httpx.TransportError):
-                _take_tasks(kit, runtime, supernode)
-
-
-def _take_tasks(kit: RegionKit, runtime: Runtime, supernode: "subprocess.Popen[bytes]") -> None:
-    last_task = 0.0
-    with runtime.dispatcher() as dispatcher:
+    """Take tasks until the SuperNode ends, as it does once its SuperLink has restarted."""
+    config, endpoint = kit.config(), Endpoint()
+    command = [sys.executable, "-c", _SUPERNODE, "--superlink", str(config.server)]
+    command += ["--root-certificates", str(kit.ca_cert)]
+    command += ["--auth-supernode-private-key", str(kit.key)]
+    with (
+        tempfile.TemporaryDirectory(prefix="fedpriv-") as home,
+        endpoint.served_by("SuperNode", command, Path(home)) as supernode,
+        contextlib.suppress(httpx.TransportError),
+        endpoint.dispatcher(CLIENT_APP) as acquire,
+    ):
+        notify(f"{config.region} is connected to {config.server}.")
+        last_task = 0.0
         while supernode.poll() is None:
-            if task := acquire(dispatcher, TaskType.CLIENT_APP):
-                answer_task(runtime, task[1], kit)
+            if acquired := acquire():
+                with endpoint.task(*acquired) as task:
+                    _answer_task(task, kit)
                 _require_sound_ledger(kit)
                 last_task = time.monotonic()
             time.sleep(_BUSY_POLL if time.monotonic() - last_task < _IDLE_AFTER else _IDLE_POLL)
@@ -116,27 +106,22 @@ def _require_sound_ledger(kit: RegionKit) -> None:
         raise
 
 
-_CLIENT_APP = "fedpriv.app.client:app"
-_FILES_WITHOUT_CODE = {"README.md", "pyproject.toml", ".info/CONTENT"}
-_LARGEST_DESCRIPTION = 2**16
-
-
-def answer_task(runtime: Runtime, token: str, kit: RegionKit) -> None:
-    with runtime.task(token) as connection:
-        try:
-            message, context, _, bundle = pull_task_input(connection)
-            reply = answer(message, context, bundle.content, kit)
-            push_message(connection, reply, context)
-        except Exception:
-            # Left unfinished, the task expires and the SuperNode sends an error in its place.
-            logging.getLogger(__name__).exception("A message could not be fetched or answered")
-            return
-        push_task_output(connection, context, SubStatus.COMPLETED, "")
+def _answer_task(task: RuntimeTask, kit: RegionKit) -> None:
+    try:
+        message, context, bundle = task.receive()
+        reply = answer(message, context, bundle, kit)
+        task.reply(reply, context)
+    except Exception:
+        # Left unfinished, the task expires and the SuperNode sends an error in its place.
+        logging.getLogger(__name__).exception("A message could not be fetched or answered")
+        return
+    task.complete(context)
     kind = message.metadata.message_type[:40]
     notify(f"Refused {kind}: {reply.error.reason}" if reply.has_error() else f"Answered {kind}.")
 
 
 def answer(message: Message, context: Context, bundle: bytes, kit: RegionKit) -> Message:
+    """Return the reply of the installed ClientApp. No other app is ever run."""
     if not _holds_no_code(bundle):
         refusal = "it runs only the fedpriv that its operator installed, and no other app"
         return Message(Error(REFUSED, refusal), reply_to=message)
@@ -156,6 +141,6 @@ def _holds_no_code(bundle: bytes) -> bool:
                 return False
             with archive.open("pyproject.toml") as file:
                 description = tomllib.loads(file.read(_LARGEST_DESCRIPTION).decode())
-        return bool(description["tool"]["flwr"]["app"]["components"]["clientapp"] == _CLIENT_APP)
+        return bool(description["tool"]["flwr"]["app"]["components"]["clientapp"] == _ENTRY_POINT)
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
         return False

@@ -1,29 +1,17 @@
-"""What the steps of `fedpriv deploy` share: printing, and ending cleanly."""
+"""Ending a step of `fedpriv deploy` cleanly when a signal comes."""
 
 import contextlib
 import signal
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
-from rich.table import Table
-
-from fedpriv.core.console import STDOUT, isolated
 from fedpriv.core.progress import notify
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for title in header:
-        table.add_column(title, overflow="fold")
-    for row in rows:
-        table.add_row(*map(isolated, row))
-    STDOUT.print(table)
-
-
 @contextlib.contextmanager
 def orderly_stop() -> Iterator[None]:
-    """A signal ends the block, and only after everything that the block started has ended."""
+    """Let a signal end the block, but only after everything that the block started has ended."""
 
     def stop(*_: object) -> None:
         for number in _SIGNALS:
@@ -42,7 +30,7 @@ def orderly_stop() -> Iterator[None]:
 
 @contextlib.contextmanager
 def until_stopped() -> Iterator[None]:
-    """For a service, being stopped is a good end."""
+    """Run a service, for which being stopped is a good end."""
     with orderly_stop():
         try:
             yield
