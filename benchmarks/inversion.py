@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import interleaved, print_ratios, timed, timed_command
+from fedpriv.attacks.reconstruction.matching import run_restarts, starts
 from fedpriv.attacks.reconstruction.observation import observations
 from fedpriv.attacks.reconstruction.problem import Problem
-from fedpriv.attacks.reconstruction.restarts import run_restarts, starts
 from fedpriv.cli.config import settings_from
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe

@@ -17,6 +17,7 @@ from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.datasets.encoding import Block
+from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
 
 _MOST_VALUES = 64  # tried for a column: its commonest categories, or quantiles of its numbers
@@ -27,7 +28,7 @@ _TRUST, _TRUST_PER_SHIFT = (0.3, 3.0), 8.0
 
 
 @dataclass(frozen=True)
-class Guesses:
+class InferredCells:
     """Cells, as `to_cells` gives them."""
 
     with_model: Doubles
@@ -43,24 +44,26 @@ def hide(rows: Rows, block: Block) -> Rows:
 
 def infer(
     architecture: Architecture,
-    model: Floats,
+    weights: Floats,
     comparison: Comparison,
     column: int,
     targets: Rows,
     known: Rows,
-) -> Guesses:
+) -> InferredCells:
     """Guess the targets' hidden column, with the model and without. `known` are others' rows."""
-    block = comparison.blocks[column]
+    model, block = model_for(architecture), comparison.blocks[column]
     values, nearest = _values(block, known.x[:, block.start : block.stop])
-    belief = _imputed(hide(known, block), nearest, targets, architecture.classes)
-    fits = _evidence(*(_margins(architecture, model, block, values, r) for r in (targets, known)))
+    belief = _imputed(hide(known, block), nearest, targets, model.task.width)
+    fits = _evidence(*(_margins(model, weights, block, values, r) for r in (targets, known)))
     wide = np.zeros((len(values), architecture.inputs), np.float32)
     wide[:, block.start : block.stop] = values
     own = comparison.of_column(column)
     cells = to_cells(own.blocks, wide)[:, 0]
     # A number is right within a tolerance, so the best guess is the one with most belief near it.
     counts_as = own.same(cells[:, None], cells)
-    return Guesses(*(cells[(each @ counts_as).argmax(axis=1)] for each in (belief * fits, belief)))
+    return InferredCells(
+        *(cells[(each @ counts_as).argmax(axis=1)] for each in (belief * fits, belief))
+    )
 
 
 def _values(block: Block, inputs: Floats) -> tuple[Floats, Ints]:
@@ -77,24 +80,24 @@ def _values(block: Block, inputs: Floats) -> tuple[Floats, Ints]:
 
 
 def _imputed(known: Rows, answers: Ints, targets: Rows, classes: int) -> Doubles:
-    """Each value's chance, given the other columns and the label."""
+    """Each value's probability, given the other columns and the label."""
     known_inputs, target_inputs = (
         np.hstack([rows.x, np.eye(classes, dtype=np.float32)[rows.y]]) for rows in (known, targets)
     )
     forest = ExtraTreesClassifier(_TREES, min_samples_leaf=_LEAF, max_features=0.3, random_state=0)
-    chances = forest.fit(known_inputs, answers).predict_proba(target_inputs)
-    return np.asarray((1 - _SMOOTHING) * chances + _SMOOTHING * np.bincount(answers) / len(answers))
+    probabilities = forest.fit(known_inputs, answers).predict_proba(target_inputs)
+    return np.asarray(
+        (1 - _SMOOTHING) * probabilities + _SMOOTHING * np.bincount(answers) / len(answers)
+    )
 
 
-def _margins(
-    architecture: Architecture, model: Floats, block: Block, values: Floats, rows: Rows
-) -> Doubles:
+def _margins(model: Model, weights: Floats, block: Block, values: Floats, rows: Rows) -> Doubles:
     """The log odds that the model gives each row's label, with each value in the hidden column."""
-    x, is_label = rows.x.copy(), np.arange(architecture.classes) == rows.y[:, None]
+    x, is_label = rows.x.copy(), np.arange(model.task.width) == rows.y[:, None]
     margins = []
     for value in values:
         x[:, block.start : block.stop] = value
-        scores = np.nan_to_num(model_for(architecture).outputs(model, x)).astype(np.float64)
+        scores = np.nan_to_num(model.outputs(weights, x)).astype(np.float64)
         margins.append(scores[is_label] - logsumexp(np.where(is_label, -np.inf, scores), axis=1))
     return np.stack(margins, axis=1)
 

@@ -19,7 +19,7 @@ from fedpriv.privacy.randomness import Stream
 
 
 @dataclass(frozen=True)
-class Readings:
+class Readouts:
     shown: Floats  # (release, canary)
     noise: Floats  # (release, spare weight)
     steps: Ints  # in each release
@@ -32,11 +32,11 @@ def watch(
     stream_for: Callable[[int, int], Stream],
     trainer: TrainerName,
     resources: Resources,
-) -> Readings:
-    """`included` is (client, canary), and `stream_for` takes a client and a round.
+) -> Readouts:
+    """Train the clients and read their releases. `stream_for` takes a client and a round.
 
-    The guarantee covers every single step. The first round is read after each one, which is
-    the only way to profit from noise that repeats within a round.
+    `included` is (client, canary). The guarantee covers every single step, so the first round is
+    read after each one: the only way to profit from noise that repeats within a round.
     """
     members, whole = [canaries.members(row) for row in included], canaries.mechanism.steps
     shown, noise, steps = [], [], []
@@ -53,50 +53,50 @@ def watch(
             shown.append(np.concatenate(values))
             noise.append(np.concatenate(spare))
             steps.append(length)
-    return Readings(np.array(shown), np.array(noise), np.array(steps))
+    return Readouts(np.array(shown), np.array(noise), np.array(steps))
 
 
 _LEAST_NOISE = 0.01  # keeps the likelihoods finite where none is claimed
 _REPEATED = 0.9  # correlation between the noise of two releases
 
 
-def evidence(canaries: Canaries, readings: Readings) -> Doubles:
+def evidence(canaries: Canaries, readouts: Readouts) -> Doubles:
     """For each canary: positive if it seems to be in, and the further from 0 the surer."""
-    if len(repeats := _repeats(readings)):
+    if len(repeats := _repeats(readouts)):
         # The same noise twice cancels, and whatever is left is a canary.
-        rates = readings.shown.astype(np.float64) / readings.steps[:, None]
-        left = np.abs(rates[repeats] - rates[repeats + 1]).T * readings.steps[repeats]
+        rates = readouts.shown.astype(np.float64) / readouts.steps[:, None]
+        left = np.abs(rates[repeats] - rates[repeats + 1]).T * readouts.steps[repeats]
         return np.asarray(left.max(axis=1) - 0.25)
-    total = np.zeros(readings.shown.shape[1])
-    for shown, steps in zip(readings.shown, readings.steps.tolist(), strict=True):
+    total = np.zeros(readouts.shown.shape[1])
+    for shown, steps in zip(readouts.shown, readouts.steps.tolist(), strict=True):
         total += _log_likelihood_ratio(canaries, shown.astype(np.float64), steps)
     return total
 
 
-def noise_ratio(canaries: Canaries, readings: Readings) -> tuple[float, float]:
+def noise_ratio(canaries: Canaries, readouts: Readouts) -> tuple[float, float]:
     """The noise's standard deviation over the claimed one, and that figure's standard error.
 
     It is read from releases as long as the run's own, where there are any.
     """
-    longest = int(readings.steps.max())
-    noise = readings.noise[readings.steps == longest].astype(np.float64)
+    longest = int(readouts.steps.max())
+    noise = readouts.noise[readouts.steps == longest].astype(np.float64)
     measured = math.sqrt(np.square(noise).mean() / longest)
     return measured / canaries.step_noise, 1 / math.sqrt(2 * noise.size)
 
 
-def _repeats(readings: Readings) -> Ints:
+def _repeats(readouts: Readouts) -> Ints:
     """The releases whose noise the next one repeats."""
-    noise = readings.noise.astype(np.float64)
+    noise = readouts.noise.astype(np.float64)
     lengths = np.linalg.norm(noise, axis=1)
     products = (noise[:-1] * noise[1:]).sum(axis=1)
     return np.flatnonzero(products > _REPEATED * lengths[:-1] * lengths[1:])
 
 
 def _log_likelihood_ratio(canaries: Canaries, shown: Doubles, steps: int) -> Doubles:
-    """Under the claimed mechanism, a canary that is in is used a binomial number of times."""
+    """Return each canary's ratio. One that is in is used a binomial number of times."""
     uses = np.arange(steps * canaries.rows.shape[1] + 1)
-    log_chances = binom.logpmf(uses, uses[-1], canaries.rate)
-    likely = log_chances > -20
+    log_pmf = binom.logpmf(uses, uses[-1], canaries.rate)
+    likely = log_pmf > -20
     uses, variance = uses[likely, None], steps * max(canaries.step_noise, _LEAST_NOISE) ** 2
-    terms = log_chances[likely, None] + uses * (shown - uses / 2) / variance
+    terms = log_pmf[likely, None] + uses * (shown - uses / 2) / variance
     return np.asarray(logsumexp(terms, axis=0))

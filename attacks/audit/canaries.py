@@ -46,13 +46,13 @@ class Canaries:
 
 
 def canaries_for(plan: RegionPlan, wanted: int) -> Canaries:
-    """Sending only a part of the update comes after the noise, so the audit reads all of it."""
+    """Return canaries for the plan without its top-k, which comes after the noise."""
     plan = plan.replace(share=1.0)
     return _one_for_each_weight(plan, wanted) if plan.mechanism == "dp_sgd" else _turning(plan)
 
 
 def _one_for_each_weight(plan: RegionPlan, wanted: int) -> Canaries:
-    """For clipping by record: a canary wakes one hidden unit and fills one input, so that all of
+    """For per-example clipping: a canary wakes one hidden unit and fills one input, so that all of
     its gradient, far above the clip norm, falls on a weight of its own."""
     mechanism, clip = mechanism_for(plan), plan.clip_norm or 1.0
     units = min(_UNITS, math.ceil(wanted / _SLOTS))

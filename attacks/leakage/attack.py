@@ -37,19 +37,19 @@ class Trials:
 
 
 @dataclass(frozen=True)
-class Attacker:
+class Distinguisher:
     view: int
     centre: Doubles
     weights: Doubles
-    boldest: float  # the largest chance that it gives either answer
+    cap: float  # the largest probability that it gives either answer
 
-    def chances(self, seen: Floats) -> Doubles:
-        """That the record is present, for each trial."""
+    def probabilities(self, seen: Floats) -> Doubles:
+        """Return each trial's probability that the record is present."""
         logits = (seen[:, self.view] - self.centre) @ self.weights
-        return np.asarray(np.clip(expit(logits), 1 - self.boldest, self.boldest))
+        return np.asarray(np.clip(expit(logits), 1 - self.cap, self.cap))
 
 
-def fit_attacker(trials: Trials) -> Attacker:
+def fit_attacker(trials: Trials) -> Distinguisher:
     """Learn directions on some of the trials; calibrate them and keep the best on the others."""
     learning, calibration = trials.split(min(round(_LEARNING_SHARE * len(trials)), _MOST_LEARNING))
     attackers = [
@@ -82,7 +82,7 @@ def _directions(present: Floats, absent: Floats) -> Iterator[Doubles]:
             yield scale * (shift * scale - np.linalg.solve(products + padding, overlaps) @ scaled)
 
 
-def _calibrated(view: int, direction: Doubles, trials: Trials) -> tuple[float, Attacker]:
+def _calibrated(view: int, direction: Doubles, trials: Trials) -> tuple[float, Distinguisher]:
     """The posterior of two Gaussian scores, and how far apart they lie."""
     present, absent = trials.present[:, view] @ direction, trials.absent[:, view] @ direction
     gap = max(float((present - absent).mean()), 0.0)
@@ -92,5 +92,5 @@ def _calibrated(view: int, direction: Doubles, trials: Trials) -> tuple[float, A
     sides = (trials.present[:, view], trials.absent[:, view])
     centre = np.mean([side.mean(axis=0, dtype=np.float64) for side in sides], axis=0)
     # Cautious answers narrow the range of the score, and with it the confidence limit.
-    boldest = float(expit(slope * (gap / 2 + 2 * np.sqrt(variance))))
-    return slope * gap, Attacker(view, centre, slope * direction, boldest)
+    cap = float(expit(slope * (gap / 2 + 2 * np.sqrt(variance))))
+    return slope * gap, Distinguisher(view, centre, slope * direction, cap)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedpriv.attacks import CannotAttack
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.files import Json, Tensors
 from fedpriv.core.recipe import Recipe
@@ -20,7 +21,7 @@ from fedpriv.core.view import View
 
 
 @dataclass(frozen=True)
-class Records:
+class Examples:
     """Records in an order that says nothing, without their place in the user's table."""
 
     x: Floats
@@ -30,8 +31,8 @@ class Records:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, which: Ints | Bools | slice) -> "Records":
-        return Records(self.x[which], self.y[which], self.region[which])
+    def take(self, which: Ints | Bools | slice) -> "Examples":
+        return Examples(self.x[which], self.y[which], self.region[which])
 
     def as_table(self) -> Rows:
         return Rows(self.x, self.y, np.arange(len(self)))
@@ -57,8 +58,8 @@ Remember = Callable[[str, Callable[[], Tensors]], Tensors]
 class Attacker:
     """All that an attack has besides its observer's view."""
 
-    candidates: Records  # members and non-members, mixed
-    population: Records  # more records of the same kind, none of them a member; may be empty
+    candidates: Examples  # members and non-members, mixed
+    population: Examples  # more records of the same kind, none of them a member; may be empty
     settings: MembershipSettings
     resources: Resources
     remember: Remember = lambda key, compute: compute()
@@ -75,10 +76,6 @@ class Guesses:
     scores: Doubles  # one for each candidate; higher means more likely a member
     threshold: float | None = None  # a member scores above it; None calls the upper half members
     details: Json = field(default_factory=dict)  # how the attack ran; nothing personal
-
-
-class CannotAttack(Exception):
-    """The observer lacks what the attack needs. The message says what, in a sentence."""
 
 
 def final_model(view: View) -> Floats:

@@ -26,7 +26,7 @@ def attack(view: View, attacker: Attacker) -> Guesses:
 
 def online(target: Doubles, shadows: Doubles, inside: Bools) -> Doubles:
     """The log-likelihood ratio of one signal. `shadows` and `inside` are (shadow, candidate)."""
-    target, shadows = _tamed(target), _tamed(shadows)
+    target, shadows = _compressed(target), _compressed(shadows)
     bands = _bands(shadows.mean(axis=0))
     (mean_in, var_in), (mean_out, var_out) = (_fit(shadows, s, bands) for s in (inside, ~inside))
     count_in, count_out = inside.sum(axis=0), (~inside).sum(axis=0)
@@ -54,8 +54,8 @@ def offline(target: Doubles, shadows: Doubles, inside: Bools) -> Doubles:
     return np.asarray(np.where(inside.all(axis=0), 0, (target - mean) / np.sqrt(variance)))
 
 
-def _tamed(signals: Doubles) -> Doubles:
-    """Large log-odds have heavier tails than a Gaussian."""
+def _compressed(signals: Doubles) -> Doubles:
+    """Shrink large log-odds, whose tails are heavier than a Gaussian's."""
     return np.arcsinh(signals / 4)
 
 
@@ -71,7 +71,7 @@ def _fit(shadows: Doubles, side: Bools, bands: Ints) -> tuple[Doubles, Doubles]:
 
 
 def _bands(levels: Doubles) -> Ints:
-    """Candidates are similar if their signals are about as high."""
+    """Return each candidate's band of similar ones: those whose signals are about as high."""
     count = min(_BANDS, max(1, len(levels) // _SMALLEST_BAND))
     return np.searchsorted(np.quantile(levels, np.arange(1, count) / count), levels)
 

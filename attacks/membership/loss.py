@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fedpriv.attacks.membership.confidence import log_odds
 from fedpriv.attacks.membership.interface import Attacker, Guesses, final_model
 from fedpriv.core.view import View
+from fedpriv.models.registry import model_for
 
 OBSERVERS = USUAL = ("model",)
 
 
 def attack(view: View, attacker: Attacker) -> Guesses:
-    # The log-odds order records as the loss does, and do not round to a tie at zero loss.
-    odds = log_odds(view.recipe.architecture, final_model(view), attacker.candidates)
-    return Guesses(odds.astype(np.float64))
+    model, listed = model_for(view.recipe.architecture), attacker.candidates
+    # The confidence orders records as the loss does, and does not round to a tie at zero loss.
+    return Guesses(model.confidence(final_model(view), listed.x, listed.y).astype(np.float64))

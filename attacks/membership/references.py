@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.attacks.membership import shadow_training
-from fedpriv.attacks.membership.confidence import log_odds
-from fedpriv.attacks.membership.interface import Attacker, Records, final_model, require_rounds
+from fedpriv.attacks.membership.interface import Attacker, Examples, final_model, require_rounds
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.arrays import Bools, Doubles, Floats
 from fedpriv.core.files import Json, Tensors, digest
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.view import SeenRound, View
+from fedpriv.models.registry import model_for
 
 _WORK, _MOST_SHADOWS = 2.4e11, 32
 _REHEARSALS = 3
@@ -75,7 +75,7 @@ def _each_signal(statistic: Statistic, target: Doubles, shadows: Doubles, inside
 
 
 def _discriminant(values: Doubles, member: Bools) -> Doubles:
-    """Fisher's."""
+    """Return the weights of Fisher's linear discriminant."""
     if member.all() or not member.any():
         return np.ones(len(values))
     gap = values[:, member].mean(axis=1) - values[:, ~member].mean(axis=1)
@@ -107,7 +107,7 @@ def references(view: View, attacker: Attacker) -> References:
     return References(signals[0], signals[1:], inside, details)
 
 
-def _levelled(signals: Doubles, candidates: Records) -> Doubles:
+def _levelled(signals: Doubles, candidates: Examples) -> Doubles:
     """Take out what no one record did: that a federation is surer of everything than the others,
     or of a whole class in a region."""
     kinds = candidates.region * (candidates.y.max() + 1) + candidates.y
@@ -139,12 +139,12 @@ def _shadow_signals(
 
 def _signals(
     view: View,
-    candidates: Records,
+    candidates: Examples,
     rounds: Iterable[list[SeenRound]],
     finals: Sequence[Floats] = (),
 ) -> Floats:
     """(federation, signal, candidate), using no more of any round than `view` holds of its own."""
-    odds = partial(log_odds, view.recipe.architecture)
+    odds = model_for(view.recipe.architecture).confidence
     positions = candidates.by_region(view.recipe)
     regions = {name: candidates.take(rows) for name, rows in positions.items()}
     in_clear = {name for seen in view.rounds for name in seen.updates}
@@ -153,22 +153,22 @@ def _signals(
         finals = [seen.after for seen in stack]
         if not view.rounds:
             continue
-        before = np.array([odds(seen.before, candidates) for seen in stack])
+        before = np.array([odds(seen.before, candidates.x, candidates.y) for seen in stack])
         reached = before.copy()
         for seen, row in zip(stack, reached, strict=True):
             for name in seen.weights.keys() & regions.keys():
                 seen_alone = name in in_clear and name in seen.updates
                 change = seen.updates[name] if seen_alone else seen.aggregate
                 model = (seen.sent_to(name) + change).astype(np.float32)
-                row[positions[name]] = odds(model, regions[name])
+                row[positions[name]] = odds(model, regions[name].x, regions[name].y)
         levels, gains = levels + before, gains + reached - before
-    signals = [np.array([odds(model, candidates) for model in finals])]
+    signals = [np.array([odds(model, candidates.x, candidates.y) for model in finals])]
     if view.rounds:
         signals += [levels / len(view.rounds), gains / len(view.rounds)]
     return np.stack(signals, axis=1).astype(np.float32)
 
 
-def _fingerprint(view: View, candidates: Records, recipe: Recipe, inside: Bools) -> str:
+def _fingerprint(view: View, candidates: Examples, recipe: Recipe, inside: Bools) -> str:
     """Everything that decides the shadows' signals, apart from the code."""
     arrays: list[NDArray[Any]] = [candidates.x, candidates.y, candidates.region, inside]
     arrays += [seen.before for seen in view.rounds[:1]]

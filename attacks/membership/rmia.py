@@ -22,7 +22,7 @@ _OFFLINE_SLOPES = (0.3, 0.6, 0.9, 1.0)
 
 
 def attack(view: View, attacker: Attacker) -> Guesses:
-    """The temperature, and offline the slope, are those that do best on the shadows."""
+    """Score at the temperature, and offline the slope, that do best on the shadows."""
     found = references(view, attacker)
     slopes = (None,) if attacker.settings.online else _OFFLINE_SLOPES
     choices = [partial(log_ratio, *each) for each in product(_TEMPERATURES, slopes)]
@@ -36,11 +36,13 @@ def log_ratio(
     temperature: float, slope: float | None, target: Doubles, shadows: Doubles, inside: Bools
 ) -> Doubles:
     """log Pr(x | target) / Pr(x). Offline, `slope` predicts the inside from the outside."""
-    own, chances = expit(target / temperature), expit(shadows / temperature)
+    own, probabilities = expit(target / temperature), expit(shadows / temperature)
 
     def mean(side: Bools, otherwise: Doubles) -> Doubles:
         count = side.sum(axis=0)
-        return np.where(count > 0, (chances * side).sum(axis=0) / np.maximum(count, 1), otherwise)
+        return np.where(
+            count > 0, (probabilities * side).sum(axis=0) / np.maximum(count, 1), otherwise
+        )
 
     outside = mean(~inside, own)
     within = mean(inside, outside) if slope is None else slope * outside + 1 - slope

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.membership import shadow_training
-from fedpriv.attacks.membership.confidence import log_odds
 from fedpriv.attacks.membership.interface import (
     Attacker,
-    CannotAttack,
+    Examples,
     Guesses,
-    Records,
     final_model,
 )
 from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
 from fedpriv.models.dense.network import forward, layers
+from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
 
@@ -34,7 +34,7 @@ _HIDDEN, _STEPS, _BATCH, _RATE = 64, 400, 256, 0.2
 
 
 def attack(view: View, attacker: Attacker) -> Guesses:
-    architecture, population = view.recipe.architecture, attacker.population
+    model, population = model_for(view.recipe.architecture), attacker.population
     if len(population) < 4:
         raise CannotAttack("Too few records are left over to train shadow models on.")
     shares = np.full(len(view.recipe.regions), _TRAIN_SHARE)
@@ -46,29 +46,26 @@ def attack(view: View, attacker: Attacker) -> Guesses:
     rounds = shadow_training.train_shadows(
         recipe, population, positions, inside, labels, attacker.resources
     )
-    models = [last.after for last in deque(rounds, maxlen=1)[0]]
-    examples = np.concatenate([_features(architecture, model, population) for model in models])
+    (last,) = deque(rounds, maxlen=1)
+    examples = np.concatenate([_features(model, seen.after, population) for seen in last])
     centre, spread = examples.mean(axis=0), examples.std(axis=0) + 1e-3
     network = _fit((examples - centre) / spread, inside.ravel(), attacker.settings.noise_factor)
-    asked = (_features(architecture, final_model(view), attacker.candidates) - centre) / spread
+    asked = (_features(model, final_model(view), attacker.candidates) - centre) / spread
     outputs = forward(network, torch.from_numpy(asked))[-1].double()
     details = {"shadows": count, "shadow_records": len(population)}
     return Guesses((outputs[:, 1] - outputs[:, 0]).numpy(), threshold=0.0, details=details)
 
 
-def _features(architecture: Architecture, model: Floats, records: Records) -> Floats:
-    """The model's answer and the true class: all that the attack network is shown."""
-    chances = np.nan_to_num(
-        model_for(architecture).task.probabilities(
-            model_for(architecture).outputs(model, records.x)
-        )
-    )
-    odds = log_odds(architecture, model, records)
-    own = chances[np.arange(len(records)), records.y]
-    flags = records.y[:, None] == np.arange(min(architecture.classes, _CLASS_FLAGS))
-    largest = np.sort(chances, axis=1)[:, -3:]
-    correct = chances.argmax(axis=1) == records.y
-    return np.column_stack([np.arcsinh(odds), own, correct, largest, flags]).astype(np.float32)
+def _features(model: Model, weights: Floats, records: Examples) -> Floats:
+    """Return the model's answer and the true class: all that the attack network is shown."""
+    task, outputs = model.task, model.outputs(weights, records.x)
+    probabilities = np.nan_to_num(task.probabilities(outputs))
+    confidence = np.arcsinh(task.confidence(outputs, records.y))
+    own = probabilities[np.arange(len(records)), records.y]
+    flags = records.y[:, None] == np.arange(min(task.width, _CLASS_FLAGS))
+    largest = np.sort(probabilities, axis=1)[:, -3:]
+    correct = task.predict(probabilities) == records.y
+    return np.column_stack([confidence, own, correct, largest, flags]).astype(np.float32)
 
 
 def _fit(examples: Floats, inside: Bools, noise_factor: float) -> list[tuple[Tensor, Tensor]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedpriv.attacks.membership.interface import Attacker, Records
+from fedpriv.attacks.membership.interface import Attacker, Examples
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.settings.run import Resources
@@ -27,7 +27,7 @@ def resized(plan: RegionPlan, rows: int) -> RegionPlan:
     return plan.replace(rows=rows, batch_size=batch, steps=max(1, round(steps)))
 
 
-def shadow_recipe(recipe: Recipe, records: Records, shares: Doubles) -> Recipe:
+def shadow_recipe(recipe: Recipe, records: Examples, shares: Doubles) -> Recipe:
     """`recipe` for the regions that have records, each training on its share of them."""
     counts = np.bincount(records.region, minlength=len(recipe.regions))
     kept = np.flatnonzero(counts).tolist()
@@ -50,7 +50,7 @@ def affordable(recipe: Recipe, attacker: Attacker, work: float, most: int) -> in
     return attacker.settings.shadows or min(max(4, int(fitting) // 4 * 4), most)
 
 
-def memberships(records: Records, shares: Doubles, count: int, purpose: str) -> Bools:
+def memberships(records: Examples, shares: Doubles, count: int, purpose: str) -> Bools:
     """(shadow, record). Each record is inside its region's share of the shadows, and of any
     four or more it is inside one and outside one."""
     generator = seeded_generator(purpose, "memberships", count)
@@ -62,7 +62,7 @@ def memberships(records: Records, shares: Doubles, count: int, purpose: str) -> 
 
 def train_shadows(
     recipe: Recipe,
-    records: Records,
+    records: Examples,
     positions: dict[str, Ints],
     inside: Bools,
     labels: Sequence[tuple[int | str, ...]],

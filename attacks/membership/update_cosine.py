@@ -7,14 +7,14 @@ Federated Learning Against Overparameterized Models".
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
-from fedpriv.attacks.membership.gradients import errors_above_first, gradient_norms
-from fedpriv.attacks.membership.interface import Attacker, Guesses, Records, require_rounds
+from fedpriv.attacks.gradients import errors_above_first, ghost_norms, layers
+from fedpriv.attacks.membership.interface import Attacker, Examples, Guesses, require_rounds
 from fedpriv.attacks.membership.releases import Release, release_series
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
-from fedpriv.models.dense.network import layers
 
 OBSERVERS = USUAL = ("server", "region")
 
@@ -35,18 +35,17 @@ def attack(view: View, attacker: Attacker) -> Guesses:
     return Guesses(total / np.maximum(rounds, 1))
 
 
-def cosines(architecture: Architecture, release: Release, records: Records) -> Tensor:
-    """Between each record's descent direction at the global model, and the update."""
-    model, update = torch.tensor(release.before), torch.tensor(release.update)
+def cosines(architecture: Architecture, release: Release, records: Examples) -> Tensor:
+    """Return the cosine of the update with each record's descent direction at the global model."""
+    (first, *above), moves = (layers(architecture, w) for w in (release.before, release.update))
     x, y = torch.from_numpy(records.x), torch.from_numpy(records.y)
-    level = torch.nn.functional.linear(x, *layers(architecture, model)[0])
-    errors, values = errors_above_first(architecture, model, level, y)
+    errors, values = errors_above_first(above, linear(x, *first), y)
     if values:
         errors[0] *= values[0].sign()
-    inputs = [x, *values]
     products = [
-        (error * torch.nn.functional.linear(each, *move)).sum(dim=1)
-        for error, each, move in zip(errors, inputs, layers(architecture, update), strict=True)
+        (error * linear(each, *move)).sum(dim=1)
+        for error, each, move in zip(errors, [x, *values], moves, strict=True)
     ]
-    lengths = gradient_norms(errors, [each.square().sum(dim=1) + 1 for each in inputs])
-    return torch.nan_to_num(-torch.stack(products).sum(dim=0) / lengths / update.norm(), 0, 0, 0)
+    norms = ghost_norms(errors, values, x.square().sum(dim=1) + 1)
+    length = torch.tensor(release.update).norm()
+    return torch.nan_to_num(-torch.stack(products).sum(dim=0) / norms / length, 0, 0, 0)

@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 import torch
 
-from fedpriv.attacks.membership.interface import Attacker, CannotAttack, Guesses, require_rounds
+from fedpriv.attacks import CannotAttack
+from fedpriv.attacks.membership.interface import Attacker, Guesses, require_rounds
 from fedpriv.attacks.membership.regression.rehearsal import REHEARSED_RECORDS, rehearsal
 from fedpriv.attacks.membership.regression.solver import solve
 from fedpriv.attacks.membership.regression.system import build_system, units_used
@@ -22,12 +23,9 @@ OBSERVERS = USUAL = ("server", "region")
 
 _RIDGE_FACTORS, _LEVELLINGS = (0.25, 1.0, 4.0), (0.0, 0.5)
 _SHORT_LIST = 0.8
-_CLEAR_GAIN = 0.2  # of the width of the AUC's interval, before the usual knobs are left
+_CLEAR_GAIN = 0.2  # of the width of the AUC's interval, before the usual tuning is left
 _NOTHING_LEFT, _MORE_WORK = 0.995, 2.2  # below this AUC in the rehearsal, the work is multiplied
-_WORK = {
-    "server": 2.2e12,
-    "region": 5e11,
-}  # floating-point operations, 1e11 a CPU second
+_WORK = {"server": 2.2e12, "region": 5e11}  # floating-point operations, 1e11 a CPU second
 _FEWEST_COLUMNS, _MOST_COLUMNS, _COLUMNS_UNDER_NOISE = 640, 2048, 512
 _FEWEST_ITERATIONS, _WANTED_ITERATIONS, _MOST_ITERATIONS = 40, 70, 100
 
@@ -39,14 +37,14 @@ class _Effort:
 
 
 @dataclass(frozen=True)
-class _Knobs:
+class _Tuning:
     ridge: float
     # A score is divided by this power of its gradient's size: members who are not on the list
     # disturb the weights of large gradients most.
     levelling: float
 
 
-_USUAL, _USUAL_FOR_A_SHORT_LIST = _Knobs(1.0, 0.0), _Knobs(0.25, 0.5)
+_USUAL, _USUAL_FOR_A_SHORT_LIST = _Tuning(1.0, 0.0), _Tuning(0.25, 0.5)
 
 
 def attack(view: View, attacker: Attacker) -> Guesses:
@@ -57,11 +55,11 @@ def attack(view: View, attacker: Attacker) -> Guesses:
         raise CannotAttack("No region on the candidate list took part in a round.")
     with torch.inference_mode():
         effort = _effort(view, attacker, 1.0)
-        knobs, rehearsed_auc = _rehearse(view, attacker, attacked, effort)
+        tuning, rehearsed_auc = _rehearse(view, attacker, attacked, effort)
         if unfinished := _noiseless(view) and rehearsed_auc < _NOTHING_LEFT:
             effort = _effort(view, attacker, _MORE_WORK)
-        (scores,) = _scores(view, attacker, effort, [knobs])
-    details: Json = {**vars(knobs), "round_groups": effort.groups}
+        (scores,) = _scores(view, attacker, effort, [tuning])
+    details: Json = {**vars(tuning), "round_groups": effort.groups}
     most_groups = min(len(view.rounds), _MOST_COLUMNS // units_used(view.recipe.architecture))
     if unfinished and (effort.groups < most_groups or effort.iterations < _WANTED_ITERATIONS):
         details["limited"] = (
@@ -77,25 +75,27 @@ def _noiseless(view: View) -> bool:
 
 def _rehearse(
     view: View, attacker: Attacker, attacked: list[str], effort: _Effort
-) -> tuple[_Knobs, float]:
-    """The knobs that do best on a shadow run, and their AUC there."""
+) -> tuple[_Tuning, float]:
+    """Return the tuning that does best on a shadow run, and its AUC there."""
     usual = _USUAL_FOR_A_SHORT_LIST if attacker.settings.known_share < _SHORT_LIST else _USUAL
     choices = [
-        _Knobs(usual.ridge * factor, levelling)
+        _Tuning(usual.ridge * factor, levelling)
         for factor, levelling in product(_RIDGE_FACTORS, _LEVELLINGS)
     ]
     shadow_view, shadow_attacker, member = rehearsal(view, attacker, attacked)
     if member.all() or not member.any():
         return usual, 0.5
     scores = _scores(shadow_view, shadow_attacker, effort, choices)
-    tried = {knobs: auc_figures(each, member) for knobs, each in zip(choices, scores, strict=True)}
-    best = max(tried, key=lambda knobs: tried[knobs]["auc"])
+    tried = {
+        tuning: auc_figures(each, member) for tuning, each in zip(choices, scores, strict=True)
+    }
+    best = max(tried, key=lambda tuning: tried[tuning]["auc"])
     low, high = tried[usual]["auc_interval"]
     clear = tried[best]["auc"] - tried[usual]["auc"] > _CLEAR_GAIN * (high - low)
     return (best, tried[best]["auc"]) if clear else (usual, tried[usual]["auc"])
 
 
-def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_Knobs]) -> Doubles:
+def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_Tuning]) -> Doubles:
     """(choice, candidate): the estimated weight, less what the region's size alone suggests."""
     recipe, twins = view.recipe, attacker.candidates.twins()
     scores, ridges = np.zeros((len(choices), twins.max() + 1)), sorted({k.ridge for k in choices})
@@ -107,9 +107,9 @@ def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_
         system = build_system(recipe, attacker, series, rows, copies, effort.groups)
         solution = solve(system, effort.iterations, ridges)
         sizes = solution.sizes / solution.sizes.median()
-        for each, knobs in zip(scores, choices, strict=True):
-            excess = solution.weights[ridges.index(knobs.ridge)] - system.share
-            each[twins[rows]] = (excess / sizes**knobs.levelling).nan_to_num(0, 0, 0).numpy()
+        for each, tuning in zip(scores, choices, strict=True):
+            excess = solution.weights[ridges.index(tuning.ridge)] - system.share
+            each[twins[rows]] = (excess / sizes**tuning.levelling).nan_to_num(0, 0, 0).numpy()
     return scores[:, twins]
 
 
@@ -126,7 +126,7 @@ def _effort(view: View, attacker: Attacker, factor: float) -> _Effort:
     sizes = [len(_distinct(view, attacker, series, twins)) for series in release_series(view)]
     units, effort = units_used(architecture), attacker.settings.effort
     work = _WORK[view.observer] * effort * factor
-    # A sparse update needs an inverse for each input, of the coordinates that were sent.
+    # A top-k update needs an inverse for each input, of the coordinates that were sent.
     sparse = any(series[0].is_sparse(view.recipe) for series in release_series(view))
     inverses = max(1, architecture.inputs * view.recipe.regions[0].share ** 2 if sparse else 1)
 

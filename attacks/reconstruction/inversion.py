@@ -8,10 +8,9 @@ from typing import Literal
 import numpy as np
 from torch.linalg import LinAlgError  # type: ignore[attr-defined]
 
-from fedpriv.attacks.reconstruction import restarts
-from fedpriv.attacks.reconstruction.cells import Comparison
+from fedpriv.attacks.reconstruction import matching
+from fedpriv.attacks.reconstruction.cells import Answer, Comparison, agreement, pool
 from fedpriv.attacks.reconstruction.observation import Observation
-from fedpriv.attacks.reconstruction.pooling import Answer, agreement, pool
 from fedpriv.attacks.reconstruction.prior import draw, typical_rows
 from fedpriv.attacks.reconstruction.problem import Problem
 from fedpriv.attacks.reconstruction.sampling import sample
@@ -41,7 +40,7 @@ def invert(
     settings: InversionSettings,
     generator: np.random.Generator,
 ) -> Reconstruction:
-    """`known` is the prior: rows of other people, or rows made up from the schema."""
+    """Return the rebuilt rows. `known` is the prior: others' rows, or made up from the schema."""
     if observation.is_informative:
         # A model that has diverged overflows float32 here as well.
         with contextlib.suppress(LinAlgError), np.errstate(all="ignore"):
@@ -62,16 +61,16 @@ def _matched(
             sure = np.ones((named, len(problem.observation.blocks)))
             sure[len(x) - hint.faint :] = 0
             return Reconstruction(x[:named], y[:named], sure, "row space")
-    starts = restarts.starts(problem, settings.restarts, hint, generator)
+    starts = matching.starts(problem, settings.restarts, hint, generator)
     # Over several steps the restarts see one stand-in model, so the second pass does more.
-    half, unrolls = math.ceil(settings.iterations / 2), restarts.stages(problem) > 1
+    half, unrolls = math.ceil(settings.iterations / 2), matching.stages(problem) > 1
     first, second = (half, settings.iterations) if unrolls else (settings.iterations, half)
-    guesses = restarts.run_restarts(problem, starts, first)
-    answers = [restarts.answer_of(problem, guess) for guess in guesses]
+    guesses = matching.run_restarts(problem, starts, first)
+    answers = [matching.answer_of(problem, guess) for guess in guesses]
     pooled = pool(problem.comparison, answers, min(answers[0].named, problem.slots))
-    refined = restarts.refine(problem, pooled, second, generator)
+    refined = matching.refine(problem, pooled, second, generator)
     improved = bool(refined.distances < guesses[0].distances)
-    x, y, named = restarts.answer_of(problem, refined) if improved else answers[0]
+    x, y, named = matching.answer_of(problem, refined) if improved else answers[0]
     confidence = agreement(problem.comparison, x[:named], answers)
     method: Method = "unrolled matching" if improved and unrolls else "gradient matching"
     return Reconstruction(x[:named], y[:named], confidence, method)
@@ -81,9 +80,9 @@ def _sampled(
     problem: Problem, settings: InversionSettings, generator: np.random.Generator
 ) -> Reconstruction:
     if problem.targets[0].noise_level < _DROWNED:
-        starts = restarts.starts(problem, settings.restarts, None, generator)
-        guesses = restarts.run_restarts(problem, starts, math.ceil(settings.iterations / 2))
-        chains = [restarts.answer_of(problem, guess) for guess in guesses]
+        starts = matching.starts(problem, settings.restarts, None, generator)
+        guesses = matching.run_restarts(problem, starts, math.ceil(settings.iterations / 2))
+        chains = [matching.answer_of(problem, guess) for guess in guesses]
         sweeps = math.ceil(settings.iterations / 5)
     else:  # the posterior is close to the prior, so that a draw from the prior is a good start
         drawn = (draw(problem.known, problem.slots, generator) for _ in range(settings.restarts))

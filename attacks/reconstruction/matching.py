@@ -1,20 +1,24 @@
-"""Gradient matching: move relaxed rows until their gradients add up to the update.
+"""Gradient matching: move dummy rows until their gradients add up to the update.
 
-All restarts run as one batch, with shapes (restart, slot, ...). Each iteration solves for the
-slots' scales by least squares and then takes one projected step on their rows.
+Zhu, Liu and Han, "Deep Leakage from Gradients". All restarts run as one batch, with shapes
+(restart, slot, ...). Each iteration solves for the slots' scales by least squares and then takes
+one projected step on their rows.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.reconstruction import gradients
-from fedpriv.attacks.reconstruction.gradients import Factors, Softening
-from fedpriv.attacks.reconstruction.problem import Problem
-from fedpriv.attacks.reconstruction.target import Target
+from fedpriv.attacks import gradients
+from fedpriv.attacks.gradients import Factors, Softening
+from fedpriv.attacks.reconstruction.cells import Answer
+from fedpriv.attacks.reconstruction.prior import draw
+from fedpriv.attacks.reconstruction.problem import MatchingTarget, Problem, true_gradients
+from fedpriv.attacks.reconstruction.selection import Explanation, ranked
+from fedpriv.core.arrays import Floats, Ints
 
 _STEP, _JITTER = 0.15, 0.03
 _MOMENTUM, _MEMORY = 0.8, 0.95
@@ -24,22 +28,26 @@ _PRIOR_WEIGHT, _ROW_SPACE_WEIGHT = 0.0064, 3.2  # for each unit of distance left
 _HEAT = 2.0  # a row is at full heat until it explains this squared times what is left
 _PATH_UPDATE = 0.25  # the path through the local steps follows the scales slowly, or it would swing
 _PATH_TRUSTED = 0.4  # the progress from which the path is the rows' own
+_STACK_VALUES = 500_000  # of the restarts that run as one batch: more would outgrow the cache
+_MOST_STAGES, _MOST_UNROLLED_SLOTS = 8, 700
 
 
 @dataclass(frozen=True)
-class Guess:
+class DummyBatch:
     x: Tensor  # (restart, slot, live input)
     directions: Tensor  # (restart, slot, class): the unit error at the logits
-    scales: Tensor  # (restart, exposure, stage, slot)
+    scales: Tensor  # (restart, round, stage, slot)
     distances: Tensor  # (restart,): the squared distance to the update
 
     @staticmethod
-    def stack(guesses: Sequence["Guess"]) -> "Guess":
-        return Guess(*map(torch.cat, zip(*(vars(each).values() for each in guesses), strict=True)))
+    def stack(guesses: Sequence["DummyBatch"]) -> "DummyBatch":
+        return DummyBatch(
+            *map(torch.cat, zip(*(vars(each).values() for each in guesses), strict=True))
+        )
 
-    def split(self) -> list["Guess"]:
+    def split(self) -> list["DummyBatch"]:
         parts = (part.split(1) for part in vars(self).values())
-        return [Guess(*each) for each in zip(*parts, strict=True)]
+        return [DummyBatch(*each) for each in zip(*parts, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -49,12 +57,12 @@ class _Fit:
     energies: Tensor  # of each slot's share in the update
 
 
-def match(problem: Problem, start: Guess, iterations: int, seeds: Sequence[int]) -> Guess:
+def match(problem: Problem, start: DummyBatch, iterations: int, seeds: Sequence[int]) -> DummyBatch:
     """Improve each restart of `start`. One restart's result does not depend on the others."""
     relaxation = problem.relaxation
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
     x, directions, scales = start.x, start.directions, start.scales
-    row_steps, direction_steps = _Stepper(), _Stepper()
+    row_steps, direction_steps = _RowAdam(), _RowAdam()
     heat = torch.ones(*x.shape[:2], 1)
     for progress in np.linspace(0, 1, iterations).tolist():
         x, directions = x.detach().requires_grad_(), directions.detach().requires_grad_()
@@ -78,7 +86,7 @@ def match(problem: Problem, start: Guess, iterations: int, seeds: Sequence[int])
             turn = direction_steps.next(turn) * step / directions.shape[-1] ** 0.5
             directions = torch.nn.functional.normalize(directions - turn, dim=-1)
     fit = _fit(problem, x, directions, scales, heat, 1.0)
-    return Guess(x, directions, fit.scales, fit.distances)
+    return DummyBatch(x, directions, fit.scales, fit.distances)
 
 
 def _between(ends: tuple[float, float], progress: float) -> float:
@@ -109,7 +117,7 @@ def _fit(
     )
 
 
-def _fit_one(target: Target, found: list[Factors], earlier: Tensor, ridge: float) -> _Fit:
+def _fit_one(target: MatchingTarget, found: list[Factors], earlier: Tensor, ridge: float) -> _Fit:
     whitened = target.whiten(found)
     goals = target.completed(found, earlier.flatten(1))
     with torch.no_grad():
@@ -127,7 +135,7 @@ def _fit_one(target: Target, found: list[Factors], earlier: Tensor, ridge: float
 
 
 def _penalties(problem: Problem, x: Tensor, distances: Tensor) -> Tensor:
-    """The prior and the row space count for much while the fit is poor, and fade as it improves."""
+    """Return the terms of the prior and the row space, which fade as the fit improves."""
     floor = sum(target.noise_energy for target in problem.targets)
     left = (distances - floor).clamp(min=0) / problem.observation.rows
     unusual = problem.precision(x - problem.mean).square().sum(dim=(1, 2))
@@ -138,7 +146,7 @@ def _penalties(problem: Problem, x: Tensor, distances: Tensor) -> Tensor:
     return penalties + problem.targets[0].noise_variance * (x @ rarity).sum(dim=1)
 
 
-class _Stepper:
+class _RowAdam:
     """Adam with one scale for a whole row, so that a faint row moves as fast as a loud one."""
 
     def __init__(self) -> None:
@@ -150,3 +158,67 @@ class _Stepper:
         self.square = _MEMORY * self.square + (1 - _MEMORY) * square
         self.weight = _MEMORY * self.weight + (1 - _MEMORY)
         return (self.mean / ((self.square / self.weight).sqrt() + 1e-12)).clamp(-30, 30)
+
+
+def starts(
+    problem: Problem, count: int, hint: Explanation | None, generator: np.random.Generator
+) -> list[DummyBatch]:
+    """Known rows, drawn afresh for each restart. The first also gets the row space's rows."""
+    drawn = (draw(problem.known, problem.slots, generator) for _ in range(count))
+    first, *others = (_guess(problem, rows.x, rows.y) for rows in drawn)
+    return [first if hint is None else _with_rows(first, hint.x, hint.errors), *others]
+
+
+def run_restarts(
+    problem: Problem, guesses: list[DummyBatch], iterations: int, at_once: int | None = None
+) -> list[DummyBatch]:
+    """Match from each guess, as many at once as is quickest. The closest fit comes first."""
+    architecture = problem.observation.architecture
+    units = architecture.inputs + sum(architecture.hidden) + problem.slots
+    values = (problem.slots * units + architecture.size) * len(problem.targets)
+    size, done = at_once or max(1, _STACK_VALUES // values), list[DummyBatch]()
+    for first in range(0, len(guesses), size):
+        stack = DummyBatch.stack(guesses[first : first + size])
+        done += match(problem, stack, iterations, range(first, first + len(stack.x))).split()
+    return sorted(done, key=lambda guess: float(guess.distances))
+
+
+def stages(problem: Problem) -> int:
+    """Into how many parts to unroll the local steps. In a sum, each region's path is its own."""
+    observation = problem.observation
+    if len(observation.plans) > 1:
+        return 1
+    return max(1, min(observation.steps, _MOST_STAGES, _MOST_UNROLLED_SLOTS // problem.slots))
+
+
+def refine(
+    problem: Problem, pooled: Answer, iterations: int, generator: np.random.Generator
+) -> DummyBatch:
+    """Match again from the pooled rows and fresh spares, now through the local steps.
+
+    Which row was in which step is not known, so each begins with an equal part in every one.
+    """
+    spares = draw(problem.known, problem.slots - pooled.named, generator)
+    start = _guess(problem, np.vstack([pooled.x, spares.x]), np.hstack([pooled.y, spares.y]))
+    scales = start.scales * (torch.arange(problem.slots) < pooled.named) / stages(problem)
+    spread = replace(start, scales=scales.repeat(1, 1, stages(problem), 1))
+    return match(problem, spread, iterations, seeds=[0])
+
+
+def answer_of(problem: Problem, guess: DummyBatch) -> Answer:
+    scales = guess.scales[0].sum(dim=1).mean(dim=0)
+    return ranked(problem, guess.x[0], guess.directions[0] * scales[:, None])
+
+
+def _guess(problem: Problem, x: Floats, y: Ints) -> DummyBatch:
+    target, rows = problem.targets[0], problem.relaxation.relax(x)
+    found, scales = true_gradients(problem.observation, target.midway, rows, torch.tensor(y))
+    scales = (scales / target.unit).repeat(1, len(problem.targets), 1, 1)
+    return DummyBatch(rows[None], found[-1].errors[None], scales, torch.zeros(1))
+
+
+def _with_rows(guess: DummyBatch, x: Tensor, errors: Tensor) -> DummyBatch:
+    rows, directions = guess.x.clone(), guess.directions.clone()
+    rows[0, : len(x)] = x
+    directions[0, : len(x)] = torch.nn.functional.normalize(errors, dim=1)
+    return replace(guess, x=rows, directions=directions)

@@ -17,7 +17,7 @@ _JOINED_ROUNDS = 3
 
 
 @dataclass(frozen=True)
-class Exposure:
+class RoundChange:
     """One round's change to the model, made by the rows under attack."""
 
     round: int
@@ -28,13 +28,13 @@ class Exposure:
 
 @dataclass(frozen=True)
 class Observation:
-    """Each exposure is the sum of the plans' updates times `weights`, over the same rows."""
+    """Each change is the sum of the plans' updates times `weights`, over the same rows."""
 
     architecture: Architecture
     blocks: tuple[Block, ...]
     plans: tuple[RegionPlan, ...]
     weights: tuple[float, ...]
-    exposures: tuple[Exposure, ...]
+    changes: tuple[RoundChange, ...]
 
     @property
     def rows(self) -> int:
@@ -54,7 +54,7 @@ class Observation:
         """An update that is all zeros, or not finite, says nothing about any row."""
         return all(
             np.isfinite(each.before).all() and np.isfinite(each.change).all() and each.change.any()
-            for each in self.exposures
+            for each in self.changes
         )
 
     @property
@@ -90,9 +90,9 @@ def observations(view: View, first_round: int) -> Iterator[Observation]:
             yield single
         elif single.plans not in joined:
             joined.add(single.plans)
-            later = _singles(view, single.exposures[0].round)
-            same = (other.exposures[0] for other in later if other.plans == single.plans)
-            yield replace(single, exposures=tuple(islice(same, _JOINED_ROUNDS)))
+            later = _singles(view, single.changes[0].round)
+            same = (other.changes[0] for other in later if other.plans == single.plans)
+            yield replace(single, changes=tuple(islice(same, _JOINED_ROUNDS)))
 
 
 def _singles(view: View, first_round: int) -> Iterator[Observation]:
@@ -106,7 +106,7 @@ def of_update(
     """One region's update, seen in the clear."""
     change = update.astype(np.float64)
     rounding = _rounding(before, change) * math.sqrt(plan.steps)
-    return _observation(view, {plan: 1.0}, Exposure(number, before, change, rounding))
+    return _observation(view, {plan: 1.0}, RoundChange(number, before, change, rounding))
 
 
 def _of_round(view: View, seen: SeenRound) -> Iterator[Observation]:
@@ -123,13 +123,13 @@ def _of_round(view: View, seen: SeenRound) -> Iterator[Observation]:
         rounding = _rounding(start, change) * math.sqrt(roundings)
         if recipe.aggregation == "ckks":  # both models were decrypted onto a coarser grid
             rounding = np.hypot(rounding, ckks.RESOLUTION / math.sqrt(6))
-        yield _observation(view, hidden, Exposure(seen.number, start, change, rounding))
+        yield _observation(view, hidden, RoundChange(seen.number, start, change, rounding))
 
 
-def _observation(view: View, shares: dict[RegionPlan, float], exposure: Exposure) -> Observation:
+def _observation(view: View, shares: dict[RegionPlan, float], seen: RoundChange) -> Observation:
     blocks = Encoding(view.table_schema).blocks
     architecture = view.recipe.architecture
-    return Observation(architecture, blocks, tuple(shares), tuple(shares.values()), (exposure,))
+    return Observation(architecture, blocks, tuple(shares), tuple(shares.values()), (seen,))
 
 
 def _rounding(before: Floats, change: Doubles) -> Doubles:

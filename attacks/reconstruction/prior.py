@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fedpriv.attacks.reconstruction.cells import Comparison
-from fedpriv.attacks.reconstruction.pooling import Answer, pool
+from fedpriv.attacks.reconstruction.cells import Answer, Comparison, pool
 from fedpriv.core.rows import Rows
 from fedpriv.datasets.encoding import Block
 

@@ -36,7 +36,7 @@ class Relaxation:
         return Relaxation(observation.blocks, live, groups, groups.sum(dim=1), is_number)
 
     def relax(self, x: Floats) -> Tensor:
-        """A category that is ruled out gives way to an even mix of the live ones."""
+        """Return the live inputs. A category that is ruled out gives way to an even mix."""
         kept = torch.tensor(x[..., self.live]) + 1e-6 * self.in_group
         return kept / (self._group_sums(kept) + (1 - self.in_group))
 
@@ -83,11 +83,11 @@ class Relaxation:
 
 
 def _live_inputs(observation: Observation) -> Bools:
-    """A category that no row has leaves its column of the first layer unchanged."""
+    """Return the inputs in use: a category that no row has leaves its weights unchanged."""
     outputs, inputs = observation.architecture.shapes[0]
     if observation.is_sparse:
         return np.ones(inputs, bool)
-    moved = [np.abs(each.change) > 4 * each.rounding for each in observation.exposures]
+    moved = [np.abs(each.change) > 4 * each.rounding for each in observation.changes]
     live = np.any(moved, axis=0)[: outputs * inputs].reshape(outputs, inputs).any(axis=0)
     for block in observation.blocks:
         if block.kind == "number":

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.reconstruction.gradients import matrices
+from fedpriv.attacks.gradients import matrices
 from fedpriv.attacks.reconstruction.observation import Observation
 from fedpriv.attacks.reconstruction.relaxation import Relaxation
 
@@ -26,13 +26,13 @@ class RowSpace:
 
     @staticmethod
     def of(observation: Observation, relaxation: Relaxation) -> "RowSpace | None":
-        """None where the update does not show the space: noise, dropped values, too many rows."""
+        """Return the space, or None where noise, top-k or too many rows hide it."""
         if observation.noise or observation.is_sparse:
             return None
         architecture, live = observation.architecture, relaxation.live
         changes, roundings = (
             torch.cat([matrices(architecture, flat, live)[0] for flat in flats])
-            for flats in zip(*((e.change, e.rounding) for e in observation.exposures), strict=True)
+            for flats in zip(*((e.change, e.rounding) for e in observation.changes), strict=True)
         )
         # The rank is read against float32's own error, which does not shrink with the update.
         scaled = changes / roundings.square().mean(dim=1, keepdim=True).sqrt()

@@ -1,4 +1,4 @@
-"""Under noise the best fit is mostly a fit to the noise. So sample rows from the posterior.
+"""Sample rows from the posterior, since under noise the best fit is mostly a fit to the noise.
 
 Each move redraws a few columns of a row. The proposals come from known rows that resemble it in
 its other columns, which stands for the prior, and the update's likelihood chooses among them.
@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.reconstruction import gradients
-from fedpriv.attacks.reconstruction.gradients import Factors
-from fedpriv.attacks.reconstruction.pooling import Answer
-from fedpriv.attacks.reconstruction.problem import Problem
-from fedpriv.attacks.reconstruction.target import Target, true_gradients
+from fedpriv.attacks import gradients
+from fedpriv.attacks.gradients import Factors
+from fedpriv.attacks.reconstruction.cells import Answer
+from fedpriv.attacks.reconstruction.problem import MatchingTarget, Problem, true_gradients
 
 _PROPOSALS = 16
 _BLOCKS = 4  # rows that move at the same time may chase the same residual, so few do
@@ -82,14 +81,14 @@ class _Donors:
         return torch.cat([x[:, :, None], rows], dim=2), torch.cat([y[..., None], labels], dim=2)
 
 
-def _shares(problem: Problem, target: Target, x: Tensor, y: Tensor) -> list[Factors]:
+def _shares(problem: Problem, target: MatchingTarget, x: Tensor, y: Tensor) -> list[Factors]:
     """What each row would add to the update."""
     found, scales = true_gradients(problem.observation, target.midway, x, y)
     return [Factors(errors * (scales / target.unit)[..., None], inputs) for errors, inputs in found]
 
 
 def _residual(
-    problem: Problem, target: Target, x: Tensor, y: Tensor, present: Tensor
+    problem: Problem, target: MatchingTarget, x: Tensor, y: Tensor, present: Tensor
 ) -> list[Tensor]:
     found = _shares(problem, target, x, y)
     goals = target.completed(found, present)

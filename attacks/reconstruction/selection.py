@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.reconstruction import gradients
-from fedpriv.attacks.reconstruction.gradients import Factors
+from fedpriv.attacks import gradients
+from fedpriv.attacks.gradients import Factors
+from fedpriv.attacks.reconstruction.cells import Answer
 from fedpriv.attacks.reconstruction.observation import Observation
-from fedpriv.attacks.reconstruction.pooling import Answer
-from fedpriv.attacks.reconstruction.problem import Problem
-from fedpriv.attacks.reconstruction.target import true_gradients
+from fedpriv.attacks.reconstruction.problem import Problem, true_gradients
 from fedpriv.core.arrays import Bools, Doubles, Ints
 
 _MOST_CANDIDATES = 1500

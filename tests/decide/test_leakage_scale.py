@@ -121,7 +121,7 @@ def test_a_fitted_attacker_stays_under_the_truth_and_comes_close(shift):
         sides = ((side @ rotation).astype(np.float32) for side in (absent + signal, absent))
         fitting, held_out = Trials(*sides).split(200)
         attacker = fit_attacker(fitting)
-        chances = attacker.chances(held_out.present), attacker.chances(held_out.absent)
+        chances = attacker.probabilities(held_out.present), attacker.probabilities(held_out.absent)
         bounds.append(scale.leakage_of(scale.belief_lower_limit(*chances, attacker.boldest, 0.05)))
     truth = scale.leakage_of(scale.gaussian_belief(shift))
     assert (np.array(bounds) > truth + 1e-12).sum() <= 5

@@ -3,7 +3,7 @@ import pytest
 import torch
 from support import REPOSITORY, small_run
 
-from fedpriv.attacks.membership.interface import Records
+from fedpriv.attacks.membership.interface import Examples
 from fedpriv.attacks.membership.regression.solver import solve
 from fedpriv.attacks.membership.regression.system import System
 from fedpriv.attacks.membership.releases import Release
@@ -34,7 +34,7 @@ def test_cosines_agree_with_autograd(hidden):
     )
     model, update = (model_for(architecture).initial_weights(generator) for _ in range(2))
     x, y = generator.standard_normal((9, 6), np.float32), generator.integers(3, size=9)
-    found = cosines(architecture, Release(1, model, update, {}), Records(x, y, y * 0))
+    found = cosines(architecture, Release(1, model, update, {}), Examples(x, y, y * 0))
     module = to_module(architecture, model)
     for row, label, cosine in zip(torch.tensor(x), torch.tensor(y), found, strict=True):
         loss = torch.nn.functional.cross_entropy(module(row), label)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from reconstruction_support import CATEGORIES, NUMBERS, QUICK, World
 from sample_tables import encoded
 
-from fedpriv.attacks.reconstruction import restarts
+from fedpriv.attacks.reconstruction import matching
 from fedpriv.attacks.reconstruction.problem import Problem
 from fedpriv.attacks.reconstruction.selection import ranked
 
@@ -61,8 +61,8 @@ def test_rows_within_the_scoring_tolerance_of_each_other_stay_apart():
 def test_an_update_twice_the_expected_size_is_not_read_as_twins():
     world = World(6)
     observation, true = world.train()
-    doubled = replace(observation.exposures[0], change=2 * observation.exposures[0].change)
-    rebuilt = world.attack(replace(observation, exposures=(doubled,)))
+    doubled = replace(observation.changes[0], change=2 * observation.changes[0].change)
+    rebuilt = world.attack(replace(observation, changes=(doubled,)))
     assert world.score((true, rebuilt))["row_accuracy"] == 1
 
 
@@ -95,8 +95,8 @@ def test_what_is_not_noise_does_not_protect(training):
 
 
 def test_rounds_on_the_same_rows_make_one_observation_and_others_do_not():
-    assert len(World(8).train(rounds=2)[0].exposures) == 2
-    assert len(World(8).train(rounds=2, batch_size=4)[0].exposures) == 1
+    assert len(World(8).train(rounds=2)[0].changes) == 2
+    assert len(World(8).train(rounds=2, batch_size=4)[0].changes) == 1
 
 
 def test_the_size_of_a_poisson_batch_is_inferred():
@@ -110,7 +110,7 @@ def test_the_size_of_a_poisson_batch_is_inferred():
 def test_unrolling_the_local_steps_beats_one_stand_in_model(monkeypatch):
     training = {"batch_size": 12, "steps": 3, "learning_rate": 0.6}
     rebuilt, unrolled = World(36).outcome(**training)
-    monkeypatch.setattr(restarts, "stages", lambda problem: 1)
+    monkeypatch.setattr(matching, "stages", lambda problem: 1)
     flat = World(36).outcome(**training)[1]
     assert rebuilt.method == "unrolled matching"
     assert unrolled["cell_accuracy"] > max(0.85, flat["cell_accuracy"] + 0.03)
@@ -160,8 +160,8 @@ def test_a_model_without_hidden_layers():
 def test_a_zero_or_non_finite_update_gives_the_prior_with_no_confidence(value):
     world = World(4)
     observation, _ = world.train()
-    broken = replace(observation.exposures[0], change=np.full(world.architecture.size, value))
-    rebuilt = world.attack(replace(observation, exposures=(broken,)))
+    broken = replace(observation.changes[0], change=np.full(world.architecture.size, value))
+    rebuilt = world.attack(replace(observation, changes=(broken,)))
     assert (rebuilt.method, rebuilt.x.shape) == ("prior alone", (4, world.encoding.width))
     assert np.isfinite(rebuilt.x).all()
     assert not rebuilt.confidence.any()
@@ -182,8 +182,8 @@ def test_a_stalled_or_diverged_training_still_gives_valid_rows(rate, noise):
 def test_restarts_as_one_batch_equal_restarts_one_after_another():
     world = World(30)
     problem = Problem.of(world.train()[0], world.known)
-    starts = restarts.starts(problem, 3, None, world.generator)
-    together, apart = (restarts.run_restarts(problem, starts, 4, at_once) for at_once in (3, 1))
+    starts = matching.starts(problem, 3, None, world.generator)
+    together, apart = (matching.run_restarts(problem, starts, 4, at_once) for at_once in (3, 1))
     for one, other in zip(together, apart, strict=True):
         assert one.x.numpy() == pytest.approx(other.x.numpy(), abs=2e-3)
 

@@ -11,13 +11,11 @@ from hypothesis import strategies as st
 from reconstruction_support import NUMBERS, World
 from sample_tables import encoded
 
-from fedpriv.attacks.reconstruction import gradients
-from fedpriv.attacks.reconstruction.cells import to_cells
+from fedpriv.attacks import gradients
+from fedpriv.attacks.reconstruction.cells import Answer, agreement, pool, to_cells
 from fedpriv.attacks.reconstruction.inversion import Reconstruction
-from fedpriv.attacks.reconstruction.pooling import Answer, agreement, pool
-from fedpriv.attacks.reconstruction.problem import Problem
+from fedpriv.attacks.reconstruction.problem import Problem, true_gradients
 from fedpriv.attacks.reconstruction.score import estimate, match
-from fedpriv.attacks.reconstruction.target import true_gradients
 
 seeds = st.integers(0, 10_000)
 
@@ -58,7 +56,7 @@ def test_the_expected_noise_is_what_the_mechanism_adds():
     world = World(4)
     plan = {"mechanism": "dp_sgd", "clip_norm": 0.5, "noise_multiplier": 50.0, "steps": 3}
     observation, _ = world.train(regions=3, summed=True, learning_rate=0.01, **plan)
-    assert observation.exposures[0].change.std() == pytest.approx(observation.noise, rel=0.04)
+    assert observation.changes[0].change.std() == pytest.approx(observation.noise, rel=0.04)
 
 
 @settings(max_examples=20)

@@ -1,20 +1,24 @@
 """Generalised least squares for the inclusion weights, by conjugate gradients on the dual.
 
 Passes alternate with two corrections: the noise is refitted to the residual, and a weight that
-has left [0, 1] is pinned to its bound, which frees the evidence for the other records.
+has left [0, 1] is pinned to its bound, which frees the evidence for the other records. All noise
+that records cause is taken to have the covariance (columns × columns) ⊗ (inputs × inputs).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.membership.regression import covariance
-from fedpriv.attacks.membership.regression.covariance import Operator
 from fedpriv.attacks.membership.regression.system import System
 
+Operator = Callable[[Tensor], Tensor]
+
+_PATH_NOISE = 0.005  # variance of a record's error along a round, relative to its square
+_FLOOR = 0.02  # no unit is trusted beyond this share of the mean variance
+_NEIGHBOURS = 0.7  # over how many groups a residual's shape is shared
 _OPENING, _CLOSING = (0.08, 0.12), (0.25, 0.25, 0.3)  # each pass's share of the iterations
 _PINNED = 0.15  # of its prior variance is left to a pinned weight
 _UNDAMPED_SHARE = 0.8
@@ -58,7 +62,7 @@ class Solution:
 
 
 def solve(system: System, iterations: int, ridges: Sequence[float] = (1.0,)) -> Solution:
-    """A ridge multiplies the noise. This overwrites `system.errors`."""
+    """Solve under each ridge, which multiplies the noise. This overwrites `system.errors`."""
     problem = _prepare(system)
     sizes = problem.system.errors.norm(dim=1) * problem.system.inputs.norm(dim=1) + 1e-15
     state = _State(torch.zeros_like(problem.system.target), system.share, problem.expected)
@@ -90,7 +94,7 @@ def _prepare(system: System) -> _Problem:
     errors.mul_(unit)
     moments = _moments(errors, copies) / copies.sum()
     switching = system.switching / level[:, None] * unit**2
-    expected = system.share.mean() * covariance.expected_noise(moments, switching, system.sampling)
+    expected = system.share.mean() * _expected_noise(moments, switching, system.sampling)
     target = system.target * (scale * unit)[:, None]
     target -= system.unlisted * errors.T @ (system.inputs * copies[:, None])
     input_moments, undamped = _moments(system.inputs, copies), torch.ones(len(copies))
@@ -162,9 +166,9 @@ def _pass(problem: _Problem, state: _State, iterations: int, ridge: float, pin: 
 
     columns = noise + 2 * spread.sum() / system.copies.sum() * problem.damped_moments
     if problem.input_moments is None or system.sent is None:
-        inverse = covariance.dense_inverse(columns, white)
+        inverse = _dense_inverse(columns, white)
     else:
-        inverse = covariance.sparse_inverse(columns, problem.input_moments.diag(), system.sent)
+        inverse = _sparse_inverse(columns, problem.input_moments.diag(), system.sent)
     unexplained = system.target - problem.combine(mean * system.copies)
     dual = _conjugate_gradients(total_covariance, inverse, unexplained, state.dual, iterations)
     return _State(dual, mean + variance * problem.correlate(dual), state.noise)
@@ -181,7 +185,7 @@ def _refit(problem: _Problem, state: _State) -> _State:
         kept = system.sent.view(len(state.noise), -1).float().mean(dim=1).clamp(min=1e-6)
         residual = residual / problem.input_moments.diag().clamp(min=1e-12).sqrt()
         residual /= kept.sqrt().repeat_interleave(state.noise.shape[1])[:, None]
-    return replace(state, noise=covariance.refitted_noise(problem.expected, residual))
+    return replace(state, noise=_refitted_noise(problem.expected, residual))
 
 
 def _conjugate_gradients(
@@ -205,3 +209,68 @@ def _conjugate_gradients(
         previous, progress = progress, (residual * steered).sum()
         direction = steered + progress / previous * direction
     return solution
+
+
+def _expected_noise(moments: Tensor, switching: Tensor, sampling: Tensor) -> Tensor:
+    """(group, unit, unit), for one member: what its batches and their timing add to a group."""
+    blocks = (
+        moments.view(*switching.shape, *switching.shape).diagonal(dim1=0, dim2=2).permute(2, 0, 1)
+    )
+    typical = switching.mean(dim=1) + _PATH_NOISE / 50 * blocks.diagonal(dim1=1, dim2=2).mean(dim=1)
+    floor = _FLOOR * typical[:, None] + 1e-12 * (1 + moments.diag().mean())
+    return torch.diag_embed(switching + floor) + (sampling + _PATH_NOISE)[:, None, None] * blocks
+
+
+def _refitted_noise(expected: Tensor, residual: Tensor) -> Tensor:
+    """Blend in the residual's own covariance, which shows where the path was guessed wrong."""
+    parts = residual.view(len(expected), expected.shape[1], -1).double()
+    seen = parts @ parts.mT / parts.shape[2]
+    ratios = torch.linalg.solve(_regularised(expected), seen).diagonal(dim1=1, dim2=2)
+    excess = ratios.mean(dim=1).clamp(min=1e-12)[:, None, None]
+    apart = torch.arange(len(expected)) - torch.arange(len(expected))[:, None]
+    near = (-0.5 * (apart / _NEIGHBOURS) ** 2).softmax(dim=1).double()
+    shared = torch.einsum("ab,bij->aij", near, seen / excess)
+    blended: Tensor = 0.5 * excess.clamp(min=1) * expected + excess * shared
+    return blended.float()
+
+
+def _dense_inverse(columns: Tensor, white: Tensor | None) -> Operator:
+    """Inverts `columns` ⊗ I plus, for each input, its `white` variance."""
+    if white is None:
+        inverse = torch.cholesky_inverse(_cholesky(columns)).float()
+        return lambda values: inverse @ values
+    variances, basis = (part.float() for part in torch.linalg.eigh(_regularised(columns)))
+    weights = 1 / (variances.abs()[:, None] + white)
+    return lambda values: basis @ (weights * (basis.T @ values))
+
+
+def _sparse_inverse(columns: Tensor, input_variances: Tensor, sent: Tensor) -> Operator:
+    """Inverts each input's sent coordinates on their own."""
+    blocks = []
+    for position in (sent.any(dim=0) & (input_variances > 0)).nonzero()[:, 0].tolist():
+        kept = sent[:, position].nonzero()[:, 0]
+        inverse = torch.cholesky_inverse(_cholesky(columns[kept][:, kept]))
+        blocks.append((position, kept, (inverse / input_variances[position]).float()))
+
+    def apply(values: Tensor) -> Tensor:
+        result = torch.zeros_like(values)
+        for position, kept, inverse in blocks:
+            result[kept, position] = inverse @ values[kept, position]
+        return result
+
+    return apply
+
+
+def _regularised(matrix: Tensor, by: float = 1e-6) -> Tensor:
+    """In double precision, with a diagonal that outweighs single precision's rounding."""
+    diagonal = matrix.diagonal(dim1=-2, dim2=-1).double()
+    lift = by * (diagonal + 1e-3 * diagonal.mean(dim=-1, keepdim=True)) + 1e-30
+    return matrix.double() + torch.diag_embed(lift)
+
+
+def _cholesky(matrix: Tensor) -> Tensor:
+    for by in (1e-6, 1e-4, 1e-2):
+        factor, failed = torch.linalg.cholesky_ex(_regularised(matrix, by))
+        if not failed:
+            return torch.as_tensor(factor)
+    return torch.diag(_regularised(matrix).diag().sqrt())

@@ -1,11 +1,12 @@
 """The linear system: updates ≈ Σ weight × gradient, for the first layer over all rounds.
 
 That layer's input never changes, so a record's gradients in all rounds are one outer product:
-its errors, round beside round, times its input. No gradient is ever formed.
+its errors, round beside round, times its input. The errors are taken along the path of local
+training, which is guessed, since an observer sees at most its two ends.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,17 +14,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.membership.gradients import clip_factors, errors_above_first, first_layer
+from fedpriv.attacks.gradients import errors_above_first, ghost_norms, layers, matrices
 from fedpriv.attacks.membership.interface import Attacker
-from fedpriv.attacks.membership.regression.paths import Path, local_paths
 from fedpriv.attacks.membership.releases import Release
-from fedpriv.core.arrays import Ints
+from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
+from fedpriv.models.local import local_updates
+from fedpriv.models.model import LocalJob
+from fedpriv.privacy.mechanisms import mechanism_for
+from fedpriv.privacy.randomness import SeededStream, seeded_generator
 
+_SEGMENTS = 3
 _MOST_UNITS = 256  # of the first layer; more rounds tell more than more units
 _ROWS_AT_ONCE = 2048
 _JITTER = 0.7  # of a free random walk's: the loss pulls the model back
 _EARLY_ROUNDS = 1.3  # above 1, early rounds, which differ most, are pooled less
+
+
+@dataclass(frozen=True)
+class _Path:
+    knots: Floats  # (knot, parameter): evenly spaced in time, from the global model to the end
+    shrink: float  # what clipping the finished update multiplied it by
+    end_known: bool
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class System:
     target: Tensor  # (column, input)
     sent: Tensor | None  # like `target`: what a sparse update kept; None when all is there
     copies: Tensor  # how many identical candidates each record stands for
-    share: Tensor  # each record's chance of being a member
+    share: Tensor  # each record's probability of being a member
     unlisted: float  # members who are not on the list, for each candidate
     switching: Tensor  # (group, unit): error variance from units that switch within a round
     sampling: Tensor  # (group,): variance of a member's number of batches, relative to its mean²
@@ -54,7 +66,7 @@ def build_system(
     copies: Ints,
     groups: int,
 ) -> System:
-    """`rows` are distinct candidates, sorted by region."""
+    """Return the system for `rows`: distinct candidates, sorted by region."""
     architecture, records = recipe.architecture, attacker.candidates.take(rows)
     units, counts = units_used(architecture), torch.from_numpy(copies).float()
     inputs = torch.nn.functional.pad(torch.from_numpy(records.x), (0, 1), value=1.0)
@@ -68,10 +80,11 @@ def build_system(
     switching, sampling, noise = torch.zeros(len(pools), units), [], []
     for group, pool in enumerate(pools):
         for release in pool:
-            target[group] += first_layer(architecture, torch.tensor(release.update))[:units]
-            for name, path in local_paths(recipe, attacker, listed, release).items():
+            target[group] += matrices(architecture, release.update)[0][:units]
+            for name, path in _local_paths(recipe, attacker, listed, release).items():
                 plan, span = recipe.plan(name), spans[name]
-                scale = -release.weights[name] * path.shrink * _visits(plan) * _step_size(plan)
+                scale = -release.weights[name] * path.shrink * _visits(plan)
+                scale *= mechanism_for(plan).step_size
                 for start in range(span.start, span.stop, _ROWS_AT_ONCE):
                     part = slice(start, min(start + _ROWS_AT_ONCE, span.stop))
                     jitter = reach[name][part.start - span.start : part.stop - span.start]
@@ -84,6 +97,7 @@ def build_system(
         noise.append(sum(weight**2 * plan.update_noise**2 for plan, weight in plans))
     share = torch.from_numpy(attacker.member_share(recipe)[records.region]).float()
     typical = float(share @ counts / counts.sum())
+    ratio = _unlisted_ratio(recipe, releases, set(spans)) / attacker.settings.known_share
     return System(
         errors.flatten(1).nan_to_num_(0, 0, 0),
         inputs,
@@ -91,8 +105,7 @@ def build_system(
         target.flatten(0, 1) != 0 if sparse else None,
         counts,
         share,
-        typical
-        * (_unlisted_ratio(recipe, releases, set(spans)) / attacker.settings.known_share - 1),
+        typical * (ratio - 1),
         switching.nan_to_num_(0, 0, 0) / counts.sum(),
         torch.tensor(sampling),
         torch.tensor(noise),
@@ -100,7 +113,7 @@ def build_system(
 
 
 def _pool(releases: Sequence[Release], groups: int, sparse: bool) -> list[Sequence[Release]]:
-    """Sparse updates keep different coordinates and cannot be added, so some are picked."""
+    """Group the rounds. Top-k updates keep different coordinates, so some are picked instead."""
     steps = np.arange(min(groups, len(releases)) + 1)
     edges = np.maximum(np.round(len(releases) * (steps / steps[-1]) ** _EARLY_ROUNDS), steps)
     cuts = pairwise(edges.astype(int).tolist())
@@ -108,26 +121,27 @@ def _pool(releases: Sequence[Release], groups: int, sparse: bool) -> list[Sequen
 
 
 def _along(
-    architecture: Architecture, plan: RegionPlan, path: Path, x: Tensor, y: Tensor, reach: Tensor
+    architecture: Architecture, plan: RegionPlan, path: _Path, x: Tensor, y: Tensor, reach: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Mean and variance of each record's first-layer error, at an unknown moment of the round.
 
     Near its threshold a unit is on for only a part of the round, so it counts by that part.
     """
-    knots, step = torch.from_numpy(path.knots), _step_size(plan)
-    levels = [x @ first_layer(architecture, knot).T for knot in knots]
+    knots, step = path.knots, mechanism_for(plan).step_size
+    levels = [x @ matrices(architecture, knot)[0].T for knot in knots]
     lengths = x.square().sum(dim=1)
     # A random walk's mean variance is a sixth of its last if both ends are known, else a half.
     walk = (_JITTER * step) ** 2 * plan.steps / (6 if path.end_known else 2)
     mean, variance = torch.zeros_like(levels[0]), torch.zeros_like(levels[0])
     for (first, last), ends in zip(pairwise(levels), pairwise(knots), strict=True):
         level = (first + last).mul_(0.5)
-        errors, values = errors_above_first(architecture, (ends[0] + ends[1]) / 2, level, y)
+        above = layers(architecture, (ends[0] + ends[1]) / 2)[1:]
+        errors, values = errors_above_first(above, level, y)
         error = errors[0]
         if plan.mechanism == "dp_sgd" and plan.clip_norm:
             gated = error * values[0].sign() if values else error
-            squares = [lengths, *(each.square().sum(dim=1) + 1 for each in values)]
-            error *= clip_factors([gated, *errors[1:]], squares, plan.clip_norm)[:, None]
+            norms = ghost_norms([gated, *errors[1:]], values, lengths)
+            error *= (plan.clip_norm / norms).clamp_(max=1)[:, None]
         if not values:
             mean += error
             continue
@@ -151,10 +165,6 @@ def _reach(inputs: Tensor, counts: Tensor) -> Tensor:
     return ((inputs @ moments) * inputs).sum(dim=1).clamp_(min=0)
 
 
-def _step_size(plan: RegionPlan) -> float:
-    return plan.learning_rate / plan.batch_size
-
-
 def _visits(plan: RegionPlan) -> float:
     """How many of a round's batches hold a given member, on average."""
     if plan.mechanism == "dp_sgd":
@@ -174,3 +184,82 @@ def _unlisted_ratio(recipe: Recipe, releases: Sequence[Release], listed: set[str
     """The pull of all regions in these releases, over that of the regions on the list."""
     pulls = [(n, w * recipe.plan(n).steps) for each in releases for n, w in each.weights.items()]
     return sum(pull for _, pull in pulls) / sum(pull for name, pull in pulls if name in listed)
+
+
+def _local_paths(
+    recipe: Recipe, attacker: Attacker, listed: Mapping[str, Ints], release: Release
+) -> dict[str, _Path]:
+    """Replay each listed region's round twice on guessed members, then bend the replays so that
+    their ends add up to the release."""
+    plans = [recipe.plan(name) for name in release.weights if name in listed]
+    replays = _replay(recipe, attacker, listed, release, plans)
+    ends = {name: pair[:, -1].mean(axis=0) for name, pair in replays.items()}
+    sends_end = all(plan.mechanism != "gaussian" and plan.share == 1 for plan in plans)
+    if sends_end and len(plans) == len(release.weights):
+        missed = release.update - sum(weight * ends[n] for n, weight in release.weights.items())
+        ends = {name: end + missed / sum(release.weights.values()) for name, end in ends.items()}
+    elif release.is_sparse(recipe) and plans[0].mechanism != "gaussian":
+        ends = {name: _complete(release.update, end) for name, end in ends.items()}
+    paths = {}
+    for name, pair in replays.items():
+        times = np.linspace(0, 1, pair.shape[1], dtype=np.float32)[:, None]
+        knots = release.before + times * ends[name] + _common_bend(pair - times * pair[:, -1:])
+        end_known = sends_end and len(release.weights) == 1
+        paths[name] = _Path(knots, _shrink(recipe.plan(name), ends[name]), end_known)
+    return paths
+
+
+def _replay(
+    recipe: Recipe,
+    attacker: Attacker,
+    listed: Mapping[str, Ints],
+    release: Release,
+    plans: Sequence[RegionPlan],
+) -> dict[str, Floats]:
+    """For each region, (replay, knot, parameter) as moves from the global model, without noise."""
+    table = attacker.candidates.as_table()
+    segments = min([_SEGMENTS, *(plan.steps for plan in plans)])
+    twice = [plan for plan in plans for _ in range(2)]
+    generator = seeded_generator("replay", release.number)
+    # As many records as the region has: with a partial list, some of them more than once.
+    members = [np.resize(generator.permutation(listed[plan.name]), plan.rows) for plan in twice]
+    moves = [[np.zeros_like(release.before)] for _ in twice]
+    for start, stop in pairwise(np.linspace(0, 1, segments + 1)):
+        jobs = [
+            LocalJob(
+                release.before + move[-1],
+                rows,
+                mechanism_for(_plain(plan, round(stop * plan.steps) - round(start * plan.steps))),
+                SeededStream("replay", release.number, position, len(move)),
+            )
+            for position, (plan, rows, move) in enumerate(zip(twice, members, moves, strict=True))
+        ]
+        updates = local_updates(recipe.architecture, table, jobs, "fused", attacker.resources)
+        for move, update in zip(moves, updates, strict=True):
+            move.append(move[-1] + np.nan_to_num(update, posinf=0, neginf=0))
+    return {plan.name: np.array(moves[2 * i : 2 * i + 2]) for i, plan in enumerate(plans)}
+
+
+def _plain(plan: RegionPlan, steps: int) -> RegionPlan:
+    """The region's steps, without the noise and without what it does to the finished update."""
+    plan = plan.replace(steps=max(1, steps), noise_multiplier=0.0, share=1.0)
+    return plan if plan.mechanism == "dp_sgd" else plan.replace(mechanism="none", clip_norm=None)
+
+
+def _shrink(plan: RegionPlan, update: Floats) -> float:
+    if plan.mechanism != "gaussian" or plan.clip_norm is None:
+        return 1.0
+    return plan.clip_norm / max(plan.clip_norm, float(np.linalg.norm(update)))
+
+
+def _complete(sent: Floats, replayed: Floats) -> Floats:
+    """Fill in the coordinates that a sparse update left out. None exceeds the smallest one sent."""
+    smallest = np.abs(sent[sent != 0]).min(initial=np.inf) if sent.any() else np.float32(0)
+    return np.where(sent != 0, sent, np.clip(replayed, -smallest, smallest))
+
+
+def _common_bend(bends: Floats) -> Floats:
+    """The mean of two replays' departures from a straight line, as far as the two agree."""
+    mean = bends.mean(axis=0)
+    agreement = float(np.vdot(*bends)) / (float(np.vdot(mean, mean)) + 1e-30)
+    return np.asarray(mean * np.float32(min(max(agreement, 0.0), 1.0)))

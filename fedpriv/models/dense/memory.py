@@ -10,7 +10,7 @@ from fedpriv.privacy.mechanisms import Mechanism
 
 
 def models_that_fit(architecture: Architecture, jobs: Sequence[LocalJob], memory_mb: int) -> int:
-    """At least one. One estimate serves C and torch, so that every machine refuses alike."""
+    """Return at least 1, or refuse. One estimate serves C and torch, so all refuse alike."""
     steps = max(job.mechanism.steps for job in jobs)
     job_bytes = fused_bytes(architecture, _largest_batch(jobs), steps)
     if job_bytes > memory_mb * 2**20:
@@ -34,7 +34,7 @@ def fused_bytes(architecture: Architecture, batch_size: int, steps: int) -> int:
 
 
 def opacus_bytes(architecture: Architecture, mechanism: Mechanism) -> int:
-    """What one model's round takes with Opacus, which forms each record's gradient to clip it."""
+    """What one model's round takes with Opacus, which forms every per-example gradient."""
     gradients = 0 if mechanism.record_clip is None else _slots(mechanism.batch_size)
     sgd = fused_bytes(architecture, mechanism.batch_size, mechanism.steps)
     return sgd + 4 * gradients * architecture.size
@@ -50,5 +50,5 @@ def _largest_batch(jobs: Sequence[LocalJob]) -> int:
 
 
 def _slots(batch_size: int) -> int:
-    """A Poisson batch is hardly ever larger."""
+    """Return a size that a Poisson batch hardly ever exceeds."""
     return batch_size + 4 * math.isqrt(batch_size) + 4

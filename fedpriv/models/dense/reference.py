@@ -1,4 +1,4 @@
-"""The reference trainer: torch's autograd, with Opacus for per-record clipping."""
+"""The reference trainer: torch's autograd, with Opacus for per-example clipping."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ from fedpriv.models.task import Task
 def train(
     model: Model, table: Rows, jobs: Sequence[LocalJob], resources: Resources
 ) -> list[Floats]:
-    """Each job's model after its steps."""
+    """Return each job's weights after its steps."""
     device = device_for(resources)
     x, y = torch.from_numpy(table.x).to(device), torch.from_numpy(table.y).to(device)
     with warnings.catch_warnings():
@@ -61,7 +61,7 @@ def train_module(
         rows = torch.from_numpy(job.members[batch]).to(x.device)
         task.loss(module(x[rows]), y[rows]).backward()
         optimizer.step()
-        # After the step: Opacus's hooks form a cycle, which would keep the last per-record
+        # After the step: Opacus's hooks form a cycle, which would keep the last per-example
         # gradients of every round in memory until Python collects it.
         optimizer.zero_grad(set_to_none=True)
     return nn.utils.parameters_to_vector(module.parameters()).detach().cpu().numpy()

@@ -1,8 +1,8 @@
 """The fused step in torch: many models advance together, each on its own rows and stream.
 
-A record's gradient for a dense layer is the outer product of the layer's error δ and its input
-[a, 1], so its squared norm is ‖δ‖²(‖a‖² + 1). One forward and one backward pass give every norm,
-and scaling δ clips the gradient without ever forming it.
+It uses ghost clipping: Goodfellow, "Efficient Per-Example Gradient Computations". A per-example
+gradient is the outer product of a layer's error δ and its input [a, 1], so its squared norm is
+‖δ‖²(‖a‖² + 1), and scaling δ clips it without ever forming it.
 """
 
 import math
@@ -28,7 +28,7 @@ _CPU_STEP_BYTES = 2 * 2**20
 def train(
     architecture: Architecture, table: Rows, jobs: Sequence[LocalJob], resources: Resources
 ) -> list[Floats]:
-    """Each job's model after its steps."""
+    """Return each job's weights after its steps."""
     device = device_for(resources)
     x, y = torch.from_numpy(table.x).to(device), torch.from_numpy(table.y).to(device)
     trained: dict[int, Floats] = {}
@@ -142,7 +142,7 @@ class GradientStack:
         self._minus_one = models.new_full((1, 1, 1), -1.0)
 
     def add_gradients(self, batch: Tensor, labels: Tensor, used: Tensor) -> None:
-        """`batch` is (model, record, input). A record counts where `used` is 1."""
+        """Add to the sums the gradients of `batch` (model, record, input) where `used` is 1."""
         inputs = [batch.mT]
         for weight, bias in self._network[:-1]:
             inputs.append(torch.baddbmm(bias, weight, inputs[-1]).relu_())

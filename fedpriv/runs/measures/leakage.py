@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 import numpy as np
-import torch
 
+from fedpriv.attacks.gradients import first_layer_errors
 from fedpriv.attacks.leakage.attack import Trials, fit_attacker
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
@@ -19,7 +19,6 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import global_models
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema import Schema
-from fedpriv.models.dense.network import forward, layers
 from fedpriv.privacy import leakage as scale
 from fedpriv.privacy.tolerance import Budget
 from fedpriv.runs.bounds import BASES, bound_for, region_risks
@@ -127,22 +126,13 @@ def _by_exposure(architecture: Architecture, models: Sequence[Floats], rows: Row
     A record stands out by the size of its error, and by how unusual its inputs are in its region.
     The largest gradient alone picks records that leak no more than the median one.
     """
-    errors = [_first_layer_errors(architecture, model, rows) for model in models]
+    errors = [first_layer_errors(architecture, model, rows) for model in models]
     inputs = np.column_stack([rows.x, np.ones(len(rows))])
     moments = inputs.T @ inputs
     moments += _RIDGE * moments.diagonal().mean() * np.eye(len(moments))
     leverage = (np.linalg.solve(moments, inputs.T).T * inputs).sum(axis=1)
     exposure = leverage * np.square(np.sum(errors, axis=0)).sum(axis=1)
     return [int(position) for position in exposure.argsort(kind="stable")]
-
-
-def _first_layer_errors(architecture: Architecture, model: Floats, rows: Rows) -> Floats:
-    """A bias of its own for each record makes the bias's gradient that record's error."""
-    (weight, bias), *above = layers(architecture, torch.tensor(model))
-    biases = bias.repeat(len(rows), 1).requires_grad_()
-    outputs = forward([(weight, biases), *above], torch.from_numpy(rows.x)[:, None])[-1][:, 0]
-    loss = torch.nn.functional.cross_entropy(outputs, torch.from_numpy(rows.y), reduction="sum")
-    return torch.autograd.grad(loss, biases)[0].numpy()
 
 
 def _views(rounds: int) -> int:
@@ -178,8 +168,11 @@ def _lower_bounds(seen: Floats, confidence: float) -> Json:
     for world, record in enumerate(_RECORDS, 1):
         fitting, held_out = Trials(seen[:, 0], seen[:, world]).split(len(seen) // 2)
         attacker = fit_attacker(fitting)
-        present, absent = attacker.chances(held_out.present), attacker.chances(held_out.absent)
-        belief = scale.belief_lower_limit(present, absent, attacker.boldest, error)
+        present, absent = (
+            attacker.probabilities(held_out.present),
+            attacker.probabilities(held_out.absent),
+        )
+        belief = scale.belief_lower_limit(present, absent, attacker.cap, error)
         records[record] = {
             "lower_bound": scale.leakage_of(belief),
             "estimate": scale.leakage_of(float(scale.trial_beliefs(present, absent).mean())),

@@ -13,8 +13,9 @@ import fedpriv.attacks
 import fedpriv.models
 import fedpriv.privacy
 import fedpriv.strategies
+from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.membership import score as scoring
-from fedpriv.attacks.membership.interface import Attacker, CannotAttack, Guesses, Remember
+from fedpriv.attacks.membership.interface import Attacker, Guesses, Remember
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core import files, kernels
 from fedpriv.core.arrays import Bools, Doubles, Ints

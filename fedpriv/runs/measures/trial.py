@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.attacks.membership.interface import Records
+from fedpriv.attacks.membership.interface import Examples
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.privacy.randomness import seeded_generator
@@ -13,8 +13,8 @@ from fedpriv.privacy.randomness import seeded_generator
 
 @dataclass(frozen=True)
 class Trial:
-    candidates: Records
-    population: Records
+    candidates: Examples
+    population: Examples
     # The rest has one entry for each candidate, and never reaches an attack.
     member: Bools
     scored: Bools  # as many members as non-members within each region
@@ -60,6 +60,6 @@ def draw_trial(
     )
 
 
-def _records(parts: Sequence[Rows], positions: Sequence[int]) -> Records:
+def _records(parts: Sequence[Rows], positions: Sequence[int]) -> Examples:
     rows = Rows.concat(parts)
-    return Records(rows.x, rows.y, np.repeat(positions, [len(part) for part in parts]))
+    return Examples(rows.x, rows.y, np.repeat(positions, [len(part) for part in parts]))

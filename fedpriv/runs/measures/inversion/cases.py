@@ -100,6 +100,6 @@ def _rows_used(
     if run.manifest.origin != "simulation" or run.settings.randomness != "seeded":
         certain = not observation.is_poisson and plan.batch_size * plan.steps >= len(train)
         return train if certain else None
-    streams = (region_stream(run, plan.name, each.round) for each in observation.exposures)
+    streams = (region_stream(run, plan.name, each.round) for each in observation.changes)
     drawn = [mechanism_for(plan).batches(len(train), stream).rows for stream in streams]
     return train.take(np.unique(np.concatenate(drawn)))

@@ -1,6 +1,10 @@
-"""Each row's gradient as the two vectors whose outer product it is, for rows that may be relaxed.
+"""Per-example gradients of a dense network, kept as their factors and never formed.
 
-A layer is one matrix with its bias as the last column, and its input ends with a constant 1.
+An example's gradient for a dense layer is the outer product of the layer's error and its input:
+Goodfellow, "Efficient Per-Example Gradient Computations". An attack that needs the layers of the
+run's model gets them here, and so is refused for a model of another kind.
+
+In a `network`, a layer is one matrix with its bias as the last column, and its input ends with 1.
 """
 
 from collections.abc import Sequence
@@ -12,9 +16,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fedpriv.core.arrays import Bools
+from fedpriv.attacks import CannotAttack
+from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.recipe import Architecture
-from fedpriv.models.dense.network import layers
+from fedpriv.core.rows import Rows
+from fedpriv.models.dense import network as dense
+from fedpriv.models.registry import model_for
 
 # A ReLU's gate is a step, whose slope tells an optimiser nothing. Going backwards it is therefore
 # a sigmoid this wide, in standard deviations of the unit's input.
@@ -33,11 +40,19 @@ class Softening(NamedTuple):
     softness: Tensor  # for each row, how wide the gates are going forwards
 
 
-def matrices(architecture: Architecture, flat: ArrayLike, live: Bools) -> list[Tensor]:
-    """A flat vector's layers, in its own precision, without the inputs that are not live."""
-    pairs = layers(architecture, torch.tensor(np.asarray(flat)))
-    found = [torch.cat([weight, bias[:, None]], dim=1) for weight, bias in pairs]
-    return [found[0][:, np.append(live, True)], *found[1:]]
+def layers(architecture: Architecture, weights: ArrayLike) -> list[tuple[Tensor, Tensor]]:
+    """Return each layer's weight and bias, in the precision of the flat `weights`."""
+    if architecture.kind != "dense":
+        raise CannotAttack("This attack needs a model of dense layers.")
+    return dense.layers(architecture, torch.tensor(np.asarray(weights)))
+
+
+def matrices(
+    architecture: Architecture, weights: ArrayLike, live: Bools | None = None
+) -> list[Tensor]:
+    """Return flat `weights` as a network, without the inputs that are not `live`."""
+    first, *above = (torch.cat([w, b[:, None]], dim=1) for w, b in layers(architecture, weights))
+    return [first if live is None else first[:, np.append(live, True)], *above]
 
 
 def forward(network: Sequence[Tensor], x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
@@ -49,7 +64,7 @@ def forward(network: Sequence[Tensor], x: Tensor) -> tuple[list[Tensor], list[Te
     return inputs, outputs
 
 
-def class_chances(network: Sequence[Tensor], x: Tensor) -> Tensor:
+def probabilities(network: Sequence[Tensor], x: Tensor) -> Tensor:
     return (forward(network, x)[0][-1] @ network[-1].mT).softmax(dim=-1)
 
 
@@ -120,3 +135,37 @@ def overlaps(all_layers: Sequence[Factors], goals: Sequence[Tensor]) -> Tensor:
     pairs = zip(all_layers, goals, strict=True)
     parts = [((errors @ goal) * inputs).sum(dim=-1) for (errors, inputs), goal in pairs]
     return sum(parts[1:], parts[0])
+
+
+def errors_above_first(
+    above: list[tuple[Tensor, Tensor]], level: Tensor, y: Tensor
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Return each layer's errors and each hidden layer's values, from the first layer's `level`.
+
+    It is faster than `factors` on many rows, and has no derivative. The first layer's errors are
+    those of units that are on: the caller decides which are.
+    """
+    *values, outputs = dense.forward(above, level.relu() if above else level)
+    # Softmax is many times faster along the long side.
+    softmax = outputs.T.contiguous().softmax(dim=0)
+    errors = [softmax.scatter_add_(0, y[None], torch.full((1, len(y)), -1.0)).T]
+    for depth in reversed(range(len(above))):
+        error = errors[0] @ above[depth][0]
+        errors.insert(0, error.mul_(values[depth].sign()) if depth else error)
+    return errors, values
+
+
+def ghost_norms(errors: Sequence[Tensor], values: Sequence[Tensor], x_squares: Tensor) -> Tensor:
+    """Return each row's gradient norm, from `errors_above_first` and the row's ‖x‖² + 1."""
+    squares = [x_squares, *(each.square().sum(dim=1) + 1 for each in values)]
+    parts = [e.norm(dim=1).square() * s for e, s in zip(errors, squares, strict=True)]
+    return torch.stack(parts).sum(dim=0).sqrt()
+
+
+def first_layer_errors(architecture: Architecture, weights: Floats, rows: Rows) -> Floats:
+    """Return (row, unit), as the gradient of a bias that each row has to itself."""
+    (weight, bias), *above = layers(architecture, weights)
+    biases, x = bias.repeat(len(rows), 1).requires_grad_(), torch.from_numpy(rows.x)[:, None]
+    outputs = dense.forward([(weight, biases), *above], x)[-1][:, 0]
+    loss = model_for(architecture).task.loss(outputs, torch.from_numpy(rows.y))
+    return torch.autograd.grad(loss, biases)[0].numpy()
