@@ -82,7 +82,7 @@ class World:
     def score(self, *pairs):
         """Of (true rows, reconstruction) pairs."""
         scores = [score_batch(self.comparison, *pair, self.known, self.generator) for pair in pairs]
-        return summarise(scores, [block.name for block in self.encoding.blocks])
+        return summarise(scores, [block.name for block in self.encoding.blocks]).to_dict()
 
     def outcome(self, settings=QUICK, **training):
         observation, true = self.train(**training)

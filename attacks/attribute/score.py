@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import binomtest
 
+from fedpriv.attacks.attribute.result import InferredColumn
 from fedpriv.core.arrays import Bools
-from fedpriv.core.files import Json
+from fedpriv.core.result import Interval
 
 
 @dataclass(frozen=True)
@@ -26,23 +27,27 @@ class Hits:
         return float(gains.mean()), float(max(0, padded - gains.mean() ** 2) / len(gains))
 
 
-def score_column(members: Hits, others: Hits, columns_tried: int) -> Json:
+def score_column(members: Hits, others: Hits, columns_tried: int) -> InferredColumn:
     """The advantage's interval holds at 95% for all the columns tried together."""
     (inside, inside_variance), (outside, outside_variance) = members.gain, others.gain
     # An attacker can ignore a model that misleads, so harm to either group counts as nothing.
     advantage = max(inside, 0.0) - max(outside, 0.0)
     margin = float(ndtri(1 - 0.025 / columns_tried)) * (inside_variance + outside_variance) ** 0.5
-    return {
-        **_share("member_accuracy", members.with_model),
-        **_share("non_member_accuracy", others.with_model),
-        **_share("baseline_accuracy", members.imputed),
-        **_share("non_member_baseline_accuracy", others.imputed),
-        "advantage": advantage,
-        "advantage_interval": [max(-1.0, advantage - margin), min(1.0, advantage + margin)],
-        "leak": advantage > margin,
-    }
+    return InferredColumn(
+        member_accuracy=members.with_model.mean(),
+        member_accuracy_interval=_wilson(members.with_model),
+        non_member_accuracy=others.with_model.mean(),
+        non_member_accuracy_interval=_wilson(others.with_model),
+        baseline_accuracy=members.imputed.mean(),
+        baseline_accuracy_interval=_wilson(members.imputed),
+        non_member_baseline_accuracy=others.imputed.mean(),
+        non_member_baseline_accuracy_interval=_wilson(others.imputed),
+        advantage=advantage,
+        advantage_interval=(max(-1.0, advantage - margin), min(1.0, advantage + margin)),
+        leak=advantage > margin,
+    )
 
 
-def _share(name: str, hits: Bools) -> Json:
+def _wilson(hits: Bools) -> Interval:
     low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return {name: float(hits.mean()), f"{name}_interval": [float(low), float(high)]}
+    return low, high

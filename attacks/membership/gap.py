@@ -6,8 +6,6 @@ from fedpriv.attacks.membership.interface import Attacker, Guesses, final_model
 from fedpriv.core.view import View
 from fedpriv.models.registry import model_for
 
-OBSERVERS = USUAL = ("model",)
-
 
 def attack(view: View, attacker: Attacker) -> Guesses:
     candidates = attacker.candidates

@@ -1,7 +1,7 @@
 """What goes into a membership attack, and what comes out.
 
-An attack is a module with `OBSERVERS`, those who can run it; `USUAL`, those who do unless the
-settings name others; and `attack(view, attacker) -> Guesses`.
+An attack is a module with `attack(view, attacker) -> Guesses`. `runs.measures.membership` names
+each, and who can run it.
 """
 
 import hashlib
@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedpriv.attacks import CannotAttack
+from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
-from fedpriv.core.files import Json, Tensors
+from fedpriv.core.files import Tensors
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.attacks import MembershipSettings
@@ -75,7 +76,7 @@ class Attacker:
 class Guesses:
     scores: Doubles  # one for each candidate; higher means more likely a member
     threshold: float | None = None  # a member scores above it; None calls the upper half members
-    details: Json = field(default_factory=dict)  # how the attack ran; nothing personal
+    details: AttackDetails = field(default_factory=AttackDetails)
 
 
 def final_model(view: View) -> Floats:

@@ -11,9 +11,6 @@ from fedpriv.attacks.membership.references import references
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.view import View
 
-OBSERVERS = ("model", "region", "server")
-USUAL = ("model",)
-
 _BANDS, _SMALLEST_BAND = 20, 100
 _PRIOR_SHADOWS = 5  # how many shadows the variance of similar candidates is worth
 

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from fedpriv.attacks.membership import shadow_training
 from fedpriv.attacks.membership.interface import Attacker, Examples, final_model, require_rounds
+from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.arrays import Bools, Doubles, Floats
-from fedpriv.core.files import Json, Tensors, digest
+from fedpriv.core.files import Tensors, digest
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.view import SeenRound, View
@@ -42,7 +43,7 @@ class References:
     target: Doubles
     shadows: Doubles
     inside: Bools  # (shadow, candidate)
-    details: Json
+    details: AttackDetails
 
     def combined(self, statistic: Statistic) -> Doubles:
         """`statistic` of the target's signals, weighted as best separates the shadows' members."""
@@ -53,7 +54,7 @@ class References:
 
     def auc_on_shadows(self, statistic: Statistic) -> float:
         values, member = self._on_shadows(statistic)
-        return float(auc_figures(_discriminant(values, member) @ values, member)["auc"])
+        return float(auc_figures(_discriminant(values, member) @ values, member).auc)
 
     def _on_shadows(self, statistic: Statistic) -> tuple[Doubles, Bools]:
         """Let some shadows in turn play the target. The others' number then gives membership
@@ -98,10 +99,10 @@ def references(view: View, attacker: Attacker) -> References:
         parts.append(attacker.remember(f"{key}-{first}", train)["signals"])
     rounds = ([seen] for seen in view.rounds)
     target = _signals(view, candidates, rounds, [final_model(view)])[0]
-    details: Json = {"shadows": count, "online": attacker.settings.online}
+    details = AttackDetails(shadows=count, online=attacker.settings.online)
     if attacker.settings.shadows is None and count < _MOST_SHADOWS:
-        details["limited"] = (
-            f"To save time it trained {count} shadows. Raise membership.shadows for more."
+        details = details.replace(
+            limited=f"To save time it trained {count} shadows. Raise membership.shadows for more."
         )
     signals = _levelled(np.concatenate([target[None], *parts]).astype(np.float64), candidates)
     return References(signals[0], signals[1:], inside, details)

@@ -14,9 +14,6 @@ from fedpriv.attacks.membership.references import references
 from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.view import View
 
-OBSERVERS = ("model", "region", "server")
-USUAL = ("model",)
-
 _TEMPERATURES = (1.0, 2.0, 4.0, 8.0)
 _OFFLINE_SLOPES = (0.3, 0.6, 0.9, 1.0)
 

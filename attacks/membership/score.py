@@ -9,43 +9,45 @@ import math
 import numpy as np
 from scipy.special import betaincinv
 
+from fedpriv.attacks.membership.result import Auc, MembershipScores, Roc
 from fedpriv.core.arrays import Bools, Doubles
-from fedpriv.core.files import Json
+from fedpriv.core.result import Interval
 
 RATES = {"tpr_at_1pct_fpr": 0.01, "tpr_at_0.1pct_fpr": 0.001}
 
 _FEWEST_FALSE_POSITIVES = 5  # below this, a false-positive rate is not measurable
 
 
-def figures(scores: Doubles, called: Bools, member: Bools, rows_per_person: int = 1) -> Json:
-    """`called` holds the attack's own yes or no. One person's rows may be right or wrong
-    together, so intervals count `rows_per_person` of them as one."""
+def figures(
+    scores: Doubles, called: Bools, member: Bools, rows_per_person: int = 1
+) -> MembershipScores:
+    """Return all figures of an attack. `called` holds its own yes or no. One person's rows may be
+    right or wrong together, so intervals count `rows_per_person` of them as one."""
     members, others = int(member.sum()), int((~member).sum())
     sizes = members / rows_per_person, others / rows_per_person
     hits, alarms = float(called[member].mean()), float(called[~member].mean())
     (hits_low, hits_high), (alarms_low, alarms_high) = map(_share_interval, (hits, alarms), sizes)
-    advantage = hits - alarms
-    result: Json = {
-        "members": members,
-        "non_members": others,
-        **auc_figures(scores, member, rows_per_person),
-        "accuracy": (1 + advantage) / 2,
-        "f1": 2 * hits / (1 + hits + alarms),
-        "advantage": advantage,
-        "advantage_interval": [
+    advantage, curve = hits - alarms, roc(scores, member)
+    (tpr, tpr_interval), (rare, rare_interval) = (_tpr(curve, at, *sizes) for at in (0.01, 0.001))
+    return MembershipScores(
+        **auc_figures(scores, member, rows_per_person).given(),
+        members=members,
+        non_members=others,
+        accuracy=(1 + advantage) / 2,
+        f1=2 * hits / (1 + hits + alarms),
+        advantage=advantage,
+        advantage_interval=(
             advantage - math.hypot(hits - hits_low, alarms_high - alarms),
             advantage + math.hypot(hits_high - hits, alarms - alarms_low),
-        ],
-    }
-    curve = roc(scores, member)
-    for key, rate in RATES.items():
-        measurable = rate * sizes[1] >= _FEWEST_FALSE_POSITIVES
-        result[key] = float(_found_at(curve, rate)) if measurable else None
-        result[f"{key}_interval"] = _found_interval(curve, rate, *sizes) if measurable else None
-    return result
+        ),
+        tpr_at_1pct_fpr=tpr,
+        tpr_at_1pct_fpr_interval=tpr_interval,
+        tpr_at_01pct_fpr=rare,
+        tpr_at_01pct_fpr_interval=rare_interval,
+    )
 
 
-def auc_figures(scores: Doubles, member: Bools, rows_per_person: int = 1) -> Json:
+def auc_figures(scores: Doubles, member: Bools, rows_per_person: int = 1) -> Auc:
     """The AUC with DeLong's variance, turned into an interval that stays within 0 and 1."""
     inside, outside = np.sort(scores[member]), np.sort(scores[~member])
     wins, losses = _share_below(outside, inside), _share_below(inside, outside)
@@ -54,7 +56,7 @@ def auc_figures(scores: Doubles, member: Bools, rows_per_person: int = 1) -> Jso
     pairs = min(len(inside), len(outside))
     # The variance is itself a guess in a small sample, so never claim more than pure chance would.
     worth = min(auc * (1 - auc) / variance, 1.5 * pairs) if variance > 0 else pairs
-    return {"auc": auc, "auc_interval": list(_share_interval(auc, worth / rows_per_person))}
+    return Auc(auc=auc, auc_interval=_share_interval(auc, worth / rows_per_person))
 
 
 def roc(scores: Doubles, member: Bools) -> tuple[Doubles, Doubles]:
@@ -67,13 +69,13 @@ def roc(scores: Doubles, member: Bools) -> tuple[Doubles, Doubles]:
     return fpr, tpr
 
 
-def roc_points(scores: Doubles, member: Bools) -> Json:
+def roc_points(scores: Doubles, member: Bools) -> Roc:
     """The curve in at most 100 points, dense enough at low rates for a logarithmic axis."""
     others = int((~member).sum())
     counts = np.concatenate([np.geomspace(1, others, 60), np.linspace(0, others, 40)])
     rates = np.unique(counts.round()) / others
     found = _found_at(roc(scores, member), rates)
-    return {"fpr": [0.0, *rates.round(6).tolist()], "tpr": [0.0, *found.round(6).tolist()]}
+    return Roc(fpr=(0.0, *rates.round(6).tolist()), tpr=(0.0, *found.round(6).tolist()))
 
 
 def tied_share(scores: Doubles, member: Bools) -> float:
@@ -91,20 +93,23 @@ def _found_at(curve: tuple[Doubles, Doubles], rate: float | Doubles) -> Doubles:
     return np.asarray(np.interp(rate, *curve))
 
 
-def _found_interval(
+def _tpr(
     curve: tuple[Doubles, Doubles], rate: float, members: float, others: float
-) -> list[float]:
-    """Two errors add up: which members were drawn, and where the threshold really lies."""
+) -> tuple[float, Interval] | tuple[None, None]:
+    """Return the true-positive rate at `rate` with its interval, in which two errors add up: which
+    members were drawn, and where the threshold really lies."""
+    if rate * others < _FEWEST_FALSE_POSITIVES:
+        return None, None
     found = float(_found_at(curve, rate))
     low, high = _share_interval(found, members)
     strict, lax = (float(_found_at(curve, each)) for each in _share_interval(rate, others))
-    return [
+    return found, (
         max(0.0, found - math.hypot(found - low, found - strict)),
         min(1.0, found + math.hypot(high - found, lax - found)),
-    ]
+    )
 
 
-def _share_interval(share: float, count: float) -> tuple[float, float]:
+def _share_interval(share: float, count: float) -> Interval:
     """Clopper and Pearson's."""
     hits, misses = share * count, (1 - share) * count
     low = float(betaincinv(hits, misses + 1, 0.025)) if hits > 0 else 0.0

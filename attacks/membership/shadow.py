@@ -17,6 +17,7 @@ from fedpriv.attacks.membership.interface import (
     Guesses,
     final_model,
 )
+from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
@@ -24,8 +25,6 @@ from fedpriv.models.dense.network import forward, layers
 from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
-
-OBSERVERS = USUAL = ("model",)
 
 _TRAIN_SHARE = 0.7
 _WORK, _MOST_SHADOWS = 1.5e10, 8
@@ -52,7 +51,7 @@ def attack(view: View, attacker: Attacker) -> Guesses:
     network = _fit((examples - centre) / spread, inside.ravel(), attacker.settings.noise_factor)
     asked = (_features(model, final_model(view), attacker.candidates) - centre) / spread
     outputs = forward(network, torch.from_numpy(asked))[-1].double()
-    details = {"shadows": count, "shadow_records": len(population)}
+    details = AttackDetails(shadows=count, shadow_records=len(population))
     return Guesses((outputs[:, 1] - outputs[:, 0]).numpy(), threshold=0.0, details=details)
 
 

@@ -16,8 +16,6 @@ from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
 
-OBSERVERS = USUAL = ("server", "region")
-
 _ROWS_AT_ONCE = 4096
 
 

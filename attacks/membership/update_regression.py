@@ -13,13 +13,11 @@ from fedpriv.attacks.membership.regression.rehearsal import REHEARSED_RECORDS, r
 from fedpriv.attacks.membership.regression.solver import solve
 from fedpriv.attacks.membership.regression.system import build_system, units_used
 from fedpriv.attacks.membership.releases import Release, release_series, senders
+from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.arrays import Doubles, Ints
-from fedpriv.core.files import Json
 from fedpriv.core.progress import track
 from fedpriv.core.view import View
-
-OBSERVERS = USUAL = ("server", "region")
 
 _RIDGE_FACTORS, _LEVELLINGS = (0.25, 1.0, 4.0), (0.0, 0.5)
 _SHORT_LIST = 0.8
@@ -59,12 +57,13 @@ def attack(view: View, attacker: Attacker) -> Guesses:
         if unfinished := _noiseless(view) and rehearsed_auc < _NOTHING_LEFT:
             effort = _effort(view, attacker, _MORE_WORK)
         (scores,) = _scores(view, attacker, effort, [tuning])
-    details: Json = {**vars(tuning), "round_groups": effort.groups}
+    details = AttackDetails(**vars(tuning), round_groups=effort.groups)
     most_groups = min(len(view.rounds), _MOST_COLUMNS // units_used(view.recipe.architecture))
     if unfinished and (effort.groups < most_groups or effort.iterations < _WANTED_ITERATIONS):
-        details["limited"] = (
-            f"To save time and memory it pooled the rounds into {effort.groups} groups and took "
-            f"{effort.iterations} iterations. Raise membership.effort and memory_mb for more."
+        details = details.replace(
+            limited=f"To save time and memory it pooled the rounds into {effort.groups} groups "
+            f"and took {effort.iterations} iterations. "
+            "Raise membership.effort and memory_mb for more."
         )
     return Guesses(scores, details=details)
 
@@ -89,10 +88,10 @@ def _rehearse(
     tried = {
         tuning: auc_figures(each, member) for tuning, each in zip(choices, scores, strict=True)
     }
-    best = max(tried, key=lambda tuning: tried[tuning]["auc"])
-    low, high = tried[usual]["auc_interval"]
-    clear = tried[best]["auc"] - tried[usual]["auc"] > _CLEAR_GAIN * (high - low)
-    return (best, tried[best]["auc"]) if clear else (usual, tried[usual]["auc"])
+    best = max(tried, key=lambda tuning: tried[tuning].auc)
+    low, high = tried[usual].auc_interval
+    clear = tried[best].auc - tried[usual].auc > _CLEAR_GAIN * (high - low)
+    return (best, tried[best].auc) if clear else (usual, tried[usual].auc)
 
 
 def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_Tuning]) -> Doubles:

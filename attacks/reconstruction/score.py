@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
 from fedpriv.attacks.reconstruction.inversion import Reconstruction
 from fedpriv.attacks.reconstruction.prior import draw, typical_rows
+from fedpriv.attacks.reconstruction.result import InversionScores, RebuiltColumn
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
-from fedpriv.core.files import Json
+from fedpriv.core.result import Interval
 from fedpriv.core.rows import Rows
 
 CONFIDENT = 0.8  # the confidence from which the attacker would rely on a cell
@@ -62,7 +62,7 @@ def score_batch(
     return BatchScore(partners, right, confident, label_right, baselines)
 
 
-def summarise(scores: Sequence[BatchScore], columns: Sequence[str]) -> Json:
+def summarise(scores: Sequence[BatchScore], columns: Sequence[str]) -> InversionScores:
     """Means over the batches, each with its 95% interval."""
     cells = np.array([score.right.mean(axis=0) for score in scores])
     guesses = {
@@ -74,27 +74,35 @@ def summarise(scores: Sequence[BatchScore], columns: Sequence[str]) -> Json:
         np.mean([score.baselines[name].all(axis=1).mean() for score in scores]) for name in guesses
     ]
     confident = np.concatenate([score.right[score.confident] for score in scores])
-    return {
-        **estimate("cell_accuracy", cells.mean(axis=1)),
-        **estimate("row_accuracy", [score.right.all(axis=1).mean() for score in scores]),
-        **estimate("label_accuracy", [score.label_right.mean() for score in scores]),
-        **estimate("baseline_accuracy", baseline.mean(axis=1)),
-        "baseline_row_accuracy": float(max(whole_rows)),
-        "baselines": {name: float(values.mean()) for name, values in guesses.items()},
-        **estimate("advantage", (cells - baseline).mean(axis=1), lowest=-1.0),
-        "confident_share": len(confident) / sum(score.right.size for score in scores),
-        "confident_accuracy": float(confident.mean()) if len(confident) else None,
-        "columns": {
-            name: {**estimate("accuracy", found), "baseline_accuracy": float(guessed.mean())}
-            for name, found, guessed in zip(columns, cells.T, baseline.T, strict=True)
+    right, guessed, gain = (each.mean(axis=1) for each in (cells, baseline, cells - baseline))
+    rows = np.array([score.right.all(axis=1).mean() for score in scores])
+    labels = np.array([score.label_right.mean() for score in scores])
+    return InversionScores(
+        cell_accuracy=right.mean(),
+        cell_accuracy_interval=interval(right),
+        row_accuracy=rows.mean(),
+        row_accuracy_interval=interval(rows),
+        label_accuracy=labels.mean(),
+        label_accuracy_interval=interval(labels),
+        baseline_accuracy=guessed.mean(),
+        baseline_accuracy_interval=interval(guessed),
+        baseline_row_accuracy=float(max(whole_rows)),
+        baselines={name: values.mean() for name, values in guesses.items()},
+        advantage=gain.mean(),
+        advantage_interval=interval(gain, lowest=-1.0),
+        confident_share=len(confident) / sum(score.right.size for score in scores),
+        confident_accuracy=confident.mean() if len(confident) else None,
+        columns={
+            name: RebuiltColumn(
+                accuracy=own.mean(), accuracy_interval=interval(own), baseline_accuracy=base.mean()
+            )
+            for name, own, base in zip(columns, cells.T, baseline.T, strict=True)
         },
-    }
+    )
 
 
-def estimate(name: str, values: ArrayLike, lowest: float = 0.0) -> Json:
-    """The mean and Student's 95% interval. A single value says nothing about the spread."""
-    sample: Doubles = np.asarray(values, np.float64)
+def interval(sample: Doubles, lowest: float = 0.0) -> Interval:
+    """Return Student's 95% interval of the mean. A single value says nothing about the spread."""
     mean, count = float(sample.mean()), len(sample)
     margin = stdtrit(count - 1, 0.975) * sample.std(ddof=1) / count**0.5 if count > 1 else np.inf
-    interval = [float(max(lowest, mean - margin)), float(min(1.0, mean + margin))]
-    return {name: mean, f"{name}_interval": interval}
+    return max(lowest, mean - margin), min(1.0, mean + margin)

@@ -13,7 +13,8 @@ class Result(Frozen):
     """The JSON has the fields that were given: None is null, and a field left at its default is
     absent. Keys that a later version added are kept."""
 
-    model_config = ConfigDict(extra="allow")
+    # A figure may be NaN while an attack rehearses. It is `write_json` that refuses one.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=True, ser_json_inf_nan="constants")
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)

@@ -92,7 +92,7 @@ def proven_bound(run: SavedRun, summary: Json) -> Json | None:
     if run.manifest.origin == "simulation" and recorded and recorded[0]:
         return dict(recorded[0])
     tradeoff = proven_tradeoff(run, summary)
-    return bounds.bound(tradeoff) if tradeoff else None
+    return found.to_dict() if tradeoff and (found := bounds.bound(tradeoff)) else None
 
 
 def assumptions(*summaries: Json) -> list[str]:

@@ -8,8 +8,6 @@ import numpy as np
 
 from fedpriv.attacks.leakage.result import Basis
 from fedpriv.attacks.membership.result import Membership, MembershipBound
-from fedpriv.attacks.membership.score import RATES
-from fedpriv.core.files import Json
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import epsilon, training_event
@@ -42,8 +40,7 @@ class RunResults:
     @cached_property
     def bound(self) -> MembershipBound | None:
         """The most that any membership attack can reach."""
-        found = bound(self.tradeoff) if self.tradeoff else None
-        return MembershipBound.from_dict(found) if found else None
+        return bound(self.tradeoff) if self.tradeoff else None
 
     @property
     def recorded_bound(self) -> MembershipBound | None:
@@ -69,18 +66,6 @@ class RunResults:
         return curve | {recipe.rounds: spent.epsilon}
 
 
-@dataclass(frozen=True)
-class Bounds:
-    pooled: Json | None
-    regions: dict[str, Json | None]
-
-
-def proven_bounds(run: SavedRun, names: Sequence[str]) -> Bounds:
-    tradeoffs = region_tradeoffs(run)
-    pooled = worst_of([tradeoffs[name] for name in names])
-    return Bounds(bound(pooled), {name: bound(tradeoffs[name]) for name in names})
-
-
 def region_tradeoffs(run: SavedRun) -> dict[str, Tradeoff]:
     curves = {name: Tradeoff.of(event) for name, event in region_events(run).items()}
     for name, event in region_events(run, "test").items():
@@ -96,12 +81,16 @@ def worst_of(tradeoffs: Sequence[Tradeoff]) -> Tradeoff:
     return Tradeoff(widest, np.max(deltas, axis=0))
 
 
-def bound(tradeoff: Tradeoff) -> Json | None:
-    """None where nothing is guaranteed."""
+def bound(tradeoff: Tradeoff) -> MembershipBound | None:
+    """Return the most that any attack can reach, or None where nothing is guaranteed."""
     if tradeoff.deltas[-1] >= 1:
         return None
-    found = {key: float(tradeoff.max_tpr(rate)) for key, rate in RATES.items()}
-    return {"auc": tradeoff.max_auc(), "advantage": tradeoff.max_advantage(), **found}
+    return MembershipBound(
+        auc=tradeoff.max_auc(),
+        advantage=tradeoff.max_advantage(),
+        tpr_at_1pct_fpr=float(tradeoff.max_tpr(0.01)),
+        tpr_at_01pct_fpr=float(tradeoff.max_tpr(0.001)),
+    )
 
 
 BASES: dict[Basis, str] = {

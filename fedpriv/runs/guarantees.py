@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 from dp_accounting import ComposedDpEvent, DpEvent
 
-from fedpriv.core.files import Json
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.queries import ScoringQuery, TrainingQuery, scoring_query
 from fedpriv.privacy.accounting import guarantee, track_regions
@@ -15,6 +14,7 @@ from fedpriv.privacy.calibration import below_target
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose
 from fedpriv.privacy.tradeoff import Tradeoff
+from fedpriv.runs.results import Privacy, RegionPrivacy, SavedResults
 
 
 def queries(run: SavedRun) -> dict[str, Counter[Query]]:
@@ -45,19 +45,19 @@ def scorings_of(run: SavedRun) -> list[dict[str, float]]:
         return recorded
     if run.manifest.format > 1 or run.manifest.origin != "deployment":
         return []
-    if run.recipe.aggregation == "ckks" or (utility := run.results().get("utility")) is None:
+    if run.recipe.aggregation == "ckks" or (utility := SavedResults.of(run).utility) is None:
         return []
     # A region's own copy has replaced that result by exact figures, and with it the list.
-    names = utility.get("scored_by", run.recipe.names if utility.get("regions") else [])
+    names = utility.scored_by or (run.recipe.names if utility.regions else ())
     delta = run.settings.mechanism.delta
     return [{name: scoring_query(run.recipe, run.recipe.plan(name), delta).noise for name in names}]
 
 
-def privacy(run: SavedRun) -> Json:
-    """The "privacy" section of summary.json."""
+def privacy(run: SavedRun) -> Privacy:
+    """Return each region's ε, the worst of them, and what they do not cover."""
     delta, releases, events = run.settings.mechanism.delta, run.releases(), region_events(run)
     scored = region_events(run, "test")
-    regions: Json = {}
+    regions = {}
     for plan in track_regions(run.recipe.regions, "Accounting"):
         mechanism, rounds = mechanism_for(plan), releases[plan.name]
         sampled = isinstance(mechanism, DpSgd)
@@ -65,33 +65,33 @@ def privacy(run: SavedRun) -> Json:
         parts = [
             guarantee(each[plan.name], delta) for each in (events, scored) if plan.name in each
         ]
-        regions[plan.name] = {
+        regions[plan.name] = RegionPrivacy(
             **vars(max(parts, key=lambda part: math.inf if part.epsilon is None else part.epsilon)),
-            "noise_multiplier": plan.noise_multiplier,
-            "clip_norm": plan.clip_norm,
+            noise_multiplier=plan.noise_multiplier,
+            clip_norm=plan.clip_norm,
             # What was accounted: a noisy step for DP-SGD, and otherwise a whole round.
-            "sample_rate": mechanism.sample_rate if isinstance(mechanism, DpSgd) else 1.0,
-            "steps": rounds * (mechanism.steps if sampled else 1),
-            "rounds": rounds,
-        }
+            sample_rate=mechanism.sample_rate if isinstance(mechanism, DpSgd) else 1.0,
+            steps=rounds * (mechanism.steps if sampled else 1),
+            rounds=rounds,
+        )
         if plan.name in scored:
-            regions[plan.name]["epsilon_scoring"] = parts[-1].epsilon
+            regions[plan.name] = regions[plan.name].replace(epsilon_scoring=parts[-1].epsilon)
     per_person = run.recipe.regions[0].rows_per_person
-    epsilon, found = worst([region["epsilon"] for region in regions.values()]), caveats(run)
+    epsilon, found = worst([region.epsilon for region in regions.values()]), caveats(run)
     # Missed rounds leave ε below its target too, but for another reason.
     if releases.total() >= sum(map(len, run.recipe.schedule)) and (
         notice := below_target(epsilon, run.settings.mechanism.epsilon)
     ):
         found["below_target"] = notice
-    return {
-        "mechanism": run.settings.mechanism.name,
-        "delta": delta,
-        "epsilon": epsilon,
-        "unit": "one record" if per_person == 1 else f"one person, up to {per_person} records",
-        "neighbours": "added or removed",
-        "caveats": found,
-        "regions": regions,
-    }
+    return Privacy(
+        mechanism=run.settings.mechanism.name,
+        delta=delta,
+        epsilon=epsilon,
+        unit="one record" if per_person == 1 else f"one person, up to {per_person} records",
+        neighbours="added or removed",
+        caveats=found,
+        regions=regions,
+    )
 
 
 def worst(epsilons: Sequence[float | None]) -> float | None:

@@ -3,6 +3,8 @@
 import safetensors.numpy
 
 from fedpriv.app import engines
+from fedpriv.attacks.attribute.result import Attribute
+from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
@@ -15,6 +17,7 @@ from fedpriv.models.registry import model_for
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
+from fedpriv.runs.results import AttackResult, SavedResults
 from fedpriv.runs.summary import write_summary
 
 
@@ -35,19 +38,19 @@ def finish(run: SavedRun) -> Json:
     """Export and score the trained model, and run the attacks that have no result yet."""
     use_threads(run.settings.threads)
     _export_model(run)
-    settings = run.settings
-    done = {name for name, result in run.results().items() if _settled(result)}
+    settings, saved = run.settings, SavedResults.of(run)
+    done = {name for name, results in saved.attacks.items() if all(map(_settled, results.values()))}
     missing = settings.replace(
         attacks=[name for name in settings.attacks if name not in done],
-        baselines=settings.wants_baselines and "baselines" not in done,
-        leakage={} if "leakage" in done else settings.leakage,
+        baselines=settings.wants_baselines and not saved.baselines,
+        leakage={} if saved.leakage and not saved.leakage.refuted else settings.leakage,
     )
     return _measure(run, missing)
 
 
-def _settled(result: Json) -> bool:
+def _settled(result: AttackResult) -> bool:
     """A failed audit runs again, so that resuming cannot turn its failure into a success."""
-    return not (result.get("partial") or dispatch.contradicts(result))
+    return not (result.refuted or (isinstance(result, Inversion | Attribute) and result.partial))
 
 
 def attack_defaults(run: SavedRun) -> Settings:
@@ -65,7 +68,7 @@ def attack(run: SavedRun, settings: Settings) -> Json:
             )
     run.require_finished()
     # Find a damaged file now, not after an hour of attacks.
-    run.results(), run.rounds(), run.releases()
+    SavedResults.of(run), run.rounds(), run.releases()
     verify(run)
     dispatch.check(settings, run.recipe, run.manifest.table_schema)
     use_threads(settings.threads)

@@ -3,8 +3,8 @@
 A new kind of attack adds its own type to `AttackResult`; a new score is an optional field.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, WrapSerializer
 
@@ -13,8 +13,12 @@ from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.leakage.result import Leakage
 from fedpriv.attacks.membership.result import Membership, Strongest, strongest
 from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Json, damaged
 from fedpriv.core.result import Result, Skipped
 from fedpriv.core.settings.base import Observer
+from fedpriv.core.settings.run import AttackName
+from fedpriv.core.stored.run import SavedRun
 
 
 class RegionSizes(Result):
@@ -111,17 +115,40 @@ def _unfold(stored: Any) -> Any:
     return stored
 
 
-def _fold(results: Any, dump: Callable[[Any], dict[str, Any]]) -> Any:
+def _fold(stored: dict[Observer, Json]) -> Json:
     """Return the stored form: the first tested observer's result, holding all if there are more."""
-    stored = dump(results)
     first = min(stored.values(), key=lambda result: "skipped" in result)
     return {**first, "observers": stored} if len(stored) > 1 else first
 
 
 AttackResult = Membership | Inversion | Attribute | Audit | Skipped
 ByObserver = Annotated[
-    dict[Observer, AttackResult], BeforeValidator(_unfold), WrapSerializer(_fold)
+    dict[Observer, AttackResult],
+    BeforeValidator(_unfold),
+    WrapSerializer(lambda results, dump: _fold(dump(results))),
 ]
+
+
+def save_attack(run: SavedRun, name: str, *results: AttackResult) -> None:
+    run.save_result(name, _fold({each.observer: each.to_dict() for each in results}))
+
+
+class SavedResults(Result):
+    """All that a run's results/ folder holds so far."""
+
+    baselines: Baselines | None = None
+    leakage: Leakage | None = None
+    utility: Utility | None = None
+    attacks: dict[str, ByObserver]
+
+    @classmethod
+    def of(cls, run: SavedRun) -> Self:
+        stored = run.results()
+        attacks = {name: stored.pop(name) for name in get_args(AttackName) if name in stored}
+        try:
+            return cls.from_dict({**stored, "attacks": attacks})
+        except FedprivError as error:
+            raise damaged(run.path / "results") from error
 
 
 class Summary(Result):

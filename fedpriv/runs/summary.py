@@ -2,60 +2,57 @@
 
 import math
 import shlex
-from typing import get_args
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.core.settings.overrides import overrides, repeat_command
-from fedpriv.core.settings.run import AttackName, Settings
+from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import guarantee
 from fedpriv.runs.guarantees import privacy, region_events, worst
 from fedpriv.runs.integrity import verify
+from fedpriv.runs.results import DatasetSummary, RegionSizes, SavedResults, Summary, TrainingSummary
 
 FORMAT = 1
 FILE = "summary.json"
 
 
 def write_summary(run: SavedRun) -> Json:
-    manifest, results, rounds = run.manifest, run.results(), run.rounds()[1:]
-    attacks = {name: results.pop(name) for name in get_args(AttackName) if name in results}
-    summary = {
-        "format": FORMAT,
-        "command": _command(run),
-        "run": manifest.id,
-        "dataset": _dataset(run),
-        "training": {
-            "rounds": len(rounds),
-            "learning_rate": run.recipe.regions[0].learning_rate,
-            "batch_size": max(plan.batch_size for plan in run.recipe.regions),
-            "aggregation": run.recipe.aggregation,
-            "seconds_per_round": sum(saved.seconds for saved in rounds) / len(rounds),
-            "bytes_to_regions": sum(saved.bytes_to_regions for saved in rounds),
-            "bytes_from_regions": sum(saved.bytes_from_regions for saved in rounds),
-            "failures": {str(saved.number): saved.failures for saved in rounds if saved.failures},
-        },
-        **results,
-        "privacy": privacy(run),
-        "attacks": attacks,
-    }
-    summary = files.with_checksum(summary)
-    files.write_json(run.path / FILE, summary)
-    return summary
+    results, rounds = SavedResults.of(run), run.rounds()[1:]
+    summary = Summary(
+        **results.given(),
+        format=FORMAT,
+        command=_command(run),
+        run=run.manifest.id,
+        dataset=_dataset(run),
+        training=TrainingSummary(
+            rounds=len(rounds),
+            learning_rate=run.recipe.regions[0].learning_rate,
+            batch_size=max(plan.batch_size for plan in run.recipe.regions),
+            aggregation=run.recipe.aggregation,
+            seconds_per_round=sum(saved.seconds for saved in rounds) / len(rounds),
+            bytes_to_regions=sum(saved.bytes_to_regions for saved in rounds),
+            bytes_from_regions=sum(saved.bytes_from_regions for saved in rounds),
+            failures={str(saved.number): saved.failures for saved in rounds if saved.failures},
+        ),
+        privacy=privacy(run),
+    )
+    files.write_json(run.path / FILE, stored := files.with_checksum(summary.to_dict()))
+    return stored
 
 
-def _dataset(run: SavedRun) -> Json:
+def _dataset(run: SavedRun) -> DatasetSummary:
     manifest = run.manifest
-    return {
-        "name": run.settings.dataset.name,
-        "rows": manifest.rows,
-        "fingerprint": manifest.fingerprint,
-        "regions": {
-            plan.name: {"train": plan.rows, "test": manifest.test_rows.get(plan.name)}
+    return DatasetSummary(
+        name=run.settings.dataset.name,
+        rows=manifest.rows,
+        fingerprint=manifest.fingerprint,
+        regions={
+            plan.name: RegionSizes(train=plan.rows, test=manifest.test_rows.get(plan.name))
             for plan in run.recipe.regions
         },
-    }
+    )
 
 
 def _command(run: SavedRun) -> str:
@@ -76,7 +73,7 @@ def read_summary(run: SavedRun) -> Json:
     else:
         sound = _agrees(run, summary)
         if sound and run.manifest.origin == "deployment":
-            summary["privacy"] = privacy(run)  # format 1 left the accuracy counts out of ε
+            summary["privacy"] = privacy(run).to_dict()  # format 1 left the counts out of ε
     if not sound:
         raise FedprivError(
             f"{run.path / FILE} is not as this fedpriv writes it: "
@@ -90,7 +87,7 @@ def _agrees(run: SavedRun, summary: Json) -> bool:
     """Hold a summary without a checksum against the files that it was made from."""
     try:
         stated, said = summary["privacy"], {**summary, **summary["attacks"]}
-        if summary["dataset"] != _dataset(run) or any(
+        if summary["dataset"] != _dataset(run).to_dict() or any(
             said.get(name) != result for name, result in run.results().items()
         ):
             return False

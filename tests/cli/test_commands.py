@@ -145,12 +145,12 @@ def test_attack_adds_results_and_refuses_to_change_the_training(capsys):
 
 
 def test_an_interrupted_attack_keeps_its_finished_results_and_renews_the_page(monkeypatch):
-    def interrupt(names, settings, run):
+    def interrupt(run, settings):
         raise KeyboardInterrupt
 
     assert main(["run", *SMALL, "out=run"]) == 0
     page = Path("run/report.html").read_text()
-    monkeypatch.setattr("fedpriv.runs.measures.reconstruction.measure", interrupt)
+    monkeypatch.setattr("fedpriv.runs.measures.inversion.measure_inversion", interrupt)
     assert main(["attack", "run", "attacks=[loss,inversion]"]) == 130
     assert set(json.loads(Path("run/summary.json").read_text())["attacks"]) == {"loss"}
     assert Path("run/report.html").read_text() != page

@@ -116,7 +116,7 @@ def test_a_node_that_never_connects_stops_the_run():
     run = create_run(small_settings("run"))
     with pytest.raises(RunStopped, match="Mountain is not connected"):
         train(run, absent=["Mountain"])
-    assert privacy(run)["regions"]["Mountain"]["epsilon"] == 0
+    assert privacy(run).regions["Mountain"].epsilon == 0
 
 
 def test_the_server_does_not_wait_for_ever_for_nodes():
@@ -137,7 +137,7 @@ def test_a_late_reply_is_dropped_but_still_accounted():
     train(run, faulty(lambda reply: time.sleep(1.1)))
     assert "did not reply" in run.round(1).failures["Pacific"]
     on_time = small_run("on time", "train.rounds=1")[1]["privacy"]["regions"]["Pacific"]
-    assert privacy(run)["regions"]["Pacific"] == on_time
+    assert privacy(run).regions["Pacific"].to_dict() == on_time
 
 
 def test_the_order_of_arrival_changes_nothing():

@@ -39,7 +39,7 @@ REAL_NOISE = DpSgd.step_noise
 
 
 def audited(plan=PLAN, trainer="fused", count=8192, **more):
-    return audit(plan, ROUNDS, Settings(trainer=trainer, canary={"count": count}, **more))
+    return audit(plan, ROUNDS, Settings(trainer=trainer, canary={"count": count}, **more)).to_dict()
 
 
 @pytest.mark.parametrize(

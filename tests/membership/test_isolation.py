@@ -43,7 +43,7 @@ def calls(run, monkeypatch, names, observer):
 
             patch.setattr(module, "attack", spy)
         settings = run.settings.replace(membership={"shadows": 4, "observers": [observer]})
-        list(membership.measure(names, settings, run))
+        list(membership.measure_membership(run, settings, names))
     return found
 
 
@@ -79,7 +79,7 @@ def test_attacks_get_no_path_seed_or_answer_and_need_no_file(run, tmp_path, monk
 
 def test_the_lists_order_says_nothing(run):
     trial = draw_trial(truth.load_regions(run), run.recipe.names, 1.0, SEED)
-    low, high = auc_figures(np.arange(len(trial.member)) * 1.0, trial.member)["auc_interval"]
+    low, high = auc_figures(np.arange(len(trial.member)) * 1.0, trial.member).auc_interval
     assert low < 0.5 < high
 
 

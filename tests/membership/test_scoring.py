@@ -19,7 +19,7 @@ def test_figures_agree_with_scikit_learn_even_with_ties(inside, outside):
     scores = np.array(inside + outside, float)
     member = np.arange(len(scores)) < len(inside)
     called, balance = scores > 2, np.where(member, len(outside), len(inside))
-    result = figures(scores, called, member)
+    result = figures(scores, called, member).to_dict()
     assert result["auc"] == pytest.approx(metrics.roc_auc_score(member, scores))
     assert result["accuracy"] == pytest.approx(metrics.balanced_accuracy_score(member, called))
     assert result["f1"] == pytest.approx(metrics.f1_score(member, called, sample_weight=balance))
@@ -35,7 +35,7 @@ def test_intervals_cover_the_closed_forms_for_a_gaussian_shift():
         "tpr_at_1pct_fpr": norm.sf(norm.isf(0.01) - 1),
     }
     samples = (member + generator.normal(size=2000) for _ in range(300))
-    results = [figures(scores, scores > 0.5, member) for scores in samples]
+    results = [figures(scores, scores > 0.5, member).to_dict() for scores in samples]
     for key, value in exact.items():
         low, high = np.array([result[f"{key}_interval"] for result in results]).T
         assert ((low <= value) & (value <= high)).mean() >= 0.93
@@ -44,7 +44,7 @@ def test_intervals_cover_the_closed_forms_for_a_gaussian_shift():
 
 def test_a_constant_score_finds_members_only_by_chance():
     member = np.arange(20_000) % 2 == 0
-    result = figures(np.zeros(20_000), member & False, member)
+    result = figures(np.zeros(20_000), member & False, member).to_dict()
     assert (result["auc"], result["tpr_at_1pct_fpr"]) == (0.5, 0.01)
     assert result["tpr_at_0.1pct_fpr"] == pytest.approx(0.001)
     assert tied_share(np.zeros(20_000), member) == 1
@@ -52,7 +52,7 @@ def test_a_constant_score_finds_members_only_by_chance():
 
 def test_a_rate_too_small_for_the_sample_is_not_measurable():
     member = np.arange(1200) < 600
-    result = figures(member * 1.0, member, member)
+    result = figures(member * 1.0, member, member).to_dict()
     assert result["tpr_at_1pct_fpr"] == 1
     assert result["tpr_at_0.1pct_fpr"] is None and result["tpr_at_0.1pct_fpr_interval"] is None
 
@@ -60,22 +60,22 @@ def test_a_rate_too_small_for_the_sample_is_not_measurable():
 def test_one_persons_rows_do_not_narrow_the_interval():
     member = np.arange(400) < 200
     scores = member + np.random.default_rng(1).normal(size=400)
-    once = figures(scores, scores > 0.5, member)
-    thrice = figures(*(np.repeat(each, 3) for each in (scores, scores > 0.5, member)), 3)
+    once = figures(scores, scores > 0.5, member).to_dict()
+    thrice = figures(*(np.repeat(each, 3) for each in (scores, scores > 0.5, member)), 3).to_dict()
     assert thrice["auc_interval"] == pytest.approx(once["auc_interval"])
 
 
 def test_the_saved_curve_is_short_and_keeps_the_area():
     member = np.arange(20_000) < 10_000
     scores = member + np.random.default_rng(2).normal(size=20_000)
-    curve = roc_points(scores, member)
+    curve = roc_points(scores, member).to_dict()
     assert len(curve["fpr"]) <= 101
     area = metrics.auc(curve["fpr"], curve["tpr"])
     assert area == pytest.approx(metrics.roc_auc_score(member, scores), abs=0.002)
 
 
 def test_the_bound_for_a_gaussian_is_its_closed_form():
-    found = bound(Tradeoff.of(GaussianDpEvent(1.0)))
+    found = bound(Tradeoff.of(GaussianDpEvent(1.0))).to_dict()
     assert found["auc"] == pytest.approx(norm.cdf(1 / 2**0.5), abs=0.002)
     assert found["tpr_at_1pct_fpr"] == pytest.approx(norm.sf(norm.isf(0.01) - 1), abs=0.002)
 

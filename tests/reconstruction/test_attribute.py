@@ -68,8 +68,8 @@ def test_a_model_that_never_saw_the_rows_gives_no_advantage(memorised, monkeypat
 
     monkeypatch.setattr(attribute.truth, "load_regions", held_out_rows_as_members)
     *_, result = attribute.measure_attribute(run, run.settings.attribute)
-    assert not any(each["leak"] for each in result["columns"].values())
-    low, high = result["columns"]["secret"]["advantage_interval"]
+    assert not any(each.leak for each in result.columns.values())
+    low, high = result.columns["secret"].advantage_interval
     assert low < 0 < high
 
 
@@ -92,7 +92,7 @@ def test_false_alarms_stay_within_the_interval_s_promise():
     def group():
         return Hits(generator.random(150) < 0.6, generator.random(150) < 0.5)
 
-    assert np.mean([score_column(group(), group(), 1)["leak"] for _ in range(200)]) <= 0.05
+    assert np.mean([score_column(group(), group(), 1).leak for _ in range(200)]) <= 0.05
 
 
 @pytest.mark.parametrize(

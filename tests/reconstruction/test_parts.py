@@ -15,7 +15,7 @@ from fedpriv.attacks import gradients
 from fedpriv.attacks.reconstruction.cells import Answer, agreement, pool, to_cells
 from fedpriv.attacks.reconstruction.inversion import Reconstruction
 from fedpriv.attacks.reconstruction.problem import Problem, true_gradients
-from fedpriv.attacks.reconstruction.score import estimate, match
+from fedpriv.attacks.reconstruction.score import interval, match
 
 seeds = st.integers(0, 10_000)
 
@@ -105,8 +105,8 @@ def test_true_rows_that_got_no_guess_count_as_wrong():
 def test_intervals_are_students():
     values = [0.5, 0.6, 0.62, 0.7]
     expected = scipy.stats.ttest_1samp(values, 0).confidence_interval()
-    assert estimate("a", values)["a_interval"] == pytest.approx(list(expected))
-    assert estimate("a", [0.5])["a_interval"] == [0, 1]
+    assert interval(np.array(values)) == pytest.approx(tuple(expected))
+    assert interval(np.array([0.5])) == (0, 1)
 
 
 def test_pooling_aligns_shuffled_answers_and_outvotes_their_mistakes():

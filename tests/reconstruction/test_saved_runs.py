@@ -13,7 +13,7 @@ from fedpriv.datasets import bundled
 from fedpriv.report.experiments import reconstruction
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import attack, complete
-from fedpriv.runs.measures.inversion import measure
+from fedpriv.runs.measures import inversion
 from fedpriv.runs.sweeps.sweep import Sweep
 
 ONE_STEP = (
@@ -105,7 +105,7 @@ def test_bad_settings_are_refused_before_training(tmp_path, word, message):
 
 
 def test_an_interrupted_attack_keeps_its_batches_and_does_not_redo_them(tmp_path, monkeypatch):
-    calls, real = [], measure.invert
+    calls, real = [], inversion.invert
 
     def interrupted_once(*arguments):
         calls.append(1)
@@ -113,7 +113,7 @@ def test_an_interrupted_attack_keeps_its_batches_and_does_not_redo_them(tmp_path
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(measure, "invert", interrupted_once)
+    monkeypatch.setattr(inversion, "invert", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         inverted(tmp_path / "run")
     run = SavedRun.open(tmp_path / "run")

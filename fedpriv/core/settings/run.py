@@ -25,18 +25,10 @@ class ReportSettings(Frozen):
     show_rows: bool = False  # embed real people's rows, beside those that `inversion` rebuilt
 
 
-AttackName = Literal[
-    "loss",
-    "gap",
-    "shadow",
-    "lira",
-    "rmia",
-    "update_cosine",
-    "update_regression",
-    "canary",
-    "inversion",
-    "attribute",
+MembershipAttack = Literal[
+    "loss", "gap", "shadow", "lira", "rmia", "update_cosine", "update_regression"
 ]
+AttackName = Literal[MembershipAttack, "canary", "inversion", "attribute"]
 
 
 class Resources(Frozen):

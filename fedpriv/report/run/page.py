@@ -71,7 +71,9 @@ def run_page(run: SavedRun, summary: Json, settings: ReportSettings) -> Page:
         ),
         _repeating(run, summary),
     ]
-    verdict = verdict_of(summary, bounds.bound(tradeoff) if tradeoff else None)
+    verdict = verdict_of(
+        summary, b.to_dict() if tradeoff and (b := bounds.bound(tradeoff)) else None
+    )
     personal = _personal_rows(run, summary) if settings.show_rows else None
     title = f"Privacy report: {table_name(run)}"
     return Page(title, _subtitle(run, summary), verdict, sections, personal)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.attacks.attribute.attack import hide, infer
+from fedpriv.attacks.attribute.result import Attribute, InferredColumn
 from fedpriv.attacks.attribute.score import Hits, score_column
 from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
 from fedpriv.core.arrays import Floats
-from fedpriv.core.files import Json
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture
+from fedpriv.core.result import Skipped
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.attacks import AttributeSettings
 from fedpriv.core.stored import truth
@@ -46,15 +47,15 @@ class Groups:
         return Groups(*(Rows.concat(group) for group in zip(*parts, strict=True)))
 
 
-def measure_attribute(run: SavedRun, settings: AttributeSettings) -> Iterator[Json]:
-    """The result so far after each column, marked `partial` until the last."""
+def measure_attribute(run: SavedRun, settings: AttributeSettings) -> Iterator[Attribute | Skipped]:
+    """Yield the result so far after each column, marked `partial` until the last."""
     view, groups = observe(run, "model"), Groups.of(truth.load_regions(run), settings.people)
     if view.final_model is None:
-        yield {"observer": "model", "skipped": "The model is encrypted, and there is no key here."}
+        yield Skipped(observer="model", skipped="The model is encrypted, and there is no key here.")
         return
     if len(groups.members) < min(_FEWEST, settings.people):
         reason = f"It needs at least {2 * _FEWEST} held-out rows to compare the members with."
-        yield {"observer": "model", "skipped": reason}
+        yield Skipped(observer="model", skipped=reason)
         return
     blocks = Encoding(view.table_schema).blocks
     comparison = Comparison.from_rows(blocks, groups.known.x)
@@ -63,12 +64,12 @@ def measure_attribute(run: SavedRun, settings: AttributeSettings) -> Iterator[Js
         for position, block in enumerate(blocks)
         if settings.column is None or fold(block.name) == fold(settings.column)
     ]
-    columns: Json = {}
+    columns: dict[str, InferredColumn] = {}
     for column in track(wanted, "Inferring columns"):
         hits = _hits(view.recipe.architecture, view.final_model, comparison, column, groups)
         columns[blocks[column].name] = score_column(*hits, columns_tried=len(wanted))
         result = _result(columns, groups)
-        yield result if len(columns) == len(wanted) else result | {"partial": True}
+        yield result if len(columns) == len(wanted) else result.replace(partial=True)
 
 
 def _hits(
@@ -86,22 +87,18 @@ def _hits(
     return Hits(with_model[0], imputed[0]), Hits(with_model[1], imputed[1])
 
 
-def _result(columns: Json, groups: Groups) -> Json:
-    worst = max(columns, key=lambda name: columns[name]["advantage_interval"][0])
-    chosen = f" Of {len(columns)} columns this one comes closest to leaking."
-    if columns[worst]["leak"]:
-        chosen = f" Of {len(columns)} columns this one leaks most."
-    return {
-        "observer": "model",
-        "column": worst,
-        "note": (
-            f"Guessed for {len(groups.members):,} members and as many other people."
-            + chosen * (len(columns) > 1)
-        ),
-        "knowledge": (
-            "The attacker has the final model, each person's label and other columns, "
-            f"and {len(groups.known):,} whole rows of other people."
-        ),
-        **columns[worst],
-        "columns": dict(columns),
-    }
+def _result(columns: dict[str, InferredColumn], groups: Groups) -> Attribute:
+    worst = max(columns, key=lambda name: columns[name].advantage_interval[0])
+    note = f"Guessed for {len(groups.members):,} members and as many other people."
+    if len(columns) > 1:
+        outcome = "leaks most" if columns[worst].leak else "comes closest to leaking"
+        note += f" Of {len(columns)} columns this one {outcome}."
+    return Attribute(
+        **columns[worst].given(),
+        observer="model",
+        column=worst,
+        note=note,
+        knowledge="The attacker has the final model, each person's label and other columns, "
+        f"and {len(groups.known):,} whole rows of other people.",
+        columns=columns,
+    )

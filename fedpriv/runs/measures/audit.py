@@ -1,55 +1,43 @@
 """The canary audit of a run's mechanism. It trains throw-away clients, never the run's model."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from fedpriv.attacks.audit.attack import evidence, noise_ratio, watch
 from fedpriv.attacks.audit.canaries import canaries_for
+from fedpriv.attacks.audit.result import Audit, GuessCount
 from fedpriv.attacks.audit.score import CONFIDENCE, verdict
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
-from fedpriv.core.recipe import Recipe, RegionPlan
+from fedpriv.core.recipe import RegionPlan
+from fedpriv.core.result import Skipped
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.accounting import guarantee, training_event
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream, seeded_generator
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import privacy
-from fedpriv.runs.measures.dispatch import contradicts
 
 _NOISE_TOLERANCE = 0.02  # on top of six standard errors
 
 
-def check(names: Sequence[str], settings: Settings, recipe: Recipe, schema: Schema) -> None:
-    if settings.canary.region not in (None, *recipe.names):
-        raise FedprivError(
-            f"canary.region is {settings.canary.region!r}, and this run has no such region.",
-            f"Use one of: {', '.join(recipe.names)}.",
-        )
-
-
-def measure(names: Sequence[str], settings: Settings, run: SavedRun) -> Iterator[tuple[str, Json]]:
-    """A failed audit is saved like any other result, and then stops the command."""
-    regions = privacy(run)["regions"]
-    epsilons = {name: region["epsilon"] for name, region in regions.items()}
-    name = settings.canary.region or max(
-        epsilons, key=lambda each: math.inf if epsilons[each] is None else epsilons[each]
-    )
-    if not regions[name]["rounds"]:
-        yield "canary", {"observer": "server", "skipped": f"Region {name} released nothing."}
+def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit | Skipped]:
+    """Yield the result. A failed audit is saved like any other, and then stops the command."""
+    regions = privacy(run).regions
+    spent = {name: math.inf if r.epsilon is None else r.epsilon for name, r in regions.items()}
+    name = settings.canary.region or max(spent, key=spent.__getitem__)
+    if not regions[name].rounds:
+        yield Skipped(observer="server", skipped=f"Region {name} released nothing.")
         return
-    result = audit(run.recipe.plan(name), regions[name]["rounds"], settings)
-    yield "canary", result
-    if contradicts(result):
+    yield (result := audit(run.recipe.plan(name), regions[name].rounds, settings))
+    if result.refuted:
         raise FedprivError(
-            f"THE AUDIT FAILED. {result['note']}",
+            f"THE AUDIT FAILED. {result.note}",
             f"Release nothing from {run.path}: its ε cannot be relied on. Reinstall fedpriv, "
             "audit again, and report the fault if it stays.",
         )
 
 
-def audit(plan: RegionPlan, rounds: int, settings: Settings) -> Json:
+def audit(plan: RegionPlan, rounds: int, settings: Settings) -> Audit:
     """Audit `rounds` releases of a region that follows `plan`, on the trainer in `settings`."""
     wanted = settings.canary.count or (32_768 if plan.mechanism == "dp_sgd" else 1024)
     canaries, delta = canaries_for(plan, wanted), settings.mechanism.delta
@@ -65,41 +53,42 @@ def audit(plan: RegionPlan, rounds: int, settings: Settings) -> Json:
     event = training_event(plan, rounds)
     claimed = guarantee(event, delta).epsilon
     ratio, error = noise_ratio(canaries, readings) if canaries.step_noise else (None, 0.0)
-    result = {
-        "observer": "server",
-        "region": plan.name,
-        "epsilon_lower_bound": found.epsilon,
-        "epsilon_lower_bound_gaussian": found.gaussian_epsilon,
-        "epsilon_ceiling": found.ceiling,
-        "claimed_epsilon": claimed,
-        "delta": delta,
-        "confidence": CONFIDENCE,
-        "refuted": claimed is not None and found.refutes(claimed, Tradeoff.of(event)),
-        "noise_ratio": ratio,
-        "noise_as_claimed": ratio is None or abs(ratio - 1) <= _NOISE_TOLERANCE + 6 * error,
-        "canaries": included.size,
-        "tallies": [{"guesses": each.guesses, "right": each.right} for each, _ in found.tests],
-        "knowledge": "The auditor makes up the records and the model of throw-away clients that "
+    result = Audit(
+        observer="server",
+        region=plan.name,
+        epsilon_lower_bound=found.epsilon,
+        epsilon_lower_bound_gaussian=found.gaussian_epsilon,
+        epsilon_ceiling=found.ceiling,
+        claimed_epsilon=claimed,
+        delta=delta,
+        confidence=CONFIDENCE,
+        epsilon_refuted=claimed is not None and found.refutes(claimed, Tradeoff.of(event)),
+        noise_ratio=ratio,
+        noise_as_claimed=ratio is None or abs(ratio - 1) <= _NOISE_TOLERANCE + 6 * error,
+        canaries=included.size,
+        tallies=tuple(GuessCount(guesses=t.guesses, right=t.right) for t, _ in found.tests),
+        knowledge="The auditor makes up the records and the model of throw-away clients that "
         "run this region's sampler, clipping and noise, and sees all that they release.",
-    }
-    return {**result, "note": _note(result)}
+        note="",
+    )
+    return result.replace(note=_note(result))
 
 
-def _note(result: Json) -> str:
-    claimed = result["claimed_epsilon"]
+def _note(result: Audit) -> str:
+    claimed = result.claimed_epsilon
     sentences = [
-        f"With {CONFIDENCE:.0%} confidence ε is at least {result['epsilon_lower_bound']:.3g}, and "
-        f"at least {result['epsilon_lower_bound_gaussian']:.3g} if the mechanism's trade-off "
+        f"With {CONFIDENCE:.0%} confidence ε is at least {result.epsilon_lower_bound:.3g}, and "
+        f"at least {result.epsilon_lower_bound_gaussian:.3g} if the mechanism's trade-off "
         "curve is that of a Gaussian."
     ]
     if claimed is None:
         sentences.append("This run claims no ε.")
-    elif result["refuted"]:
+    elif result.epsilon_refuted:
         sentences.append(f"That refutes the claimed ε of {claimed:.3g}.")
     else:
         sentences.append(f"The claimed ε of {claimed:.3g} is not refuted, which does not prove it.")
-    if claimed is None or claimed >= result["epsilon_ceiling"]:
-        sentences.append(f"The first bound cannot exceed {result['epsilon_ceiling']:.3g}.")
-    if not result["noise_as_claimed"]:
-        sentences.append(f"The noise measures {result['noise_ratio']:.3g} times what is claimed.")
+    if claimed is None or claimed >= result.epsilon_ceiling:
+        sentences.append(f"The first bound cannot exceed {result.epsilon_ceiling:.3g}.")
+    if not result.noise_as_claimed:
+        sentences.append(f"The noise measures {result.noise_ratio:.3g} times what is claimed.")
     return " ".join(sentences)

@@ -1,38 +1,69 @@
-"""Which module runs each attack or measurement on a saved run.
+"""Check and run the attacks and measurements that the settings ask for.
 
-Each module has two functions, which receive the names that are its own:
-`check(names, settings, recipe, schema)` refuses what cannot work, before any training, and
-`measure(names, settings, run)` yields (name, result) as each result is ready.
+Each is imported only when it is wanted: most of them load torch.
 """
 
-import importlib
-from collections.abc import Iterator
-from types import ModuleType
+import difflib
+from typing import get_args
 
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.core.recipe import Recipe
-from fedpriv.core.settings.run import Settings
+from fedpriv.core.settings.run import MembershipAttack, Settings
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.schema import Schema
+from fedpriv.datasets.schema import Schema, fold
+from fedpriv.runs.results import save_attack
 
-_MODULES = {
-    "membership": ("loss", "gap", "shadow", "lira", "rmia", "update_cosine", "update_regression"),
-    "reconstruction": ("inversion", "attribute"),
-    "audit": ("canary",),
-    "leakage": ("leakage",),
-}
+_LISTED = 20
 
 
 def check(settings: Settings, recipe: Recipe, schema: Schema) -> None:
-    for module, names in _wanted(settings):
-        module.check(names, settings, recipe, schema)
+    """Refuse, before any training, what cannot work."""
+    if "inversion" in settings.attacks and settings.inversion.round > recipe.rounds:
+        raise FedprivError(
+            f"inversion.round is {settings.inversion.round}, "
+            f"but the run ends with round {recipe.rounds}.",
+            "Choose that round or an earlier one.",
+        )
+    if "attribute" in settings.attacks and settings.attribute.column is not None:
+        _require_feature(settings.attribute.column, schema)
+    if "canary" in settings.attacks and settings.canary.region not in (None, *recipe.names):
+        raise FedprivError(
+            f"canary.region is {settings.canary.region!r}, and this run has no such region.",
+            f"Use one of: {', '.join(recipe.names)}.",
+        )
+    if settings.leakage.trials:
+        from fedpriv.runs.measures.leakage import check_leakage
+
+        check_leakage(settings, recipe)
 
 
 def measure(run: SavedRun, settings: Settings) -> None:
     """Save each result as it comes, so that an interruption keeps the finished ones."""
-    for module, names in _wanted(settings):
-        for name, result in module.measure(names, settings, run):
-            run.save_result(name, result)
+    if names := [name for name in get_args(MembershipAttack) if name in settings.attacks]:
+        from fedpriv.runs.measures.membership import measure_membership
+
+        for name, results in measure_membership(run, settings, names):
+            save_attack(run, name, *results)
+    if "inversion" in settings.attacks:
+        from fedpriv.runs.measures.inversion import measure_inversion
+
+        for rebuilt in measure_inversion(run, settings.inversion):
+            save_attack(run, "inversion", rebuilt)
+    if "attribute" in settings.attacks:
+        from fedpriv.runs.measures.attribute import measure_attribute
+
+        for inferred in measure_attribute(run, settings.attribute):
+            save_attack(run, "attribute", inferred)
+    if "canary" in settings.attacks:
+        from fedpriv.runs.measures.audit import measure_audit
+
+        for audited in measure_audit(run, settings):
+            save_attack(run, "canary", audited)
+    if settings.leakage.trials:
+        from fedpriv.runs.measures.leakage import measure_leakage
+
+        run.save_result("leakage", measure_leakage(run, settings).to_dict())
     if settings.wants_baselines:
         from fedpriv.runs.measures.baselines import compare
 
@@ -59,8 +90,18 @@ def is_refuted(summary: Json) -> bool:
     return any(map(contradicts, (*summary["attacks"].values(), summary.get("leakage") or {})))
 
 
-def _wanted(settings: Settings) -> Iterator[tuple[ModuleType, list[str]]]:
-    wanted = {*settings.attacks, *(["leakage"] if settings.leakage.trials else [])}
-    for module, known in _MODULES.items():
-        if names := [name for name in known if name in wanted]:
-            yield importlib.import_module(f"fedpriv.runs.measures.{module}"), names
+def _require_feature(column: str, schema: Schema) -> None:
+    features = [feature.name for feature in schema.features]
+    if fold(column) in map(fold, features):
+        return
+    listed = ", ".join(features[:_LISTED]) + ", ..." * (len(features) > _LISTED)
+    if fold(column) == fold(schema.target.column):
+        raise FedprivError(
+            f"attribute.column is {column}, the target: the model is meant to predict it.",
+            f"Choose one of its inputs: {listed}.",
+        )
+    close = difflib.get_close_matches(column, features, n=1)
+    raise FedprivError(
+        f"attribute.column is {column}, but the model has no such input.",
+        f"Did you mean {close[0]}?" if close else f"Choose one of: {listed}.",
+    )

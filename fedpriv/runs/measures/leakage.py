@@ -1,15 +1,21 @@
 """Bayesian leakage of a saved run for each observer: measured from below, proven from above."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
 
 from fedpriv.attacks.gradients import first_layer_errors
 from fedpriv.attacks.leakage.attack import Trials, fit_attacker
+from fedpriv.attacks.leakage.result import (
+    Leakage,
+    LeakageLimit,
+    MeasuredLeakage,
+    RecordLeakage,
+    SkippedLeakage,
+)
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture, Recipe
 from fedpriv.core.rows import Rows
@@ -18,7 +24,6 @@ from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import global_models
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.schema import Schema
 from fedpriv.privacy import leakage as scale
 from fedpriv.privacy.tolerance import Budget
 from fedpriv.runs.bounds import BASES, bound_for, region_risks
@@ -31,7 +36,7 @@ _RIDGE = 0.01
 _FPR = Budget().fpr
 
 
-def check(names: Sequence[str], settings: Settings, recipe: Recipe, schema: Schema) -> None:
+def check_leakage(settings: Settings, recipe: Recipe) -> None:
     wanted = settings.leakage
     if wanted.rounds > recipe.rounds:
         raise FedprivError(
@@ -50,36 +55,32 @@ def check(names: Sequence[str], settings: Settings, recipe: Recipe, schema: Sche
         )
 
 
-def measure(names: Sequence[str], settings: Settings, run: SavedRun) -> Iterator[tuple[str, Json]]:
+def measure_leakage(run: SavedRun, settings: Settings) -> Leakage:
     wanted, recipe = settings.leakage, run.recipe
     replay = _replay(run, settings)
     untested = {name: _why_untested(name, recipe, wanted.rounds) for name in OBSERVERS}
     seen = _observe(replay, [name for name in OBSERVERS if not untested[name]], wanted.trials)
-    observers: dict[str, Json] = {}
+    observers: dict[Observer, MeasuredLeakage | SkippedLeakage] = {}
     for name in OBSERVERS:
         bound = bound_for(run, name, _FPR, settings.mechanism.delta)
-        observers[name] = {
-            "upper_bound": bound.risk.leakage,
-            "upper_guessing_accuracy": bound.risk.guessing_accuracy,
-            "basis": bound.basis,
-            "note": BASES[bound.basis],
-        }
-        if untested[name]:
-            observers[name]["skipped"] = untested[name]
-            continue
-        found = _lower_bounds(seen[name], wanted.confidence)
-        observers[name] |= {**found, "refuted": found["lower_bound"] > bound.risk.leakage}
-    yield (
-        "leakage",
-        {
-            **wanted.to_dict(),
-            "region": replay.victim,
-            "maximum": scale.TOTAL_LEAKAGE,
-            "ceiling": _ceiling(wanted.trials, wanted.confidence),
-            "knowledge": "The attacker knows every record, the recipe and the initial model, and "
-            "must tell whether one record was used. It knows neither batches nor noise.",
-            "observers": observers,
-        },
+        limit = LeakageLimit(
+            upper_bound=bound.risk.leakage,
+            upper_guessing_accuracy=bound.risk.guessing_accuracy,
+            basis=bound.basis,
+            note=BASES[bound.basis],
+        )
+        if reason := untested[name]:
+            observers[name] = SkippedLeakage(**limit.given(), skipped=reason)
+        else:
+            observers[name] = _measured(seen[name], wanted.confidence, limit)
+    return Leakage(
+        **wanted.to_dict(),
+        region=replay.victim,
+        maximum=scale.TOTAL_LEAKAGE,
+        ceiling=_ceiling(wanted.trials, wanted.confidence),
+        knowledge="The attacker knows every record, the recipe and the initial model, and "
+        "must tell whether one record was used. It knows neither batches nor noise.",
+        observers=observers,
     )
 
 
@@ -162,24 +163,24 @@ def _observe(replay: Replay, observers: Sequence[Observer], trials: int) -> dict
     return seen
 
 
-def _lower_bounds(seen: Floats, confidence: float) -> Json:
-    """Of each record, and the larger of them. The records' bounds hold together."""
+def _measured(seen: Floats, confidence: float, limit: LeakageLimit) -> MeasuredLeakage:
+    """Return the lower bounds of each record, which hold together, and the larger of them."""
     error, records = (1 - confidence) / len(_RECORDS), {}
     for world, record in enumerate(_RECORDS, 1):
         fitting, held_out = Trials(seen[:, 0], seen[:, world]).split(len(seen) // 2)
         attacker = fit_attacker(fitting)
-        present, absent = (
-            attacker.probabilities(held_out.present),
-            attacker.probabilities(held_out.absent),
-        )
+        present, absent = map(attacker.probabilities, (held_out.present, held_out.absent))
         belief = scale.belief_lower_limit(present, absent, attacker.cap, error)
-        records[record] = {
-            "lower_bound": scale.leakage_of(belief),
-            "estimate": scale.leakage_of(float(scale.trial_beliefs(present, absent).mean())),
-            "lower_guessing_accuracy": scale.accuracy_lower_limit(present, absent, error),
-        }
-    largest = {key: max(each[key] for each in records.values()) for key in records[_RECORDS[0]]}
-    return {**largest, "records": records}
+        records[record] = RecordLeakage(
+            lower_bound=scale.leakage_of(belief),
+            estimate=scale.leakage_of(float(scale.trial_beliefs(present, absent).mean())),
+            lower_guessing_accuracy=scale.accuracy_lower_limit(present, absent, error),
+        )
+    largest = {
+        key: max(vars(one)[key] for one in records.values()) for key in RecordLeakage.model_fields
+    }
+    refuted = largest["lower_bound"] > limit.upper_bound
+    return MeasuredLeakage(**limit.given(), **largest, records=records, refuted=refuted)
 
 
 def _ceiling(trials: int, confidence: float) -> float:

@@ -1,11 +1,10 @@
 """Run the membership attacks on a saved run, and score them against its ground truth."""
 
 import hashlib
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from typing import assert_never
 
 import numpy as np
 
@@ -14,104 +13,123 @@ import fedpriv.models
 import fedpriv.privacy
 import fedpriv.strategies
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.membership import score as scoring
 from fedpriv.attacks.membership.interface import Attacker, Guesses, Remember
-from fedpriv.attacks.membership.score import auc_figures
+from fedpriv.attacks.membership.result import (
+    BoundedScores,
+    Controls,
+    KnownLeak,
+    Membership,
+    MembershipBound,
+    MembershipScores,
+    Ties,
+)
+from fedpriv.attacks.membership.score import auc_figures, figures, roc_points, tied_share
 from fedpriv.core import files, kernels
-from fedpriv.core.arrays import Bools, Doubles, Ints
+from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json, Tensors, digest
+from fedpriv.core.files import Tensors, digest
 from fedpriv.core.progress import notify
-from fedpriv.core.recipe import Recipe
+from fedpriv.core.result import Skipped
 from fedpriv.core.settings.attacks import MembershipSettings
-from fedpriv.core.settings.run import Resources, Settings
+from fedpriv.core.settings.base import Observer
+from fedpriv.core.settings.run import MembershipAttack, Resources, Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.manifest import installed_versions
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import View
-from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.runs.bounds import Bounds, proven_bounds
+from fedpriv.runs.bounds import bound, region_tradeoffs, worst_of
 from fedpriv.runs.measures.known_leak import leaky_federation, seen_like
 from fedpriv.runs.measures.trial import Trial, draw_trial
 
+Attack = Callable[[View, Attacker], Guesses]
 
-def check(names: Sequence[str], settings: Settings, recipe: Recipe, schema: Schema) -> None:
-    """Every table can be attacked. An observer who cannot attack is reported as not tested."""
+# Who can run each attack, and who does unless the settings name others.
+OBSERVERS: dict[MembershipAttack, tuple[Sequence[Observer], Sequence[Observer]]] = {
+    "loss": (["model"], ["model"]),
+    "gap": (["model"], ["model"]),
+    "shadow": (["model"], ["model"]),
+    "lira": (["model", "region", "server"], ["model"]),
+    "rmia": (["model", "region", "server"], ["model"]),
+    "update_cosine": (["server", "region"], ["server", "region"]),
+    "update_regression": (["server", "region"], ["server", "region"]),
+}
 
 
-def measure(names: Sequence[str], settings: Settings, run: SavedRun) -> Iterator[tuple[str, Json]]:
+def _load(name: MembershipAttack) -> Attack:
+    """Import one attack alone: the simple ones do without torch."""
+    match name:
+        case "loss":
+            from fedpriv.attacks.membership.loss import attack
+        case "gap":
+            from fedpriv.attacks.membership.gap import attack
+        case "shadow":
+            from fedpriv.attacks.membership.shadow import attack
+        case "lira":
+            from fedpriv.attacks.membership.lira import attack
+        case "rmia":
+            from fedpriv.attacks.membership.rmia import attack
+        case "update_cosine":
+            from fedpriv.attacks.membership.update_cosine import attack
+        case "update_regression":
+            from fedpriv.attacks.membership.update_regression import attack
+        case _:
+            assert_never(name)
+    return attack
+
+
+def measure_membership(
+    run: SavedRun, settings: Settings, names: Sequence[MembershipAttack]
+) -> Iterator[tuple[str, list[Membership | Skipped]]]:
+    """Yield each attack's name, with a result for each of its observers."""
     regions, membership = truth.load_regions(run), settings.membership
-    known = [region.name for region in regions]
-    bounds = proven_bounds(run, known)
+    tradeoffs = region_tradeoffs(run)
+    bounds = {region.name: bound(tradeoffs[region.name]) for region in regions}
+    pooled = bound(worst_of([tradeoffs[name] for name in bounds]))
     # The region that attacks is the first one whose records are not at hand, or else the first.
-    insider = min(run.recipe.names, key=lambda name: name in known)
+    insider = min(run.recipe.names, key=lambda name: name in bounds)
+    # A copy without the other settings, for those hold the seed.
+    resources = Resources(**settings.model_dump(include=set(Resources.model_fields)))
+
+    def attempt(name: MembershipAttack, view: View, trial: Trial) -> Membership | Skipped:
+        attack, cache = _load(name), shadow_cache(run)
+        attacker = Attacker(trial.candidates, trial.population, membership, resources, cache)
+        try:
+            if not (trial.scored & _attacked(view, trial)).any():
+                raise CannotAttack("There are no held-out records to score this observer on.")
+            guesses = attack(view, attacker)
+        except CannotAttack as reason:
+            return Skipped(observer=view.observer, skipped=str(reason))
+        if count := membership.list_exposed:
+            _list_exposed(run, f"{name}-{view.observer}", view, trial, guesses, count)
+        control = _known_leak(attack, view, membership)
+        return _score(view, trial, guesses, membership.known_share, control, pooled, bounds)
+
     for name in names:
-        module = importlib.import_module(f"fedpriv.attacks.membership.{name}")
         trial = draw_trial(
             regions, run.recipe.names, membership.known_share, settings.seed, name == "shadow"
         )
-        wanted = [each for each in membership.observers or () if each in module.OBSERVERS]
-        results = {
-            observer: _result(
-                name, module, observe(run, observer, insider), trial, settings, run, bounds
-            )
-            for observer in wanted or module.USUAL
-        }
-        first = min(results.values(), key=lambda result: "skipped" in result)
-        yield name, {**first, "observers": results} if len(results) > 1 else first
+        able, usual = OBSERVERS[name]
+        wanted = [each for each in membership.observers or () if each in able] or usual
+        yield name, [attempt(name, observe(run, each, insider), trial) for each in wanted]
 
 
-def _result(
-    name: str,
-    module: ModuleType,
-    view: View,
-    trial: Trial,
-    settings: Settings,
-    run: SavedRun,
-    bounds: Bounds,
-) -> Json:
-    # A copy without the other settings, for those hold the seed.
-    resources = Resources(**settings.model_dump(include=set(Resources.model_fields)))
-    membership = settings.membership
-    attacker = Attacker(
-        trial.candidates, trial.population, membership, resources, shadow_cache(run)
-    )
-    try:
-        if not scored_rows(view, trial).any():
-            raise CannotAttack("There are no held-out records to score this observer on.")
-        guesses = module.attack(view, attacker)
-    except CannotAttack as reason:
-        return {"observer": view.observer, "skipped": str(reason)}
-    if membership.list_exposed:
-        _list_exposed(run, f"{name}-{view.observer}", view, trial, guesses, membership.list_exposed)
-    result = describe(view, trial, guesses, bounds)
-    result["controls"]["known_leak"] = _known_leak(module, view, membership)
-    return {
-        "observer": view.observer,
-        "knowledge": _knowledge(view, membership.known_share),
-        "known_share": membership.known_share,
-        **result,
-    }
-
-
-def _known_leak(module: ModuleType, real: View, settings: MembershipSettings) -> Json:
+def _known_leak(attack: Attack, real: View, settings: MembershipSettings) -> KnownLeak:
     leaky, regions = leaky_federation()
     view, trial = seen_like(leaky, real), draw_trial(regions, leaky.recipe.names, 1.0, 0)
     small = settings.replace(known_share=1.0, shadows=4, effort=1.0)
-    guesses = module.attack(view, Attacker(trial.candidates, trial.population, small, Resources()))
-    rows = scored_rows(view, trial)
-    figures = auc_figures(guesses.scores[rows], trial.member[rows])
-    return {**figures, "found": figures["auc_interval"][0] > 0.5}
+    guesses = attack(view, Attacker(trial.candidates, trial.population, small, Resources()))
+    rows = trial.scored & _attacked(view, trial)
+    auc = auc_figures(guesses.scores[rows], trial.member[rows])
+    return KnownLeak(**auc.given(), found=auc.leak)
 
 
 def _list_exposed(
     run: SavedRun, label: str, view: View, trial: Trial, guesses: Guesses, count: int
 ) -> None:
     """The members that stand out most from non-members. The list is for the data's owner alone."""
-    names, region = view.recipe.names, trial.candidates.region
-    attacked = region != (names.index(view.region) if view.region is not None else -1)
+    names, region, attacked = view.recipe.names, trial.candidates.region, _attacked(view, trial)
     members = np.flatnonzero(trial.member & attacked)
     others = np.sort(guesses.scores[~trial.member & attacked])
     top = members[np.argsort(-guesses.scores[members], kind="stable")[:count]]
@@ -142,52 +160,64 @@ def _knowledge(view: View, known_share: float) -> str:
     )
 
 
-def scored_rows(view: View, trial: Trial) -> Bools:
-    """A region that attacks is not scored on its own records."""
+def _attacked(view: View, trial: Trial) -> Bools:
+    """Return which candidates count: a region that attacks is not scored on its own records."""
     own = view.recipe.names.index(view.region) if view.region is not None else -1
-    return np.asarray(trial.scored & (trial.candidates.region != own))
+    return np.asarray(trial.candidates.region != own)
 
 
-def settled_scores(guesses: Guesses, twins: Ints) -> Doubles:
-    """Give identical records one score. Nothing but rounding or chance could separate them."""
-    scores = np.nan_to_num(guesses.scores, posinf=1e30, neginf=-1e30)
-    return np.asarray((np.bincount(twins, scores) / np.bincount(twins))[twins])
+def _score(
+    view: View,
+    trial: Trial,
+    guesses: Guesses,
+    known_share: float,
+    known_leak: KnownLeak,
+    pooled: MembershipBound | None,
+    bounds: dict[str, MembershipBound | None],
+) -> Membership:
+    twins, rows = trial.candidates.twins(), trial.scored & _attacked(view, trial)
 
+    def shared(values: Doubles | Bools) -> Doubles:
+        """Give identical records one value. Nothing but rounding or chance could separate them."""
+        return np.asarray((np.bincount(twins, values) / np.bincount(twins))[twins][rows])
 
-def describe(view: View, trial: Trial, guesses: Guesses, bounds: Bounds) -> Json:
-    twins, rows = trial.candidates.twins(), scored_rows(view, trial)
-    scores, member = settled_scores(guesses, twins)[rows], trial.member[rows]
+    scores = shared(np.nan_to_num(guesses.scores, posinf=1e30, neginf=-1e30))
+    member = trial.member[rows]
     region, label = trial.candidates.region[rows], trial.candidates.y[rows]
     called = scores > (np.median(scores) if guesses.threshold is None else guesses.threshold)
-    per_person = view.recipe.regions[0].rows_per_person
+    names, per_person = view.recipe.names, view.recipe.regions[0].rows_per_person
 
-    def within(part: Bools) -> Json:
-        return scoring.figures(scores[part], called[part], member[part], per_person)
+    def within(part: Bools | slice) -> MembershipScores:
+        return figures(scores[part], called[part], member[part], per_person)
 
-    names, classes = view.recipe.names, view.table_schema.classes
     shuffled = seeded_generator("shuffled membership").permutation(member)
-    # The best that scores can do when identical records must share one.
-    ideal = (np.bincount(twins, trial.member) / np.bincount(twins))[twins][rows]
-    return {
-        **scoring.figures(scores, called, member, per_person),
-        "bound": bounds.pooled,
-        "roc": scoring.roc_points(scores, member),
-        "ties": {
-            "tied_share": scoring.tied_share(scores, member),
-            "identical_share": float((np.bincount(twins)[twins][rows] > 1).mean()),
-            "auc_ceiling": scoring.auc_figures(ideal, member)["auc"],
-        },
-        "controls": {"shuffled": scoring.auc_figures(scores, shuffled, per_person)},
-        **guesses.details,
-        "regions": {
-            names[index]: {**within(region == index), "bound": bounds.regions[names[index]]}
+    return Membership(
+        **within(slice(None)).given(),
+        **guesses.details.given(),
+        observer=view.observer,
+        knowledge=_knowledge(view, known_share),
+        known_share=known_share,
+        bound=pooled,
+        roc=roc_points(scores, member),
+        ties=Ties(
+            tied_share=tied_share(scores, member),
+            identical_share=float((np.bincount(twins)[twins][rows] > 1).mean()),
+            auc_ceiling=auc_figures(shared(trial.member), member).auc,
+        ),
+        controls=Controls(
+            shuffled=auc_figures(scores, shuffled, per_person), known_leak=known_leak
+        ),
+        regions={
+            names[index]: BoundedScores(
+                **within(region == index).given(), bound=bounds[names[index]]
+            )
             for index in np.unique(region)
         },
-        "classes": {
-            classes[index]: within(label == index)
+        classes={
+            view.table_schema.classes[index]: within(label == index)
             for index in np.intersect1d(label[member], label[~member])
         },
-    }
+    )
 
 
 def shadow_cache(run: SavedRun) -> Remember:

@@ -1,0 +1,268 @@
+"""Run `inversion` on a saved run: choose the updates, rebuild their rows, and score them."""
+
+import contextlib
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+import numpy as np
+import pandas as pd
+
+from fedpriv.app.simulated import region_stream
+from fedpriv.attacks.reconstruction.cells import Comparison
+from fedpriv.attacks.reconstruction.inversion import Reconstruction, invert
+from fedpriv.attacks.reconstruction.observation import Observation, observations, of_update
+from fedpriv.attacks.reconstruction.prior import draw, schema_rows
+from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.reconstruction.score import (
+    CONFIDENT,
+    BatchScore,
+    match,
+    score_batch,
+    summarise,
+)
+from fedpriv.core import files
+from fedpriv.core.arrays import Floats, Ints
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.progress import notify, track
+from fedpriv.core.recipe import RegionPlan
+from fedpriv.core.result import Skipped
+from fedpriv.core.rows import RegionRows, Rows
+from fedpriv.core.settings.attacks import InversionSettings
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.manifest import installed_versions
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.core.view import View
+from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.wording import counted
+from fedpriv.models.local import local_update
+from fedpriv.privacy.mechanisms import mechanism_for
+from fedpriv.privacy.randomness import SeededStream, seeded_generator
+
+_MADE_UP_ROWS = 2000
+_SPREAD_ROWS = 20_000  # from each region: enough for the columns' standard deviations
+_CONTROLS = 2
+_FINISHED = "private/inversion"
+
+Regions = Mapping[str, RegionRows]
+
+
+@dataclass(frozen=True)
+class Case:
+    observation: Observation
+    true: Rows
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the attacker knows beforehand, and what the scorer compares with."""
+
+    prior: Rows
+    knowledge: str
+    others: Rows  # held-out rows, for the baselines: the attacker's are among them
+    comparison: Comparison
+
+    @staticmethod
+    def of(encoding: Encoding, regions: Regions, known_rows: int) -> "Setup":
+        generator = seeded_generator("inversion prior")
+        held_out = Rows.concat([region.test for region in regions.values()])
+        made_up = schema_rows(
+            encoding.blocks, len(encoding.schema.classes), _MADE_UP_ROWS, generator
+        )
+        count = min(known_rows, len(held_out))
+        extra = f", and {count:,} rows of other people" if count else ""
+        trained = np.concatenate([region.train.x[:_SPREAD_ROWS] for region in regions.values()])
+        return Setup(
+            draw(held_out, count, generator) if count else made_up,
+            f"The attacker knows the public schema and settings{extra}, but no label.",
+            held_out if len(held_out) else made_up,
+            Comparison.from_rows(encoding.blocks, trained),
+        )
+
+
+def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[Inversion | Skipped]:
+    """Yield the result so far after each update, marked `partial`, and then the whole one."""
+    regions = {region.name: region for region in truth.load_regions(run)}
+    view = observe(run, settings.observer, next(iter(regions)))
+    if not view.rounds:
+        reason = "The updates are encrypted, and this observer has no key."
+        yield Skipped(observer=view.observer, skipped=reason)
+        return
+    cases, replay, note = _select(run, view, regions, settings)
+    if replay:
+        notify(f"inversion: {note}")
+    encoding = Encoding(view.table_schema)
+    setup = Setup.of(encoding, regions, settings.known_rows)
+    done: list[tuple[Rows, Reconstruction, BatchScore]] = []
+    for number, case in enumerate(track(cases, "Rebuilding rows")):
+        rebuilt = _rebuild(run, settings, number, case, setup.prior)
+        generator = seeded_generator("inversion baseline", number)
+        score = score_batch(setup.comparison, case.true, rebuilt, setup.others, generator)
+        done.append((case.true, rebuilt, score))
+        _write_side_by_side(run, encoding, done, replay)
+        true, guesses, scores = zip(*done, strict=True)
+        methods = Counter(each.method for each in guesses)
+        silent = "Updates that were zero, or from a diverged model, and left only a guess"
+        result = Inversion(
+            **summarise(scores, [block.name for block in encoding.blocks]).given(),
+            observer=view.observer,
+            replay=replay,
+            note=f"{note} {silent}: {count}." if (count := methods["prior alone"]) else note,
+            knowledge=setup.knowledge,
+            round=settings.round,
+            batches=len(done),
+            rows_per_batch=sum(map(len, true)) / len(done),
+            methods=methods,
+        )
+        yield result.replace(partial=True)
+    if any(plan.noise_multiplier for plan in run.recipe.regions):
+        quiet = islice(_replays(run, view, regions, settings, noise=False), _CONTROLS)
+        result = result.replace(
+            control_accuracy=np.mean([_accuracy(c, setup, settings) for c in quiet])
+        )
+    yield result
+    shutil.rmtree(run.path / _FINISHED, ignore_errors=True)
+
+
+def _accuracy(case: Case, setup: Setup, settings: InversionSettings) -> float:
+    rebuilt = invert(case.observation, setup.prior, settings, seeded_generator("inversion control"))
+    return float(match(setup.comparison, case.true.x, rebuilt.x)[1].mean())
+
+
+def _select(
+    run: SavedRun, view: View, regions: Regions, settings: InversionSettings
+) -> tuple[list[Case], bool, str]:
+    """Return the cases, whether they are replays, and a note: the saved updates where they can be
+    inverted and scored, and otherwise replays."""
+    cases: list[Case] = []
+    too_large: list[int] = []
+    obstacle, kind = "This observer saw no update but its own", "update"
+    for observation in observations(view, settings.round):
+        kind = "update" if len(observation.plans) == 1 else "sum of updates"
+        if observation.rows > settings.max_rows:
+            too_large.append(observation.rows)
+        elif (true := _true_rows(run, regions, observation)) is None:
+            obstacle = "Which rows the saved updates used is not known, so they cannot be scored"
+        elif len(true):
+            cases.append(Case(observation, true))
+        else:
+            obstacle = "The saved updates drew no row"
+        if len(cases) == settings.updates:
+            break
+    if cases:
+        rows = round(np.mean([len(case.true) for case in cases]))
+        left_out = " Larger ones were left out." if too_large else ""
+        note = f"Rebuilt from the saved rounds, with {counted(rows)} in each {kind}.{left_out}"
+        return cases, False, note
+    if too_large:
+        obstacle = (
+            f"Each saved {kind} covers {min(too_large):,} rows or more, too many to invert "
+            f"(inversion.max_rows is {settings.max_rows})"
+        )
+    cases = list(islice(_replays(run, view, regions, settings), settings.updates))
+    note = (
+        f"{obstacle}. This is a worst-case replay, not a saved round: one region's single step on "
+        f"{counted(max(len(case.true) for case in cases))}, with the run's own clipping and noise."
+    )
+    return cases, True, note
+
+
+def _replays(
+    run: SavedRun, view: View, regions: Regions, settings: InversionSettings, noise: bool = True
+) -> Iterator[Case]:
+    """One step on a small batch from each region in turn, without end."""
+    model = view.rounds[settings.round - 1].before
+    for number, region in enumerate(cycle(regions.values())):
+        labels = (run.settings.seed, "inversion replay", number)
+        size = min(settings.replay_rows, len(region.train))
+        batch = region.train.take(seeded_generator(*labels).permutation(len(region.train))[:size])
+        plan = run.recipe.plan(region.name).replace(rows=size, batch_size=size, steps=1)
+        plan = plan if noise else plan.replace(noise_multiplier=0.0)
+        stream = SeededStream(*labels, run.manifest.stream_salt)
+        update = local_update(run.recipe.architecture, model, batch, mechanism_for(plan), stream)
+        yield Case(of_update(view, plan, settings.round, model, update), batch)
+
+
+def _true_rows(run: SavedRun, regions: Regions, observation: Observation) -> Rows | None:
+    parts = [_rows_used(run, regions, plan, observation) for plan in observation.plans]
+    known = [part for part in parts if part is not None]
+    return Rows.concat(known) if len(known) == len(parts) else None
+
+
+def _rows_used(
+    run: SavedRun, regions: Regions, plan: RegionPlan, observation: Observation
+) -> Rows | None:
+    if plan.name not in regions:
+        return None
+    train = regions[plan.name].train
+    if run.manifest.origin != "simulation" or run.settings.randomness != "seeded":
+        certain = not observation.is_poisson and plan.batch_size * plan.steps >= len(train)
+        return train if certain else None
+    streams = (region_stream(run, plan.name, each.round) for each in observation.changes)
+    drawn = [mechanism_for(plan).batches(len(train), stream).rows for stream in streams]
+    return train.take(np.unique(np.concatenate(drawn)))
+
+
+def _rebuild(
+    run: SavedRun, settings: InversionSettings, number: int, case: Case, prior: Rows
+) -> Reconstruction:
+    """Rebuild one update's rows, and keep them so that an interrupted attack need not again."""
+    key = files.digest([settings.to_dict(), installed_versions()])
+    name = f"{_FINISHED}/{key[:16]}-{number}.safetensors"
+    with contextlib.suppress(FedprivError):  # missing or damaged: it is only a saving of time
+        tensors, notes = run.read_tensors(name)
+        return Reconstruction(**tensors, method=notes["method"])
+    rebuilt = invert(case.observation, prior, settings, seeded_generator("inversion", number))
+    tensors = {"x": rebuilt.x, "y": rebuilt.y, "confidence": rebuilt.confidence}
+    run.write_tensors(name, tensors, {"method": rebuilt.method})
+    return rebuilt
+
+
+def _write_side_by_side(
+    run: SavedRun,
+    encoding: Encoding,
+    batches: Sequence[tuple[Rows, Reconstruction, BatchScore]],
+    replay: bool,
+) -> None:
+    """Write, for the data's owner alone, each true row above the one rebuilt for it."""
+    columns = [*(block.name for block in encoding.blocks), encoding.schema.target.column]
+    header = ["batch", "row", "version", *columns, "cells_right", "unsure_of"]
+    lines = (
+        [f"replay {number}" if replay else number, *line]
+        for number, batch in enumerate(batches, 1)
+        for line in _lines(encoding, *batch)
+    )
+    files.write_csv(truth.private_folder(run) / "reconstruction.csv", header, lines, private=True)
+
+
+def _lines(
+    encoding: Encoding, true: Rows, rebuilt: Reconstruction, score: BatchScore
+) -> Iterator[list[object]]:
+    real, guessed = _in_words(encoding, true.x, true.y), _in_words(encoding, rebuilt.x, rebuilt.y)
+    for row, partner in enumerate(score.partners):
+        yield [row + 1, "true", *real[row], "", ""]
+        if partner < 0:
+            yield [row + 1, "not rebuilt", *[""] * len(real[row]), 0, ""]
+            continue
+        pairs = zip(encoding.blocks, rebuilt.confidence[partner], strict=True)
+        unsure = "; ".join(block.name for block, confidence in pairs if confidence < CONFIDENT)
+        yield [row + 1, "rebuilt", *guessed[partner], int(score.right[row].sum()), unsure]
+
+
+def _in_words(encoding: Encoding, x: Floats, y: Ints) -> list[list[object]]:
+    rows = encoding.decode(x).itertuples(index=False)
+    labels = (encoding.schema.classes[label] for label in y)
+    return [[*map(_plain, row), label] for row, label in zip(rows, labels, strict=True)]
+
+
+def _plain(cell: str | float | pd.Timestamp) -> object:
+    if pd.isna(cell):
+        return ""
+    if isinstance(cell, pd.Timestamp):
+        return cell.date().isoformat()
+    if isinstance(cell, str):
+        return cell
+    return int(cell) if cell.is_integer() else float(f"{cell:.6g}")

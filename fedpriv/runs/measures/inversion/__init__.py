@@ -1,1 +1,0 @@
-"""`inversion` on a saved run."""
