@@ -1,5 +1,4 @@
 import csv
-import importlib
 import json
 import shutil
 import stat
@@ -15,6 +14,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.registry import model_for
 from fedpriv.runs.lifecycle import attack
 from fedpriv.runs.measures import membership as shadow_cache
+from fedpriv.runs.measures.membership import OBSERVERS
 from fedpriv.runs.measures.trial import draw_trial
 
 ON_THE_MODEL = ["loss", "gap", "shadow", "lira", "rmia"]
@@ -51,9 +51,7 @@ def copied(tiny, tmp_path):
 @pytest.mark.parametrize("name", EVERY)
 def test_every_attack_finds_an_overfitted_run_and_passes_its_controls(overfitted, name):
     results = per_observer(overfitted[1][name])
-    assert set(results) == set(
-        importlib.import_module(f"fedpriv.attacks.membership.{name}").OBSERVERS
-    )
+    assert set(results) == set(OBSERVERS[name][0])
     for result in results.values():
         # Loss and cosine are weak on a few hundred rows. Their control shows that they work.
         weak = name in ("loss", "update_cosine")

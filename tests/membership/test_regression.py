@@ -22,8 +22,8 @@ SMALL = (
 
 def regression(run, **settings):
     asked = run.settings.replace(membership=settings)
-    ((_, result),) = membership.measure(["update_regression"], asked, run)
-    return result
+    ((_, results),) = membership.measure_membership(run, asked, ["update_regression"])
+    return results[0].to_dict() | {"observers": {each.observer: each.to_dict() for each in results}}
 
 
 @pytest.mark.parametrize("hidden", [(), (5,), (5, 4)])

@@ -18,7 +18,10 @@ from fedpriv.runs.sweeps.sweep import Job, Sweep
 
 FAILED_AUDIT = {
     "observer": "server",
-    "epsilon_lower_bound": 0.0,
+    "region": "East",
+    **dict.fromkeys(("epsilon_lower_bound", "epsilon_lower_bound_gaussian"), 0.0),
+    **{"epsilon_ceiling": 3.0, "claimed_epsilon": 1.0, "delta": 1e-5, "confidence": 0.95},
+    **{"noise_ratio": 0.5, "canaries": 256, "tallies": [], "knowledge": "", "note": ""},
     "refuted": False,
     "noise_as_claimed": False,
 }
