@@ -18,7 +18,7 @@ from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.models.planning import make_recipe
-from fedpriv.models.registry import model_for
+from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.strategies import quorum
 
@@ -30,7 +30,7 @@ _OWN_SETTINGS = ("model", "train", "trainer", "mechanism", "aggregation", "feder
 def checked_recipe(settings: Settings, schema: Schema, sizes: Mapping[str, int]) -> Recipe:
     """Return the recipe for these regions, if their aggregation can protect them."""
     recipe = make_recipe(
-        settings, sizes, Encoding(schema).width, len(schema.classes), schema.rows_per_person
+        settings, sizes, Encoding(schema).width, task_for(schema), schema.rows_per_person
     )
     quorum.check(settings, recipe)
     return recipe

@@ -73,7 +73,7 @@ class World:
             model = after
         schedule = [list(range(regions))] * rounds
         recipe = Recipe(architecture=self.architecture, regions=plans, schedule=schedule)
-        view = View("server", None, recipe, self.schema.to_dict(), model, tuple(seen))
+        view = View("server", None, recipe, self.schema, model, tuple(seen))
         return next(observations(view, 1)), everyone.take(np.array(sorted(used)))
 
     def attack(self, observation, settings=QUICK):

@@ -9,6 +9,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import MechanismName, MechanismSettings
+from fedpriv.models.task import Task
 from fedpriv.privacy.randomness import seeded_generator
 
 _MAX_PARAMETERS = 20_000_000
@@ -16,14 +17,10 @@ _MAX_UPDATES = 10_000_000
 
 
 def make_recipe(
-    settings: Settings,
-    sizes: Mapping[str, int],
-    inputs: int,
-    classes: int,
-    rows_per_person: int = 1,
+    settings: Settings, sizes: Mapping[str, int], inputs: int, task: Task, rows_per_person: int = 1
 ) -> Recipe:
-    """`sizes` holds each region's declared number of training rows."""
-    architecture = Architecture(inputs=inputs, hidden=settings.model.hidden, classes=classes)
+    """Return the recipe for rows of `inputs` values. `sizes` holds each region's declared rows."""
+    architecture = Architecture(inputs=inputs, hidden=settings.model.hidden, classes=task.width)
     if architecture.size > _MAX_PARAMETERS:
         raise FedprivError(
             f"The model would have {architecture.size:,} parameters; "
@@ -94,7 +91,7 @@ def _noise(mechanism: MechanismSettings, regions: int) -> tuple[float, ...]:
 
 
 def schedule(settings: Settings, regions: int) -> tuple[tuple[int, ...], ...]:
-    """Who is asked when. It is public, so the accounting claims nothing for it."""
+    """Return who is asked when. It is public, so the accounting claims nothing for it."""
     federation = settings.federation
     asked = max(1, round(federation.fraction * regions))
     if (federation.quorum or 0) > asked:

@@ -1,6 +1,7 @@
 """Every kind of model and of task. Whatever is listed here falls under the contract tests."""
 
 from fedpriv.core.recipe import Architecture
+from fedpriv.datasets.schema import Schema
 from fedpriv.models.dense.model import DenseNetwork
 from fedpriv.models.model import Model
 from fedpriv.models.task import Classification, Task
@@ -12,3 +13,8 @@ TASKS: dict[str, type[Task]] = {"classification": Classification}
 def model_for(architecture: Architecture) -> Model:
     """Return the model that a run or a request describes."""
     return MODELS[architecture.kind](architecture, TASKS[architecture.task](architecture.classes))
+
+
+def task_for(schema: Schema) -> Task:
+    """Return the task that the schema's target sets."""
+    return Classification(len(schema.classes))

@@ -80,7 +80,7 @@ def _measure(run: SavedRun, settings: Settings) -> Json:
     if "utility" not in run.results() or (
         run.manifest.origin == "deployment" and truth.known_regions(run)
     ):
-        run.save_result("utility", utility(run))
+        run.save_result("utility", utility(run).to_dict())
     try:
         dispatch.measure(run, settings)
     finally:

@@ -13,6 +13,7 @@ from fedpriv.core.settings.overrides import repeat_command
 from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.models.planning import make_recipe
+from fedpriv.models.task import Classification
 from fedpriv.privacy.accounting import track_regions, training_event
 from fedpriv.privacy.calibration import least_noise
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
@@ -68,7 +69,7 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Budget) -> 
     _refuse_contradictions(settings, budget)
     delta = settings.mechanism.delta
     # The guarantee does not depend on the network's shape, so any inputs and classes will do.
-    recipe = make_recipe(settings, sizes, 1, 2, rows_per_person(settings.dataset))
+    recipe = make_recipe(settings, sizes, 1, Classification(2), rows_per_person(settings.dataset))
     asked = Counter(position for positions in recipe.schedule for position in positions)
     regions = []
     for position, plan in enumerate(track_regions(recipe.regions, "Planning")):

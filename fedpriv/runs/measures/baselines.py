@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fedpriv.core.arrays import Floats
-from fedpriv.core.files import Json
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.training import FederationSettings
@@ -14,6 +13,7 @@ from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.planning import make_recipe
 from fedpriv.models.registry import model_for
+from fedpriv.runs.results import BaselineAccuracies, Baselines, WithoutNoise
 from fedpriv.strategies.rounds import Federation, train_federations
 
 NOTE = (
@@ -22,8 +22,8 @@ NOTE = (
 )
 
 
-def compare(run: SavedRun) -> Json:
-    """Accuracy on each region's test rows, and over all of them.
+def compare(run: SavedRun) -> Baselines:
+    """Return the accuracies on each region's test rows, and over all of them.
 
     A region alone needs no noise, as nothing leaves it. Pooling is what the regions may not do:
     it shows how much there is to gain. Where this copy lacks some regions' rows, it is None.
@@ -33,50 +33,49 @@ def compare(run: SavedRun) -> Json:
     federated = observe(run, "model").final_model
     pooled = _train_together(run, regions) if everyone else None
     scores = {
-        region.name: {
-            "alone": _accuracy(run, _train_together(run, [region]), region.test),
-            "federated": _accuracy(run, federated, region.test),
-            "pooled": _accuracy(run, pooled, region.test),
-        }
+        region.name: BaselineAccuracies(
+            alone=_accuracy(run, _train_together(run, [region]), region.test),
+            federated=_accuracy(run, federated, region.test),
+            pooled=_accuracy(run, pooled, region.test),
+        )
         for region in track(regions, "Training each region alone")
     }
-    sizes = [len(region.test) for region in regions]
-    overall = {}
-    for way in ("alone", "federated", "pooled"):
-        known = [value for score in scores.values() if (value := score[way]) is not None]
-        overall[way] = float(np.average(known, weights=sizes)) if len(known) == len(sizes) else None
+    sizes, overall = [len(region.test) for region in regions], {}
+    for way in BaselineAccuracies.model_fields:
+        values = [getattr(score, way) for score in scores.values()]
+        overall[way] = None if None in values else float(np.average(values, weights=sizes))
     noisy = run.settings.mechanism.adds_noise
-    return {
-        "regions": scores,
-        "overall": overall,
-        "without_noise": _without_noise(run, regions) if noisy and everyone else None,
-        "noised": {"alone": False, "federated": noisy, "pooled": False},
-        "note": NOTE,
-    }
+    return Baselines(
+        regions=scores,
+        overall=BaselineAccuracies(**overall),
+        without_noise=_without_noise(run, regions) if noisy and everyone else None,
+        noised={"alone": False, "federated": noisy, "pooled": False},
+        note=NOTE,
+    )
 
 
 def _train_together(run: SavedRun, regions: Sequence[RegionRows]) -> Floats:
-    """These regions' rows in one place."""
+    """Return the model of these regions' rows in one place."""
     rows = Rows.concat([region.train for region in regions])
     return _train_plainly(run, {"all": rows}, FederationSettings())[-1]
 
 
-def _without_noise(run: SavedRun, regions: Sequence[RegionRows]) -> Json:
-    """The same federation with no protection: the difference to it is what the noise cost."""
+def _without_noise(run: SavedRun, regions: Sequence[RegionRows]) -> WithoutNoise:
+    """Score the same federation with no protection: the difference is what the noise cost."""
     models = _train_plainly(run, {r.name: r.train for r in regions}, run.settings.federation)
     test = Rows.concat([region.test for region in regions])
-    curve = [_accuracy(run, model, test) for model in models]
-    return {"accuracy": curve[-1], "by_round": curve}
+    curve = [_accuracy(run, weights, test) for weights in models]
+    return WithoutNoise.from_dict({"accuracy": curve[-1], "by_round": curve})
 
 
 def _train_plainly(
     run: SavedRun, parties: Mapping[str, Rows], federation: FederationSettings
 ) -> list[Floats]:
-    """The run's network and training with no mechanism. The models of round 0 and onwards."""
-    network, seed = run.recipe.architecture, run.settings.seed
+    """Return the weights of round 0 and onwards, from the run's training with no mechanism."""
+    model, seed = model_for(run.recipe.architecture), run.settings.seed
     plain = run.settings.replace(mechanism={"name": "none"}, aggregation={}, federation=federation)
     sizes = {name: len(rows) for name, rows in parties.items()}
-    recipe = make_recipe(plain, sizes, network.inputs, network.classes)
+    recipe = make_recipe(plain, sizes, model.architecture.inputs, model.task)
     table = Rows.concat(list(parties.values()))
     members = np.split(np.arange(len(table)), np.cumsum(list(sizes.values()))[:-1])
     start = run.round(0).model
@@ -86,7 +85,9 @@ def _train_plainly(
     return [start, *trained]
 
 
-def _accuracy(run: SavedRun, model: Floats | None, test: Rows) -> float | None:
-    if model is None:
+def _accuracy(run: SavedRun, weights: Floats | None, test: Rows) -> float | None:
+    if weights is None or not len(test):
         return None
-    return float(np.mean(model_for(run.recipe.architecture).predict(model, test.x) == test.y))
+    model = model_for(run.recipe.architecture)
+    statistics = model.task.statistics(model.outputs(weights, test.x), test.y)
+    return model.task.metrics(statistics)["accuracy"]

@@ -67,7 +67,7 @@ def measure(run: SavedRun, settings: Settings) -> None:
     if settings.wants_baselines:
         from fedpriv.runs.measures.baselines import compare
 
-        run.save_result("baselines", compare(run))
+        run.save_result("baselines", compare(run).to_dict())
 
 
 def contradicts(result: Json) -> bool:

@@ -1,0 +1,299 @@
+"""What every Model and every Task in the registry must do.
+
+A new member is tested at once. It fails until it has a reference here that shares no code with it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics
+from torch import nn
+from training_support import dp_sgd
+
+from fedpriv.attacks import CannotAttack, gradients
+from fedpriv.core.recipe import Architecture
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.run import Resources
+from fedpriv.models import model as model_module
+from fedpriv.models.dense.model import DenseNetwork
+from fedpriv.models.model import LocalJob
+from fedpriv.models.registry import MODELS, TASKS, model_for
+from fedpriv.models.task import Classification
+from fedpriv.privacy.mechanisms import Mechanism
+from fedpriv.privacy.randomness import SeededStream
+
+ARCHITECTURE = Architecture(inputs=6, hidden=(5, 4), classes=3)
+
+# For each kind of model at ARCHITECTURE, the torch module that its state dict must load into.
+MODULES = {
+    "dense": lambda width: nn.Sequential(
+        nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 4), nn.ReLU(), nn.Linear(4, width)
+    ),
+}
+
+
+class ClassificationReference:
+    widths = (3, 2)
+
+    def targets(self, width, count, generator):
+        return generator.integers(width, size=count)
+
+    def losses(self, outputs, y):
+        return outputs.logsumexp(dim=1) - outputs[torch.arange(len(y)), y]
+
+    def evaluate(self, outputs, y):
+        guess, soft = outputs.argmax(axis=1), torch.tensor(outputs).softmax(dim=1).numpy()
+        binary = outputs.shape[1] == 2
+        return {
+            "accuracy": metrics.accuracy_score(y, guess),
+            "f1": metrics.f1_score(y, guess, average="binary" if binary else "macro"),
+            "auc": metrics.roc_auc_score(y, soft[:, 1] if binary else soft, multi_class="ovr"),
+            "majority_accuracy": np.bincount(y).max() / len(y),
+        }
+
+
+REFERENCES = {"classification": ClassificationReference()}
+
+
+class Case:
+    """One model on one task, with rows for it and its twin in torch."""
+
+    def __init__(self, kind, task, model_type=None):
+        self.reference, generator = REFERENCES[task], np.random.default_rng(0)
+        width = self.reference.widths[0]
+        self.model = (model_type or MODELS[kind])(
+            ARCHITECTURE.replace(classes=width), TASKS[task](width)
+        )
+        self.weights = self.model.initial_weights(generator)
+        self.weights += generator.normal(0, 0.3, self.model.size).astype(np.float32)
+        x = generator.normal(size=(40, 6)) * generator.uniform(0.1, 4, (40, 1))
+        y = self.reference.targets(width, 40, generator)
+        self.rows, self.module = Rows(x.astype(np.float32), y, np.arange(40)), MODULES[kind](width)
+
+    def torch_outputs(self, weights, x):
+        state = self.model.state_dict(weights)
+        self.module.load_state_dict({name: torch.tensor(each) for name, each in state.items()})
+        return self.module(torch.tensor(x))
+
+    def per_example_gradients(self, weights, rows):
+        losses = self.reference.losses(self.torch_outputs(weights, rows.x), torch.tensor(rows.y))
+        parameters = list(self.module.parameters())
+        found = [torch.autograd.grad(loss, parameters, retain_graph=True) for loss in losses]
+        flat = [nn.utils.parameters_to_vector(each).numpy() for each in found]
+        return np.reshape(flat, (len(rows), self.model.size))
+
+    def clipped_sum(self, weights, rows, clip_norm):
+        each = self.per_example_gradients(weights, rows)
+        if clip_norm is not None:
+            each *= clip_norm / np.maximum(np.linalg.norm(each, axis=1, keepdims=True), clip_norm)
+        return each.sum(axis=0)
+
+
+def starts_from_seeded_weights(case):
+    first, again = (case.model.initial_weights(np.random.default_rng(1)) for _ in range(2))
+    assert (first.shape, first.dtype) == ((case.model.size,), np.float32)
+    assert np.isfinite(first).all() and np.array_equal(first, again)
+    assert case.model.size == sum(each.numel() for each in case.module.parameters())
+
+
+def exports_what_torch_predicts_with(case):
+    for x in (case.rows.x, case.rows.x[:0]):
+        expected = case.torch_outputs(case.weights, x).detach()
+        for isolated in (False, True):
+            found = case.model.outputs(case.weights, x, isolated)
+            np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def imports_what_it_exported(case):
+    shuffled = dict(reversed(case.model.state_dict(case.weights).items()))
+    np.testing.assert_array_equal(case.model.from_state_dict(shuffled), case.weights)
+
+
+def clips_each_gradient_as_autograd_gives_it(case):
+    norms = np.linalg.norm(case.per_example_gradients(case.weights, case.rows), axis=1)
+    for clip_norm in (None, float(np.median(norms))):
+        for rows in (case.rows, case.rows.take(slice(0))):
+            found = case.model.clipped_gradient_sum(case.weights, rows, clip_norm)
+            expected = case.clipped_sum(case.weights, rows, clip_norm)
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def bounds_what_an_extreme_row_adds(case):
+    others = case.model.clipped_gradient_sum(case.weights, case.rows.take(slice(1, None)), 0.5)
+    for value in (1e6, -3e38, 3e38):
+        case.rows.x[0] = value
+        found = case.model.clipped_gradient_sum(case.weights, case.rows, 0.5)
+        assert np.linalg.norm(found - others) <= 0.5 + 1e-4
+
+
+def trains_as_the_mechanism_says(case):
+    noisy = dp_sgd(batch_size=8, sample_rate=0.2, steps=3, noise_multiplier=1.0, clip_norm=0.5)
+    for mechanism in (noisy, Mechanism(batch_size=8, steps=3, learning_rate=0.1)):
+        members, expected, stream = np.arange(5, 40), case.weights.copy(), SeededStream(0)
+        for batch in mechanism.batches(len(members), stream).split():
+            rows = case.rows.take(members[batch])
+            total = case.clipped_sum(expected, rows, mechanism.record_clip)
+            if mechanism is noisy:
+                total = total + mechanism.step_noise(case.model.size, stream)
+            expected -= mechanism.step_size * total
+        # The last is the training that a new model inherits.
+        own, inherited = type(case.model).train, model_module.Model.train
+        for train, trainer in ((own, "fused"), (own, "opacus"), (inherited, "fused")):
+            job = LocalJob(case.weights.copy(), members, mechanism, SeededStream(0))
+            (found,) = train(case.model, case.rows, [job], trainer, Resources(device="cpu"))
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+            np.testing.assert_array_equal(job.model, case.weights)
+            assert case.model.training_bytes(mechanism, trainer) >= found.nbytes
+
+
+def scores_each_held_out_row_by_itself(case):
+    model, weights, rows = case.model, case.weights, case.rows
+    alone = [rows.take(slice(i, i + 1)) for i in range(len(rows))]
+    outputs = model.outputs(weights, rows.x, isolated=True)
+    one_by_one = [model.outputs(weights, row.x, isolated=True) for row in alone]
+    np.testing.assert_array_equal(outputs, np.concatenate(one_by_one))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(model_module, "_SCORED_VALUES", 7 * max(ARCHITECTURE.widths))
+        in_parts = model.held_out_statistics(weights, rows)
+    np.testing.assert_array_equal(in_parts, model.task.statistics(outputs, rows.y))
+    assert not model.held_out_statistics(weights, rows.take(slice(0))).any()
+
+
+MODEL_CONTRACT = [
+    starts_from_seeded_weights,
+    exports_what_torch_predicts_with,
+    imports_what_it_exported,
+    clips_each_gradient_as_autograd_gives_it,
+    bounds_what_an_extreme_row_adds,
+    trains_as_the_mechanism_says,
+    scores_each_held_out_row_by_itself,
+]
+
+
+def has_the_references_loss(task, reference, outputs, y):
+    losses = reference.losses(torch.tensor(outputs), torch.tensor(y))
+    torch.testing.assert_close(task.loss(torch.tensor(outputs), torch.tensor(y)), losses.sum())
+    confidence = task.confidence(outputs.copy(), y)
+    assert (np.diff(confidence[losses.argsort().numpy()]) < 1e-5).all()
+
+
+def has_the_metrics_of_scikit_learn(task, reference, outputs, y):
+    expected = reference.evaluate(outputs, y)
+    assert task.evaluate(outputs, y, task.best_constant(y)) == pytest.approx(expected)
+    statistics = task.statistics(outputs, y)
+    for found in (task.metrics(statistics), task.noisy_metrics(statistics * 1.0, 0.0)[0]):
+        known = {name: value for name, value in found.items() if value is not None}
+        assert known and known == pytest.approx({name: expected[name] for name in known})
+
+
+def counts_each_row_at_most_once(task, reference, outputs, y):
+    each = np.array([task.statistics(row[None], y[[i]]) for i, row in enumerate(outputs)])
+    assert np.abs(each).reshape(len(y), -1).sum(axis=1).max() <= 1
+    np.testing.assert_array_equal(each.sum(axis=0), task.statistics(outputs, y))
+
+
+def states_a_margin_that_holds_19_times_in_20(task, reference, outputs, y):
+    exact, generator = 50.0 * task.statistics(outputs, y), np.random.default_rng(0)
+    name, true = next(iter(task.noisy_metrics(exact, 0.0)[0].items()))
+    noisy = [task.noisy_metrics(generator.normal(exact, 20), 20) for _ in range(1000)]
+    assert 0.925 < np.mean([abs(found[name] - true) < margin for found, margin in noisy]) < 0.975
+
+
+def scores_a_diverged_model(task, reference, outputs, y):
+    outputs[::3], outputs[1::3, 0] = np.nan, np.inf
+    assert np.isfinite(task.confidence(outputs, y)).all()
+    found = task.evaluate(outputs, y, task.best_constant(y))
+    assert all(value is None or np.isfinite(value) for value in found.values())
+
+
+TASK_CONTRACT = [
+    has_the_references_loss,
+    has_the_metrics_of_scikit_learn,
+    counts_each_row_at_most_once,
+    states_a_margin_that_holds_19_times_in_20,
+    scores_a_diverged_model,
+]
+
+
+def check_task(rule, name, task_type=None):
+    reference, generator = REFERENCES[name], np.random.default_rng(0)
+    for width in reference.widths:
+        outputs = generator.normal(0, 2, (200, width)).astype(np.float32)
+        task = (task_type or TASKS[name])(width)
+        rule(task, reference, outputs, reference.targets(width, 200, generator))
+
+
+@pytest.mark.parametrize("rule", MODEL_CONTRACT)
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_model(kind, task, rule):
+    rule(Case(kind, task))
+
+
+@pytest.mark.parametrize("rule", TASK_CONTRACT)
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task(task, rule):
+    check_task(rule, task)
+
+
+class ClipsTheSum(DenseNetwork):
+    def clipped_gradient_sum(self, weights, rows, clip_norm):
+        total = super().clipped_gradient_sum(weights, rows, None)
+        return total * min(1, (clip_norm or np.inf) / (np.linalg.norm(total) + 1e-9))
+
+
+class DropsTheNoise(DenseNetwork):
+    def train(self, table, jobs, trainer, resources):
+        for job in jobs:
+            if job.mechanism.record_clip:
+                jobs = [replace(job, mechanism=replace(job.mechanism, noise_multiplier=0.0))]
+        return super().train(table, jobs, trainer, resources)
+
+
+class RoundsByPosition(DenseNetwork):
+    def outputs(self, weights, x, isolated=False):
+        outputs = super().outputs(weights, x, isolated)
+        outputs[1::2] = np.nextafter(outputs[1::2], np.inf)
+        return outputs
+
+
+@pytest.mark.parametrize(
+    ("faulty", "rule"),
+    [
+        (ClipsTheSum, clips_each_gradient_as_autograd_gives_it),
+        (DropsTheNoise, trains_as_the_mechanism_says),
+        (RoundsByPosition, scores_each_held_out_row_by_itself),
+    ],
+)
+def test_a_planted_fault_in_a_model_breaks_the_contract(faulty, rule):
+    with pytest.raises(AssertionError):
+        rule(Case("dense", "classification", faulty))
+
+
+class SwapsTheAxes(Classification):
+    def statistics(self, outputs, y):
+        return super().statistics(outputs, y).T
+
+
+def test_a_planted_fault_in_a_task_breaks_the_contract():
+    with pytest.raises(AssertionError):
+        check_task(has_the_metrics_of_scikit_learn, "classification", SwapsTheAxes)
+
+
+def test_only_exact_counts_leave_an_absent_class_out_of_the_f1():
+    task, counts = Classification(3), np.diag([4, 6, 0])
+    assert task.metrics(counts)["f1"] == 1
+    assert task.noisy_metrics(counts * 1.0, 1.0)[0]["f1"] == pytest.approx(2 / 3)
+
+
+def test_a_stored_architecture_names_neither_its_kind_nor_its_task():
+    assert ARCHITECTURE.model_dump_json() == '{"inputs":6,"hidden":[5,4],"classes":3}'
+    assert model_for(ARCHITECTURE) == DenseNetwork(ARCHITECTURE, Classification(3))
+
+
+def test_an_attack_on_dense_layers_refuses_another_kind_of_model(monkeypatch):
+    monkeypatch.setattr(Architecture, "kind", "additive")
+    with pytest.raises(CannotAttack, match="dense layers"):
+        gradients.matrices(ARCHITECTURE, np.zeros(ARCHITECTURE.size, np.float32))
