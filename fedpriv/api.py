@@ -19,7 +19,15 @@ from fedpriv.runs.summary import read_summary
 
 
 class Run:
-    """A finished run. Get one from `train` or `open_run`."""
+    """A finished run. Get one from `train` or `open_run`.
+
+    Example:
+        >>> run = fedpriv.open_run("runs/first")
+        >>> list(run.privacy.index)
+        ['East', 'North', 'South']
+        >>> list(run.predict(pandas.read_csv("staff.csv")).columns)
+        ['prediction', 'probability_no', 'probability_yes']
+    """
 
     def __init__(self, saved: SavedRun) -> None:
         self._saved = saved
@@ -53,7 +61,12 @@ class Run:
         return _frame(self.summary["attacks"], "attack")
 
     def attack(self, *names: str, settings: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """Run the named attacks, or else the run's own, on the saved rounds. Returns `attacks`."""
+        """Attack the saved rounds, and return `attacks`.
+
+        Args:
+            names: The attacks to run, such as "lira". Without any, the run's own.
+            settings: The attacks' keys, as in {"membership.shadows": 16}.
+        """
         values = {**(settings or {}), **({"attacks": names} if names else {})}
         chosen = with_values(life.attack_defaults(self._saved).to_dict(), values)
         with reported_on_failure(self._saved):
@@ -62,7 +75,11 @@ class Run:
         return self.attacks
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """The class and each class's probability, in the table's own labels and row order."""
+        """Return the class and each class's probability, in the table's own labels and row order.
+
+        Args:
+            rows: A table with the features' columns, in any order.
+        """
         return predict(self._saved, rows)
 
 
@@ -74,9 +91,21 @@ def train(
     out: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
-    """Do what `fedpriv run` does, on `table`, or without one on the dataset that `settings` names.
+    """Train, attack and report as `fedpriv run` does, and return the finished run.
 
-    `settings` takes the command line's keys, as in {"mechanism.epsilon": 1, "attacks": []}.
+    Args:
+        table: All regions' rows. Without it, the dataset that `settings` names.
+        target: The column to predict.
+        region: The column that says where a row belongs. Without it, regions are simulated.
+        out: A new folder for the run. By default one under `runs/`.
+        settings: The command line's keys and their values.
+
+    Example:
+        >>> settings = {"mechanism.epsilon": 1, "trainer": "fused", "attacks": []}
+        >>> staff = pandas.read_csv("staff.csv")
+        >>> run = fedpriv.train(staff, target="left", region="region", settings=settings)
+        >>> round(run.summary["privacy"]["epsilon"], 2)
+        1.0
     """
     named = {"dataset.target": target, "dataset.region": region, "out": out}
     if table is not None:
@@ -93,6 +122,15 @@ def train(
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:
+    """Return the finished run in a folder.
+
+    Args:
+        path: The folder that `train` or `fedpriv run` wrote, in this or an earlier version.
+
+    Example:
+        >>> fedpriv.open_run("runs/first").summary["training"]["rounds"]
+        3
+    """
     saved = SavedRun.open(Path(path))
     saved.require_finished()
     return Run(saved)

@@ -63,7 +63,7 @@ def own_manifest(
     out: PathLike | None,
 ) -> Manifest:
     """Return the manifest for a user's own Flower app, from the strategy's arguments."""
-    if schema is None or not regions:
+    if schema is None or not (regions and isinstance(regions, Mapping)):
         raise FedprivError(
             "PrivateFedAvg needs a schema and the regions.",
             'Write PrivateFedAvg("schema.yaml", {"North": 400, "South": 300}).',

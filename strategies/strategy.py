@@ -75,6 +75,11 @@ class PrivateFedAvg(FedAvg, Strategy):
                 with SavedRun.create(Path(out), self._manifest) as self._run:
                     self._run.save_round(self._last)
         self._recipe = self._manifest.recipe
+        hooks = (type(self).step, type(self).model_to_send)
+        if self._recipe.aggregation == "ckks" and hooks != (FedAvg.step, FedAvg.model_to_send):
+            raise FedprivError(
+                "A server without the key cannot change the model.", "Use aggregation=secure."
+            )
         self._aggregator = AGGREGATORS[self._recipe.aggregation](self._run)
         self._releases: Counter[str] = Counter()
         self._nodes: dict[str, int] = {}
@@ -200,8 +205,6 @@ class PrivateFedAvg(FedAvg, Strategy):
             total = self._aggregator.aggregate(task, read)
         before, model, mean, encrypted = self._last.model, None, None, None
         if isinstance(total.mean, EncryptedModel):
-            if type(self).step is not FedAvg.step:
-                raise FedprivError("A server without the key can take no step.", "Leave it out.")
             encrypted = total.mean
         else:
             model, mean = self._stepped(task.clear_model, total.mean)

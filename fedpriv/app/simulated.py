@@ -15,6 +15,7 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.stored import region_files, truth
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads
+from fedpriv.privacy.queries import Part
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.strategies.messages import Refusal, Request
 
@@ -42,7 +43,7 @@ class SimulatedRegion:
                 use_threads(settings.threads)
             if (key := (self.name, query.part)) not in self.loaded:
                 self.loaded[key] = getattr(truth.load_region(self.run, self.name), query.part)
-            stream = region_stream(self.run, self.name, request.round)
+            stream = region_stream(self.run, self.name, request.round, query.part)
             return query.answer(model, self.loaded[key], stream, settings)
         except FedprivError as error:
             raise Refusal(str(error)) from error
@@ -72,11 +73,12 @@ class SimulatedRegion:
         return path
 
 
-def region_stream(run: SavedRun, region: str, round_number: int) -> Stream:
+def region_stream(run: SavedRun, region: str, round_number: int, part: Part = "train") -> Stream:
     """The stream of a region's round. In a seeded run, a scorer can replay the batches from it."""
     if run.settings.randomness == "secure":
         return SecureStream()
-    return SeededStream(run.settings.seed, run.manifest.stream_salt, region, round_number)
+    labels = (run.settings.seed, run.manifest.stream_salt, region, round_number)
+    return SeededStream(*labels) if part == "train" else SeededStream(*labels, part)
 
 
 @lru_cache(maxsize=1)

@@ -2,7 +2,19 @@
 
 
 class FedprivError(Exception):
-    """Something the user can put right: says what happened, then what to do."""
+    """Something the user can put right: says what happened, then what to do.
+
+    Args:
+        cause: What happened.
+        fix: What to do about it.
+
+    Example:
+        >>> try:
+        ...     fedpriv.train(settings={"train.round": 3})
+        ... except fedpriv.FedprivError as error:
+        ...     print(error.fix)
+        Did you mean train.rounds?
+    """
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(cause, fix)

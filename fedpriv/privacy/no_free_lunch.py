@@ -19,7 +19,13 @@ _TOLERANCE = 1e-9
 
 @dataclass(frozen=True)
 class NoFreeLunch:
-    """Leakages, the total variation and the utility loss are means over the secret's prior."""
+    """What `no_free_lunch` returns. Leakages, variation and loss are means over the secret's prior.
+
+    Example:
+        >>> same = [[0.75, 0.25], [0.25, 0.75]]
+        >>> fedpriv.no_free_lunch(same, same).total_variation
+        0.0
+    """
 
     unprotected_leakage: float  # C₁
     leakage: float  # with protection, to an attacker who keeps the unprotected posterior rule
@@ -56,20 +62,28 @@ def no_free_lunch(
     prior: ArrayLike | None = None,
     utility: ArrayLike | None = None,
 ) -> NoFreeLunch:
-    """What a protection must change in a release to lower its leakage.
+    """Return what a protection must change in a release to lower its leakage.
 
-    Each mechanism is a table with a row for each secret, holding the chance of each release.
-    `prior` is over the secrets, and even by default. `utility` is the worth of each release, in one
-    row or in one for each secret. The utility form needs every unprotected release to be a best
-    one, and the protection to move some weight to worse ones.
+    Args:
+        unprotected: A row for each secret, with the probability of each release.
+        protected: The same, under the protection.
+        prior: The probability of each secret; even by default.
+        utility: The worth of each release, in one row or in one for each secret. The utility form
+            needs every unprotected release to be a best one, and the protection to move some
+            weight to worse ones.
 
-    >>> found = no_free_lunch([[0.75, 0.25], [0.25, 0.75]], [[0.65, 0.35], [0.35, 0.65]])
-    >>> round(found.unprotected_leakage, 4), round(found.leakage, 4), round(found.slack, 4)
-    (0.0892, 0.0532, 0.114)
+    Example:
+        >>> bare, flipped = [[0.75, 0.25], [0.25, 0.75]], [[0.65, 0.35], [0.35, 0.65]]
+        >>> found = fedpriv.no_free_lunch(bare, flipped)
+        >>> round(found.unprotected_leakage, 4), round(found.leakage, 4), round(found.slack, 4)
+        (0.0892, 0.0532, 0.114)
     """
-    before, after = _chances(unprotected, "unprotected", 2), _chances(protected, "protected", 2)
+    before, after = (
+        _distributions(unprotected, "unprotected", 2),
+        _distributions(protected, "protected", 2),
+    )
     even = np.full(len(before), 1 / len(before))
-    odds = even if prior is None else _chances(prior, "prior", 1)
+    odds = even if prior is None else _distributions(prior, "prior", 1)
     if after.shape != before.shape or len(odds) != len(before) or not odds.all():
         raise FedprivError(
             "The two mechanisms and the prior do not describe the same secrets and releases.",
@@ -127,7 +141,7 @@ def _shortfall(utility: ArrayLike, shape: tuple[int, ...]) -> Doubles:
     return np.broadcast_to(worth.max(axis=-1, keepdims=True) - worth, shape)
 
 
-def _chances(values: ArrayLike, name: str, dimensions: int) -> Doubles:
+def _distributions(values: ArrayLike, name: str, dimensions: int) -> Doubles:
     table = _numbers(values)
     shaped = table.ndim == dimensions and table.size > 0
     if not (shaped and (table >= 0).all() and (abs(table.sum(axis=-1) - 1) < _TOLERANCE).all()):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import jensenshannon
 
+import fedpriv
 import fedpriv.privacy.no_free_lunch as module
 from fedpriv.core.errors import FedprivError
 from fedpriv.privacy.no_free_lunch import no_free_lunch
@@ -25,7 +26,7 @@ def test_the_flipped_bit():
     assert found.adaptive_leakage == pytest.approx(0.031857505, abs=1e-9)
     assert (found.xi, found.total_variation) == pytest.approx((math.log(2), 0.1))
     assert found.slack == pytest.approx(0.053208488 + 0.15 - 0.089213216)
-    assert doctest.testmod(module) == (0, 2)
+    assert doctest.testmod(module, extraglobs={"fedpriv": fedpriv}) == (0, 5)
 
 
 def test_an_uneven_prior_by_bayes_rule():

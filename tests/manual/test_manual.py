@@ -1,7 +1,7 @@
 """The manual's commands and examples, in each page's order and at reduced size.
 
 The deployment page needs real processes, and tests/deploy follows it. tests/datasets follows the
-worked example, in which the reader edits a file.
+worked example, in which the reader edits a file, and tests/federation runs the Flower app.
 """
 
 import re
@@ -70,7 +70,9 @@ def test_the_commands_run(page, readers_files):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.name != "flower.md"],
+    ids=lambda page: page.name,
 )
 def test_the_python_examples_run(page, readers_files):
     small_run("runs/first")

@@ -1,0 +1,202 @@
+"""PrivateFedAvg and client_app in a user's own Flower app."""
+
+import doctest
+import math
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from flwr.app import Array, ArrayRecord, Context, MetricRecord, RecordDict
+from flwr.serverapp.strategy import Strategy
+from opacus.accountants import PRVAccountant
+from support import REPOSITORY, loopback_only, unpack_stored
+
+import fedpriv
+from fedpriv.app.local_grid import LocalGrid
+from fedpriv.cli.main import main
+from fedpriv.core.stored.run import SavedRun
+
+SIZES = {"East": 1000, "North": 1000, "West": 1000}
+QUIET = {"mechanism": "none", "train.rounds": 3, "train.batch_size": 1000, "model.hidden": [4]}
+
+
+@pytest.fixture(autouse=True)
+def _the_manuals_files():
+    page = (REPOSITORY / "docs/flower.md").read_text(encoding="utf-8")
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.M | re.S))
+    for kind, name in {
+        "yaml": "schema.yaml",
+        "python": "offices.py",
+        "toml": "pyproject.toml",
+    }.items():
+        Path(name).write_text(blocks[kind], encoding="utf-8")
+    for name in SIZES:
+        staff(name).to_csv(f"{name}.csv", index=False)
+
+
+def staff(name):
+    age = np.random.default_rng(list(name.encode())).integers(18, 71, 1000)
+    return pd.DataFrame({"age": age, "quit": np.where(age > 44, "yes", "no")})
+
+
+def grid(names=tuple(SIZES), schema="schema.yaml", folder=None, wrap=lambda app: app):
+    def load(context):
+        return (name := names[context.node_config["partition-id"]]), staff(name)
+
+    return LocalGrid(wrap(fedpriv.client_app(schema, load, folder)), len(names))
+
+
+def flat(result):
+    return np.concatenate([array.numpy().ravel() for array in result.arrays.values()])
+
+
+def assert_the_manuals_output(printed):
+    assert "ε = 1.00" in printed
+    assert re.search(r"0\s+no\b.*\n.*1\s+yes\b", printed)
+
+
+def test_the_manuals_app_trains_without_a_folder_and_gives_its_epsilon(capsys):
+    before, app = set(Path().rglob("*")), runpy.run_path(str(Path("offices.py").resolve()))
+
+    def node(message, context):
+        config = {"data": "."}
+        return app["client"](
+            message, Context(1, context.node_id, context.node_config, RecordDict(), config)
+        )
+
+    app["server"](LocalGrid(node, 3), Context(1, 1, {}, RecordDict(), {}))
+    assert_the_manuals_output(capsys.readouterr().out)
+    assert set(Path().rglob("*")) == before
+
+
+@pytest.mark.drill
+def test_the_manuals_app_under_flwr_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "home/flwr"))
+    flwr = [sys.executable, "-m", "fedpriv.app.offline_flwr", "run", ".", "--stream"]
+    options = ["--run-config", f'data="{tmp_path}"', "--federation-config", "num-supernodes=3"]
+    done = subprocess.run(loopback_only([*flwr, *options]), capture_output=True, text=True)
+    assert_the_manuals_output(done.stdout + done.stderr)
+
+
+@pytest.mark.parametrize("name", fedpriv.__all__)
+def test_each_public_name_has_an_example_that_runs(name):
+    unpack_stored("runs-1")
+    Path("runs").mkdir()
+    Path("secure").rename("runs/first")
+    runner, names = doctest.DocTestRunner(), {"fedpriv": fedpriv, "pandas": pd}
+    for example in doctest.DocTestFinder().find(getattr(fedpriv, name), name, False, names):
+        runner.run(example)
+    assert runner.tries and not runner.failures
+
+
+def test_epsilon_counts_each_round_that_was_asked_as_opacus_would():
+    settings = {"mechanism.noise_multiplier": 1.5, "train.rounds": 5, "train.batch_size": 100}
+    strategy = fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings)
+    assert isinstance(strategy, Strategy) and strategy.epsilon == 0
+    for rounds in (2, 5):
+        strategy.start(grid(), num_rounds=rounds)
+        accountant = PRVAccountant()
+        accountant.history = [(1.5, 0.1, 10 * rounds)]
+        assert strategy.epsilon == pytest.approx(accountant.get_epsilon(1e-5), rel=0.02)
+
+
+def test_the_noise_that_is_accounted_arrives_and_never_repeats():
+    settings = {"mechanism.noise_multiplier": 50, "train.rounds": 1, "train.learning_rate": 0.1}
+    settings |= {"train.batch_size": 100, "model.hidden": [400]}
+    first, second = (
+        flat(fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings).start(grid())) for _ in range(2)
+    )
+    expected = 50 * 0.1 / 100 * math.sqrt(10) / math.sqrt(3) * math.sqrt(2)
+    assert np.std(first - second) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize("aggregation", ["plain", "secure"])
+def test_flowers_own_loop_drives_it_to_the_same_model(aggregation):
+    ours = fedpriv.PrivateFedAvg("schema.yaml", SIZES, QUIET).start(grid())
+    strategy = fedpriv.PrivateFedAvg("schema.yaml", SIZES, {**QUIET, "aggregation": aggregation})
+    theirs = Strategy.start(strategy, grid(folder="secrets"), ArrayRecord(), 3)
+    np.testing.assert_allclose(flat(theirs), flat(ours), atol=1e-5)
+    assert strategy.epsilon == math.inf
+    assert [each["num-regions"] for each in ours.train_metrics_clientapp.values()] == [3, 3, 3]
+
+
+def test_initial_arrays_and_an_evaluation_on_the_server():
+    strategy, seen = fedpriv.PrivateFedAvg("schema.yaml", SIZES, QUIET), []
+    zeros = ArrayRecord(
+        {k: Array(0 * v.numpy()) for k, v in strategy.start(grid(), num_rounds=0).arrays.items()}
+    )
+    result = strategy.start(
+        grid(),
+        zeros,
+        evaluate_fn=lambda number, _: seen.append(number) or MetricRecord({"n": number}),
+    )
+    assert not result.arrays["0.weight"].numpy().any()  # dead units stay dead
+    assert seen == list(result.evaluate_metrics_serverapp) == [0, 1, 2, 3]
+
+
+def test_a_stopped_run_goes_on_from_its_folder_and_gets_a_report():
+    def failing_in_round_two(app):
+        return lambda message, context: (
+            1 / 0 if '"round":2' in str(message.content.get("request")) else app(message, context)
+        )
+
+    settings = {"train.rounds": 3, "model.hidden": [4]}
+    strategy = fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings, out="run")
+    with pytest.raises(fedpriv.FedprivError, match=r"Round 2 has 0 of the 3.*`start`"):
+        strategy.start(grid(wrap=failing_in_round_two))
+    again = fedpriv.PrivateFedAvg(out="run")
+    again.start(grid())
+    assert set(SavedRun.open("run").releases().values()) == {4}
+    assert main(["resume", "run"]) == 0
+    run, rows = fedpriv.open_run("run"), staff("East")
+    assert run.summary["privacy"]["epsilon"] == again.epsilon
+    pd.testing.assert_frame_equal(run.predict(rows), again.predict(rows))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        (
+            lambda: grid(("East", "North", "Wset")),
+            r"West is not connected \(a node says that it is Wset",
+        ),
+        (lambda: grid(("East", "North", "North")), "Two nodes say that they are North"),
+        (lambda: grid(schema="other.yaml"), "has another schema"),
+    ],
+)
+def test_nodes_that_do_not_fit_stop_the_run_before_anything_is_spent(nodes, message):
+    Path("other.yaml").write_text(Path("schema.yaml").read_text().replace("70", "80"))
+    strategy = fedpriv.PrivateFedAvg("schema.yaml", SIZES)
+    with pytest.raises(fedpriv.FedprivError, match=message):
+        strategy.start(nodes())
+    assert strategy.epsilon == 0
+
+
+@pytest.mark.parametrize(
+    ("regions", "settings", "start", "message"),
+    [
+        ({}, {}, {}, "needs a schema and the regions"),
+        (["East", "West"], {}, {}, "needs a schema and the regions"),
+        ({"East": 0}, {}, {}, "above 0"),
+        (SIZES, {"randomness": "seeded"}, {}, "does not apply"),
+        (SIZES, {"aggregation": "ckks"}, {}, "never gets the model"),
+        (SIZES, {"aggregation": "secure"}, {}, "needs a `folder`"),
+        (SIZES, {"train.rounds": 2}, {"num_rounds": 3}, "planned for 2 rounds"),
+        (SIZES, {}, {"initial_arrays": ArrayRecord([np.zeros(3)])}, "not those of this model"),
+    ],
+)
+def test_a_mistake_is_named(regions, settings, start, message):
+    with pytest.raises(fedpriv.FedprivError, match=message):
+        fedpriv.PrivateFedAvg("schema.yaml", regions, settings).start(grid(), **start)
+
+
+def test_a_drafted_schema_is_refused_at_both_ends():
+    Path("schema.yaml").write_text(Path("schema.yaml").read_text().replace("false", "true"))
+    for make in (grid, lambda: fedpriv.PrivateFedAvg("schema.yaml", SIZES)):
+        with pytest.raises(fedpriv.FedprivError, match="read off private rows"):
+            make()
