@@ -13,7 +13,7 @@ import numpy as np
 
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.files import Json, digest
+from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.observers import observe
@@ -28,6 +28,7 @@ from fedpriv.models.queries import scoring_query
 from fedpriv.models.registry import model_for
 from fedpriv.runs.create import fresh_folder
 from fedpriv.runs.integrity import verify
+from fedpriv.runs.results import Utility
 from fedpriv.strategies import quorum
 from fedpriv.strategies.aggregation.base import RoundTask
 from fedpriv.strategies.aggregation.plain import PlainAggregator
@@ -135,7 +136,7 @@ def _train(run: SavedRun, grid: Grid) -> None:
     if replies.failures:
         notify(f"The accuracy leaves out some regions: {quorum.listed(replies.failures)}.")
     if replies.valid:
-        run.save_result("utility", _utility(run, replies.valid))
+        run.save_result("utility", _utility(run, replies.valid).to_dict())
 
 
 def _ask_for_scores(run: SavedRun, grid: Grid, model: Floats) -> Replies[Ints]:
@@ -157,7 +158,7 @@ def _ask_for_scores(run: SavedRun, grid: Grid, model: Floats) -> Replies[Ints]:
     return replies
 
 
-def _utility(run: SavedRun, confusions: Mapping[str, Ints]) -> Json:
+def _utility(run: SavedRun, confusions: Mapping[str, Ints]) -> Utility:
     recipe = run.recipe
     counts = np.array(list(confusions.values()), np.float64).sum(axis=0)
     delta = run.settings.mechanism.delta
@@ -166,11 +167,10 @@ def _utility(run: SavedRun, confusions: Mapping[str, Ints]) -> Json:
     )
     task = model_for(recipe.architecture).task
     metrics, margin = task.noisy_metrics(counts.reshape(task.statistics_shape), noise)
-    return {
-        **metrics,
-        "noise_margin": margin,
-        "scored_by": list(confusions),
-        "note": f"From counts on held-out rows, reported by {len(confusions)} of "
+    return Utility.from_dict(metrics).replace(
+        noise_margin=margin,
+        scored_by=tuple(confusions),
+        note=f"From counts on held-out rows, reported by {len(confusions)} of "
         f"{len(recipe.regions)} regions and charged to their budgets. Their noise moves the "
         f"accuracy by up to {min(margin, 1):.1%}, 19 times in 20.",
-    }
+    )
