@@ -56,7 +56,7 @@ def matrices(
 
 
 def forward(network: Sequence[Tensor], x: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """Each layer's input, and each hidden layer's output before the ReLU."""
+    """Return each layer's input, and each hidden layer's output before the ReLU."""
     inputs, outputs = [pad(x, (0, 1), value=1.0)], []
     for matrix in network[:-1]:
         outputs.append(inputs[-1] @ matrix.mT)
@@ -71,7 +71,7 @@ def probabilities(network: Sequence[Tensor], x: Tensor) -> Tensor:
 def factors(
     network: Sequence[Tensor], x: Tensor, error: Tensor, softening: Softening | None = None
 ) -> list[Factors]:
-    """Every layer's factors, when `error` is the loss's gradient at the logits."""
+    """Return every layer's factors, when `error` is the loss's gradient at the logits."""
     inputs, outputs = forward(network, x)
     errors = [error]
     for depth in reversed(range(len(outputs))):
@@ -97,7 +97,7 @@ def unrolled_factors(
     moves: Tensor,
     drift: Sequence[Tensor],
 ) -> list[Factors]:
-    """The factors of every row at every stage of local training, one stage after another.
+    """Return the factors of every row at every stage of local training, one stage after another.
 
     After a stage the model moves against `drift`, and against each row's gradient by `moves`
     (..., stage, row). The path stays in the graph: a row's effect on later steps is differentiated.
@@ -115,12 +115,12 @@ def unrolled_factors(
 
 
 def summed(layer: Factors, scales: Tensor) -> Tensor:
-    """The sum of the rows' gradients, each times its scale."""
+    """Return the sum of the rows' gradients, each times its scale."""
     return (layer.errors * scales[..., None]).mT @ layer.inputs
 
 
 def gram(all_layers: Sequence[Factors]) -> Tensor:
-    """The inner product of every two rows' gradients, none of which is ever formed."""
+    """Return the inner product of every two rows' gradients, none of which is ever formed."""
     parts = [(errors @ errors.mT) * (inputs @ inputs.mT) for errors, inputs in all_layers]
     return sum(parts[1:], parts[0])
 
@@ -131,7 +131,7 @@ def lengths(all_layers: Sequence[Factors]) -> Tensor:
 
 
 def overlaps(all_layers: Sequence[Factors], goals: Sequence[Tensor]) -> Tensor:
-    """The inner product of each row's gradient with `goals`."""
+    """Return the inner product of each row's gradient with `goals`."""
     pairs = zip(all_layers, goals, strict=True)
     parts = [((errors @ goal) * inputs).sum(dim=-1) for (errors, inputs), goal in pairs]
     return sum(parts[1:], parts[0])

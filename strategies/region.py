@@ -11,6 +11,7 @@ from fedpriv.core.files import digest
 from fedpriv.core.stored import region_files
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
+from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.strategies.messages import Refusal, Request
 
@@ -45,8 +46,8 @@ def require_schema(request: Request, schema: Schema) -> None:
         raise Refusal("it has another schema than the run")
     if request.query.terms.rows_per_person != schema.rows_per_person:
         raise Refusal(f"its schema allows a person {schema.rows_per_person} rows")
-    ends = request.architecture.inputs, request.architecture.classes
-    if ends != (Encoding(schema).width, len(schema.classes)):
+    ends = request.architecture.inputs, model_for(request.architecture).task
+    if ends != (Encoding(schema).width, task_for(schema)):
         raise Refusal("the model does not fit its schema")
 
 

@@ -36,7 +36,7 @@ class InferredCells:
 
 
 def hide(rows: Rows, block: Block) -> Rows:
-    """The rows without one column: all that the attack is given about its targets."""
+    """Return the rows without one column: all that the attack is given about its targets."""
     x = rows.x.copy()
     x[:, block.start : block.stop] = 0
     return Rows(x, rows.y, np.full(len(rows), -1))
@@ -67,7 +67,7 @@ def infer(
 
 
 def _values(block: Block, inputs: Floats) -> tuple[Floats, Ints]:
-    """The encoded values to try, and the one nearest to each known row's."""
+    """Return the encoded values to try, and the one nearest to each known row's."""
     values, counts = np.unique(inputs, axis=0, return_counts=True)
     if block.kind == "category":
         values = values[np.argsort(-counts, kind="stable")[:_MOST_VALUES]]
@@ -80,7 +80,7 @@ def _values(block: Block, inputs: Floats) -> tuple[Floats, Ints]:
 
 
 def _imputed(known: Rows, answers: Ints, targets: Rows, classes: int) -> Doubles:
-    """Each value's probability, given the other columns and the label."""
+    """Return each value's probability, given the other columns and the label."""
     known_inputs, target_inputs = (
         np.hstack([rows.x, np.eye(classes, dtype=np.float32)[rows.y]]) for rows in (known, targets)
     )

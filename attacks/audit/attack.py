@@ -74,7 +74,7 @@ def evidence(canaries: Canaries, readouts: Readouts) -> Doubles:
 
 
 def noise_ratio(canaries: Canaries, readouts: Readouts) -> tuple[float, float]:
-    """The noise's standard deviation over the claimed one, and that figure's standard error.
+    """Return the noise's standard deviation over the claimed one, and that figure's standard error.
 
     It is read from releases as long as the run's own, where there are any.
     """
@@ -85,7 +85,7 @@ def noise_ratio(canaries: Canaries, readouts: Readouts) -> tuple[float, float]:
 
 
 def _repeats(readouts: Readouts) -> Ints:
-    """The releases whose noise the next one repeats."""
+    """Return the releases whose noise the next one repeats."""
     noise = readouts.noise.astype(np.float64)
     lengths = np.linalg.norm(noise, axis=1)
     products = (noise[:-1] * noise[1:]).sum(axis=1)

@@ -40,7 +40,7 @@ class Canaries:
         return np.concatenate([self.always, self.rows[included].ravel()])
 
     def readout(self, update: Floats) -> tuple[Floats, Floats]:
-        """What the canaries show, and the noise alone."""
+        """Return what the canaries show, and the noise alone."""
         values = np.nan_to_num(update[self.places] * np.float32(self.gain), posinf=1e30)
         return values[: len(self.rows)] + np.float32(self.offset), values[len(self.rows) :]
 

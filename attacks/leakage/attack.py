@@ -61,7 +61,7 @@ def fit_attacker(trials: Trials) -> Distinguisher:
 
 
 def _directions(present: Floats, absent: Floats) -> Iterator[Doubles]:
-    """The mean shift, and Fisher's discriminant under several estimates of the noise."""
+    """Return the mean shift, and Fisher's discriminant under several estimates of the noise."""
     shift = (present.astype(np.float64) - absent).mean(axis=0)
     yield shift
     noise = np.concatenate(
@@ -83,7 +83,7 @@ def _directions(present: Floats, absent: Floats) -> Iterator[Doubles]:
 
 
 def _calibrated(view: int, direction: Doubles, trials: Trials) -> tuple[float, Distinguisher]:
-    """The posterior of two Gaussian scores, and how far apart they lie."""
+    """Return the posterior of two Gaussian scores, and how far apart they lie."""
     present, absent = trials.present[:, view] @ direction, trials.absent[:, view] @ direction
     gap = max(float((present - absent).mean()), 0.0)
     # A release without any randomness has no variance to divide by.

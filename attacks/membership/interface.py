@@ -39,14 +39,14 @@ class Examples:
         return Rows(self.x, self.y, np.arange(len(self)))
 
     def twins(self) -> Ints:
-        """One number for each set of records with the same region, features and class."""
+        """Return one number for each set of records with the same region, features and class."""
         numbers: dict[tuple[int, int, bytes], int] = {}
         contents = (hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in self.x)
         keys = zip(self.region.tolist(), self.y.tolist(), contents, strict=True)
         return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
     def by_region(self, recipe: Recipe) -> dict[str, Ints]:
-        """The positions of each region's records, for regions that have any."""
+        """Return the positions of each region's records, for regions that have any."""
         present = np.unique(self.region)
         return {recipe.names[index]: np.flatnonzero(self.region == index) for index in present}
 

@@ -57,7 +57,7 @@ def _compressed(signals: Doubles) -> Doubles:
 
 
 def _fit(shadows: Doubles, side: Bools, bands: Ints) -> tuple[Doubles, Doubles]:
-    """Each candidate's mean and variance over the shadows on one side."""
+    """Return each candidate's mean and variance over the shadows on one side."""
     count = side.sum(axis=0)
     mean = (shadows * side).sum(axis=0) / np.maximum(count, 1)
     squares, freedom = ((shadows - mean) ** 2 * side).sum(axis=0), np.maximum(count - 1, 0)

@@ -7,19 +7,16 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedpriv.attacks.membership import shadow_training
 from fedpriv.attacks.membership.interface import Attacker, Examples, final_model, require_rounds
 from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.attacks.membership.score import auc_figures
+from fedpriv.attacks.membership.shadow_training import Shadows
 from fedpriv.core.arrays import Bools, Doubles, Floats
 from fedpriv.core.files import Tensors, digest
 from fedpriv.core.progress import track
-from fedpriv.core.recipe import Recipe
 from fedpriv.core.view import SeenRound, View
 from fedpriv.models.registry import model_for
 
@@ -88,15 +85,18 @@ def references(view: View, attacker: Attacker) -> References:
     final_model(view)
     if view.observer != "model":
         require_rounds(view)
-    recipe = shadow_training.shadow_recipe(view.recipe, candidates, shares)
-    count = shadow_training.affordable(recipe, attacker, _WORK, _MOST_SHADOWS)
-    inside = shadow_training.memberships(candidates, shares, count, "reference")
-    key = _fingerprint(view, candidates, recipe, inside)
-    parts = []
-    for first in track(range(0, count, _STACKED), "Shadow federations"):
-        stack = inside[first : first + _STACKED]
-        train = partial(_shadow_signals, view, attacker, recipe, stack, first)
-        parts.append(attacker.remember(f"{key}-{first}", train)["signals"])
+    shadows = Shadows("reference", view, attacker, candidates, shares, _WORK, _MOST_SHADOWS)
+    count, key = shadows.count, _fingerprint(view, shadows)
+    initial = view.rounds[0].before if view.rounds else None
+
+    def train(first: int) -> Tensors:
+        stack = shadows.train(slice(first, first + _STACKED), initial)
+        return {"signals": _signals(view, candidates, stack)}
+
+    parts = [
+        attacker.remember(f"{key}-{first}", partial(train, first))["signals"]
+        for first in track(range(0, count, _STACKED), "Shadow federations")
+    ]
     rounds = ([seen] for seen in view.rounds)
     target = _signals(view, candidates, rounds, [final_model(view)])[0]
     details = AttackDetails(shadows=count, online=attacker.settings.online)
@@ -105,7 +105,7 @@ def references(view: View, attacker: Attacker) -> References:
             limited=f"To save time it trained {count} shadows. Raise membership.shadows for more."
         )
     signals = _levelled(np.concatenate([target[None], *parts]).astype(np.float64), candidates)
-    return References(signals[0], signals[1:], inside, details)
+    return References(signals[0], signals[1:], shadows.inside, details)
 
 
 def _levelled(signals: Doubles, candidates: Examples) -> Doubles:
@@ -120,22 +120,6 @@ def _levelled(signals: Doubles, candidates: Examples) -> Doubles:
             own -= centred * ((own - usual) @ centred / (centred @ centred + 1e-30))
             own -= (np.bincount(cell, own - usual) / sizes)[cell]
     return signals
-
-
-def _shadow_signals(
-    view: View, attacker: Attacker, recipe: Recipe, inside: Bools, first: int
-) -> Tensors:
-    candidates = attacker.candidates
-    rounds = shadow_training.train_shadows(
-        recipe,
-        candidates,
-        candidates.by_region(view.recipe),
-        inside,
-        [("reference", first + number) for number in range(len(inside))],
-        attacker.resources,
-        view.rounds[0].before if view.rounds else None,
-    )
-    return {"signals": _signals(view, candidates, rounds)}
 
 
 def _signals(
@@ -169,10 +153,10 @@ def _signals(
     return np.stack(signals, axis=1).astype(np.float32)
 
 
-def _fingerprint(view: View, candidates: Examples, recipe: Recipe, inside: Bools) -> str:
-    """Everything that decides the shadows' signals, apart from the code."""
-    arrays: list[NDArray[Any]] = [candidates.x, candidates.y, candidates.region, inside]
+def _fingerprint(view: View, shadows: Shadows) -> str:
+    """Return a digest of all that decides the shadows' signals, apart from the code."""
+    arrays = [*vars(shadows.records).values(), shadows.inside]
     arrays += [seen.before for seen in view.rounds[:1]]
     contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
     in_clear = sorted({name for seen in view.rounds for name in seen.updates})
-    return digest([contents, recipe.to_dict(), len(view.rounds), in_clear])
+    return digest([contents, shadows.recipe.to_dict(), len(view.rounds), in_clear])

@@ -17,13 +17,13 @@ class Release:
     weights: dict[str, float]
 
     def is_sparse(self, recipe: Recipe) -> bool:
-        """Whether its zeros are coordinates that the sender left out."""
+        """Return whether its zeros are coordinates that the sender left out."""
         alone = list(self.weights.values()) == [1.0]
         return alone and recipe.plan(next(iter(self.weights))).share < 1
 
 
 def release_series(view: View) -> list[list[Release]]:
-    """A series for each region whose updates were seen, and one for the sum of the others.
+    """Return a series for each region whose updates were seen, and one for the sum of the others.
 
     A region that observes takes its own update out of the sum, and has no series for it.
     """

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.membership import shadow_training
 from fedpriv.attacks.membership.interface import (
     Attacker,
     Examples,
@@ -18,6 +17,7 @@ from fedpriv.attacks.membership.interface import (
     final_model,
 )
 from fedpriv.attacks.membership.result import AttackDetails
+from fedpriv.attacks.membership.shadow_training import Shadows
 from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
@@ -37,21 +37,15 @@ def attack(view: View, attacker: Attacker) -> Guesses:
     if len(population) < 4:
         raise CannotAttack("Too few records are left over to train shadow models on.")
     shares = np.full(len(view.recipe.regions), _TRAIN_SHARE)
-    recipe = shadow_training.shadow_recipe(view.recipe, population, shares)
-    count = shadow_training.affordable(recipe, attacker, _WORK, _MOST_SHADOWS)
-    inside = shadow_training.memberships(population, shares, count, "shadow")
-    labels = [("shadow", number) for number in range(count)]
-    positions = population.by_region(view.recipe)
-    rounds = shadow_training.train_shadows(
-        recipe, population, positions, inside, labels, attacker.resources
-    )
-    (last,) = deque(rounds, maxlen=1)
+    shadows = Shadows("shadow", view, attacker, population, shares, _WORK, _MOST_SHADOWS)
+    (last,) = deque(shadows.train(slice(None)), maxlen=1)
     examples = np.concatenate([_features(model, seen.after, population) for seen in last])
     centre, spread = examples.mean(axis=0), examples.std(axis=0) + 1e-3
-    network = _fit((examples - centre) / spread, inside.ravel(), attacker.settings.noise_factor)
+    inside = shadows.inside.ravel()
+    network = _fit((examples - centre) / spread, inside, attacker.settings.noise_factor)
     asked = (_features(model, final_model(view), attacker.candidates) - centre) / spread
     outputs = forward(network, torch.from_numpy(asked))[-1].double()
-    details = AttackDetails(shadows=count, shadow_records=len(population))
+    details = AttackDetails(shadows=shadows.count, shadow_records=len(population))
     return Guesses((outputs[:, 1] - outputs[:, 0]).numpy(), threshold=0.0, details=details)
 
 
@@ -68,7 +62,7 @@ def _features(model: Model, weights: Floats, records: Examples) -> Floats:
 
 
 def _fit(examples: Floats, inside: Bools, noise_factor: float) -> list[tuple[Tensor, Tensor]]:
-    """Two dense layers, trained on balanced batches with Gaussian noise on the inputs."""
+    """Return two dense layers, trained on balanced batches with Gaussian noise on the inputs."""
     generator = seeded_generator("attack network")
     shape = Architecture(inputs=examples.shape[1], hidden=(_HIDDEN,), classes=2)
     weights = torch.tensor(model_for(shape).initial_weights(generator), requires_grad=True)

@@ -113,14 +113,14 @@ def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_
 
 
 def _distinct(view: View, attacker: Attacker, series: list[Release], twins: Ints) -> Ints:
-    """One of each set of identical candidates that may be in `series`, sorted by region."""
+    """Return one of each set of identical candidates that may be in `series`, sorted by region."""
     region, first = attacker.candidates.region, np.unique(twins, return_index=True)[1]
     rows = first[np.isin(region[first], [view.recipe.names.index(n) for n in senders(series)])]
     return rows[np.argsort(region[rows], kind="stable")]
 
 
 def _effort(view: View, attacker: Attacker, factor: float) -> _Effort:
-    """As many groups of rounds as leave time to solve for them, and fit in memory."""
+    """Return as many groups of rounds as leave time to solve for them, and fit in memory."""
     architecture, twins = view.recipe.architecture, attacker.candidates.twins()
     sizes = [len(_distinct(view, attacker, series, twins)) for series in release_series(view)]
     units, effort = units_used(architecture), attacker.settings.effort

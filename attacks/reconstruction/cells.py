@@ -62,7 +62,7 @@ class Comparison:
         return np.concatenate([self.same(part[:, None], others).sum(axis=2) for part in parts])
 
     def pair(self, cells: Doubles, others: Doubles) -> tuple[Ints, Ints]:
-        """The one-to-one pairing with the most cells in common."""
+        """Return the one-to-one pairing with the most cells in common."""
         first, second = linear_sum_assignment(self.shared(cells, others), maximize=True)
         return first, second
 

@@ -80,7 +80,7 @@ def rows_covered(plan: RegionPlan) -> int:
 
 
 def observations(view: View, first_round: int) -> Iterator[Observation]:
-    """Every update that the observer can isolate, and the sum of those that it cannot.
+    """Return every update that the observer can isolate, and the sum of those that it cannot.
 
     Where each round trains on all of the same rows, a few rounds make one observation.
     """
@@ -103,7 +103,7 @@ def _singles(view: View, first_round: int) -> Iterator[Observation]:
 def of_update(
     view: View, plan: RegionPlan, number: int, before: Floats, update: Floats
 ) -> Observation:
-    """One region's update, seen in the clear."""
+    """Return one region's update, seen in the clear."""
     change = update.astype(np.float64)
     rounding = _rounding(before, change) * math.sqrt(plan.steps)
     return _observation(view, {plan: 1.0}, RoundChange(number, before, change, rounding))

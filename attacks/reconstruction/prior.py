@@ -31,7 +31,7 @@ def draw(rows: Rows, count: int, generator: np.random.Generator) -> Rows:
 def typical_rows(
     comparison: Comparison, known: Rows, count: int, generator: np.random.Generator
 ) -> Answer:
-    """What random batches of known rows have in common.
+    """Return what random batches of known rows have in common.
 
     Against one more batch it gets more cells right than any `count` real rows do.
     """

@@ -61,7 +61,7 @@ class Whitener:
         return x * self.rest + (x @ self.basis * (self.gains - self.rest)) @ self.basis.T
 
     def energy(self) -> float:
-        """The mean squared length that it gives to standard normal noise."""
+        """Return the mean squared length that it gives to standard normal noise."""
         outside = (self.rest or 0.0) ** 2 * (len(self.basis) - len(self.gains))
         return float(self.gains.square().sum()) + outside
 

@@ -41,7 +41,7 @@ class Relaxation:
         return kept / (self._group_sums(kept) + (1 - self.in_group))
 
     def harden(self, x: Tensor) -> Floats:
-        """The nearest rows that the schema allows, at full width."""
+        """Return the nearest rows that the schema allows, at full width."""
         wide = np.zeros((*x.shape[:-1], len(self.live)), np.float32)
         wide[..., self.live] = x.numpy()
         for block in self.blocks:
@@ -56,7 +56,7 @@ class Relaxation:
         return wide
 
     def along_faces(self, x: Tensor, gradient: Tensor) -> Tensor:
-        """The gradient less the part that would change a group's sum."""
+        """Return the gradient less the part that would change a group's sum."""
         return gradient - self._mean_where(gradient, (x > 0) * self.in_group)
 
     def can_move(self, x: Tensor, gradient: Tensor) -> Tensor:

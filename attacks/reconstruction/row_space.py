@@ -48,7 +48,7 @@ class RowSpace:
         return RowSpace(directions[:rank])
 
     def outside(self, x: Tensor) -> Tensor:
-        """Each row's squared distance from the space."""
+        """Return each row's squared distance from the space."""
         padded, basis = torch.nn.functional.pad(x, (0, 1), value=1.0), self.basis.to(x.dtype)
         return (padded - padded @ basis.T @ basis).square().sum(dim=-1)
 

@@ -82,7 +82,7 @@ class _Donors:
 
 
 def _shares(problem: Problem, target: MatchingTarget, x: Tensor, y: Tensor) -> list[Factors]:
-    """What each row would add to the update."""
+    """Return what each row would add to the update."""
     found, scales = true_gradients(problem.observation, target.midway, x, y)
     return [Factors(errors * (scales / target.unit)[..., None], inputs) for errors, inputs in found]
 

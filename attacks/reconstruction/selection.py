@@ -38,7 +38,7 @@ def from_row_space(problem: Problem) -> Explanation | None:
 
 
 def _explain(problem: Problem, candidates: Tensor) -> Explanation:
-    """The few candidates whose gradients add up to the update, by greedy least squares."""
+    """Return the few candidates whose gradients add up to the update, by greedy least squares."""
     most = problem.slots
     target, classes = problem.targets[0], problem.observation.architecture.classes
     likeliest = problem.precision(candidates - problem.mean).square().sum(dim=1).argsort()
@@ -79,7 +79,7 @@ def _greedy(gram: Tensor, overlaps: Tensor, most: int) -> list[int]:
 
 
 def ranked(problem: Problem, x: Tensor, errors: Tensor) -> Answer:
-    """The slots as valid rows with their labels, loudest first, and how many rows to name.
+    """Return the slots as valid rows with their labels, loudest first, and how many rows to name.
 
     Slots that share one row are merged, and a slot that stands for several equal rows is repeated.
     """

@@ -42,6 +42,6 @@ def local_update(
     trainer: TrainerName = "fused",
     resources: Resources = DEFAULT_RESOURCES,
 ) -> Floats:
-    """One region's released update, trained on all of `rows`."""
+    """Return one region's released update, trained on all of `rows`."""
     job = LocalJob(model, np.arange(len(rows)), mechanism, stream)
     return local_updates(architecture, rows, [job], trainer, resources)[0]

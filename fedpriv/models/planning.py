@@ -55,7 +55,7 @@ def make_recipe(
 def region_plans(
     settings: Settings, sizes: Mapping[str, int], rows_per_person: int = 1
 ) -> list[RegionPlan]:
-    """Each region's plan, before calibration and before the learning rate is chosen."""
+    """Return each region's plan, before calibration and before the learning rate is chosen."""
     train, mechanism = settings.train, settings.mechanism
     wanted_batch = train.batch_size or batch_size(list(sizes.values()))
     share = mechanism.share or (SPARSE_SHARE if mechanism.name == "sparse" else 1.0)
@@ -133,7 +133,7 @@ def clip_norm(mechanism: MechanismName) -> float | None:
 
 
 def learning_rate(recipe: Recipe) -> float:
-    """The largest rate at which the noise does not drown the model."""
+    """Return the largest rate at which the noise does not drown the model."""
     variance = 0.0
     for number in range(1, recipe.rounds + 1):
         asked = recipe.asked(number)

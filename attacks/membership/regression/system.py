@@ -160,13 +160,13 @@ def _along(
 
 
 def _reach(inputs: Tensor, counts: Tensor) -> Tensor:
-    """How far, squared, a typical other record's step moves each record's first layer."""
+    """Return how far, squared, a typical other record's step moves each record's first layer."""
     moments = inputs.T @ (inputs * counts[:, None]) / counts.sum()
     return ((inputs @ moments) * inputs).sum(dim=1).clamp_(min=0)
 
 
 def _visits(plan: RegionPlan) -> float:
-    """How many of a round's batches hold a given member, on average."""
+    """Return how many of a round's batches hold a given member, on average."""
     if plan.mechanism == "dp_sgd":
         return plan.steps * plan.batch_size / plan.rows
     passes, steps = divmod(plan.steps, math.ceil(plan.rows / plan.batch_size))
@@ -181,7 +181,7 @@ def _sampling_variance(plan: RegionPlan) -> float:
 
 
 def _unlisted_ratio(recipe: Recipe, releases: Sequence[Release], listed: set[str]) -> float:
-    """The pull of all regions in these releases, over that of the regions on the list."""
+    """Return the pull of all regions in these releases, over that of the regions on the list."""
     pulls = [(n, w * recipe.plan(n).steps) for each in releases for n, w in each.weights.items()]
     return sum(pull for _, pull in pulls) / sum(pull for name, pull in pulls if name in listed)
 
@@ -259,7 +259,7 @@ def _complete(sent: Floats, replayed: Floats) -> Floats:
 
 
 def _common_bend(bends: Floats) -> Floats:
-    """The mean of two replays' departures from a straight line, as far as the two agree."""
+    """Return the mean of two replays' departures from a straight line, as far as the two agree."""
     mean = bends.mean(axis=0)
     agreement = float(np.vdot(*bends)) / (float(np.vdot(mean, mean)) + 1e-30)
     return np.asarray(mean * np.float32(min(max(agreement, 0.0), 1.0)))

@@ -23,18 +23,18 @@ def models_that_fit(architecture: Architecture, jobs: Sequence[LocalJob], memory
 
 
 def step_bytes(architecture: Architecture, jobs: Sequence[LocalJob]) -> int:
-    """What one model's step touches."""
+    """Return what one model's step touches."""
     return _step_bytes(architecture, _largest_batch(jobs))
 
 
 def fused_bytes(architecture: Architecture, batch_size: int, steps: int) -> int:
-    """What one model's round takes in the fused trainer."""
+    """Return what one model's round takes in the fused trainer."""
     # Per slot and step: the row's number before and after padding, its label, its weight.
     return _step_bytes(architecture, batch_size) + 32 * _slots(batch_size) * steps
 
 
 def opacus_bytes(architecture: Architecture, mechanism: Mechanism) -> int:
-    """What one model's round takes with Opacus, which forms every per-example gradient."""
+    """Return what one model's round takes with Opacus, which forms every per-example gradient."""
     gradients = 0 if mechanism.record_clip is None else _slots(mechanism.batch_size)
     sgd = fused_bytes(architecture, mechanism.batch_size, mechanism.steps)
     return sgd + 4 * gradients * architecture.size
