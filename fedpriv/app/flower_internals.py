@@ -12,6 +12,7 @@ import os
 import secrets
 import ssl
 import sys
+import tempfile
 import threading
 import traceback
 import uuid
@@ -69,10 +70,12 @@ def inflate(root: str, objects: dict[str, bytes]) -> object:
     return inflate_object_from_contents(root, objects)
 
 
-def build_bundle(folder: Path) -> bytes:
+def codeless_bundle() -> bytes:
     from flwr.cli.build import build_fab_from_disk
 
-    return build_fab_from_disk(folder)
+    with tempfile.TemporaryDirectory(prefix="fedpriv-") as scratch:
+        processes.write_bundle(Path(scratch), {})
+        return build_fab_from_disk(Path(scratch))
 
 
 def flower_command() -> None:
@@ -260,22 +263,15 @@ class RuntimeTask:
     run_id: int
     token: str = field(repr=False)
 
-    def receive(self) -> tuple[Message, Context, bytes]:
-        """Return a ClientApp's message, its context, and the bundle that came with it."""
-        from flwr.supernode.runtime.run_clientapp import pull_task_input
+    def answer(self, app: Callable[[Message, Context, bytes], Message]) -> tuple[Message, Message]:
+        """Send what `app` makes of the message and its bundle. Return the message and the reply."""
+        from flwr.supernode.runtime import run_clientapp
 
-        message, context, _, bundle = pull_task_input(self.client)
-        return message, context, bundle.content
-
-    def reply(self, reply: Message, context: Context) -> None:
-        from flwr.supernode.runtime.run_clientapp import push_message
-
-        push_message(self.client, reply, context)
-
-    def complete(self, context: Context) -> None:
-        from flwr.supernode.runtime.run_clientapp import push_task_output
-
-        push_task_output(self.client, context, constant.SubStatus.COMPLETED, "")
+        message, context, _, bundle = run_clientapp.pull_task_input(self.client)
+        reply = app(message, context, bundle.content)
+        run_clientapp.push_message(self.client, reply, context)
+        run_clientapp.push_task_output(self.client, context, constant.SubStatus.COMPLETED, "")
+        return message, reply
 
     def grid(
         self,

@@ -41,7 +41,7 @@ def hydra_session() -> Iterator[None]:
 
 
 def compose(words: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
-    """Without the paths and names among `words`: Hydra would read "${" in them as a reference."""
+    """Compose `words`, but for paths and names: Hydra would read "${" in them as a reference."""
     words = [word for word in words if not _is_text(key_of(word))]
     hydra = GlobalHydra.instance().hydra
     assert hydra is not None
@@ -59,7 +59,7 @@ def compose(words: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
 
 
 def to_settings(words: Sequence[str]) -> Settings:
-    """Call this within `hydra_session`, on words that `normalised` returned."""
+    """Return the settings for words that `normalised` returned. Needs a `hydra_session`."""
     content = typing.cast(dict[str, Any], OmegaConf.to_container(compose(words), resolve=False))
     for key in ("hydra", "experiment"):
         content.pop(key, None)
@@ -69,13 +69,13 @@ def to_settings(words: Sequence[str]) -> Settings:
 
 
 def settings_from(words: Sequence[str]) -> Settings:
-    """The settings of one run."""
+    """Return the settings of one run."""
     with hydra_session():
         return to_settings(normalised(words))
 
 
 def changed(settings: Settings, words: Sequence[str]) -> Settings:
-    """`settings` with the given keys set anew."""
+    """Return `settings` with the given keys set anew."""
     return _with(settings.to_dict(), normalised(words))
 
 

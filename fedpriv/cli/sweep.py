@@ -46,7 +46,6 @@ def start_sweep(words: Sequence[str], argv: Sequence[str]) -> None:
         require_unused(folder)
         Sweep.create(folder, experiment.get("name"), shlex.join(["fedpriv", "run", *argv]), jobs)
         _launch(folder, jobs, checked, for_hydra)
-    _present(folder)
 
 
 def resume_sweep(folder: Path) -> None:
@@ -55,7 +54,6 @@ def resume_sweep(folder: Path) -> None:
     jobs = [job.overrides for job in Sweep.open(folder).jobs]
     with hydra_session():
         _launch(folder, jobs, [_checked(job) for job in jobs], [])
-    _present(folder)
 
 
 def _checked(job: Sequence[str]) -> Settings | FedprivError:
@@ -71,8 +69,8 @@ def _launch(
     checked: Sequence[Settings | FedprivError],
     for_hydra: Sequence[str],
 ) -> None:
-    """Hydra's launcher only places the jobs. Each one arrives with its settings already made."""
-    from fedpriv.runs.sweeps.sweep import note_failure
+    """Run the jobs and present the sweep. Hydra's launcher only places them, ready-made."""
+    from fedpriv.runs.sweeps.sweep import Sweep, note_failure
 
     ready: list[tuple[str, Settings]] = []
     for number, (job, outcome) in enumerate(zip(jobs, checked, strict=True)):
@@ -99,10 +97,19 @@ def _launch(
     launcher = Plugins.instance().instantiate_launcher(context, task, config)
     for result in launcher.launch([list(for_hydra)] * len(ready), initial_job_idx=0):
         result.return_value  # noqa: B018 - raises what escaped a job
+    from fedpriv.report.present import present_sweep
+
+    sweep = Sweep.open(folder)
+    present_sweep(sweep)
+    if failed := [job for job in sweep.jobs if job.failure]:
+        raise FedprivError(
+            f"{len(failed)} of {len(sweep.jobs)} jobs failed, the first in {failed[0].folder}.",
+            failed[0].failure or "",
+        )
 
 
 def _run_job(label: str, settings: Settings) -> None:
-    """A job's failure is noted in its folder, and the others go on."""
+    """Run one job. Its failure is noted in its folder, and the others go on."""
     from fedpriv.report.present import reported_on_failure, write_report
     from fedpriv.runs.create import create_run
     from fedpriv.runs.lifecycle import complete
@@ -123,26 +130,13 @@ def _run_job(label: str, settings: Settings) -> None:
         note_failure(folder, f"An unexpected {type(error).__name__} stopped it.")
 
 
-def _present(folder: Path) -> None:
-    from fedpriv.report.present import present_sweep
-    from fedpriv.runs.sweeps.sweep import Sweep
-
-    sweep = Sweep.open(folder)
-    present_sweep(sweep)
-    if failed := [job for job in sweep.jobs if job.failure]:
-        raise FedprivError(
-            f"{len(failed)} of {len(sweep.jobs)} jobs failed, the first in {failed[0].folder}.",
-            failed[0].failure or "",
-        )
-
-
 _SETS_NOISE = {"mechanism.noise_multiplier", "mechanism.epsilon"}
 _NEEDS_NOISE = {*_SETS_NOISE, "mechanism.clip_norm"}
 _NOISELESS = {"mechanism=none", "mechanism=sparse"}
 
 
 def expand(words: Sequence[str], experiment_lines: Sequence[str]) -> list[list[str]]:
-    """Each line of an experiment is a sweep of its own. The user's words replace a line's."""
+    """Return each job's words. An experiment's line is a sweep, whose words the user's replace."""
     chosen = {key_of(word) for word in words}
     replaced = chosen | _SETS_NOISE if chosen & _SETS_NOISE else chosen
     jobs: list[tuple[str, ...]] = []

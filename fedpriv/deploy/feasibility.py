@@ -41,7 +41,7 @@ def memory_objection(
 def range_objection(
     plan: RegionPlan, aggregation: AggregationName, rounds: int = 1, largest_weight: float = 0.0
 ) -> str | None:
-    """Whether `rounds` rounds of noise alone would carry a value past what can be sent."""
+    """Object if `rounds` rounds of noise alone would carry a value past what can be sent."""
     reach = _DEVIATIONS * plan.update_noise
     if aggregation == "secure":  # it sums updates, so nothing builds up over the rounds
         limit = fixed_point.LIMIT

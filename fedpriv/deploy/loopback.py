@@ -2,20 +2,18 @@
 
 import contextlib
 import os
-import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from fedpriv.app.processes import free_port, supervised, wait_until_listening
+from fedpriv.app.processes import Process, free_port, supervised, wait_until_listening
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import bundled
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.deploy.kits.address import Address
 from fedpriv.deploy.kits.creation import create_kits
-from fedpriv.deploy.kits.kit import CoordinatorKit, Kit, RegionKit
+from fedpriv.deploy.kits.kit import Address, CoordinatorKit, Kit, RegionKit
 from fedpriv.deploy.node.joining import join
 from fedpriv.privacy.policy import Policy
 
@@ -31,7 +29,7 @@ class Federation:
 def survey_federation(
     folder: Path, regions: int, policy: Policy, test_seed: int | None = None
 ) -> Federation:
-    """Joined kits for the first regions of the bundled survey, each with a file of its own."""
+    """Write joined kits for the first regions of the bundled survey, each with its own file."""
     schema = bundled.schema_path(_TABLE)
     rule = read_schema(schema).region
     assert rule is not None
@@ -52,13 +50,12 @@ def survey_federation(
 
 
 @contextlib.contextmanager
-def started(kit: Kit) -> Iterator["subprocess.Popen[bytes]"]:
-    """The kit's own start command, logging to a file in the kit. A server is ready on entry."""
+def started(kit: Kit) -> Iterator[Process]:
+    """Run the kit's start.sh, logging to a file in the kit. A server is ready on entry."""
     log = kit.folder / "log.txt"
     with supervised([str(kit.folder / "start.sh")], os.environ, kit.folder, log) as process:
-        if isinstance(kit, CoordinatorKit) and not wait_until_listening(
-            kit.config().listen.port, process
-        ):
+        port = kit.config().listen.port if isinstance(kit, CoordinatorKit) else None
+        if port and not wait_until_listening(port, process):
             raise FedprivError("The server did not start.", log.read_text()[-1000:].strip())
         yield process
 

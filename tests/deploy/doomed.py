@@ -5,6 +5,7 @@ A node also appends a fingerprint of each update that it hands over to released.
 
 import contextlib
 import hashlib
+import importlib
 import os
 import signal
 import sys
@@ -13,7 +14,6 @@ from pathlib import Path
 
 import psutil
 
-from fedpriv.app.flower_internals import RuntimeTask
 from fedpriv.cli.main import main
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.node import supernode
@@ -21,6 +21,8 @@ from fedpriv.models import queries
 from fedpriv.strategies.messages import Request
 from fedpriv.strategies.transport import Transport
 
+# After fedpriv, which sets the switches that Flower reads when it is imported.
+run_clientapp = importlib.import_module("flwr.supernode.runtime.run_clientapp")
 step, fatal_round, *words = sys.argv[1:]
 current_round = None
 
@@ -68,7 +70,7 @@ def handing_over(_, reply, __):
 
 around(supernode, "answer", received)
 around(queries, "local_update", lambda *_: die_if("charged"), lambda: die_if("computed"))
-around(RuntimeTask, "reply", handing_over, lambda: die_if("sent"))
+around(run_clientapp, "push_message", handing_over, lambda: die_if("sent"))
 around(Transport, "address", lambda _, __, contents: note_round(next(iter(contents.values()))))
 around(SavedRun, "save_round", lambda *_: die_if("gathered"))
 sys.exit(main(words))

@@ -15,9 +15,8 @@ from fedpriv.app.local_grid import LocalGrid
 from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.deploy.coordinator import submit as deployed
-from fedpriv.deploy.kits.address import Address
 from fedpriv.deploy.kits.creation import create_kits
-from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
+from fedpriv.deploy.kits.kit import Address, CoordinatorKit, RegionKit
 from fedpriv.deploy.node.joining import join
 from fedpriv.deploy.node.records import identity
 from fedpriv.deploy.node.region import app as node_app

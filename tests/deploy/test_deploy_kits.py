@@ -13,8 +13,7 @@ from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.coordinator import superlink
 from fedpriv.deploy.kits import keys
-from fedpriv.deploy.kits.address import Address
-from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
+from fedpriv.deploy.kits.kit import Address, CoordinatorKit, RegionKit
 
 
 @pytest.fixture

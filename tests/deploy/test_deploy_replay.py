@@ -15,8 +15,7 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.node import region as node
-from fedpriv.deploy.node.own_copy import add_own_records
-from fedpriv.deploy.node.records import identity, records
+from fedpriv.deploy.node.records import add_own_records, identity, records
 from fedpriv.models import queries
 from fedpriv.strategies.messages import FAILED, Request
 

@@ -4,15 +4,14 @@ import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 
-from fedpriv.cli.deploy.signals import orderly_stop, until_stopped
+from fedpriv.cli.deploy.signals import orderly_stop
 from fedpriv.cli.run import finish
 from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.kits import keys
-from fedpriv.deploy.kits.address import Address
-from fedpriv.deploy.kits.kit import CoordinatorKit
+from fedpriv.deploy.kits.kit import Address, CoordinatorKit
 from fedpriv.privacy.policy import Policy
 
 _GREETING_SECONDS = 20
@@ -43,7 +42,7 @@ def init(given: Namespace) -> None:
 
 def server(given: Namespace) -> None:
     kit = CoordinatorKit.open(given.kit)
-    with until_stopped():
+    with orderly_stop(service=True):
         from fedpriv.deploy.coordinator.superlink import run_server
 
         run_server(kit)

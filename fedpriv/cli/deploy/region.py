@@ -3,17 +3,13 @@
 import math
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from fedpriv.cli.deploy.signals import until_stopped
+from fedpriv.cli.deploy.signals import orderly_stop
 from fedpriv.core import files
 from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.deploy.kits.kit import RegionKit, person_column
-
-if TYPE_CHECKING:
-    from fedpriv.privacy.ledger import Spend
 
 
 def join(given: Namespace) -> None:
@@ -59,16 +55,16 @@ def check(given: Namespace) -> None:
     from fedpriv.deploy.node.check import check_node
 
     failed = []
-    for finding in check_node(kit):
-        say(f"{finding.verdict:10}{finding.subject:12} {finding.text}")
-        failed += [finding.subject] if finding.verdict == "FAILED" else []
+    for result in check_node(kit):
+        say(f"{result.verdict:10}{result.subject:12} {result.text}")
+        failed += [result.subject] if result.verdict == "FAILED" else []
     if failed:
         raise FedprivError(f"The node is not ready: {', '.join(failed)}.", "See the lines above.")
 
 
 def node(given: Namespace) -> None:
     kit = RegionKit.open(given.kit)
-    with until_stopped():
+    with orderly_stop(service=True):
         from fedpriv.deploy.node.supernode import run_node
 
         run_node(kit)
@@ -82,29 +78,26 @@ def show_ledger(kit: RegionKit) -> None:
     from dp_accounting import ComposedDpEvent
 
     from fedpriv.privacy.accounting import guarantee
-    from fedpriv.privacy.ledger import budget_after, unit_caveat
-    from fedpriv.privacy.queries import event_of
+    from fedpriv.privacy.ledger import Spend, budget_after, unit_caveat
+    from fedpriv.privacy.queries import NoisyHistogram, Terms, event_of
 
     kit.require_joined()
     policy, spends = kit.policy(), kit.ledger().spends()
     budget, rows = budget_after(spends, policy), []
-    groups: dict[tuple[str, object], list[Spend]] = {}
+    groups: dict[tuple[str, Terms], list[Spend]] = {}
     for spend in spends:
         groups.setdefault((spend.purpose.run, spend.purpose.release), []).append(spend)
-    for (run, _), alike in groups.items():
-        event = ComposedDpEvent([event_of(spend.purpose.release) for spend in alike])
-        alone = guarantee(event, policy.delta).epsilon
-        share = budget.share(math.fsum(spend.cost for spend in alike))
-        rows.append(
-            [
-                alike[0].time[:16].replace("T", " "),
-                run[:8],
-                _what(alike[0]),
-                str(len(alike)),
-                "none" if alone is None else f"{alone:.3g}",
-                f"{share:.1%}" if math.isfinite(budget.total) else "",
-            ]
-        )
+    for (run, release), alike in groups.items():
+        if isinstance(release, NoisyHistogram):
+            what = f"accuracy, noise {release.noise:.3g}"
+        else:
+            what = f"{release.mechanism} round, noise {release.noise_multiplier:.4g}"
+        epsilon = guarantee(ComposedDpEvent([event_of(release)] * len(alike)), policy.delta).epsilon
+        alone = "none" if epsilon is None else f"{epsilon:.3g}"
+        cost = math.fsum(spend.cost for spend in alike)
+        share = f"{budget.share(cost):.1%}" if math.isfinite(budget.total) else ""
+        since = alike[0].time[:16].replace("T", " ")
+        rows.append([since, run[:8], what, str(len(alike)), alone, share])
     say(f"The ledger of {kit.config().region}" + (":" if rows else " is empty."))
     if rows:
         header = ["Since (UTC)", "Run", "What", "Times", "ε alone", "Of budget"]
@@ -119,15 +112,6 @@ def show_ledger(kit: RegionKit) -> None:
         say(f"That is more than the policy now allows: ε = {policy.epsilon:g} does not hold.")
     if caveat := unit_caveat(spends, person_column(kit.schema())):
         say(caveat)
-
-
-def _what(spend: "Spend") -> str:
-    from fedpriv.privacy.queries import NoisyHistogram
-
-    release = spend.purpose.release
-    if isinstance(release, NoisyHistogram):
-        return f"accuracy, noise {release.noise:.3g}"
-    return f"{release.mechanism} round, noise {release.noise_multiplier:.4g}"
 
 
 def key(given: Namespace) -> None:
@@ -155,7 +139,7 @@ def attack(given: Namespace) -> None:
     from fedpriv.core.stored.run import SavedRun
 
     kit, run = RegionKit.open(given.kit), SavedRun.open(given.run)
-    from fedpriv.deploy.node.own_copy import add_own_records
+    from fedpriv.deploy.node.records import add_own_records
 
     add_own_records(kit, run)
     attack_saved_run([str(run.path.absolute()), *given.settings])

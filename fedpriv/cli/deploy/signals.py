@@ -10,8 +10,11 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextlib.contextmanager
-def orderly_stop() -> Iterator[None]:
-    """Let a signal end the block, but only after everything that the block started has ended."""
+def orderly_stop(service: bool = False) -> Iterator[None]:
+    """Let a signal end the block, but only after everything that the block started has ended.
+
+    For a `service`, being stopped is a good end.
+    """
 
     def stop(*_: object) -> None:
         for number in _SIGNALS:
@@ -22,17 +25,11 @@ def orderly_stop() -> Iterator[None]:
     earlier = {number: signal.signal(number, stop) for number in heeded}
     try:
         yield
+    except KeyboardInterrupt:
+        if not service:
+            raise
+        notify("Stopped.")
     finally:
         for number, handler in earlier.items():
             if signal.getsignal(number) is stop:  # otherwise the process is on its way out
                 signal.signal(number, handler)
-
-
-@contextlib.contextmanager
-def until_stopped() -> Iterator[None]:
-    """Run a service, for which being stopped is a good end."""
-    with orderly_stop():
-        try:
-            yield
-        except KeyboardInterrupt:
-            notify("Stopped.")

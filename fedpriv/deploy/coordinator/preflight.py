@@ -1,4 +1,4 @@
-"""Will every region go through with a run? Asked before anything is spent.
+"""Check that every region will go through with a run, before anything is spent.
 
 The answer is advice for the coordinator. What binds is each region's own check of each request.
 """
@@ -28,7 +28,7 @@ _WHY_LESS = (
 
 
 def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduction]) -> float:
-    """Returns the largest share of a region's budget that the run will take."""
+    """Return the largest share of a region's budget that the run will take."""
     objections = {
         plan.name: f"would refuse: {objection}"
         for plan in recipe.regions
@@ -39,8 +39,12 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             f"{listed(objections)}.",
             "Nothing was spent. Change the run, or ask the region's operator.",
         )
-    if recipe.aggregation == "ckks":
-        _require_one_key({name: said[name].ckks_key_id for name in recipe.names})
+    keys = {name: f"has {said[name].ckks_key_id}" for name in recipe.names}
+    if recipe.aggregation == "ckks" and len(set(keys.values())) > 1:
+        raise FedprivError(
+            f"The regions must share one CKKS key, but {listed(keys)}.",
+            "Nothing was spent. See `fedpriv deploy key`.",
+        )
     budgets = {plan.name: said[plan.name].budget_for(plan) for plan in recipe.regions}
     prices = {plan.name: _price(recipe, plan, said[plan.name]) for plan in recipe.regions}
     short = {
@@ -56,31 +60,17 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
         fix = f"mechanism.epsilon={largest:g} would fit" if largest else "No noise is enough"
         raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}. {_WHY_LESS}")
     limited = [name for name in prices if math.isfinite(budgets[name].total)]
-    _mention_low_orders(
-        [
-            capacity(budgets[name].order, said[name].policy.limit, said[name].policy.delta)
-            for name in limited
-            if said[name].spent == 0
-        ]
-    )
-    return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
-
-
-def _require_one_key(key_ids: Mapping[str, str | None]) -> None:
-    if len(set(key_ids.values())) > 1:
-        held = listed({name: f"has {key_id}" for name, key_id in key_ids.items()})
-        raise FedprivError(
-            f"The regions must share one CKKS key, but {held}.",
-            "Nothing was spent. See `fedpriv deploy key`.",
-        )
-
-
-def _mention_low_orders(capacities: list[float]) -> None:
+    capacities = [
+        capacity(budgets[name].order, said[name].policy.limit, said[name].policy.delta)
+        for name in limited
+        if said[name].spent == 0
+    ]
     if (least := min(capacities, default=1.0)) < _CAPACITY_WORTH_TELLING:
         notify(
             "This is a region's first run, and it has little noise. It fixes the ledger's Rényi "
             f"order, at which later runs with much noise cost up to {1 / least:.1f} times as much."
         )
+    return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
 
 
 def _objection(
@@ -113,7 +103,7 @@ def _price(recipe: Recipe, plan: RegionPlan, said: Introduction) -> float:
 def _affordable_epsilon(
     recipe: Recipe, plan: RegionPlan, said: Introduction, delta: float
 ) -> float:
-    """The largest mechanism.epsilon that the region can pay for, rounded down; 0 if there is none.
+    """Return the largest mechanism.epsilon that the region can pay for, rounded down, or 0.
 
     It is below what is left of the policy's ε, because the filter is stricter than the accountant.
     """

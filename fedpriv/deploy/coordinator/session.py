@@ -1,17 +1,14 @@
 """One Flower run on the coordinator's SuperLink, whose ServerApp is this process."""
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from flwr.app import Error, Message, Metadata
 from flwr.serverapp import Grid
 
 from fedpriv.app import flower_internals as flower
-from fedpriv.app.processes import write_bundle
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.coordinator.superlink import admitted_keys, controlling, running_superlink
 from fedpriv.deploy.kits.kit import CoordinatorKit
@@ -34,7 +31,7 @@ def connect(kit: CoordinatorKit, bundle: bytes | None = None) -> Iterator[Grid]:
     with (
         kit.exclusive("session", Busy()),
         controlling(superlink) as control,
-        control.only_run(bundle or _bundle()) as run_id,
+        control.only_run(bundle or flower.codeless_bundle()) as run_id,
     ):
         with superlink.dispatcher(flower.SERVER_APP) as acquire:
             acquired = acquire()
@@ -43,12 +40,6 @@ def connect(kit: CoordinatorKit, bundle: bytes | None = None) -> Iterator[Grid]:
         with superlink.task(*acquired) as task:
             # A node's name is the one that the kit gives its key, never one that the node claims.
             yield task.grid(lambda: admitted_keys(kit), _Receiver(task).pull)
-
-
-def _bundle() -> bytes:
-    with tempfile.TemporaryDirectory(prefix="fedpriv-") as scratch:
-        write_bundle(Path(scratch), {})
-        return flower.build_bundle(Path(scratch))
 
 
 @dataclass

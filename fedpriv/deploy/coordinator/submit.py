@@ -13,7 +13,6 @@ import numpy as np
 
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.observers import observe
@@ -97,7 +96,7 @@ def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, In
         roster.wait_for(grid, names, needed, max(0.0, deadline - time.monotonic()))
         patience = min(timeout, _PATIENCE_SECONDS) * (needed < len(names))
         roster.wait_for(grid, names, len(names), patience)
-        replies = roster.greet(grid, names, digest(kit.schema().to_dict()), timeout)
+        replies = roster.greet(grid, names, kit.schema_digest(), timeout)
         # A starting node signs in and out once to try its key, and so can seem ready too soon.
         online, ready = roster.connected(grid), len(replies.valid)
         expected = sum(

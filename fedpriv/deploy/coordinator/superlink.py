@@ -18,24 +18,10 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.deploy.kits import keys
-from fedpriv.deploy.kits.address import Address
 from fedpriv.deploy.kits.creation import check_names, write_template
-from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, CoordinatorKit
+from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, Address, CoordinatorKit
 
 _LINK = "link.json"  # tells the coordinator's other commands where the running SuperLink is
-# All that an admitted SuperNode calls, under /v1/fleet/.
-FLEET_ROUTES = (
-    "activate-node",
-    "deactivate-node",
-    "send-node-heartbeat",
-    "pull-messages",
-    "push-messages",
-    "get-run",
-    "get-fab",
-    "pull-object",
-    "push-object",
-    "confirm-message-received",
-)
 
 
 class ServerDown(FedprivError):
@@ -90,7 +76,6 @@ def _prepare(kit: CoordinatorKit, home: Path) -> Endpoint:
         "haproxy.cfg",
         listen=config.listen,
         superlink=endpoint.address,
-        routes=FLEET_ROUTES,
         version_header=VERSION_HEADER,
         schema_header=SCHEMA_HEADER,
         schema=kit.schema_digest(),

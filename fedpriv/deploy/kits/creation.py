@@ -16,8 +16,8 @@ from fedpriv.core.console import printable
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import fold
 from fedpriv.deploy.kits import keys
-from fedpriv.deploy.kits.address import Address
 from fedpriv.deploy.kits.kit import (
+    Address,
     CoordinatorConfig,
     CoordinatorKit,
     RegionConfig,
@@ -37,7 +37,7 @@ def create_kits(
     listen: Address,
     proposal: Policy,
 ) -> tuple[CoordinatorKit, dict[str, RegionKit]]:
-    """`proposal` is the policy that each region starts from, and is free to change."""
+    """Write the kits. `proposal` is the policy that each region starts from, and may change."""
     check_names(regions)
     public_schema(schema_file)
     folder = folder.expanduser().resolve()
@@ -101,7 +101,7 @@ def _folder_names(regions: Sequence[str]) -> list[str]:
 
 
 def _unit_word(word: object) -> str:
-    """One word of a systemd command line, in which % and $ would be expanded."""
+    """Quote one word of a systemd command line, in which % and $ would be expanded."""
     return json.dumps(str(word), ensure_ascii=False).replace("%", "%%").replace("$", "$$")
 
 
@@ -124,7 +124,7 @@ def write_template(path: Path, template: str, **values: object) -> None:
 
 
 def write_launchers(folder: Path, command: str, *, here: bool) -> None:
-    """start.sh and a systemd unit; with `here`, for this machine's Python, folder and user."""
+    """Write start.sh and a systemd unit; with `here`, for this Python, folder and user."""
     # -P: nothing is imported from the working folder, which may have come from someone else.
     program = [sys.executable, "-P", "-m", "fedpriv"] if here else ["fedpriv"]
     write_template(folder / "start.sh", "start.sh", program=program, command=command)

@@ -50,7 +50,7 @@ def issue_server_certificate(authority: Path, authority_key: Path, host: str, ou
 
 
 def create_node_key(private: Path, public: Path) -> str:
-    """Returns the public half, as one OpenSSH line."""
+    """Write a new key pair, and return the public half, as one OpenSSH line."""
     key = ec.generate_private_key(ec.SECP384R1())
     line = public_line(key.public_key())
     files.write_atomically(private, _pem(key, PrivateFormat.OpenSSH), private=True)
@@ -63,13 +63,13 @@ def public_line(key: ec.EllipticCurvePublicKey) -> str:
 
 
 def public_pem(line: str) -> bytes:
-    """The bytes by which a SuperLink knows a public key."""
+    """Return the bytes by which a SuperLink knows a public key."""
     key = serialization.load_ssh_public_key(line.encode())
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
 
 
 def fingerprint(public: str | x509.Certificate) -> str:
-    """Short enough to compare over the telephone."""
+    """Return a hash that is short enough to compare over the telephone."""
     content = public.encode() if isinstance(public, str) else public.public_bytes(Encoding.DER)
     digits = hashlib.sha256(content).hexdigest()[:32]
     return "-".join(digits[start : start + 4] for start in range(0, 32, 4))

@@ -1,6 +1,7 @@
 """`deploy node`: Flower's SuperNode for the connection, and this process for the answers."""
 
 import contextlib
+import functools
 import importlib
 import io
 import logging
@@ -108,14 +109,11 @@ def _require_sound_ledger(kit: RegionKit) -> None:
 
 def _answer_task(task: RuntimeTask, kit: RegionKit) -> None:
     try:
-        message, context, bundle = task.receive()
-        reply = answer(message, context, bundle, kit)
-        task.reply(reply, context)
+        message, reply = task.answer(functools.partial(answer, kit=kit))
     except Exception:
         # Left unfinished, the task expires and the SuperNode sends an error in its place.
         logging.getLogger(__name__).exception("A message could not be fetched or answered")
         return
-    task.complete(context)
     kind = message.metadata.message_type[:40]
     notify(f"Refused {kind}: {reply.error.reason}" if reply.has_error() else f"Answered {kind}.")
 
@@ -134,7 +132,7 @@ def answer(message: Message, context: Context, bundle: bytes, kit: RegionKit) ->
 
 
 def _holds_no_code(bundle: bytes) -> bool:
-    """No bundle is ever unpacked. One that expects to be is told so, not served by another app."""
+    """Tell whether the bundle just names the installed app. No bundle is ever unpacked."""
     try:
         with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
             if not set(archive.namelist()) <= _FILES_WITHOUT_CODE:
