@@ -7,6 +7,7 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
+from fedpriv.core.estimate import Estimate, estimate
 from fedpriv.core.result import Finding, Interval, Result
 from fedpriv.core.settings.base import Observer
 
@@ -22,6 +23,10 @@ class Auc(Result):
         """Whether it clearly beats chance."""
         return self.auc_interval[0] > 0.5
 
+    @property
+    def auc_estimate(self) -> Estimate:
+        return Estimate(self.auc, *self.auc_interval)
+
 
 class MembershipScores(Auc):
     """A true-positive rate is None where the non-members are too few to measure it."""
@@ -36,6 +41,16 @@ class MembershipScores(Auc):
     tpr_at_1pct_fpr_interval: Interval | None
     tpr_at_01pct_fpr: Annotated[float | None, Field(alias="tpr_at_0.1pct_fpr")]
     tpr_at_01pct_fpr_interval: Annotated[Interval | None, Field(alias="tpr_at_0.1pct_fpr_interval")]
+
+    @property
+    def tpr_estimate(self) -> Estimate | None:
+        """At 1% false positives."""
+        return estimate(self.tpr_at_1pct_fpr, self.tpr_at_1pct_fpr_interval)
+
+    @property
+    def tpr_lower(self) -> float:
+        """The lower limit of that rate: the share of the members that it surely picks out."""
+        return self.tpr_at_1pct_fpr_interval[0] if self.tpr_at_1pct_fpr_interval else 0.0
 
     def tpr_at(self, fpr: float) -> tuple[float, Interval] | None:
         """Return the true-positive rate and its interval, if it was measured at `fpr`."""
@@ -114,6 +129,18 @@ class Strongest:
     level_with: list[str]  # if found, the attacks that the figures cannot separate from it
     tried: list[str]
     auc_upper: float  # what the figures leave possible for any of the attacks tried
+    own: dict[str, Membership]  # those on the observer's own view
+
+    @property
+    def telling(self) -> tuple[str, Membership]:
+        """The attack to show people. One that is weak overall can still be sure of a few."""
+        surest = max(self.own.items(), key=lambda each: each[1].tpr_lower)
+        if surest[1].tpr_lower > max(0.01, self.result.tpr_at_1pct_fpr or 0):
+            return surest
+        if self.found:
+            return self.quoted, self.result
+        # Among attacks that all fail, the telling one is an attack on what this observer sees.
+        return max(self.own.items(), key=lambda each: each[1].auc_interval[0])
 
 
 def strongest(attacks: Mapping[str, Mapping[Observer, Finding]]) -> dict[Observer, Strongest]:
@@ -125,11 +152,12 @@ def strongest(attacks: Mapping[str, Mapping[Observer, Finding]]) -> dict[Observe
     for observer in get_args(Observer):
         if any(isinstance(each.get(observer), Membership) for each in attacks.values()):
             seen = {name: each.get(observer, each.get("model")) for name, each in attacks.items()}
-            found[observer] = _best({n: r for n, r in seen.items() if isinstance(r, Membership)})
+            tried = {name: one for name, one in seen.items() if isinstance(one, Membership)}
+            found[observer] = _best(observer, tried)
     return found
 
 
-def _best(tried: Mapping[str, Membership]) -> Strongest:
+def _best(observer: Observer, tried: Mapping[str, Membership]) -> Strongest:
     # The lower end of each AUC's interval is widened by Bonferroni's correction.
     quantile = NormalDist().inv_cdf
     widening = quantile(1 - _ALPHA / 2 / len(tried)) / quantile(1 - _ALPHA / 2)
@@ -138,4 +166,7 @@ def _best(tried: Mapping[str, Membership]) -> Strongest:
     quoted = max(lower, key=lower.__getitem__)
     best, found = tried[quoted], lower[quoted] > 0.5
     level = [name for name in tried if name != quoted and upper[name] >= best.auc_interval[0]]
-    return Strongest(quoted, best, found, level if found else [], list(tried), max(upper.values()))
+    own = {name: result for name, result in tried.items() if result.observer == observer}
+    return Strongest(
+        quoted, best, found, level if found else [], list(tried), max(upper.values()), own
+    )

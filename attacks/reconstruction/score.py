@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
 from fedpriv.attacks.reconstruction.inversion import Reconstruction
 from fedpriv.attacks.reconstruction.prior import draw, typical_rows
 from fedpriv.attacks.reconstruction.result import InversionScores, RebuiltColumn
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
+from fedpriv.core.estimate import student_margin
 from fedpriv.core.result import Interval
 from fedpriv.core.rows import Rows
 
@@ -104,5 +104,5 @@ def summarise(scores: Sequence[BatchScore], columns: Sequence[str]) -> Inversion
 def interval(sample: Doubles, lowest: float = 0.0) -> Interval:
     """Return Student's 95% interval of the mean. A single value says nothing about the spread."""
     mean, count = float(sample.mean()), len(sample)
-    margin = stdtrit(count - 1, 0.975) * sample.std(ddof=1) / count**0.5 if count > 1 else np.inf
+    margin = student_margin(float(sample.std(ddof=1)), count) if count > 1 else np.inf
     return max(lowest, mean - margin), min(1.0, mean + margin)

@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import unknown_key
 from fedpriv.core.settings.limits import require_within_limits
-from fedpriv.core.settings.overrides import flat, literal, with_values
+from fedpriv.core.settings.overrides import flat, key_of, literal, with_values
 from fedpriv.core.settings.run import Settings
 
 _GROUPS = ("dataset", "model", "mechanism", "aggregation", "experiment")
@@ -120,10 +120,6 @@ def parse(word: str) -> Override:
             f"Cannot read the setting {word}.",
             "Write KEY=VALUE, a list as 'KEY=[a,b]', and unusual text as \"KEY='text'\".",
         ) from error
-
-
-def key_of(word: str) -> str:
-    return word.partition("=")[0].lstrip("+")
 
 
 def _is_text(key: str) -> bool:

@@ -46,10 +46,12 @@ def _of_run(folder: Path, words: list[str]) -> Path:
         from fedpriv.cli.config import changed
 
         settings = changed(settings, words)
-    from fedpriv.report.present import in_its_sweep, write_run_page
+    from fedpriv.report.present import write_run_page
     from fedpriv.runs.summary import read_summary
+    from fedpriv.runs.sweeps.sweep import is_refuted_in_sweep
 
-    return write_run_page(run, in_its_sweep(run, read_summary(run)), settings.report)
+    summary, refuted = read_summary(run), is_refuted_in_sweep(run)
+    return write_run_page(run, summary, settings.report.show_rows, refuted_in_sweep=refuted)
 
 
 def _of_sweep(folder: Path, words: list[str]) -> Path:

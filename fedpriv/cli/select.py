@@ -68,40 +68,31 @@ def main(argv: list[str]) -> None:
 
 
 def _show(sweep: "Sweep", decision: "Decision") -> None:
-    from fedpriv.runs.sweeps.sweep import describe_spend
-
     budget = decision.question.budget
     say(f"Budget: {decision.question.describe()}.")
     if budget.leakage:
         say(explain_leakage(budget.leakage))
     say("")
-    show_table(
+    measures = [_HEADINGS[name] for name in budget.limits()]
+    rows = [
         [
-            "Protection",
-            "Accuracy",
-            "Loss in points",
-            *map(_HEADINGS.__getitem__, budget.limits()),
-            "",
-        ],
-        [
-            [
-                each.protection.label,
-                f"{each.protection.accuracy:.2%}",
-                _loss(each.protection.loss),
-                *(_reading(name, reading) for name, reading in each.readings.items()),
-                _verdict(each, decision),
-            ]
-            for each in decision.candidates
-        ],
-    )
+            each.protection.label,
+            f"{each.protection.mean_accuracy:.2%}",
+            _loss(each.protection.loss),
+            *(_reading(name, reading) for name, reading in each.readings.items()),
+            _verdict(each, decision),
+        ]
+        for each in decision.candidates
+    ]
+    show_table(["Protection", "Accuracy", "Loss in points", *measures, ""], rows)
     say("")
     if decision.chosen:
-        first = decision.chosen.protection.outcomes[0]
+        first = decision.chosen.protection.finished[0]
         say(f"Selected: {decision.chosen.protection.label}, in {first.run.path}. Repeat it with:")
-        say(f"  {first.summary['command']}\n")
+        say(f"  {first.summary.command}\n")
     for note in _notes(sweep, decision):
         say(note)
-    say(describe_spend(sweep.spend()))
+    say(sweep.spend().describe())
     if decision.chosen:
         say(f"`fedpriv report {shlex.quote(str(sweep.path))}` marks the choice.")
 
@@ -131,7 +122,7 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     from fedpriv.runs.bounds import BASES
 
     found, notes = [each.protection for each in decision.candidates], []
-    if unfinished := len(sweep.jobs) - sum(len(each.outcomes) for each in found):
+    if unfinished := len(sweep.jobs) - sum(len(each.jobs) for each in found):
         notes.append(f"{unfinished} of {len(sweep.jobs)} jobs did not finish, and are left out.")
     if not all(each.loss for each in found):
         notes.append("Ranked by accuracy. A loss needs mechanism=none on the same seed.")
@@ -153,7 +144,7 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
         notes.append("This rests on the attacks that were tried. A better one may find more.")
         if decision.question.budget.leakage is not None:
             notes.append("Measured leakage covers only the rounds that leakage.rounds replayed.")
-    caveats = decision.chosen.protection.outcomes[0].summary["privacy"]["caveats"]
+    caveats = decision.chosen.protection.summaries[0].privacy.caveats
     notes += [
         caveats[key] for key in ("inferred_schema", "large_delta", "seeded_noise") if key in caveats
     ]
@@ -179,9 +170,9 @@ def _as_json(sweep: "Sweep", decision: "Decision") -> "Json":
         each = candidate.protection
         return {
             "label": each.label,
-            "jobs": [outcome.job for outcome in each.outcomes],
-            "command": each.outcomes[0].summary["command"],
-            "accuracy": each.accuracy,
+            "jobs": [job.number for job in each.jobs],
+            "command": each.summaries[0].command,
+            "accuracy": each.mean_accuracy,
             "utility_loss": vars(each.loss) if each.loss else None,
             "bytes_per_round": each.bytes_per_round,
             "seconds_per_round": each.seconds_per_round,
@@ -198,5 +189,5 @@ def _as_json(sweep: "Sweep", decision: "Decision") -> "Json":
         "selected": describe(decision.chosen) if decision.chosen else None,
         "candidates": [describe(each) for each in decision.candidates],
         "notes": _notes(sweep, decision),
-        "spend": sweep.spend(),
+        "spend": sweep.spend().to_dict(),
     }

@@ -1,6 +1,6 @@
 """The base of every result: a frozen value that is stored as JSON."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import ConfigDict
 
@@ -31,6 +31,7 @@ class Finding(Result):
     """What one attack found from one observer's view."""
 
     observer: Observer
+    ran: ClassVar[bool] = True
 
     @property
     def refuted(self) -> bool:
@@ -40,3 +41,4 @@ class Finding(Result):
 
 class Skipped(Finding):
     skipped: str  # why the attack could not run, in a sentence
+    ran: ClassVar[bool] = False

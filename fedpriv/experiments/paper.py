@@ -6,14 +6,19 @@ Their data are not public. `opinion` stands in for their opinion survey, `wages`
 
 import math
 import statistics
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 from dp_accounting import DpEvent, GaussianDpEvent, SelfComposedDpEvent, ZCDpEvent, rdp
 from scipy.optimize import brentq
 
+from fedpriv.attacks.membership.result import Membership
+from fedpriv.core.estimate import Estimate, estimate
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import Guarantee, epsilon, guarantee, training_event
+from fedpriv.runs.sweeps.groups import Group, over_seeds
 
 DELTA, ROUNDS, CLIENTS = 1e-5, 30, 7
 
@@ -66,12 +71,67 @@ ATTACK_ACCURACY: dict[str, dict[float, tuple[float, ...]]] = {
 }
 
 
-def spent_after(run: SavedRun, rounds: int, regions: list[str]) -> tuple[float, float] | None:
-    """The worst ε of `regions`, and the mean of their best Rényi orders; None without noise."""
+def published_attack(dataset: str, noise: float | None) -> float | None:
+    clients = ATTACK_ACCURACY.get(dataset, {}).get(noise or 0)
+    return statistics.fmean(clients) if clients else None
+
+
+class AttackScores(NamedTuple):
+    accuracy: Estimate | None
+    f1: Estimate | None
+    auc: Estimate | None
+    tpr: Estimate | None  # at 1% false positives
+
+
+def attack_scores(group: Group, attack: str, region: str | None = None) -> AttackScores:
+    """Return one attack's scores over the seeds, in one region or in all."""
+    ran = [one for each in group.summaries if isinstance(one := each.first(attack), Membership)]
+    found = [each for one in ran if (each := one.regions.get(region) if region else one)]
+    return AttackScores(
+        over_seeds(Estimate(each.accuracy) for each in found),
+        over_seeds(Estimate(each.f1) for each in found),
+        over_seeds(each.auc_estimate for each in found),
+        over_seeds(each.tpr_estimate for each in found),
+    )
+
+
+def task_scores(group: Group, region: str) -> list[Estimate | None]:
+    """Return a region's accuracy and F1 over the seeds."""
+    found = [one for each in group.summaries if (one := each.utility.regions.get(region))]
+    accuracies = over_seeds(estimate(one.accuracy) for one in found)
+    return [accuracies, over_seeds(estimate(one.f1) for one in found)]
+
+
+def learning_curves(group: Group) -> list[list[Estimate]]:
+    """Return the accuracy and the F1 over the seeds, from round 0 on."""
+    curves = [each.utility.by_round for each in group.summaries if each.utility.by_round]
+    return [
+        [mean for one in zip(*seeds, strict=True) if (mean := over_seeds(map(Estimate, one)))]
+        for seeds in ([each.accuracy for each in curves], [each.f1 for each in curves])
+    ]
+
+
+def first_and_last_budget(group: Group) -> tuple[list[float], list[float | None]]:
+    """Return the worst ε, and the mean best Rényi order, after the first round and the last."""
+    run = group.finished[0].run
+    ends = [spent_after(run, n, range(len(run.recipe.names))) for n in (1, run.recipe.rounds)]
+    return [end[0] if end else math.inf for end in ends], [end[1] if end else None for end in ends]
+
+
+def budget_by_round(group: Group) -> dict[int, tuple[float, float]]:
+    """Return the worst region's ε and best Rényi order after some of the rounds."""
+    run, regions = group.finished[0].run, group.summaries[0].privacy.regions.values()
+    worst = int(np.argmax([each.epsilon or 0 for each in regions]))
+    rounds = np.unique(np.geomspace(1, run.recipe.rounds, 6).round().astype(int)).tolist()
+    return {number: each for number in rounds if (each := spent_after(run, number, [worst]))}
+
+
+def spent_after(run: SavedRun, rounds: int, regions: Iterable[int]) -> tuple[float, float] | None:
+    """Return the regions' worst ε and the mean of their best Rényi orders; None without noise."""
     recipe, found = run.recipe, []
-    for name in regions:
-        asked = sum(recipe.names.index(name) in each for each in recipe.schedule[:rounds])
-        event = training_event(recipe.plan(name), asked)
+    for region in regions:
+        asked = sum(region in each for each in recipe.schedule[:rounds])
+        event = training_event(recipe.regions[region], asked)
         found.append(_guarantee(event, run.settings.mechanism.delta))
     known = [(each.epsilon, each.rdp_order) for each in found if each.epsilon and each.rdp_order]
     if not known or any(each.epsilon is None for each in found):

@@ -6,16 +6,24 @@ an attack's figures give the same. So a group is hidden if it is small or nearly
 together is neither (secondary suppression).
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import ClassVar, TypeVar
 
-from fedpriv.core.files import Json
+from fedpriv.attacks.attribute.result import Attribute
+from fedpriv.attacks.audit.result import Audit
+from fedpriv.attacks.membership.result import Membership
+from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.core.result import Result, Skipped
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.toolkit import numbers
-from fedpriv.report.toolkit.names import renamed
-from fedpriv.runs.measures.dispatch import contradicts
+from fedpriv.report.toolkit.names import shown_names
+from fedpriv.runs.results import AttackResult, Summary, Utility
 from fedpriv.runs.sweeps.sweep import Sweep
+
+Item = TypeVar("Item")
+Part = TypeVar("Part", bound=Result)
 
 HIDDEN_TITLE = "What is hidden, and why"
 FEWEST_PEOPLE = 20
@@ -23,15 +31,30 @@ FEWEST_ON_A_SIDE = 5  # people in the commonest class, and people outside it
 SMALLEST_SIDE = 0.1  # the same as a share of the group
 
 _MOST_NAMED = 30
-_ON_MADE_UP_RECORDS = ("canary",)
 
 
 @dataclass(frozen=True)
 class Hidden:
     total: bool = False  # the scores of all regions together
-    regions: Sequence[str] = ()  # whose scores are hidden
-    attacks: Sequence[str] = ()  # of which all figures are hidden, for some observer
-    attack_regions: Mapping[str, Collection[str]] = field(default_factory=dict)
+    regions: tuple[str, ...] = ()  # whose scores are hidden
+    attack_regions: dict[str, set[str]] = field(default_factory=dict)
+
+
+class Withheld(Skipped):
+    """An attack's result without figures. It still says whether it found a leak, or a fault."""
+
+    ran: ClassVar[bool] = True
+    skipped: str = "Its figures are hidden."
+    leak: bool
+    contradicts: bool
+
+    @property
+    def refuted(self) -> bool:
+        return self.contradicts
+
+
+class Shareable(Summary):
+    hidden: Hidden
 
 
 @dataclass(frozen=True)
@@ -60,7 +83,7 @@ class Cell:
 
 
 def to_hide(cells: Mapping[str, Cell], already: Collection[str] = ()) -> list[str]:
-    """The names of the cells to hide, in their own order. All of them if their total discloses."""
+    """Return the cells to hide, in their own order: all of them if their total discloses."""
     whole = Cell.merged(cells.values())
     hidden = {
         name: each for name, each in cells.items() if name in already or each.discloses(whole)
@@ -74,60 +97,71 @@ def to_hide(cells: Mapping[str, Cell], already: Collection[str] = ()) -> list[st
     return [name for name in cells if name in hidden]
 
 
-def hidden_in(summary: Json) -> Hidden:
-    """What `shareable` took out of this summary."""
-    found: Hidden = summary.get("hidden", Hidden())
-    return found
+def hidden_in(summary: Summary) -> Hidden:
+    """Return which groups `shareable` took out of this summary."""
+    return summary.hidden if isinstance(summary, Shareable) else Hidden()
 
 
-def shareable(run: SavedRun, summary: Json) -> Json:
-    """A copy without the figures that could show people's answers, and with names fit to show."""
-    per_person = run.recipe.regions[0].rows_per_person
-    sizes = _test_rows(run, summary)
-    summary = renamed(summary)
-    utility = summary.get("utility") or {}
-    scores = utility.get("regions", {})
-    cells = {
-        name: Cell(rows / per_person, round(rows * each["majority_accuracy"]) / per_person)
-        for (name, each), rows in zip(scores.items(), sizes, strict=True)
-    }
+def withheld(*summaries: Summary) -> list[str]:
+    """Return the attacks of which all figures are hidden, for some observer."""
+    found = (pair for summary in summaries for pair in summary.findings())
+    return list(dict.fromkeys(attack for attack, one in found if isinstance(one, Withheld)))
+
+
+def shareable(run: SavedRun, summary: Summary) -> Summary:
+    """Return a copy without the figures that could show people's answers, and with fit names."""
+    per_person, utility = run.recipe.regions[0].rows_per_person, summary.utility
+    names = shown_names(summary.dataset.regions, "region")
+    cells = {}
+    for name, scores in utility.regions.items():
+        rows = _test_rows(run, summary, name)
+        in_majority = round(rows * (scores.majority_accuracy or 0))
+        cells[name] = Cell(rows / per_person, in_majority / per_person)
     whole = Cell.merged(cells.values()) if cells else _reported_exactly(run, utility)
     total = whole is not None and whole.discloses(whole)
     tiny = whole is not None and whole.people < FEWEST_PEOPLE
     regions = to_hide(cells)
-    if total:
-        summary["utility"] = {"accuracy": None}
-        summary.pop("baselines", None)
-    elif regions:
-        summary["utility"] = _without(utility, regions)
-        if summary.get("baselines"):
-            summary["baselines"] = _without(summary["baselines"], regions)
-    attacks: list[str] = []
-    attack_regions: dict[str, set[str]] = {}
+    hidden = Hidden(total, tuple(names[name] for name in regions))
 
-    def screened(attack: str, result: Json) -> Json:
-        if result.get("skipped") or attack in _ON_MADE_UP_RECORDS:
-            return result
-        few = result.get("members", float("inf")) / per_person < FEWEST_PEOPLE
+    def shown(found: Mapping[str, Item], gone: Collection[str] = ()) -> dict[str, Item]:
+        return {names.get(name, name): each for name, each in found.items() if name not in gone}
+
+    def screened(attack: str, one: AttackResult) -> AttackResult:
+        if isinstance(one, Skipped | Audit):  # an audit's records are made up
+            return one
+        nothing = Withheld(observer=one.observer, leak=one.leak, contradicts=one.refuted)
+        if not isinstance(one, Membership):
+            return nothing if tiny else _with_shown_columns(one)
         # The gap attack's false alarms are the model's accuracy on the test rows that it scored,
         # so one that leaves out a hidden region gives that region's by subtraction.
-        tells = total or not set(regions) <= set(result.get("regions", {}))
-        if few or tiny or (attack == "gap" and tells):
-            attacks.append(attack)
-            return _withheld(result)
+        tells = attack == "gap" and (total or not set(regions) <= set(one.regions))
+        if tiny or tells or one.members / per_person < FEWEST_PEOPLE:
+            return nothing
         scored = {
-            name: _scored_part(cells.get(name), each["members"] / per_person)
-            for name, each in result.get("regions", {}).items()
+            name: _scored_part(cells.get(name), each.members / per_person)
+            for name, each in one.regions.items()
         }
         gone = to_hide(scored, regions)
-        attack_regions.setdefault(attack, set()).update(gone)
-        return _without(result, gone)
+        hidden.attack_regions.setdefault(attack, set()).update(names[name] for name in gone)
+        return _with(one, regions=shown(one.regions, gone))
 
-    for attack, result in summary["attacks"].items():
-        observers = {key: screened(attack, one) for key, one in result.get("observers", {}).items()}
-        own = screened(attack, result)
-        summary["attacks"][attack] = own | {"observers": observers} if observers else own
-    return summary | {"hidden": Hidden(total, regions, [*dict.fromkeys(attacks)], attack_regions)}
+    utility, baselines = _with(utility, regions=shown(utility.regions, regions)), summary.baselines
+    if total:
+        utility, baselines = Utility(accuracy=None, f1=None, auc=None, majority_accuracy=None), None
+    failures = {number: shown(each) for number, each in summary.training.failures.items()}
+    copy = _with(
+        summary,
+        dataset=_with(summary.dataset, regions=shown(summary.dataset.regions)),
+        training=_with(summary.training, failures=failures),
+        privacy=_with(summary.privacy, regions=shown(summary.privacy.regions)),
+        utility=utility,
+        baselines=baselines and _with(baselines, regions=shown(baselines.regions, regions)),
+        attacks={
+            attack: {observer: screened(attack, one) for observer, one in results.items()}
+            for attack, results in summary.attacks.items()
+        },
+    )
+    return Shareable.model_construct(**dict(copy) | {"hidden": hidden})
 
 
 def shareable_sweep(sweep: Sweep) -> Sweep:
@@ -138,12 +172,11 @@ def shareable_sweep(sweep: Sweep) -> Sweep:
     return replace(sweep, jobs=tuple(jobs))
 
 
-def explain(*summaries: Json, briefly: bool = False) -> list[str]:
-    """What is hidden in these runs, and the rules. Which rule hid a group would tell too much."""
+def explain(*summaries: Summary, briefly: bool = False) -> list[str]:
+    """Return what is hidden, and the rules. Which rule hid a group would tell too much."""
     found = [hidden_in(summary) for summary in summaries]
     regions = list(dict.fromkeys(name for each in found for name in each.regions))
     attacked = {name for each in found for names in each.attack_regions.values() for name in names}
-    attacks = list(dict.fromkeys(name for each in found for name in each.attacks))
     within = ", in at least one run" if len(found) > 1 else ""
     notes = []
     if any(each.total for each in found):
@@ -154,7 +187,7 @@ def explain(*summaries: Json, briefly: bool = False) -> list[str]:
         notes.append(f"The scores, baselines and attack results of {count}{within}{named}.")
     if more := len(attacked - set(regions)):
         notes.append(f"The attack results of {numbers.several(more, 'other region')}{within}.")
-    if attacks:
+    if attacks := withheld(*summaries):
         notes.append(f"All figures of {numbers.listing(attacks)}{within}.")
     why = (
         "Scores have no noise, so they could show people's answers. A group is hidden if fewer "
@@ -165,28 +198,24 @@ def explain(*summaries: Json, briefly: bool = False) -> list[str]:
     return [*notes, why, where] if notes else []
 
 
-def _test_rows(run: SavedRun, summary: Json) -> list[int]:
-    """Of each region that has scores. An unknown number counts as none, and so is hidden."""
-
-    def count(name: str) -> int:
-        if (rows := summary["dataset"]["regions"][name]["test"]) is not None:
-            return int(rows)
-        # A region's own copy of a deployment.
-        return len(truth.load_region(run, name).test) if name in truth.known_regions(run) else 0
-
-    return [count(name) for name in (summary.get("utility") or {}).get("regions", {})]
+def _test_rows(run: SavedRun, summary: Summary, name: str) -> int:
+    """Return a region's number of test rows. An unknown one counts as none, and so is hidden."""
+    if (rows := summary.dataset.regions[name].test) is not None:
+        return rows
+    # A region's own copy of a deployment.
+    return len(truth.load_region(run, name).test) if name in truth.known_regions(run) else 0
 
 
-def _reported_exactly(run: SavedRun, utility: Json) -> Cell | None:
-    """The test rows behind a deployment's scores, if no noise was added to its counts.
+def _reported_exactly(run: SavedRun, utility: Utility) -> Cell | None:
+    """Return the test rows behind a deployment's scores, if no noise was added to its counts.
 
     The coordinator is not told how many they are, so they are estimated from the training rows.
     """
-    if utility.get("noise_margin") != 0:
+    if utility.noise_margin != 0:
         return None
-    plans, share = map(run.recipe.plan, utility["scored_by"]), run.settings.dataset.test_share
+    plans, share = map(run.recipe.plan, utility.scored_by), run.settings.dataset.test_share
     people = sum(plan.rows / plan.rows_per_person for plan in plans) * share / (1 - share)
-    return Cell(people, people * utility["majority_accuracy"])
+    return Cell(people, people * (utility.majority_accuracy or 0))
 
 
 def _scored_part(cell: Cell | None, people: float) -> Cell:
@@ -194,21 +223,12 @@ def _scored_part(cell: Cell | None, people: float) -> Cell:
     return Cell(people, people * cell.in_majority / cell.people if cell and cell.people else 0)
 
 
-def _without(section: Json, names: Collection[str]) -> Json:
-    shown = {name: each for name, each in section.get("regions", {}).items() if name not in names}
-    return section | {"regions": shown}
+def _with_shown_columns(one: Inversion | Attribute) -> Inversion | Attribute:
+    names = shown_names(one.columns, "column")
+    one = _with(one, columns={names[name]: each for name, each in one.columns.items()})
+    return _with(one, column=names[one.column]) if isinstance(one, Attribute) else one
 
 
-def _withheld(result: Json) -> Json:
-    """An attack's result without figures. It still says whether it found a leak, or a fault."""
-    if "auc_interval" in result:
-        leak = result["auc_interval"][0] > 0.5
-    else:
-        leak = result.get("leak", (result.get("advantage_interval") or [0])[0] > 0)
-    return {
-        "observer": result["observer"],
-        "skipped": "Its figures are hidden.",
-        "hidden": True,
-        "leak": bool(leak),
-        "refuted": contradicts(result),
-    }
+def _with(part: Part, **changes: object) -> Part:
+    """Return a changed copy. Unlike `replace`, it does not validate everything once more."""
+    return part.model_copy(update=changes)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
 from fedpriv.core.progress import notify
-from fedpriv.core.settings.run import ReportSettings, Settings
+from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.runs.bounds import RunResults
+from fedpriv.runs.results import Summary
 from fedpriv.runs.summary import FILE, read_summary
-from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.runs.sweeps.sweep import Sweep, is_refuted_in_sweep
 
 # The rest is imported late, so that even a broken plotting library cannot fail a run.
 
@@ -21,38 +22,26 @@ _PAGE = "report.html"
 _ALL_KINDS = ("png", "pdf")
 
 
-def present_run(run: SavedRun, summary: Json, settings: Settings | None = None) -> None:
-    """`settings` replaces the run's own, after `fedpriv attack`."""
-    written = False
+def present_run(run: SavedRun, summary: Summary, settings: Settings | None = None) -> None:
+    """Write the page and print the tables. `settings` are those of a later `fedpriv attack`."""
+    written = refuted = False
     with _sparing_results(run.path):
-        summary = in_its_sweep(run, summary)
-        write_run_page(run, summary, (settings or run.settings).report, ())
+        refuted = is_refuted_in_sweep(run)
+        write_run_page(run, summary, (settings or run.settings).report.show_rows, (), refuted)
         written = True
     with _sparing_results():
         from fedpriv.report import terminal
 
-        terminal.print_run(run, summary)
+        terminal.print_run(run, summary, refuted)
     say(f"\nSaved in {run.path}")
     if written:
         say(f"Report: {run.path / _PAGE}")
 
 
-def in_its_sweep(run: SavedRun, summary: Json) -> Json:
-    """The summary, marked if the run is a sweep's job and another seed refuted its training."""
-    from fedpriv.runs.sweeps.groups import refuted_jobs
-
-    try:
-        sweep = Sweep.open(run.path.resolve().parent)
-    except FedprivError:
-        return summary
-    refuted = {sweep.jobs[number].folder for number in refuted_jobs(sweep)}
-    return summary | {"refuted_in_sweep": run.path.resolve() in refuted}
-
-
 def write_report(run: SavedRun) -> None:
-    """A sweep's job writes its own page, and prints nothing."""
+    """Write the page and print nothing, as a sweep's job does."""
     with _sparing_results(run.path):
-        write_run_page(run, read_summary(run), run.settings.report, ())
+        write_run_page(run, read_summary(run), run.settings.report.show_rows, ())
 
 
 def present_sweep(sweep: Sweep) -> None:
@@ -73,33 +62,36 @@ def present_sweep(sweep: Sweep) -> None:
 
 
 def write_run_page(
-    run: SavedRun, summary: Json, settings: ReportSettings, kinds: Sequence[str] = _ALL_KINDS
+    run: SavedRun,
+    summary: Summary,
+    show_rows: bool,
+    kinds: Sequence[str] = _ALL_KINDS,
+    refuted_in_sweep: bool = False,
 ) -> Path:
+    from fedpriv.report.disclosure import shareable
     from fedpriv.report.run.page import run_page
     from fedpriv.report.toolkit import page, style
 
+    results = RunResults(run, shareable(run, summary))
     with style.styled():
-        page.write_page(run.path / _PAGE, run_page(run, summary, settings), kinds)
+        page.write_page(run.path / _PAGE, run_page(results, show_rows, refuted_in_sweep), kinds)
     return run.path / _PAGE
 
 
 def write_sweep_page(sweep: Sweep) -> Path:
-    """Also the pages of jobs that are refuted, or older than the hiding of small groups."""
+    """Write it, and those of jobs that are refuted, or older than the hiding of small groups."""
     from fedpriv.report.disclosure import shareable_sweep
     from fedpriv.report.sweep import figures
     from fedpriv.report.sweep.page import sweep_page
-    from fedpriv.report.sweep.points import points_of
+    from fedpriv.report.sweep.points import Point
     from fedpriv.report.toolkit import page, style
-    from fedpriv.runs.sweeps.groups import refuted_jobs
 
-    refuted = {sweep.jobs[number].folder for number in refuted_jobs(sweep)}
-    for run, summary in sweep.finished():
-        if run.path in refuted or page.is_outdated(run.path / _PAGE):
-            summary = summary | {"refuted_in_sweep": run.path in refuted}
-            drawn = [kind for kind in _ALL_KINDS if any(run.path.glob(f"figures/*.{kind}"))]
-            write_run_page(run, summary, ReportSettings(), drawn)
+    for job in sweep.jobs:
+        if job.run and job.summary and (job.refuted or page.is_outdated(job.folder / _PAGE)):
+            drawn = [kind for kind in _ALL_KINDS if any(job.folder.glob(f"figures/*.{kind}"))]
+            write_run_page(job.run, job.summary, False, drawn, job.refuted)
     sweep = shareable_sweep(sweep)
-    points = points_of(sweep)
+    points = Point.by_setting(sweep)
     with style.styled():
         page.write_page(sweep.path / _PAGE, sweep_page(sweep, points), _ALL_KINDS)
         if overview := figures.overview(points):

@@ -10,54 +10,55 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from fedpriv.core.console import STDOUT, isolated, printable
-from fedpriv.core.files import Json
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.report import experiments
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable, shareable_sweep
-from fedpriv.report.findings import assumptions, caveats, proven_bound
-from fedpriv.report.run import tables
-from fedpriv.report.run.verdict import COST, verdict_of, warnings
-from fedpriv.report.sweep.points import points_of
+from fedpriv.report.findings import assumptions
+from fedpriv.report.run.tables import main_tables, regions_table
+from fedpriv.report.run.verdict import caveats, verdict_of
+from fedpriv.report.sweep.points import Point
 from fedpriv.report.sweep.tables import failures, sweep_caveats, sweep_table
 from fedpriv.report.toolkit.table import Table
+from fedpriv.report.wording import COST, warnings
+from fedpriv.runs.bounds import RunResults
+from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _PIPED_WIDTH = 100
 _MOST_REGIONS = 20
 
 
-def print_run(run: SavedRun, summary: Json) -> None:
+def print_run(run: SavedRun, summary: Summary, refuted_in_sweep: bool) -> None:
     summary = shareable(run, summary)
-    regions = tables.regions_table(summary)
+    results = RunResults(run, summary)
+    regions = regions_table(summary)
     if len(regions.rows) > 1 + _MOST_REGIONS:
         everyone, *others = regions.rows
         worst = sorted(others, key=lambda row: -float(str(row[1])))[:_MOST_REGIONS]
         note = f"These are the {len(worst)} least protected regions; tables/regions.csv has all."
         regions = replace(regions, rows=[everyone, *worst], note=f"{note} {regions.note}")
-    for table in (regions, *tables.main_tables(summary)):
+    for table in (regions, *main_tables(summary)):
         print_table(table)
     _print_notes(HIDDEN_TITLE, explain(summary, briefly=True))
     _print_notes("What the attackers knew", assumptions(summary))
-    _print_notes("Caveats", caveats(run, summary))
-    verdict = verdict_of(summary, proven_bound(run, summary))
+    _print_notes("Caveats", caveats(results))
+    verdict = verdict_of(summary, results.recorded_bound, refuted_in_sweep)
     cost = next(card for card in verdict.cards if card.title == COST)
-    said = warnings(summary["privacy"]["caveats"])  # the caveats above say the same
+    said = warnings(summary.privacy.caveats)  # the caveats above say the same
     remarks = [remark for remark in verdict.remarks if remark not in said]
     lines = [verdict.headline, *remarks]
-    if summary["privacy"]["mechanism"] != "none":
+    if summary.privacy.mechanism != "none":
         lines.append(f"{COST}: {cost.figure.lower()}. {cost.text}")
     _print_notes("Verdict", lines)
 
 
 def print_sweep(sweep: Sweep) -> None:
     sweep = shareable_sweep(sweep)
-    print_table(sweep_table(points_of(sweep)))
-    if sweep.experiment:
-        from fedpriv.report import experiments
-
-        for table in experiments.tables(sweep):
-            if not table.is_long:
-                print_table(table)
-    _print_notes(HIDDEN_TITLE, explain(*(each for _, each in sweep.finished()), briefly=True))
+    print_table(sweep_table(Point.by_setting(sweep)))
+    for table in experiments.tables(sweep):
+        if not table.is_long:
+            print_table(table)
+    _print_notes(HIDDEN_TITLE, explain(*(each.summary for each in sweep.finished()), briefly=True))
     _print_notes("Failed jobs", failures(sweep))
     _print_notes("Caveats", sweep_caveats(sweep))
 

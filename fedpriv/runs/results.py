@@ -168,6 +168,10 @@ class Summary(Result):
         """Yield each attack's name with its result, once for each observer."""
         return ((name, one) for name, each in self.attacks.items() for one in each.values())
 
+    def first(self, attack: str) -> AttackResult | None:
+        """Return the attack's result for the first observer for whom it ran."""
+        return next((one for one in self.attacks.get(attack, {}).values() if one.ran), None)
+
     @property
     def refuted(self) -> bool:
         """Whether any result shows that the run's guarantee does not hold."""

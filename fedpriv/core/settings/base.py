@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -15,6 +15,7 @@ NonNegative = Annotated[float, Field(strict=True, ge=0)]
 Share = Annotated[float, Field(strict=True, gt=0, le=1)]
 ProperShare = Annotated[float, Field(strict=True, gt=0, lt=1)]
 Observer = Literal["model", "region", "server"]
+OBSERVERS: tuple[Observer, ...] = get_args(Observer)
 
 
 class Frozen(BaseModel):

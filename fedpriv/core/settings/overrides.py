@@ -75,3 +75,7 @@ def flat(content: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
             yield from flat(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def key_of(word: str) -> str:
+    return word.partition("=")[0].lstrip("+")

@@ -9,18 +9,18 @@ from fedpriv.report.toolkit.page import Section
 from fedpriv.report.toolkit.table import Table
 from fedpriv.runs.sweeps.sweep import Sweep
 
-# Each module has `charts(sweep)`, and may have `tables(sweep)`.
-_EXPERIMENTS = {
-    "frontier": ("frontier", "Leakage against the loss of accuracy"),
-    "reconstruction": ("reconstruction", "What stops reconstruction"),
-    "paper": ("paper", "The paper's study"),
+# Each names a module here, which has `charts(sweep)` and may have `tables(sweep)`.
+_TITLES = {
+    "frontier": "Leakage against the loss of accuracy",
+    "reconstruction": "What stops reconstruction",
+    "paper": "The paper's study",
 }
 
 
 def section(sweep: Sweep) -> Section:
     if (module := _module(sweep)) is None:
         return Section("")
-    _, title = _EXPERIMENTS[str(sweep.experiment)]
+    title = _TITLES[str(sweep.experiment)]
     try:
         charts, found = module.charts(sweep), tables(sweep)
     except FedprivError as error:  # the user's own settings took the experiment out of shape
@@ -35,8 +35,8 @@ def tables(sweep: Sweep) -> list[Table]:
 
 
 def _module(sweep: Sweep) -> ModuleType | None:
-    if sweep.experiment not in _EXPERIMENTS or not sweep.finished():
+    if sweep.experiment not in _TITLES or not sweep.finished():
         return None
-    if any(hidden_in(summary).total for _, summary in sweep.finished()):
+    if any(hidden_in(each.summary).total for each in sweep.finished()):
         return None  # each experiment compares the runs' scores
-    return importlib.import_module(f"{__name__}.{_EXPERIMENTS[sweep.experiment][0]}")
+    return importlib.import_module(f"{__name__}.{sweep.experiment}")

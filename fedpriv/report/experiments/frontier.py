@@ -1,83 +1,34 @@
 """Leakage against utility loss for each observer, with the cost, and the theorem behind it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import get_args
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 
 from fedpriv.core.settings.base import Observer
+from fedpriv.experiments.frontier import Place, places, randomised_response
 from fedpriv.privacy.leakage import TOTAL_LEAKAGE
-from fedpriv.privacy.no_free_lunch import no_free_lunch
-from fedpriv.privacy.risk import UNBOUNDED
-from fedpriv.privacy.tolerance import Budget
-from fedpriv.report.toolkit.style import (
-    COLOURS,
-    GREY,
-    INK,
-    MARKERS,
-    PANEL,
-    Chart,
-    label,
-    new_figure,
-    plain_ticks,
-    styled,
-)
-from fedpriv.runs.bounds import Bound
-from fedpriv.runs.sweeps.groups import Protection, protections
-from fedpriv.runs.sweeps.select import read_selection
+from fedpriv.report.toolkit import style
+from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, PANEL, Chart
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _ROW_HEIGHT = 0.2  # inches
 
 
-@dataclass(frozen=True)
-class Point:
-    number: int
-    protection: Protection
-    loss: float
-    selected: bool
-
-    @property
-    def name(self) -> str:
-        return self.protection.label + " (refuted)" * self.protection.refuted
-
-    def bound(self, observer: Observer) -> Bound:
-        if self.protection.refuted:
-            return Bound("trivial", UNBOUNDED)
-        return self.protection.bound(
-            observer, Budget().fpr, self.protection.settings.mechanism.delta
-        )
-
-    def lower(self, observer: Observer) -> float | None:
-        """Of its first measured run: the largest of several would overstate the confidence."""
-        measured = self.protection.measured_leakage(observer)
-        return measured[0]["lower_bound"] if measured else None
-
-    def auc(self, observer: Observer) -> float | None:
-        attacks = self.protection.strongest_attacks(observer)
-        return attacks[0]["auc"] if attacks else None
-
-    @property
-    def colour(self) -> str:
-        return _COLOURS[self.protection.settings.mechanism.name]
-
-
 def charts(sweep: Sweep) -> list[Chart]:
-    """The frontier in panels that fit a phone."""
-    points = _points(sweep, None)
+    """Return the frontier in panels that fit a phone."""
+    points = places(sweep)
     found = []
-    for observer in OBSERVERS:
-        drawn = new_figure(PANEL[0], PANEL[1] + 0.7)
-        draw_leakage(drawn.subplots(), points, observer)
-        drawn.legend(handles=legend_entries(points), loc="outside lower center", ncols=3)
-        title = f"Leakage to {TITLES[observer]}"
+    for observer in _TITLES:
+        drawn, axes = style.new_panel(PANEL[1] + 0.7)
+        _draw_leakage(axes, points, observer)
+        drawn.legend(handles=_legend_entries(points), loc="outside lower center", ncols=3)
+        title = f"Leakage to {_TITLES[observer]}"
         found.append(Chart(f"frontier_{observer}", title, _describe(points, observer), drawn))
-    drawn = new_figure(2 * PANEL[0] + 1, 1 + _ROW_HEIGHT * len(points))
-    _draw_rows(list(drawn.subplots(1, 4, sharey=True, width_ratios=[3, 3, 2, 2])), points)
+    drawn = style.new_figure(2 * PANEL[0] + 1, 1 + _ROW_HEIGHT * len(points))
+    _draw_rows(drawn, points)
     about = (
         "Each protection by its number: the accuracy that it loses on paired seeds, the strongest "
         "membership attack of each observer, and the bytes and seconds that a round takes."
@@ -88,84 +39,73 @@ def charts(sweep: Sweep) -> list[Chart]:
         "cannot fall by more than the price of changing the release. The theorem covers finite "
         "mechanisms like this one; it claims nothing about the runs above."
     )
-    return [*found, Chart("no_free_lunch", "No free lunch", about, theorem_figure())]
+    return [*found, Chart("no_free_lunch", "No free lunch", about, _theorem_figure())]
 
 
-def figure(sweep: Sweep, selected: int | None = None) -> Figure:
-    """All of the frontier on one page. `selected` is a job, by default `fedpriv select`'s."""
-    points = _points(sweep, selected)
+def figure(sweep: Sweep) -> Figure:
+    """Return all of the frontier on one page."""
+    points = places(sweep)
     rows = 1 + _ROW_HEIGHT * len(points)
-    with styled():
-        drawn = new_figure(12, 4.4 + rows)
+    with style.styled():
+        drawn = style.new_figure(12, 4.4 + rows)
         grid = drawn.add_gridspec(2, height_ratios=[4.4, rows])
         top, bottom = drawn.add_subfigure(grid[0]), drawn.add_subfigure(grid[1])
-        for axes, observer in zip(top.subplots(1, 3), OBSERVERS, strict=True):
-            draw_leakage(axes, points, observer)
-        top.legend(handles=legend_entries(points), loc="outside upper center", ncols=9)
-        _draw_rows(list(bottom.subplots(1, 4, sharey=True, width_ratios=[3, 3, 2, 2])), points)
+        for axes, observer in zip(top.subplots(1, 3), _TITLES, strict=True):
+            _draw_leakage(axes, points, observer)
+        top.legend(handles=_legend_entries(points), loc="outside upper center", ncols=9)
+        _draw_rows(bottom, points)
     return drawn
 
 
-def theorem_figure() -> Figure:
-    """Randomised response on a release that equals the secret bit three times in four."""
-    release, flips = np.array([[0.75, 0.25], [0.25, 0.75]]), np.linspace(0, 0.5, 51)
-    found = [no_free_lunch(release, release @ [[1 - p, p], [p, 1 - p]]) for p in flips]
+def _theorem_figure() -> Figure:
+    flips, found = zip(*randomised_response().items(), strict=True)
     leakage = np.array([each.leakage for each in found])
     price = np.array([each.variation_constant * each.total_variation for each in found])
     bare = found[0].unprotected_leakage
-    with styled():
-        drawn = new_figure()
-        axes = drawn.subplots()
+    with style.styled():
+        drawn, axes = style.new_panel()
         axes.plot(flips, leakage + price, color=COLOURS[1], label="leakage + ½(exp 2ξ − 1) · TV")
         axes.fill_between(flips, bare, leakage + price, color=COLOURS[1], alpha=0.1, label="slack")
         axes.axhline(bare, color=GREY, linestyle="--", label="C₁, the leakage without protection")
         axes.plot(flips, leakage, color=COLOURS[0], label="leakage")
         adaptive = [each.adaptive_leakage for each in found]
         axes.plot(flips, adaptive, ":", color=COLOURS[0], label="leakage if the attacker adapts")
-        axes.set(
-            xlim=(0, 0.5), ylim=(0, 0.5), xlabel="Chance that the protection flips the release"
-        )
-        axes.set(ylabel="Leakage", title=f"The sum never falls below C₁ (ξ = {found[0].xi:.3f})")
+        axes.set(xlabel="Chance that the protection flips the release", ylabel="Leakage")
+        axes.set(xlim=(0, 0.5), ylim=(0, 0.5))
+        axes.set(title=f"The sum never falls below C₁ (ξ = {found[0].xi:.3f})")
         axes.legend(loc="upper left")
     return drawn
 
 
-def _points(sweep: Sweep, selected: int | None) -> list[Point]:
-    if selected is None and (selection := read_selection(sweep)):
-        selected = selection.job
-    found = protections(sweep)
-    paired, best = all(each.loss for each in found), max(each.accuracy for each in found)
-    return [
-        Point(
-            number,
-            each,
-            each.loss.mean if paired and each.loss else best - each.accuracy,
-            any(outcome.job == selected for outcome in each.outcomes),
-        )
-        for number, each in enumerate(found, 1)
-    ]
+def _name(point: Place) -> str:
+    return point.protection.label + " (refuted)" * point.protection.refuted
 
 
-def _draw_rows(axes: Sequence[Axes], points: Sequence[Point]) -> None:
-    name_rows(axes[0], points)
-    draw_losses(axes[0], points)
-    draw_attacks(axes[1], points)
+def _colour(point: Place) -> str:
+    return _COLOURS[point.protection.settings.mechanism.name]
+
+
+def _draw_rows(drawn: Figure | SubFigure, points: Sequence[Place]) -> None:
+    axes = drawn.subplots(1, 4, sharey=True, width_ratios=[3, 3, 2, 2])
+    _name_rows(axes[0], points)
+    _draw_losses(axes[0], points)
+    _draw_attacks(axes[1], points)
     sent = [point.protection.bytes_per_round / 1e6 for point in points]
-    draw_cost(axes[2], points, sent, "MB a round")
+    _draw_cost(axes[2], points, sent, "MB a round")
     times = [point.protection.seconds_per_round for point in points]
-    draw_cost(axes[3], points, times, "Seconds a round")
+    _draw_cost(axes[3], points, times, "Seconds a round")
     axes[2].set_title("Bytes sent")
     axes[3].set_title("Time")
 
 
-def _describe(points: Sequence[Point], observer: Observer) -> str:
-    def summarise(point: Point) -> str:
+def _describe(points: Sequence[Place], observer: Observer) -> str:
+    def summarise(point: Place) -> str:
         bound, lower = point.bound(observer), point.lower(observer)
         upper = {"trivial": "nothing proven", "assumed": "0 by assumption"}.get(
             bound.basis, f"at most {bound.risk.leakage:.2g}"
         )
         measured = "not tested" if lower is None else f"at least {lower:.2g}"
-        return f"{point.number}: {point.name} ({upper}, {measured})"
+        return f"{point.number}: {_name(point)} ({upper}, {measured})"
 
     return (
         "The true leakage lies between the measured lower bound and the upper bound; lower and "
@@ -174,8 +114,11 @@ def _describe(points: Sequence[Point], observer: Observer) -> str:
     )
 
 
-OBSERVERS: tuple[Observer, ...] = get_args(Observer)[::-1]
-TITLES = {"server": "the server", "region": "another region", "model": "whoever gets the model"}
+_TITLES: dict[Observer, str] = {
+    "server": "the server",
+    "region": "another region",
+    "model": "whoever gets the model",
+}
 
 _COLOURS = {"none": INK, "sparse": COLOURS[1], "dp_sgd": COLOURS[0], "gaussian": COLOURS[2]}
 # Sizes differ, so that runs which differ only in their aggregation do not hide each other.
@@ -185,12 +128,12 @@ _LOSS_TICKS = (-0.1, -0.03, -0.01, -0.003, 0, 0.003, 0.01, 0.03, 0.1, 0.3)
 _LINEAR_LOSS = 0.003
 
 
-def draw_leakage(axes: Axes, points: Sequence[Point], observer: Observer) -> None:
+def _draw_leakage(axes: Axes, points: Sequence[Place], observer: Observer) -> None:
     """Each protection's true leakage lies on the line between its two markers."""
     axes.set_yscale("function", functions=(_root, lambda root: root * np.abs(root)))
     axes.set_yticks([0, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4])
-    axes.set(ylim=(-0.004, 0.6), ylabel="Leakage", title=f"Leakage to {TITLES[observer]}")
-    plain_ticks(axes.yaxis)
+    axes.set(ylim=(-0.004, 0.6), ylabel="Leakage", title=f"Leakage to {_TITLES[observer]}")
+    style.plain_ticks(axes.yaxis)
     _loss_axis(axes, points, [])
     axes.axhline(TOTAL_LEAKAGE, color=GREY, linewidth=0.8, linestyle="--")
     _note(axes, 0.53, "on the dashed line, nothing is proven")
@@ -199,11 +142,11 @@ def draw_leakage(axes: Axes, points: Sequence[Point], observer: Observer) -> Non
         bound, lower = point.bound(observer), point.lower(observer)
         marker, size = _MARKS[point.protection.settings.aggregation.name]
         upper = bound.risk.leakage
-        axes.plot(point.loss, upper, marker, color=point.colour, mfc="none", ms=size)
+        axes.plot(point.loss, upper, marker, color=_colour(point), mfc="none", ms=size)
         marked.append((point.loss, upper, point.number))
         if lower is not None:
-            axes.plot([point.loss] * 2, [lower, upper], color=point.colour, lw=0.7, alpha=0.5)
-            axes.plot(point.loss, lower, marker, color=point.colour, ms=size * 0.7, alpha=0.85)
+            axes.plot([point.loss] * 2, [lower, upper], color=_colour(point), lw=0.7, alpha=0.5)
+            axes.plot(point.loss, lower, marker, color=_colour(point), ms=size * 0.7, alpha=0.85)
             if lower > 0:
                 marked.append((point.loss, lower, point.number))
         if point.selected:
@@ -215,7 +158,7 @@ def draw_leakage(axes: Axes, points: Sequence[Point], observer: Observer) -> Non
     _number(axes, marked)
 
 
-def legend_entries(points: Sequence[Point]) -> list[Line2D]:
+def _legend_entries(points: Sequence[Place]) -> list[Line2D]:
     def entry(text: str, marker: str, colour: str, filled: bool) -> Line2D:
         face = colour if filled else "none"
         return Line2D([], [], color=colour, marker=marker, mfc=face, ms=6, ls="", label=text)
@@ -232,25 +175,25 @@ def legend_entries(points: Sequence[Point]) -> list[Line2D]:
     ]
 
 
-def name_rows(axes: Axes, points: Sequence[Point]) -> None:
-    names = [f"{label(point.name, 36)}  {point.number:>2}" for point in points]
+def _name_rows(axes: Axes, points: Sequence[Place]) -> None:
+    names = [f"{style.label(_name(point), 36)}  {point.number:>2}" for point in points]
     axes.set_yticks([point.number for point in points], names)
     axes.set_ylim(len(points) + 0.7, 0.3)
     for tick, point in zip(axes.get_yticklabels(), points, strict=True):
         tick.set_fontweight("bold" if point.selected else "normal")
 
 
-def draw_losses(axes: Axes, points: Sequence[Point]) -> None:
+def _draw_losses(axes: Axes, points: Sequence[Place]) -> None:
     intervals = [each.protection.loss.interval or () for each in points if each.protection.loss]
     _loss_axis(axes, points, [end for each in intervals for end in each])
     axes.set_title("Accuracy lost, 95% interval")
     for point in points:
-        axes.plot(point.loss, point.number, "o", color=point.colour)
+        axes.plot(point.loss, point.number, "o", color=_colour(point))
         if (loss := point.protection.loss) and loss.interval:
-            axes.plot(loss.interval, [point.number] * 2, color=point.colour)
+            axes.plot(loss.interval, [point.number] * 2, color=_colour(point))
 
 
-def draw_attacks(axes: Axes, points: Sequence[Point]) -> None:
+def _draw_attacks(axes: Axes, points: Sequence[Place]) -> None:
     for observer, marker in _OBSERVER_MARKS.items():
         tested = [(auc, each.number) for each in points if (auc := each.auc(observer)) is not None]
         if tested:
@@ -261,15 +204,13 @@ def draw_attacks(axes: Axes, points: Sequence[Point]) -> None:
         axes.legend(loc="lower right", handletextpad=0.1)
 
 
-def draw_cost(axes: Axes, points: Sequence[Point], values: Sequence[float], unit: str) -> None:
-    bars = axes.barh(
-        [each.number for each in points], values, 0.6, color=[p.colour for p in points]
-    )
+def _draw_cost(axes: Axes, points: Sequence[Place], values: Sequence[float], unit: str) -> None:
+    bars = axes.barh([p.number for p in points], values, 0.6, color=list(map(_colour, points)))
     axes.bar_label(bars, [f"{value:.2f}" for value in values], padding=2, fontsize=8)
     axes.set(xlim=(0, 1.35 * max(values) or 1), xlabel=unit)
 
 
-def _loss_axis(axes: Axes, points: Sequence[Point], others: Sequence[float]) -> None:
+def _loss_axis(axes: Axes, points: Sequence[Place], others: Sequence[float]) -> None:
     """Linear around 0 and logarithmic beyond, since losses range from none to all."""
     ends = [*(point.loss for point in points), *others]
     low, high = min(1.3 * min(ends), -0.001), max(1.8 * max(ends), 0.004)

@@ -1,22 +1,18 @@
 """Our counterparts of the paper's Tables 3 to 5 and Figures 3 to 6, beside its own."""
 
-import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
-from fedpriv.core.files import Json
+from fedpriv.core.estimate import Estimate, estimate
 from fedpriv.experiments import paper
-from fedpriv.experiments import paper as paper_published
+from fedpriv.experiments.paper import attack_scores
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.findings import NOT_TESTED, estimate
-from fedpriv.report.sweep.points import Point, describe_intervals, points_of
+from fedpriv.report.sweep.points import Point, describe_intervals
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
-from fedpriv.report.toolkit.table import HIDDEN, REFUTED_EPSILON, Column, Estimate, Mark, Table
+from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, REFUTED_EPSILON, Column, Table
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _SETTING = (
@@ -24,47 +20,22 @@ _SETTING = (
     Column("mechanism", "Mechanism"),
     Column("noise_multiplier", "Noise", numbers.general),
 )
+_UPDATES = "update_regression"
 _NUMBER = {"opinion": 4, "wages": 5}  # of the paper's table for each
 
 
-def by_dataset(sweep: Sweep) -> dict[str, list[Point]]:
+def _by_dataset(sweep: Sweep) -> dict[str, list[Point]]:
     found: dict[str, list[Point]] = {}
-    for point in points_of(sweep):
+    for point in Point.by_setting(sweep):
         if point.summaries:
-            found.setdefault(point.summaries[0]["dataset"]["name"], []).append(point)
+            found.setdefault(point.summaries[0].dataset.name, []).append(point)
     return found
 
 
 def tables(sweep: Sweep) -> list[Table]:
-    datasets = by_dataset(sweep)
+    datasets = _by_dataset(sweep)
     regional = [_by_region(name, points) for name, points in datasets.items() if name in _NUMBER]
     return [_table_3(datasets), _attacks(datasets), *regional, _published_budgets()]
-
-
-def attack_figure(
-    point: Point, attack: str, key: str, region: str | None = None
-) -> Estimate | None:
-    def read(summary: Json) -> Estimate | None:
-        result = summary["attacks"].get(attack, {})
-        return estimate(result.get("regions", {}).get(region, {}) if region else result, key)
-
-    return point.measure(read)
-
-
-def _attack_cell(point: Point, attack: str, key: str, region: str | None = None) -> object:
-    """Hidden on one seed is hidden: a mean of the other seeds would be biased."""
-    if any(region in hidden_in(each).attack_regions.get(attack, ()) for each in point.summaries):
-        return HIDDEN
-    return point.attack_cell(attack_figure(point, attack, key, region), attack)
-
-
-def published_attack(dataset: str, noise: float | None) -> float | None:
-    clients = paper_published.ATTACK_ACCURACY.get(dataset, {}).get(noise or 0)
-    return statistics.fmean(clients) if clients else None
-
-
-def _after_round(point: Point, key: str, number: int) -> Estimate | None:
-    return point.measure(lambda summary: Estimate(summary["utility"]["by_round"][key][number]))
 
 
 def _table_3(datasets: dict[str, list[Point]]) -> Table:
@@ -82,16 +53,13 @@ def _table_3(datasets: dict[str, list[Point]]) -> Table:
     rows = []
     for dataset, points in datasets.items():
         for point in points:
-            run = point.run
-            spent = [paper.spent_after(run, n, run.recipe.names) for n in (1, run.recipe.rounds)]
-            epsilons, orders = zip(*(each or (float("inf"), None) for each in spent), strict=True)
-            if point.refuted:
-                epsilons = (REFUTED_EPSILON, REFUTED_EPSILON)
-            scores = [[_after_round(point, key, n) for n in (1, -1)] for key in ("accuracy", "f1")]
-            theirs = paper_published.TABLE_3.get(dataset, {}).get(point.noise or 0)
-            pairs = zip([*scores, epsilons, orders], theirs or [(None, None)] * 4, strict=True)
+            epsilons, orders = paper.first_and_last_budget(point)
+            spent = [REFUTED_EPSILON] * 2 if point.refuted else epsilons
+            scores = [(curve[1], curve[-1]) for curve in paper.learning_curves(point)]
+            theirs = paper.TABLE_3.get(dataset, {}).get(point.noise or 0)
+            pairs = zip([*scores, spent, orders], theirs or [(None, None)] * 4, strict=True)
             cells = [cell for ours, published in pairs for cell in (*ours, *published)]
-            rows.append([dataset, point.mechanism, point.noise, *cells])
+            rows.append([dataset, point.settings.mechanism.name, point.noise, *cells])
     note = (
         "Start is after the first round. ε is the worst region's. Order is the best Rényi order, "
         "averaged over regions, beside the paper's row “RDP”. The paper used other data. "
@@ -115,14 +83,15 @@ def _attacks(datasets: dict[str, list[Point]]) -> Table:
     rows = [
         [
             dataset,
-            point.mechanism,
+            point.settings.mechanism.name,
             point.noise,
-            published_attack(dataset, point.noise),
-            point.utility("accuracy"),
-            *(_attack_cell(point, attack, "accuracy") for attack in ("gap", "shadow")),
-            *(_attack_cell(point, attack, "auc") for attack in ("lira", "update_regression")),
-            _attack_cell(point, "update_regression", "tpr_at_1pct_fpr"),
-            point.limit_cell("auc"),
+            paper.published_attack(dataset, point.noise),
+            point.accuracy,
+            *(point.attack_cell(attack_scores(point, a).accuracy, a) for a in ("gap", "shadow")),
+            point.attack_cell(attack_scores(point, "lira").auc, "lira"),
+            point.attack_cell(attack_scores(point, _UPDATES).auc, _UPDATES),
+            point.attack_cell(attack_scores(point, _UPDATES).tpr, _UPDATES),
+            point.limit_cell(point.limit.auc),
         ]
         for dataset, points in datasets.items()
         for point in points
@@ -150,25 +119,26 @@ def _by_region(dataset: str, points: Sequence[Point]) -> Table:
         ),
     )
     rows = [
-        [
-            point.mechanism,
-            point.noise,
-            region,
-            *(_task(point, region, key) for key in keys),
-            *(_attack_cell(point, each, key, region) for each in ("gap", "shadow") for key in keys),
-        ]
+        [point.settings.mechanism.name, point.noise, region, *_region_cells(point, region)]
         for point in points
-        for region in point.summaries[0]["dataset"]["regions"]
+        for region in point.summaries[0].dataset.regions
     ]
     number = _NUMBER[dataset]
     title = f"Table {number}: the attacks in each region of {dataset}"
     return Table(f"paper_table_{number}", title, columns, rows, describe_intervals(points))
 
 
-def _task(point: Point, region: str, key: str) -> Estimate | Mark | None:
-    if any(region in hidden_in(each).regions for each in point.summaries):
-        return HIDDEN
-    return point.measure(lambda each: estimate(each["utility"]["regions"].get(region, {}), key))
+def _region_cells(point: Point, region: str) -> list[object]:
+    """Hidden on one seed is hidden: a mean of the other seeds would be biased."""
+    hidden = [hidden_in(each) for each in point.summaries]
+    cells: list[object] = [*paper.task_scores(point, region)]
+    if any(region in each.regions for each in hidden):
+        cells = [HIDDEN, HIDDEN]
+    for attack in ("gap", "shadow"):
+        gone = any(region in each.attack_regions.get(attack, ()) for each in hidden)
+        one = attack_scores(point, attack, region)
+        cells += [HIDDEN if gone else point.attack_cell(s, attack) for s in (one.accuracy, one.f1)]
+    return cells
 
 
 def _published_budgets() -> Table:
@@ -183,22 +153,17 @@ def _published_budgets() -> Table:
     )
     rows = [
         [
-            dataset,
-            noise,
-            spent,
-            order,
-            paper.least_epsilon(order),
-            paper.implied_delta(order, spent),
-            paper.restated_epsilon(order, spent),
+            *(dataset, noise, spent, order, paper.least_epsilon(order)),
+            *(paper.implied_delta(order, spent), paper.restated_epsilon(order, spent)),
         ]
-        for dataset, table in paper_published.TABLE_3.items()
+        for dataset, table in paper.TABLE_3.items()
         for noise, (_, _, (_, spent), (_, order)) in table.items()
     ]
     note = (
         "An inference from the published numbers alone, if “RDP” is the mean best Rényi order. "
         f"Algorithm 1 as written adds noise of {paper.algorithm_1_noise():.3f} sensitivities "
         "whatever its ε, and clips nothing. With clipping, that noise would give "
-        f"ε = {numbers.epsilon(paper.algorithm_1_epsilon())} after {paper_published.ROUNDS} rounds."
+        f"ε = {numbers.epsilon(paper.algorithm_1_epsilon())} after {paper.ROUNDS} rounds."
     )
     return Table("paper_budgets", "The paper's own ε, read again", columns, rows, note)
 
@@ -213,7 +178,7 @@ _MECHANISMS = {"dp_sgd": "DP-SGD", "gaussian": "Gaussian"}
 
 def charts(sweep: Sweep) -> list[Chart]:
     found = []
-    for dataset, points in by_dataset(sweep).items():
+    for dataset, points in _by_dataset(sweep).items():
         if (number := _FIRST_NUMBER.get(dataset)) and any(point.noise for point in points):
             if any(point.noise and not point.refuted for point in points):
                 found.append(_budgets(number, dataset, points))
@@ -222,12 +187,9 @@ def charts(sweep: Sweep) -> list[Chart]:
 
 
 def _noisy(points: Sequence[Point], mechanism: str) -> list[Point]:
-    """Without those calibrated to an ε, whose regions have no one multiplier."""
-    own = [
-        point
-        for point in points
-        if point.mechanism == mechanism and point.noise and not point.run.settings.mechanism.epsilon
-    ]
+    """Return a mechanism's points, but for those calibrated to an ε: they have no one noise."""
+    own = [point for point in points if point.settings.mechanism.name == mechanism and point.noise]
+    own = [point for point in own if not point.settings.mechanism.epsilon]
     return sorted(own, key=lambda point: point.noise or 0)
 
 
@@ -242,10 +204,7 @@ def _budgets(number: int, dataset: str, points: Sequence[Point]) -> Chart:
     for (mechanism, name), axes in zip(_MECHANISMS.items(), (sampled, whole), strict=True):
         own = [point for point in _noisy(points, mechanism) if not point.refuted]
         for position, point in enumerate(own):
-            run, regions = point.run, point.summaries[0]["privacy"]["regions"]
-            worst = [max(regions, key=lambda region: regions[region]["epsilon"])]
-            rounds = np.unique(np.geomspace(1, run.recipe.rounds, 6).round().astype(int)).tolist()
-            spent = {n: each for n in rounds if (each := paper.spent_after(run, n, worst))}
+            spent = paper.budget_by_round(point)
             marker = MARKERS[position % len(MARKERS)]
             for column, panel in enumerate((axes, orders) if axes is sampled else (axes,)):
                 values = [each[column] for each in spent.values()]
@@ -257,7 +216,7 @@ def _budgets(number: int, dataset: str, points: Sequence[Point]) -> Chart:
     orders.set(title="DP-SGD: best Rényi order", ylabel="Order, worst region", yscale="log")
     style.plain_ticks(orders.yaxis)
     for axes in figure.axes:
-        _rounds_axis(axes)
+        style.rounds_axis(axes, 4)
     style.legend_below(figure, 6)
     text = (
         f"ε grows with the rounds, and ends at {numbers.listing(ends)}. The best Rényi order falls "
@@ -270,11 +229,11 @@ def _budgets(number: int, dataset: str, points: Sequence[Point]) -> Chart:
 def _attacks_figure(number: int, dataset: str, points: Sequence[Point]) -> Chart:
     figure = style.new_figure(10, 7)
     top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
-    bare = [point for point in points if point.mechanism == "none"]
+    bare = [point for point in points if point.settings.mechanism.name == "none"]
     learning = iter(top.subplots(1, 4, sharey=True))
-    for key, score in (("accuracy", "Accuracy"), ("f1", "F1")):
+    for which, score in enumerate(("Accuracy", "F1")):
         for mechanism, name in _MECHANISMS.items():
-            _learning(axes := next(learning), bare, _noisy(points, mechanism), key)
+            _learning(axes := next(learning), bare, _noisy(points, mechanism), which)
             axes.set_title(f"{score}: {name}", size=9)
     style.legend_below(top, 6)
     panels = bottom.subplots(1, 3, sharey=True)
@@ -283,8 +242,9 @@ def _attacks_figure(number: int, dataset: str, points: Sequence[Point]) -> Chart
         axes.set_title(f"The paper's attacks: {name}", size=9)
     for position, (mechanism, name) in enumerate(_MECHANISMS.items()):
         own, look = [*bare, *_noisy(points, mechanism)], {"color": COLOURS[3 + position]}
-        _line(panels[2], own, _update_attack, marker=MARKERS[3 + position], label=name, **look)
-        _line(panels[2], own, lambda point: Estimate(point.limit("auc")), linestyle=":", **look)
+        aucs = [attack_scores(point, _UPDATES).auc for point in own]
+        _line(panels[2], own, aucs, marker=MARKERS[3 + position], label=name, **look)
+        _line(panels[2], own, [Estimate(point.limit.auc) for point in own], linestyle=":", **look)
     panels[2].plot([], [], ":", color=INK, label="proven limit")
     panels[2].set_title("The server's attack on the updates, AUC", size=9)
     panels[0].set_ylabel("Accuracy, or AUC")
@@ -296,51 +256,40 @@ def _attacks_figure(number: int, dataset: str, points: Sequence[Point]) -> Chart
     return Chart(f"paper_figure_{number}", title, _describe(points), figure)
 
 
-def _update_attack(point: Point) -> Estimate | None:
-    return attack_figure(point, "update_regression", "auc")
-
-
-def _learning(axes: Axes, bare: Sequence[Point], noisy: Sequence[Point], key: str) -> None:
+def _learning(axes: Axes, bare: Sequence[Point], noisy: Sequence[Point], which: int) -> None:
     for position, point in enumerate([*noisy, *bare]):
         look = _look(position, point) if point.noise else {"color": INK, "label": "no noise"}
-        curve = np.mean([each["utility"]["by_round"][key] for each in point.summaries], axis=0)
+        curve = [each.value for each in paper.learning_curves(point)[which]]
         axes.plot(curve, "-" if point.noise else "--", **look)
-    _rounds_axis(axes)
+    style.rounds_axis(axes, 4)
 
 
 def _as_published(axes: Axes, dataset: str, points: Sequence[Point]) -> None:
-    def theirs(point: Point) -> Estimate | None:
-        return Estimate(value) if (value := published_attack(dataset, point.noise)) else None
-
-    _line(axes, points, theirs, color=INK, linestyle="--", marker="x", label="published attack")
-    lines: dict[str, Callable[[Point], Estimate | None]] = {
-        "our task accuracy": lambda point: point.utility("accuracy"),
-        "Algorithm 2, balanced": lambda point: attack_figure(point, "gap", "accuracy"),
-        "shadow, balanced": lambda point: attack_figure(point, "shadow", "accuracy"),
+    published = [estimate(paper.published_attack(dataset, point.noise)) for point in points]
+    _line(axes, points, published, color=INK, linestyle="--", marker="x", label="published attack")
+    lines = {
+        "our task accuracy": [point.accuracy for point in points],
+        "Algorithm 2, balanced": [attack_scores(point, "gap").accuracy for point in points],
+        "shadow, balanced": [attack_scores(point, "shadow").accuracy for point in points],
     }
-    for (name, read), colour, marker in zip(lines.items(), COLOURS, MARKERS, strict=False):
-        _line(axes, points, read, color=colour, marker=marker, label=name)
+    for (name, found), colour, marker in zip(lines.items(), COLOURS, MARKERS, strict=False):
+        _line(axes, points, found, color=colour, marker=marker, label=name)
 
 
-def _line(
-    axes: Axes, points: Sequence[Point], read: Callable[[Point], Estimate | None], **look: str
-) -> None:
-    if known := {point.noise or 0.0: found for point in points if (found := read(point))}:
+def _line(axes: Axes, points: Sequence[Point], ys: Sequence[Estimate | None], **look: str) -> None:
+    if known := {point.noise or 0.0: y for point, y in zip(points, ys, strict=True) if y}:
         style.estimates(axes, list(known), list(known.values()), **look)
-
-
-def _rounds_axis(axes: Axes) -> None:
-    axes.set_xlabel("Round")
-    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
 def _describe(points: Sequence[Point]) -> str:
     text = "Above, the task over the rounds; below, the attacks against the noise."
-    for attack, key, name in (
-        ("gap", "accuracy", "Algorithm 2's accuracy on balanced members and outsiders"),
-        ("shadow", "accuracy", "The shadow attack's"),
-        ("update_regression", "auc", "The AUC of the attack on the updates"),
+    for attack, name in (
+        ("gap", "Algorithm 2's accuracy on balanced members and outsiders"),
+        ("shadow", "The shadow attack's"),
+        (_UPDATES, "The AUC of the attack on the updates"),
     ):
-        if found := [each.value for point in points if (each := attack_figure(point, attack, key))]:
+        scores = [attack_scores(point, attack) for point in points]
+        shown = [each.auc if attack == _UPDATES else each.accuracy for each in scores]
+        if found := [each.value for each in shown if each]:
             text += f" {name} is from {numbers.score(min(found))} to {numbers.score(max(found))}."
     return f"{text} {describe_intervals(points)}"

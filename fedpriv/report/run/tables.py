@@ -1,125 +1,21 @@
-"""A run's tables. Every number is summary.json's, and a table with no rows is None."""
+"""A run's tables. Every number is the summary's, and a table with no rows is left out."""
 
 import math
 from collections.abc import Sequence
 
-from fedpriv.core.files import Json
+from fedpriv.attacks.attribute.result import Attribute, InferredColumn
+from fedpriv.attacks.audit.result import Audit
+from fedpriv.attacks.leakage.result import SkippedLeakage
+from fedpriv.attacks.membership.result import BoundedScores, Membership
+from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.core.estimate import Estimate, estimate
+from fedpriv.core.result import Finding
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.findings import NOT_TESTED, Finding, estimate, findings, tested
+from fedpriv.report.findings import findings, tested
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE
-from fedpriv.report.toolkit.table import HIDDEN, Column, Mark, Table
-from fedpriv.runs.measures.dispatch import contradicts
-from fedpriv.runs.strongest import strongest
-
-
-def regions_table(summary: Json) -> Table:
-    """The first row is of all regions together, and its ε the worst region's."""
-    utility, privacy = summary.get("utility") or {}, summary["privacy"]
-    baselines, sizes = summary.get("baselines"), summary["dataset"]["regions"]
-    ways = ("alone", "pooled") if baselines else ()
-    hidden = {*hidden_in(summary).regions, *[EVERYONE] * hidden_in(summary).total}
-
-    def row(name: str, rows: int, scores: Json, others: Json, spent: Json) -> list[object]:
-        figures = [scores.get(key) for key in ("accuracy", "majority_accuracy", "f1", "auc")]
-        figures += [others.get(way) for way in ways]
-        return [
-            name,
-            finite_or_infinite(spent["epsilon"]),
-            *([HIDDEN] * len(figures) if name in hidden else figures),
-            spent.get("noise_multiplier"),
-            rows,
-        ]
-
-    total = sum(size["train"] for size in sizes.values())
-    rows = [row(EVERYONE, total, utility, baselines["overall"] if baselines else {}, privacy)]
-    rows += [
-        row(
-            name,
-            size["train"],
-            utility.get("regions", {}).get(name, {}),
-            baselines["regions"].get(name, {}) if baselines else {},
-            privacy["regions"][name],
-        )
-        for name, size in sizes.items()
-    ]
-    columns = (
-        Column("region", "Region"),
-        Column("epsilon", "ε", numbers.epsilon),
-        Column("accuracy", "Accuracy", numbers.score),
-        Column("majority_accuracy", "Majority", numbers.score),
-        Column("f1", "F1", numbers.score),
-        Column("auc", "AUC", numbers.score, brief=not ways),
-        *(Column(f"{way}_accuracy", way.capitalize(), numbers.score) for way in ways),
-        Column("noise_multiplier", "Noise", numbers.general, missing=""),
-        Column("train_rows", "Rows", numbers.count, brief=not ways),
-    )
-    return Table(
-        "regions", "Utility and privacy", columns, rows, _regions_note(summary), has_total=True
-    )
-
-
-def _regions_note(summary: Json) -> str:
-    privacy = summary["privacy"]
-    hidden = hidden_in(summary)
-    if (summary.get("utility") or {}).get("accuracy") is None and not hidden.total:
-        notes = ["Accuracy was not measured: this copy of the run holds no test records."]
-    else:
-        notes = ["Scores are on held-out rows. Majority always guesses the commonest class."]
-    if hidden.regions:
-        notes.append("Hidden scores could show people's answers; summary.json has them.")
-    if baselines := summary.get("baselines"):
-        notes.append("Alone is a region's own model, and Pooled one trained on all rows together.")
-        notes.append(baselines["note"])
-    if privacy["epsilon"] is not None:
-        notes.append(
-            f"ε is at δ = {privacy['delta']:g}, for {privacy['unit']} {privacy['neighbours']}, "
-            "over all rounds. The overall ε is the worst region's."
-        )
-    return " ".join(notes)
-
-
-def accounting_table(summary: Json) -> Table:
-    """All that a second accountant needs."""
-    columns = (
-        Column("region", "Region"),
-        Column("epsilon", "ε", numbers.epsilon),
-        Column("epsilon_rdp", "ε by RDP", numbers.epsilon),
-        Column("rdp_order", "RDP order", numbers.general),
-        Column("noise_multiplier", "Noise", numbers.general),
-        Column("clip_norm", "Clip norm", numbers.general),
-        Column("sample_rate", "Sample rate", numbers.general),
-        Column("steps", "Steps", numbers.count),
-        Column("rounds", "Rounds", numbers.count),
-    )
-    rows = [
-        [name, finite_or_infinite(spent["epsilon"]), *(spent[each.key] for each in columns[2:])]
-        for name, spent in summary["privacy"]["regions"].items()
-    ]
-    note = (
-        "ε comes from the privacy loss distribution. Rényi accounting (RDP) gives a looser bound, "
-        "at the order shown. A region's rounds are those it was asked for, answered or not."
-    )
-    return Table("accounting", "Privacy accounting", columns, rows, note)
-
-
-def rounds_table(summary: Json) -> Table | None:
-    if not (curves := (summary.get("utility") or {}).get("by_round")):
-        return None
-    columns = (
-        Column("round", "Round", numbers.count),
-        Column("accuracy", "Accuracy", numbers.score),
-        Column("f1", "F1", numbers.score),
-    )
-    scores = zip(curves["accuracy"], curves["f1"], strict=True)
-    rows = [[number, *pair] for number, pair in enumerate(scores)]
-    return Table("rounds", "Scores after each round", columns, rows)
-
-
-def finite_or_infinite(epsilon: float | None) -> float:
-    """No guarantee is an infinite ε. An empty cell in a spreadsheet would count as 0."""
-    return math.inf if epsilon is None else epsilon
-
+from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, Column, Table
+from fedpriv.runs.results import Summary, UtilityScores
 
 _WHO = (Column("attack", "Attack"), Column("observer", "Observer"))
 _MEMBERSHIP = (
@@ -134,69 +30,181 @@ _MEMBERSHIP = (
     Column("members", None),
     Column("non_members", None),
 )
+_ATTRIBUTE = (
+    Column("column", "Column"),
+    Column("member_accuracy", "Right for members", numbers.percent, NOT_TESTED),
+    Column("non_member_accuracy", "For outsiders", numbers.percent),
+    Column("baseline_accuracy", "Without the model", numbers.percent),
+    Column("advantage", "Leak", numbers.percent),
+)
 _BLANKS = [""] * (len(_MEMBERSHIP) - 1)
 
 
-def main_tables(summary: Json) -> list[Table]:
-    makers = (membership_table, inversion_table, attribute_table, audit_table, leakage_table)
-    return [table for make in makers if (table := make(summary))]
+def main_tables(summary: Summary) -> list[Table]:
+    makers = (_membership, _inversion, _attribute, _audit, _leakage)
+    return [table for make in makers if (table := make(summary)) and table.rows]
 
 
-def detail_tables(summary: Json) -> list[Table]:
-    makers = (membership_by_region_table, inversion_by_column_table, attribute_by_column_table)
-    return [table for make in makers if (table := make(summary))]
+def checking_tables(summary: Summary) -> list[Table]:
+    protected = any(each.epsilon is not None for each in summary.privacy.regions.values())
+    found = [*([_accounting(summary)] if protected else []), _controls(summary)]
+    return [table for table in found if table.rows]
 
 
-def membership_table(summary: Json) -> Table | None:
+def detail_tables(summary: Summary) -> list[Table]:
+    makers = (_membership_by_region, _inversion_by_column, _attribute_by_column, _rounds)
+    return [table for make in makers if (table := make(summary)).rows]
+
+
+def regions_table(summary: Summary) -> Table:
+    """Return a row of all regions together, with the worst region's ε, and one of each."""
+    utility, privacy, baselines = summary.utility, summary.privacy, summary.baselines
+    sizes = {name: each.train for name, each in summary.dataset.regions.items()}
+    ways = ("alone", "pooled") if baselines else ()
+    hidden = {*hidden_in(summary).regions, *[EVERYONE] * hidden_in(summary).total}
+
+    def scores(name: str, own: UtilityScores | None) -> Sequence[object]:
+        found = [own.accuracy, own.majority_accuracy, own.f1, own.auc] if own else [None] * 4
+        if baselines:
+            other = baselines.overall if own is utility else baselines.regions.get(name)
+            found += [other.alone, other.pooled] if other else [None, None]
+        return [HIDDEN] * len(found) if name in hidden else found
+
     rows = [
-        [finding.attack, finding.observer, *_membership_cells(finding.result)]
-        for finding in findings(summary, "membership")
+        [EVERYONE, _spent(privacy.epsilon), *scores(EVERYONE, utility), None, sum(sizes.values())]
+    ]
+    for name, spent in privacy.regions.items():
+        own = scores(name, utility.regions.get(name))
+        rows.append([name, _spent(spent.epsilon), *own, spent.noise_multiplier, sizes[name]])
+    columns = (
+        Column("region", "Region"),
+        Column("epsilon", "ε", numbers.epsilon),
+        Column("accuracy", "Accuracy", numbers.score),
+        Column("majority_accuracy", "Majority", numbers.score),
+        Column("f1", "F1", numbers.score),
+        Column("auc", "AUC", numbers.score, brief=not ways),
+        *(Column(f"{way}_accuracy", way.capitalize(), numbers.score) for way in ways),
+        Column("noise_multiplier", "Noise", numbers.general, missing=""),
+        Column("train_rows", "Rows", numbers.count, brief=not ways),
+    )
+    note = _regions_note(summary)
+    return Table("regions", "Utility and privacy", columns, rows, note, has_total=True)
+
+
+def _regions_note(summary: Summary) -> str:
+    privacy, hidden = summary.privacy, hidden_in(summary)
+    if summary.utility.accuracy is None and not hidden.total:
+        notes = ["Accuracy was not measured: this copy of the run holds no test records."]
+    else:
+        notes = ["Scores are on held-out rows. Majority always guesses the commonest class."]
+    if hidden.regions:
+        notes.append("Hidden scores could show people's answers; summary.json has them.")
+    if baselines := summary.baselines:
+        notes.append("Alone is a region's own model, and Pooled one trained on all rows together.")
+        notes.append(baselines.note)
+    if privacy.epsilon is not None:
+        notes.append(
+            f"ε is at δ = {privacy.delta:g}, for {privacy.unit} {privacy.neighbours}, "
+            "over all rounds. The overall ε is the worst region's."
+        )
+    return " ".join(notes)
+
+
+def _spent(epsilon: float | None) -> float:
+    """No guarantee is an infinite ε. An empty cell in a spreadsheet would count as 0."""
+    return math.inf if epsilon is None else epsilon
+
+
+def _accounting(summary: Summary) -> Table:
+    """Return all that a second accountant needs."""
+    columns = (
+        Column("region", "Region"),
+        Column("epsilon", "ε", numbers.epsilon),
+        Column("epsilon_rdp", "ε by RDP", numbers.epsilon),
+        Column("rdp_order", "RDP order", numbers.general),
+        Column("noise_multiplier", "Noise", numbers.general),
+        Column("clip_norm", "Clip norm", numbers.general),
+        Column("sample_rate", "Sample rate", numbers.general),
+        Column("steps", "Steps", numbers.count),
+        Column("rounds", "Rounds", numbers.count),
+    )
+    rows = [
+        [
+            *(name, _spent(each.epsilon), each.epsilon_rdp, each.rdp_order, each.noise_multiplier),
+            *(each.clip_norm, each.sample_rate, each.steps, each.rounds),
+        ]
+        for name, each in summary.privacy.regions.items()
+    ]
+    note = (
+        "ε comes from the privacy loss distribution. Rényi accounting (RDP) gives a looser bound, "
+        "at the order shown. A region's rounds are those it was asked for, answered or not."
+    )
+    return Table("accounting", "Privacy accounting", columns, rows, note)
+
+
+def _rounds(summary: Summary) -> Table:
+    columns = (
+        Column("round", "Round", numbers.count),
+        Column("accuracy", "Accuracy", numbers.score),
+        Column("f1", "F1", numbers.score),
+    )
+    curves = summary.utility.by_round
+    scores = zip(curves.accuracy, curves.f1, strict=True) if curves else ()
+    rows = [[number, *pair] for number, pair in enumerate(scores)]
+    return Table("rounds", "Scores after each round", columns, rows)
+
+
+def _absent(result: Finding, cells: int) -> list[object]:
+    """Return the cells of an attack that was skipped, or whose figures are hidden."""
+    return [HIDDEN if result.ran else None] * cells
+
+
+def _membership(summary: Summary) -> Table:
+    rows = [
+        [attack, one.observer, *_membership_cells(one)]
+        if isinstance(one, Membership)
+        else [attack, one.observer, *_absent(one, 1), *_BLANKS]
+        for attack, one in findings(summary, kind="membership")
     ]
     note = (
         "Members against as many non-members, with 95% intervals. Guessing gives AUC 0.5 and "
         "finds 1%. An attack that finds nothing proves nothing."
     )
     title = "Membership attacks: was this person in the data?"
-    return _table("membership", title, (*_WHO, *_MEMBERSHIP), rows, note)
+    return Table("membership", title, (*_WHO, *_MEMBERSHIP), rows, note)
 
 
-def _membership_cells(result: Json) -> list[object]:
-    if result.get("skipped"):
-        return [_absent(result), *_BLANKS]
-    bound = result.get("bound") or {}
+def _membership_cells(one: BoundedScores) -> list[object]:
     return [
-        bound.get(key.removesuffix("_bound")) if key.endswith("_bound") else estimate(result, key)
-        for key in (column.key for column in _MEMBERSHIP)
+        *(one.auc_estimate, one.bound and one.bound.auc),
+        *(one.tpr_estimate, one.bound and one.bound.tpr_at_1pct_fpr),
+        *(one.accuracy, one.f1, estimate(one.advantage, one.advantage_interval)),
+        estimate(one.tpr_at_01pct_fpr, one.tpr_at_01pct_fpr_interval),
+        *(one.members, one.non_members),
     ]
 
 
-def membership_by_region_table(summary: Json) -> Table | None:
+def _membership_by_region(summary: Summary) -> Table:
     rows = []
-    for observer, best in strongest(summary["attacks"]).items():
-        shown = best["result"].get("regions", {})
-        hidden = hidden_in(summary).attack_regions.get(best["quoted"], ())
-        for region in summary["dataset"]["regions"]:
-            if region in shown:
-                rows.append([region, observer, best["quoted"], *_membership_cells(shown[region])])
-            elif region in hidden:
-                rows.append([region, observer, best["quoted"], HIDDEN, *_BLANKS])
+    for observer, best in summary.strongest.items():
+        for region in summary.dataset.regions:
+            if shown := best.result.regions.get(region):
+                rows.append([region, observer, best.quoted, *_membership_cells(shown)])
+            elif region in hidden_in(summary).attack_regions.get(best.quoted, ()):
+                rows.append([region, observer, best.quoted, HIDDEN, *_BLANKS])
     columns = (Column("region", "Region"), *reversed(_WHO), *_MEMBERSHIP)
     title = "Each observer's strongest membership attack, by region"
-    return _table("membership_by_region", title, columns, rows)
+    return Table("membership_by_region", title, columns, rows)
 
 
-def controls_table(summary: Json) -> Table | None:
+def _controls(summary: Summary) -> Table:
     rows = [
         [
-            finding.attack,
-            finding.observer,
-            estimate(controls.get("shuffled", {}), "auc"),
-            estimate(controls.get("known_leak", {}), "auc"),
-            finding.result.get("ties", {}).get("identical_share"),
-            finding.result.get("members"),
+            *(attack, one.observer, one.controls.shuffled.auc_estimate),
+            *(one.controls.known_leak.auc_estimate, one.ties.identical_share, one.members),
         ]
-        for finding in tested(summary, "membership")
-        if (controls := finding.result.get("controls"))
+        for attack, one in findings(summary)
+        if isinstance(one, Membership)
     ]
     columns = (
         *_WHO,
@@ -209,10 +217,10 @@ def controls_table(summary: Json) -> Table | None:
         "A sound attack reads 0.5 when membership is shuffled, and well above it on a training "
         "that is known to leak. Identical rows cannot be told apart by any attack."
     )
-    return _table("controls", "Controls: do the attacks work?", columns, rows, note)
+    return Table("controls", "Controls: do the attacks work?", columns, rows, note)
 
 
-def inversion_table(summary: Json) -> Table | None:
+def _inversion(summary: Summary) -> Table:
     columns = (
         Column("observer", "Observer"),
         Column("update", "Update attacked"),
@@ -225,83 +233,76 @@ def inversion_table(summary: Json) -> Table | None:
         Column("confident_accuracy", "Of those, right", numbers.percent, brief=False),
     )
     rows = [
-        [each.observer, update_attacked(each), *_cells(each.result, columns[2:])]
-        for each in findings(summary, "inversion")
+        [
+            *(one.observer, _update_attacked(one)),
+            Estimate(one.cell_accuracy, *one.cell_accuracy_interval),
+            Estimate(one.baseline_accuracy, *one.baseline_accuracy_interval),
+            Estimate(one.row_accuracy, *one.row_accuracy_interval),
+            one.control_accuracy,
+            Estimate(one.label_accuracy, *one.label_accuracy_interval),
+            *(one.confident_share, one.confident_accuracy),
+        ]
+        if isinstance(one, Inversion)
+        else [one.observer, None, *_absent(one, len(columns) - 2)]
+        for _, one in findings(summary, kind="inversion")
     ]
-    return _table("inversion", "Inversion: can records be rebuilt from an update?", columns, rows)
+    return Table("inversion", "Inversion: can records be rebuilt from an update?", columns, rows)
 
 
-def update_attacked(finding: Finding) -> str | None:
-    if finding.skipped:
-        return None
-    return "worst-case replay" if finding.result["replay"] else "saved round"
+def _update_attacked(result: Inversion) -> str:
+    return "worst-case replay" if result.replay else "saved round"
 
 
-def inversion_by_column_table(summary: Json) -> Table | None:
-    rows = [
-        [name, update_attacked(finding), estimate(scores, "accuracy"), scores["baseline_accuracy"]]
-        for finding in tested(summary, "inversion")
-        for name, scores in finding.result.get("columns", {}).items()
-    ]
+def _inversion_by_column(summary: Summary) -> Table:
+    rows = []
+    for one in tested(Inversion, summary):
+        for name, each in one.columns.items():
+            right = Estimate(each.accuracy, *each.accuracy_interval)
+            rows.append([name, _update_attacked(one), right, each.baseline_accuracy])
     columns = (
         Column("column", "Column"),
         Column("update", "Update attacked"),
         Column("accuracy", "Cells right", numbers.percent),
         Column("baseline_accuracy", "Without the update", numbers.percent),
     )
-    return _table("inversion_by_column", "Inversion, by column", columns, rows)
+    return Table("inversion_by_column", "Inversion, by column", columns, rows)
 
 
-_ATTRIBUTE = (
-    Column("column", "Column"),
-    Column("member_accuracy", "Right for members", numbers.percent, NOT_TESTED),
-    Column("non_member_accuracy", "For outsiders", numbers.percent),
-    Column("baseline_accuracy", "Without the model", numbers.percent),
-    Column("advantage", "Leak", numbers.percent),
-)
-
-
-def attribute_table(summary: Json) -> Table | None:
+def _attribute(summary: Summary) -> Table:
     rows = [
-        _attribute_row(each.result.get("column"), each.result)
-        for each in findings(summary, "attribute")
+        _attribute_row(one.column, one) if isinstance(one, Attribute) else [None, *_absent(one, 4)]
+        for _, one in findings(summary, kind="attribute")
     ]
     note = "The leak is how much more the final model helps with members than with outsiders."
     title = "Attribute inference: can a hidden column be guessed?"
-    return _table("attribute", title, _ATTRIBUTE, rows, note)
+    return Table("attribute", title, _ATTRIBUTE, rows, note)
 
 
-def attribute_by_column_table(summary: Json) -> Table | None:
-    rows = [
-        _attribute_row(name, scores)
-        for each in tested(summary, "attribute")
-        for name, scores in each.result["columns"].items()
+def _attribute_by_column(summary: Summary) -> Table:
+    found = [pair for one in tested(Attribute, summary) for pair in one.columns.items()]
+    rows = [_attribute_row(name, scores) for name, scores in found]
+    return Table("attribute_by_column", "Attribute inference, by column", _ATTRIBUTE, rows)
+
+
+def _attribute_row(name: str, one: InferredColumn) -> list[object]:
+    return [
+        name,
+        Estimate(one.member_accuracy, *one.member_accuracy_interval),
+        Estimate(one.non_member_accuracy, *one.non_member_accuracy_interval),
+        Estimate(one.baseline_accuracy, *one.baseline_accuracy_interval),
+        Estimate(one.advantage, *one.advantage_interval),
     ]
-    return _table("attribute_by_column", "Attribute inference, by column", _ATTRIBUTE, rows)
 
 
-def _attribute_row(name: str | None, scores: Json) -> list[object]:
-    return [name, *_cells(scores, _ATTRIBUTE[1:])]
-
-
-def _cells(result: Json, columns: Sequence[Column]) -> list[object]:
-    return [estimate(result, column.key) or _absent(result) for column in columns]
-
-
-def _absent(result: Json) -> Mark | None:
-    return HIDDEN if result.get("hidden") else None
-
-
-def audit_table(summary: Json) -> Table | None:
+def _audit(summary: Summary) -> Table:
     rows = [
         [
-            each.observer,
-            each.result.get("epsilon_lower_bound"),
-            each.result.get("epsilon_lower_bound_gaussian"),
-            each.result.get("claimed_epsilon", summary["privacy"]["epsilon"]),
-            None if each.skipped else "REFUTED" if contradicts(each.result) else "not refuted",
+            *(one.observer, one.epsilon_lower_bound, one.epsilon_lower_bound_gaussian),
+            *(one.claimed_epsilon, "REFUTED" if one.refuted else "not refuted"),
         ]
-        for each in findings(summary, "canary")
+        if isinstance(one, Audit)
+        else [one.observer, None, None, summary.privacy.epsilon, None]
+        for _, one in findings(summary, kind="canary")
     ]
     columns = (
         Column("observer", "Observer"),
@@ -311,11 +312,11 @@ def audit_table(summary: Json) -> Table | None:
         Column("claim", "The claim is"),
     )
     note = "Lower bounds at 95% confidence. An audit can refute a claim, and never confirm one."
-    return _table("audit", "Canary audit: does the claimed ε hold up?", columns, rows, note)
+    return Table("audit", "Canary audit: does the claimed ε hold up?", columns, rows, note)
 
 
-def leakage_table(summary: Json) -> Table | None:
-    if not (leakage := summary.get("leakage")):
+def _leakage(summary: Summary) -> Table | None:
+    if not (leakage := summary.leakage):
         return None
     columns = (
         Column("observer", "Observer"),
@@ -325,24 +326,18 @@ def leakage_table(summary: Json) -> Table | None:
         Column("upper_guessing_accuracy", "At most", numbers.percent_limit),
         Column("basis", "The limit is"),
     )
-    rows = [
-        [observer, *(result.get(column.key) for column in columns[1:])]
-        for observer, result in leakage["observers"].items()
-    ]
-    reasons = [each["skipped"] for each in leakage["observers"].values() if "skipped" in each]
+    rows, reasons = [], []
+    for observer, one in leakage.observers.items():
+        if isinstance(one, SkippedLeakage):
+            least, right = None, None
+            reasons.append(one.skipped)
+        else:
+            least, right = one.lower_bound, one.lower_guessing_accuracy
+        most_right = one.upper_guessing_accuracy
+        rows.append([observer, least, one.upper_bound, right, most_right, one.basis])
     note = (
-        f"Leakage runs from 0 to {numbers.score(leakage['maximum'])}, and these trials can show "
-        f"at most {numbers.score(leakage['ceiling'])}. {leakage['knowledge']}"
+        f"Leakage runs from 0 to {numbers.score(leakage.maximum)}, and these trials can show "
+        f"at most {numbers.score(leakage.ceiling)}. {leakage.knowledge}"
     )
     title = "Bayesian leakage: how far does a belief about one record move?"
     return Table("leakage", title, columns, rows, " Not tested: ".join([note, *reasons]))
-
-
-def _table(
-    name: str,
-    title: str,
-    columns: tuple[Column, ...],
-    rows: Sequence[Sequence[object]],
-    note: str = "",
-) -> Table | None:
-    return Table(name, title, columns, rows, note) if rows else None

@@ -1,199 +1,253 @@
 """A run's verdict in plain words. It states limits and findings, and never calls a run safe."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
-from fedpriv.core.files import Json
-from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.findings import OBSERVERS, hidden_attacks, ran, tested
-from fedpriv.report.run.exposure import (
-    FOUND,
-    at_most,
-    beats_baseline,
-    exposure_of,
-    in_sentence,
-    most_found,
-    picked_out,
-)
+from fedpriv.attacks.attribute.result import Attribute
+from fedpriv.attacks.audit.result import Audit
+from fedpriv.attacks.membership.result import Membership, MembershipBound, Strongest
+from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.core.result import Skipped
+from fedpriv.core.settings.base import OBSERVERS, Observer
+from fedpriv.report import wording
+from fedpriv.report.disclosure import Withheld, hidden_in
+from fedpriv.report.findings import findings, hidden_attacks, ran, tested
 from fedpriv.report.toolkit import numbers
-from fedpriv.report.toolkit.numbers import in_hundred
-from fedpriv.report.toolkit.page import Card, Verdict
-from fedpriv.runs.measures.dispatch import contradicts, is_refuted
-from fedpriv.runs.strongest import strongest
-
-ACHIEVES, COST, GUARANTEE = "What the model achieves", "What protection cost", "The guarantee"
-PICKING_OUT = (
-    "To pick someone out is to tell that their record was used. The limit is proven for any "
-    "attacker who wrongly names at most 1 in 100 outsiders, and for the least protected region. "
-    "Blind guessing picks out 1."
-)
-NO_LONGER_PROVEN = "Nothing: a measurement contradicted the guarantee."
-HIDDEN_CARDS = (
-    Card(ACHIEVES, "Hidden", "The test records are too few, or too alike, to show their scores."),
-    Card(COST, "Hidden", "It would show the same scores."),
-)
-REFUTED_CARD = Card(GUARANTEE, "Refuted", "The training did not behave as its ε assumes.")
+from fedpriv.report.toolkit.numbers import in_hundred, in_hundred_limit
+from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
+from fedpriv.report.wording import ACHIEVES, COST, GUARANTEE, at_most, in_sentence
+from fedpriv.runs.bounds import RunResults
+from fedpriv.runs.results import Privacy, Summary
+from fedpriv.runs.sweeps import sweep
 
 # A limit above this share of the members rules out too little to lead with.
 _WEAK = 0.25
-# Beyond this ε the limit can be small only because few records are drawn, and those lie open.
-LARGE_EPSILON = 10.0
-# The caveats that take the guarantee away, rather than qualify it.
-_VOIDING = {
-    "seeded_noise": "This is a simulation. Its noise can be removed by whoever knows the seed, "
-    "so the limit holds for the same training with randomness=secure. Do not release this model.",
-    "inferred_schema": "The table's ranges and categories were read from the data itself. "
-    "The limit does not cover what they reveal.",
-    "large_delta": "δ is too large for regions of this size: it lets some records be exposed.",
+_SERVER_SEES = {
+    "secure": "Sees only the sum of the updates, provided that it follows the protocol.",
+    "ckks": "Sees only ciphertexts, provided that no region gives it the key. That is assumed.",
 }
 
 
-def verdict_of(summary: Json, bound: Json | None) -> Verdict:
-    """`bound` is the most that the guarantee lets any attack reach."""
-    limit = bound[FOUND] if bound else None
-    remarks = [_finding(summary), *warnings(summary["privacy"]["caveats"] if limit else {})]
-    scores = HIDDEN_CARDS if hidden_in(summary).total else (_achieves(summary), _cost(summary))
-    cards = [*scores, _guarantee(summary)]
-    exposures = [exposure_of(summary, observer, bound) for observer in OBSERVERS]
-    if is_refuted(summary) or summary.get("refuted_in_sweep"):
+def verdict_of(
+    summary: Summary, bound: MembershipBound | None, refuted_in_sweep: bool = False
+) -> Verdict:
+    """Return the verdict. `bound` is the most that the guarantee lets any attack reach."""
+    remarks = [_finding(summary), *wording.warnings(summary.privacy.caveats if bound else {})]
+    hidden = hidden_in(summary).total
+    scores = wording.HIDDEN_CARDS if hidden else (_achieves(summary), _cost(summary))
+    cards = [*scores, _guarantee(summary.privacy)]
+    exposures = [_exposure(summary, observer, bound) for observer in OBSERVERS]
+    if summary.refuted or refuted_in_sweep:
         headline = "Do not rely on this run's guarantee: a measurement contradicted it."
-        exposures = [replace(each, proven=[NO_LONGER_PROVEN], limit=1.0) for each in exposures]
-        if not is_refuted(summary):
+        void = ["Nothing: a measurement contradicted the guarantee."]
+        exposures = [replace(each, proven=void, limit=1.0) for each in exposures]
+        if not summary.refuted:
             remarks.append("It was made on another job of this sweep, with the same training.")
         remarks.append("Every ε and limit of this run is only what was claimed.")
-        return Verdict("alarm", headline, remarks, [*cards[:2], REFUTED_CARD], exposures)
-    if limit is None:
+        return Verdict("alarm", headline, remarks, [*scores, wording.REFUTED_CARD], exposures)
+    if bound is None:
         headline = "This run has no privacy guarantee: any person's record may be exposed."
         return Verdict("alarm", headline, remarks, cards, exposures)
+    limit, epsilon = bound.tpr_at_1pct_fpr, summary.privacy.epsilon or 0
+    tone: Tone = "warning"
     if limit > _WEAK:
-        share = in_hundred(numbers.rounded_up(limit, 3))
+        share = in_hundred_limit(limit)
         headline = f"The guarantee is weak: it lets an attack pick out {share} of 100 people."
-        return Verdict("warning", headline, [PICKING_OUT, *remarks], cards, exposures)
-    if (epsilon := summary["privacy"]["epsilon"]) > LARGE_EPSILON:
+    elif epsilon > wording.LARGE_EPSILON:
         headline = (
             f"The guarantee is weak: at ε = {numbers.epsilon(epsilon)}, some people may be exposed "
-            f"almost outright, though no attack can pick out {at_most(limit)}."
+            f"almost outright, though no attack can pick out {at_most(limit)} in the data."
         )
-        return Verdict("warning", headline, [PICKING_OUT, *remarks], cards, exposures)
-    headline = f"With this noise, no attack can pick out {at_most(limit)}."
-    return Verdict("bounded", headline, [PICKING_OUT, *remarks], cards, exposures)
+    else:
+        tone = "bounded"
+        headline = f"With this noise, no attack can pick out {at_most(limit)} in the data."
+    return Verdict(tone, headline, [wording.PICKING_OUT, *remarks], cards, exposures)
 
 
-def warnings(caveats: Collection[str]) -> list[str]:
-    return [text for key, text in _VOIDING.items() if key in caveats]
+def caveats(results: RunResults) -> list[str]:
+    found = list(results.summary.privacy.caveats.values())
+    if (results.run.path.resolve().parent / sweep.FILE).exists():
+        found.append(
+            "This run is one job of a sweep. The jobs share their records, so releasing several "
+            "spends more than this ε: the sweep's report gives the total."
+        )
+    failures = results.summary.training.failures
+    if missing := sorted({name for each in failures.values() for name in each}):
+        found.append(
+            f"In {numbers.several(len(failures), 'round')} an update was missing or refused, "
+            f"from {numbers.listing(missing)}. A missing update still counts towards ε."
+        )
+    return found
 
 
-def _finding(summary: Json) -> str:
-    """The worst that was measured."""
+def _finding(summary: Summary) -> str:
+    """Return the worst that was measured."""
     if not ran(summary):
         return "No attack was run, so nothing here was tested."
-    sentences, best = [], strongest(summary["attacks"])
-    if leaking := [observer for observer, each in best.items() if each["found"]]:
+    sentences, best = [], summary.strongest
+    if leaking := [observer for observer, each in best.items() if each.found]:
         # Of observers who do equally well, the one who sees least.
-        observer = max(leaking, key=lambda name: best[name]["auc"])
-        _, result = most_found(summary, observer) or ("", {})
+        observer = max(leaking, key=lambda name: best[name].result.auc)
+        _, result = best[observer].telling
         did = "told members from outsiders better than guessing"
-        if (result.get(f"{FOUND}_interval") or [0])[0] > 0.01:
-            did = f"{picked_out(result)}: it could tell that their records were used"
+        if result.tpr_lower > 0.01:
+            did = f"{_picked_out(result)}: it could tell that their records were used"
         sentences.append(f"An attack by {in_sentence(observer)} {did}.")
-    for finding in tested(summary, "inversion"):
-        if beats_baseline(finding):
-            where = "a worst-case replay" if finding.result["replay"] else "saved updates"
-            cells = in_hundred(finding.result["cell_accuracy"])
+    for inversion in tested(Inversion, summary):
+        if inversion.leak:
+            where = "a worst-case replay" if inversion.replay else "saved updates"
+            cells = in_hundred(inversion.cell_accuracy)
             sentences.append(f"From {where}, an attack rebuilt {cells} of 100 recorded values.")
-    for finding in filter(beats_baseline, tested(summary, "attribute")):
-        sentences.append(f"The model leaks its members' “{finding.result['column']}”.")
-    for finding in tested(summary, "canary"):
+    leaked = [each.column for each in tested(Attribute, summary) if each.leak]
+    sentences += [f"The model leaks its members' “{column}”." for column in leaked]
+    for audit in tested(Audit, summary):
         # A small lower bound under a claim that holds is no news.
-        least, claimed = finding.result["epsilon_lower_bound"], summary["privacy"]["epsilon"]
-        if least and (claimed is None or contradicts(finding.result)):
+        least = audit.epsilon_lower_bound
+        if least and (summary.privacy.epsilon is None or audit.refuted):
             sentences.append(f"An audit showed that ε is at least {numbers.general(least)}.")
     sentences += hidden_attacks(summary)
     if not sentences:
         sentences.append("The attacks that were tried found no clear leak, which is no proof.")
-    attacked = {finding.observer for finding in ran(summary)}
-    if spared := [in_sentence(observer) for observer in OBSERVERS if observer not in attacked]:
+    if spared := [in_sentence(each) for each in OBSERVERS if not ran(summary, observer=each)]:
         sentences.append(f"No attack was run for {numbers.listing(spared)}.")
     return " ".join(sentences)
 
 
-def _achieves(summary: Json) -> Card:
-    utility = summary.get("utility") or {}
-    if utility.get("accuracy") is None:
+def _achieves(summary: Summary) -> Card:
+    accuracy, majority = summary.utility.accuracy, summary.utility.majority_accuracy
+    if accuracy is None or majority is None:
         text = "The test records stay with the regions. Each can score the model on its own."
         return Card(ACHIEVES, "Not measured", text)
-    accuracy, majority = utility["accuracy"], utility["majority_accuracy"]
     text = f"On unseen records. Always giving the commonest answer gets {in_hundred(majority)}"
     text += "." if accuracy > majority else ", so the model is of no use."
-    regions, hidden = utility.get("regions", {}), hidden_in(summary).regions
+    regions = {name: each.accuracy or 0 for name, each in summary.utility.regions.items()}
+    hidden = hidden_in(summary).regions
     if len(regions) > 1:
-        lowest = min(regions, key=lambda name: regions[name]["accuracy"])
+        lowest = min(regions, key=regions.__getitem__)
         text += " Of the regions shown, it" if hidden else " It"
-        text += f" does worst in {lowest}, with {in_hundred(regions[lowest]['accuracy'])}."
-    if len(scored := [*regions, *hidden]) < len(summary["dataset"]["regions"]):
+        text += f" does worst in {lowest}, with {in_hundred(regions[lowest])}."
+    if len(scored := [*regions, *hidden]) < len(summary.dataset.regions):
         text += f" Only the records of {numbers.listing(scored)} were at hand."
     return Card(ACHIEVES, f"{in_hundred(accuracy)} of 100 right", text)
 
 
-def _cost(summary: Json) -> Card:
-    if summary["privacy"]["mechanism"] == "none":
+def _cost(summary: Summary) -> Card:
+    if summary.privacy.mechanism == "none":
         return Card(COST, "Nothing", "No noise was added.")
-    accuracy, baselines = (summary.get("utility") or {}).get("accuracy"), summary.get("baselines")
-    reference = ((baselines or {}).get("without_noise") or {}).get("accuracy")
-    text = "Without noise, the same training gets {} of 100 right."
-    if reference is None and baselines:
-        reference = baselines["overall"]["pooled"]
-        text = "Pooling all records in one place, with no protection, gets {} of 100 right."
-    if reference is None or accuracy is None:
-        fix = "Train with baselines=true, or compare with a run with mechanism=none."
-        return Card(COST, "Not measured", fix if accuracy else "It needs the regions' records.")
-    return Card(COST, lost(reference - accuracy), text.format(in_hundred(reference)))
+    accuracy, baselines = summary.utility.accuracy, summary.baselines
+    if accuracy is not None and baselines:
+        if twin := baselines.without_noise:
+            return wording.cost_card(twin.accuracy, accuracy, "Without noise, the same training")
+        if (pooled := baselines.overall.pooled) is not None:
+            text = "Pooling all records in one place, with no protection,"
+            return wording.cost_card(pooled, accuracy, text)
+    fix = "Train with baselines=true, or compare with a run with mechanism=none."
+    return Card(COST, "Not measured", fix if accuracy else "It needs the regions' records.")
 
 
-def lost(accuracy: float) -> str:
-    return f"{in_hundred(accuracy)} fewer right" if accuracy >= 0.0005 else "No loss seen"
-
-
-def _guarantee(summary: Json) -> Card:
-    privacy = summary["privacy"]
-    if privacy["epsilon"] is None:
-        bare = [name for name, each in privacy["regions"].items() if each["epsilon"] is None]
-        if len(bare) == len(privacy["regions"]):
-            return Card(GUARANTEE, "None", "Keeping the records at home does not hide them.")
+def _guarantee(privacy: Privacy) -> Card:
+    if privacy.epsilon is None:
+        bare = [name for name, each in privacy.regions.items() if each.epsilon is None]
+        if len(bare) == len(privacy.regions):
+            return wording.UNPROTECTED_CARD
         return Card(GUARANTEE, "None", f"No noise protects {numbers.listing(bare)}.")
-    worst = max(privacy["regions"], key=lambda name: privacy["regions"][name]["epsilon"])
+    worst = max(privacy.regions, key=lambda name: privacy.regions[name].epsilon or 0)
     return Card(
         GUARANTEE,
-        f"ε = {numbers.epsilon(privacy['epsilon'])}",
-        f"Differential privacy at δ = {privacy['delta']:g}, for {privacy['unit']}. Smaller is "
+        f"ε = {numbers.epsilon(privacy.epsilon)}",
+        f"Differential privacy at δ = {privacy.delta:g}, for {privacy.unit}. Smaller is "
         f"safer. This is the least protected region, {worst}.",
     )
 
 
-def coverage(privacy: Json) -> list[tuple[str, str]]:
-    """What the guarantee is about, as terms and their meanings."""
-    unit, odds = privacy["unit"].capitalize(), numbers.count(1 / privacy["delta"])
-    if privacy["unit"] == "one record":
-        unit += ". A person with several records is protected less"
-    return [
-        ("Unit", f"{unit}."),
-        (
-            "Neighbours",
-            f"Two tables that differ by {privacy['unit']}, {privacy['neighbours']}. Whatever "
-            "leaves a region is about as likely with one as with the other; ε limits the gap.",
-        ),
-        (
-            "δ",
-            f"{privacy['delta']:g}, or 1 in {odds}: a small chance by which that limit may slip.",
-        ),
-        (
-            "Covered",
-            "Every update that a region sends in every round, and so every model. Regions' "
-            "budgets do not add up, as each person is in one region.",
-        ),
-        (
-            "Not covered",
-            "What the model reveals about people in general, any other use of the same records, "
-            "and a break-in at a region.",
-        ),
-    ]
+def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | None) -> Exposure:
+    """Return what one observer can learn: proven, measured and not tested."""
+    best = summary.strongest.get(observer)
+    measured, leaks = ([_membership(best)], _leaks(best)) if best else ([], False)
+    for _, one in findings(summary, observer=observer):
+        if isinstance(one, Inversion | Attribute | Audit):
+            measured.append(_measured(one))
+        leaks |= isinstance(one, Inversion | Attribute | Withheld) and one.leak
+    measured += hidden_attacks(summary, observer=observer)
+    if (right := wording.guessed_right([summary], observer)) is not None:
+        measured.append(f"In replays, {wording.knowing_all_others(right)}")
+        leaks |= right > 0.5
+    proven = wording.NO_PROOF
+    if bound:
+        proven = (
+            f"No attack can pick out {at_most(bound.tpr_at_1pct_fpr)} in the data, or tell a "
+            f"member from an outsider more than {in_hundred_limit(bound.auc)} times in 100."
+        )
+    aggregation = summary.training.aggregation if observer == "server" else "plain"
+    return Exposure(
+        observer=wording.NAMES[observer],
+        sees=_SERVER_SEES.get(aggregation, wording.SEES[observer]),
+        proven=[proven],
+        measured=measured,
+        untested=_untested(summary, observer),
+        limit=bound.tpr_at_1pct_fpr if bound else 1.0,
+        found=best.telling[1].tpr_at_1pct_fpr if best else None,
+        leaks=leaks,
+    )
+
+
+def _picked_out(result: Membership) -> str:
+    if (found := result.tpr_estimate) is None:
+        return "had too few records to count the people picked out"
+    share, low, high = map(in_hundred, (found.value, *found.ends))
+    return f"picked out {share} of 100 people in the data (likely range {low} to {high})"
+
+
+def _leaks(best: Strongest) -> bool:
+    return best.found or best.telling[1].tpr_lower > 0.01
+
+
+def _membership(best: Strongest) -> str:
+    (name, result), tried = best.telling, len(best.tried)
+    if not _leaks(best):
+        text = f"No attack was clearly better than guessing ({tried} tried)"
+        return f"{text}: “{name}” {_picked_out(result)}. {wording.NOT_SAFE}"
+    who = f"The strongest of {tried} attacks ({name})" if tried > 1 else f"One attack ({name})"
+    text = (
+        f"{who} {_picked_out(result)}. It tells a member from an outsider "
+        f"{in_hundred(result.auc)} times in 100, where guessing gives 50."
+    )
+    regions = result.regions
+    worst = max(regions, key=lambda region: regions[region].auc_interval[0], default=None)
+    if worst is not None and regions[worst].auc_interval[0] > result.auc_interval[1]:
+        text += f" In {worst}, it is {in_hundred(regions[worst].auc)} times in 100."
+    return text
+
+
+def _measured(result: Inversion | Attribute | Audit) -> str:
+    if isinstance(result, Inversion):
+        rows = numbers.general(result.rows_per_batch)
+        replay = f"In a worst-case replay on {rows} records, which is not a saved round"
+        text = f"{replay if result.replay else 'From saved updates'}, {wording.rebuilt(result)}"
+        if result.row_accuracy:
+            text += f" It rebuilt {in_hundred(result.row_accuracy)} of 100 records whole."
+        return text
+    if isinstance(result, Attribute):
+        outcome = "a leak" if result.leak else "no clear leak"
+        return (
+            f"An attack guessed the column “{result.column}” for "
+            f"{in_hundred(result.member_accuracy)} of 100 people in the data, and for "
+            f"{in_hundred(result.non_member_accuracy)} of 100 outsiders: {outcome}."
+        )
+    least = numbers.general(result.epsilon_lower_bound)
+    ending = "." if result.noise_as_claimed else ", and that the noise is not as claimed."
+    ending = ", which refutes the guarantee." if result.epsilon_refuted else ending
+    return f"An audit with planted records showed that ε is at least {least}{ending}"
+
+
+def _untested(summary: Summary, observer: Observer) -> list[str]:
+    # Without a guarantee there is no claim to audit.
+    sentences = wording.untested([summary], observer, audit=summary.privacy.epsilon is not None)
+    holds_model = observer == "region" or summary.training.aggregation != "ckks"
+    on_model = summary.strongest.get("model")
+    if holds_model and on_model and _leaks(on_model) and not ran(summary, "membership", observer):
+        sentences.append("It has the final model too, so it learns at least as much as above.")
+    skipped: dict[str, list[str]] = {}
+    for attack, one in findings(summary, observer=observer):
+        if isinstance(one, Skipped) and not one.ran:
+            skipped.setdefault(one.skipped, []).append(attack)
+    return sentences + [f"{', '.join(names)}: {reason}" for reason, names in skipped.items()]

@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 
+from fedpriv.core.estimate import Estimate
 from fedpriv.report.sweep.points import Point, describe_intervals
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import Chart
-from fedpriv.report.toolkit.table import Estimate
+from fedpriv.runs.sweeps.groups import pareto_frontier
 
 _MOST_SERIES = len(style.COLOURS)
 
@@ -32,17 +33,14 @@ class Quantity:
 
 NOISE = Quantity("noise", "Noise multiplier", lambda point: _exact(point.noise), numbers.general)
 EPSILON = Quantity(
-    "epsilon",
-    "ε, worst region",
-    lambda p: None if p.refuted else _exact(p.epsilon),
-    numbers.epsilon,
+    "epsilon", "ε, worst region", lambda p: _exact(0 if p.refuted else p.epsilon), numbers.epsilon
 )
-ACCURACY = Quantity("accuracy", "Accuracy", lambda point: point.utility("accuracy"), numbers.score)
-ATTACK = Quantity("attack", "Strongest attack, AUC", Point.strongest_attack, numbers.score)
+ACCURACY = Quantity("accuracy", "Accuracy", lambda point: point.accuracy, numbers.score)
+ATTACK = Quantity("attack", "Strongest attack, AUC", Point.auc, numbers.score)
 
 
 def overview(points: Sequence[Point]) -> Chart | None:
-    """The sweep in one figure."""
+    """Return the sweep in one figure."""
     shown = [each for each in (ACCURACY, EPSILON, ATTACK) if any(map(each.read, points))]
     if not shown:
         return None
@@ -62,21 +60,21 @@ def overview(points: Sequence[Point]) -> Chart | None:
 
 
 def panels(points: Sequence[Point]) -> list[Chart]:
-    """The same one panel at a time, as a phone can show it, and against ε."""
+    """Return the same one panel at a time, as a phone can show it, and against ε."""
     charts = []
     if _has_noise_curves(points):
         for x, y in ((NOISE, ACCURACY), (NOISE, ATTACK), (NOISE, EPSILON), (EPSILON, ATTACK)):
             if any(x.read(point) and y.read(point) for point in points):
-                figure = style.new_figure(height=3.6)
-                _curves(figure.subplots(), points, x, y)
+                figure, axes = style.new_panel(3.6)
+                _curves(axes, points, x, y)
                 style.legend_below(figure, 3)
                 title = f"{y.label}, against {'ε' if x is EPSILON else 'the noise'}"
                 charts.append(Chart(f"{y.name}_by_{x.name}", title, _span(points, y), figure))
         return charts
     for x in (ACCURACY, EPSILON, ATTACK):
         if any(map(x.read, points)):
-            figure = style.new_figure(height=1.4 + 0.26 * len(points))
-            _dots(figure.subplots(), points, x)
+            figure, axes = style.new_panel(1.4 + 0.26 * len(points))
+            _dots(axes, points, x)
             style.legend_below(figure, 3)
             title = f"{x.label}, for each setting"
             charts.append(Chart(f"{x.name}_by_setting", title, _span(points, x), figure))
@@ -84,7 +82,7 @@ def panels(points: Sequence[Point]) -> list[Chart]:
 
 
 def frontier(points: Sequence[Point], selected: Point | None) -> Chart | None:
-    """Accuracy against ε, with the settings that no other beats in both."""
+    """Return accuracy against ε, with the settings that no other beats in both."""
     known = [
         (spent.value, accuracy.value, point)
         for point in points
@@ -92,12 +90,8 @@ def frontier(points: Sequence[Point], selected: Point | None) -> Chart | None:
     ]
     if not known:
         return None
-    best: list[tuple[float, float, Point]] = []
-    for each in sorted(known, key=lambda each: (each[0], -each[1])):
-        if not best or each[1] > best[-1][1]:
-            best.append(each)
-    figure = style.new_figure(height=3.6)
-    axes = figure.subplots()
+    best = pareto_frontier(known)
+    figure, axes = style.new_panel(height=3.6)
     if _has_noise_curves(points):
         _curves(axes, points, EPSILON, ACCURACY)
     else:
@@ -142,7 +136,7 @@ def _curves(axes: Axes, points: Sequence[Point], x: Quantity, y: Quantity) -> No
         if known := [(at, found) for at, point in placed if (found := y.read(point))]:
             xs, ys = [at for at, _ in known], [each for _, each in known]
             style.estimates(axes, xs, ys, color=colour, marker=style.MARKERS[number], label=name)
-        if y is ATTACK and (limits := [(at, point.limit("auc")) for at, point in placed]):
+        if y is ATTACK and (limits := [(at, point.limit.auc) for at, point in placed]):
             axes.plot(*zip(*limits, strict=True), color=colour, linestyle=":", linewidth=1.3)
             axes.add_line(Line2D([], [], color=style.INK, linestyle=":", label="proven limit"))
         for point in members:
@@ -164,7 +158,7 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
     known = {row: found for row, point in enumerate(points) if (found := x.read(point))}
     axes.plot([each.value for each in known.values()], list(known), "o")
     axes.hlines(list(known), *zip(*(each.ends for each in known.values()), strict=True), lw=1)
-    limits = [(point.limit("auc"), row) for row, point in enumerate(points) if EPSILON.read(point)]
+    limits = [(point.limit.auc, row) for row, point in enumerate(points) if EPSILON.read(point)]
     if x is ATTACK and limits:
         axes.plot(*zip(*limits, strict=True), "|", color=style.INK, ms=9, label="proven limit")
     for row, point in enumerate(points):
@@ -182,7 +176,7 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
 
 
 def _chance(line: Callable[..., object], points: Sequence[Point], quantity: Quantity) -> None:
-    majority = [found.value for point in points if (found := point.utility("majority_accuracy"))]
+    majority = [found.value for point in points if (found := point.majority)]
     # Of different tables there is no one level to draw.
     if quantity is ATTACK or (quantity is ACCURACY and max(majority) - min(majority) < 0.02):
         level = 0.5 if quantity is ATTACK else sum(majority) / len(majority)

@@ -4,14 +4,12 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from fedpriv.report.findings import NOT_TESTED, OBSERVERS
-from fedpriv.report.run.exposure import in_sentence
-from fedpriv.report.run.verdict import LARGE_EPSILON
+from fedpriv.core.settings.base import OBSERVERS
 from fedpriv.report.sweep.points import Point, describe_intervals
 from fedpriv.report.toolkit import numbers
-from fedpriv.report.toolkit.table import Column, Estimate, Table
-from fedpriv.runs.sweeps.groups import refuted_jobs
-from fedpriv.runs.sweeps.sweep import Sweep, describe_spend
+from fedpriv.report.toolkit.table import NOT_TESTED, Column, Table
+from fedpriv.report.wording import LARGE_EPSILON, in_sentence
+from fedpriv.runs.sweeps.sweep import Sweep
 
 _GLOSSARY = {
     "dp_sgd": "dp_sgd adds noise in every training step.",
@@ -24,7 +22,7 @@ _GLOSSARY = {
 
 def sweep_table(points: Sequence[Point]) -> Table:
     seeded = any(len(point.jobs) > 1 for point in points)
-    attacked = [each for each in OBSERVERS if any(point.attack(each) for point in points)]
+    attacked = [each for each in OBSERVERS if any(point.auc(each) for point in points)]
     columns = (
         Column("setting", "Setting"),
         Column("overrides", None),
@@ -48,11 +46,11 @@ def sweep_table(points: Sequence[Point]) -> Table:
             sum(job.failure is not None for job in point.jobs),
             point.noise,
             point.epsilon_cell(),
-            *(point.utility_cell(key) for key in ("accuracy", "majority_accuracy", "f1")),
-            *(point.attack_cell(point.attack(each)) for each in attacked),
-            point.limit_cell("auc"),
-            *(point.attack(each, "tpr_at_1pct_fpr") for each in attacked),
-            point.limit_cell(),
+            *map(point.utility_cell, (point.accuracy, point.majority, point.f1)),
+            *(point.attack_cell(point.auc(each)) for each in attacked),
+            point.limit_cell(point.limit.auc),
+            *(point.tpr(each) for each in attacked),
+            point.limit_cell(point.limit.tpr),
         ]
         for point in points
     ]
@@ -72,7 +70,7 @@ def _failures(point: Point) -> str:
 
 def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
     notes = ["ε is the worst region's."]
-    majority = [found.value for point in points if (found := point.utility("majority_accuracy"))]
+    majority = [found.value for point in points if (found := point.majority)]
     if majority:
         ends = dict.fromkeys(numbers.score(end(majority)) for end in (min, max))
         notes.append(f"Always guessing the commonest class scores {' to '.join(ends)}.")
@@ -89,7 +87,7 @@ def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
 
 
 def choices_table(points: Sequence[Point], chosen: Point | None) -> Table:
-    """The sweep for a reader who knows neither ε nor AUC."""
+    """Return the sweep for a reader who knows neither ε nor AUC."""
     columns = (
         Column("setting", "Setting"),
         Column("accuracy", "Predictions right", numbers.percent),
@@ -99,17 +97,16 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> Table:
     )
     rows = []
     for point in points:
-        found = point.strongest_attack("tpr_at_1pct_fpr")
+        found = point.tpr()
         missing: object = None
         if found is None and point.summaries:
             untested = point.attack_cell(None) or NOT_TESTED
-            missing = "too few rows" if point.strongest_attack() else untested
-        accuracy = point.utility_cell("accuracy")
+            missing = "too few rows" if point.auc() else untested
         rows.append(
             [
                 point.name + _failures(point) + (" (selected)" if point is chosen else ""),
-                accuracy.value if isinstance(accuracy, Estimate) else accuracy,
-                point.limit_cell(),
+                point.utility_cell(point.accuracy and point.accuracy.value),
+                point.limit_cell(point.limit.tpr),
                 found.value if found else missing,
                 point.epsilon_cell(),
             ]
@@ -117,7 +114,7 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> Table:
     notes = ["Blind guessing picks out 1% of the people in the data."]
     if any(LARGE_EPSILON < (point.epsilon or 0) < math.inf for point in points):
         notes.append(f"Above ε = {LARGE_EPSILON:g}, some people may be exposed almost outright.")
-    attacked = [each for each in OBSERVERS if any(point.attack(each) for point in points)]
+    attacked = [each for each in OBSERVERS if any(point.auc(each) for point in points)]
     if attacked and len(attacked) < len(OBSERVERS):
         notes.append(f"Only {numbers.listing([in_sentence(each) for each in attacked])} attacked.")
     words = {word.partition("=")[0] for point in points for word in point.name.split()}
@@ -140,15 +137,14 @@ def jobs_table(sweep: Sweep) -> Table:
         Column("attack_auc", "Strongest attack", numbers.score, NOT_TESTED),
         Column("failure", "Failure", missing=""),
     )
-    refuted = refuted_jobs(sweep)
-    alone = [Point(job.overrides, (job,), n in refuted) for n, job in enumerate(sweep.jobs)]
+    alone = [Point(job.overrides, (job,)) for job in sweep.jobs]
     rows = [
         [
             job.folder.name,
             shlex.join(job.overrides),
             point.epsilon_cell(),
-            point.utility_cell("accuracy"),
-            point.attack_cell(point.strongest_attack()),
+            point.utility_cell(point.accuracy),
+            point.attack_cell(point.auc()),
             job.failure,
         ]
         for job, point in zip(sweep.jobs, alone, strict=True)
@@ -161,8 +157,8 @@ def failures(sweep: Sweep) -> list[str]:
 
 
 def sweep_caveats(sweep: Sweep) -> list[str]:
-    own = (text for _, each in sweep.finished() for text in each["privacy"]["caveats"].values())
-    spend = describe_spend(sweep.spend())
-    if refuted_jobs(sweep):
+    own = (text for each in sweep.finished() for text in each.summary.privacy.caveats.values())
+    spend = sweep.spend().describe()
+    if any(job.refuted for job in sweep.jobs):
         spend += " A measurement contradicted a guarantee, so any total is only what was claimed."
     return [spend, *dict.fromkeys(own)]

@@ -2,10 +2,9 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from fedpriv.core.console import INVISIBLE, isolated
-from fedpriv.core.files import Json
 
 EVERYONE, ALL_COLUMNS = "All regions", "All columns"
 
@@ -18,7 +17,7 @@ _LOOKALIKES = str.maketrans(
 
 
 def shown_names(names: Iterable[str], noun: str) -> dict[str, str]:
-    """Each name's text. One that could pass for another, or for ours, is quoted and numbered."""
+    """Return each name's text: quoted and numbered if it could pass for another, or for ours."""
     looks = {name: _look(name) for name in names}
     counts = Counter(looks.values())
     return {
@@ -27,31 +26,6 @@ def shown_names(names: Iterable[str], noun: str) -> dict[str, str]:
         else isolated(name)
         for number, (name, look) in enumerate(looks.items(), 1)
     }
-
-
-def renamed(summary: Json) -> Json:
-    """A copy of a summary, with its regions and columns under their shown names."""
-    regions = shown_names(summary["dataset"]["regions"], "region")
-    copy = _renamed(summary, regions)
-    copy["training"]["failures"] = {
-        number: {regions.get(name, name): reason for name, reason in failed.items()}
-        for number, failed in summary["training"]["failures"].items()
-    }
-    return copy
-
-
-def _renamed(content: Json, regions: Mapping[str, str]) -> Json:
-    columns = shown_names(content.get("columns") or (), "column")
-    copy = dict(content)
-    for key, value in content.items():
-        if key in ("regions", "columns") and isinstance(value, dict):
-            shown = regions if key == "regions" else columns
-            copy[key] = {shown.get(name, name): each for name, each in value.items()}
-        elif key == "column":
-            copy[key] = columns.get(value, value)
-        elif isinstance(value, dict) and key not in ("classes", "failures"):
-            copy[key] = _renamed(value, regions)
-    return copy
 
 
 def _look(name: str) -> str:

@@ -40,6 +40,10 @@ def score_limit(value: float) -> str:
     return score(rounded_up(value, 3))
 
 
+def in_hundred_limit(share: float) -> str:
+    return in_hundred(rounded_up(share, 3))
+
+
 def percent_limit(share: float) -> str:
     return percent(rounded_up(share, 3))
 

@@ -88,7 +88,7 @@ class Page:
 
 
 def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
-    """Also tables/NAME.csv, and figures/NAME.KIND for SVG and each of `kinds`."""
+    """Write the page, tables/NAME.csv, and figures/NAME.KIND for SVG and each of `kinds`."""
     folder = path.parent
     sections = [section for section in page.sections if section]
     for older in (*folder.glob("figures/*"), *folder.glob("tables/*")):
@@ -130,7 +130,7 @@ def write_table(folder: Path, table: Table) -> Path:
 
 
 def write_chart(folder: Path, chart: "Chart", kinds: Sequence[str]) -> bytes:
-    """Returns the SVG. A file of another kind is removed, as it may show older results."""
+    """Write the figure and return its SVG. A file of another kind may be stale, and is removed."""
     drawn = {kind: chart.render(kind) for kind in dict.fromkeys(("svg", *kinds))}
     for kind in FIGURE_KINDS:
         path = folder / "figures" / f"{chart.name}.{kind}"

@@ -12,10 +12,10 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from fedpriv.core.console import isolated, printable, unfenced
-from fedpriv.report.toolkit.table import Estimate
+from fedpriv.core.estimate import Estimate
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -90,6 +90,11 @@ def new_figure(width: float = PANEL[0], height: float = PANEL[1]) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
+def new_panel(height: float = PANEL[1]) -> tuple[Figure, Axes]:
+    figure = new_figure(height=height)
+    return figure, figure.subplots()
+
+
 def label(text: str, longest: int = 28) -> str:
     """The user's text, fit for a tick or a legend."""
     text = _NOT_IN_XML.sub(" ", printable(text))
@@ -113,6 +118,16 @@ def estimates(axes: Axes, xs: Sequence[float], found: Sequence[Estimate], **look
     """A line through the estimates, with a bar for each interval."""
     (line,) = axes.plot(xs, [each.value for each in found], **look)
     axes.vlines(xs, *zip(*(each.ends for each in found), strict=True), color=line.get_color(), lw=1)
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), labels(names, 22))
+    axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def rounds_axis(axes: Axes, ticks: int = 7, fewest: int = 2) -> None:
+    axes.set_xlabel("Round")
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, integer=True, min_n_ticks=fewest))
 
 
 def legend_below(figure: Figure | SubFigure, columns: int) -> None:

@@ -4,24 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fedpriv.core import files
 from fedpriv.core.console import printable, unfenced
-
-
-class Estimate(NamedTuple):
-    """A cell with its 95% interval, where it has one."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-    @property
-    def ends(self) -> tuple[float, float]:
-        if self.low is None or self.high is None:
-            return self.value, self.value
-        return self.low, self.high
+from fedpriv.core.estimate import Estimate
 
 
 @dataclass(frozen=True)
@@ -32,6 +19,7 @@ class Mark:
     value: float | None = None
 
 
+NOT_TESTED = "not tested"
 HIDDEN = Mark("hidden")
 REFUTED_EPSILON, REFUTED_LIMIT = Mark("refuted", math.inf), Mark("refuted", 1.0)
 

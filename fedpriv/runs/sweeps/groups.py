@@ -1,37 +1,187 @@
-"""A sweep's runs, grouped by protection, with what each costs and what it leaves exposed."""
+"""A sweep's jobs in groups that differ only in their seed, and each group's figures over seeds."""
 
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self, TypeVar
 
-from scipy.special import stdtrit
-
+from fedpriv.attacks.leakage.result import MeasuredLeakage
+from fedpriv.attacks.membership.result import Strongest
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
-from fedpriv.core.settings.base import Observer
-from fedpriv.core.settings.overrides import overrides
+from fedpriv.core.estimate import Estimate, estimate, student_margin
+from fedpriv.core.settings.base import OBSERVERS, Observer
+from fedpriv.core.settings.overrides import key_of
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.risk import worst_risk
-from fedpriv.runs.bounds import Bound, bound_for
-from fedpriv.runs.measures.dispatch import is_refuted
-from fedpriv.runs.strongest import strongest
-from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.runs.bounds import Bound, RunResults, bound_for
+from fedpriv.runs.results import Summary, Utility
+from fedpriv.runs.sweeps.sweep import Job, Sweep, training_words
+
+Item = TypeVar("Item")
+Words = tuple[str, ...]
 
 _DIVISION = {"rows", "regions", "skew", "test_share", "shadow_share"}
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """One finished job."""
+class MembershipLimit(NamedTuple):
+    auc: float = 1.0
+    tpr: float = 1.0  # at 1% false positives
 
-    job: int
-    run: SavedRun
-    summary: Json
+
+@dataclass(frozen=True)
+class Group:
+    words: Words  # the settings in which it differs from the other groups
+    jobs: tuple[Job, ...]
+
+    @classmethod
+    def by_setting(cls, sweep: Sweep) -> list[Self]:
+        """Return the groups of all jobs, by the words typed: a failed job may have nothing else.
+
+        Seeds may differ in what was measured on them. One seed measured twice makes two groups.
+        """
+        groups: dict[Words, list[Job]] = {}
+        for training, jobs in _grouped(sweep.jobs, partial(_typed, _decides_training)).items():
+            seeds = _grouped(jobs, partial(_typed, lambda key: key == "seed"))
+            apart = _grouped(jobs, partial(_typed, lambda key: key != "seed"))
+            groups |= {training: jobs} if len(seeds) == len(jobs) else apart
+        return cls._distinguished(groups)
+
+    @classmethod
+    def _distinguished(cls, groups: Mapping[Words, list[Job]]) -> list[Self]:
+        shared = set.intersection(*map(set, groups)) if groups else set()
+        return [
+            cls(tuple(word for word in words if word not in shared), tuple(jobs))
+            for words, jobs in groups.items()
+        ]
 
     @property
-    def accuracy(self) -> float:
-        return float(self.summary["utility"]["accuracy"])
+    def finished(self) -> list[RunResults]:
+        return [job.results for job in self.jobs if job.results]
+
+    @property
+    def summaries(self) -> list[Summary]:
+        return [each.summary for each in self.finished]
+
+    @property
+    def settings(self) -> Settings:
+        return self.finished[0].run.settings
+
+    @property
+    def table(self) -> str:
+        """The fingerprint of its data."""
+        return self.summaries[0].dataset.fingerprint
+
+    @property
+    def refuted(self) -> bool:
+        """Whether any seed is. Then its ε is only a claim, and it has no limit."""
+        return any(job.refuted for job in self.jobs)
+
+    @property
+    def noise(self) -> float | None:
+        """The largest multiplier, where regions differ."""
+        regions = [each for summary in self.summaries for each in summary.privacy.regions.values()]
+        return max((region.noise_multiplier for region in regions), default=None)
+
+    @property
+    def epsilon(self) -> float | None:
+        """The worst of its seeds; infinite without a guarantee, and None if no job finished."""
+        spent = [summary.privacy.epsilon for summary in self.summaries]
+        return max((math.inf if each is None else each for each in spent), default=None)
+
+    @property
+    def limit(self) -> MembershipLimit:
+        """The most that any attack can reach on any seed: 1 without a guarantee."""
+        bounds = [] if self.refuted else [each.recorded_bound for each in self.finished]
+        found = [(each.auc, each.tpr_at_1pct_fpr) if each else (1.0, 1.0) for each in bounds]
+        return MembershipLimit(*map(max, zip(*found, strict=True)))
+
+    def _utility(self, read: Callable[[Utility], float | None]) -> Estimate | None:
+        """Return a score over the seeds. None if one has no scores: the rest would be biased."""
+        if any(summary.utility.accuracy is None for summary in self.summaries):
+            return None
+        return over_seeds(estimate(read(summary.utility)) for summary in self.summaries)
+
+    @property
+    def accuracy(self) -> Estimate | None:
+        return self._utility(lambda scores: scores.accuracy)
+
+    @property
+    def f1(self) -> Estimate | None:
+        return self._utility(lambda scores: scores.f1)
+
+    @property
+    def majority(self) -> Estimate | None:
+        return self._utility(lambda scores: scores.majority_accuracy)
+
+    def attacks(self, observer: Observer | None = None) -> list[Strongest]:
+        """Return each run's strongest attack by the observer: by default, the one who does best."""
+        found = [summary.strongest for summary in self.summaries]
+        if observer is None:
+            aucs = {each: auc.value for each in OBSERVERS if (auc := self.auc(each))}
+            observer = max(aucs, key=aucs.__getitem__, default="model")
+        return [each[observer] for each in found if observer in each]
+
+    def auc(self, observer: Observer | None = None) -> Estimate | None:
+        return over_seeds(each.result.auc_estimate for each in self.attacks(observer))
+
+    def tpr(self, observer: Observer | None = None) -> Estimate | None:
+        return over_seeds(each.result.tpr_estimate for each in self.attacks(observer))
+
+    def leaks(self, observer: Observer) -> bool:
+        """Return whether most of its runs do: among many, one will pass for a leak by chance."""
+        found = [each.found for each in self.attacks(observer)]
+        return 2 * sum(found) > len(found)
+
+    def measured_leakage(self, observer: Observer) -> list[MeasuredLeakage]:
+        """Return the leakage of each run on which it was measured."""
+        found = [summary.leakage.measured for summary in self.summaries if summary.leakage]
+        return [each[observer] for each in found if observer in each]
+
+
+def pareto_frontier(points: Iterable[tuple[float, float, Item]]) -> list[tuple[float, float, Item]]:
+    """Return the points of (ε, accuracy, item) that no other beats in both."""
+    best: list[tuple[float, float, Item]] = []
+    for each in sorted(points, key=lambda each: (each[0], -each[1])):
+        if not best or each[1] > best[-1][1]:
+            best.append(each)
+    return best
+
+
+def over_seeds(estimates: Iterable[Estimate | None]) -> Estimate | None:
+    """Return the mean with Student's 95% interval. A single run keeps the interval that it has.
+
+    Two seeds give their range: Student's interval would be 13 times as long, and fill the scale.
+    """
+    found = [each for each in estimates if each]
+    if len(found) < 2:
+        return found[0] if found else None
+    values = [each.value for each in found]
+    mean = statistics.fmean(values)
+    if len(values) == 2:
+        return Estimate(mean, min(values), max(values))
+    reach = student_margin(statistics.stdev(values), len(values))
+    floor = 0.0 if min(values) >= 0 else -1.0  # shares, or differences of shares
+    return Estimate(mean, max(mean - reach, floor), min(mean + reach, 1.0))
+
+
+def _decides_training(key: str) -> bool:
+    return key.partition(".")[0] in TRAINING_SECTIONS
+
+
+def _typed(counts: Callable[[str], bool], job: Job) -> Words:
+    return tuple(word for word in job.overrides if counts(key_of(word)))
+
+
+def _grouped(jobs: Iterable[Job], words_of: Callable[[Job], Words]) -> dict[Words, list[Job]]:
+    """Return the jobs by their words, whose order does not count."""
+    groups: dict[frozenset[str], tuple[Words, list[Job]]] = {}
+    for job in jobs:
+        words = words_of(job)
+        groups.setdefault(frozenset(words), (words, []))[1].append(job)
+    return dict(groups.values())
 
 
 @dataclass(frozen=True)
@@ -44,159 +194,98 @@ class UtilityLoss:
 
 
 @dataclass(frozen=True)
-class Protection:
-    """The runs that differ only in their seed, or in what was measured on them."""
+class Protection(Group):
+    """The finished runs of one training on one table, whatever was measured on them."""
 
-    label: str
-    outcomes: tuple[Outcome, ...]
-    refuted: bool  # on any seed: they share the mechanism, whichever one was audited
     loss: UtilityLoss | None = None  # None without an unprotected run on the same seed
 
     @property
-    def settings(self) -> Settings:
-        return self.outcomes[0].run.settings
+    def label(self) -> str:
+        """The mechanism, what sets it apart in this sweep, and the aggregation."""
+        short = {"mechanism.noise_multiplier": "z", "mechanism.epsilon": "ε"}
+        parts: list[str] = [self.settings.mechanism.name]
+        for key, _, value in (word.partition("=") for word in self.words):
+            if key not in ("mechanism", "aggregation"):
+                name = short.get(key, key.rpartition(".")[2])
+                parts.append(f"{name}={value.removesuffix('.0')}")
+        aggregation = self.settings.aggregation.name
+        return " ".join(parts if aggregation == "plain" else [*parts, "+", aggregation])
 
     @property
-    def accuracies(self) -> dict[int, float]:
-        """By seed."""
+    def accuracy_by_seed(self) -> dict[int, float]:
         found: dict[int, list[float]] = {}
-        for outcome in self.outcomes:
-            found.setdefault(outcome.run.settings.seed, []).append(outcome.accuracy)
+        for each in self.finished:
+            found.setdefault(each.run.settings.seed, []).append(each.summary.utility.accuracy or 0)
         return {seed: statistics.fmean(values) for seed, values in found.items()}
 
     @property
-    def accuracy(self) -> float:
-        return statistics.fmean(self.accuracies.values())
+    def mean_accuracy(self) -> float:
+        return statistics.fmean(self.accuracy_by_seed.values())
 
     @property
     def bytes_per_round(self) -> float:
         return statistics.fmean(
-            (each["bytes_to_regions"] + each["bytes_from_regions"]) / each["rounds"]
-            for each in (outcome.summary["training"] for outcome in self.outcomes)
+            (each.bytes_to_regions + each.bytes_from_regions) / each.rounds
+            for each in (summary.training for summary in self.summaries)
         )
 
     @property
     def seconds_per_round(self) -> float:
         """The median, since a sweep's first job also pays for starting up."""
-        times = [outcome.summary["training"]["seconds_per_round"] for outcome in self.outcomes]
-        return float(statistics.median(times))
+        return statistics.median(each.training.seconds_per_round for each in self.summaries)
 
     def bound(self, observer: Observer, fpr: float, delta: float) -> Bound:
-        """The worst over the seeds, whose regions may differ in size."""
-        bounds = [bound_for(outcome.run, observer, fpr, delta) for outcome in self.outcomes]
+        """Return the worst bound over the seeds, whose regions may differ in size."""
+        bounds = [bound_for(each.run, observer, fpr, delta) for each in self.finished]
         return Bound(bounds[0].basis, worst_risk(bound.risk for bound in bounds))
 
-    def measured_leakage(self, observer: Observer) -> list[Json]:
-        """Of each run on which it was measured."""
-        found = [
-            outcome.summary["leakage"]["observers"][observer]
-            for outcome in self.outcomes
-            if "leakage" in outcome.summary
-        ]
-        return [each for each in found if "lower_bound" in each]
-
-    def strongest_attacks(self, observer: Observer) -> list[Json]:
-        """Of each run on which this observer attacked."""
-        found = [strongest(outcome.summary["attacks"]) for outcome in self.outcomes]
-        return [each[observer] for each in found if observer in each]
+    def loss_against(self, reference: "Protection") -> UtilityLoss | None:
+        before, after = reference.accuracy_by_seed, self.accuracy_by_seed
+        differences = [before[seed] - after[seed] for seed in after if seed in before]
+        if (count := len(differences)) < 2:
+            return UtilityLoss(differences[0], None, 1) if differences else None
+        mean = statistics.fmean(differences)
+        reach = student_margin(statistics.stdev(differences), count)
+        return UtilityLoss(mean, (mean - reach, mean + reach), count)
 
 
 def protections(sweep: Sweep) -> list[Protection]:
-    """In the order of their first jobs. Losses are against the best unprotected one."""
-    outcomes = [
-        Outcome(number, job.run, job.summary)
-        for number, job in enumerate(sweep.jobs)
-        if job.run and job.summary and job.summary.get("utility", {}).get("accuracy") is not None
-    ]
-    if not outcomes:
+    """Return them in the order of their first jobs, with losses against the best unprotected one.
+
+    One reference serves all, so that a badly tuned run cannot look free beside its own twin.
+    """
+    runs = {
+        job: job.run
+        for job in sweep.jobs
+        if job.run and job.summary and job.summary.utility.accuracy is not None
+    }
+    if not runs:
         raise FedprivError(
             f"No run of {sweep.path} has finished.", "Continue the sweep with `fedpriv resume`."
         )
-    _require_same_data(outcomes)
-    groups: dict[tuple[str, ...], list[Outcome]] = {}
-    for outcome in outcomes:
-        groups.setdefault(_training_words(outcome.run.settings), []).append(outcome)
-    shared, refuted = set.intersection(*map(set, groups)), refuted_jobs(sweep)
-    found = [
-        Protection(
-            _label(group[0].run.settings, [w for w in words if w not in shared]),
-            (*group,),
-            any(outcome.job in refuted for outcome in group),
-        )
-        for words, group in groups.items()
-    ]
-    if (reference := _unprotected(found)) is None:
-        return found
-    return [replace(each, loss=loss_against(reference, each)) for each in found]
-
-
-def refuted_jobs(sweep: Sweep) -> set[int]:
-    """The jobs whose training a measurement contradicted, on their own seed or on another."""
-    trainings = {
-        number: (job.run.manifest.fingerprint, _training_words(job.run.settings))
-        for number, job in enumerate(sweep.jobs)
-        if job.run
-    }
-    failed = [
-        trainings[number]
-        for number, job in enumerate(sweep.jobs)
-        if job.run and job.summary and is_refuted(job.summary)
-    ]
-    return {number for number, training in trainings.items() if training in failed}
-
-
-def _unprotected(found: Sequence[Protection]) -> Protection | None:
-    """One reference for all, so that a badly tuned run cannot look free beside its own twin."""
+    _require_same_data(runs)
+    found = Protection._distinguished(_grouped(runs, lambda job: training_words(runs[job])))
     bare = [
         each
         for each in found
         if (each.settings.mechanism.name, each.settings.aggregation.name) == ("none", "plain")
     ]
-    return max(bare, key=lambda each: each.accuracy, default=None)
+    if (reference := max(bare, key=lambda each: each.mean_accuracy, default=None)) is None:
+        return found
+    return [replace(each, loss=each.loss_against(reference)) for each in found]
 
 
-def paired_loss(differences: Sequence[float]) -> UtilityLoss:
-    mean, count = statistics.fmean(differences), len(differences)
-    if count == 1:
-        return UtilityLoss(mean, None, 1)
-    reach = float(stdtrit(count - 1, 0.975)) * statistics.stdev(differences) / count**0.5
-    return UtilityLoss(mean, (mean - reach, mean + reach), count)
-
-
-def loss_against(reference: Protection, protection: Protection) -> UtilityLoss | None:
-    before, after = reference.accuracies, protection.accuracies
-    differences = [before[seed] - after[seed] for seed in after if seed in before]
-    return paired_loss(differences) if differences else None
-
-
-def _require_same_data(outcomes: Sequence[Outcome]) -> None:
-    def data(outcome: Outcome) -> Json:
-        division = outcome.run.settings.dataset.model_dump(include=_DIVISION)
+def _require_same_data(runs: Mapping[Job, SavedRun]) -> None:
+    def data(run: SavedRun) -> dict[str, object]:
+        division = run.settings.dataset.model_dump(include=_DIVISION)
         named = {f"dataset.{key}": value for key, value in division.items()}
-        return {"their table or its schema": outcome.run.manifest.fingerprint, **named}
+        return {"their table or its schema": run.manifest.fingerprint, **named}
 
-    first = data(outcomes[0])
-    for other in outcomes[1:]:
-        if different := [key for key, value in data(other).items() if value != first[key]]:
+    (first, expected), *others = ((job.number, data(run)) for job, run in runs.items())
+    for other, found in others:
+        if different := [key for key, value in found.items() if value != expected[key]]:
             raise FedprivError(
-                f"Jobs {outcomes[0].job} and {other.job} trained on different data: they differ in "
+                f"Jobs {first} and {other} trained on different data: they differ in "
                 f"{different[0]}, so their accuracies cannot be compared.",
                 "Run one sweep for each table.",
             )
-
-
-def _training_words(settings: Settings) -> tuple[str, ...]:
-    sections = {key: getattr(settings, key) for key in TRAINING_SECTIONS if key != "dataset"}
-    return tuple(overrides(Settings().replace(**sections)))
-
-
-def _label(settings: Settings, varied: Sequence[str]) -> str:
-    """The mechanism, what sets it apart in this sweep, and the aggregation."""
-    short = {"mechanism.noise_multiplier": "z", "mechanism.epsilon": "ε"}
-    parts: list[str] = [settings.mechanism.name]
-    for key, _, value in (word.partition("=") for word in varied):
-        if key not in ("mechanism", "aggregation"):
-            name = short.get(key, key.rpartition(".")[2])
-            parts.append(f"{name}={value.removesuffix('.0')}")
-    aggregation = settings.aggregation.name
-    return " ".join(parts if aggregation == "plain" else [*parts, "+", aggregation])

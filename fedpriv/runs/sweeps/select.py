@@ -2,25 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
+from fedpriv.attacks.membership.result import Membership
 from fedpriv.attacks.membership.score import RATES
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
-from fedpriv.core.settings.base import Frozen, Natural, Observer, ProperShare
+from fedpriv.core.settings.base import OBSERVERS, Frozen, Natural, Observer, ProperShare
 from fedpriv.privacy.leakage import least_leakage
 from fedpriv.privacy.tolerance import Budget, Measure
-from fedpriv.runs.strongest import strongest
-from fedpriv.runs.sweeps.groups import Protection, loss_against, protections, refuted_jobs
+from fedpriv.runs.sweeps.groups import Protection, protections
 from fedpriv.runs.sweeps.sweep import Sweep
 
 FORMAT = 1
 FILE = "selection.json"
 
 Grounds = Literal["proven", "assumed", "trivial", "measured", "not tested"]
-
-_TPR_KEYS = {rate: key for key, rate in RATES.items()}
 
 
 class Question(Frozen):
@@ -31,7 +28,7 @@ class Question(Frozen):
 
     @property
     def observers(self) -> tuple[Observer, ...]:
-        return (self.observer,) if self.observer else get_args(Observer)
+        return (self.observer,) if self.observer else OBSERVERS
 
     def describe(self) -> str:
         against = f"the {self.observer} observer" if self.observer else "every observer"
@@ -77,7 +74,7 @@ class Decision:
     def level_with(self) -> list[Candidate]:
         """The others within the budget whose accuracy the seeds cannot tell from the chosen's."""
         within = [each for each in self.candidates if each.qualifies]
-        gaps = [(each, loss_against(within[0].protection, each.protection)) for each in within[1:]]
+        gaps = [(each, each.protection.loss_against(within[0].protection)) for each in within[1:]]
         return [each for each, gap in gaps if gap and gap.interval and gap.interval[0] <= 0]
 
     @property
@@ -85,8 +82,8 @@ class Decision:
         """It names the protection's first run. The luckiest seed would not repeat."""
         if self.chosen is None:
             return Selection(question=self.question, job=None, run=None)
-        first = self.chosen.protection.outcomes[0]
-        return Selection(question=self.question, job=first.job, run=first.run.manifest.id)
+        job, run = self.chosen.protection.jobs[0], self.chosen.protection.finished[0].run
+        return Selection(question=self.question, job=job.number, run=run.manifest.id)
 
 
 def decide(sweep: Sweep, question: Question) -> Decision:
@@ -103,7 +100,7 @@ def decide(sweep: Sweep, question: Question) -> Decision:
 
     def rank(candidate: Candidate) -> tuple[float, ...]:
         each = candidate.protection
-        loss = each.loss.mean if paired and each.loss else -each.accuracy
+        loss = each.loss.mean if paired and each.loss else -each.mean_accuracy
         risks = (reading.value for reading in candidate.readings.values())
         return round(loss, 12), *risks, each.bytes_per_round
 
@@ -124,9 +121,7 @@ def read_selection(sweep: Sweep) -> Selection | None:
         selection = Selection.from_dict(content)
     except FedprivError as error:
         raise FedprivError(f"{path} cannot be read.", "Run `fedpriv select` again.") from error
-    if selection.job in refuted_jobs(sweep):
-        return None
-    runs = {number: job.run.manifest.id for number, job in enumerate(sweep.jobs) if job.run}
+    runs = {job.number: job.run.manifest.id for job in sweep.jobs if job.run and not job.refuted}
     return selection if selection.job is None or runs.get(selection.job) == selection.run else None
 
 
@@ -150,27 +145,23 @@ def _measured(
     protection: Protection, observer: Observer, measure: Measure, fpr: float
 ) -> Sequence[float]:
     """Estimates and upper limits. A lower limit would let a thin measurement pass any budget."""
-    attacks = protection.strongest_attacks(observer)
+    attacks = protection.attacks(observer)
     if measure == "leakage":
-        replayed = [each["estimate"] for each in protection.measured_leakage(observer)]
+        replayed = [each.estimate for each in protection.measured_leakage(observer)]
         # The attacks saw every round, so they may show more than a short replay did.
-        shown = [least_leakage(each["result"]["advantage"]) for each in attacks if each["found"]]
+        shown = [least_leakage(each.result.advantage) for each in attacks if each.found]
         return [*replayed, *shown] if replayed else []
     if measure == "auc":
-        return [each["auc_upper"] for each in attacks]
-    results = [
-        result for outcome in protection.outcomes for result in _tried(outcome.summary, observer)
+        return [each.auc_upper for each in attacks]
+    rates = [
+        result.tpr_at(fpr)
+        for summary in protection.summaries
+        if observer in summary.strongest
+        for _, result in summary.findings()
+        # Every observer has the final model.
+        if isinstance(result, Membership) and result.observer in (observer, "model")
     ]
-    key = f"{_TPR_KEYS[fpr]}_interval"
-    return [result[key][1] for result in results if result.get(key)]
-
-
-def _tried(summary: Json, observer: Observer) -> list[Json]:
-    """Every membership result that counts for the observer: all of them have the final model."""
-    each = [strongest({name: result}) for name, result in summary["attacks"].items()]
-    if not any(observer in found for found in each):
-        return []
-    return [found[name]["result"] for found in each for name in {observer, "model"} & set(found)]
+    return [high for _, (_, high) in filter(None, rates)]
 
 
 def _refuse_contradictions(question: Question) -> None:
@@ -182,8 +173,8 @@ def _refuse_contradictions(question: Question) -> None:
             "No measurement can show that ε is small, so --measured does not go with --epsilon.",
             "Leave --measured out, or state the budget as --leakage, --tpr or --auc.",
         )
-    if question.measured and budget.tpr is not None and budget.fpr not in _TPR_KEYS:
+    if question.measured and budget.tpr is not None and budget.fpr not in RATES.values():
         raise FedprivError(
             f"The attacks were not scored at {100 * budget.fpr:g}% false positives.",
-            f"With --measured, use --fpr {' or '.join(f'{100 * r:g}%' for r in _TPR_KEYS)}.",
+            f"With --measured, use --fpr {' or '.join(f'{100 * r:g}%' for r in RATES.values())}.",
         )

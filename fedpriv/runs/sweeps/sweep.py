@@ -1,15 +1,22 @@
 """A sweep's folder: sweep.json lists the jobs, and each job is a run in a numbered folder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+
+from pydantic import Field
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
+from fedpriv.core.settings.base import Frozen
+from fedpriv.core.settings.overrides import overrides
+from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored.run import MANIFEST, REQUESTS, SWEEP, SavedRun, claim
+from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.guarantees import composed_epsilon, worst
 from fedpriv.runs.integrity import verify
+from fedpriv.runs.results import Summary
 from fedpriv.runs.summary import read_summary
 
 FORMAT = 1
@@ -17,13 +24,43 @@ FILE = SWEEP
 _FAILURE = "failure.json"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     folder: Path
     overrides: tuple[str, ...]
     run: SavedRun | None  # None if it failed before training
-    summary: Json | None  # None if it did not finish training
+    summary: Summary | None  # None if it did not finish training
     failure: str | None
+    refuted: bool = False  # whether a measurement contradicted its training, on any seed
+
+    @property
+    def number(self) -> int:
+        return int(self.folder.name)
+
+    @cached_property
+    def results(self) -> RunResults | None:
+        return RunResults(self.run, self.summary) if self.run and self.summary else None
+
+
+class SweepSpend(Frozen):
+    damaged_runs: int = Field(default=0, exclude_if=lambda count: not count)
+    epsilon: float | None  # of the runs that have a guarantee; the others are only counted
+    delta: float | None
+    protected_runs: int
+    unprotected_runs: int
+
+    def describe(self) -> str:
+        text = "Every run of a sweep spends budget."
+        if self.epsilon is not None:
+            text += (
+                f" Together the {self.protected_runs} noisy runs spend ε = {self.epsilon:.3g}"
+                f" at δ = {self.delta:g} in the worst region."
+            )
+        if count := self.damaged_runs:
+            text += f" The total is unknown, because {count} of the runs cannot be read."
+        if count := self.unprotected_runs:
+            text += f" With the {count} without noise, the sweep as a whole has no guarantee."
+        return text
 
 
 @dataclass(frozen=True)
@@ -54,18 +91,15 @@ class Sweep:
             jobs = [_job(path / str(n), tuple(job)) for n, job in enumerate(content["jobs"])]
             if (path / str(len(jobs)) / MANIFEST).exists():  # a run that the total would leave out
                 raise files.damaged(path / FILE)
-            return Sweep(path, content["experiment"], content["command"], tuple(jobs))
+            return Sweep(path, content["experiment"], content["command"], _mark_refuted(jobs))
         except (KeyError, TypeError) as error:
             raise files.damaged(path / FILE) from error
 
-    def finished(self) -> list[tuple[SavedRun, Json]]:
-        return [(job.run, job.summary) for job in self.jobs if job.run and job.summary]
+    def finished(self) -> list[RunResults]:
+        return [job.results for job in self.jobs if job.results]
 
-    def spend(self) -> Json:
-        """A sweep on real data spends budget too: each table's runs, composed. Failed ones count.
-
-        `epsilon` covers the runs that have a guarantee. The others are only counted.
-        """
+    def spend(self) -> SweepSpend:
+        """Return what the runs spend together: each table's, composed. Failed ones count."""
         runs = [job.run for job in self.jobs if job.run]
         protected = [
             run for run in runs if all(plan.noise_multiplier for plan in run.recipe.regions)
@@ -82,27 +116,38 @@ class Sweep:
         ]
         # What a damaged run spent is unknown, and a total without it would be too low.
         damaged = sum(job.run is None and (job.folder / REQUESTS).exists() for job in self.jobs)
-        return {
-            **({"damaged_runs": damaged} if damaged else {}),
-            "epsilon": worst(epsilons) if epsilons and not damaged else None,
-            "delta": delta,
-            "protected_runs": len(protected),
-            "unprotected_runs": len(runs) - len(protected),
-        }
-
-
-def describe_spend(spend: Json) -> str:
-    text = "Every run of a sweep spends budget."
-    if spend["epsilon"] is not None:
-        text += (
-            f" Together the {spend['protected_runs']} noisy runs spend ε = {spend['epsilon']:.3g}"
-            f" at δ = {spend['delta']:g} in the worst region."
+        return SweepSpend(
+            damaged_runs=damaged,
+            epsilon=worst(epsilons) if epsilons and not damaged else None,
+            delta=delta,
+            protected_runs=len(protected),
+            unprotected_runs=len(runs) - len(protected),
         )
-    if count := spend.get("damaged_runs"):
-        text += f" The total is unknown, because {count} of the runs cannot be read."
-    if count := spend["unprotected_runs"]:
-        text += f" With the {count} without noise, the sweep as a whole has no guarantee."
-    return text
+
+
+def training_words(run: SavedRun) -> tuple[str, ...]:
+    """Return the settings that decide a run's training on its table, however they were typed."""
+    sections = {key: getattr(run.settings, key) for key in TRAINING_SECTIONS if key != "dataset"}
+    return tuple(overrides(Settings().replace(**sections)))
+
+
+def _mark_refuted(jobs: Sequence[Job]) -> tuple[Job, ...]:
+    """Seeds share their mechanism, whichever of them was audited."""
+
+    def training(job: Job) -> object:
+        return (job.run.manifest.fingerprint, training_words(job.run)) if job.run else None
+
+    failed = [training(job) for job in jobs if job.summary and job.summary.refuted]
+    return tuple(replace(job, refuted=bool(failed) and training(job) in failed) for job in jobs)
+
+
+def is_refuted_in_sweep(run: SavedRun) -> bool:
+    """Return whether the run is a sweep's job whose training was contradicted on any seed."""
+    try:
+        sweep = Sweep.open(run.path.resolve().parent)
+    except FedprivError:
+        return False
+    return any(job.refuted and job.folder == run.path.resolve() for job in sweep.jobs)
 
 
 def note_failure(folder: Path, message: str) -> None:
@@ -125,16 +170,18 @@ def open_job(folder: Path) -> SavedRun:
     return run
 
 
-def _job(folder: Path, overrides: tuple[str, ...]) -> Job:
+def _job(folder: Path, words: tuple[str, ...]) -> Job:
     run, summary, failure = None, None, None
     try:
         if (folder / _FAILURE).exists():
             failure = str(files.read_json(folder / _FAILURE).get("message"))
         if (folder / MANIFEST).exists():
             run = open_job(folder)
-            summary = read_summary(run) if (folder / "summary.json").exists() else None
+            summary = (
+                Summary.from_dict(read_summary(run)) if (folder / "summary.json").exists() else None
+            )
     except FedprivError as error:
         failure = str(error)
     if summary is None and failure is None:
         failure = "It did not finish. Continue with `fedpriv resume`."
-    return Job(folder, overrides, run, summary, failure)
+    return Job(folder, words, run, summary, failure)
