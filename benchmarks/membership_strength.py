@@ -56,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             started = time.process_time()
             out = Path(folder) / "run"
             run = create_run(settings_from([*last.values(), f"seed={seed}", f"out={out}"]))
-            summary = complete(run)
+            summary = complete(run).to_dict()
             print(
                 f"  seed {seed}: accuracy {_training_accuracy(run):.3f} on members and "
                 f"{summary['utility']['accuracy']:.3f} on others, "

@@ -15,7 +15,7 @@ from fedpriv.report.present import reported_on_failure, write_report
 from fedpriv.runs import lifecycle as life
 from fedpriv.runs.create import create_run
 from fedpriv.runs.predict import predict
-from fedpriv.runs.summary import read_summary
+from fedpriv.runs.summary import stored_summary
 
 
 class Run:
@@ -42,7 +42,7 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
-        return read_summary(self._saved)
+        return stored_summary(self._saved)
 
     @property
     def utility(self) -> pd.DataFrame:

@@ -26,7 +26,7 @@ def small_settings(out, *words):
 def small_run(out, *words):
     """A finished run, and its summary."""
     run = create_run(small_settings(out, *words))
-    return run, complete(run)
+    return run, complete(run).to_dict()
 
 
 def fedpriv_command(*arguments):
@@ -64,3 +64,34 @@ def train_on(run, grid, absent=(), strategy=PrivateFedAvg):
             return {name: node for name, node in nodes.items() if name not in absent}
 
     return Known(out=run.path).start(grid)
+
+
+def membership_result(observer, auc, found=0.01, bound=None, half_width=0.01):
+    """A membership attack's result as it is stored, to plant in a summary."""
+    chance = {"auc": 0.5, "auc_interval": [0.45, 0.55]}
+    return {
+        **{"observer": observer, "knowledge": "", "known_share": 1.0, "bound": bound},
+        **{"auc": auc, "auc_interval": [auc - half_width, auc + half_width]},
+        **{"members": 1000, "non_members": 1000, "accuracy": 0.5, "f1": 0.5},
+        **{"advantage": 0.0, "advantage_interval": [0.0, 0.0], "regions": {}, "classes": {}},
+        **{"tpr_at_1pct_fpr": found, "tpr_at_1pct_fpr_interval": [found * 0.8, found * 1.2]},
+        **{"tpr_at_0.1pct_fpr": None, "tpr_at_0.1pct_fpr_interval": None},
+        "roc": {"fpr": [0.0, 1.0], "tpr": [0.0, 1.0]},
+        "ties": {"tied_share": 0.0, "identical_share": 0.0, "auc_ceiling": 1.0},
+        "controls": {"shuffled": chance, "known_leak": {**chance, "found": True}},
+    }
+
+
+def membership_bound(auc, found=0.5):
+    return {"auc": auc, "advantage": 0.5, "tpr_at_1pct_fpr": found, "tpr_at_0.1pct_fpr": found}
+
+
+def audit_result(**changes):
+    """An audit's result as it is stored. Unchanged, it contradicts nothing."""
+    return {
+        **{"observer": "server", "region": "East", "knowledge": "", "note": ""},
+        **{"epsilon_lower_bound": 0.0, "epsilon_lower_bound_gaussian": 0.0, "epsilon_ceiling": 3.0},
+        **{"claimed_epsilon": 1.0, "delta": 1e-5, "confidence": 0.95, "refuted": False},
+        **{"noise_ratio": 1.0, "noise_as_claimed": True, "canaries": 256, "tallies": []},
+        **changes,
+    }

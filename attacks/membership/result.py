@@ -11,6 +11,7 @@ from fedpriv.core.estimate import Estimate, estimate
 from fedpriv.core.result import Finding, Interval, Result
 from fedpriv.core.settings.base import Observer
 
+FALSE_POSITIVE_RATES = (0.01, 0.001)  # at which an attack is scored
 _ALPHA = 0.05
 
 

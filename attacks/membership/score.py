@@ -13,8 +13,6 @@ from fedpriv.attacks.membership.result import Auc, MembershipScores, Roc
 from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.result import Interval
 
-RATES = {"tpr_at_1pct_fpr": 0.01, "tpr_at_0.1pct_fpr": 0.001}
-
 _FEWEST_FALSE_POSITIVES = 5  # below this, a false-positive rate is not measurable
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from fedpriv.cli.arguments import parser
 
 if TYPE_CHECKING:
-    from fedpriv.core.files import Json
     from fedpriv.core.settings.run import Settings
     from fedpriv.core.stored.run import SavedRun
+    from fedpriv.runs.results import Summary
 
 _EXAMPLES = """
   fedpriv run mechanism.epsilon=1 out=runs/first
@@ -77,7 +77,7 @@ def resume(argv: list[str]) -> None:
     from fedpriv.runs.lifecycle import complete
     from fedpriv.runs.sweeps.sweep import clear_failure
 
-    def complete_job(run: SavedRun) -> "Json":
+    def complete_job(run: SavedRun) -> "Summary":
         summary = complete(run)
         clear_failure(folder)
         return summary
@@ -102,7 +102,7 @@ def attack(argv: list[str]) -> None:
 
 
 def carry_out(
-    run: "SavedRun", work: Callable[["SavedRun"], "Json"], settings: "Settings | None" = None
+    run: "SavedRun", work: Callable[["SavedRun"], "Summary"], settings: "Settings | None" = None
 ) -> None:
     """Do `work`, which returns the run's summary, then write the report and print the results."""
     from fedpriv.report.present import present_run, reported_on_failure

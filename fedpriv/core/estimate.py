@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from scipy.special import stdtrit
-
 
 class Estimate(NamedTuple):
     value: float
@@ -23,4 +21,6 @@ def estimate(value: float | None, interval: tuple[float, float] | None = None) -
 
 def student_margin(deviation: float, count: int) -> float:
     """Return half the width of the 95% interval of a mean, from the sample's deviation and size."""
+    from scipy.special import stdtrit  # late, so that reading a result loads no SciPy
+
     return float(stdtrit(count - 1, 0.975) * deviation / count**0.5)

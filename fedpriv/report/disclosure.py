@@ -161,7 +161,7 @@ def shareable(run: SavedRun, summary: Summary) -> Summary:
             for attack, results in summary.attacks.items()
         },
     )
-    return Shareable.model_construct(**dict(copy) | {"hidden": hidden})
+    return Shareable.model_construct(**dict(copy), hidden=hidden)
 
 
 def shareable_sweep(sweep: Sweep) -> Sweep:

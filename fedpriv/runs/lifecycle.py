@@ -7,7 +7,6 @@ from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
@@ -17,11 +16,11 @@ from fedpriv.models.registry import model_for
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
-from fedpriv.runs.results import AttackResult, SavedResults
+from fedpriv.runs.results import AttackResult, SavedResults, Summary
 from fedpriv.runs.summary import write_summary
 
 
-def complete(run: SavedRun) -> Json:
+def complete(run: SavedRun) -> Summary:
     """Do whatever a new or interrupted run still lacks, and return its summary."""
     verify(run)
     if run.manifest.origin == "simulation":
@@ -34,7 +33,7 @@ def complete(run: SavedRun) -> Json:
     return finish(run)
 
 
-def finish(run: SavedRun) -> Json:
+def finish(run: SavedRun) -> Summary:
     """Export and score the trained model, and run the attacks that have no result yet."""
     use_threads(run.settings.threads)
     _export_model(run)
@@ -59,7 +58,7 @@ def attack_defaults(run: SavedRun) -> Settings:
     return run.settings.replace(attacks=attacks, baselines=False, leakage={})
 
 
-def attack(run: SavedRun, settings: Settings) -> Json:
+def attack(run: SavedRun, settings: Settings) -> Summary:
     """Run the attacks in `settings` on the saved rounds. Other results stay as they are."""
     for key in (*TRAINING_SECTIONS, "seed", "trainer", "engine", "randomness", "out"):
         if getattr(settings, key) != getattr(run.settings, key):
@@ -75,7 +74,7 @@ def attack(run: SavedRun, settings: Settings) -> Json:
     return _measure(run, settings)
 
 
-def _measure(run: SavedRun, settings: Settings) -> Json:
+def _measure(run: SavedRun, settings: Settings) -> Summary:
     # A deployment's coordinator holds no records, and keeps the figures that regions sent.
     if "utility" not in run.results() or (
         run.manifest.origin == "deployment" and truth.known_regions(run)

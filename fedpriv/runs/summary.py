@@ -18,7 +18,7 @@ FORMAT = 1
 FILE = "summary.json"
 
 
-def write_summary(run: SavedRun) -> Json:
+def write_summary(run: SavedRun) -> Summary:
     results, rounds = SavedResults.of(run), run.rounds()[1:]
     summary = Summary(
         **results.given(),
@@ -39,7 +39,7 @@ def write_summary(run: SavedRun) -> Json:
         privacy=privacy(run),
     )
     files.write_json(run.path / FILE, stored := files.with_checksum(summary.to_dict()))
-    return stored
+    return summary.model_copy(update={"sha256": stored["sha256"]})
 
 
 def _dataset(run: SavedRun) -> DatasetSummary:
@@ -64,8 +64,16 @@ def _command(run: SavedRun) -> str:
     return shlex.join(["fedpriv", "deploy", "submit", "KIT", *words])
 
 
-def read_summary(run: SavedRun) -> Json:
-    """Return the stored summary, if it is this run's and unchanged."""
+def read_summary(run: SavedRun) -> Summary:
+    stored = stored_summary(run)
+    try:
+        return Summary.from_dict(stored)
+    except FedprivError as error:
+        raise files.damaged(run.path / FILE) from error
+
+
+def stored_summary(run: SavedRun) -> Json:
+    """Return the content of summary.json, if it is this run's and unchanged."""
     summary = files.read_versioned(run.path / FILE, FORMAT)
     verify(run)
     if "run" in summary or "sha256" in summary or run.manifest.format > 1:

@@ -34,7 +34,7 @@ def table_run(frame, target, *words):
     frame.to_csv("table.csv", index=False)
     table = ["dataset=table", "dataset.path=table.csv", f"dataset.target={target}"]
     run = create_run(settings_from([*table, "dataset.region=region", *QUICK, "out=run", *words]))
-    return run, complete(run)
+    return run, complete(run).to_dict()
 
 
 def test_inspect_prints_a_command_that_runs_whatever_the_names(capsys):

@@ -73,7 +73,9 @@ def test_what_each_aggregation_hides(tmp_path):
 def test_a_saved_run_is_measured_over_all_its_rounds(tmp_path):
     run, summary = small_run(tmp_path / "run", *TINY, "mechanism=none", "federation.fraction=0.5")
     assert "leakage" not in summary
-    found = attack(run, run.settings.replace(leakage={"trials": 80, "rounds": 2}))["leakage"]
+    found = attack(run, run.settings.replace(leakage={"trials": 80, "rounds": 2})).to_dict()[
+        "leakage"
+    ]
     assert found["observers"]["model"]["estimate"] > 0
     assert 0.1 < found["observers"]["server"]["lower_bound"] <= found["ceiling"] < found["maximum"]
 

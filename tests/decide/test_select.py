@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from scipy.stats import ttest_rel
-from support import REPOSITORY, small_run
+from support import REPOSITORY, audit_result, membership_bound, membership_result, small_run
 
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
@@ -75,7 +75,7 @@ def edit_summary(folder, change):
 
 def test_utility_loss_is_a_paired_t_interval(trained):
     opened = Sweep.open(trained)
-    accuracy = [job.summary["utility"]["accuracy"] for job in opened.jobs]
+    accuracy = [job.summary.utility.accuracy for job in opened.jobs]
     bare, ckks, _, noisy = protections(opened)
     expected = ttest_rel([accuracy[job] for job in (0, 4, 7)], [accuracy[job] for job in (3, 6, 9)])
     assert noisy.loss.interval == pytest.approx(tuple(expected.confidence_interval()))
@@ -104,7 +104,7 @@ def test_the_command_repeats_the_run(sweep, capsys):
 
 
 def test_runs_are_compared_at_one_delta(sweep, capsys):
-    own = max(Sweep.open(sweep).jobs[job].summary["privacy"]["epsilon"] for job in (2, 5, 8))
+    own = max(Sweep.open(sweep).jobs[job].summary.privacy.epsilon for job in (2, 5, 8))
     assert select(capsys, sweep, f"--epsilon {own} --delta 1e-4")["job"] == 2
     assert select(capsys, sweep, f"--epsilon {own}")["job"] == 3
 
@@ -124,23 +124,39 @@ def test_measurements_count_only_when_asked_and_untested_is_not_safe(sweep, caps
 
 
 def test_a_refuted_or_unfinished_run_is_never_chosen(sweep, capsys):
-    edit_summary(sweep / "5", lambda summary: summary["attacks"].update(canary={"refuted": True}))
+    edit_summary(
+        sweep / "5", lambda summary: summary["attacks"].update(canary=audit_result(refuted=True))
+    )
     (sweep / "1" / "summary.json").unlink()
     found = select(capsys, sweep, "--observer server --epsilon 100")
     assert found["job"] == 3
     assert "1 of 10 jobs did not finish, and are left out." in found["notes"]
 
 
-BEYOND_THE_BOUND = {"auc": 0.9, "auc_interval": [0.88, 0.92], "bound": {"auc": 0.7}}
+BEYOND_THE_BOUND = membership_result("server", 0.9, bound=membership_bound(0.7), half_width=0.02)
+WITHIN = membership_result("model", 0.5)
+LEAKED = {
+    **{"lower_bound": 0.3, "estimate": 0.3, "lower_guessing_accuracy": 0.9, "records": {}},
+    **{"upper_bound": 0.1, "upper_guessing_accuracy": 0.6, "basis": "proven", "note": ""},
+    "refuted": True,
+}
+REPLAYS = {
+    **{"trials": 60, "rounds": 1, "confidence": 0.95, "region": "East", "knowledge": ""},
+    **{"maximum": 0.5, "ceiling": 0.4},
+}
 
 
 @pytest.mark.parametrize(
     "results",
     [
-        {"attacks": {"canary": {"refuted": False, "noise_as_claimed": False}}},
+        {"attacks": {"canary": audit_result(noise_as_claimed=False)}},
         {"attacks": {"lira": BEYOND_THE_BOUND}},
-        {"attacks": {"lira": {"observers": {"model": {}, "server": BEYOND_THE_BOUND}}}},
-        {"leakage": {"observers": {"server": {"refuted": True}}}},
+        {
+            "attacks": {
+                "lira": {**WITHIN, "observers": {"model": WITHIN, "server": BEYOND_THE_BOUND}}
+            }
+        },
+        {"leakage": {**REPLAYS, "observers": {"server": LEAKED}}},
     ],
 )
 def test_one_contradicted_seed_rules_out_its_protection(sweep, capsys, results):
@@ -153,7 +169,7 @@ def test_one_contradicted_seed_rules_out_its_protection(sweep, capsys, results):
 
 
 def test_the_frontier_draws_no_bound_for_a_failed_audit(sweep):
-    audit = {"refuted": False, "noise_as_claimed": False}
+    audit = audit_result(noise_as_claimed=False)
     edit_summary(sweep / "9", lambda summary: summary["attacks"].update(canary=audit))
     text = charts(Sweep.open(sweep))[0].description
     assert "z=50 (refuted) (nothing proven" in text and text.count("refuted") == 1
@@ -187,7 +203,7 @@ def test_a_sweep_without_an_unprotected_run_is_ranked_by_accuracy(tmp_path, caps
     jobs = [["mechanism=sparse", "mechanism.share=0.001"], ["mechanism=sparse"]]
     sweep = make_sweep(tmp_path / "sweep", [[*job, "aggregation=ckks"] for job in jobs])
     found = select(capsys, sweep, "--observer server --epsilon 1")
-    accuracies = [job.summary["utility"]["accuracy"] for job in Sweep.open(sweep).jobs]
+    accuracies = [job.summary.utility.accuracy for job in Sweep.open(sweep).jobs]
     assert accuracies[1] > accuracies[0]
     assert (found["job"], found["selected"]["utility_loss"]) == (1, None)
 

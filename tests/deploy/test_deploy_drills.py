@@ -95,7 +95,7 @@ def test_seven_nodes_by_the_manual_give_the_simulations_model(tmp_path):
     assert len(kits) == 7
     source = ["dataset=table", "dataset.path=data", f"dataset.schema={schema}"]
     simulation = create_run(settings_from([*words, *source, "attacks=[]", "out=simulation"]))
-    accuracy = complete(simulation)["utility"]["accuracy"]
+    accuracy = complete(simulation).to_dict()["utility"]["accuracy"]
     assert np.array_equal(SavedRun.open("run").round(3).model, simulation.round(3).model)
     reported = json.loads(Path("run/summary.json").read_text())["utility"]
     assert reported["accuracy"] == pytest.approx(accuracy)

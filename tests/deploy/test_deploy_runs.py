@@ -69,7 +69,7 @@ def simulated(folder):
     run = create_run(
         settings(folder / "sim", "mechanism=none", "attacks=[]").replace(dataset=table, attacks=())
     )
-    return run, complete(run)
+    return run, complete(run).to_dict()
 
 
 def test_without_noise_the_model_and_its_scores_are_the_simulations(tmp_path):
@@ -78,7 +78,7 @@ def test_without_noise_the_model_and_its_scores_are_the_simulations(tmp_path):
     assert np.array_equal(run.round(3).model, simulation.round(3).model)
     assert not np.allclose(run.round(3).model, run.round(0).model, atol=0.1)
     for score in ("accuracy", "f1"):
-        assert finish(run)["utility"][score] == pytest.approx(summary["utility"][score])
+        assert finish(run).to_dict()["utility"][score] == pytest.approx(summary["utility"][score])
 
 
 @pytest.mark.parametrize("aggregation", ["secure", "ckks"])
@@ -101,7 +101,7 @@ def test_hidden_aggregations_give_a_region_the_same_model(tmp_path, aggregation)
 
 def test_the_coordinators_run_has_a_report_and_no_ground_truth(three):
     run = three.submit("run", NOISY)
-    summary = finish(run)
+    summary = finish(run).to_dict()
     assert summary["privacy"]["epsilon"] == pytest.approx(1, abs=0.01)
     assert "seeded_noise" not in summary["privacy"]["caveats"]
     assert summary["utility"]["noise_margin"] > 0

@@ -38,7 +38,7 @@ def late(tmp_path, monkeypatch):
 
 def train(federation):
     run = federation.submit("run", "mechanism.epsilon=2", "federation.quorum=2")
-    return run, finish(run)["privacy"]["regions"]
+    return run, finish(run).to_dict()["privacy"]["regions"]
 
 
 @pytest.mark.parametrize("lost", [False, True])

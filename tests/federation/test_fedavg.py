@@ -99,7 +99,7 @@ def test_a_round_below_quorum_stops_and_resumes_to_the_same_model(failing):
         train(run, faulty(crash, names, from_round=2))
     assert all(name in str(stopped.value) for name in names)
     assert run.finished_rounds() == 1
-    assert complete(run)["privacy"] == expected["privacy"]
+    assert complete(run).to_dict()["privacy"] == expected["privacy"]
     np.testing.assert_array_equal(run.round(3).model, unbroken.round(3).model)
 
 
@@ -107,7 +107,7 @@ def test_with_fresh_noise_a_repeated_round_is_paid_for_again():
     run = create_run(small_settings("run", "randomness=secure"))
     with pytest.raises(RunStopped):
         train(run, faulty(crash, from_round=2))
-    spent = complete(run)["privacy"]
+    spent = complete(run).to_dict()["privacy"]
     assert {region["rounds"] for region in spent["regions"].values()} == {4}
     assert spent["epsilon"] > small_run("unbroken")[1]["privacy"]["epsilon"]
 

@@ -23,7 +23,9 @@ SHARED = ("dataset.regions=2", "dataset=adult", "mechanism=none", "baselines=fal
 
 
 def attacked(run, names, **membership):
-    return attack(run, run.settings.replace(attacks=names, membership=membership))["attacks"]
+    return attack(run, run.settings.replace(attacks=names, membership=membership)).to_dict()[
+        "attacks"
+    ]
 
 
 def per_observer(result):

@@ -180,7 +180,7 @@ def test_a_failed_audit_is_saved_then_raised_and_leaves_the_model_alone(tmp_path
     run, _ = small_run(tmp_path / "run", "mechanism.epsilon=1")
     kept = {file: file.read_bytes() for file in run.path.rglob("*.safetensors")}
     asked = run.settings.replace(attacks=["canary"], canary={"count": 1024})
-    passed = attack(run, asked)
+    passed = attack(run, asked).to_dict()
     assert passed["attacks"]["canary"]["claimed_epsilon"] == passed["privacy"]["epsilon"]
     monkeypatch.setattr(DpSgd, *FAULTS["no noise"])
     with pytest.raises(FedprivError, match="refutes the claimed ε"):

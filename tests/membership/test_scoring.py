@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics
 
+from fedpriv.attacks.membership.result import Membership, strongest
 from fedpriv.attacks.membership.score import figures, roc_points, tied_share
+from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.core.result import Skipped
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.bounds import bound, worst_of
-from fedpriv.runs.strongest import strongest
 
 few_levels = st.lists(st.integers(0, 5), min_size=1, max_size=30)
 
@@ -90,7 +92,7 @@ def test_the_pooled_bound_holds_for_every_region_where_curves_cross():
 
 def result(observer, auc, half_width=0.01):
     interval = [auc - half_width, auc + half_width]
-    return {"observer": observer, "auc": auc, "auc_interval": interval, "advantage": 0.0}
+    return {observer: Membership.model_construct(observer=observer, auc=auc, auc_interval=interval)}
 
 
 def test_no_winner_is_picked_from_noise():
@@ -99,22 +101,24 @@ def test_no_winner_is_picked_from_noise():
         {name: result("model", generator.normal(0.5, 0.01 / 1.96)) for name in names}
         for _ in range(1000)
     )
-    assert sum(strongest(attacks)["model"]["attack"] is not None for attacks in chance) <= 50
+    assert sum(strongest(attacks)["model"].found for attacks in chance) <= 50
 
 
 def test_the_strongest_is_named_for_each_observer_with_those_level_with_it():
-    server, skipped = result("server", 0.9), {"observer": "region", "skipped": "No."}
+    server, skipped = result("server", 0.9), Skipped(observer="region", skipped="No.")
     found = strongest(
         {
             "loss": result("model", 0.55),
             "lira": result("model", 0.66),
             "rmia": result("model", 0.655),
-            "update_regression": {**server, "observers": {"server": server, "region": skipped}},
-            "inversion": {"observer": "server", "cell_accuracy": 1.0},
+            "update_regression": {**server, "region": skipped},
+            "inversion": {
+                "server": Inversion.model_construct(observer="server", cell_accuracy=1.0)
+            },
         }
     )
-    assert {observer: entry["attack"] for observer, entry in found.items()} == {
+    assert {observer: entry.quoted for observer, entry in found.items() if entry.found} == {
         "model": "lira",
         "server": "update_regression",
     }
-    assert found["model"]["level_with"] == ["rmia"]
+    assert found["model"].level_with == ["rmia"]

@@ -119,10 +119,10 @@ def test_an_interrupted_attack_keeps_its_batches_and_does_not_redo_them(tmp_path
     run = SavedRun.open(tmp_path / "run")
     kept = json.loads((run.path / "summary.json").read_text())["attacks"]["inversion"]
     assert (kept["partial"], kept["batches"], len(side_by_side(run))) == (True, 2, 16)
-    resumed = complete(run)["attacks"]["inversion"]
+    resumed = complete(run).to_dict()["attacks"]["inversion"]
     assert len(calls) == 4
     assert not (run.path / "private" / "inversion").exists()
-    assert resumed == attack(run, run.settings)["attacks"]["inversion"]
+    assert resumed == attack(run, run.settings).to_dict()["attacks"]["inversion"]
 
 
 def test_the_experiments_figure_draws_saved_rounds_and_leaves_replays_out(tmp_path):

@@ -9,14 +9,15 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import small_run
+from support import membership_bound, small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.stored import truth
 from fedpriv.report import present
 from fedpriv.report.disclosure import Cell, hidden_in, shareable, shareable_sweep, to_hide
 from fedpriv.report.experiments import paper
-from fedpriv.report.sweep.points import points_of
+from fedpriv.report.sweep.points import Point
+from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep
 
 # Rows, and the share that answers yes.
@@ -72,7 +73,7 @@ def test_small_and_uniform_regions_are_hidden_everywhere(mixed, read_page, capsy
     assert {name for name in REGIONS if name in drawing} == {"North", "South"}
     assert not any(name in page.text("cards") + page.text("observers") for name in hidden)
     assert "of 3 regions: Hamlet, Middle and Uniform." in page.text()
-    present.present_run(run, summary)
+    present.present_run(run, Summary.from_dict(summary))
     assert "1.000" not in capsys.readouterr().out
     assert summary == json.loads((run.path / "summary.json").read_text())
     assert summary["utility"]["regions"]["Uniform"]["majority_accuracy"] == 1
@@ -107,7 +108,7 @@ def test_a_rare_class_hides_only_the_region_that_stands_out():
 
 
 def test_the_papers_table_by_region_hides_them_too(mixed):
-    points = points_of(shareable_sweep(Sweep.open(mixed[0].path.parent)))
+    points = Point.by_setting(shareable_sweep(Sweep.open(mixed[0].path.parent)))
     for _, _, (region, _), *cells in paper._by_region("opinion", points).shown()[1]:
         assert ([text for text, _ in cells[:4]] == ["hidden"] * 4) == (
             region not in ("North", "South")
@@ -117,15 +118,16 @@ def test_the_papers_table_by_region_hides_them_too(mixed):
 def test_people_are_counted_and_not_their_rows(mixed, monkeypatch):
     run, summary = mixed
     monkeypatch.setitem(vars(run.recipe.regions[0]), "rows_per_person", 100)
-    assert hidden_in(shareable(run, summary)).total
+    assert hidden_in(shareable(run, Summary.from_dict(summary))).total
 
 
 def test_a_deployments_scores_are_hidden_only_if_they_have_no_noise(mixed):
     run, summary = mixed
     reported = {"accuracy": 0.9, "majority_accuracy": 0.6, "scored_by": ["Hamlet"]}
+    reported |= {"f1": None, "auc": None}
     for margin, hidden in ((0.0, True), (0.2, False)):
         planted = summary | {"utility": reported | {"noise_margin": margin}, "attacks": {}}
-        assert hidden_in(shareable(run, planted)).total == hidden
+        assert hidden_in(shareable(run, Summary.from_dict(planted))).total == hidden
 
 
 def test_a_tiny_table_shows_no_score_and_keeps_no_older_file(tmp_path, read_page):
@@ -150,9 +152,9 @@ def test_a_tiny_table_shows_no_score_and_keeps_no_older_file(tmp_path, read_page
 def test_a_hidden_attack_still_raises_the_alarm(mixed, read_page, tmp_path):
     run = shutil.copytree(mixed[0].path, tmp_path / "run")
     summary = json.loads((run / "summary.json").read_text())
-    planted = {"members": 9, "auc": 0.99, "auc_interval": [0.9, 1], "bound": {"auc": 0.6}}
+    planted = {"members": 9, "auc": 0.99, "auc_interval": [0.9, 1], "bound": membership_bound(0.6)}
     summary["attacks"]["loss"] |= planted
-    present.write_run_page(type(mixed[0]).open(run), summary, mixed[0].settings.report, ())
+    present.write_run_page(type(mixed[0]).open(run), Summary.from_dict(summary), False, ())
     page = read_page(run)
     assert "Do not rely" in page.text("verdict") and "They show a leak" in page.text("verdict")
     assert "0.990" not in page.text()

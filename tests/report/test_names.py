@@ -13,6 +13,7 @@ from fedpriv.core.console import isolated, printable, sentence
 from fedpriv.report.present import present_run
 from fedpriv.report.toolkit import style
 from fedpriv.report.toolkit.names import shown_names
+from fedpriv.runs.results import Summary
 
 LRM = "\u200e"
 HEBREW, ARABIC, PERSIAN = "מחוז 5", "القاهرة", "کرمان\u200cشاه"
@@ -72,7 +73,7 @@ def test_a_run_with_such_names(tmp_path, read_page, capsys):
     data = ("dataset=table", f"dataset.path='{path}'", "dataset.target=y", "dataset.region=where")
     words = ("dataset.rows=null", "train.rounds=1", "attacks=[loss,attribute]")
     run, summary = small_run(tmp_path / "run", *data, *words)
-    present_run(run, summary)
+    present_run(run, Summary.from_dict(summary))
     printed, page = capsys.readouterr(), read_page(run.path)
     shared = [*run.path.glob("tables/*"), *run.path.glob("figures/*")]
     for text in (printed.out, printed.err, page.html, *(path.read_text() for path in shared)):

@@ -8,14 +8,13 @@ from opacus.accountants.analysis import rdp
 
 from fedpriv.cli.main import main
 from fedpriv.experiments import paper
-from fedpriv.experiments import paper as paper_published
 from fedpriv.report import present
 
 
 def test_every_published_rdp_entry_is_a_mean_of_seven_whole_numbers():
-    columns = [each for table in paper_published.TABLE_3.values() for each in table.values()]
-    sums = np.array([column.rdp for column in columns]) * paper_published.CLIENTS
-    assert np.abs(sums - sums.round()).max() <= 0.005 * paper_published.CLIENTS
+    columns = [each for table in paper.TABLE_3.values() for each in table.values()]
+    sums = np.array([column.rdp for column in columns]) * paper.CLIENTS
+    assert np.abs(sums - sums.round()).max() <= 0.005 * paper.CLIENTS
 
 
 @pytest.mark.parametrize(("noise", "delta"), [(2, 1e-2), (4, 1e-5)])

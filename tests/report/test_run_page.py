@@ -15,10 +15,11 @@ from fedpriv.core.console import printable
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.report.present import present_run, write_report
-from fedpriv.report.run.figures import epsilon_by_round
 from fedpriv.report.toolkit import page as pages
+from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.guarantees import region_events
 from fedpriv.runs.lifecycle import finish
+from fedpriv.runs.results import Summary
 
 
 def read_csv(path):
@@ -106,7 +107,7 @@ def test_epsilon_over_the_rounds_is_that_of_a_shorter_run(attacked, hostile, tmp
     run, summary = attacked
     _, shorter = small_run(tmp_path / "two", *hostile.words, "train.rounds=2")
     name, privacy = hostile.regions[0], summary["privacy"]
-    curve = epsilon_by_round(run, name, privacy["regions"][name], privacy["delta"])
+    curve = RunResults(run, Summary.from_dict(summary)).epsilon_by_round(name)
     assert curve[2] == pytest.approx(shorter["privacy"]["regions"][name]["epsilon"])
     assert curve[2] < curve[3] == privacy["regions"][name]["epsilon"]
 
@@ -135,7 +136,7 @@ def test_the_headline_limit_is_the_least_protected_regions(read_page, tmp_path):
 
 def test_a_run_without_noise_or_attacks(read_page, tmp_path, capsys):
     run, summary = small_run(tmp_path / "run", "mechanism=none")
-    present_run(run, summary)
+    present_run(run, Summary.from_dict(summary))
     page = read_page(run.path)
     assert page.text("verdict").strip().startswith("This run has no privacy guarantee")
     assert "No attack was run" in page.text("verdict")
@@ -148,7 +149,7 @@ def test_a_run_without_noise_or_attacks(read_page, tmp_path, capsys):
 def test_seventy_regions(read_page, tmp_path, capsys):
     words = ("dataset=adult", "dataset.regions=70", "dataset.rows=4200", "train.rounds=1")
     run, summary = small_run(tmp_path / "run", *words)
-    present_run(run, summary)
+    present_run(run, Summary.from_dict(summary))
     page = read_page(run.path)
     assert len(page.tables["regions"]) == 72 and len(page.tables["accounting"]) == 71
     assert len(page.html) < 1e6 and len(page.alts) >= 3
@@ -172,7 +173,7 @@ def test_a_deployment_has_no_records(read_page, tmp_path, mechanism):
 
 def test_the_terminal_shows_utility_epsilon_attacks_and_caveats(attacked, capsys, tmp_path):
     run, summary = copy_of(attacked[0], tmp_path / "run"), attacked[1]
-    present_run(run, summary)
+    present_run(run, Summary.from_dict(summary))
     out = capsys.readouterr().out
     utility, loss = summary["utility"], summary["attacks"]["loss"]
     assert re.search(

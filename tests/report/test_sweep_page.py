@@ -5,26 +5,19 @@ from pathlib import Path
 
 import pytest
 from scipy import stats
-from support import small_run
+from support import audit_result, small_run
 
 from fedpriv.cli.main import main
+from fedpriv.core.estimate import Estimate
 from fedpriv.core.files import with_checksum
 from fedpriv.report import present
-from fedpriv.report.sweep.points import over_seeds, points_of
+from fedpriv.report.sweep.points import Point
 from fedpriv.report.toolkit import page as pages
-from fedpriv.report.toolkit.table import Estimate
 from fedpriv.runs.summary import write_summary
+from fedpriv.runs.sweeps.groups import over_seeds
 from fedpriv.runs.sweeps.sweep import Job, Sweep
 
-FAILED_AUDIT = {
-    "observer": "server",
-    "region": "East",
-    **dict.fromkeys(("epsilon_lower_bound", "epsilon_lower_bound_gaussian"), 0.0),
-    **{"epsilon_ceiling": 3.0, "claimed_epsilon": 1.0, "delta": 1e-5, "confidence": 0.95},
-    **{"noise_ratio": 0.5, "canaries": 256, "tallies": [], "knowledge": "", "note": ""},
-    "refuted": False,
-    "noise_as_claimed": False,
-}
+FAILED_AUDIT = audit_result(noise_as_claimed=False)
 
 
 @pytest.fixture
@@ -107,7 +100,9 @@ def test_a_sweep_in_which_nothing_finished(copied, read_page, capsys):
 def test_seeds_are_gathered_whatever_was_measured_on_them():
     def names(*lines):
         jobs = tuple(Job(Path(), tuple(line.split()), None, None, None) for line in lines)
-        return {each.name: len(each.jobs) for each in points_of(Sweep(Path(), None, "", jobs))}
+        return {
+            each.name: len(each.jobs) for each in Point.by_setting(Sweep(Path(), None, "", jobs))
+        }
 
     assert names("mechanism=none", "seed=1 attacks=[] mechanism=none", "mechanism=gaussian") == {
         "no noise": 2,

@@ -6,14 +6,18 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import audit_result, membership_bound
+from support import membership_result as membership
 
+from fedpriv.attacks.membership.result import MembershipBound
 from fedpriv.report.findings import assumptions
 from fedpriv.report.run import tables
-from fedpriv.report.run.verdict import verdict_of
+from fedpriv.report.run import verdict as verdicts
 from fedpriv.report.toolkit import numbers
+from fedpriv.runs.results import Summary
 
-BOUND = {"auc": 0.7, "tpr_at_1pct_fpr": 0.0412}
-AUDIT = {"observer": "server", "epsilon_lower_bound": 1.0, "refuted": False}
+LIMITS = membership_bound(0.7, 0.0412)
+BOUND = MembershipBound.from_dict(LIMITS)
 
 
 @pytest.fixture
@@ -21,16 +25,8 @@ def summary(attacked):
     return copy.deepcopy(attacked[1])
 
 
-def membership(observer, auc, found=0.01, bound=None):
-    return {
-        "observer": observer,
-        "auc": auc,
-        "auc_interval": [auc - 0.01, auc + 0.01],
-        "advantage": 0.0,
-        "tpr_at_1pct_fpr": found,
-        "tpr_at_1pct_fpr_interval": [found * 0.8, found * 1.2],
-        "bound": bound,
-    }
+def verdict_of(summary, bound):
+    return verdicts.verdict_of(Summary.from_dict(summary), bound)
 
 
 def said(verdict):
@@ -72,7 +68,7 @@ def test_a_skipped_attack_reads_as_not_tested(summary, attack):
     server = verdict_of(summary, BOUND).exposures[2]
     assert not server.measured and server.found is None
     assert f"{attack}: It sees ciphertexts." in server.untested
-    ((row,),) = [table.shown()[1] for table in tables.main_tables(summary)]
+    ((row,),) = [table.shown()[1] for table in tables.main_tables(Summary.from_dict(summary))]
     assert ("not tested", "") in row
 
 
@@ -93,9 +89,9 @@ def test_a_replay_is_never_taken_for_a_saved_round(summary, replay):
 @pytest.mark.parametrize(
     "result",
     [
-        {"canary": {**AUDIT, "refuted": True}},
-        {"canary": {**AUDIT, "noise_as_claimed": False}},
-        {"loss": membership("model", 0.8, bound=BOUND)},
+        {"canary": audit_result(epsilon_lower_bound=1.0, refuted=True)},
+        {"canary": audit_result(epsilon_lower_bound=1.0, noise_as_claimed=False)},
+        {"loss": membership("model", 0.8, bound=LIMITS)},
     ],
 )
 def test_a_measurement_beyond_the_guarantee_leads_the_page(summary, result):
@@ -108,14 +104,14 @@ def test_a_measurement_beyond_the_guarantee_leads_the_page(summary, result):
 
 
 def test_a_weak_guarantee_and_its_voiding_caveats_are_named(summary):
-    verdict = verdict_of(summary, {"auc": 0.99, "tpr_at_1pct_fpr": 0.9})
+    verdict = verdict_of(summary, BOUND.replace(auc=0.99, tpr_at_1pct_fpr=0.9))
     assert verdict.tone == "warning" and "weak" in verdict.headline
     assert "Do not release" in said(verdict) and "read from the data itself" in said(verdict)
 
 
 def test_a_huge_epsilon_does_not_hide_behind_a_small_sample(summary):
     summary["privacy"]["epsilon"] = 5000.0  # one step that draws 1% of the rows, with no real noise
-    verdict = verdict_of(summary, {"auc": 0.51, "tpr_at_1pct_fpr": 0.02})
+    verdict = verdict_of(summary, BOUND.replace(auc=0.51, tpr_at_1pct_fpr=0.02))
     assert verdict.tone == "warning" and "exposed almost outright" in verdict.headline
 
 
@@ -131,6 +127,9 @@ def test_limits_round_up_but_exact_values_stay():
 
 
 def test_an_attack_that_misses_its_control_is_flagged(summary):
-    assert not any("known leak" in text for text in assumptions(summary))
+    assert not any("known leak" in text for text in assumptions(Summary.from_dict(summary)))
     summary["attacks"]["loss"]["controls"]["known_leak"]["found"] = False
-    assert any(text.startswith("loss (model): It missed") for text in assumptions(summary))
+    assert any(
+        text.startswith("loss (model): It missed")
+        for text in assumptions(Summary.from_dict(summary))
+    )

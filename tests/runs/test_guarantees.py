@@ -98,7 +98,7 @@ def test_a_sweep_states_what_its_runs_spend_together(capsys):
     smallest = [
         summary["privacy"]["regions"]["West North Central"] for _, summary in sweep.finished()
     ]
-    spent = sweep.spend()["epsilon"]
+    spent = sweep.spend().epsilon
     assert spent == pytest.approx(prv_epsilon(*smallest), abs=0.02)
     assert f"{spent:.3g}" in capsys.readouterr().out
     run = SavedRun.open("sweep/0")

@@ -12,7 +12,7 @@ import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core import files
 from fedpriv.core.stored import truth
-from fedpriv.runs.sweeps.sweep import Sweep, describe_spend
+from fedpriv.runs.sweeps.sweep import Sweep
 
 
 @pytest.fixture(scope="module")
@@ -135,10 +135,10 @@ def test_edited_noise_of_a_calibrated_run_of_format_1_is_refused(capsys):
 )
 def test_a_sweep_with_a_damaged_job_gives_no_lower_total(change):
     unpack_stored("sweep-1")
-    assert Sweep.open("sweep").spend()["epsilon"] > 5
+    assert Sweep.open("sweep").spend().epsilon > 5
     change()
     spend = Sweep.open("sweep").spend()
-    assert spend["epsilon"] is None and "unknown" in describe_spend(spend)
+    assert spend.epsilon is None and "unknown" in spend.describe()
 
 
 def test_a_sweep_that_lists_too_few_jobs_is_refused():

@@ -111,7 +111,8 @@ def submit(given: Namespace) -> None:
 
 def run_settings(words: Sequence[str], *defaults: str) -> Settings:
     """Return the settings of a deployed run. `words` replace the `defaults` of the same key."""
-    from fedpriv.cli.config import key_of, normalised, parse, settings_from
+    from fedpriv.cli.config import normalised, parse, settings_from
+    from fedpriv.core.settings.overrides import key_of
 
     for word in words:
         reason = _NOT_THE_COORDINATORS.get((key := key_of(word)).partition(".")[0])

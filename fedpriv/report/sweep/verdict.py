@@ -8,7 +8,7 @@ from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
-from fedpriv.report.findings import hidden_attacks, tested
+from fedpriv.report.findings import findings, hidden_attacks, tested
 from fedpriv.report.sweep.points import Point
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, several
@@ -119,8 +119,9 @@ def _exposure(observer: Observer, bare: Sequence[Point], protected: Sequence[Poi
             measured.append(f"{condition}, in replays, {wording.knowing_all_others(right)}")
         leaks |= bool(leaking) or any(each.leak for each in rebuilt) or (right or 0) > 0.5
     summaries = _summaries([*bare, *protected])
-    kinds = {Attribute: QUESTIONS["attribute"], Audit: QUESTIONS["canary"]}
-    if others := [kinds[kind] for kind in kinds if tested(kind, *summaries, observer=observer)]:
+    own = findings(*summaries, observer=observer)
+    shown = {name for name, one in own if isinstance(one, Attribute | Audit)}
+    if others := [QUESTIONS[kind] for kind in ("attribute", "canary") if kind in shown]:
         measured.append(f"The runs' own reports show {numbers.listing(others)}.")
     hidden = any(summary.training.aggregation != "plain" for summary in summaries)
     return Exposure(

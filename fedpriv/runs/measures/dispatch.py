@@ -3,15 +3,13 @@
 Each is imported only when it is wanted: most of them load torch.
 """
 
-import difflib
 from typing import get_args
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.run import MembershipAttack, Settings
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.schema import Schema, fold
+from fedpriv.datasets.schema import Schema
 from fedpriv.runs.results import save_attack
 
 _LISTED = 20
@@ -68,40 +66,3 @@ def measure(run: SavedRun, settings: Settings) -> None:
         from fedpriv.runs.measures.baselines import compare
 
         run.save_result("baselines", compare(run).to_dict())
-
-
-def contradicts(result: Json) -> bool:
-    """Whether one result found the guarantee broken, for any of its observers.
-
-    It did if it refutes ε or the limit on leakage, if the noise is not as claimed, or if a
-    membership attack passed the proven AUC.
-    """
-    if result.get("refuted") or not result.get("noise_as_claimed", True):
-        return True
-    # Twice the interval's reach, or one of many attacks would pass a tight bound by chance.
-    bound, interval = result.get("bound"), result.get("auc_interval")
-    if bound and interval and 2 * interval[0] - result["auc"] > bound["auc"]:
-        return True
-    return any(map(contradicts, (result.get("observers") or {}).values()))
-
-
-def is_refuted(summary: Json) -> bool:
-    """Whether any result of a run contradicts its guarantee."""
-    return any(map(contradicts, (*summary["attacks"].values(), summary.get("leakage") or {})))
-
-
-def _require_feature(column: str, schema: Schema) -> None:
-    features = [feature.name for feature in schema.features]
-    if fold(column) in map(fold, features):
-        return
-    listed = ", ".join(features[:_LISTED]) + ", ..." * (len(features) > _LISTED)
-    if fold(column) == fold(schema.target.column):
-        raise FedprivError(
-            f"attribute.column is {column}, the target: the model is meant to predict it.",
-            f"Choose one of its inputs: {listed}.",
-        )
-    close = difflib.get_close_matches(column, features, n=1)
-    raise FedprivError(
-        f"attribute.column is {column}, but the model has no such input.",
-        f"Did you mean {close[0]}?" if close else f"Choose one of: {listed}.",
-    )

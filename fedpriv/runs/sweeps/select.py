@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fedpriv.attacks.membership.result import Membership
-from fedpriv.attacks.membership.score import RATES
+from fedpriv.attacks.membership.result import FALSE_POSITIVE_RATES, Membership
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import OBSERVERS, Frozen, Natural, Observer, ProperShare
@@ -173,8 +172,9 @@ def _refuse_contradictions(question: Question) -> None:
             "No measurement can show that ε is small, so --measured does not go with --epsilon.",
             "Leave --measured out, or state the budget as --leakage, --tpr or --auc.",
         )
-    if question.measured and budget.tpr is not None and budget.fpr not in RATES.values():
+    if question.measured and budget.tpr is not None and budget.fpr not in FALSE_POSITIVE_RATES:
+        rates = " or ".join(f"{100 * rate:g}%" for rate in FALSE_POSITIVE_RATES)
         raise FedprivError(
             f"The attacks were not scored at {100 * budget.fpr:g}% false positives.",
-            f"With --measured, use --fpr {' or '.join(f'{100 * r:g}%' for r in RATES.values())}.",
+            f"With --measured, use --fpr {rates}.",
         )

@@ -177,9 +177,7 @@ def _job(folder: Path, words: tuple[str, ...]) -> Job:
             failure = str(files.read_json(folder / _FAILURE).get("message"))
         if (folder / MANIFEST).exists():
             run = open_job(folder)
-            summary = (
-                Summary.from_dict(read_summary(run)) if (folder / "summary.json").exists() else None
-            )
+            summary = read_summary(run) if (folder / "summary.json").exists() else None
     except FedprivError as error:
         failure = str(error)
     if summary is None and failure is None:
