@@ -183,7 +183,7 @@ def test_the_noise_sweep_covers_both_mechanisms_and_resumes():
     for name in ("rounds/0003.safetensors", "summary.json"):
         Path("sweep/2", name).unlink()
     assert main(["resume", "sweep"]) == 0
-    found = [run.settings.mechanism for run, _ in Sweep.open("sweep").finished()]
+    found = [each.run.settings.mechanism for each in Sweep.open("sweep").finished()]
     assert [(each.name, each.noise_multiplier) for each in found] == [
         ("none", None),
         ("dp_sgd", 2),

@@ -96,7 +96,7 @@ def test_a_sweep_states_what_its_runs_spend_together(capsys):
     assert main(["run", "-m", *words, "mechanism.noise_multiplier=2,4"]) == 0
     sweep = Sweep.open("sweep")
     smallest = [
-        summary["privacy"]["regions"]["West North Central"] for _, summary in sweep.finished()
+        each.summary.privacy.regions["West North Central"].to_dict() for each in sweep.finished()
     ]
     spent = sweep.spend().epsilon
     assert spent == pytest.approx(prv_epsilon(*smallest), abs=0.02)

@@ -3,13 +3,14 @@
 Each is imported only when it is wanted: most of them load torch.
 """
 
+import difflib
 from typing import get_args
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.run import MembershipAttack, Settings
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.schema import Schema
+from fedpriv.datasets.schema import Schema, fold
 from fedpriv.runs.results import save_attack
 
 _LISTED = 20
@@ -66,3 +67,20 @@ def measure(run: SavedRun, settings: Settings) -> None:
         from fedpriv.runs.measures.baselines import compare
 
         run.save_result("baselines", compare(run).to_dict())
+
+
+def _require_feature(column: str, schema: Schema) -> None:
+    features = [feature.name for feature in schema.features]
+    if fold(column) in map(fold, features):
+        return
+    listed = ", ".join(features[:_LISTED]) + ", ..." * (len(features) > _LISTED)
+    if fold(column) == fold(schema.target.column):
+        raise FedprivError(
+            f"attribute.column is {column}, the target: the model is meant to predict it.",
+            f"Choose one of its inputs: {listed}.",
+        )
+    close = difflib.get_close_matches(column, features, n=1)
+    raise FedprivError(
+        f"attribute.column is {column}, but the model has no such input.",
+        f"Did you mean {close[0]}?" if close else f"Choose one of: {listed}.",
+    )
