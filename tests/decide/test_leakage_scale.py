@@ -122,7 +122,7 @@ def test_a_fitted_attacker_stays_under_the_truth_and_comes_close(shift):
         fitting, held_out = Trials(*sides).split(200)
         attacker = fit_attacker(fitting)
         chances = attacker.probabilities(held_out.present), attacker.probabilities(held_out.absent)
-        bounds.append(scale.leakage_of(scale.belief_lower_limit(*chances, attacker.boldest, 0.05)))
+        bounds.append(scale.leakage_of(scale.belief_lower_limit(*chances, attacker.cap, 0.05)))
     truth = scale.leakage_of(scale.gaussian_belief(shift))
     assert (np.array(bounds) > truth + 1e-12).sum() <= 5
     assert np.median(bounds) >= 0.5 * truth - 1e-12

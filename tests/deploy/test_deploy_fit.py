@@ -11,6 +11,7 @@ from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.rows import Rows
 from fedpriv.deploy.node import region
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.accounting import epsilon, training_event
@@ -89,9 +90,11 @@ def test_ckks_keys_that_differ_or_are_damaged_cost_nothing(tmp_path):
 def test_predicting_in_parts_changes_no_prediction(monkeypatch):
     random = np.random.default_rng(0)
     model, x = (random.normal(size=size).astype(np.float32) for size in (MODEL.size, (50, 5)))
-    monkeypatch.setattr(region, "_SCORED_VALUES", 35)
+    monkeypatch.setattr("fedpriv.models.model._SCORED_VALUES", 35)
     expected = model_for(MODEL).outputs(model, x, isolated=True).argmax(axis=1)
-    assert np.array_equal(region._predictions(MODEL, model, x), expected)
+    # With these as the true classes, any other prediction would count off the diagonal.
+    counts = model_for(MODEL).held_out_statistics(model, Rows(x, expected, np.arange(50)))
+    assert np.array_equal(counts, np.diag(np.bincount(expected, minlength=MODEL.classes)))
 
 
 def test_a_budget_of_4_pays_for_a_short_run_at_3_2_and_explains_the_rest(tmp_path, capsys):

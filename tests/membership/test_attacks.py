@@ -172,9 +172,9 @@ def trained(monkeypatch):
     """The number of shadows in each stack that is trained, leaving out the control's."""
     counts, real = [], shadow_training.train_federations
 
-    def counting(recipe, table, federations, resources):
-        counts.extend([len(federations)] * (recipe.architecture.classes == 2))
-        return real(recipe, table, federations, resources)
+    def counting(table, federations, resources):
+        counts.extend([len(federations)] * (federations[0].recipe.architecture.classes == 2))
+        return real(table, federations, resources)
 
     monkeypatch.setattr(shadow_training, "train_federations", counting)
     return counts
