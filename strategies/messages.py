@@ -47,7 +47,7 @@ class Wire(Frozen):
         try:
             return cls.model_validate_json(str(content[key]["json"]))
         except (KeyError, ValueError, FedprivError) as error:
-            raise BadMessage(f"a message ({key}) that this version cannot read") from error
+            raise BadMessage("a message that this version cannot read") from error
 
 
 class Request(Wire):

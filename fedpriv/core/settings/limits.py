@@ -16,7 +16,7 @@ _LIMITS: dict[str, tuple[float, float]] = {
     "train.local_epochs": (1, 10_000),
     "train.local_steps": (1, 1_000_000),
     "train.batch_size": (1, 1e9),
-    "train.learning_rate": (1e-30, 1e30),
+    "train.learning_rate": (1e-30, 1e38),
     "mechanism.noise_multiplier": _SCALE,
     "mechanism.clip_norm": _SCALE,
     "mechanism.epsilon": (1e-9, 1e12),
