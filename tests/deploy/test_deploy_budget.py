@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import binom, norm
 
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
-from fedpriv.deploy.coordinator.accuracy import tally_for
+from fedpriv.models.queries import scoring_query
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import NoisyHistogram, best_order, cost, total_at
 from fedpriv.privacy.randomness import SecureStream
@@ -48,22 +48,22 @@ def test_a_clipped_update_can_move_by_two_clip_norms():
     assert cost(plan(mechanism="gaussian"), 10) == pytest.approx(10 * 2**2 / (2 * 4.0**2))
 
 
-def test_a_tally_is_as_noisy_as_it_is_charged():
-    tally = NoisyHistogram(noise=30.0, rows_per_person=3)
-    assert cost(tally, 10) == pytest.approx(10 * 3**2 / (2 * 30**2))
-    released = tally.release(np.full(20_000, 500), SecureStream())
+def test_a_histogram_is_as_noisy_as_it_is_charged():
+    histogram = NoisyHistogram(noise=30.0, rows_per_person=3)
+    assert cost(histogram, 10) == pytest.approx(10 * 3**2 / (2 * 30**2))
+    released = histogram.release(np.full(20_000, 500), SecureStream())
     assert released.mean() == pytest.approx(500, abs=1.5)
     assert released.std() == pytest.approx(30, rel=0.04)
 
 
 @pytest.mark.parametrize(("group", "noise"), [(1, 2.0), (1, 0.5), (8, 1.0)])
-def test_a_runs_epsilon_covers_its_tally(group, noise):
+def test_a_runs_epsilon_covers_its_histogram(group, noise):
     each = plan(rows=6400, batch_size=64, noise_multiplier=noise, rows_per_person=group)
     model = Architecture(inputs=2, hidden=(), classes=2)
-    tally = tally_for(
+    histogram = scoring_query(
         Recipe(architecture=model, regions=(each,), schedule=((0,),) * 30), each, 1e-5
     )
-    assert epsilon(tally.event(), 1e-5) <= epsilon(training_event(each, 30), 1e-5)
+    assert epsilon(histogram.event(), 1e-5) <= epsilon(training_event(each, 30), 1e-5)
 
 
 @pytest.mark.parametrize(
