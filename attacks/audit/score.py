@@ -23,7 +23,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AuditOutcome:
     epsilon: float  # assumes nothing
     gaussian_epsilon: float  # assumes a Gaussian trade-off curve
     ceiling: float  # what `epsilon` would be if every guess were right
@@ -39,12 +39,12 @@ class Verdict:
         )
 
 
-def verdict(evidence: Doubles, included: Bools, delta: float) -> Verdict:
+def verdict(evidence: Doubles, included: Bools, delta: float) -> AuditOutcome:
     surest_first = np.argsort(-np.abs(evidence), kind="stable")
     right, total = np.cumsum(((evidence > 0) == included)[surest_first]), len(included)
     plan = _guess_counts(total)
     tests = [(Tally(total, count, int(right[count - 1])), alpha) for count, alpha in plan]
-    return Verdict(
+    return AuditOutcome(
         max(epsilon_bound(tally, delta, alpha) for tally, alpha in tests),
         max(gaussian_epsilon_bound(tally, delta, alpha) for tally, alpha in tests),
         max(epsilon_bound(Tally(total, n, n), delta, alpha) for n, alpha in plan),

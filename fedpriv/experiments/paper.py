@@ -15,6 +15,7 @@ from dp_accounting import DpEvent, GaussianDpEvent, SelfComposedDpEvent, ZCDpEve
 from scipy.optimize import brentq
 
 from fedpriv.attacks.membership.result import Membership
+from fedpriv.core.arrays import Doubles
 from fedpriv.core.estimate import Estimate, estimate
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import Guarantee, epsilon, guarantee, training_event
@@ -102,13 +103,16 @@ def task_scores(group: Group, region: str) -> list[Estimate | None]:
     return [accuracies, over_seeds(estimate(one.f1) for one in found)]
 
 
-def learning_curves(group: Group) -> list[list[Estimate]]:
-    """Return the accuracy and the F1 over the seeds, from round 0 on."""
+def learning_curves(group: Group) -> Doubles:
+    """Return the scores by kind (accuracy, F1), then by round from 0 on, then by seed."""
     curves = [each.utility.by_round for each in group.summaries if each.utility.by_round]
-    return [
-        [mean for one in zip(*seeds, strict=True) if (mean := over_seeds(map(Estimate, one)))]
-        for seeds in ([each.accuracy for each in curves], [each.f1 for each in curves])
-    ]
+    return np.stack([(each.accuracy, each.f1) for each in curves], axis=-1)
+
+
+def first_and_last_scores(group: Group) -> list[list[Estimate | None]]:
+    """Return the accuracy and the F1 over the seeds, after the first round and the last."""
+    ends = learning_curves(group)[:, [1, -1]].tolist()
+    return [[over_seeds(map(Estimate, seeds)) for seeds in kind] for kind in ends]
 
 
 def first_and_last_budget(group: Group) -> tuple[list[float], list[float | None]]:

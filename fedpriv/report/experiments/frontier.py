@@ -15,6 +15,17 @@ from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, PANEL, Cha
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _ROW_HEIGHT = 0.2  # inches
+_TITLES: dict[Observer, str] = {
+    "server": "the server",
+    "region": "another region",
+    "model": "whoever gets the model",
+}
+_COLOURS = {"none": INK, "sparse": COLOURS[1], "dp_sgd": COLOURS[0], "gaussian": COLOURS[2]}
+# Sizes differ, so that runs which differ only in their aggregation do not hide each other.
+_MARKS = {"plain": (MARKERS[0], 5.0), "secure": (MARKERS[1], 7.5), "ckks": (MARKERS[3], 9.0)}
+_OBSERVER_MARKS: dict[Observer, str] = {"server": "o", "region": "+", "model": "|"}
+_LOSS_TICKS = (-0.1, -0.03, -0.01, -0.003, 0, 0.003, 0.01, 0.03, 0.1, 0.3)
+_LINEAR_LOSS = 0.003
 
 
 def charts(sweep: Sweep) -> list[Chart]:
@@ -82,28 +93,42 @@ def _name(point: Place) -> str:
 
 
 def _colour(point: Place) -> str:
-    return _COLOURS[point.protection.settings.mechanism.name]
+    return _COLOURS[point.protection.mechanism]
 
 
 def _draw_rows(drawn: Figure | SubFigure, points: Sequence[Place]) -> None:
-    axes = drawn.subplots(1, 4, sharey=True, width_ratios=[3, 3, 2, 2])
-    _name_rows(axes[0], points)
-    _draw_losses(axes[0], points)
-    _draw_attacks(axes[1], points)
-    sent = [point.protection.bytes_per_round / 1e6 for point in points]
-    _draw_cost(axes[2], points, sent, "MB a round")
-    times = [point.protection.seconds_per_round for point in points]
-    _draw_cost(axes[3], points, times, "Seconds a round")
-    axes[2].set_title("Bytes sent")
-    axes[3].set_title("Time")
+    """Draw a row for each protection: its loss, its attacks, its bytes and its time."""
+    losses, attacks, sent, time = drawn.subplots(1, 4, sharey=True, width_ratios=[3, 3, 2, 2])
+    rows, found = [point.number for point in points], [point.protection for point in points]
+    losses.set_yticks(rows, [f"{style.label(_name(p), 36)}  {p.number:>2}" for p in points])
+    losses.set(ylim=(len(points) + 0.7, 0.3), title="Accuracy lost, 95% interval")
+    _loss_axis(losses, points, [end for p in found if p.loss for end in p.loss.interval or ()])
+    for tick, point in zip(losses.get_yticklabels(), points, strict=True):
+        tick.set_fontweight("bold" if point.selected else "normal")
+        losses.plot(point.loss, point.number, "o", color=_colour(point))
+        if (loss := point.protection.loss) and loss.interval:
+            losses.plot(loss.interval, [point.number] * 2, color=_colour(point))
+    for observer, marker in _OBSERVER_MARKS.items():
+        if aucs := [(auc, p.number) for p in points if (auc := p.auc(observer)) is not None]:
+            xs, ys = zip(*aucs, strict=True)
+            attacks.plot(xs, ys, marker, color=INK, mfc="none", ms=6, label=observer)
+    attacks.set(xlim=(0.47, 1.03), xlabel="AUC (no mark: not tested)", title="Strongest attack")
+    if attacks.lines:
+        attacks.legend(loc="lower right", handletextpad=0.1)
+    for axes, title, unit, values in (
+        (sent, "Bytes sent", "MB a round", [each.bytes_per_round / 1e6 for each in found]),
+        (time, "Time", "Seconds a round", [each.seconds_per_round for each in found]),
+    ):
+        bars = axes.barh(rows, values, 0.6, color=list(map(_colour, points)))
+        axes.bar_label(bars, [f"{value:.2f}" for value in values], padding=2, fontsize=8)
+        axes.set(xlim=(0, 1.35 * max(values) or 1), xlabel=unit, title=title)
 
 
 def _describe(points: Sequence[Place], observer: Observer) -> str:
     def summarise(point: Place) -> str:
         bound, lower = point.bound(observer), point.lower(observer)
-        upper = {"trivial": "nothing proven", "assumed": "0 by assumption"}.get(
-            bound.basis, f"at most {bound.risk.leakage:.2g}"
-        )
+        unproven = {"trivial": "nothing proven", "assumed": "0 by assumption"}
+        upper = unproven.get(bound.basis, f"at most {bound.risk.leakage:.2g}")
         measured = "not tested" if lower is None else f"at least {lower:.2g}"
         return f"{point.number}: {_name(point)} ({upper}, {measured})"
 
@@ -112,20 +137,6 @@ def _describe(points: Sequence[Place], observer: Observer) -> str:
         "further left is better. An upper bound covers all rounds, and a lower one only those "
         f"replayed, so a lower bound of 0 proves nothing. {'; '.join(map(summarise, points))}."
     )
-
-
-_TITLES: dict[Observer, str] = {
-    "server": "the server",
-    "region": "another region",
-    "model": "whoever gets the model",
-}
-
-_COLOURS = {"none": INK, "sparse": COLOURS[1], "dp_sgd": COLOURS[0], "gaussian": COLOURS[2]}
-# Sizes differ, so that runs which differ only in their aggregation do not hide each other.
-_MARKS = {"plain": (MARKERS[0], 5.0), "secure": (MARKERS[1], 7.5), "ckks": (MARKERS[3], 9.0)}
-_OBSERVER_MARKS: dict[Observer, str] = {"server": "o", "region": "+", "model": "|"}
-_LOSS_TICKS = (-0.1, -0.03, -0.01, -0.003, 0, 0.003, 0.01, 0.03, 0.1, 0.3)
-_LINEAR_LOSS = 0.003
 
 
 def _draw_leakage(axes: Axes, points: Sequence[Place], observer: Observer) -> None:
@@ -163,9 +174,8 @@ def _legend_entries(points: Sequence[Place]) -> list[Line2D]:
         face = colour if filled else "none"
         return Line2D([], [], color=colour, marker=marker, mfc=face, ms=6, ls="", label=text)
 
-    settings = [point.protection.settings for point in points]
-    mechanisms = dict.fromkeys(each.mechanism.name for each in settings)
-    aggregations = dict.fromkeys(each.aggregation.name for each in settings)
+    mechanisms = dict.fromkeys(point.protection.mechanism for point in points)
+    aggregations = dict.fromkeys(point.protection.settings.aggregation.name for point in points)
     return [
         entry("upper bound", "o", GREY, False),
         entry("measured lower bound", "o", GREY, True),
@@ -173,41 +183,6 @@ def _legend_entries(points: Sequence[Place]) -> list[Line2D]:
         *(entry(name, _MARKS[name][0], GREY, False) for name in aggregations if name != "plain"),
         *[entry("selected", "o", COLOURS[4], False) for point in points if point.selected],
     ]
-
-
-def _name_rows(axes: Axes, points: Sequence[Place]) -> None:
-    names = [f"{style.label(_name(point), 36)}  {point.number:>2}" for point in points]
-    axes.set_yticks([point.number for point in points], names)
-    axes.set_ylim(len(points) + 0.7, 0.3)
-    for tick, point in zip(axes.get_yticklabels(), points, strict=True):
-        tick.set_fontweight("bold" if point.selected else "normal")
-
-
-def _draw_losses(axes: Axes, points: Sequence[Place]) -> None:
-    intervals = [each.protection.loss.interval or () for each in points if each.protection.loss]
-    _loss_axis(axes, points, [end for each in intervals for end in each])
-    axes.set_title("Accuracy lost, 95% interval")
-    for point in points:
-        axes.plot(point.loss, point.number, "o", color=_colour(point))
-        if (loss := point.protection.loss) and loss.interval:
-            axes.plot(loss.interval, [point.number] * 2, color=_colour(point))
-
-
-def _draw_attacks(axes: Axes, points: Sequence[Place]) -> None:
-    for observer, marker in _OBSERVER_MARKS.items():
-        tested = [(auc, each.number) for each in points if (auc := each.auc(observer)) is not None]
-        if tested:
-            aucs, rows = zip(*tested, strict=True)
-            axes.plot(aucs, rows, marker, color=INK, mfc="none", ms=6, label=observer)
-    axes.set(xlim=(0.47, 1.03), xlabel="AUC (no mark: not tested)", title="Strongest attack")
-    if axes.lines:
-        axes.legend(loc="lower right", handletextpad=0.1)
-
-
-def _draw_cost(axes: Axes, points: Sequence[Place], values: Sequence[float], unit: str) -> None:
-    bars = axes.barh([p.number for p in points], values, 0.6, color=list(map(_colour, points)))
-    axes.bar_label(bars, [f"{value:.2f}" for value in values], padding=2, fontsize=8)
-    axes.set(xlim=(0, 1.35 * max(values) or 1), xlabel=unit)
 
 
 def _loss_axis(axes: Axes, points: Sequence[Place], others: Sequence[float]) -> None:

@@ -22,6 +22,8 @@ _SETTING = (
 )
 _UPDATES = "update_regression"
 _NUMBER = {"opinion": 4, "wages": 5}  # of the paper's table for each
+_FIRST_NUMBER = {"opinion": 3, "wages": 5}  # of the paper's two figures for each
+_MECHANISMS = {"dp_sgd": "DP-SGD", "gaussian": "Gaussian"}
 
 
 def _by_dataset(sweep: Sweep) -> dict[str, list[Point]]:
@@ -55,11 +57,11 @@ def _table_3(datasets: dict[str, list[Point]]) -> Table:
         for point in points:
             epsilons, orders = paper.first_and_last_budget(point)
             spent = [REFUTED_EPSILON] * 2 if point.refuted else epsilons
-            scores = [(curve[1], curve[-1]) for curve in paper.learning_curves(point)]
+            scores = paper.first_and_last_scores(point)
             theirs = paper.TABLE_3.get(dataset, {}).get(point.noise or 0)
             pairs = zip([*scores, spent, orders], theirs or [(None, None)] * 4, strict=True)
             cells = [cell for ours, published in pairs for cell in (*ours, *published)]
-            rows.append([dataset, point.settings.mechanism.name, point.noise, *cells])
+            rows.append([dataset, point.mechanism, point.noise, *cells])
     note = (
         "Start is after the first round. ε is the worst region's. Order is the best Rényi order, "
         "averaged over regions, beside the paper's row “RDP”. The paper used other data. "
@@ -83,7 +85,7 @@ def _attacks(datasets: dict[str, list[Point]]) -> Table:
     rows = [
         [
             dataset,
-            point.settings.mechanism.name,
+            point.mechanism,
             point.noise,
             paper.published_attack(dataset, point.noise),
             point.accuracy,
@@ -98,9 +100,8 @@ def _attacks(datasets: dict[str, list[Point]]) -> Table:
     ]
     note = (
         "Task accuracy is also the share of outsiders that Algorithm 2 calls members. Gap "
-        "(Algorithm 2) and Shadow are accuracies on "
-        "balanced members and outsiders: guessing gives 0.5. "
-        "Updates is the server's update_regression. "
+        "(Algorithm 2) and Shadow are accuracies on balanced members and outsiders: guessing "
+        "gives 0.5. Updates is the server's update_regression. "
     )
     title = "Tables 4 and 5 over all regions, and the strong attacks on the same runs"
     return Table("paper_attacks", title, columns, rows, note + _intervals(datasets), dense=True)
@@ -119,7 +120,7 @@ def _by_region(dataset: str, points: Sequence[Point]) -> Table:
         ),
     )
     rows = [
-        [point.settings.mechanism.name, point.noise, region, *_region_cells(point, region)]
+        [point.mechanism, point.noise, region, *_region_cells(point, region)]
         for point in points
         for region in point.summaries[0].dataset.regions
     ]
@@ -172,10 +173,6 @@ def _intervals(datasets: dict[str, list[Point]]) -> str:
     return describe_intervals([point for points in datasets.values() for point in points])
 
 
-_FIRST_NUMBER = {"opinion": 3, "wages": 5}  # of the paper's two figures for each
-_MECHANISMS = {"dp_sgd": "DP-SGD", "gaussian": "Gaussian"}
-
-
 def charts(sweep: Sweep) -> list[Chart]:
     found = []
     for dataset, points in _by_dataset(sweep).items():
@@ -188,8 +185,8 @@ def charts(sweep: Sweep) -> list[Chart]:
 
 def _noisy(points: Sequence[Point], mechanism: str) -> list[Point]:
     """Return a mechanism's points, but for those calibrated to an ε: they have no one noise."""
-    own = [point for point in points if point.settings.mechanism.name == mechanism and point.noise]
-    own = [point for point in own if not point.settings.mechanism.epsilon]
+    fixed = [point for point in points if point.noise and not point.settings.mechanism.epsilon]
+    own = [point for point in fixed if point.mechanism == mechanism]
     return sorted(own, key=lambda point: point.noise or 0)
 
 
@@ -229,7 +226,7 @@ def _budgets(number: int, dataset: str, points: Sequence[Point]) -> Chart:
 def _attacks_figure(number: int, dataset: str, points: Sequence[Point]) -> Chart:
     figure = style.new_figure(10, 7)
     top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
-    bare = [point for point in points if point.settings.mechanism.name == "none"]
+    bare = [point for point in points if point.mechanism == "none"]
     learning = iter(top.subplots(1, 4, sharey=True))
     for which, score in enumerate(("Accuracy", "F1")):
         for mechanism, name in _MECHANISMS.items():
@@ -259,7 +256,7 @@ def _attacks_figure(number: int, dataset: str, points: Sequence[Point]) -> Chart
 def _learning(axes: Axes, bare: Sequence[Point], noisy: Sequence[Point], which: int) -> None:
     for position, point in enumerate([*noisy, *bare]):
         look = _look(position, point) if point.noise else {"color": INK, "label": "no noise"}
-        curve = [each.value for each in paper.learning_curves(point)[which]]
+        curve = paper.learning_curves(point)[which].mean(axis=1)
         axes.plot(curve, "-" if point.noise else "--", **look)
     style.rounds_axis(axes, 4)
 

@@ -66,9 +66,7 @@ def _utility_by_region(summary: Summary) -> Chart | None:
     if summary.baselines and (others := summary.baselines.regions).keys() >= set(names):
         alone = [np.nan if (each := others[name].alone) is None else each for name in names]
         series["the region alone"] = (alone, COLOURS[3], "^")
-    figure, axes = style.new_panel(
-        height=max(style.PANEL[1], 1 + 0.22 * min(len(names), _MOST_NAMED))
-    )
+    figure, axes = style.new_panel(max(style.PANEL[1], 1 + 0.22 * min(len(names), _MOST_NAMED)))
     sizes = [summary.dataset.regions[name].train for name in names]
     for rank, (name, (values, colour, marker)) in enumerate(series.items()):
         points = (values, range(len(names))) if len(names) <= _MOST_NAMED else (sizes, values)

@@ -30,6 +30,10 @@ class Quantity:
     read: Callable[[Point], Estimate | None]
     show: Callable[[float], str]
 
+    def of(self, points: Sequence[Point]) -> list[tuple[float, Point]]:
+        """Return each point that has this quantity, with its value."""
+        return [(found.value, point) for point in points if (found := self.read(point))]
+
 
 NOISE = Quantity("noise", "Noise multiplier", lambda point: _exact(point.noise), numbers.general)
 EPSILON = Quantity(
@@ -83,11 +87,7 @@ def panels(points: Sequence[Point]) -> list[Chart]:
 
 def frontier(points: Sequence[Point], selected: Point | None) -> Chart | None:
     """Return accuracy against ε, with the settings that no other beats in both."""
-    known = [
-        (spent.value, accuracy.value, point)
-        for point in points
-        if (spent := EPSILON.read(point)) and (accuracy := ACCURACY.read(point))
-    ]
+    known = [(spent, found.value, p) for spent, p in EPSILON.of(points) if (found := p.accuracy)]
     if not known:
         return None
     best = pareto_frontier(known)
@@ -130,9 +130,7 @@ def _curves(axes: Axes, points: Sequence[Point], x: Quantity, y: Quantity) -> No
     series = sorted(_series(points).items(), key=lambda item: not any(map(x.read, item[1])))
     for number, (name, members) in enumerate(series):
         colour, name = style.COLOURS[number], style.label(name or "with noise")
-        placed = sorted(
-            ((at.value, point) for point in members if (at := x.read(point))), key=lambda p: p[0]
-        )
+        placed = sorted(x.of(members), key=lambda each: each[0])
         if known := [(at, found) for at, point in placed if (found := y.read(point))]:
             xs, ys = [at for at, _ in known], [each for _, each in known]
             style.estimates(axes, xs, ys, color=colour, marker=style.MARKERS[number], label=name)
@@ -186,14 +184,14 @@ def _chance(line: Callable[..., object], points: Sequence[Point], quantity: Quan
 def _scale(
     set_scale: Callable[[str], object], axis: Axis, points: Sequence[Point], quantity: Quantity
 ) -> None:
-    values = [found.value for point in points if (found := quantity.read(point))]
+    values = [value for value, _ in quantity.of(points)]
     if quantity in (NOISE, EPSILON) and max(values) > 12 * min(values):
         set_scale("log")
         style.plain_ticks(axis)
 
 
 def _span(points: Sequence[Point], quantity: Quantity) -> str:
-    known = [(found.value, point.name) for point in points if (found := quantity.read(point))]
+    known = [(value, point.name) for value, point in quantity.of(points)]
     (low, lowest), (high, highest) = min(known), max(known)
     show = quantity.show
     text = f"{quantity.label}: from {show(low)} ({lowest}) to {show(high)} ({highest})."

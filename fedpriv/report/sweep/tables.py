@@ -43,7 +43,7 @@ def sweep_table(points: Sequence[Point]) -> Table:
             point.name + _failures(point),
             shlex.join(point.words),
             len(point.summaries),
-            sum(job.failure is not None for job in point.jobs),
+            point.failed,
             point.noise,
             point.epsilon_cell(),
             *map(point.utility_cell, (point.accuracy, point.majority, point.f1)),
@@ -63,15 +63,13 @@ def _limit(auc: float) -> str:
 
 
 def _failures(point: Point) -> str:
-    if not (failed := sum(job.failure is not None for job in point.jobs)):
-        return ""
-    return " (failed)" if failed == len(point.jobs) else f" ({failed} failed)"
+    some = f" ({point.failed} failed)" if point.failed else ""
+    return " (failed)" if point.failed == len(point.jobs) else some
 
 
 def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
     notes = ["ε is the worst region's."]
-    majority = [found.value for point in points if (found := point.majority)]
-    if majority:
+    if majority := [found.value for point in points if (found := point.majority)]:
         ends = dict.fromkeys(numbers.score(end(majority)) for end in (min, max))
         notes.append(f"Always guessing the commonest class scores {' to '.join(ends)}.")
     if attacked:
@@ -95,22 +93,16 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> Table:
         Column("tpr_at_1pct_fpr", "Measured: picked out by the strongest attack", numbers.percent),
         Column("epsilon", "ε", numbers.epsilon),
     )
-    rows = []
-    for point in points:
-        found = point.tpr()
-        missing: object = None
-        if found is None and point.summaries:
-            untested = point.attack_cell(None) or NOT_TESTED
-            missing = "too few rows" if point.auc() else untested
-        rows.append(
-            [
-                point.name + _failures(point) + (" (selected)" if point is chosen else ""),
-                point.utility_cell(point.accuracy and point.accuracy.value),
-                point.limit_cell(point.limit.tpr),
-                found.value if found else missing,
-                point.epsilon_cell(),
-            ]
-        )
+    rows = [
+        [
+            point.name + _failures(point) + (" (selected)" if point is chosen else ""),
+            point.utility_cell(point.accuracy and point.accuracy.value),
+            point.limit_cell(point.limit.tpr),
+            found.value if (found := point.tpr()) else _why_no_rate(point),
+            point.epsilon_cell(),
+        ]
+        for point in points
+    ]
     notes = ["Blind guessing picks out 1% of the people in the data."]
     if any(LARGE_EPSILON < (point.epsilon or 0) < math.inf for point in points):
         notes.append(f"Above ε = {LARGE_EPSILON:g}, some people may be exposed almost outright.")
@@ -119,9 +111,14 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> Table:
         notes.append(f"Only {numbers.listing([in_sentence(each) for each in attacked])} attacked.")
     words = {word.partition("=")[0] for point in points for word in point.name.split()}
     note = " ".join([*notes, *(text for word, text in _GLOSSARY.items() if word in words)])
-    return Table(
-        "choices", "What each setting gets right, and what it exposes", columns, rows, note
-    )
+    title = "What each setting gets right, and what it exposes"
+    return Table("choices", title, columns, rows, note)
+
+
+def _why_no_rate(point: Point) -> object:
+    if not point.summaries:
+        return None
+    return "too few rows" if point.auc() else point.attack_cell(None) or NOT_TESTED
 
 
 def _share_limit(limit: float) -> str:

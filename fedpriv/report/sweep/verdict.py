@@ -24,11 +24,11 @@ _HIDDEN = "Sees every update; under secure aggregation their sum; under CKKS, ci
 def verdict_of(
     points: Sequence[Point], selection: Selection | None, chosen: Point | None
 ) -> Verdict:
-    jobs = [job for point in points for job in point.jobs]
     finished = [point for point in points if point.summaries]
     remarks: list[str] = []
-    if failed := sum(job.failure is not None for job in jobs):
-        remarks.append(f"{failed} of {several(len(jobs), 'job')} failed: see the table of jobs.")
+    if failed := sum(point.failed for point in points):
+        jobs = several(sum(len(point.jobs) for point in points), "job")
+        remarks.append(f"{failed} of {jobs} failed: see the table of jobs.")
     if not finished:
         return Verdict("alarm", "No run of this sweep has finished.", remarks, (), ())
     bare = [point for point in finished if point.epsilon == math.inf]
@@ -41,28 +41,26 @@ def verdict_of(
     remarks += [*([wording.PICKING_OUT] if proven else []), _worst_finding(bare, protected)]
     remarks += wording.warnings(subject.summaries[0].privacy.caveats if proven else ())
     tone: Tone = "warning" if (subject.epsilon or 0) > wording.LARGE_EPSILON else "bounded"
-    cards = _cards(finished, subject)
     exposures = [_exposure(observer, bare, protected) for observer in OBSERVERS]
-    if refuted := [point.name.removesuffix(" (refuted)") for point in finished if point.refuted]:
+    refuted = [point.name.removesuffix(" (refuted)") for point in finished if point.refuted]
+    budget = selection.question.describe() if selection else ""
+    if refuted:
         headline = f"A measurement contradicted the guarantee of {numbers.listing(refuted)}."
-        if chosen is not None:
+        tone, headline = "alarm", f"{headline} Do not rely on it."
+        if chosen:
             remarks.insert(0, f"Selected among the others: “{chosen.name}”. {_offer(chosen)}")
-        return Verdict("alarm", f"{headline} Do not rely on it.", remarks, cards, exposures)
-    if selection is not None and chosen is None:
-        headline = f"No run keeps to the budget: {selection.question.describe()}."
-        return Verdict("alarm", headline, remarks, cards, exposures)
-    if selection is not None and chosen is not None:
-        budget = selection.question.describe()
+    elif chosen:
         remarks.insert(0, f"It is the most accurate that keeps to the budget: {budget}.")
         headline = f"Selected: “{chosen.name}”. {_offer(chosen)}"
-        return Verdict(tone, headline, remarks, cards, exposures)
-    if not protected:
-        headline = "No run of this sweep has a privacy guarantee."
-        return Verdict("alarm", headline, remarks, cards, exposures)
-    if len({point.table for point in finished}) == 1:
-        remarks.append("No budget has been set. `fedpriv select` picks the best run within one.")
-    headline = f"The strictest setting is “{subject.name}”. {_offer(subject)}"
-    return Verdict(tone, headline, remarks, cards, exposures)
+    elif selection:
+        tone, headline = "alarm", f"No run keeps to the budget: {budget}."
+    elif not protected:
+        tone, headline = "alarm", "No run of this sweep has a privacy guarantee."
+    else:
+        advice = "No budget has been set. `fedpriv select` picks the best run within one."
+        remarks += [advice] if len({point.table for point in finished}) == 1 else []
+        headline = f"The strictest setting is “{subject.name}”. {_offer(subject)}"
+    return Verdict(tone, headline, remarks, _cards(finished, subject), exposures)
 
 
 def _offer(point: Point) -> str:
@@ -98,7 +96,7 @@ def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
         text += "" if accuracy > majority.value else " So this model is of no use."
     cost = Card(COST, "Not measured", "The sweep has no run with mechanism=none to compare with.")
     peers = [point for point in finished if point.table == subject.table]
-    if bare := [p for p in peers if p.settings.mechanism.name == "none" and not p.is_hidden]:
+    if bare := [p for p in peers if p.mechanism == "none" and not p.is_hidden]:
         best = max(map(_accuracy, bare))
         cost = wording.cost_card(best, accuracy, "Without protection, the model")
     return [Card(ACHIEVES, f"{in_hundred(accuracy)} of 100 right", text), cost, guarantee]

@@ -70,6 +70,14 @@ class Group:
         return self.finished[0].run.settings
 
     @property
+    def mechanism(self) -> str:
+        return self.settings.mechanism.name
+
+    @property
+    def failed(self) -> int:
+        return sum(job.failure is not None for job in self.jobs)
+
+    @property
     def table(self) -> str:
         """The fingerprint of its data."""
         return self.summaries[0].dataset.fingerprint
@@ -203,7 +211,7 @@ class Protection(Group):
     def label(self) -> str:
         """The mechanism, what sets it apart in this sweep, and the aggregation."""
         short = {"mechanism.noise_multiplier": "z", "mechanism.epsilon": "ε"}
-        parts: list[str] = [self.settings.mechanism.name]
+        parts = [self.mechanism]
         for key, _, value in (word.partition("=") for word in self.words):
             if key not in ("mechanism", "aggregation"):
                 name = short.get(key, key.rpartition(".")[2])
@@ -265,11 +273,8 @@ def protections(sweep: Sweep) -> list[Protection]:
         )
     _require_same_data(runs)
     found = Protection._distinguished(_grouped(runs, lambda job: training_words(runs[job])))
-    bare = [
-        each
-        for each in found
-        if (each.settings.mechanism.name, each.settings.aggregation.name) == ("none", "plain")
-    ]
+    plain = [each for each in found if each.settings.aggregation.name == "plain"]
+    bare = [each for each in plain if each.mechanism == "none"]
     if (reference := max(bare, key=lambda each: each.mean_accuracy, default=None)) is None:
         return found
     return [replace(each, loss=each.loss_against(reference)) for each in found]
