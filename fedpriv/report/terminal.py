@@ -18,7 +18,7 @@ from fedpriv.report.run.tables import main_tables, regions_table
 from fedpriv.report.run.verdict import caveats, verdict_of
 from fedpriv.report.sweep.points import Point
 from fedpriv.report.sweep.tables import failures, sweep_caveats, sweep_table
-from fedpriv.report.toolkit.table import Table
+from fedpriv.report.toolkit.table import ReportTable
 from fedpriv.report.wording import COST, warnings
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
@@ -63,7 +63,7 @@ def print_sweep(sweep: Sweep) -> None:
     _print_notes("Caveats", sweep_caveats(sweep))
 
 
-def print_table(table: Table) -> None:
+def print_table(table: ReportTable) -> None:
     if not STDOUT.is_terminal:
         STDOUT.width = max(STDOUT.width, _PIPED_WIDTH)
     # The roomiest layout that fits: narrower gaps come first, then intervals on their own lines.
@@ -77,7 +77,7 @@ def print_table(table: Table) -> None:
         _print(Text(printable(table.note), "dim"))
 
 
-def _grid(table: Table, gap: int, before_interval: str) -> rich.table.Table:
+def _grid(table: ReportTable, gap: int, before_interval: str) -> rich.table.Table:
     columns, rows = table.shown(brief=True)
     grid = rich.table.Table(
         box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap, 0, 0)

@@ -6,7 +6,7 @@ from types import ModuleType
 from fedpriv.core.errors import FedprivError
 from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.toolkit.page import Section
-from fedpriv.report.toolkit.table import Table
+from fedpriv.report.toolkit.table import ReportTable
 from fedpriv.runs.sweeps.sweep import Sweep
 
 # Each names a module here, which has `charts(sweep)` and may have `tables(sweep)`.
@@ -29,7 +29,7 @@ def section(sweep: Sweep) -> Section:
     return Section(title, charts=charts, tables=short, folded=long)
 
 
-def tables(sweep: Sweep) -> list[Table]:
+def tables(sweep: Sweep) -> list[ReportTable]:
     module = _module(sweep)
     return list(module.tables(sweep)) if module and hasattr(module, "tables") else []
 

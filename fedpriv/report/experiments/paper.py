@@ -12,13 +12,19 @@ from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.sweep.points import Point, describe_intervals
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
-from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, REFUTED_EPSILON, Column, Table
+from fedpriv.report.toolkit.table import (
+    HIDDEN,
+    NOT_TESTED,
+    REFUTED_EPSILON,
+    ReportTable,
+    TableColumn,
+)
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _SETTING = (
-    Column("dataset", "Table"),
-    Column("mechanism", "Mechanism"),
-    Column("noise_multiplier", "Noise", numbers.general),
+    TableColumn("dataset", "Table"),
+    TableColumn("mechanism", "Mechanism"),
+    TableColumn("noise_multiplier", "Noise", numbers.general),
 )
 _UPDATES = "update_regression"
 _NUMBER = {"opinion": 4, "wages": 5}  # of the paper's table for each
@@ -34,23 +40,23 @@ def _by_dataset(sweep: Sweep) -> dict[str, list[Point]]:
     return found
 
 
-def tables(sweep: Sweep) -> list[Table]:
+def tables(sweep: Sweep) -> list[ReportTable]:
     datasets = _by_dataset(sweep)
     regional = [_by_region(name, points) for name, points in datasets.items() if name in _NUMBER]
     return [_table_3(datasets), _attacks(datasets), *regional, _published_budgets()]
 
 
-def _table_3(datasets: dict[str, list[Point]]) -> Table:
+def _table_3(datasets: dict[str, list[Point]]) -> ReportTable:
     shows = {"accuracy": numbers.score, "f1": numbers.score, "epsilon": numbers.epsilon}
     titles = {"accuracy": "Accuracy", "f1": "F1", "epsilon": "ε", "order": "Order"}
     columns = [*_SETTING]
     for key, title in titles.items():
         show = shows.get(key, numbers.general)
         columns += [
-            Column(f"{key}_start", f"{title} start", show, brief=False),
-            Column(f"{key}_end", f"{title} end", show),
-            Column(f"published_{key}_start", None),
-            Column(f"published_{key}_end", "Paper", "{:g}".format),
+            TableColumn(f"{key}_start", f"{title} start", show, brief=False),
+            TableColumn(f"{key}_end", f"{title} end", show),
+            TableColumn(f"published_{key}_start", None),
+            TableColumn(f"published_{key}_end", "Paper", "{:g}".format),
         ]
     rows = []
     for dataset, points in datasets.items():
@@ -67,20 +73,24 @@ def _table_3(datasets: dict[str, list[Point]]) -> Table:
         "averaged over regions, beside the paper's row “RDP”. The paper used other data. "
     )
     title = "Table 3: accuracy, F1 and privacy"
-    return Table("paper_table_3", title, columns, rows, note + _intervals(datasets), dense=True)
+    return ReportTable(
+        "paper_table_3", title, columns, rows, note + _intervals(datasets), dense=True
+    )
 
 
-def _attacks(datasets: dict[str, list[Point]]) -> Table:
+def _attacks(datasets: dict[str, list[Point]]) -> ReportTable:
     columns = (
         *_SETTING,
-        Column("published_accuracy", "Paper's attack", "{:.2f}".format),
-        Column("task_accuracy", "Task accuracy", numbers.score),
-        Column("gap_accuracy", "Gap", numbers.score, NOT_TESTED),
-        Column("shadow_accuracy", "Shadow", numbers.score, NOT_TESTED),
-        Column("lira_auc", "lira, AUC", numbers.score, NOT_TESTED),
-        Column("update_regression_auc", "Updates, AUC", numbers.score, NOT_TESTED),
-        Column("update_regression_tpr_at_1pct_fpr", "Found at 1%", numbers.percent, brief=False),
-        Column("auc_bound", "AUC limit", numbers.score_limit),
+        TableColumn("published_accuracy", "Paper's attack", "{:.2f}".format),
+        TableColumn("task_accuracy", "Task accuracy", numbers.score),
+        TableColumn("gap_accuracy", "Gap", numbers.score, NOT_TESTED),
+        TableColumn("shadow_accuracy", "Shadow", numbers.score, NOT_TESTED),
+        TableColumn("lira_auc", "lira, AUC", numbers.score, NOT_TESTED),
+        TableColumn("update_regression_auc", "Updates, AUC", numbers.score, NOT_TESTED),
+        TableColumn(
+            "update_regression_tpr_at_1pct_fpr", "Found at 1%", numbers.percent, brief=False
+        ),
+        TableColumn("auc_bound", "AUC limit", numbers.score_limit),
     )
     rows = [
         [
@@ -104,17 +114,19 @@ def _attacks(datasets: dict[str, list[Point]]) -> Table:
         "gives 0.5. Updates is the server's update_regression. "
     )
     title = "Tables 4 and 5 over all regions, and the strong attacks on the same runs"
-    return Table("paper_attacks", title, columns, rows, note + _intervals(datasets), dense=True)
+    return ReportTable(
+        "paper_attacks", title, columns, rows, note + _intervals(datasets), dense=True
+    )
 
 
-def _by_region(dataset: str, points: Sequence[Point]) -> Table:
+def _by_region(dataset: str, points: Sequence[Point]) -> ReportTable:
     sources = {"task": "Task", "gap": "Algorithm 2", "shadow": "Shadow"}
     keys = {"accuracy": "accuracy", "f1": "F1"}
     columns = (
         *_SETTING[1:],
-        Column("region", "Region"),
+        TableColumn("region", "Region"),
         *(
-            Column(f"{source}_{key}", f"{name}: {heading}", numbers.score, NOT_TESTED)
+            TableColumn(f"{source}_{key}", f"{name}: {heading}", numbers.score, NOT_TESTED)
             for source, name in sources.items()
             for key, heading in keys.items()
         ),
@@ -126,7 +138,7 @@ def _by_region(dataset: str, points: Sequence[Point]) -> Table:
     ]
     number = _NUMBER[dataset]
     title = f"Table {number}: the attacks in each region of {dataset}"
-    return Table(f"paper_table_{number}", title, columns, rows, describe_intervals(points))
+    return ReportTable(f"paper_table_{number}", title, columns, rows, describe_intervals(points))
 
 
 def _region_cells(point: Point, region: str) -> list[object]:
@@ -142,15 +154,15 @@ def _region_cells(point: Point, region: str) -> list[object]:
     return cells
 
 
-def _published_budgets() -> Table:
+def _published_budgets() -> ReportTable:
     columns = (
-        Column("dataset", "For our"),
-        Column("noise_multiplier", "Noise", numbers.general),
-        Column("published_epsilon", "Paper's ε", numbers.general),
-        Column("published_rdp", "Paper's “RDP”", "{:.2f}".format),
-        Column("least_epsilon", "Least ε at that order", "{:.2f}".format),
-        Column("implied_delta", "δ that fits both", "{:.4f}".format),
-        Column("restated_epsilon", "ε at δ = 1e-5 then", "{:.2f}".format),
+        TableColumn("dataset", "For our"),
+        TableColumn("noise_multiplier", "Noise", numbers.general),
+        TableColumn("published_epsilon", "Paper's ε", numbers.general),
+        TableColumn("published_rdp", "Paper's “RDP”", "{:.2f}".format),
+        TableColumn("least_epsilon", "Least ε at that order", "{:.2f}".format),
+        TableColumn("implied_delta", "δ that fits both", "{:.4f}".format),
+        TableColumn("restated_epsilon", "ε at δ = 1e-5 then", "{:.2f}".format),
     )
     rows = [
         [
@@ -166,7 +178,7 @@ def _published_budgets() -> Table:
         "whatever its ε, and clips nothing. With clipping, that noise would give "
         f"ε = {numbers.epsilon(paper.algorithm_1_epsilon())} after {paper.ROUNDS} rounds."
     )
-    return Table("paper_budgets", "The paper's own ε, read again", columns, rows, note)
+    return ReportTable("paper_budgets", "The paper's own ε, read again", columns, rows, note)
 
 
 def _intervals(datasets: dict[str, list[Point]]) -> str:

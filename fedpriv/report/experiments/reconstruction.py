@@ -8,7 +8,7 @@ from fedpriv.core.estimate import Estimate
 from fedpriv.experiments.reconstruction import InvertedRun, inverted_runs, longest_line
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.style import COLOURS, GREY, MARKERS, Chart, new_panel, plain_ticks
-from fedpriv.report.toolkit.table import REFUTED_EPSILON, Column, Table
+from fedpriv.report.toolkit.table import REFUTED_EPSILON, ReportTable, TableColumn
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _AXES = (("batch", "batch size"), ("steps", "local steps"), ("noise", "noise multiplier"))
@@ -39,14 +39,14 @@ def charts(sweep: Sweep) -> list[Chart]:
     return drawn
 
 
-def tables(sweep: Sweep) -> list[Table]:
+def tables(sweep: Sweep) -> list[ReportTable]:
     columns = (
-        Column("batch_size", "Batch", "{:,}".format),
-        Column("local_steps", "Steps", "{:,}".format),
-        Column("noise_multiplier", "Noise", "{:g}".format),
-        Column("epsilon", "ε", numbers.epsilon, "none"),
-        *(Column(key, heading, numbers.percent) for key, heading, _, _ in _LINES),
-        Column("update", "Update"),
+        TableColumn("batch_size", "Batch", "{:,}".format),
+        TableColumn("local_steps", "Steps", "{:,}".format),
+        TableColumn("noise_multiplier", "Noise", "{:g}".format),
+        TableColumn("epsilon", "ε", numbers.epsilon, "none"),
+        *(TableColumn(key, heading, numbers.percent) for key, heading, _, _ in _LINES),
+        TableColumn("update", "Update"),
     )
     rows = [
         [
@@ -58,7 +58,7 @@ def tables(sweep: Sweep) -> list[Table]:
         for run in inverted_runs(sweep)
     ]
     note = "Means over the attacked updates. A replay uses one step on a small batch instead."
-    table = Table("reconstruction", "Rows rebuilt", columns, rows, note, dense=True)
+    table = ReportTable("reconstruction", "Rows rebuilt", columns, rows, note, dense=True)
     return [table] if rows else []
 
 

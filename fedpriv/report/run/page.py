@@ -17,7 +17,7 @@ from fedpriv.report.run import figures, tables
 from fedpriv.report.run.verdict import caveats, verdict_of
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Page, Section
-from fedpriv.report.toolkit.table import Column, Table
+from fedpriv.report.toolkit.table import ReportTable, TableColumn
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 
@@ -88,13 +88,13 @@ def _repeating(run: SavedRun, summary: Summary) -> Section:
         [key, literal(functools.reduce(operator.getitem, key.split("."), content))]
         for key in run.settings.dotted_fields()
     ]
-    columns = (Column("setting", "Setting"), Column("value", "Value"))
+    columns = (TableColumn("setting", "Setting"), TableColumn("value", "Value"))
     note = "A null is chosen from public sizes, or not used."
-    settings = Table("settings", "All settings", columns, rows, note)
+    settings = ReportTable("settings", "All settings", columns, rows, note)
     return Section("Repeating it", text, facts, summary.command, folded=[settings])
 
 
-def _personal_rows(run: SavedRun, summary: Summary) -> Table | None:
+def _personal_rows(run: SavedRun, summary: Summary) -> ReportTable | None:
     path = run.path / "private" / "reconstruction.csv"
     if not path.exists():
         notify("There are no rows to show: `fedpriv attack RUN 'attacks=[inversion]'` makes them.")
@@ -110,4 +110,4 @@ def _personal_rows(run: SavedRun, summary: Summary) -> Table | None:
     if any(each.replay for each in tested(Inversion, summary)):
         note += " They were rebuilt in a worst-case replay, not from a saved round."
     title = "Real records, beside those that the attack rebuilt"
-    return Table("personal", title, [Column(name, name) for name in header], lines, note)
+    return ReportTable("personal", title, [TableColumn(name, name) for name in header], lines, note)

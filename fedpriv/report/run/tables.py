@@ -14,49 +14,49 @@ from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.findings import findings, tested
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE
-from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, Column, Table
+from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, ReportTable, TableColumn
 from fedpriv.runs.results import Summary, UtilityScores
 
-_WHO = (Column("attack", "Attack"), Column("observer", "Observer"))
+_WHO = (TableColumn("attack", "Attack"), TableColumn("observer", "Observer"))
 _MEMBERSHIP = (
-    Column("auc", "AUC", numbers.score, NOT_TESTED),
-    Column("auc_bound", "Proven limit", numbers.score_limit, "none"),
-    Column("tpr_at_1pct_fpr", "Found at 1% false alarms", numbers.percent, "too few rows"),
-    Column("tpr_at_1pct_fpr_bound", "Proven limit", numbers.percent_limit, "none"),
-    Column("accuracy", "Accuracy", numbers.score, brief=False),
-    Column("f1", "F1", numbers.score, brief=False),
-    Column("advantage", None),
-    Column("tpr_at_0.1pct_fpr", None),
-    Column("members", None),
-    Column("non_members", None),
+    TableColumn("auc", "AUC", numbers.score, NOT_TESTED),
+    TableColumn("auc_bound", "Proven limit", numbers.score_limit, "none"),
+    TableColumn("tpr_at_1pct_fpr", "Found at 1% false alarms", numbers.percent, "too few rows"),
+    TableColumn("tpr_at_1pct_fpr_bound", "Proven limit", numbers.percent_limit, "none"),
+    TableColumn("accuracy", "Accuracy", numbers.score, brief=False),
+    TableColumn("f1", "F1", numbers.score, brief=False),
+    TableColumn("advantage", None),
+    TableColumn("tpr_at_0.1pct_fpr", None),
+    TableColumn("members", None),
+    TableColumn("non_members", None),
 )
 _ATTRIBUTE = (
-    Column("column", "Column"),
-    Column("member_accuracy", "Right for members", numbers.percent, NOT_TESTED),
-    Column("non_member_accuracy", "For outsiders", numbers.percent),
-    Column("baseline_accuracy", "Without the model", numbers.percent),
-    Column("advantage", "Leak", numbers.percent),
+    TableColumn("column", "Column"),
+    TableColumn("member_accuracy", "Right for members", numbers.percent, NOT_TESTED),
+    TableColumn("non_member_accuracy", "For outsiders", numbers.percent),
+    TableColumn("baseline_accuracy", "Without the model", numbers.percent),
+    TableColumn("advantage", "Leak", numbers.percent),
 )
 _BLANKS = [""] * (len(_MEMBERSHIP) - 1)
 
 
-def main_tables(summary: Summary) -> list[Table]:
+def main_tables(summary: Summary) -> list[ReportTable]:
     makers = (_membership, _inversion, _attribute, _audit, _leakage)
     return [table for make in makers if (table := make(summary)) and table.rows]
 
 
-def checking_tables(summary: Summary) -> list[Table]:
+def checking_tables(summary: Summary) -> list[ReportTable]:
     protected = any(each.epsilon is not None for each in summary.privacy.regions.values())
     found = [*([_accounting(summary)] if protected else []), _controls(summary)]
     return [table for table in found if table.rows]
 
 
-def detail_tables(summary: Summary) -> list[Table]:
+def detail_tables(summary: Summary) -> list[ReportTable]:
     makers = (_membership_by_region, _inversion_by_column, _attribute_by_column, _rounds)
     return [table for make in makers if (table := make(summary)).rows]
 
 
-def regions_table(summary: Summary) -> Table:
+def regions_table(summary: Summary) -> ReportTable:
     """Return a row of all regions together, with the worst region's ε, and one of each."""
     utility, privacy, baselines = summary.utility, summary.privacy, summary.baselines
     sizes = {name: each.train for name, each in summary.dataset.regions.items()}
@@ -77,18 +77,18 @@ def regions_table(summary: Summary) -> Table:
         own = scores(name, utility.regions.get(name))
         rows.append([name, _spent(spent.epsilon), *own, spent.noise_multiplier, sizes[name]])
     columns = (
-        Column("region", "Region"),
-        Column("epsilon", "ε", numbers.epsilon),
-        Column("accuracy", "Accuracy", numbers.score),
-        Column("majority_accuracy", "Majority", numbers.score),
-        Column("f1", "F1", numbers.score),
-        Column("auc", "AUC", numbers.score, brief=not ways),
-        *(Column(f"{way}_accuracy", way.capitalize(), numbers.score) for way in ways),
-        Column("noise_multiplier", "Noise", numbers.general, missing=""),
-        Column("train_rows", "Rows", numbers.count, brief=not ways),
+        TableColumn("region", "Region"),
+        TableColumn("epsilon", "ε", numbers.epsilon),
+        TableColumn("accuracy", "Accuracy", numbers.score),
+        TableColumn("majority_accuracy", "Majority", numbers.score),
+        TableColumn("f1", "F1", numbers.score),
+        TableColumn("auc", "AUC", numbers.score, brief=not ways),
+        *(TableColumn(f"{way}_accuracy", way.capitalize(), numbers.score) for way in ways),
+        TableColumn("noise_multiplier", "Noise", numbers.general, missing=""),
+        TableColumn("train_rows", "Rows", numbers.count, brief=not ways),
     )
     note = _regions_note(summary)
-    return Table("regions", "Utility and privacy", columns, rows, note, has_total=True)
+    return ReportTable("regions", "Utility and privacy", columns, rows, note, has_total=True)
 
 
 def _regions_note(summary: Summary) -> str:
@@ -115,18 +115,18 @@ def _spent(epsilon: float | None) -> float:
     return math.inf if epsilon is None else epsilon
 
 
-def _accounting(summary: Summary) -> Table:
+def _accounting(summary: Summary) -> ReportTable:
     """Return all that a second accountant needs."""
     columns = (
-        Column("region", "Region"),
-        Column("epsilon", "ε", numbers.epsilon),
-        Column("epsilon_rdp", "ε by RDP", numbers.epsilon),
-        Column("rdp_order", "RDP order", numbers.general),
-        Column("noise_multiplier", "Noise", numbers.general),
-        Column("clip_norm", "Clip norm", numbers.general),
-        Column("sample_rate", "Sample rate", numbers.general),
-        Column("steps", "Steps", numbers.count),
-        Column("rounds", "Rounds", numbers.count),
+        TableColumn("region", "Region"),
+        TableColumn("epsilon", "ε", numbers.epsilon),
+        TableColumn("epsilon_rdp", "ε by RDP", numbers.epsilon),
+        TableColumn("rdp_order", "RDP order", numbers.general),
+        TableColumn("noise_multiplier", "Noise", numbers.general),
+        TableColumn("clip_norm", "Clip norm", numbers.general),
+        TableColumn("sample_rate", "Sample rate", numbers.general),
+        TableColumn("steps", "Steps", numbers.count),
+        TableColumn("rounds", "Rounds", numbers.count),
     )
     rows = [
         [
@@ -139,19 +139,19 @@ def _accounting(summary: Summary) -> Table:
         "ε comes from the privacy loss distribution. Rényi accounting (RDP) gives a looser bound, "
         "at the order shown. A region's rounds are those it was asked for, answered or not."
     )
-    return Table("accounting", "Privacy accounting", columns, rows, note)
+    return ReportTable("accounting", "Privacy accounting", columns, rows, note)
 
 
-def _rounds(summary: Summary) -> Table:
+def _rounds(summary: Summary) -> ReportTable:
     columns = (
-        Column("round", "Round", numbers.count),
-        Column("accuracy", "Accuracy", numbers.score),
-        Column("f1", "F1", numbers.score),
+        TableColumn("round", "Round", numbers.count),
+        TableColumn("accuracy", "Accuracy", numbers.score),
+        TableColumn("f1", "F1", numbers.score),
     )
     curves = summary.utility.by_round
     scores = zip(curves.accuracy, curves.f1, strict=True) if curves else ()
     rows = [[number, *pair] for number, pair in enumerate(scores)]
-    return Table("rounds", "Scores after each round", columns, rows)
+    return ReportTable("rounds", "Scores after each round", columns, rows)
 
 
 def _absent(result: Finding, cells: int) -> list[object]:
@@ -159,7 +159,7 @@ def _absent(result: Finding, cells: int) -> list[object]:
     return [HIDDEN if result.ran else None] * cells
 
 
-def _membership(summary: Summary) -> Table:
+def _membership(summary: Summary) -> ReportTable:
     rows = [
         [attack, one.observer, *_membership_cells(one)]
         if isinstance(one, Membership)
@@ -171,7 +171,7 @@ def _membership(summary: Summary) -> Table:
         "finds 1%. An attack that finds nothing proves nothing."
     )
     title = "Membership attacks: was this person in the data?"
-    return Table("membership", title, (*_WHO, *_MEMBERSHIP), rows, note)
+    return ReportTable("membership", title, (*_WHO, *_MEMBERSHIP), rows, note)
 
 
 def _membership_cells(one: BoundedScores) -> list[object]:
@@ -184,7 +184,7 @@ def _membership_cells(one: BoundedScores) -> list[object]:
     ]
 
 
-def _membership_by_region(summary: Summary) -> Table:
+def _membership_by_region(summary: Summary) -> ReportTable:
     rows = []
     for observer, best in summary.strongest.items():
         for region in summary.dataset.regions:
@@ -192,12 +192,12 @@ def _membership_by_region(summary: Summary) -> Table:
                 rows.append([region, observer, best.quoted, *_membership_cells(shown)])
             elif region in hidden_in(summary).attack_regions.get(best.quoted, ()):
                 rows.append([region, observer, best.quoted, HIDDEN, *_BLANKS])
-    columns = (Column("region", "Region"), *reversed(_WHO), *_MEMBERSHIP)
+    columns = (TableColumn("region", "Region"), *reversed(_WHO), *_MEMBERSHIP)
     title = "Each observer's strongest membership attack, by region"
-    return Table("membership_by_region", title, columns, rows)
+    return ReportTable("membership_by_region", title, columns, rows)
 
 
-def _controls(summary: Summary) -> Table:
+def _controls(summary: Summary) -> ReportTable:
     rows = [
         [
             *(attack, one.observer, one.controls.shuffled.auc_estimate),
@@ -208,29 +208,29 @@ def _controls(summary: Summary) -> Table:
     ]
     columns = (
         *_WHO,
-        Column("shuffled_auc", "AUC, membership shuffled", numbers.score),
-        Column("known_leak_auc", "AUC, known leak", numbers.score, NOT_TESTED),
-        Column("identical_share", "Rows with a twin", numbers.percent),
-        Column("members", "Members scored", numbers.count),
+        TableColumn("shuffled_auc", "AUC, membership shuffled", numbers.score),
+        TableColumn("known_leak_auc", "AUC, known leak", numbers.score, NOT_TESTED),
+        TableColumn("identical_share", "Rows with a twin", numbers.percent),
+        TableColumn("members", "Members scored", numbers.count),
     )
     note = (
         "A sound attack reads 0.5 when membership is shuffled, and well above it on a training "
         "that is known to leak. Identical rows cannot be told apart by any attack."
     )
-    return Table("controls", "Controls: do the attacks work?", columns, rows, note)
+    return ReportTable("controls", "Controls: do the attacks work?", columns, rows, note)
 
 
-def _inversion(summary: Summary) -> Table:
+def _inversion(summary: Summary) -> ReportTable:
     columns = (
-        Column("observer", "Observer"),
-        Column("update", "Update attacked"),
-        Column("cell_accuracy", "Cells right", numbers.percent, NOT_TESTED),
-        Column("baseline_accuracy", "Without the update", numbers.percent),
-        Column("row_accuracy", "Whole rows right", numbers.percent),
-        Column("control_accuracy", "Control: no noise", numbers.percent),
-        Column("label_accuracy", "Labels right", numbers.percent, brief=False),
-        Column("confident_share", "Cells it is sure of", numbers.percent, brief=False),
-        Column("confident_accuracy", "Of those, right", numbers.percent, brief=False),
+        TableColumn("observer", "Observer"),
+        TableColumn("update", "Update attacked"),
+        TableColumn("cell_accuracy", "Cells right", numbers.percent, NOT_TESTED),
+        TableColumn("baseline_accuracy", "Without the update", numbers.percent),
+        TableColumn("row_accuracy", "Whole rows right", numbers.percent),
+        TableColumn("control_accuracy", "Control: no noise", numbers.percent),
+        TableColumn("label_accuracy", "Labels right", numbers.percent, brief=False),
+        TableColumn("confident_share", "Cells it is sure of", numbers.percent, brief=False),
+        TableColumn("confident_accuracy", "Of those, right", numbers.percent, brief=False),
     )
     rows = [
         [
@@ -246,42 +246,44 @@ def _inversion(summary: Summary) -> Table:
         else [one.observer, None, *_absent(one, len(columns) - 2)]
         for _, one in findings(summary, kind="inversion")
     ]
-    return Table("inversion", "Inversion: can records be rebuilt from an update?", columns, rows)
+    return ReportTable(
+        "inversion", "Inversion: can records be rebuilt from an update?", columns, rows
+    )
 
 
 def _update_attacked(result: Inversion) -> str:
     return "worst-case replay" if result.replay else "saved round"
 
 
-def _inversion_by_column(summary: Summary) -> Table:
+def _inversion_by_column(summary: Summary) -> ReportTable:
     rows = []
     for one in tested(Inversion, summary):
         for name, each in one.columns.items():
             right = Estimate(each.accuracy, *each.accuracy_interval)
             rows.append([name, _update_attacked(one), right, each.baseline_accuracy])
     columns = (
-        Column("column", "Column"),
-        Column("update", "Update attacked"),
-        Column("accuracy", "Cells right", numbers.percent),
-        Column("baseline_accuracy", "Without the update", numbers.percent),
+        TableColumn("column", "Column"),
+        TableColumn("update", "Update attacked"),
+        TableColumn("accuracy", "Cells right", numbers.percent),
+        TableColumn("baseline_accuracy", "Without the update", numbers.percent),
     )
-    return Table("inversion_by_column", "Inversion, by column", columns, rows)
+    return ReportTable("inversion_by_column", "Inversion, by column", columns, rows)
 
 
-def _attribute(summary: Summary) -> Table:
+def _attribute(summary: Summary) -> ReportTable:
     rows = [
         _attribute_row(one.column, one) if isinstance(one, Attribute) else [None, *_absent(one, 4)]
         for _, one in findings(summary, kind="attribute")
     ]
     note = "The leak is how much more the final model helps with members than with outsiders."
     title = "Attribute inference: can a hidden column be guessed?"
-    return Table("attribute", title, _ATTRIBUTE, rows, note)
+    return ReportTable("attribute", title, _ATTRIBUTE, rows, note)
 
 
-def _attribute_by_column(summary: Summary) -> Table:
+def _attribute_by_column(summary: Summary) -> ReportTable:
     found = [pair for one in tested(Attribute, summary) for pair in one.columns.items()]
     rows = [_attribute_row(name, scores) for name, scores in found]
-    return Table("attribute_by_column", "Attribute inference, by column", _ATTRIBUTE, rows)
+    return ReportTable("attribute_by_column", "Attribute inference, by column", _ATTRIBUTE, rows)
 
 
 def _attribute_row(name: str, one: InferredColumn) -> list[object]:
@@ -294,7 +296,7 @@ def _attribute_row(name: str, one: InferredColumn) -> list[object]:
     ]
 
 
-def _audit(summary: Summary) -> Table:
+def _audit(summary: Summary) -> ReportTable:
     rows = [
         [
             *(one.observer, one.epsilon_lower_bound, one.epsilon_lower_bound_gaussian),
@@ -305,26 +307,28 @@ def _audit(summary: Summary) -> Table:
         for _, one in findings(summary, kind="canary")
     ]
     columns = (
-        Column("observer", "Observer"),
-        Column("epsilon_lower_bound", "ε is at least", numbers.general, NOT_TESTED),
-        Column("epsilon_lower_bound_gaussian", "If the curve is Gaussian", numbers.general),
-        Column("claimed_epsilon", "Claimed ε", numbers.epsilon, "no guarantee"),
-        Column("claim", "The claim is"),
+        TableColumn("observer", "Observer"),
+        TableColumn("epsilon_lower_bound", "ε is at least", numbers.general, NOT_TESTED),
+        TableColumn("epsilon_lower_bound_gaussian", "If the curve is Gaussian", numbers.general),
+        TableColumn("claimed_epsilon", "Claimed ε", numbers.epsilon, "no guarantee"),
+        TableColumn("claim", "The claim is"),
     )
     note = "Lower bounds at 95% confidence. An audit can refute a claim, and never confirm one."
-    return Table("audit", "Canary audit: does the claimed ε hold up?", columns, rows, note)
+    return ReportTable("audit", "Canary audit: does the claimed ε hold up?", columns, rows, note)
 
 
-def _leakage(summary: Summary) -> Table | None:
+def _leakage(summary: Summary) -> ReportTable | None:
     if not (leakage := summary.leakage):
         return None
     columns = (
-        Column("observer", "Observer"),
-        Column("lower_bound", "Measured: at least", numbers.score, NOT_TESTED),
-        Column("upper_bound", "At most", numbers.score_limit),
-        Column("lower_guessing_accuracy", "Guesses right: at least", numbers.percent, NOT_TESTED),
-        Column("upper_guessing_accuracy", "At most", numbers.percent_limit),
-        Column("basis", "The limit is"),
+        TableColumn("observer", "Observer"),
+        TableColumn("lower_bound", "Measured: at least", numbers.score, NOT_TESTED),
+        TableColumn("upper_bound", "At most", numbers.score_limit),
+        TableColumn(
+            "lower_guessing_accuracy", "Guesses right: at least", numbers.percent, NOT_TESTED
+        ),
+        TableColumn("upper_guessing_accuracy", "At most", numbers.percent_limit),
+        TableColumn("basis", "The limit is"),
     )
     rows, reasons = [], []
     for observer, one in leakage.observers.items():
@@ -340,4 +344,4 @@ def _leakage(summary: Summary) -> Table | None:
         f"at most {numbers.score(leakage.ceiling)}. {leakage.knowledge}"
     )
     title = "Bayesian leakage: how far does a belief about one record move?"
-    return Table("leakage", title, columns, rows, " Not tested: ".join([note, *reasons]))
+    return ReportTable("leakage", title, columns, rows, " Not tested: ".join([note, *reasons]))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fedpriv.core.settings.base import OBSERVERS
 from fedpriv.report.sweep.points import Point, describe_intervals
 from fedpriv.report.toolkit import numbers
-from fedpriv.report.toolkit.table import NOT_TESTED, Column, Table
+from fedpriv.report.toolkit.table import NOT_TESTED, ReportTable, TableColumn
 from fedpriv.report.wording import LARGE_EPSILON, in_sentence
 from fedpriv.runs.sweeps.sweep import Sweep
 
@@ -20,23 +20,26 @@ _GLOSSARY = {
 }
 
 
-def sweep_table(points: Sequence[Point]) -> Table:
+def sweep_table(points: Sequence[Point]) -> ReportTable:
     seeded = any(len(point.jobs) > 1 for point in points)
     attacked = [each for each in OBSERVERS if any(point.auc(each) for point in points)]
     columns = (
-        Column("setting", "Setting"),
-        Column("overrides", None),
-        Column("runs", "Runs" if seeded else None, numbers.count),
-        Column("failed", None),
-        Column("noise_multiplier", None),
-        Column("epsilon", "ε", numbers.epsilon),
-        Column("accuracy", "Accuracy", numbers.score),
-        Column("majority_accuracy", None),
-        Column("f1", "F1", numbers.score, brief=False),
-        *(Column(f"{each}_auc", f"Attack: {each}", numbers.score, NOT_TESTED) for each in attacked),
-        Column("auc_bound", "Proven limit", _limit),
-        *(Column(f"{each}_tpr_at_1pct_fpr", None) for each in attacked),
-        Column("tpr_at_1pct_fpr_bound", None),
+        TableColumn("setting", "Setting"),
+        TableColumn("overrides", None),
+        TableColumn("runs", "Runs" if seeded else None, numbers.count),
+        TableColumn("failed", None),
+        TableColumn("noise_multiplier", None),
+        TableColumn("epsilon", "ε", numbers.epsilon),
+        TableColumn("accuracy", "Accuracy", numbers.score),
+        TableColumn("majority_accuracy", None),
+        TableColumn("f1", "F1", numbers.score, brief=False),
+        *(
+            TableColumn(f"{each}_auc", f"Attack: {each}", numbers.score, NOT_TESTED)
+            for each in attacked
+        ),
+        TableColumn("auc_bound", "Proven limit", _limit),
+        *(TableColumn(f"{each}_tpr_at_1pct_fpr", None) for each in attacked),
+        TableColumn("tpr_at_1pct_fpr_bound", None),
     )
     rows = [
         [
@@ -55,7 +58,7 @@ def sweep_table(points: Sequence[Point]) -> Table:
         for point in points
     ]
     note = _note(points, seeded, bool(attacked))
-    return Table("sweep", "What each setting costs and buys", columns, rows, note, dense=True)
+    return ReportTable("sweep", "What each setting costs and buys", columns, rows, note, dense=True)
 
 
 def _limit(auc: float) -> str:
@@ -84,14 +87,16 @@ def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
     return " ".join(notes)
 
 
-def choices_table(points: Sequence[Point], chosen: Point | None) -> Table:
+def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
     """Return the sweep for a reader who knows neither ε nor AUC."""
     columns = (
-        Column("setting", "Setting"),
-        Column("accuracy", "Predictions right", numbers.percent),
-        Column("tpr_at_1pct_fpr_bound", "Proven: people picked out, at most", _share_limit),
-        Column("tpr_at_1pct_fpr", "Measured: picked out by the strongest attack", numbers.percent),
-        Column("epsilon", "ε", numbers.epsilon),
+        TableColumn("setting", "Setting"),
+        TableColumn("accuracy", "Predictions right", numbers.percent),
+        TableColumn("tpr_at_1pct_fpr_bound", "Proven: people picked out, at most", _share_limit),
+        TableColumn(
+            "tpr_at_1pct_fpr", "Measured: picked out by the strongest attack", numbers.percent
+        ),
+        TableColumn("epsilon", "ε", numbers.epsilon),
     )
     rows = [
         [
@@ -112,7 +117,7 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> Table:
     words = {word.partition("=")[0] for point in points for word in point.name.split()}
     note = " ".join([*notes, *(text for word, text in _GLOSSARY.items() if word in words)])
     title = "What each setting gets right, and what it exposes"
-    return Table("choices", title, columns, rows, note)
+    return ReportTable("choices", title, columns, rows, note)
 
 
 def _why_no_rate(point: Point) -> object:
@@ -125,14 +130,14 @@ def _share_limit(limit: float) -> str:
     return "no limit" if limit >= 1 else numbers.percent_limit(limit)
 
 
-def jobs_table(sweep: Sweep) -> Table:
+def jobs_table(sweep: Sweep) -> ReportTable:
     columns = (
-        Column("job", "Folder"),
-        Column("overrides", "Settings"),
-        Column("epsilon", "ε", numbers.epsilon),
-        Column("accuracy", "Accuracy", numbers.score),
-        Column("attack_auc", "Strongest attack", numbers.score, NOT_TESTED),
-        Column("failure", "Failure", missing=""),
+        TableColumn("job", "Folder"),
+        TableColumn("overrides", "Settings"),
+        TableColumn("epsilon", "ε", numbers.epsilon),
+        TableColumn("accuracy", "Accuracy", numbers.score),
+        TableColumn("attack_auc", "Strongest attack", numbers.score, NOT_TESTED),
+        TableColumn("failure", "Failure", missing=""),
     )
     alone = [Point(job.overrides, (job,)) for job in sweep.jobs]
     rows = [
@@ -146,7 +151,9 @@ def jobs_table(sweep: Sweep) -> Table:
         ]
         for job, point in zip(sweep.jobs, alone, strict=True)
     ]
-    return Table("jobs", "Every job", columns, rows, "Each job's folder has a report of its own.")
+    return ReportTable(
+        "jobs", "Every job", columns, rows, "Each job's folder has a report of its own."
+    )
 
 
 def failures(sweep: Sweep) -> list[str]:

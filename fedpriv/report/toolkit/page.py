@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from fedpriv.core import files
 from fedpriv.core.console import printable, unfenced
 from fedpriv.core.errors import FedprivError
-from fedpriv.report.toolkit.table import Table
+from fedpriv.report.toolkit.table import ReportTable
 
 if TYPE_CHECKING:
     from fedpriv.report.toolkit.style import Chart
@@ -70,9 +70,9 @@ class Section:
     facts: Sequence[tuple[str, str]] = ()
     command: str = ""
     charts: Sequence["Chart"] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ReportTable] = ()
     notes: Sequence[str] = ()
-    folded: Sequence[Table] = ()  # long tables, which open on a click
+    folded: Sequence[ReportTable] = ()  # long tables, which open on a click
 
     def __bool__(self) -> bool:
         return any((self.facts, self.command, self.charts, self.tables, self.notes, self.folded))
@@ -84,7 +84,7 @@ class Page:
     subtitle: str
     verdict: Verdict
     sections: Sequence[Section]
-    personal: Table | None = None  # people's rows, which go in the page and in no other file
+    personal: ReportTable | None = None  # people's rows, which go in the page and in no other file
 
 
 def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
@@ -123,7 +123,7 @@ def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
     files.write_atomically(path, content, private=page.personal is not None)
 
 
-def write_table(folder: Path, table: Table) -> Path:
+def write_table(folder: Path, table: ReportTable) -> Path:
     path = folder / "tables" / f"{table.name}.csv"
     table.write_csv(path)
     return path

@@ -25,7 +25,7 @@ REFUTED_EPSILON, REFUTED_LIMIT = Mark("refuted", math.inf), Mark("refuted", 1.0)
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     key: str  # its header in the CSV file
     heading: str | None  # None keeps it to the CSV file
     show: Callable[[Any], str] = str
@@ -53,10 +53,10 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     name: str  # of its file; never the user's text
     title: str
-    columns: Sequence[Column]
+    columns: Sequence[TableColumn]
     rows: Sequence[Sequence[object]]
     note: str = ""
     dense: bool = False  # True leaves the intervals off the terminal
@@ -66,7 +66,7 @@ class Table:
     def is_long(self) -> bool:
         return len(self.rows) > 40
 
-    def shown(self, brief: bool = False) -> tuple[list[Column], list[list[tuple[str, str]]]]:
+    def shown(self, brief: bool = False) -> tuple[list[TableColumn], list[list[tuple[str, str]]]]:
         """The columns that people see, and their cells as text."""
         kept = [
             (position, column)
