@@ -1,8 +1,4 @@
-"""Checks on the rows: a column that determines another, and exact copies of rows.
-
-In a narrow table different people give identical rows. But chance also gives near copies, which
-differ in one column, and many more of those. Oversampling copies rows that have none.
-"""
+"""Checks on the rows: a column that determines another, and exact copies of rows."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +13,12 @@ from fedpriv.datasets.wording import counted
 _SAMPLE = 20_000
 _LEAST_EXPECTED = 12  # disagreements; with fewer, chance alone could hide them all
 _REMAINING = 0.03
+Hashes = NDArray[np.uint64]
+_FEWEST = 10  # copied rows; half as many will do if they are most of a small class
+# The copied rows without a near copy must reach a share of all rows without one, and a share of
+# those with just one. Either pair will do. Chance reached (0.08, 0.4) in one agency's payroll.
+_LEAST_SHARES = ((0.05, 1.0), (0.15, 0.2))
+_FEWEST_MULTIPLES = 20  # counts that share a divisor by chance once in a million
 
 
 def determines(cause: NDArray[Any], effect: NDArray[Any], *, by_order: bool = False) -> bool:
@@ -39,18 +41,11 @@ def determines(cause: NDArray[Any], effect: NDArray[Any], *, by_order: bool = Fa
     return bool(expected >= _LEAST_EXPECTED and differs[alike].sum() <= _REMAINING * expected)
 
 
-Hashes = NDArray[np.uint64]
-
-_FEWEST = 10  # copied rows; half as many will do if they are most of a small class
-# The copied rows without a near copy must reach a share of all rows without one, and a share of
-# those with just one. Either pair will do. Chance reached (0.08, 0.4) in one agency's payroll.
-_LEAST_SHARES = ((0.05, 1.0), (0.15, 0.2))
-_FEWEST_MULTIPLES = 20  # counts that share a divisor by chance once in a million
-
-
 def copies_notice(columns: Sequence[NDArray[Any]], groups: Sequence[Ints]) -> list[str]:
     """Return a warning if far more rows are exact copies than chance explains.
 
+    In a narrow table different people give identical rows. But chance also gives near copies, which
+    differ in one column, and many more of those. Oversampling copies rows that have none.
     Each of `groups`, such as the class, divides the rows into parts that may be oversampled alone.
     """
     rows = np.zeros(len(columns[0]), np.uint64)

@@ -27,7 +27,7 @@ def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]
         if isinstance(feature, Category):
             of_cell = _categories(column, feature, block, notices)
             unlisted = of_cell >= len(feature.categories)
-            spelled[column.name] = texts(column, column.spelled_missing & unlisted)
+            spelled[column.name] = column.texts(column.spelled_missing & unlisted)
         else:
             if isinstance(feature, Date):
                 of_cell = days(column, feature.missing_codes, notices)
@@ -39,7 +39,7 @@ def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]
 
 
 def spelled_missing_notice(spellings: Mapping[str, Sequence[str]]) -> list[str]:
-    """`spellings` holds each column's cells such as NA, which could be real answers."""
+    """Return a notice of each column's `spellings` such as NA, which could be real answers."""
     found = [f"{name} ({listed(cells, 3)})" for name, cells in spellings.items() if cells]
     advice = "To keep one as an answer, add 'dataset.not_missing=[NA]' or list it in a schema."
     return [f"Read as missing in {listed(found, 10)}. {advice}"] if found else []
@@ -47,7 +47,7 @@ def spelled_missing_notice(spellings: Mapping[str, Sequence[str]]) -> list[str]:
 
 def days(column: Column, codes: Labels, notices: list[str]) -> Doubles:
     """Each distinct cell as days since 1970, and NaN where it is missing."""
-    missing = column.missing | (column.match(codes) >= 0)
+    missing = column.missing_or(codes)
     values = np.where(missing, np.nan, column.dates.certain())
     notices += column.dates.guesses
     _count_unreadable(column, values, missing, "dates", notices)
@@ -62,15 +62,15 @@ def amounts(
     A trailing minus is a bottom code if the range `low` to `high` has no negative numbers.
     """
     marks = column.marks
-    declared = column.missing | (column.match(codes) >= 0)
-    missing = declared | marks.withheld
+    declared = column.missing_or(codes)
+    missing = declared | marks.suppressed
     values = np.where(missing, np.nan, column.numbers.certain())
     notices += column.numbers.guesses
     # Whether these are numbers would depend on the other rows' units, so nothing is assumed.
-    if (muddled := column.number_readings.muddled & ~missing).any():
+    if (mixed_units := column.number_readings.mixed_units & ~missing).any():
         raise FedprivError(
             f"The numbers in {column.name} do not share one unit: "
-            f"it has {described(column, muddled)}.",
+            f"it has {_described(column, mixed_units)}.",
             "Write all in one unit, or with none.",
         )
     if column.holds_ticks:
@@ -83,7 +83,7 @@ def amounts(
     bottom = minus & (low >= 0) & (-values <= high)
     read = ~np.isnan(values)
     readings = (
-        (marks.withheld & ~declared, "read as missing"),
+        (marks.suppressed & ~declared, "read as missing"),
         (marks.flagged & read, "the numbers are kept, and their flags are ignored"),
         (marks.bounded & read, "top or bottom codes, each read as the number in it"),
         (bottom, "read as a bottom code. If negative, it needs a schema with a `min` below 0"),
@@ -93,14 +93,14 @@ def amounts(
             "with a `min` of 0 or more",
         ),
     )
-    notices += [
-        f"{column.name} has {described(column, c)}: {how}." for c, how in readings if c.any()
-    ]
+    for which, how in readings:
+        if which.any():
+            notices.append(f"{column.name} has {_described(column, which)}: {how}.")
     return np.where(bottom, -values, values)
 
 
 def about_ticks(column: Column) -> str:
-    example = texts(column, matches(column.cells, r"\d\D+\d"))[0]
+    example = column.texts(matches(column.cells, r"\d\D+\d"))[0]
     return f"{column.name} looks like lists of ticked answers, such as {example!r}"
 
 
@@ -110,7 +110,7 @@ def _count_unreadable(
     unreadable = ~missing & np.isnan(values)
     if not unreadable.any():
         return
-    found = f"{column.name} should hold {what}, but has {described(column, unreadable)}"
+    found = f"{column.name} should hold {what}, but has {_described(column, unreadable)}"
     fix = "Correct the file or dataset.decimal, or the schema's `kind` or `missing_codes`."
     if column.counts[unreadable].sum() <= _MOST_UNREADABLE * column.counts[~missing].sum():
         notices.append(f"{found}: read as missing.")
@@ -123,7 +123,7 @@ def _count_unreadable(
 def _for_comparing(column: Column, values: Doubles) -> Doubles:
     """The values, with "under 18" just below 18 and "over 50" just above 50."""
     outwards = np.where(column.marks.above, np.inf, -np.inf)
-    return np.where(column.marks.beyond, np.nextafter(values, outwards), values)
+    return np.where(column.marks.exclusive, np.nextafter(values, outwards), values)
 
 
 def classes_of(column: Column, target: Target, notices: list[str]) -> Ints:
@@ -161,21 +161,17 @@ def satisfies(column: Column, condition: Condition, notices: list[str]) -> Bools
     return ((values >= low) & (values <= high))[column.index]
 
 
-def texts(column: Column, which: Bools) -> list[str]:
-    return sorted(column.words.filter(which).unique().to_pylist()) if which.any() else []
-
-
-def described(column: Column, which: Bools) -> str:
-    return f"{listed(map(repr, texts(column, which)), 3)} in {counted(column.counts[which].sum())}"
+def _described(column: Column, which: Bools) -> str:
+    return f"{listed(map(repr, column.texts(which)), 3)} in {counted(column.counts[which].sum())}"
 
 
 def _categories(column: Column, feature: Category, block: Block, notices: list[str]) -> Ints:
     found = group_of(column, [(label,) for label in feature.categories], feature.missing_codes)
-    missing = (found < 0) & (column.missing | (column.match(feature.missing_codes) >= 0))
+    missing = (found < 0) & column.missing_or(feature.missing_codes)
     if feature.missing:
         found[missing] = len(block.categories) - 1
     if (outside := found < 0).any():
-        problem = f"{column.name} has {described(column, outside)}, which the schema does not list"
+        problem = f"{column.name} has {_described(column, outside)}, which the schema does not list"
         if not feature.other:
             raise FedprivError(
                 f"{problem}.",

@@ -117,13 +117,5 @@ def _block(feature: Feature, start: int) -> Block:
     if isinstance(feature, Date):
         first, last = (feature.min - EPOCH).days, (feature.max - EPOCH).days
         return Block(feature.name, "number", start, stop, low=first, high=last, whole=True)
-    return Block(
-        feature.name,
-        "number",
-        start,
-        stop,
-        low=feature.min,
-        high=feature.max,
-        log=feature.scale == "log",
-        whole=feature.whole,
-    )
+    low, high, log = feature.min, feature.max, feature.scale == "log"
+    return Block(feature.name, "number", start, stop, (), low, high, log, feature.whole)

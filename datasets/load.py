@@ -16,12 +16,10 @@ from fedpriv.datasets import bundled, limits
 from fedpriv.datasets.class_values import ClassValue, texts_to_keep, values_to_keep
 from fedpriv.datasets.drafting.draft import draft_schema
 from fedpriv.datasets.formats.files import read_table
-from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.records import Records, select_records, unused_columns
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.schema_file import given_schema
-from fedpriv.datasets.split import StableDraws, cap_people, simulate_regions, split, stream
-from fedpriv.datasets.table import Table
+from fedpriv.datasets.split import ExactDraws, StableDraws, cap_people
 from fedpriv.datasets.wording import counted, listed
 
 _INFERRED = (
@@ -41,28 +39,22 @@ class FederatedData:
 
 
 def load(settings: DatasetSettings, seed: int, *, stable: bool = False) -> FederatedData:
-    """Shares are cut exactly, unless the load is `stable`.
+    """Return each region's encoded rows, with the shares cut exactly.
 
-    Then each row draws for itself, so that under a schema one more row changes no other.
+    If `stable`, each row draws for itself, so that under a schema one more row changes no other.
     """
     if settings.name != "table":
         return _load_bundled(settings, seed, stable)
     if not settings.path:
         raise FedprivError("dataset=table needs a file.", "Add dataset.path=FILE.")
-    schema = given_schema(settings)
-    table = read_table(settings.path, settings, schema=schema, strict=stable and schema is not None)
-    return _federate(table, schema, settings, seed, stable)
+    return _load_table(settings.path, settings, seed, stable)
 
 
 def load_frame(
     frame: pd.DataFrame, settings: DatasetSettings, seed: int, *, stable: bool = False
 ) -> FederatedData:
     """As `load`, with the frame in place of dataset.path. Its index is ignored."""
-    table, schema = from_frame(frame, settings), given_schema(settings)
-    data = _federate(
-        table.strictly() if stable and schema else table, schema, settings, seed, stable
-    )
-    return replace(data, class_values=values_to_keep(data.schema.target, frame, table))
+    return _load_table(frame, settings, seed, stable)
 
 
 def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> FederatedData:
@@ -80,9 +72,11 @@ def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> Federat
     return _divide(records, settings, seed, stable)
 
 
-def _federate(
-    table: Table, schema: Schema | None, settings: DatasetSettings, seed: int, stable: bool
+def _load_table(
+    source: pd.DataFrame | str, settings: DatasetSettings, seed: int, stable: bool
 ) -> FederatedData:
+    schema = given_schema(settings)
+    table = read_table(source, settings, schema=schema, strict=stable and schema is not None)
     notices = [*table.notices]
     if schema is None:
         draft = draft_schema(table, settings)
@@ -95,33 +89,52 @@ def _federate(
     if not records.names:
         notices.append(f"There is no dataset.region, so {settings.regions} regions are simulated.")
     data = _divide(replace(records, notices=tuple(notices)), settings, seed, stable)
+    if isinstance(source, pd.DataFrame):
+        return replace(data, class_values=values_to_keep(schema.target, source, table))
     return replace(data, class_values=texts_to_keep(schema.target, table))
 
 
 def _divide(records: Records, settings: DatasetSettings, seed: int, stable: bool) -> FederatedData:
     schema, notices = records.encoding.schema, [*records.notices]
     _check_whole_table(records, settings)
-    draws = StableDraws.of(records, seed) if stable else None
-    rows = _chosen(records, settings, seed, draws, notices)
+    draws = StableDraws.of(records, seed) if stable else ExactDraws(records.person, seed)
+    rows = np.arange(len(records.y))
+    if rule := schema.person:
+        rows = cap_people(records.person, records.region, rule.max_rows, draws.per_row(rows, "cap"))
+        notices.append(
+            f"Each {rule.column} keeps at most {counted(rule.max_rows)} (dataset.rows_per_person), "
+            f"all in one region: {counted(len(records.y) - len(rows))} left out."
+        )
+    if settings.rows:
+        rows = np.sort(draws.shuffled(rows)[: settings.rows])
     limits.ENCODED.check(len(rows) * records.encoding.width, "The table")
     names, region = records.names, records.region[rows]
     if not names:
-        names, region = _simulated(records, rows, settings, seed, draws)
+        count = settings.regions
+        limits.REGIONS.check(count, "dataset.regions")
+        _, firsts, owner = np.unique(records.person[rows], return_index=True, return_inverse=True)
+        region = draws.regions(rows[firsts], records.y[rows[firsts]], count, settings.skew)[owner]
+        names = tuple(f"Region {i + 1:0{len(str(count))}}" for i in range(count))
     ends = np.cumsum(np.bincount(region, minlength=len(names)))[:-1]
-    members = dict(zip(names, np.split(rows[np.argsort(region, kind="stable")], ends), strict=True))
-    parts = {name: _split(records, members[name], name, settings, seed, draws) for name in names}
-    regions = tuple(part for name in sorted(names) if (part := parts[name]))
+    members = np.split(rows[np.argsort(region, kind="stable")], ends)
+    regions, used = {}, 0
+    for name, own in zip(names, members, strict=True):
+        if len(np.unique(records.person[own])) >= 2:
+            parts = draws.split(own, name, settings.test_share, settings.shadow_share)
+            if len(parts[0]) and len(parts[1]):  # someone to train on, and someone to test
+                regions[name] = RegionRows(name, *(records.rows(own[part]) for part in parts))
+                used += len(own)
     if not regions:
         raise FedprivError(
             "No region has two people, one to train on and one to test.",
             "Check dataset.region, or raise dataset.rows.",
         )
-    if tiny := [name for name in names if not parts[name]]:
+    if tiny := [name for name in names if name not in regions]:
         notices.append(f"Regions too small to split are left out: {listed(tiny)}.")
     if schema.inferred:
         notices.append(_INFERRED)
-    used = sum(len(members[part.name]) for part in regions)
-    return FederatedData(schema, regions, used, records.fingerprint(), tuple(notices))
+    ordered = tuple(regions[name] for name in sorted(regions))
+    return FederatedData(schema, ordered, used, records.fingerprint(), tuple(notices))
 
 
 def _check_whole_table(records: Records, settings: DatasetSettings) -> None:
@@ -147,63 +160,6 @@ def _check_whole_table(records: Records, settings: DatasetSettings) -> None:
         )
 
 
-def _chosen(
-    records: Records,
-    settings: DatasetSettings,
-    seed: int,
-    draws: StableDraws | None,
-    notices: list[str],
-) -> Ints:
-    """The rows that are left after the cap on each person and the sample."""
-    rows = np.arange(len(records.y))
-    if rule := records.encoding.schema.person:
-        priority = draws.per_row(rows, "cap") if draws else stream(seed, "cap").random(len(rows))
-        rows = cap_people(records.person, records.region, rule.max_rows, priority)
-        notices.append(
-            f"Each {rule.column} keeps at most {counted(rule.max_rows)} (dataset.rows_per_person), "
-            f"all in one region: {counted(len(records.y) - len(rows))} left out."
-        )
-    if not settings.rows:
-        return rows
-    if draws:
-        return np.sort(rows[np.argsort(draws.per_row(rows, "sample"))[: settings.rows]])
-    return np.sort(stream(seed, "sample").permutation(rows)[: settings.rows])
-
-
-def _simulated(
-    records: Records, rows: Ints, settings: DatasetSettings, seed: int, draws: StableDraws | None
-) -> tuple[tuple[str, ...], Ints]:
-    count = settings.regions
-    limits.REGIONS.check(count, "dataset.regions")
-    _, firsts, owner = np.unique(records.person[rows], return_index=True, return_inverse=True)
-    y = records.y[rows[firsts]]
-    if draws:
-        home = draws.regions(rows[firsts], y, count, settings.skew)
-    else:
-        home = simulate_regions(y, count, settings.skew, stream(seed, "regions"))
-    return tuple(f"Region {i + 1:0{len(str(count))}}" for i in range(count)), home[owner]
-
-
-def _split(
-    records: Records,
-    rows: Ints,
-    name: str,
-    settings: DatasetSettings,
-    seed: int,
-    draws: StableDraws | None,
-) -> RegionRows | None:
-    """None unless the region has someone to train on and someone to test."""
-    shares, person = (settings.test_share, settings.shadow_share), records.person[rows]
-    if len(np.unique(person)) < 2:
-        return None
-    if draws:
-        parts = draws.split(rows, name, *shares)
-    else:
-        parts = split(person, *shares, stream(seed, "split", name))
-    region = RegionRows(name, *(records.rows(rows[part]) for part in parts))
-    return region if len(region.train) and len(region.test) else None
-
-
 def load_region(
     source: pd.DataFrame | Path | str,
     schema: Schema,
@@ -215,10 +171,10 @@ def load_region(
 ) -> RegionRows:
     """Return one region's rows, read strictly from its own DataFrame or file.
 
-    One more record is at most one more in training, or the table is refused.
-    Each person is held out with probability `test_share`, so either part may be empty. If the file
-    has the schema's region column, only the rows that say `name` are used. `notify` gets the
-    guesses and counts, which must stay on this machine.
+    One more record is at most one more in training, or the table is refused. Each person is held
+    out with probability `test_share`, so either part may be empty. If the table has the schema's
+    region column, only the rows that say `name` are used. `notify` gets the guesses and counts,
+    which must stay on this machine.
     """
     is_frame = isinstance(source, pd.DataFrame)
     path = "The DataFrame" if is_frame else str(source)
@@ -229,10 +185,8 @@ def load_region(
     notices = [*table.notices, *records.notices]
     own = _own_rows(records, name, path, notices)
     draws = StableDraws.of(records, seed)
-    priority = draws.per_row(own, "cap")
-    rows = own[
-        cap_people(records.person[own], records.region[own], schema.rows_per_person, priority)
-    ]
+    most, priority = schema.rows_per_person, draws.per_row(own, "cap")
+    rows = own[cap_people(records.person[own], records.region[own], most, priority)]
     if len(rows) < len(own):
         notices.append(f"Left out {counted(len(own) - len(rows))} beyond each person's cap.")
     limits.ENCODED.check(len(rows) * records.encoding.width, path)
@@ -244,7 +198,7 @@ def load_region(
 
 @contextmanager
 def _naming_the_kit_file() -> Iterator[None]:
-    """A kit joins once, so a setting that it turns out to need has to go elsewhere."""
+    """Add to a refusal where a kit keeps settings. It joins once, so it cannot be given more."""
     try:
         yield
     except FedprivError as error:
@@ -254,7 +208,7 @@ def _naming_the_kit_file() -> Iterator[None]:
         raise FedprivError(error.cause, f"{error.fix} {where}") from error
 
 
-def _own_rows(records: Records, name: str, path: Path | str, notices: list[str]) -> Ints:
+def _own_rows(records: Records, name: str, path: str, notices: list[str]) -> Ints:
     if not records.names:
         return np.arange(len(records.y))
     own = [i for i, found in enumerate(records.names) if fold(found) == fold(name)]

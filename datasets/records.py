@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Rows
+from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import conform, limits
 from fedpriv.datasets.checks import copies_notice, determines
-from fedpriv.datasets.drafting.profile import levels
 from fedpriv.datasets.encoding import Encoding, Values
+from fedpriv.datasets.formats.source import ReadOptions
 from fedpriv.datasets.schema import Region, Schema, fold
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.cells import folded
-from fedpriv.datasets.values.column import Column
+from fedpriv.datasets.values.column import Column, levels
 from fedpriv.datasets.wording import counted, each_once, listed
 
 _RARE_CLASS = 10
@@ -28,7 +29,7 @@ _RARE_CLASS = 10
 
 @dataclass(frozen=True)
 class Records:
-    """Every array has an entry for each usable row."""
+    """The usable rows of a table. Every array has an entry for each."""
 
     encoding: Encoding
     values: Values
@@ -45,23 +46,19 @@ class Records:
         return Rows(x, self.y[which], self.source[which])
 
     def fingerprint(self) -> str:
-        """It does not depend on the file's format, dialect or letter case."""
+        """Return a hash of the rows and the schema, whatever the format, dialect or letter case."""
         meaning = self.encoding.schema.model_dump(mode="json", exclude={"dropped"})
-        checksum = hashlib.sha256(
-            fold(json.dumps([meaning, self.names], ensure_ascii=False)).encode()
-        )
+        text = json.dumps([meaning, self.names], ensure_ascii=False)
+        checksum = hashlib.sha256(fold(text).encode())
         for column in (*self.values, self.y, self.person, self.region):
             checksum.update(np.nan_to_num(column.astype("<f8"), nan=np.inf).tobytes())
         return checksum.hexdigest()
 
     def warnings(self) -> Iterator[str]:
-        """About classes too rare to learn, and features that give the answer away."""
+        """Warn of classes too rare to learn, and features that give the answer away."""
         target, blocks = self.encoding.schema.target, self.encoding.blocks
         counts = np.bincount(self.y, minlength=len(target.classes))
-        rare = [
-            f"{c} ({n})" for c, n in zip(target.classes, counts, strict=True) if n < _RARE_CLASS
-        ]
-        if rare:
+        if rare := [f"{target.classes[i]} ({n})" for i, n in enumerate(counts) if n < _RARE_CLASS]:
             yield f"Classes with too few rows to learn: {listed(rare)}."
         for block, column in zip(blocks, self.values, strict=True):
             if determines(column, self.y, by_order=block.kind == "number"):
@@ -114,14 +111,12 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
 
 def unused_columns(table: Table, schema: Schema) -> list[str]:
     """The columns that the schema does not mention."""
-    rules = (schema.target, schema.region, schema.person, *schema.keep_rows)
-    named = [rule.column for rule in rules if rule] + [feature.name for feature in schema.features]
-    known = set(map(fold, [*named, *schema.dropped]))
+    known = ReadOptions(Dialect(), schema).mentioned
     return [column.name for column in table.columns if fold(column.name) not in known]
 
 
 def _require_distinct_columns(table: Table, schema: Schema) -> None:
-    """Names match in any letter case, so two of the schema's could mean one column."""
+    """Refuse two of the schema's names that mean one column, as they match in any letter case."""
     roles = [part.column for part in (schema.target, schema.region, schema.person) if part]
     seen: dict[str, str] = {}
     for name in (*roles, *(feature.name for feature in schema.features)):
@@ -140,7 +135,7 @@ def _filtered(table: Table, schema: Schema, notices: list[str]) -> Ints:
         if not kept.any():
             raise FedprivError(
                 f"No row is left after the schema's filter on {column.name}, which has "
-                f"{listed(conform.texts(column, ~column.blank), 10)}.",
+                f"{listed(column.texts(~column.blank), 10)}.",
                 "Change `keep_rows`.",
             )
     if not kept.all():
@@ -152,7 +147,7 @@ def _present(column: Column, has: Bools, what: str, notices: list[str]) -> Bools
     """`has`, with the rows that lack it counted."""
     if not has.all():
         lacking = (np.bincount(column.index[~has], minlength=len(column.cells)) > 0) & ~column.blank
-        found = f"{column.name} is {listed(map(repr, conform.texts(column, lacking))) or 'blank'}"
+        found = f"{column.name} is {listed(map(repr, column.texts(lacking))) or 'blank'}"
         if not has.any():
             raise FedprivError(
                 f"No row has a {what}: {found}.", "Check the column, and its entry in the schema."
@@ -168,7 +163,7 @@ def _regions(column: Column, rule: Region | None) -> tuple[Ints, list[str]]:
     if rule and rule.groups:
         names, of_cell = list(rule.groups), conform.group_of(column, [*rule.groups.values()], codes)
     else:
-        found = levels(column, column.missing | (column.match(codes) >= 0))
+        found = levels(column, column.missing_or(codes))
         names, of_cell = found.labels, found.of_cell
     limits.REGIONS.check(len(names), f"The region column {column.name}")
     return of_cell[column.index], names

@@ -1,4 +1,4 @@
-"""Schemas as YAML files that people edit."""
+"""Schemas as YAML files that people edit, and what their settings add to one."""
 
 import difflib
 import json
@@ -15,10 +15,11 @@ from pydantic import ValidationError
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits, schema
-from fedpriv.datasets.schema import Category, Feature, Number, Schema, fold
+from fedpriv.datasets.schema import Category, Number, Schema, fold
 from fedpriv.datasets.wording import listed
 
 _PARTS = (Schema, schema.Target, schema.Region, schema.Person, schema.Condition, Number, Category)
+_DRAFT_ONE = "Draft one with `fedpriv inspect FILE --schema OUT`."
 _HEAD = """\
 # A fedpriv schema: all that the encoding may know about the table.
 #
@@ -62,25 +63,18 @@ class _Loader(yaml.BaseLoader):
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):  # a few nested ones expand beyond any memory
-            problem = "aliases (*) are not read"
-            raise yaml.MarkedYAMLError(None, None, problem, self.get_mark())
+            raise yaml.MarkedYAMLError(None, None, "aliases (*) are not read", self.get_mark())
         return super().compose_node(parent, index)
 
 
 def read_schema(path: Path | str) -> Schema:
     path = Path(path).expanduser()
     if not path.is_file():
-        raise FedprivError(
-            f"There is no schema file {path}.",
-            "Draft one with `fedpriv inspect FILE --schema OUT`.",
-        )
+        raise FedprivError(f"There is no schema file {path}.", _DRAFT_ONE)
     limits.SCHEMA_BYTES.check(path.stat().st_size, path)
     content = _parse(path)
     if not isinstance(content, dict) or "format" not in content:
-        raise FedprivError(
-            f"{path} is not a schema: it has no `format`.",
-            "Draft one with `fedpriv inspect FILE --schema OUT`.",
-        )
+        raise FedprivError(f"{path} is not a schema: it has no `format`.", _DRAFT_ONE)
     try:
         return Schema.model_validate({k: v for k, v in content.items() if v is not None})
     except ValidationError as error:
@@ -104,21 +98,15 @@ def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
         lines += ["# person: {column: NAME, max_rows: 3}", ""]
     lines += [_FILTER_HELP, "", _FEATURES_HELP, "features:"]
     for feature in drafted.features:
-        lines += _feature_lines(feature)
+        lines += [f"  - name: {_plain(feature.name)}", f"    kind: {feature.kind}"]
+        lines += _entries(feature, "    ", skip=("name", "kind", "missing", "missing_codes"))
+        lines.append(f"    missing: {_plain(feature.missing)}")
+        if feature.missing_codes:
+            lines.append(f"    missing_codes: {_plain(feature.missing_codes)}")
     if drafted.dropped:
         lines += ["", "# Not used. To use one, move it to the features.", "dropped:"]
         lines += [f"  - {_plain(name)}  # {reasons[name]}" for name in drafted.dropped]
     return "\n".join(lines) + "\n"
-
-
-def _feature_lines(feature: Feature) -> list[str]:
-    first = [f"  - name: {_plain(feature.name)}", f"    kind: {feature.kind}"]
-    last = ("missing", "missing_codes")
-    facts = _entries(feature, "    ", skip=("name", "kind", *last))
-    lines = [*first, *facts, f"    missing: {_plain(feature.missing)}"]
-    if feature.missing_codes:
-        lines.append(f"    missing_codes: {_plain(feature.missing_codes)}")
-    return lines
 
 
 def _entries(part: Any, indent: str, skip: tuple[str, ...] = ()) -> list[str]:
@@ -163,7 +151,7 @@ def _parse(path: Path) -> object:
 
 
 def _explain(path: Path, content: dict[str, Any], error: ValidationError) -> FedprivError:
-    """A mistyped key is also a missing one, and says more."""
+    """Return the message for one error. A mistyped key is also a missing one, and says more."""
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     place = list(first["loc"])
     if place[0] == "features" and len(place) > 1 and isinstance(place[1], int):

@@ -2,9 +2,6 @@
 
 Each works on people, so that all rows of one person stay together. Without a person column
 every row is a person.
-
-No position and no count enters, so one more record in the file (or one more person) changes no
-other's part. That is what lets ε speak of the file, and not only of the training rows.
 """
 
 import hashlib
@@ -21,30 +18,13 @@ from fedpriv.datasets.records import Records
 
 # A simulated region gets this many people before the skew deals out the rest.
 _SMALLEST_SIMULATED = 20
+Hashes = NDArray[np.uint64]
 
 
 def stream(seed: int, *purpose: str) -> np.random.Generator:
     """A generator for one purpose, so that no choice shifts another."""
     key = hashlib.sha256(repr(("datasets", int(seed), *purpose)).encode()).digest()
     return np.random.default_rng(int.from_bytes(key))
-
-
-def simulate_regions(y: Ints, count: int, skew: float | None, rng: np.random.Generator) -> Ints:
-    """Deal people into regions: evenly, or each class by its own Dirichlet(skew) shares."""
-    if len(y) < 2 * count:
-        raise FedprivError(
-            f"{len(y):,} rows are too few for {count:,} regions.", "Lower dataset.regions."
-        )
-    order = rng.permutation(len(y))
-    region = np.empty(len(y), np.int64)
-    region[order] = np.arange(len(y)) % count
-    if skew is not None:
-        rest = order[_SMALLEST_SIMULATED * count :]
-        for label in np.unique(y[rest]):
-            members = rest[y[rest] == label]
-            shares = rng.dirichlet(np.full(count, skew))
-            region[members] = rng.choice(count, len(members), p=shares)
-    return region
 
 
 def split(
@@ -77,11 +57,51 @@ def cap_people(person: Ints, region: Ints, most: int, priority: Doubles) -> Ints
     return np.sort(order[rank < most])
 
 
-Hashes = NDArray[np.uint64]
+@dataclass(frozen=True)
+class ExactDraws:
+    """Seeded choices that cut every share exactly, so that one more row moves others."""
+
+    person: Ints
+    seed: int
+
+    def per_row(self, rows: Ints, *purpose: str) -> Doubles:
+        return stream(self.seed, *purpose).random(len(rows))
+
+    def shuffled(self, rows: Ints) -> Ints:
+        return stream(self.seed, "sample").permutation(rows)
+
+    def split(
+        self, rows: Ints, name: str, test_share: float, shadow_share: float
+    ) -> tuple[Ints, Ints, Ints]:
+        return split(self.person[rows], test_share, shadow_share, stream(self.seed, "split", name))
+
+    def regions(self, rows: Ints, y: Ints, count: int, skew: float | None) -> Ints:
+        """Deal people into regions: evenly, or each class by its own Dirichlet(skew) shares."""
+        if len(y) < 2 * count:
+            raise FedprivError(
+                f"{len(y):,} rows are too few for {count:,} regions.", "Lower dataset.regions."
+            )
+        rng = stream(self.seed, "regions")
+        order = rng.permutation(len(y))
+        region = np.empty(len(y), np.int64)
+        region[order] = np.arange(len(y)) % count
+        if skew is not None:
+            rest = order[_SMALLEST_SIMULATED * count :]
+            for label in np.unique(y[rest]):
+                members = rest[y[rest] == label]
+                shares = rng.dirichlet(np.full(count, skew))
+                region[members] = rng.choice(count, len(members), p=shares)
+        return region
 
 
 @dataclass(frozen=True)
 class StableDraws:
+    """Random choices that a row makes for itself, from its content and the seed.
+
+    No position and no count enters, so one more record in the file (or one more person) changes no
+    other's part. That is what lets ε speak of the file, and not only of the training rows.
+    """
+
     row_keys: Hashes
     person_keys: Hashes
     seed: int
@@ -100,25 +120,24 @@ class StableDraws:
 
     def per_row(self, rows: Ints, *purpose: str) -> Doubles:
         """A number in [0, 1) for each of `rows`."""
-        return self._uniform(self.row_keys[rows], purpose)
+        return self._uniform(self.row_keys[rows], *purpose)
 
-    def per_person(self, rows: Ints, *purpose: str) -> Doubles:
-        """As `per_row`, but one person's rows share their number."""
-        return self._uniform(self.person_keys[rows], purpose)
+    def shuffled(self, rows: Ints) -> Ints:
+        return rows[np.argsort(self.per_row(rows, "sample"))]
 
     def split(
         self, rows: Ints, name: str, test_share: float, shadow_share: float = 0.0
     ) -> tuple[Ints, Ints, Ints]:
         """Positions in `rows` of the train, test and shadow parts. Any of them may be empty."""
         cuts = [shadow_share, shadow_share + (1 - shadow_share) * test_share]
-        part = np.searchsorted(cuts, self.per_person(rows, "split", name), side="right")
+        part = np.searchsorted(cuts, self._uniform(self.person_keys[rows], "split", name), "right")
         order = np.argsort(self.per_row(rows, "order", name), kind="stable")
         shadow, test, train = (order[part[order] == i] for i in range(3))
         return train, test, shadow
 
     def regions(self, rows: Ints, y: Ints, count: int, skew: float | None) -> Ints:
         """A simulated region for each of `rows`, which stand for one person each."""
-        draws = self.per_person(rows, "regions")
+        draws = self._uniform(self.person_keys[rows], "regions")
         if skew is None:
             return (draws * count).astype(np.int64)
         region = np.empty(len(rows), np.int64)
@@ -127,7 +146,7 @@ class StableDraws:
             region[y == label] = np.searchsorted(np.cumsum(shares)[:-1], draws[y == label])
         return region
 
-    def _uniform(self, keys: Hashes, purpose: tuple[str, ...]) -> Doubles:
+    def _uniform(self, keys: Hashes, *purpose: str) -> Doubles:
         salt = stream(self.seed, "stable", *purpose).integers(2**64, dtype=np.uint64)
         return np.asarray((pd.util.hash_array(keys ^ salt) >> np.uint64(11)) / 2**53)
 

@@ -15,7 +15,7 @@ from fedpriv.datasets import limits
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.values import dates
 from fedpriv.datasets.values.cells import as_cells, tidy
-from fedpriv.datasets.values.column import Column, Habits
+from fedpriv.datasets.values.column import Column, Conventions
 from fedpriv.datasets.wording import listed
 
 
@@ -44,9 +44,9 @@ class Table:
             f"The table has no column {name}.", f"{hint}Its columns are {listed(names, 30)}."
         )
 
-    def strictly(self) -> "Table":
-        """The same table, in which no cell is read by the example of others."""
-        return replace(self, columns=tuple(replace(column, strict=True) for column in self.columns))
+    def strictly(self, strict: bool) -> "Table":
+        """Return the table in which, if `strict`, no cell is read by the example of others."""
+        return replace(self, columns=tuple(replace(c, strict=strict) for c in self.columns))
 
     def take(self, rows: Ints) -> "Table":
         columns = tuple(column.take(rows) for column in self.columns)
@@ -67,11 +67,11 @@ def assemble(
     *,
     decimal: str | None = "point",
 ) -> Table:
-    """Name the columns apart and let them share habits. `decimal` holds if none shows another."""
+    """Return the table, with distinct names. `decimal` holds unless a column shows another."""
     names, renamed = distinct_names([column.name for column in columns])
-    habits = cache(lambda: _habits(columns, decimal))
+    conventions = cache(lambda: _conventions(columns, decimal))
     ready = tuple(
-        replace(column, name=name, dialect=dialect, habits=habits, format_decimal=decimal)
+        replace(column, name=name, dialect=dialect, conventions=conventions, format_decimal=decimal)
         for column, name in zip(columns, names, strict=True)
     )
     return Table(ready, form, (*notices, *renamed))
@@ -92,7 +92,7 @@ def distinct_names(written: list[str]) -> tuple[list[str], list[str]]:
     return list(names), notices
 
 
-def _habits(columns: Sequence[Column], decimal: str | None) -> Habits:
+def _conventions(columns: Sequence[Column], decimal: str | None) -> Conventions:
     marks: set[str] = set()
     orders: set[str] = set()
     weak_marks: set[str] = set()  # of columns whose commas may part ticked answers
@@ -110,7 +110,9 @@ def _habits(columns: Sequence[Column], decimal: str | None) -> Habits:
             orders |= possible
     has_points = marks == {"point"} or (fractions and not marks)
     marks = marks or (set() if has_points else weak_marks)
-    return Habits(_only(marks) if marks else decimal, _only(orders), none_is_missing, has_points)
+    return Conventions(
+        _only(marks) if marks else decimal, _only(orders), none_is_missing, has_points
+    )
 
 
 def _only(choices: set[str]) -> str | None:

@@ -14,10 +14,10 @@ from fedpriv.datasets.drafting.profile import (
     about_feature,
     about_identifier,
     is_identifier,
-    levels,
     profile,
 )
 from fedpriv.datasets.table import Table
+from fedpriv.datasets.values.column import levels
 from fedpriv.datasets.wording import each_once
 
 FORMAT = 1
@@ -45,40 +45,24 @@ class Description:
     notices: tuple[str, ...]
 
     def to_json(self) -> Json:
-        return {
-            "format": FORMAT,
-            "rows": self.rows,
-            "columns": list(self.columns),
-            "read_as": self.form,
-            "likely": {
-                "target": self.target,
-                "region": self.region,
-                "identifiers": list(self.identifiers),
-            },
-            "notices": list(self.notices),
-        }
+        likely = {"target": self.target, "region": self.region, "identifiers": [*self.identifiers]}
+        table = {"rows": self.rows, "columns": [*self.columns], "read_as": self.form}
+        return {"format": FORMAT, **table, "likely": likely, "notices": [*self.notices]}
 
 
 def describe(table: Table, skip: Sequence[str] = ()) -> Description:
-    """Columns in `skip` are left out, so that doubt about them stops nothing."""
+    """Describe the columns. Those in `skip` are left out, so that their ambiguity stops nothing."""
     skipped = {table.column(name).name for name in skip}
     profiles = [profile(column) for column in table.columns if column.name not in skipped]
-    identifiers = [found for found in profiles if is_identifier(found)]
-    named = {found.column.name for found in identifiers}
-    candidates = [p for p in profiles if p.column.name not in named and p.kind != "text"]
+    identifiers = tuple(found.column.name for found in profiles if is_identifier(found))
+    candidates = [p for p in profiles if p.column.name not in identifiers and p.kind != "text"]
     region = None if table.files else _likely_region(candidates)
     target = _likely_target([p for p in candidates if p.column.name != region], len(table))
     groups = [table.column(name).index.astype(np.int64) for name in (target, region) if name]
     copies = copies_notice([column.index for column in table.columns], groups)
-    return Description(
-        rows=len(table),
-        form=table.form,
-        columns=tuple(map(_column, profiles)),
-        target=target,
-        region=region,
-        identifiers=tuple(found.column.name for found in identifiers),
-        notices=(*table.notices, *each_once(_notices(profiles)), *copies),
-    )
+    notices = (*table.notices, *each_once(_notices(profiles)), *copies)
+    columns = tuple(map(_column, profiles))
+    return Description(len(table), table.form, columns, target, region, identifiers, notices)
 
 
 def _column(found: Profile) -> Json:
@@ -105,7 +89,7 @@ def _notices(profiles: Sequence[Profile]) -> list[str]:
     for found in profiles:
         column = found.column
         if found.kind == "category":
-            spelled[column.name] = conform.texts(column, column.spelled_missing & found.missing)
+            spelled[column.name] = column.texts(column.spelled_missing & found.missing)
         elif found.kind == "date":
             conform.days(column, found.missing_codes, notices)
         elif found.kind == "number":

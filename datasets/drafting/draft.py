@@ -18,7 +18,6 @@ from fedpriv.datasets.drafting.profile import (
     about_spellings,
     is_identifier,
     is_whole,
-    levels,
     non_answers,
     profile,
 )
@@ -35,7 +34,7 @@ from fedpriv.datasets.schema import (
     fold,
 )
 from fedpriv.datasets.table import Table
-from fedpriv.datasets.values.column import Column
+from fedpriv.datasets.values.column import Column, levels
 from fedpriv.datasets.wording import listed
 
 _MOST_CATEGORIES = 100
@@ -51,7 +50,7 @@ class Draft:
 
 
 def draft_schema(table: Table, settings: DatasetSettings, *, to_edit: bool = False) -> Draft:
-    """A draft `to_edit` cuts a target of amounts at its median; any other refuses it."""
+    """Return a schema read off the rows. Only `to_edit` cuts a target of amounts at its median."""
     if not settings.target:
         raise FedprivError(
             "dataset.target is not set.",
@@ -72,7 +71,7 @@ def draft_schema(table: Table, settings: DatasetSettings, *, to_edit: bool = Fal
         if column.name in roles or column.name in reasons:
             continue
         found = profile(column)
-        if reason := reason_to_drop(found, regions):
+        if reason := _reason_to_drop(found, regions):
             reasons[column.name] = reason
             notices.append(f"{column.name} is dropped: {reason}.")
             if not person:
@@ -97,7 +96,7 @@ def draft_schema(table: Table, settings: DatasetSettings, *, to_edit: bool = Fal
     return Draft(schema, reasons, tuple(notices))
 
 
-def reason_to_drop(found: Profile, regions: Ints | None) -> str | None:
+def _reason_to_drop(found: Profile, regions: Ints | None) -> str | None:
     if found.missing.all():
         return "it is empty"
     if is_identifier(found):
@@ -208,7 +207,7 @@ def _target(column: Column, to_edit: bool) -> Target:
 
 
 def _person(column: Column, cap: int | None) -> Person:
-    """Unless it is set, the cap leaves nine people in ten all their rows."""
+    """Return the rule for people. A cap that is not set leaves nine in ten all their rows."""
     counts = column.counts[~column.missing]
     usual = int(np.quantile(counts, 0.9, method="higher")) if len(counts) else 1
     return Person(column=column.name, max_rows=cap or usual)

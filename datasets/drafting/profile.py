@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from fedpriv.core.arrays import Bools, Doubles, Ints
+from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.datasets import limits
 from fedpriv.datasets.conform import about_ticks
 from fedpriv.datasets.schema import fold
-from fedpriv.datasets.values.cells import folded, matches, spell
-from fedpriv.datasets.values.column import CODE, Column
+from fedpriv.datasets.values.cells import matches, spell
+from fedpriv.datasets.values.column import CODE, Column, levels
 from fedpriv.datasets.wording import counted, listed
 
 Kind = Literal["number", "category", "date", "text"]
@@ -32,6 +32,7 @@ _NO_ANSWER = (
     r"|verweigert|sait pas|sans réponse"
 )
 _NO_ANSWER_CODE = r"^(-[1-9]|-?(9*[789]|77+|88+))$"
+_DATE_NAME = re.compile(r"(?i)date|datum|fecha|birth|born|dob|hired|start|since")
 
 
 @dataclass(frozen=True)
@@ -47,36 +48,10 @@ class Profile:
         return int(self.column.counts[self.missing].sum())
 
 
-@dataclass(frozen=True)
-class Levels:
-    """A column's distinct answers, with those that differ only in letter case as one."""
-
-    labels: list[str]  # each in its most common spelling
-    counts: Ints
-    of_cell: Ints  # -1 for a missing cell
-
-
-def levels(column: Column, missing: Bools) -> Levels:
-    """In the order of the codes where the file has codes, else as a person would sort them."""
-    present = np.flatnonzero(~missing)
-    words = column.words.take(present)
-    group = np.asarray(pc.dictionary_encode(folded(words)).indices, np.int64)
-    counts = column.counts[present]
-    by_use = np.lexsort((np.asarray(pc.rank(words)), -counts, group))
-    chosen = by_use[np.unique(group[by_use], return_index=True)[1]]
-    labels = words.take(chosen).to_pylist()
-    numbers = np.where(column.marks.marked, np.nan, column.numbers.values)
-    codes = np.nan_to_num(numbers[present[chosen]], nan=np.inf)
-    order = sorted(range(len(labels)), key=lambda i: (codes[i], _natural(labels[i])))
-    of_cell = np.full(len(missing), -1)
-    of_cell[present] = np.argsort(order)[group]
-    totals = np.bincount(group, counts).astype(np.int64)
-    return Levels([labels[i] for i in order], totals[order], of_cell)
-
-
 def profile(column: Column) -> Profile:
-    """Raises FedprivError if the column's numbers or dates can be read in two ways."""
-    declared = _declared_codes(column)
+    """Return what the column seems to hold, or refuse numbers or dates that read in two ways."""
+    codes = column.dialect.missing_codes  # the user's; only those that occur here are kept
+    declared = tuple(codes[i] for i in np.unique(column.match(codes)[column.declared_missing]))
     present = ~column.missing
     if _holds_numbers(column, present):
         return _as_number(column, declared)
@@ -93,7 +68,8 @@ def is_identifier(found: Profile) -> bool:
     rows, distinct = len(column.index) - found.missing_rows, int((~found.missing).sum())
     if found.kind == "date" or distinct < 2:
         return False
-    if _ID_NAME.search(_snake_case(column.name)) and distinct > min(max(_FEW, rows / 50), rows - 1):
+    snake_case = re.sub(r"\W+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.name)).lower()
+    if _ID_NAME.search(snake_case) and distinct > min(max(_FEW, rows / 50), rows - 1):
         return found.kind != "number" or is_whole(found.values)
     if distinct < max(_FEW, 0.95 * rows) or column.holds_ticks:
         return False
@@ -125,7 +101,7 @@ def _holds_numbers(column: Column, present: Bools) -> bool:
         unlabelled = (numeric & ~column.labelled).sum()
         answers = (column.labelled & present & ~matches(column.words, _NO_ANSWER)).sum()
         return bool(unlabelled > max(answers / 2, 1))
-    understood = numeric | column.marks.withheld
+    understood = numeric | column.marks.suppressed
     words, share = (present & ~understood).sum(), _share(column, understood)
     varied = numeric.sum() > min(_FEW, column.counts[numeric].sum() / 2) or share >= 0.99
     return bool(not words or (varied and share >= (0.6 if words <= 3 else 0.9)))
@@ -137,7 +113,7 @@ def _marks_make_categories(column: Column, numeric: Bools) -> bool:
     if (numeric & marks.bounded).sum() * 2 >= (numeric & ~marks.bounded).sum():
         return True
     few = len(np.unique(values)) <= min(_FEW, column.counts[numeric].sum() / 2)
-    marked = (marks.flagged & numeric) | marks.withheld
+    marked = (marks.flagged & numeric) | marks.suppressed
     return bool(few and is_whole(values) and _share(column, marked) > 0.25)
 
 
@@ -155,15 +131,13 @@ def _as_number(column: Column, declared: tuple[str, ...]) -> Profile:
     values = np.where(column.missing, np.nan, column.numbers.certain())
     if not (values[~column.marks.trailing_minus] < 0).any() and _has_bottom_code(column, values):
         values = np.abs(values)
-    unreadable = ~column.missing & ~column.marks.withheld & np.isnan(values)
-    codes = unreadable & ((unreadable.sum() <= 3) | column.number_readings.muddled)
+    unreadable = ~column.missing & ~column.marks.suppressed & np.isnan(values)
+    codes = unreadable & ((unreadable.sum() <= 3) | column.number_readings.mixed_units)
     if column.labels:
         plain = values[~column.labelled]
         outside = (values < np.nanmin(plain) - 1) | (values > np.nanmax(plain) + 1)
-        coded = (outside & matches(column.cells, _NO_ANSWER_CODE)) | matches(
-            column.words, _NO_ANSWER
-        )
-        coded &= column.labelled & ~column.missing
+        coded = outside & matches(column.cells, _NO_ANSWER_CODE)
+        coded = (coded | matches(column.words, _NO_ANSWER)) & column.labelled & ~column.missing
         codes, values = codes | coded, np.where(coded, np.nan, values)
     missing_codes = (*declared, *_cells(column, codes))
     return Profile(column, "number", np.isnan(values), values, missing_codes)
@@ -186,24 +160,6 @@ def _share(column: Column, which: Bools) -> float:
 
 def _cells(column: Column, which: Bools) -> tuple[str, ...]:
     return tuple(sorted(set(column.cells.filter(which).to_pylist())))
-
-
-def _declared_codes(column: Column) -> tuple[str, ...]:
-    """The user's missing codes that occur in this column."""
-    codes = column.dialect.missing_codes
-    return tuple(codes[i] for i in np.unique(column.match(codes)[column.declared_missing]))
-
-
-def _snake_case(name: str) -> str:
-    return re.sub(r"\W+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).lower()
-
-
-def _natural(label: str) -> list[str]:
-    """A key that puts "grade 2" before "grade 10"."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", fold(label))]
-
-
-_DATE_NAME = re.compile(r"(?i)date|datum|fecha|birth|born|dob|hired|start|since")
 
 
 def about_identifier(found: Profile) -> Iterator[str]:
@@ -231,7 +187,7 @@ def about_feature(found: Profile) -> Iterator[str]:
     column, present = found.column, ~found.missing
     if found.kind == "category" and present.any():
         yield from about_spellings(column)
-        plain = not column.labels and not column.number_readings.dressed.any()
+        plain = not column.labels and not column.number_readings.has_unit.any()
         numeric = column.numbers.readable & ~column.marks.marked
         if column.holds_ticks:
             certain = column.tick_likeness == "certain"
@@ -239,9 +195,7 @@ def about_feature(found: Profile) -> Iterator[str]:
             yield f"{about_ticks(column)}, so it is read as categories.{fix}"
         elif plain and 0.5 < numeric[present].mean() < 1:
             yield f"{column.name} mixes numbers and words, so it is read as categories."
-    if guessed := [
-        code for code in found.missing_codes if code not in column.dialect.missing_codes
-    ]:
+    if guessed := [c for c in found.missing_codes if c not in column.dialect.missing_codes]:
         named = (f"{c} ({column.labels[c]})" if c in column.labels else repr(c) for c in guessed)
         yield f"{column.name}: {listed(named)} taken to mean missing."
     serials = (np.abs(found.values[present] - 35_000) < 25_000).all()  # 1927 to 2064

@@ -15,23 +15,16 @@ import pyarrow.compute as pc
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import limits
 from fedpriv.datasets.formats.frames import cell_text
-from fedpriv.datasets.formats.header import (
-    SAMPLE_ROWS,
-    UNSAVED,
-    Row,
-    by_names,
-    filled,
-    find_header,
-    is_figure,
-)
-from fedpriv.datasets.formats.rows import Spans, tabulate
-from fedpriv.datasets.formats.source import Request, Source
+from fedpriv.datasets.formats.header import UNSAVED, Row, by_names, filled, find_header, is_figure
+from fedpriv.datasets.formats.rows import Merged, tabulate
+from fedpriv.datasets.formats.source import ReadOptions, Source
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.table import Table, assemble
 from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import listed
 
 _COMPARED_ROWS = 1_000
+_ZEROS = re.compile("00+")
 _RECALCULATE = "Open the workbook in Excel or LibreOffice, and save it again."
 # openpyxl's streaming reader shows neither merged cells nor which values come from formulas.
 _MERGED = re.compile(rb"""mergeCell\s[^<>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)["'][^<>]*>""")
@@ -44,7 +37,7 @@ _FORMULA = re.compile(
 @dataclass(frozen=True)
 class _Sheet:
     cells: Callable[[], Iterator[Row]]
-    merged: list[tuple[range, range]]  # the rows and the columns of each, counted from 0
+    merged: Merged
     notices: list[str] = field(default_factory=list)
 
     def rows(self) -> Iterator[Row]:
@@ -61,53 +54,39 @@ class _Sheet:
             held |= {i: (row[i], stop) for i, stop in starts.get(at, ()) if any(row[i : i + 1])}
             yield row
 
-    def spans(self) -> Spans:
-        found = defaultdict(list)
-        for rows, columns in self.merged:
-            for at in rows if len(columns) > 1 else ():
-                found[at].append(columns)
-        return found
-
 
 Sheets = dict[str, Callable[[], _Sheet]]
 
 
-def read_workbook(source: Source, request: Request) -> Table:
-    dialect = request.dialect
+def read_workbook(source: Source, options: ReadOptions) -> Table:
+    dialect = options.dialect
     with source.parsing():
-        sheets, hidden = (_new_sheets if source.data.startswith(b"PK") else _old_sheets)(
-            source.data
-        )
-        visible = {name: rows for name, rows in sheets.items() if name not in hidden} or sheets
-        if dialect.sheet:
-            name = _named(sheets, dialect.sheet, source)
-        elif request.strict:
-            name = _with_columns(visible, request, source)
-        else:
-            name = _fullest(visible, source)
+        open_sheets = _xlsx_sheets if source.data.startswith(b"PK") else _xls_sheets
+        sheets, hidden = open_sheets(source.data)
+        name = _choose(sheets, hidden, options, source)
         sheet, subject = sheets[name](), f"{source.path} (sheet {name})"
         limits.ROWS.check(sum(len(rows) for rows, wide in sheet.merged if len(wide) > 1), subject)
-        columns, notices = tabulate(sheet.rows(), request, subject, spans=sheet.spans())
+        columns, notices = tabulate(sheet.rows(), options, subject, merged=sheet.merged)
     if len(sheets) > 1 and not dialect.sheet:
         others = listed(other for other in sheets if other != name)
         notices.insert(0, f"The table is taken from sheet {name}, not {others} (dataset.sheet).")
     if any(len(rows) > 1 for rows, _ in sheet.merged):
         notices.append("A merged cell's value holds for all of its rows.")
     notices += sheet.notices
-    columns = _without_unsaved(columns, request, subject, notices)
+    columns = _without_unsaved(columns, options, subject, notices)
     return assemble(columns, dialect, f"Excel, sheet {name}", notices, decimal=None)
 
 
 def _without_unsaved(
-    columns: list[Column], request: Request, subject: str, notices: list[str]
+    columns: list[Column], options: ReadOptions, subject: str, notices: list[str]
 ) -> list[Column]:
     """Refuse formulas that have no value. One record may not cause that, so strictly: warn."""
     unsaved = [c for c in columns if c.name == UNSAVED or pc.index(c.cells, UNSAVED).as_py() >= 0]
     if not unsaved:
         return columns
     cause = f"{subject} has formulas without saved values, in {listed(c.name for c in unsaved)}."
-    unused = request.schema and not any(fold(c.name) in request.used for c in unsaved)
-    if not (request.strict or unused or UNSAVED in request.dialect.missing_codes):
+    unused = options.schema and not any(fold(c.name) in options.used for c in unsaved)
+    if not (options.strict or unused or UNSAVED in options.dialect.missing_codes):
         raise FedprivError(
             cause, f"{_RECALCULATE} To read them as missing: 'dataset.missing_codes=[{UNSAVED}]'."
         )
@@ -118,67 +97,52 @@ def _without_unsaved(
     ]
 
 
-def _with_columns(sheets: Sheets, request: Request, source: Source) -> str:
-    """The one sheet whose header has the schema's columns, however many records it has."""
-    most = SAMPLE_ROWS + (request.dialect.header_row or 0)
-    lacking = {
-        name: by_names(list(islice(sheet().rows(), most)), request).lacking
-        for name, sheet in sheets.items()
-    }
-    if len(fitting := [name for name in sheets if not lacking[name]]) > 1:
-        raise _several(fitting, source)
-    return min(lacking, key=lacking.__getitem__)
-
-
-def _several(names: Iterable[str], source: Source) -> FedprivError:
-    return FedprivError(
-        f"In {source.path}, each of the sheets {listed(names)} could be the table.",
-        "Choose one with dataset.sheet=NAME, or save each region's sheet as a file of its own.",
-    )
-
-
-def _named(sheets: Sheets, wanted: str, source: Source) -> str:
-    for name in sheets:
-        if fold(name) == fold(wanted):
-            return name
-    raise FedprivError(
-        f"{source.path} has no sheet {wanted}.",
-        f"Set dataset.sheet to one of {listed(sheets, 30)}.",
-    )
-
-
-def _fullest(sheets: Sheets, source: Source) -> str:
-    """Figures count double, since notes and codebooks are mostly words."""
-    samples = {
-        name: list(islice(sheet().rows(), _COMPARED_ROWS)) or [[]] for name, sheet in sheets.items()
-    }
-    weights = {
-        name: sum(1 + is_figure(cell) for row in rows for cell in filled(row))
-        for name, rows in samples.items()
-    }
-    best = max(weights, key=weights.__getitem__)
-    headers = {name: set(filled(rows[find_header(rows)])) for name, rows in samples.items()}
-    alike = [name for name in sheets if headers[name] and headers[name] == headers[best]]
-    if len(alike) > 1:
-        raise _several(alike, source)
+def _choose(sheets: Sheets, hidden: set[str], options: ReadOptions, source: Source) -> str:
+    """Return the sheet that is named; else, strictly, has the schema's columns; else is fullest."""
+    if wanted := options.dialect.sheet:
+        for name in sheets:
+            if fold(name) == fold(wanted):
+                return name
+        raise FedprivError(
+            f"{source.path} has no sheet {wanted}.",
+            f"Set dataset.sheet to one of {listed(sheets, 30)}.",
+        )
+    visible = [name for name in sheets if name not in hidden] or list(sheets)
+    most = options.sample_rows if options.strict else _COMPARED_ROWS
+    samples = {name: list(islice(sheets[name]().rows(), most)) or [[]] for name in visible}
+    if options.strict:
+        lacking = {name: by_names(rows, options).lacking for name, rows in samples.items()}
+        best = min(visible, key=lacking.__getitem__)
+        fitting = [name for name in visible if not lacking[name]]
+    else:
+        best = max(visible, key=lambda name: _fullness(samples[name]))
+        headers = {name: set(filled(rows[find_header(rows)])) for name, rows in samples.items()}
+        fitting = [name for name in visible if headers[name] and headers[name] == headers[best]]
+    if len(fitting) > 1:
+        raise FedprivError(
+            f"In {source.path}, each of the sheets {listed(fitting)} could be the table.",
+            "Choose one with dataset.sheet=NAME, or save each region's sheet as a file of its own.",
+        )
     return best
 
 
-def _row(cells: Iterator[tuple[object, str | None]]) -> Row:
-    row = [_shown(value, number_format) for value, number_format in cells]
+def _fullness(rows: list[Row]) -> int:
+    """Count the filled cells. Figures count double, since notes and codebooks are mostly words."""
+    return sum(1 + is_figure(cell) for row in rows for cell in filled(row))
+
+
+def _row(cells: Iterable[tuple[object, str | None]]) -> Row:
+    """Return the text of values with their number formats. A 42 shown as 00042 keeps its zeros."""
+    row = [
+        f"{v:0{len(form)}d}" if type(v) is int and form and _ZEROS.fullmatch(form) else cell_text(v)
+        for v, form in cells
+    ]
     while row and not row[-1]:
         row.pop()
     return row
 
 
-def _shown(value: object, number_format: str | None) -> str:
-    """A code that is stored as 42 and shown as 00042 keeps its zeros."""
-    if type(value) is int and number_format and re.fullmatch("00+", number_format):
-        return f"{value:0{len(number_format)}d}"
-    return cell_text(value)
-
-
-def _new_sheets(data: bytes) -> tuple[Sheets, set[str]]:
+def _xlsx_sheets(data: bytes) -> tuple[Sheets, set[str]]:
     import openpyxl
     from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
@@ -188,7 +152,7 @@ def _new_sheets(data: bytes) -> tuple[Sheets, set[str]]:
             cells = [(cell.value, cell.number_format) for cell in row]
             for column in unsaved.get(number, ()):
                 cells[column - 1] = (UNSAVED, None)
-            yield _row(iter(cells))
+            yield _row(cells)
 
     def opened(sheet: Any) -> _Sheet:
         with sheet._get_source() as file:
@@ -214,13 +178,13 @@ def _new_sheets(data: bytes) -> tuple[Sheets, set[str]]:
 
 
 def _awaits_calculation(data: bytes) -> bool:
-    """XlsxWriter saves 0 for every formula, and asks Excel to calculate on opening."""
+    """Whether Excel is asked to calculate on opening. XlsxWriter asks that, and saves only 0."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         parts = (name for name in archive.namelist() if name.endswith("workbook.xml"))
         return any(b'fullCalcOnLoad="1"' in archive.read(name) for name in parts)
 
 
-def _old_sheets(data: bytes) -> tuple[Sheets, set[str]]:
+def _xls_sheets(data: bytes) -> tuple[Sheets, set[str]]:
     import xlrd
 
     book = xlrd.open_workbook(file_contents=data, formatting_info=True, logfile=io.StringIO())
@@ -237,12 +201,9 @@ def _old_sheets(data: bytes) -> tuple[Sheets, set[str]]:
             return int(value), book.format_map[book.xf_list[cell.xf_index].format_key].format_str
         return value, None
 
-    def rows(sheet: Any) -> Iterator[Row]:
-        return (_row(map(typed, row)) for row in sheet.get_rows())
-
     def opened(sheet: Any) -> _Sheet:
         merged = [(range(*area[:2]), range(*area[2:])) for area in sheet.merged_cells]
-        return _Sheet(partial(rows, sheet), merged)
+        return _Sheet(lambda: (_row(map(typed, row)) for row in sheet.get_rows()), merged)
 
     hidden = {sheet.name for sheet in book.sheets() if sheet.visibility}
     return {sheet.name: partial(opened, sheet) for sheet in book.sheets()}, hidden

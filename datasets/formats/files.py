@@ -16,7 +16,13 @@ from fedpriv.datasets import limits
 from fedpriv.datasets.formats.excel import read_workbook
 from fedpriv.datasets.formats.frames import from_frame, read_parquet
 from fedpriv.datasets.formats.labelled import read_labelled
-from fedpriv.datasets.formats.source import SAVE_AS, Request, named_kind, open_source, plain_name
+from fedpriv.datasets.formats.source import (
+    SAVE_AS,
+    ReadOptions,
+    named_kind,
+    open_source,
+    plain_name,
+)
 from fedpriv.datasets.formats.text import read_text
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.table import Table, assemble, check_size
@@ -45,25 +51,17 @@ def read_table(
     In a `strict` read no record decides how another is read. The sheet, the separator and the
     header are then those that have the `schema`'s columns.
     """
+    options = ReadOptions(dialect or Dialect(), schema, strict)
     if isinstance(path, pd.DataFrame):
-        table = from_frame(path, dialect)
-        return table.strictly() if strict else table
-    request = Request(dialect or Dialect(), schema, strict)
+        return from_frame(path, dialect).strictly(strict)
     path = Path(path).expanduser()
     try:
         files = _regional_files(path)
     except OSError as error:
         raise FedprivError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    if files is None:
-        return _read_file(path, request)
-    table = _stack({file: _read_file(file, request) for file in files}, request.dialect)
-    return table.strictly() if strict else table
-
-
-def _read_file(path: Path, request: Request) -> Table:
-    source = open_source(path)
-    table = _READERS[source.kind](source, request)
-    return table.strictly() if request.strict else table
+    sources = map(open_source, files or [path])
+    tables = {s.path: _READERS[s.kind](s, options).strictly(strict) for s in sources}
+    return _stack(tables, options.dialect).strictly(strict) if files else tables[path]
 
 
 def _regional_files(path: Path) -> list[Path] | None:
@@ -98,9 +96,7 @@ def _stack(tables: dict[Path, Table], dialect: Dialect) -> Table:
             f"Two of the files ({listed(map(str, tables))}) would name the same region.",
             "Keep one file for each region, and name it for the region.",
         )
-    columns = [
-        _join([table.column(column.name) for table in tables.values()]) for column in first.columns
-    ]
+    columns = [_join([table.column(c.name) for table in tables.values()]) for c in first.columns]
     notices = []
     for file, table in tables.items():
         guesses = (text for c in table.columns if _settles(c) for text in c.numbers.guesses)
@@ -115,7 +111,7 @@ def _stack(tables: dict[Path, Table], dialect: Dialect) -> Table:
 
 
 def _join(parts: Sequence[Column]) -> Column:
-    """Each file's numbers are read in that file's own convention first."""
+    """Return the files' parts of a column as one. Each is read in its file's own convention."""
     labels: dict[str, str] = {}
     for part in parts:
         for code, label in part.labels.items():
@@ -126,12 +122,12 @@ def _join(parts: Sequence[Column]) -> Column:
                     "Recode the files alike.",
                 )
     cells = [part.cells for part in parts]
-    stored = list(map(_own_numbers, parts))
+    stored = np.concatenate(list(map(_own_numbers, parts)))
     starts = np.cumsum([0, *map(len, cells)])
     index = np.concatenate([part.index + start for part, start in zip(parts, starts, strict=False)])
-    joined = pa.concat_arrays(cells)
-    column = Column(parts[0].name, index.astype(np.int32), joined, np.concatenate(stored), labels)
-    return replace(column, restated=frozenset().union(*(part.restated for part in parts)))
+    restated = frozenset().union(*(part.restated for part in parts))
+    column = Column(parts[0].name, index.astype(np.int32), pa.concat_arrays(cells), stored, labels)
+    return replace(column, restated=restated)
 
 
 def _own_numbers(column: Column) -> Doubles:
@@ -140,8 +136,8 @@ def _own_numbers(column: Column) -> Doubles:
         return column.numbers.values if _settles(column) else column.stored
     readings, mark = column.number_readings, column.dialect.decimal or column.format_decimal
     written = getattr(readings, mark) if mark else readings.alone(None)
-    return np.fmax(column.stored, np.where(readings.dressed, np.nan, written))
+    return np.fmax(column.stored, np.where(readings.has_unit, np.nan, written))
 
 
 def _settles(column: Column) -> bool:
-    return not column.numbers.doubt and not column.number_readings.dressed.any()
+    return not column.numbers.ambiguity and not column.number_readings.has_unit.any()

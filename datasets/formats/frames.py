@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.formats.source import Request, Source
+from fedpriv.datasets.formats.source import ReadOptions, Source, check_unpacked
 from fedpriv.datasets.table import Table, assemble, check_size
 from fedpriv.datasets.values.cells import as_cells, spell
 from fedpriv.datasets.values.column import STORED, Column
@@ -24,7 +24,7 @@ def from_frame(frame: pd.DataFrame, dialect: Dialect | None = None) -> Table:
     return assemble(_columns(frame, "The DataFrame"), dialect or Dialect(), "a DataFrame")
 
 
-def read_parquet(source: Source, request: Request) -> Table:
+def read_parquet(source: Source, options: ReadOptions) -> Table:
     import pyarrow.parquet
 
     with source.parsing():
@@ -32,14 +32,14 @@ def read_parquet(source: Source, request: Request) -> Table:
         facts = file.metadata
         check_size(facts.num_rows, facts.num_columns, source.path)
         groups = map(facts.row_group, range(facts.num_row_groups))
-        source.check_unpacked(sum(group.total_byte_size for group in groups))
+        check_unpacked(source.path, sum(group.total_byte_size for group in groups))
         content = file.read()
         # pandas stores an index without a name under a name like this one.
         kept = [i for i, name in enumerate(content.column_names) if "__index_level_" not in name]
         content = content.select(kept)
         content = pa.table(list(map(_convertible, content.columns)), content.column_names)
         frame = content.to_pandas(integer_object_nulls=True, date_as_object=False)
-    return assemble(_columns(frame, source.path), request.dialect, "Parquet")
+    return assemble(_columns(frame, source.path), options.dialect, "Parquet")
 
 
 def _convertible(values: Any) -> Any:
@@ -89,7 +89,7 @@ def from_texts(name: str, texts: Iterable[str], index: np.ndarray) -> Column:
 
 def from_series(name: str, series: "pd.Series[Any]") -> Column:
     if series.dtype == object:  # may mix True with 1, or hold lists, which factorize cannot
-        return Column.from_text(name, as_cells([cell_text(value) for value in series.tolist()]))
+        return Column.from_text(name, as_cells(map(cell_text, series.tolist())))
     if series.dtype.kind == "M" and not isinstance(series.dtype, pd.ArrowDtype):
         days = series.dt.tz_localize(None).to_numpy().astype("datetime64[D]")
         index, numbers = pd.factorize(days.view(np.int64))
@@ -103,8 +103,7 @@ def from_series(name: str, series: "pd.Series[Any]") -> Column:
             numbers = np.asarray(pa.array(numbers.astype(np.float32)).cast("str").cast("float64"))
         stored = np.where(np.isinf(numbers), np.nan, numbers)
         return Column(name, index.astype(np.int32), spell(numbers), stored)
-    distinct = Column.from_text(name, as_cells([cell_text(value) for value in values.tolist()]))
+    column = from_texts(name, map(cell_text, values.tolist()), index)
     # Numbers that the user made categorical are codes, and their own labels.
-    coded = distinct.cells.filter(~np.isnan(distinct.stored)).to_pylist()
-    labels = {code: code for code in coded} if series.dtype == "category" else {}
-    return replace(distinct, index=distinct.index[index], labels=labels)
+    codes = column.cells.filter(~np.isnan(column.stored)).to_pylist()
+    return replace(column, labels={c: c for c in codes}) if series.dtype == "category" else column

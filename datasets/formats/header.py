@@ -11,19 +11,24 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.formats.source import Request
+from fedpriv.datasets.formats.source import ReadOptions
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.table import distinct_names
 from fedpriv.datasets.values.column import MISSING_SPELLINGS, STORED
 from fedpriv.datasets.wording import shortened
 
 Row = list[str]
-SAMPLE_ROWS = 200
 _LONGEST_PREAMBLE = 30
 UNSAVED = "UNCALCULATED"  # stands for a spreadsheet's formula without a saved value
 FIGURE = rf"{UNSAVED}|[-+(]?[$€£]? ?\d[\d.,:/' -]*[%)€]?"
 _FIGURE = re.compile(rf"{STORED}.*|{FIGURE}")
 _IMPORT_ID = re.compile(r"""\{["']ImportId["']""")  # Qualtrics' third row
+TALLEST = 4
+# SurveyMonkey puts these under a question that has one column.
+_PLACEHOLDERS = ("Response", "Open-Ended Response")
+_YEAR = re.compile(rf"{STORED}?(19|20)\d\d")
+_MOST_CAPTIONS = 3
+_ID_NAME = re.compile(r"(?i)(.*[ _.])?(id|no|nr|number)")
 
 
 def filled(row: Row) -> list[str]:
@@ -93,7 +98,7 @@ def is_captions(row: Row, names: Row, below: Sequence[Row]) -> bool:
             continue
         if fold(cell.removeprefix(STORED)).replace(" ", "") == fold(name).replace(" ", ""):
             continue
-        column = filled([other[i] for other in records if i < len(other)])
+        column = _cells(records, i)
         if not is_word(cell) or cell in column:
             return False
         if mostly_figures(records[:20], i):
@@ -117,12 +122,6 @@ def _over_figures(row: Row, below: Sequence[Row]) -> list[str]:
     """The row's cells in those columns that hold mostly figures."""
     records = [other for other in below if other != row][:20]
     return [cell for i, cell in enumerate(row) if mostly_figures(records, i)]
-
-
-TALLEST = 4
-# SurveyMonkey puts these under a question that has one column.
-_PLACEHOLDERS = ("Response", "Open-Ended Response")
-_YEAR = re.compile(rf"{STORED}?(19|20)\d\d")
 
 
 def combine(rows: Sequence[Row]) -> Row:
@@ -167,10 +166,10 @@ def top_of(rows: Sequence[Row], last: int, first: int) -> int:
     if unclear(first):
         for top in range(first - 1, max(last - TALLEST, -1), -1):
             cells = filled(rows[top])
-            title = len(cells) == 1 and not any(
-                _cells(below, i) for i in range(rows[top].index(cells[0]))
-            )
-            if not cells or title or cells[0].rstrip().endswith(":"):
+            if not cells or cells[0].rstrip().endswith(":"):
+                break
+            before = range(rows[top].index(cells[0]))
+            if len(cells) == 1 and not any(_cells(below, i) for i in before):  # a title
                 break
             if not unclear(top):
                 return top
@@ -180,9 +179,8 @@ def top_of(rows: Sequence[Row], last: int, first: int) -> int:
 def bottom_of(rows: Sequence[Row], first: int) -> int:
     """The header's last row: `first`, or one below it that names the columns of its groups."""
     last = first
-    while last + 2 < len(rows) and last - first + 1 < TALLEST:
-        if not _continues(rows[first : last + 1], rows[last + 1], rows[last + 2 :]):
-            break
+    most = min(len(rows) - 2, first + TALLEST - 1)
+    while last < most and _continues(rows[first : last + 1], rows[last + 1], rows[last + 2 :]):
         last += 1
     return last
 
@@ -220,10 +218,6 @@ def _cells(rows: Sequence[Row], i: int) -> list[str]:
     return filled([row[i] for row in rows if i < len(row)])
 
 
-_MOST_CAPTIONS = 3
-_ID_NAME = re.compile(r"(?i)(.*[ _.])?(id|no|nr|number)")
-
-
 @dataclass(frozen=True)
 class Header:
     first: int  # its rows, counted from 0
@@ -238,9 +232,11 @@ class Header:
         return self.last + 1 + self.skipped
 
 
-def locate(sample: list[Row], request: Request, subject: object, *, plain: bool = False) -> Header:
+def locate(
+    sample: list[Row], options: ReadOptions, subject: object, *, plain: bool = False
+) -> Header:
     """Find the header. In `plain` text, a comma within a cell may have gone unquoted."""
-    dialect = request.dialect
+    dialect = options.dialect
     if not any(map(filled, sample)):
         raise FedprivError(f"{subject} is empty.", "Export the table again.")
     if dialect.header_row and not any(map(filled, sample[dialect.header_row - 1 :][:1])):
@@ -248,12 +244,12 @@ def locate(sample: list[Row], request: Request, subject: object, *, plain: bool 
             f"Row {dialect.header_row:,} of {subject} is empty.",
             "Set dataset.header_row to the row with the column names, counted from 1.",
         )
-    if request.strict:
-        header = by_names(sample, request)
+    if options.strict:
+        header = by_names(sample, options)
     else:
-        header = _by_looks(sample, request, subject, plain)
-        if _lacking(header.names, request.needed):
-            named = by_names(sample, request)
+        header = _by_looks(sample, options, subject, plain)
+        if _lacking(header.names, options.needed):
+            named = by_names(sample, options)
             header = header if named.lacking else named
     notices = [*header.notices]
     if header.last > header.first:
@@ -263,25 +259,25 @@ def locate(sample: list[Row], request: Request, subject: object, *, plain: bool 
         notices.append(
             f"The header is row {header.first + 1}; what is above is skipped (dataset.header_row)."
         )
-    skipped = dialect.skip_rows or 0
-    if not (request.strict or dialect.header_row) and dialect.skip_rows is None:
-        captions = _captions(sample, header)
-        skipped, notices = len(captions), notices + captions
-    return replace(header, skipped=skipped, notices=tuple(notices))
+    guessing = not (options.strict or dialect.header_row) and dialect.skip_rows is None
+    captions = _captions(sample, header) if guessing else []
+    return replace(
+        header, skipped=dialect.skip_rows or len(captions), notices=(*notices, *captions)
+    )
 
 
-def by_names(sample: Sequence[Row], request: Request) -> Header:
+def by_names(sample: Sequence[Row], options: ReadOptions) -> Header:
     """The first rows to name all of the schema's columns. Failing that, those that name most."""
-    at = request.dialect.header_row
-    best = Header(0, 0, [], len(request.needed) + 1)
-    lead = [""] if request.dialect.row_names else []
+    at = options.dialect.header_row
+    best = Header(0, 0, [], len(options.needed) + 1)
+    lead = [""] if options.dialect.row_names else []
     for last in range(at - 1 if at else 0, min(at or len(sample), len(sample))):
         if not filled(sample[last]):
             continue
         tops = range(last, max(last - TALLEST, -1), -1)
         stacks = {first: lead + combine(sample[first : last + 1]) for first in tops}
-        first = min(tops, key=lambda top: _lacking(stacks[top], request.used))
-        if (lacking := _lacking(stacks[first], request.needed)) < best.lacking:
+        first = min(tops, key=lambda top: _lacking(stacks[top], options.used))
+        if (lacking := _lacking(stacks[first], options.needed)) < best.lacking:
             best = Header(first, last, stacks[first], lacking)
         if not best.lacking:
             break
@@ -292,24 +288,19 @@ def _lacking(names: Row, wanted: set[str]) -> int:
     return len(wanted and wanted - set(map(fold, distinct_names(names)[0])))
 
 
-def _by_looks(sample: list[Row], request: Request, subject: object, plain: bool) -> Header:
-    dialect = request.dialect
+def _by_looks(sample: list[Row], options: ReadOptions, subject: object, plain: bool) -> Header:
+    dialect = options.dialect
     at = dialect.header_row - 1 if dialect.header_row else find_header(sample)
-    if dialect.row_names:
-        return Header(at, at, ["", *combine([sample[at]])])
-    if dialect.row_names is None and _has_row_names(sample[at], sample[at + 1 :], plain):
+    row, below = sample[at], sample[at + 1 :]
+    if dialect.row_names or (dialect.row_names is None and _has_row_names(row, below, plain)):
         notice = (
             "The header is one cell short, so each row's first cell is taken for its name, as R "
             "writes it (dataset.row_names)."
         )
-        return Header(at, at, ["", *combine([sample[at]])], notices=(notice,))
+        return Header(at, at, ["", *combine([row])], notices=() if dialect.row_names else (notice,))
     last = at if dialect.header_row else bottom_of(sample, at)
     first = top_of(sample, last, at)
-    if (
-        not dialect.header_row
-        and first == last
-        and looks_like_a_record(sample[at], sample[at + 1 :])
-    ):
+    if not dialect.header_row and first == last and looks_like_a_record(row, below):
         raise FedprivError(
             f"Row {at + 1} of {subject} looks like a record, not like the column names.",
             f"Put a row of names above it, or add dataset.header_row={at + 1} if these are they.",

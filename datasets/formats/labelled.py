@@ -12,19 +12,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.formats.frames import cell_text, check_frame, from_series, from_texts
-from fedpriv.datasets.formats.source import (
+from fedpriv.datasets.formats.source import ReadOptions, Source
+from fedpriv.datasets.formats.text import (
     SET_ENCODING,
     WESTERN,
-    Request,
-    Source,
     codec,
     decode_leniently,
     stray_notice,
 )
+from fedpriv.datasets.schema import Number, fold
 from fedpriv.datasets.table import Table, assemble, check_size
 from fedpriv.datasets.values.cells import as_cells, tidy
 from fedpriv.datasets.values.column import Column
@@ -36,6 +37,22 @@ _FEWEST_RESTATED = 5
 _RESTATING = re.compile(
     r"(?i)(?:aged? |alter |edad |âge )?[$€£]?(-?(?:0|[1-9]\d*)(?:\.\d+)?)(%| \D{1,20})?"
 )
+_DAY = 86_400
+_STATA_EPOCH, _SPSS_EPOCH = np.datetime64("1960-01-01"), np.datetime64("1582-10-14")
+_MONTHS_IN = {"m": 1, "q": 3, "h": 6}
+# The months that began after a leap second, which Stata's %tC counts.
+_LEAPS = (
+    "1972-07 1973-01 1974-01 1975-01 1976-01 1977-01 1978-01 1979-01 1980-01 1981-07 1982-07 "
+    "1983-07 1985-07 1988-01 1990-01 1991-01 1992-07 1993-07 1994-07 1996-01 1997-07 1999-01 "
+    "2006-01 2009-01 2012-07 2015-07 2017-01"
+)
+_UNITS = {
+    r"%-?t[cC](HH|Hh|hH|hh)[^DdCcYyNnJjLlOoWwQq]*": "milliseconds of a day",
+    r"%-?(td|d).*": "d",
+    **{rf"%-?t{unit}.*": unit for unit in "cCwmqh"},
+    r"([AEJS]?DATE|DATETIME|YMDHMS|QYR|MOYR|WKYR)[\d.]*": "seconds since 1582",
+    r"D?TIME[\d.]*": "seconds",
+}
 
 
 @dataclass
@@ -48,21 +65,19 @@ class _Decoder:
         if text.isascii():
             return text
         data = text.encode(_BYTES)
-        try:
-            return codecs.getincrementaldecoder(codec(self.encoding))().decode(
-                data, final=not self.truncating
-            )
-        except UnicodeError:
-            self.strays = True
-            return decode_leniently(data, self.encoding)
+        with suppress(UnicodeError):
+            decoder = codecs.getincrementaldecoder(codec(self.encoding))()
+            return decoder.decode(data, final=not self.truncating)
+        self.strays = True
+        return decode_leniently(data, self.encoding)
 
 
-def read_labelled(source: Source, request: Request) -> Table:
+def read_labelled(source: Source, options: ReadOptions) -> Table:
     """Read SPSS or Stata. Values that the file declares missing arrive as blanks."""
     import pyreadstat
 
     reader = pyreadstat.read_sav if source.kind == "SPSS" else pyreadstat.read_dta
-    named = request.dialect.encoding
+    named = options.dialect.encoding
     with source.parsing():
         decode = _Decoder(named or _declared_encoding(source, reader), source.kind == "SPSS")
         codec(decode.encoding)
@@ -71,6 +86,8 @@ def read_labelled(source: Source, request: Request) -> Table:
         data = _with_long_texts_as_bytes(source.data)
         frame, facts = reader(io.BytesIO(data), encoding=_BYTES, disable_datetime_conversion=True)
     check_frame(frame, source.path)
+    features = options.schema.features if options.schema else ()
+    as_numbers = {fold(feature.name) for feature in features if isinstance(feature, Number)}
     columns, notices = [], []
     for key in facts.column_names:
         series = frame[key]
@@ -80,14 +97,14 @@ def read_labelled(source: Source, request: Request) -> Table:
             decode(code) if isinstance(code, str) else code: decode(str(label))
             for code, label in facts.variable_value_labels.get(key, {}).items()
         }
-        unit = unit_of(display)
+        unit = _unit_of(display)
         if kind == "string":
             index, texts = pd.factorize(series.fillna(""))
             # pandas writes a strL as UTF-8 even into the formats from before Unicode.
             unicode = decode.encoding == WESTERN and not facts.variable_storage_width[key]
             read = _Decoder(named or "UTF-8", truncating=False) if unicode else decode
             column = from_texts(name, list(map(read, texts)), index)
-        elif unit and not request.wants_number(name):
+        elif unit and fold(name) not in as_numbers:
             columns.append(_date_column(name, series, unit, labels))
             continue
         else:
@@ -97,10 +114,10 @@ def read_labelled(source: Source, request: Request) -> Table:
         words = _labels(labels)
         columns.append(replace(column, labels=words, restated=_restated(words)))
     if decode.strays:
-        if named and not request.strict:
+        if named and not options.strict:
             raise FedprivError(f"Some of the text in {source.path} is not {named}.", SET_ENCODING)
         notices.append(stray_notice(decode.encoding))
-    return assemble(columns, request.dialect, source.kind, notices)
+    return assemble(columns, options.dialect, source.kind, notices)
 
 
 def _declared_encoding(source: Source, reader: Any) -> str:
@@ -139,15 +156,22 @@ def _with_long_texts_as_bytes(data: bytes) -> bytes:
 def _date_column(
     name: str, series: "pd.Series[Any]", unit: str, labels: Mapping[object, str]
 ) -> Column:
-    """A labelled value, such as -9 for "not asked", is its label and no date."""
+    """Return each period's first day, or a time as 09:30:00. A labelled code is its label."""
     index, values = pd.factorize(series.astype(float).to_numpy(), use_na_sentinel=False)
-    pairs = zip(values.tolist(), as_text(values.astype(np.float64), unit), strict=True)
-    return from_texts(name, [labels.get(value, text) for value, text in pairs], index)
+    counts = np.clip(np.nan_to_num(values.astype(np.float64)), -1e15, 1e15)
+    if unit in ("seconds", "milliseconds of a day"):
+        texts = list(map(_clock, counts if unit == "seconds" else counts / 1000 % _DAY))
+    else:
+        texts = np.datetime_as_string(_days(counts, unit), "D").tolist()
+    pairs = zip(values.tolist(), texts, strict=True)
+    return from_texts(
+        name, ["" if np.isnan(n) else labels.get(n, text) for n, text in pairs], index
+    )
 
 
 def _labels(declared: Mapping[object, str]) -> dict[str, str]:
-    codes = Column.from_text("", as_cells([cell_text(code) for code in declared]))
-    words = tidy(as_cells(list(declared.values()))).to_pylist()
+    codes = Column.from_text("", as_cells(map(cell_text, declared)))
+    words = tidy(as_cells(declared.values())).to_pylist()
     pairs = zip(codes.cells.take(codes.index).to_pylist(), words, strict=True)
     return {code: word for code, word in pairs if code and word}
 
@@ -166,49 +190,18 @@ def _restated(labels: Mapping[str, str]) -> frozenset[str]:
     return frozenset(code for code in units if units[code] == unit)
 
 
-_DAY = 86_400
-_STATA_EPOCH, _SPSS_EPOCH = np.datetime64("1960-01-01"), np.datetime64("1582-10-14")
-_MONTHS_IN = {"m": 1, "q": 3, "h": 6}
-# The months that began after a leap second, which Stata's %tC counts.
-_LEAPS = (
-    "1972-07 1973-01 1974-01 1975-01 1976-01 1977-01 1978-01 1979-01 1980-01 1981-07 1982-07 "
-    "1983-07 1985-07 1988-01 1990-01 1991-01 1992-07 1993-07 1994-07 1996-01 1997-07 1999-01 "
-    "2006-01 2009-01 2012-07 2015-07 2017-01"
-)
-_UNITS = {
-    r"%-?t[cC](HH|Hh|hH|hh)[^DdCcYyNnJjLlOoWwQq]*": "milliseconds of a day",
-    r"%-?(td|d).*": "d",
-    **{rf"%-?t{unit}.*": unit for unit in "cCwmqh"},
-    r"([AEJS]?DATE|DATETIME|YMDHMS|QYR|MOYR|WKYR)[\d.]*": "seconds since 1582",
-    r"D?TIME[\d.]*": "seconds",
-}
-
-
-def unit_of(display: str | None) -> str | None:
+def _unit_of(display: str | None) -> str | None:
     """What a display format says that its numbers count. A year (%ty) stays a number."""
     return next((unit for form, unit in _UNITS.items() if re.fullmatch(form, display or "")), None)
 
 
-def as_text(values: Doubles, unit: str) -> list[str]:
-    """The first day of each period, or a time as 09:30:00. NaN is a blank."""
-    counts = np.clip(np.nan_to_num(values), -1e15, 1e15)
-    if unit == "seconds":
-        texts = list(map(_clock, counts))
-    elif unit == "milliseconds of a day":
-        texts = list(map(_clock, counts / 1000 % _DAY))
-    else:
-        texts = np.datetime_as_string(_days(counts, unit), "D").tolist()
-    return ["" if blank else text for text, blank in zip(texts, np.isnan(values), strict=True)]
-
-
-def _days(counts: Doubles, unit: str) -> np.ndarray:
+def _days(counts: Doubles, unit: str) -> NDArray[np.datetime64]:
     if unit == "seconds since 1582":
         return np.asarray(_SPSS_EPOCH + (counts // _DAY).astype(np.int64))
     if unit == "C":
         ends = (np.array(_LEAPS.split(), "datetime64[ms]") - _STATA_EPOCH).astype(np.int64)
-        counts = counts - 1000 * np.searchsorted(
-            ends + 1000 * np.arange(len(ends)), counts, "right"
-        )
+        leaps = np.searchsorted(ends + 1000 * np.arange(len(ends)), counts, "right")
+        counts = counts - 1000 * leaps
     whole = (counts // (1000 * _DAY if unit in "cC" else 1)).astype(np.int64)
     if unit == "w":  # every year has 52 weeks, and the last is longer
         years = _STATA_EPOCH.astype("datetime64[Y]") + whole // 52

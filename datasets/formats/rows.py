@@ -1,9 +1,8 @@
 """From the rows of a text file or a sheet to the table that stands among them."""
 
-import gc
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -14,25 +13,16 @@ import pyarrow.compute as pc
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import limits
-from fedpriv.datasets.formats.header import (
-    FIGURE,
-    SAMPLE_ROWS,
-    Header,
-    Row,
-    filled,
-    is_figure,
-    locate,
-)
-from fedpriv.datasets.formats.source import Request
+from fedpriv.datasets.formats.header import FIGURE, Header, Row, filled, is_figure, locate
+from fedpriv.datasets.formats.source import ReadOptions
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.table import check_size, distinct_names
-from fedpriv.datasets.values.cells import as_cells, folded, matches, positions, tidy
+from fedpriv.datasets.values.cells import among, as_cells, folded, matches, tidy
 from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import counted, listed, shortened
 
-# For a sheet's row, counted from 0, the columns that each of its merged cells spans.
-Spans = Mapping[int, Sequence[range]]
-_CHUNK_CELLS = 100_000
+Merged = Sequence[tuple[range, range]]  # the rows and columns of each merged cell, counted from 0
+_BATCH_ROWS = 300  # so few that the garbage collector never has to scan them
 _LONGEST_FOOTER = 30
 _NOTE = re.compile(r"(?i)[#*©`]|(source|note|quelle|fuente|fonte|nota|bron)s? ?:|\(\d+ rows?")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|insgesamt):?")
@@ -40,57 +30,60 @@ _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|insge
 
 def tabulate(
     rows: Iterator[Row],
-    request: Request,
+    options: ReadOptions,
     subject: object,
     *,
-    spans: Spans | None = None,
+    merged: Merged | None = None,
     plain: bool = False,
 ) -> tuple[list[Column], list[str]]:
-    """The columns, and notices of the rows left out. Only a sheet has `spans`."""
-    dialect, sheet = request.dialect, spans is not None
-    sample = list(islice(rows, SAMPLE_ROWS + (dialect.header_row or 0)))
-    if not request.strict:
+    """The columns, and notices of the rows left out. Only a sheet has `merged` cells."""
+    dialect, sheet = options.dialect, merged is not None
+    sample = list(islice(rows, options.sample_rows))
+    if not options.strict:
         check_size(0, max(map(len, sample), default=0), subject)
     if sheet:  # its rows end with their last value, so their lengths say nothing
-        request = replace(request, dialect=dialect.replace(row_names=False))
-    header = locate(sample, request, subject, plain=plain)
+        options = replace(options, dialect=dialect.replace(row_names=False))
+    header = locate(sample, options, subject, plain=plain)
     names, notices = header.names, [*header.notices]
     check_size(0, len(names), subject)
     named = max((i + 1 for i, name in enumerate(names) if name.strip()), default=0)
     body: Iterator[Row] = islice(chain(sample, rows), header.start, None)
-    if spans:
-        body = _spread(body, header, spans)
+    if merged:
+        body = _spread(body, header, merged)
     if sheet:
-        width = _last_numbered(request) if request.strict else max(map(len, sample))
+        width = _last_numbered(options) if options.strict else max(map(len, sample))
         names = names + [""] * (width - len(names))
-        body = (row[: len(names)] for row in body) if request.strict else body
-    forgiven = limits.ROWS.most if request.strict else _LONGEST_FOOTER + (dialect.footer_rows or 0)
-    with _collector_paused():
-        columns, ragged = _collect(body, names, 0 if sheet else named, forgiven, subject)
-    keep = _records(columns, ragged, request, notices)
+        body = (row[: len(names)] for row in body) if options.strict else body
+    tolerated = limits.ROWS.most if options.strict else _LONGEST_FOOTER + (dialect.footer_rows or 0)
+    columns, ragged = _collect(body, names, 0 if sheet else named, tolerated, subject)
+    keep = _records(columns, ragged, options, notices)
     faults = {
         i: cells
         for i, cells in ragged.items()
-        if keep[i] or not (request.strict or (len(ragged) <= forgiven and _texts(columns, i)))
+        if keep[i] or not (options.strict or (len(ragged) <= tolerated and _texts(columns, i)))
     }
     if faults:
         keep[list(faults)] = False
         i, cells = next(iter(faults.items()))
         error = _ragged(header.start + 1 + i, cells, len(names), subject)
-        if not (request.strict and keep.any()):
+        if not (options.strict and keep.any()):
             raise error
         notices.append(f"Warning: left out {counted(len(faults))} of the wrong length. {error}")
     if not keep.any():
         raise FedprivError(f"{subject} has a header but no rows.", "Export the table again.")
     kept = [column.take(np.flatnonzero(keep)) for column in columns]
-    if request.strict:
-        return _named_or_numbered(kept, named, request, subject), notices
+    if options.strict:
+        return _named_or_numbered(kept, named, options, subject), notices
     return [column for column in kept if column.name.strip() or not column.blank.all()], notices
 
 
-def _spread(rows: Iterator[Row], header: Header, spans: Spans) -> Iterator[Row]:
+def _spread(rows: Iterator[Row], header: Header, merged: Merged) -> Iterator[Row]:
     """The rows, in which a record's merged cell holds for every named column that it spans."""
     named = {i for i, name in enumerate(header.names) if name.strip()}
+    spans = defaultdict(list)
+    for tall, wide in merged:
+        for at in tall if len(wide) > 1 else ():
+            spans[at].append(wide)
     for at, row in enumerate(rows, header.start):
         if at in spans and len(cells := filled(row)) > 1 and not _TOTAL.fullmatch(cells[0]):
             row += [""] * (len(header.names) - len(row))
@@ -100,14 +93,14 @@ def _spread(rows: Iterator[Row], header: Header, spans: Spans) -> Iterator[Row]:
         yield row
 
 
-def _last_numbered(request: Request) -> int:
+def _last_numbered(options: ReadOptions) -> int:
     """The highest N for which the schema uses a `column N`."""
-    numbers = (re.fullmatch(r"column (\d{1,4})", name) for name in request.used)
+    numbers = (re.fullmatch(r"column (\d{1,4})", name) for name in options.used)
     return max((int(found[1]) for found in numbers if found), default=0)
 
 
 def _named_or_numbered(
-    columns: list[Column], named: int, request: Request, subject: object
+    columns: list[Column], named: int, options: ReadOptions, subject: object
 ) -> list[Column]:
     """The columns, less those without a name that the schema does not mention by number.
 
@@ -115,11 +108,11 @@ def _named_or_numbered(
     """
     names = distinct_names([column.name for column in columns])[0]
     pairs = list(zip(columns, map(fold, names), strict=True))
-    kept = [column for column, name in pairs if column.name.strip() or name in request.mentioned]
-    numbered = request.used - {fold(column.name) for column in columns}
+    kept = [column for column, name in pairs if column.name.strip() or name in options.mentioned]
+    numbered = options.used - {fold(column.name) for column in columns}
     numbered = {name for name in numbered if re.fullmatch(r"column \d+|.* \(\d+\)", name)}
     if numbered and any(
-        column not in kept for column in columns[: max(named, _last_numbered(request))]
+        column not in kept for column in columns[: max(named, _last_numbered(options))]
     ):
         raise FedprivError(
             f"The schema uses {listed(sorted(numbered))}, but {subject} has other columns without "
@@ -130,33 +123,29 @@ def _named_or_numbered(
 
 
 def _collect(
-    rows: Iterator[Row], header: Row, least: int, forgiven: int, subject: object
+    rows: Iterator[Row], header: Row, least: int, tolerated: int, subject: object
 ) -> tuple[list[Column], dict[int, int]]:
     """Every row's cells by column, and the length of each ragged row. A few may be a footer."""
-    width = len(header)
-    chunks: list[list[object]] = [[] for _ in header]
-    ragged: dict[int, int] = {}
-    done = 0
-    size = max(_CHUNK_CELLS // width, 500)
-    while len(ragged) <= forgiven and (chunk := list(islice(rows, size))):
-        for i in [i for i, row in enumerate(chunk) if len(row) != width]:
-            row = chunk[i]
-            if filled(row[width:]) or (len(row) < least and filled(row)):
-                ragged[done + i] = len(row)
-            chunk[i] = row[:width] + [""] * (width - len(row))
-        for parts, texts in zip(chunks, zip(*chunk, strict=True), strict=True):
-            parts.append(pa.array(texts, pa.string()))
-        done += len(chunk)
+    width, done = len(header), 0
+    batches, ragged = [], dict[int, int]()
+    while len(ragged) <= tolerated and (batch := list(islice(rows, _BATCH_ROWS))):
+        for i, row in enumerate(batch):
+            if len(row) != width:
+                if filled(row[width:]) or (len(row) < least and filled(row)):
+                    ragged[done + i] = len(row)
+                batch[i] = row[:width] + [""] * (width - len(row))
+        batches.append(pa.array(batch, pa.list_(pa.string())))
+        done += len(batch)
         check_size(done, width, subject)
-    texts_by_column = (pa.chunked_array(chunks.pop(0), pa.string()) for _ in header)
-    return list(map(Column.from_text, header, texts_by_column)), ragged
+    table = pa.chunked_array(batches, pa.list_(pa.string()))
+    return [Column.from_text(n, pc.list_element(table, i)) for i, n in enumerate(header)], ragged
 
 
 def _records(
-    columns: list[Column], ragged: Container[int], request: Request, notices: list[str]
+    columns: list[Column], ragged: Container[int], options: ReadOptions, notices: list[str]
 ) -> Bools:
     """Which rows are records, and not blanks, repeated headers or a footer."""
-    dialect = request.dialect
+    dialect = options.dialect
     sizes = np.zeros(len(columns[0].index), np.int64)
     repeats = np.ones(len(sizes), np.bool_)
     names = folded(tidy(as_cells([column.name for column in columns])))
@@ -168,7 +157,7 @@ def _records(
     rows = np.flatnonzero(keep)
     footer = dialect.footer_rows
     if footer is None:
-        footer = 0 if request.strict else _footer(columns, rows, sizes, ragged)
+        footer = 0 if options.strict else _footer(columns, rows, sizes, ragged)
     keep[rows[max(len(rows) - footer, 0) :]] = False
     for count, what in ((int((sizes == 0).sum()), "blank row"), (repeats.sum(), "repeated header")):
         if count:
@@ -179,38 +168,38 @@ def _records(
             f"Skipped {counted(footer)} of notes or totals at the end, from {text!r} on "
             "(dataset.footer_rows)."
         )
-    if request.strict:
-        asides = keep & _asides(columns, sizes, request)
-        if asides.any() and (keep & ~asides).any():
-            text = shortened(_texts(columns, int(asides.argmax()))[0])
+    if options.strict:
+        others = keep & _non_records(columns, sizes, options)
+        if others.any() and (keep & ~others).any():
+            text = shortened(_texts(columns, int(others.argmax()))[0])
             notices.append(
-                f"Skipped {counted(asides.sum())} of totals, notes or questions, such as {text!r} "
+                f"Skipped {counted(others.sum())} of totals, notes or questions, such as {text!r} "
                 "(dataset.footer_rows, dataset.skip_rows)."
             )
-            keep &= ~asides
+            keep &= ~others
     return keep
 
 
-def _asides(columns: list[Column], sizes: Ints, request: Request) -> Bools:
+def _non_records(columns: list[Column], sizes: Ints, options: ReadOptions) -> Bools:
     """The rows that show by themselves that they are no records, wherever they stand.
 
     Totals have their label and then only figures. Notes and questions have no figure and no class.
     """
-    answers = as_cells(list(request.answers))
-    target = fold(request.schema.target.column) if request.schema else None
+    target = fold(options.schema.target.column) if options.schema else None
     figures = np.zeros(len(sizes), np.int64)
     begun, totals, classless = np.zeros((3, len(sizes)), np.bool_)
     for column in columns:
         figure = matches(column.cells, f"^(?:{FIGURE})$") | ~np.isnan(column.stored)
         figures += figure[column.index]
+        unlisted = ~among(column.keys, options.answers)
         if fold(column.name) == target:
             word = matches(column.cells, r"^\D*$|^Q\d|\?|ImportId") & ~column.missing
-            unlisted = positions(column.keys, answers) < 0
             classless = unlisted[column.index] & (word[column.index] | (sizes == 1))
-        label = matches(column.keys, f"^(?:{_TOTAL.pattern})$")
-        totals |= ~begun & (label & (positions(column.keys, answers) < 0))[column.index]
+        totals |= (
+            ~begun & (matches(column.keys, f"^(?:{_TOTAL.pattern})$") & unlisted)[column.index]
+        )
         begun |= ~column.blank[column.index]
-    totals &= (figures == sizes - 1) & (request.dialect.footer_rows is None)
+    totals &= (figures == sizes - 1) & (options.dialect.footer_rows is None)
     return np.asarray(totals | (classless & (figures == 0)))
 
 
@@ -247,15 +236,3 @@ def _ragged(row: int, cells: int, width: int, subject: object) -> FedprivError:
         f"Row {row:,} of {subject} has {counted(cells, 'cell')}, and the header has {width:,}.",
         f"Mend that row, or set dataset.separator or dataset.header_row. {likely}",
     )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Millions of short-lived rows would have it scan every loaded module again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -1,21 +1,17 @@
-"""What a reader is given: a file's bytes, unpacked within the limits, and the public request."""
+"""What a reader is given: a file's bytes, unpacked within the limits, and the public options."""
 
-import bz2
-import codecs
-import gzip
 import io
-import lzma
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import pyarrow as pa
+from xopen import xopen
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
@@ -23,14 +19,9 @@ from fedpriv.datasets import limits
 from fedpriv.datasets.schema import Category, Schema, fold
 from fedpriv.datasets.wording import listed
 
+SAMPLE_ROWS = 200
 SAVE_AS = "Save the table as CSV, Excel, SPSS, Stata or Parquet."
 
-_PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-    rb"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
-}
 _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _SIGNATURES = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "Excel",
@@ -62,15 +53,8 @@ class Source:
     kind: str  # a key of SUFFIXES
     data: bytes
 
-    @contextmanager
-    def parsing(self) -> Iterator[None]:
-        """Explain whatever a library raises on a damaged file: they share no error type."""
-        with _explaining(self.path, f"{self.kind} file"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-
-    def check_unpacked(self, size: int) -> None:
-        _check_unpacked(self.path, size)
+    def parsing(self) -> AbstractContextManager[None]:
+        return _explaining(self.path, f"{self.kind} file")
 
 
 def plain_name(path: Path) -> Path:
@@ -89,7 +73,8 @@ def open_source(path: Path) -> Source:
         raise FedprivError(f"{path} {problem}.", "Check the path.")
     limits.BYTES.check(path.stat().st_size, path)
     try:
-        with path.open("rb") as file, _explaining(path, "compressed file"):
+        # Opened by its descriptor, so that the content tells the compression and the name does not.
+        with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
             data = _read_within_limits(file, path)
     except OSError as error:
         raise FedprivError(
@@ -100,11 +85,11 @@ def open_source(path: Path) -> Source:
     kind = _kind(data)
     if kind not in SUFFIXES:
         raise FedprivError(f"{path} holds {kind} data, which fedpriv does not read.", SAVE_AS)
-    if (named := named_kind(path)) not in (None, kind):
+    if (claimed := named_kind(path)) not in (None, kind):
         suffix = ".xls" if data.startswith(b"\xd0") else SUFFIXES[kind][0]
         held = "holds no such data" if kind == "text" else f"holds {kind} data"
         raise FedprivError(
-            f"{path} is named like {named} data, but {held}.",
+            f"{path} is named like {claimed} data, but {held}.",
             f"If it is {kind}, rename it to end in {suffix}; otherwise export it again.",
         )
     return Source(path, kind, data)
@@ -115,16 +100,10 @@ def _kind(data: bytes) -> str:
     return next((kind for start, kind in _SIGNATURES.items() if re.match(start, head)), "text")
 
 
-def _unpacked(file: IO[bytes], path: Path) -> Any:
-    head = file.read(16)
-    file.seek(0)
-    for start, unpack in _PACKED.items():
-        if re.match(start, head):
-            return unpack(file)
-    if not head.startswith(b"PK\x03\x04"):
-        return file
+def _unzipped(file: IO[bytes], path: Path) -> IO[bytes]:
+    """Return the one table in a zip archive, or the archive itself if it is a workbook."""
     archive = zipfile.ZipFile(file)
-    _check_unpacked(path, sum(member.file_size for member in archive.infolist()))
+    check_unpacked(path, sum(member.file_size for member in archive.infolist()))
     names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
     if "[Content_Types].xml" in names:
         file.seek(0)
@@ -139,19 +118,21 @@ def _unpacked(file: IO[bytes], path: Path) -> Any:
     return archive.open(names[0])
 
 
-def _read_within_limits(file: IO[bytes], path: Path) -> bytes:
-    stream, content = _unpacked(file, path), io.BytesIO()
-    is_text = None
-    while chunk := stream.read(limits.LINE_BYTES.most + 1):
-        is_text = _kind(chunk) == "text" if is_text is None else is_text
-        if is_text and b"\n" not in chunk and b"\r" not in chunk:
-            limits.LINE_BYTES.check(len(chunk), path)
-        content.write(chunk)
-        _check_unpacked(path, content.tell(), packed=file.tell())
+def _read_within_limits(file: io.BufferedReader, path: Path) -> bytes:
+    content, is_text = io.BytesIO(), None
+    with _explaining(path, "compressed file"):
+        is_zip = file.peek().startswith(b"PK\x03\x04")
+        stream = _unzipped(file, path) if is_zip else xopen(file, "rb", threads=0)
+        while chunk := stream.read(limits.LINE_BYTES.most + 1):
+            is_text = _kind(chunk) == "text" if is_text is None else is_text
+            if is_text and b"\n" not in chunk and b"\r" not in chunk:
+                limits.LINE_BYTES.check(len(chunk), path)
+            content.write(chunk)
+            check_unpacked(path, content.tell(), packed=file.tell())
     return content.getvalue()
 
 
-def _check_unpacked(path: Path, size: int, packed: int = 0) -> None:
+def check_unpacked(path: Path, size: int, packed: int = 0) -> None:
     limits.BYTES.check(size, path)
     if size > _ALWAYS_UNPACKED:
         limits.EXPANSION.check(size // (packed or path.stat().st_size), path)
@@ -159,8 +140,10 @@ def _check_unpacked(path: Path, size: int, packed: int = 0) -> None:
 
 @contextmanager
 def _explaining(path: Path, what: str) -> Iterator[None]:
+    """Explain whatever a library raises on a damaged file: they share no error type."""
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except (FedprivError, MemoryError):
         raise
     except Exception as error:
@@ -172,7 +155,9 @@ def _explaining(path: Path, what: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
+    """What a reader is told before it opens a file. All of it is public."""
+
     dialect: Dialect
     schema: Schema | None = None
     strict: bool = False  # no record may decide how another is read
@@ -206,39 +191,7 @@ class Request:
         lists += [part.categories for part in schema.features if isinstance(part, Category)]
         return {fold(value) for values in lists for value in values}
 
-    def wants_number(self, name: str) -> bool:
-        features = self.schema.features if self.schema else ()
-        return any(part.kind == "number" and fold(part.name) == fold(name) for part in features)
-
-
-WESTERN = "Windows-1252"
-SET_ENCODING = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1251."
-_STRAYS = {0xDC00 + byte: bytes([byte]).decode(WESTERN, "replace") for byte in range(128, 256)}
-
-
-def codec(name: str) -> str:
-    """Python's name for a text encoding. Files declare theirs as iconv does: BIG-5, WINDOWS-874."""
-    for spelling in (name, re.sub(r"(?i)^windows", "cp", name).replace("-", "")):
-        try:
-            b"\0\0\0\0".decode(spelling, "replace")
-        except (LookupError, ValueError):
-            continue
-        return codecs.lookup(spelling).name
-    raise FedprivError(
-        f"dataset.encoding cannot be {name!r}.", "Give a name such as utf-8 or cp1250."
-    )
-
-
-def decode_leniently(data: bytes, encoding: str) -> str:
-    """The text. A byte that is not UTF-8 is Windows-1252; in other encodings it becomes U+FFFD."""
-    if codec(encoding) == "utf-8":
-        return data.decode("utf-8", "surrogateescape").translate(_STRAYS)
-    return data.decode(encoding, "replace")
-
-
-def stray_notice(encoding: str) -> str:
-    instead = WESTERN if codec(encoding) == "utf-8" else "\ufffd"
-    return (
-        f"Warning: some of the text is not {encoding}, and those bytes are read as {instead}. "
-        "If that is wrong, name the encoding, as in dataset.encoding=cp1251."
-    )
+    @property
+    def sample_rows(self) -> int:
+        """How many rows to search for the header."""
+        return SAMPLE_ROWS + (self.dialect.header_row or 0)

@@ -5,26 +5,20 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.formats.header import SAMPLE_ROWS, Row, by_names, find_header
+from fedpriv.datasets.formats.header import Row, by_names, find_header
 from fedpriv.datasets.formats.rows import tabulate
-from fedpriv.datasets.formats.source import (
-    SAVE_AS,
-    SET_ENCODING,
-    WESTERN,
-    Request,
-    Source,
-    codec,
-    decode_leniently,
-    stray_notice,
-)
+from fedpriv.datasets.formats.source import SAMPLE_ROWS, SAVE_AS, ReadOptions, Source
 from fedpriv.datasets.table import Table, assemble
 
+WESTERN = "Windows-1252"
+SET_ENCODING = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1251."
+_STRAYS = {0xDC00 + byte: bytes([byte]).decode(WESTERN, "replace") for byte in range(128, 256)}
 # The first wins a tie: commas are common inside cells, and the others are not.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 _GUESSED = "\t;|,"
@@ -35,18 +29,17 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "UTF-16",
     codecs.BOM_UTF8: "UTF-8",
 }
+_reader = partial(csv.reader, skipinitialspace=True)
 _SAMPLE_BYTES = 2**20
 _QUOTED_NAMES = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # as from R's write.table
 
 
-def read_text(source: Source, request: Request) -> Table:
-    dialect = request.dialect
-    # Of a strict read's file, only the first line is surely no record.
-    seen = replace(source, data=_first_line(source.data)) if request.strict else source
-    encoding = dialect.encoding or _guess_encoding(seen)
-    data, strays = _as_utf8(source, encoding, request.strict)
+def read_text(source: Source, options: ReadOptions) -> Table:
+    dialect = options.dialect
+    encoding = dialect.encoding or _guess_encoding(source, options.strict)
+    data, strays = _as_utf8(source, encoding, options.strict)
     head = data[:_SAMPLE_BYTES].decode(errors="ignore")
-    shown = head.splitlines()[0] if request.strict and head else head
+    shown = head.splitlines()[0] if options.strict and head else head
     if len(re.findall(r"[\x01-\x08\x0e-\x19]", shown)) > len(shown) / 100 + 2:
         raise _not_text(source)
     declared = re.match(r'(?i)"?sep=([^\r\n"])"?[,;\t]*(?=[\r\n])', head)
@@ -58,10 +51,12 @@ def read_text(source: Source, request: Request) -> Table:
         separator = declared[1]
     elif _QUOTED_NAMES.match(head):
         separator = " "
+    elif options.strict:
+        separator = min(_GUESSED, key=lambda mark: _misfit(head, mark, options))
     else:
-        separator = _separator_by_names(head, request) if request.strict else _guess_separator(head)
+        separator = max(_GUESSED, key=lambda mark: _fit(head, mark))
     plain = separator in ", " and not head.startswith('"')
-    columns, notices = tabulate(_rows(source, data, separator), request, source.path, plain=plain)
+    columns, notices = tabulate(_rows(source, data, separator), options, source.path, plain=plain)
     notices += strays
     name = next((f"{name}s" for name, mark in SEPARATORS.items() if mark == separator), separator)
     if not dialect.encoding and encoding == WESTERN:
@@ -73,8 +68,12 @@ def read_text(source: Source, request: Request) -> Table:
     return assemble(columns, dialect, form, notices, decimal="point" if separator == "," else None)
 
 
-def _guess_encoding(source: Source) -> str:
-    data, head = source.data, source.data[:4096]
+def _guess_encoding(source: Source, strict: bool) -> str:
+    """Return a Unicode encoding or Windows-1252. Detection libraries garble short tables."""
+    data = source.data
+    if strict:  # only the first line is surely no record
+        data = re.split(rb"(?<=[^\r\n\0])\0*[\r\n]", data[:_SAMPLE_BYTES], maxsplit=1)[0]
+    head = data[:4096]
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if data.startswith(mark):
             return encoding
@@ -97,10 +96,6 @@ def _guess_encoding(source: Source) -> str:
     return WESTERN
 
 
-def _first_line(data: bytes) -> bytes:
-    return re.split(rb"(?<=[^\r\n\0])\0*[\r\n]", data[:_SAMPLE_BYTES], maxsplit=1)[0]
-
-
 def _as_utf8(source: Source, encoding: str, strict: bool) -> tuple[bytes, list[str]]:
     """The text as UTF-8, and a notice if a strict read had to pass over stray bytes."""
     try:
@@ -118,46 +113,53 @@ def _as_utf8(source: Source, encoding: str, strict: bool) -> tuple[bytes, list[s
             SET_ENCODING,
         ) from error
     except UnicodeError as error:
-        raise FedprivError(
-            f"dataset.encoding cannot be {encoding!r}.", "Give a name such as utf-8 or cp1250."
-        ) from error
+        raise _no_encoding(encoding) from error
+
+
+def codec(name: str) -> str:
+    """Return Python's name for an encoding. Files declare theirs as iconv does: WINDOWS-874."""
+    for spelling in (name, re.sub(r"(?i)^windows", "cp", name).replace("-", "")):
+        with suppress(LookupError, ValueError):
+            b"\0\0\0\0".decode(spelling, "replace")
+            return codecs.lookup(spelling).name
+    raise _no_encoding(name)
+
+
+def _no_encoding(name: str) -> FedprivError:
+    fix = "Give a name such as utf-8 or cp1250."
+    return FedprivError(f"dataset.encoding cannot be {name!r}.", fix)
+
+
+def decode_leniently(data: bytes, encoding: str) -> str:
+    """The text. A byte that is not UTF-8 is Windows-1252; in other encodings it becomes U+FFFD."""
+    if codec(encoding) == "utf-8":
+        return data.decode("utf-8", "surrogateescape").translate(_STRAYS)
+    return data.decode(encoding, "replace")
+
+
+def stray_notice(encoding: str) -> str:
+    instead = WESTERN if codec(encoding) == "utf-8" else "\ufffd"
+    return (
+        f"Warning: some of the text is not {encoding}, and those bytes are read as {instead}. "
+        "If that is wrong, name the encoding, as in dataset.encoding=cp1251."
+    )
 
 
 def _not_text(source: Source) -> FedprivError:
     return FedprivError(f"{source.path} is not text, nor any table that fedpriv knows.", SAVE_AS)
 
 
-def _guess_separator(head: str) -> str:
-    return max(_GUESSED, key=lambda separator: _fit(head, separator))
-
-
-def _separator_by_names(head: str, request: Request) -> str:
-    """The one under which the schema's columns are named soonest, and in most cells."""
-
-    def misfit(separator: str) -> tuple[int, int, int, bool]:
-        rows: list[Row] = []
-        with suppress(csv.Error):
-            lines = _reader(io.StringIO(head, newline=""), separator)
-            rows.extend(islice(lines, SAMPLE_ROWS + (request.dialect.header_row or 0)))
-        header = by_names(rows, request)
-        return (
-            header.lacking,
-            header.last,
-            -len(header.names),
-            len(header.names) < 2 and separator != ",",
-        )
-
-    return min(_GUESSED, key=misfit)
+def _misfit(head: str, separator: str, options: ReadOptions) -> tuple[int, int, int, bool]:
+    """Rank a separator by how fully, how soon and in how many cells it gives the schema's names."""
+    header = by_names(_sample(head, separator, options.sample_rows)[0], options)
+    width = len(header.names)
+    return header.lacking, header.last, -width, width < 2 and separator != ","
 
 
 def _fit(head: str, separator: str) -> tuple[bool, float, int]:
     """Whether the header splits cleanly, then how steady the rows' lengths are below it."""
-    rows: list[Row] = []
-    try:
-        rows.extend(islice(_reader(io.StringIO(head, newline=""), separator), SAMPLE_ROWS))
-    except csv.Error:
-        rows = rows[:-1]
-    rows = [row for row in rows if "".join(row).strip()]
+    rows, whole = _sample(head, separator, SAMPLE_ROWS)
+    rows = [row for row in (rows if whole else rows[:-1]) if "".join(row).strip()]
     lengths = Counter(len(row) for row in rows if len(row) > 1)
     if lengths.total() <= len(rows) / 3:
         return False, 0, separator == ","
@@ -167,8 +169,13 @@ def _fit(head: str, separator: str) -> tuple[bool, float, int]:
     return others < len(body[0]), sum(len(row) == usual for row in body) / len(body), count
 
 
-def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[Row]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _sample(head: str, separator: str, most: int) -> tuple[list[Row], bool]:
+    """Return the first rows, and whether they were read without an error."""
+    rows: list[Row] = []
+    with suppress(csv.Error):
+        rows.extend(islice(_reader(io.StringIO(head, newline=""), delimiter=separator), most))
+        return rows, True
+    return rows, False
 
 
 def _rows(source: Source, data: bytes, separator: str) -> Iterator[Row]:
@@ -177,7 +184,8 @@ def _rows(source: Source, data: bytes, separator: str) -> Iterator[Row]:
     lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     done = 0
     try:
-        for done, row in enumerate(_reader(lines, separator, strict=True), start=1):  # noqa: B007
+        for row in _reader(lines, delimiter=separator, strict=True):
+            done += 1
             yield row
     except csv.Error as error:
         raise FedprivError(

@@ -21,7 +21,7 @@ _UNTIDY = r'[^!-~ ]|^ | $|  |^="'
 
 
 def as_cells(texts: Iterable[str]) -> Cells:
-    return pa.array(texts, pa.large_string())
+    return pa.array(list(texts), pa.large_string())
 
 
 def matches(cells: Cells, pattern: str) -> Bools:
@@ -32,9 +32,13 @@ def substitute(cells: Cells, pattern: str, replacement: str) -> Cells:
     return pc.replace_substring_regex(cells, pattern, replacement)
 
 
-def positions(cells: Cells, among: Cells) -> Ints:
-    """Where each cell stands in `among`, or -1."""
-    return np.array(pc.index_in(cells, value_set=among).fill_null(-1), np.int64)
+def positions(cells: Cells, wanted: Cells) -> Ints:
+    """Return where each cell stands in `wanted`, or -1."""
+    return np.array(pc.index_in(cells, value_set=wanted).fill_null(-1), np.int64)
+
+
+def among(cells: Cells, texts: Iterable[str]) -> Bools:
+    return positions(cells, as_cells(texts)) >= 0
 
 
 def to_doubles(cells: Cells, where: Bools) -> Doubles:
@@ -77,24 +81,14 @@ def _beyond_ascii(cells: Cells, change: Callable[[str], str]) -> Cells:
 class Parsed:
     values: Doubles  # NaN where a cell is unreadable or in doubt
     readable: Bools  # under at least one convention
-    guesses: tuple[str, ...] = ()
-    doubt: FedprivError | None = None
-    borrowed: str | None = None  # a setting, as in "dates=dmy", that other cells decided for some
+    guesses: Sequence[str] = ()
+    inferred_setting: str | None = (
+        None  # a setting, as in "dates=dmy", that other cells decided for some
+    )
+    ambiguity: FedprivError | None = None
 
     def certain(self) -> Doubles:
         """The values. Doubt stops only the work that needs them."""
-        if self.doubt:
-            raise self.doubt
+        if self.ambiguity:
+            raise self.ambiguity
         return self.values
-
-
-def settled(values: Doubles, guesses: Sequence[str], borrowed: str | None) -> Parsed:
-    return Parsed(values, ~np.isnan(values), tuple(guesses), borrowed=borrowed)
-
-
-def unsettled(subject: object, setting: str) -> FedprivError:
-    return FedprivError(
-        f"{subject} seems to need {setting}, but that is a guess from the rows, and one row could "
-        "change it for all others.",
-        f"If it is right, add dataset.{setting}.",
-    )

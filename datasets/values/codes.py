@@ -52,18 +52,26 @@ _BOUNDS = (
 # After a whole number. With cents it is an accountant's.
 _TRAILING_MINUS = r"^[^-−–(\d]*\d+(?:[., ']\d{3})*[-−–](?:$|\D)"
 
+Likeness = Literal["no", "possible", "likely", "certain"]
+
+_CODE = r"(?:[1-9]?\d)"
+_ANSWER = rf"^(?:-?\d{{1,3}}|{_CODE}(?:(?:[,;|] ?| ){_CODE})+[,;]?|\D*)$"
+_LIST = r"\d\D+\d"
+_PAIR = r"^\d+,\d+$"
+_MOST_OPTIONS = 25  # with more codes, the column is more likely ages or weights
+
 
 @dataclass(frozen=True)
 class Marks:
-    """Every array has an entry for each cell. Whether `bare` is a number is not asked here."""
+    """What stands around the number in each cell. Whether `bare` is one is not asked here."""
 
     bare: Cells  # without flags and without the words of a bound
     flagged: Bools
     above: Bools  # the true value is at least the number: a top code
     below: Bools
-    beyond: Bools  # and is not the number itself, as in "under 18"
+    exclusive: Bools  # and is not the number itself, as in "under 18"
     trailing_minus: Bools  # a bottom code, or an accountant's negative
-    withheld: Bools  # a flag in place of the number
+    suppressed: Bools  # a flag in place of the number
 
     @property
     def bounded(self) -> Bools:
@@ -76,13 +84,13 @@ class Marks:
 
 def find_marks(cells: Cells, keys: Cells) -> Marks:
     """Return the marks of tidy `cells`, of which `keys` are the folded form."""
-    flagged, above, below, beyond, minus, withheld = np.zeros((6, len(keys)), np.bool_)
+    flagged, above, below, exclusive, minus, suppressed = np.zeros((6, len(keys)), np.bool_)
     # Compiling the forms takes longer than matching them, so plain columns skip that.
     if (signs := matches(keys, r"^[*†‡(\[]")).any():
-        withheld = signs & matches(keys, _FLAG_ALONE)
+        suppressed = signs & matches(keys, _FLAG_ALONE)
     odd = matches(keys, r"\d") & matches(keys, r"[^\d.,-]|-$")
     if not odd.any():
-        return Marks(keys, flagged, above, below, beyond, minus, withheld)
+        return Marks(keys, flagged, above, below, exclusive, minus, suppressed)
     written = bare = keys.filter(odd)
     for form, kept in _FLAGGED:
         bare = _without(bare, form, kept)[0]
@@ -91,10 +99,10 @@ def find_marks(cells: Cells, keys: Cells) -> Marks:
     for form, kept, side, inclusive in _BOUNDS:
         bare, found = _without(bare, form, kept)
         (above if side > 0 else below)[odd] |= found
-        beyond[odd] |= found & (not inclusive)
+        exclusive[odd] |= found & (not inclusive)
     minus[odd] = matches(bare, _TRAILING_MINUS)
     bare = pc.replace_with_mask(keys, odd, bare)
-    return Marks(bare, flagged, above, below, beyond, minus, withheld)
+    return Marks(bare, flagged, above, below, exclusive, minus, suppressed)
 
 
 def _without(cells: Cells, form: str, kept: str) -> tuple[Cells, Bools]:
@@ -103,15 +111,6 @@ def _without(cells: Cells, form: str, kept: str) -> tuple[Cells, Bools]:
     if found.any():
         cells = pc.replace_with_mask(cells, found, substitute(cells.filter(found), form, kept))
     return cells, found
-
-
-Likeness = Literal["no", "possible", "likely", "certain"]
-
-_CODE = r"(?:[1-9]?\d)"
-_ANSWER = rf"^(?:-?\d{{1,3}}|{_CODE}(?:(?:[,;|] ?| ){_CODE})+[,;]?|\D*)$"
-_LIST = r"\d\D+\d"
-_PAIR = r"^\d+,\d+$"
-_MOST_OPTIONS = 25  # with more codes, the column is more likely ages or weights
 
 
 def likeness(cells: Cells, counts: Ints) -> Likeness:

@@ -4,6 +4,7 @@ A column keeps each distinct cell once, so that parsing and matching cost little
 Every array here but `index` has one entry for each distinct cell.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,11 +16,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.schema import fold
 from fedpriv.datasets.values import codes, dates, numbers
 from fedpriv.datasets.values.cells import (
     Cells,
     Parsed,
+    among,
     as_cells,
     folded,
     matches,
@@ -28,7 +32,6 @@ from fedpriv.datasets.values.cells import (
     substitute,
     tidy,
     to_doubles,
-    unsettled,
 )
 from fedpriv.datasets.values.codes import NOT_AVAILABLE, Marks, find_marks
 
@@ -40,12 +43,13 @@ MISSING_SPELLINGS = (
 )  # fmt: skip
 # Among text, this noncharacter leads a number that the file stores as a number.
 STORED = "\ufdd0"
+_STORED_NUMBER = rf"^{STORED}-?\d+(\.\d+)?(e[-+]?\d+)?$"
 CODE = r"^0\d+$|^\d{16,}$"  # digits that a number would change
 _FLAG_OR_UNIT = r"^-?[\d.,]+ [cdfs]$"  # degrees, days and seconds
 
 
 @dataclass(frozen=True)
-class Habits:
+class Conventions:
     """What the file as a whole shows, for a column that shows too little."""
 
     decimal: str | None = None
@@ -62,14 +66,14 @@ class Column:
     stored: Doubles  # the number itself where the file holds one, NaN where it holds text
     labels: Mapping[str, str] = field(default_factory=dict)  # SPSS and Stata value labels
     dialect: Dialect = field(default_factory=Dialect)
-    habits: Callable[[], Habits] = Habits
+    conventions: Callable[[], Conventions] = Conventions
     format_decimal: str | None = None  # the mark that the kind of file implies, whatever its rows
     restated: frozenset[str] = frozenset()  # codes whose label only says the number again
     strict: bool = False  # refuse to read a cell by the example of others
 
     @classmethod
     def from_text(cls, name: str, texts: Cells) -> "Column":
-        """From one text a row, whole or in chunks."""
+        """Return the column that has one text a row, given whole or in chunks."""
         encoded = pc.dictionary_encode(texts)
         if isinstance(encoded, pa.ChunkedArray):
             encoded = encoded.combine_chunks()
@@ -105,13 +109,12 @@ class Column:
 
     @cached_property
     def labelled(self) -> Bools:
-        return positions(self.cells, as_cells(list(self.labels.keys() - self.restated))) >= 0
+        return among(self.cells, self.labels.keys() - self.restated)
 
     @cached_property
     def spelled_missing(self) -> Bools:
         """Cells such as NA."""
-        found = positions(self.keys, as_cells(MISSING_SPELLINGS)) >= 0
-        found |= matches(self.keys, NOT_AVAILABLE)
+        found = among(self.keys, MISSING_SPELLINGS) | matches(self.keys, NOT_AVAILABLE)
         kept = positions(self.keys, folded(as_cells(self.dialect.not_missing))) >= 0
         return found & ~kept & ~self.labelled
 
@@ -121,18 +124,21 @@ class Column:
 
     @cached_property
     def missing(self) -> Bools:
-        """Each cell decides this for itself, so that no row changes how another is encoded."""
+        """Which cells are missing. Each decides for itself, so that no row changes another."""
         return self.blank | self.spelled_missing | self.declared_missing
 
     @cached_property
     def unanswered(self) -> Bools:
         """`missing`, for drafting a list of answers: "None" is one unless found among numbers."""
         none = np.asarray(pc.equal(self.keys, "none")) & ~self.declared_missing
-        return (
-            self.missing & ~none
-            if none.any() and not self.habits().none_is_missing
-            else self.missing
-        )
+        is_answer = none.any() and not self.conventions().none_is_missing
+        return self.missing & ~none if is_answer else self.missing
+
+    def missing_or(self, codes: Sequence[str]) -> Bools:
+        return self.missing | (self.match(codes) >= 0)
+
+    def texts(self, which: Bools) -> list[str]:
+        return sorted(self.words.filter(which).unique().to_pylist()) if which.any() else []
 
     @cached_property
     def marks(self) -> Marks:
@@ -153,10 +159,10 @@ class Column:
             return self.tick_likeness == "certain"
         if self.dialect.decimal:
             return self.dialect.decimal == "point"
-        return self.tick_likeness == "likely" or self.habits().has_points
+        return self.tick_likeness == "likely" or self.conventions().has_points
 
     @cached_property
-    def number_readings(self) -> numbers.Readings:
+    def number_readings(self) -> numbers.NumberReadings:
         texts = pc.if_else(np.isnan(self.stored), self.marks.bare, pc.cast("", self.keys.type))
         return numbers.read_both_ways(texts, self.marks.bounded)
 
@@ -172,7 +178,9 @@ class Column:
     @cached_property
     def dates(self) -> Parsed:
         readings = dates.read_every_way(self.keys)
-        found = dates.decide(self.name, readings, self.dialect.dates, lambda: self.habits().dates)
+        found = dates.decide(
+            self.name, readings, self.dialect.dates, lambda: self.conventions().dates
+        )
         return self._checked(found)
 
     @cached_property
@@ -198,7 +206,7 @@ class Column:
             labels = as_cells([self.labels.get(cell, "") for cell in self.cells.to_pylist()])
             tries.append(positions(folded(labels), keys))
             # What is some cell's label must not be taken for another cell's code.
-            is_label = positions(keys, folded(as_cells(list(self.labels.values())))) >= 0
+            is_label = positions(keys, folded(as_cells(self.labels.values()))) >= 0
             keys = pc.if_else(is_label, pc.cast("", keys.type), keys)
         else:
             tries.insert(0, positions(self.cells, exact))
@@ -215,14 +223,46 @@ class Column:
         return np.where(np.isnan(ours), -1, positions(pa.array(ours), pa.array(wanted)))
 
     def _checked(self, found: Parsed) -> Parsed:
-        if self.strict and found.borrowed not in (None, f"decimal={self.format_decimal}"):
-            return replace(found, doubt=unsettled(f"Column {self.name}", str(found.borrowed)))
-        return found
+        if not self.strict or found.inferred_setting in (None, f"decimal={self.format_decimal}"):
+            return found
+        cause = (
+            f"Column {self.name} seems to need {found.inferred_setting}, but that is a guess from the "
+            "rows, and one row could change it for all others."
+        )
+        fix = f"If it is right, add dataset.{found.inferred_setting}."
+        return replace(found, ambiguity=FedprivError(cause, fix))
 
     def _usual_decimal(self) -> str | None:
-        if self.strict and self.format_decimal:
-            return self.format_decimal
-        return self.habits().decimal
+        return (self.strict and self.format_decimal) or self.conventions().decimal
 
 
-_STORED_NUMBER = rf"^{STORED}-?\d+(\.\d+)?(e[-+]?\d+)?$"
+@dataclass(frozen=True)
+class Levels:
+    """A column's distinct answers, with those that differ only in letter case as one."""
+
+    labels: list[str]  # each in its most common spelling
+    counts: Ints
+    of_cell: Ints  # -1 for a missing cell
+
+
+def levels(column: Column, missing: Bools) -> Levels:
+    """Return the distinct answers, ordered by their codes or as a person would sort them."""
+    present = np.flatnonzero(~missing)
+    words = column.words.take(present)
+    group = np.asarray(pc.dictionary_encode(folded(words)).indices, np.int64)
+    counts = column.counts[present]
+    by_use = np.lexsort((np.asarray(pc.rank(words)), -counts, group))
+    chosen = by_use[np.unique(group[by_use], return_index=True)[1]]
+    labels = words.take(chosen).to_pylist()
+    numbers = np.where(column.marks.marked, np.nan, column.numbers.values)
+    codes = np.nan_to_num(numbers[present[chosen]], nan=np.inf)
+    order = sorted(range(len(labels)), key=lambda i: (codes[i], _natural(labels[i])))
+    of_cell = np.full(len(missing), -1)
+    of_cell[present] = np.argsort(order)[group]
+    totals = np.bincount(group, counts).astype(np.int64)
+    return Levels([labels[i] for i in order], totals[order], of_cell)
+
+
+def _natural(label: str) -> list[str]:
+    """A key that puts "grade 2" before "grade 10"."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", fold(label))]

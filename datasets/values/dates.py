@@ -14,7 +14,6 @@ from fedpriv.datasets.values.cells import (
     as_cells,
     matches,
     positions,
-    settled,
     substitute,
     to_doubles,
 )
@@ -56,7 +55,7 @@ _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 @dataclass(frozen=True)
-class Readings:
+class DateReadings:
     """Some cells under each order of day, month and year, with NaN where they make no date."""
 
     cells: Cells
@@ -71,37 +70,39 @@ class Readings:
         return orders - {"ymd"} or orders
 
 
-def read_every_way(cells: Cells) -> Readings:
-    """`cells` are folded."""
+def read_every_way(cells: Cells) -> DateReadings:
+    """Read folded `cells` under each order of day, month and year."""
     candidate = matches(cells, r"\d[-/. ]+\d+[-/.]|\d{4}[-/]\d|\pL{3}.*\d\d")
     days = np.full((1 + len(_ORDERED_FORMS), len(cells)), np.nan)
     if candidate.any():
         dates = substitute(cells.filter(candidate), _TIME, "")
         days[0, candidate] = np.fmax.reduce([_read(dates, form) for form in _CLEAR_FORMS])
         days[1:, candidate] = [_read(dates, form) for form in _ORDERED_FORMS.values()]
-    return Readings(cells, days[0], dict(zip(_ORDERED_FORMS, days[1:], strict=True)))
+    return DateReadings(cells, days[0], dict(zip(_ORDERED_FORMS, days[1:], strict=True)))
 
 
 def decide(
-    name: str, readings: Readings, order: str | None, usual: Callable[[], str | None]
+    name: str, readings: DateReadings, order: str | None, usual: Callable[[], str | None]
 ) -> Parsed:
-    """Use the order that is set, else the one the column proves, else the likely one."""
+    """Read by the order that is set, else the one the column proves, else the likely one."""
     needs_order = ~np.isnan(np.fmax.reduce(list(readings.ordered.values())))
     guesses = []
     if guessed := needs_order.any() and order is None:
         order = _likely_order(readings, readings.cells.filter(needs_order), usual)
         if order is None:
             readable = needs_order | ~np.isnan(readings.clear)
-            return Parsed(readings.clear, readable, doubt=_doubt(name, readings))
+            return Parsed(readings.clear, readable, ambiguity=_ambiguity(name, readings))
         guesses.append(f"{name}: dates are read {_ORDER_NAMES[order]} (dataset.dates={order}).")
     days = np.fmax(readings.clear, readings.ordered[order or "dmy"])
     if not matches(readings.cells.filter(~np.isnan(days)), r"\d{4}").all():
         century = f"{FIRST_SHORT_YEAR} to {FIRST_SHORT_YEAR + 99}"
         guesses.append(f"{name}: two-digit years are read as {century}.")
-    return settled(days, guesses, f"dates={order}" if guessed else None)
+    return Parsed(days, ~np.isnan(days), guesses, f"dates={order}" if guessed else None)
 
 
-def _likely_order(readings: Readings, cells: Cells, usual: Callable[[], str | None]) -> str | None:
+def _likely_order(
+    readings: DateReadings, cells: Cells, usual: Callable[[], str | None]
+) -> str | None:
     possible = readings.possible
     if len(possible) < 2:
         return next(iter(possible), None)
@@ -116,7 +117,7 @@ def _likely_order(readings: Readings, cells: Cells, usual: Callable[[], str | No
     return next(firsts, None) if len(cells) > 12 else None
 
 
-def _doubt(name: str, readings: Readings) -> FedprivError:
+def _ambiguity(name: str, readings: DateReadings) -> FedprivError:
     dmy, mdy = readings.ordered["dmy"], readings.ordered["mdy"]
     if readings.possible:
         at = int((np.abs(dmy - mdy) > 0).argmax())

@@ -19,8 +19,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sample_tables import inspected, loaded, refusal, staff, written
 
-from fedpriv.datasets.drafting.profile import levels, profile
+from fedpriv.datasets.drafting.profile import profile
 from fedpriv.datasets.formats.files import read_table
+from fedpriv.datasets.values.column import levels
 
 WORDS = ["alpha", "Bêta", "x;y", "a, b", 'say "hi"', "p|q", "l'été", "=1+1", "#7 shift", "5 €?"]
 DATE_STYLES = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%d%b%Y"]
