@@ -223,13 +223,14 @@ class Column:
         return np.where(np.isnan(ours), -1, positions(pa.array(ours), pa.array(wanted)))
 
     def _checked(self, found: Parsed) -> Parsed:
-        if not self.strict or found.inferred_setting in (None, f"decimal={self.format_decimal}"):
+        setting = found.inferred_setting
+        if not self.strict or setting in (None, f"decimal={self.format_decimal}"):
             return found
         cause = (
-            f"Column {self.name} seems to need {found.inferred_setting}, but that is a guess from the "
-            "rows, and one row could change it for all others."
+            f"Column {self.name} seems to need {setting}, but that is a guess from the rows, and "
+            "one row could change it for all others."
         )
-        fix = f"If it is right, add dataset.{found.inferred_setting}."
+        fix = f"If it is right, add dataset.{setting}."
         return replace(found, ambiguity=FedprivError(cause, fix))
 
     def _usual_decimal(self) -> str | None:
