@@ -165,6 +165,12 @@ def test_every_format_gives_the_rows_of_the_frame_and_is_left_as_it_was(name):
     assert Path(name).read_bytes() == before
 
 
+@pytest.mark.parametrize(("saved", "name"), [("t.csv.gz", "u.csv"), ("t.csv", "u.csv.gz")])
+def test_the_content_tells_the_compression_and_the_name_does_not(saved, name):
+    FORMATS[saved](staff(), saved)
+    assert len(read_table(Path(saved).rename(name))) == 300
+
+
 def test_one_file_for_each_region_may_mix_dialects():
     frame = staff().sort_values("region", kind="stable")
     Path("parts").mkdir()
