@@ -128,17 +128,17 @@ def _collect(
     """Every row's cells by column, and the length of each ragged row. A few may be a footer."""
     width, done = len(header), 0
     batches, ragged = [], dict[int, int]()
+    record = pa.struct([("", pa.string())] * width)
     while len(ragged) <= tolerated and (batch := list(islice(rows, _BATCH_ROWS))):
         for i, row in enumerate(batch):
             if len(row) != width:
                 if filled(row[width:]) or (len(row) < least and filled(row)):
                     ragged[done + i] = len(row)
                 batch[i] = row[:width] + [""] * (width - len(row))
-        batches.append(pa.array(batch, pa.list_(pa.string())))
+        batches.append(pa.array(list(map(tuple, batch)), record))
         done += len(batch)
         check_size(done, width, subject)
-    table = pa.chunked_array(batches, pa.list_(pa.string()))
-    return [Column.from_text(n, pc.list_element(table, i)) for i, n in enumerate(header)], ragged
+    return list(map(Column.from_text, header, pa.chunked_array(batches, record).flatten())), ragged
 
 
 def _records(
