@@ -44,7 +44,7 @@ class Table:
             f"The table has no column {name}.", f"{hint}Its columns are {listed(names, 30)}."
         )
 
-    def strictly(self, strict: bool) -> "Table":
+    def strictly(self, strict: bool = True) -> "Table":
         """Return the table in which, if `strict`, no cell is read by the example of others."""
         return replace(self, columns=tuple(replace(c, strict=strict) for c in self.columns))
 
