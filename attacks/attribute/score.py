@@ -28,7 +28,7 @@ class Hits:
 
 
 def score_column(members: Hits, others: Hits, columns_tried: int) -> InferredColumn:
-    """The advantage's interval holds at 95% for all the columns tried together."""
+    """Return a column's figures. The advantage's interval holds for all columns tried together."""
     (inside, inside_variance), (outside, outside_variance) = members.gain, others.gain
     # An attacker can ignore a model that misleads, so harm to either group counts as nothing.
     advantage = max(inside, 0.0) - max(outside, 0.0)

@@ -30,7 +30,7 @@ class AuditOutcome:
     tests: list[tuple[Tally, float]]  # each with the chance of error that it may take
 
     def refutes(self, claimed: float, curve: Tradeoff) -> bool:
-        """A bound exceeds the claim, and the guesses break the accountant's curve itself.
+        """Return whether a bound exceeds the claim, and the guesses break the accountant's curve.
 
         The second condition assumes no shape, and holds false alarms to 1 - CONFIDENCE.
         """
@@ -53,8 +53,8 @@ def verdict(evidence: Doubles, included: Bools, delta: float) -> AuditOutcome:
 
 
 def _guess_counts(canaries: int) -> list[tuple[int, float]]:
-    """Fixed in advance, and sharing the chance of error. A few sure guesses bound a sound
-    mechanism best; a broken one lets many be right."""
+    """Return how many guesses each test counts, and its part of the chance of error. A few sure
+    guesses bound a sound mechanism best; a broken one lets many be right."""
     alpha = 1 - CONFIDENCE
     few = round(2.5 * math.sqrt(canaries))
     return [(few, 0.8 * alpha), (canaries // 4, 0.1 * alpha), (canaries, 0.1 * alpha)]

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.special import betaincinv
 
-from fedpriv.attacks.membership.result import Auc, MembershipScores, Roc
+from fedpriv.attacks.membership.result import FALSE_POSITIVE_RATES, Auc, MembershipScores, Roc
 from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.result import Interval
 
@@ -26,7 +26,9 @@ def figures(
     hits, alarms = float(called[member].mean()), float(called[~member].mean())
     (hits_low, hits_high), (alarms_low, alarms_high) = map(_share_interval, (hits, alarms), sizes)
     advantage, curve = hits - alarms, roc(scores, member)
-    (tpr, tpr_interval), (rare, rare_interval) = (_tpr(curve, at, *sizes) for at in (0.01, 0.001))
+    (tpr, tpr_interval), (rare, rare_interval) = (
+        _tpr(curve, at, *sizes) for at in FALSE_POSITIVE_RATES
+    )
     return MembershipScores(
         **auc_figures(scores, member, rows_per_person).given(),
         members=members,

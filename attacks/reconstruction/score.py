@@ -46,7 +46,7 @@ def score_batch(
     others: Rows,
     generator: np.random.Generator,
 ) -> BatchScore:
-    """The baselines guess from `others`, and as many rows as the attack did."""
+    """Return which cells are right. The baselines guess as many rows, from `others`."""
     partners, right = match(comparison, true.x, rebuilt.x)
     paired, count = partners >= 0, len(rebuilt.x)
     guesses = {

@@ -74,7 +74,7 @@ def region_tradeoffs(run: SavedRun) -> dict[str, Tradeoff]:
 
 
 def worst_of(tradeoffs: Sequence[Tradeoff]) -> Tradeoff:
-    """A curve that holds for a record of any of the regions, and so for figures that pool them."""
+    """Return a curve that holds for a record of any region, and so for figures that pool them."""
     widest = max(tradeoffs, key=lambda tradeoff: tradeoff.epsilons[-1]).epsilons
     # δ is convex in e^ε, so a chord between two of its points lies above it.
     deltas = [np.interp(np.exp(widest), np.exp(each.epsilons), each.deltas) for each in tradeoffs]
@@ -107,7 +107,7 @@ class Bound:
 
 
 def bound_for(run: SavedRun, observer: Observer, fpr: float, delta: float) -> Bound:
-    """For the worst record of the worst region, over all rounds.
+    """Return the bound for the worst record of the worst region, over all rounds.
 
     Every observer's view is a function of the regions' releases, so one guarantee covers all.
     Nothing is claimed for the noise that other regions add to a sum: they might not.

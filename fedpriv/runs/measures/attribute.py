@@ -75,7 +75,7 @@ def measure_attribute(run: SavedRun, settings: AttributeSettings) -> Iterator[At
 def _hits(
     architecture: Architecture, model: Floats, comparison: Comparison, column: int, groups: Groups
 ) -> tuple[Hits, Hits]:
-    """For the members and for the others. The attack is not told who is which."""
+    """Return the hits on the members and on the others. The attack is not told who is which."""
     people = Rows.concat([groups.members, groups.others])
     targets = hide(people, comparison.blocks[column])
     guesses = infer(architecture, model, comparison, column, targets, groups.known)

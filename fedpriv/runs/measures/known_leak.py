@@ -20,7 +20,7 @@ _ROWS, _INPUTS, _HIDDEN, _CLASSES = 60, 32, 16, 4
 
 
 def leaky_federation() -> tuple[View, list[RegionRows]]:
-    """The server's view of it, and its made-up records. Their labels are pure chance."""
+    """Return the server's view of it, and its made-up records. Their labels are pure chance."""
     generator = seeded_generator("known leak")
 
     def rows() -> Rows:

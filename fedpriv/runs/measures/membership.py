@@ -128,7 +128,7 @@ def _known_leak(attack: Attack, real: View, settings: MembershipSettings) -> Kno
 def _list_exposed(
     run: SavedRun, label: str, view: View, trial: Trial, guesses: Guesses, count: int
 ) -> None:
-    """The members that stand out most from non-members. The list is for the data's owner alone."""
+    """List the members that stand out most from non-members, for the data's owner alone."""
     names, region, attacked = view.recipe.names, trial.candidates.region, _attacked(view, trial)
     members = np.flatnonzero(trial.member & attacked)
     others = np.sort(guesses.scores[~trial.member & attacked])
@@ -221,7 +221,7 @@ def _score(
 
 
 def shadow_cache(run: SavedRun) -> Remember:
-    """An attack's key covers data and settings; this adds the code, and the run's own stamp."""
+    """Return a cache in the run. An attack's key covers data and settings; this adds the code."""
 
     def remember(key: str, compute: Callable[[], Tensors]) -> Tensors:
         folder = truth.private_folder(run).name
@@ -240,7 +240,7 @@ def shadow_cache(run: SavedRun) -> Remember:
 
 @cache
 def code_version() -> str:
-    """Changes with any source file or library that shadows are trained by."""
+    """Return a digest of every source file and library that shadows are trained by."""
     packages = (fedpriv.attacks, fedpriv.strategies, fedpriv.models, fedpriv.privacy, kernels)
     found = [file for each in packages for file in sorted(Path(each.__path__[0]).rglob("*"))]
     sources = [file for file in found if file.suffix in (".py", ".c", ".h")]
