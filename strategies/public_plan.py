@@ -12,6 +12,7 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Settings
+from fedpriv.core.settings.training import SMALLEST_SUM
 from fedpriv.core.stored.manifest import Manifest
 from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.datasets.encoding import Encoding
@@ -85,6 +86,11 @@ def own_manifest(
         raise FedprivError(
             "Under aggregation=ckks the server never gets the model.",
             "Use aggregation=secure, or `fedpriv deploy`, which hands out the key.",
+        )
+    if settings.aggregation.smallest_sum < SMALLEST_SUM:
+        raise FedprivError(
+            f"The nodes of `client_app` join no sum of fewer than {SMALLEST_SUM} regions.",
+            "Leave aggregation.min_regions out.",
         )
     sizes = {name: int(regions[name]) for name in sorted(regions)}
     return deployed_manifest(settings, public_schema(schema), sizes)

@@ -56,6 +56,8 @@ class PrivateFedAvg(FedAvg, Strategy):
         0.0
     """
 
+    _takes_any_run = False  # fedpriv's own engines do, as they check it and know its nodes
+
     def __init__(
         self,
         schema: PathLike | None = None,
@@ -66,7 +68,14 @@ class PrivateFedAvg(FedAvg, Strategy):
         self._run: SavedRun | None = None
         if out is not None and (schema, regions, settings) == (None, None, None):
             self._run = SavedRun.open(Path(out))
-            self._manifest = self._run.manifest
+            self._manifest = found = self._run.manifest
+            if not self._takes_any_run and (
+                found.origin == "simulation" or found.format == 1 or self._run.scorings()
+            ):
+                raise FedprivError(
+                    f"{out} was not saved by a Flower app of your own.",
+                    "Continue it with `fedpriv resume` or `fedpriv deploy submit`.",
+                )
             self._last = self._run.round(self._run.finished_rounds())
         else:
             self._manifest = public_plan.own_manifest(schema, regions, settings or {}, out)
@@ -256,7 +265,9 @@ class PrivateFedAvg(FedAvg, Strategy):
         """Return the node of each connected region. A user's nodes say which region they are."""
         names, schema = list(self._recipe.weights(number)), self._manifest.schema_digest
         needed = quorum.quorum(self._manifest.settings, len(names))
-        absent = find_regions(grid, self._nodes, names, needed, schema, self._timeout)
+        absent = find_regions(
+            grid, self._nodes, self._recipe.names, names, needed, schema, self._timeout
+        )
         # A round that cannot finish must not cost the regions that are there.
         quorum.require_quorum(number, needed, len(names) - len(absent), absent)
         return self._nodes

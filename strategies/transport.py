@@ -111,11 +111,17 @@ class Transport:
 
 
 def find_regions(
-    grid: Grid, nodes: dict[str, int], names: list[str], needed: int, schema: str, timeout: float
+    grid: Grid,
+    nodes: dict[str, int],
+    regions: list[str],
+    names: list[str],
+    needed: int,
+    schema: str,
+    timeout: float,
 ) -> dict[str, str]:
     """Greet new nodes, and keep `nodes` up to date. Return why each absent region is absent.
 
-    It waits until `needed` of `names` have answered with the schema's digest, or `timeout`.
+    It waits until `needed` of the round's `names` have answered with the schema's digest, or `timeout`.
     """
     deadline, greeted = time.monotonic() + timeout, set(nodes.values())
     reasons: dict[str, str] = {}
@@ -135,14 +141,14 @@ def find_regions(
                 reasons[said.region] = "has another schema"
             elif nodes.setdefault(said.region, new[key]) != new[key]:
                 raise RoundFailed(f"Two nodes say that they are {printable(said.region)}.")
-            elif said.region not in names:
+            elif said.region not in regions:
                 strangers.append(f"says that it is {printable(said.region)[:100]}")
         why = NOT_CONNECTED + "".join(f" (a node {each})" for each in strangers[:1])
         absent = {name: reasons.get(name, why) for name in names if name not in nodes}
         # Once so many nodes have answered, waiting for more would only hide a mistake.
         if (
             len(names) - len(absent) >= needed
-            or len(online) >= len(names)
+            or len(online) >= len(regions)
             or time.monotonic() > deadline
         ):
             return absent

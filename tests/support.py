@@ -60,6 +60,8 @@ def train_on(run, grid, absent=(), strategy=PrivateFedAvg):
     nodes = dict(zip(run.recipe.names, grid.get_node_ids(), strict=True))
 
     class Known(strategy):
+        _takes_any_run = True
+
         def _find_nodes(self, grid, number):
             return {name: node for name, node in nodes.items() if name not in absent}
 

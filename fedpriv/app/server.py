@@ -45,6 +45,8 @@ def self_starting_app(
 
 
 class _Simulation(PrivateFedAvg):
+    _takes_any_run = True
+
     def _find_nodes(self, grid: Grid, number: int) -> Nodes:
         """Any simulated node can serve any region, so their number need not match."""
         deadline = time.monotonic() + self._timeout

@@ -73,12 +73,13 @@ def _launch(
     """Run the jobs and present the sweep. Hydra's launcher only places them, ready-made."""
     from fedpriv.runs.sweeps.sweep import Sweep, note_failure
 
-    ready: list[tuple[str, Settings]] = []
+    ready: list[tuple[str, Sequence[str], Settings]] = []
+    shared = set.intersection(*map(set, jobs))
     for number, (job, outcome) in enumerate(zip(jobs, checked, strict=True)):
-        own = " ".join(word for word in job if not all(word in other for other in jobs))
+        own = " ".join(word for word in job if word not in shared)
         label = f"Job {number} ({own})" if own else f"Job {number}"
         if isinstance(outcome, Settings):
-            ready.append((label, outcome.replace(out=str(folder.resolve() / str(number)))))
+            ready.append((label, job, outcome.replace(out=str(folder.resolve() / str(number)))))
         else:
             notify(f"{label} cannot run: {outcome}")
             note_failure(folder / str(number), str(outcome))
@@ -90,9 +91,8 @@ def _launch(
 
     def task(_: DictConfig) -> None:
         position = HydraConfig.get().job.num
-        label, settings = ready[position]
-        notify(f"[{position + 1}/{len(ready)}] {label}")
-        _run_job(label, settings)
+        notify(f"[{position + 1}/{len(ready)}] {ready[position][0]}")
+        _run_job(*ready[position])
 
     context = HydraContext(hydra.config_loader, Callbacks(config))
     launcher = Plugins.instance().instantiate_launcher(context, task, config)
@@ -109,7 +109,7 @@ def _launch(
         )
 
 
-def _run_job(label: str, settings: Settings) -> None:
+def _run_job(label: str, words: Sequence[str], settings: Settings) -> None:
     """Run one job. Its failure is noted in its folder, and the others go on."""
     from fedpriv.report.present import reported_on_failure, write_report
     from fedpriv.runs.create import create_run
@@ -119,7 +119,7 @@ def _run_job(label: str, settings: Settings) -> None:
     folder = Path(str(settings.out))
     try:
         clear_failure(folder)
-        run = open_job(folder) if (folder / MANIFEST).exists() else create_run(settings)
+        run = open_job(folder, words) if (folder / MANIFEST).exists() else create_run(settings)
         with reported_on_failure(run):
             complete(run)
         write_report(run)

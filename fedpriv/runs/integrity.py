@@ -3,12 +3,13 @@
 Format 2 has checksums. Format 1 has none, so its files are held against one another.
 """
 
+import contextlib
 import math
 from collections import Counter
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.stored.run import MANIFEST, REQUESTS, SavedRun
+from fedpriv.core.stored.run import MANIFEST, REQUESTS, SUMMARY, SavedRun
 from fedpriv.models.planning import region_plans, schedule
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.calibration import SMALLEST_NOISE
@@ -44,6 +45,12 @@ def verify(run: SavedRun) -> None:
         sound = False
     if not sound:
         raise files.damaged(run.path / REQUESTS)
+    if (run.path / SUMMARY).exists() and not _as_summarised(run):
+        raise FedprivError(
+            f"{run.path / MANIFEST} and {SUMMARY} disagree on what was spent: one is damaged, was "
+            "edited, or comes from another run.",
+            f"Restore them from a copy. If you know {SUMMARY} to be the wrong one, delete it.",
+        )
 
 
 def _follows_from_settings(run: SavedRun) -> bool:
@@ -53,9 +60,7 @@ def _follows_from_settings(run: SavedRun) -> bool:
     ):
         return False
     sizes = {plan.name: plan.rows for plan in recipe.regions}
-    # The batch size is the recipe's, so that a later default cannot condemn an older run.
-    batch = run.settings.train.batch_size or max(plan.batch_size for plan in recipe.regions)
-    settings = run.settings.replace(train=run.settings.train.replace(batch_size=batch))
+    settings = run.settings  # format 1 has these defaults: keep them here if they change
     chosen = {"learning_rate", *(["noise_multiplier"] if mechanism.epsilon else [])}
     expected = region_plans(settings, sizes, manifest.table_schema.rows_per_person)
     if recipe.schedule != schedule(settings, len(sizes)) or any(
@@ -76,9 +81,24 @@ def _follows_from_settings(run: SavedRun) -> bool:
     return True
 
 
+def _as_summarised(run: SavedRun) -> bool:
+    """A summary that cannot be read contradicts nothing: resuming writes it again."""
+    releases = run.releases()
+    with contextlib.suppress(FedprivError, KeyError, TypeError):
+        stated = files.read_json(run.path / SUMMARY)["privacy"]
+        return stated["delta"] == run.settings.mechanism.delta and all(
+            stated["regions"][plan.name]["noise_multiplier"] == plan.noise_multiplier
+            and stated["regions"][plan.name]["rounds"] <= releases[plan.name]
+            for plan in run.recipe.regions
+        )
+    return True
+
+
 def _has_its_sizes(run: SavedRun) -> bool:
     manifest = run.manifest
     sizes = {plan.name: plan.rows for plan in run.recipe.regions}
     if manifest.origin == "deployment":
-        return manifest.fingerprint == files.digest([manifest.table_schema.to_dict(), sizes])
+        return run.settings.randomness == "secure" and manifest.fingerprint == files.digest(
+            [manifest.table_schema.to_dict(), sizes]
+        )
     return sum(sizes.values()) + sum(manifest.test_rows.values()) <= manifest.rows

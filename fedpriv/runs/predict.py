@@ -8,11 +8,9 @@ import pandas as pd
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.core.stored.run import CLASS_VALUES, SavedRun
 from fedpriv.datasets.class_values import ClassValue
 from fedpriv.models import prediction
-
-_CLASS_VALUES = "classes.json"
 
 
 def predict(
@@ -24,11 +22,11 @@ def predict(
         raise FedprivError(
             f"This copy of {run.path} has no readable model.", "Use a key holder's copy."
         )
-    kept = run.read_json(_CLASS_VALUES)["values"] if (run.path / _CLASS_VALUES).exists() else ()
+    kept = run.read_json(CLASS_VALUES)["values"] if (run.path / CLASS_VALUES).exists() else ()
     return prediction.predict(run.manifest, model, rows, dialect, kept)
 
 
 def save_class_values(run: SavedRun, values: Sequence[ClassValue]) -> None:
     """Keep them beside the schema, whose digest must not depend on a frame's types."""
     if values:
-        run.write_json(_CLASS_VALUES, {"values": list(values)})
+        run.write_json(CLASS_VALUES, {"values": list(values)})

@@ -8,14 +8,14 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.core.settings.overrides import overrides, repeat_command
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.core.stored.run import SUMMARY, SavedRun
 from fedpriv.privacy.accounting import guarantee
-from fedpriv.runs.guarantees import privacy, region_events, worst
+from fedpriv.runs.guarantees import caveats, privacy, region_events, worst
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.results import DatasetSummary, RegionSizes, SavedResults, Summary, TrainingSummary
 
 FORMAT = 1
-FILE = "summary.json"
+FILE = SUMMARY
 
 
 def write_summary(run: SavedRun) -> Summary:
@@ -102,7 +102,7 @@ def _agrees(run: SavedRun, summary: Json) -> bool:
         delta = run.settings.mechanism.delta
         spent = {name: guarantee(each, delta).epsilon for name, each in region_events(run).items()}
         pairs = [(stated["regions"][name]["epsilon"], value) for name, value in spent.items()]
-        return stated["delta"] == delta and all(
+        return caveats(run).keys() <= set(stated["caveats"]) and all(
             math.isclose(*(math.inf if each is None else each for each in pair), rel_tol=0.01)
             for pair in [*pairs, (stated["epsilon"], worst(list(spent.values())))]
         )

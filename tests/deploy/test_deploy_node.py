@@ -247,3 +247,11 @@ def test_a_bundle_with_code_or_another_app_is_refused(east, tmp_path):
     assert east.rounds_charged("East") == []
     assert update(answer(own)).any()
     assert east.rounds_charged("East") == [1]
+
+
+def test_scoring_opens_no_aggregation_that_the_policy_forbids(east):
+    kit = east.regions["East"]
+    edit(kit.policy_file, aggregations=["secure"])
+    content = train_content(kit, aggregation="ckks", histogram=NoisyHistogram(noise=1000.0))
+    assert "does not allow aggregation=ckks" in refusal(east.send("East", "train", content))
+    assert len(confusion(east.send("East", "train", evaluation(kit, 1000.0)))) == 4

@@ -1,6 +1,7 @@
 """PrivateFedAvg and client_app in a user's own Flower app."""
 
 import doctest
+import itertools
 import math
 import re
 import runpy
@@ -185,6 +186,7 @@ def test_nodes_that_do_not_fit_stop_the_run_before_anything_is_spent(nodes, mess
         ({"East": 0}, {}, {}, "above 0"),
         (SIZES, {"randomness": "seeded"}, {}, "does not apply"),
         (SIZES, {"aggregation": "ckks"}, {}, "never gets the model"),
+        (SIZES, {"aggregation": "secure", "aggregation.min_regions": 2}, {}, "fewer than 3"),
         (SIZES, {"aggregation": "secure"}, {}, "needs a `folder`"),
         (SIZES, {"train.rounds": 2}, {"num_rounds": 3}, "planned for 2 rounds"),
         (SIZES, {}, {"initial_arrays": ArrayRecord([np.zeros(3)])}, "not those of this model"),
@@ -200,3 +202,28 @@ def test_a_drafted_schema_is_refused_at_both_ends():
     for make in (grid, lambda: fedpriv.PrivateFedAvg("schema.yaml", SIZES)):
         with pytest.raises(fedpriv.FedprivError, match="read off private rows"):
             make()
+
+
+def test_a_run_of_the_commands_is_not_taken_over():
+    unpack_stored("runs-1")
+    with pytest.raises(fedpriv.FedprivError, match="fedpriv resume"):
+        fedpriv.PrivateFedAvg(out="halfway")
+
+
+def test_a_round_of_some_regions_waits_for_nodes_that_are_late(monkeypatch):
+    late, looks = grid(), itertools.count()
+    everyone = late.get_node_ids()
+    # With this seed the round asks one region, and it is not the first to connect.
+    monkeypatch.setattr(late, "get_node_ids", lambda: everyone[: 1 + next(looks)])
+    settings = {**QUIET, "train.rounds": 1, "federation.fraction": 0.3, "seed": 1}
+    fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings).start(late)
+    assert next(looks) > 1
+
+
+def test_a_secure_round_that_was_interrupted_succeeds_at_the_next_try(monkeypatch):
+    nodes = grid(folder="secrets")
+    strategy = fedpriv.PrivateFedAvg("schema.yaml", SIZES, {**QUIET, "aggregation": "secure"})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(strategy, "aggregate_train", lambda *_: 1 / 0)
+        strategy.start(nodes)
+    assert list(strategy.start(nodes).train_metrics_clientapp) == [1, 2, 3]

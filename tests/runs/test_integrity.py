@@ -131,6 +131,7 @@ def test_edited_noise_of_a_calibrated_run_of_format_1_is_refused(capsys):
         lambda: Path("sweep/0/run.json").write_text("{"),
         lambda: Path("sweep/0/run.json").unlink(),
         lambda: shutil.copytree("sweep/1", "sweep/0", dirs_exist_ok=True),
+        lambda: shutil.rmtree("sweep/0") or small_run("sweep/0", "mechanism.noise_multiplier=50"),
     ],
 )
 def test_a_sweep_with_a_damaged_job_gives_no_lower_total(change):
@@ -165,6 +166,7 @@ def test_the_folder_is_synced_after_the_rename(monkeypatch):
 def test_a_start_that_was_stopped_before_its_manifest_can_go_on(sweep, monkeypatch, capsys):
     def stopped(run, region, save=truth.save_region):
         save(run, region)
+        run.write_json("classes.json", {"values": [1, 2]})
         (run.path / ".run.json.77.partial").write_text("{")
         raise KeyboardInterrupt
 
@@ -179,9 +181,27 @@ def test_a_start_that_was_stopped_before_its_manifest_can_go_on(sweep, monkeypat
     assert not list(Path("out").rglob("*.partial"))
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "private/keys.txt", "rounds/0001.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["notes.txt", "private", "classes.json", "private/keys.txt", "rounds/0001.safetensors"]
+)
 def test_a_folder_with_anything_else_is_left_alone(name, capsys):
     files.write_atomically(Path("out", name), b"mine")
     assert main(["run", *SMALL, "out=out"]) == 1
     assert "resume" not in capsys.readouterr().err
     assert Path("out", name).read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        noise_everywhere,
+        lambda c: c["settings"]["mechanism"].update(delta=1e-3),
+        lambda c: c["settings"].update(randomness="seeded"),
+    ],
+)
+def test_an_edited_deployed_run_of_format_1_is_refused(change, capsys):
+    unpack_stored("deployment-1")
+    Path("deployment/finished").rename("run")
+    edited("run.json", change)()
+    assert main(["resume", "run"]) == 1
+    assert "run.json" in capsys.readouterr().err

@@ -18,10 +18,11 @@ from fedpriv.core.stored.manifest import FORMAT, Manifest
 from fedpriv.core.stored.rounds import SavedRound
 
 MANIFEST, REQUESTS, SWEEP = "run.json", "requests.json", "sweep.json"
+SUMMARY, CLASS_VALUES = "summary.json", "classes.json"
 
 # All that a run or a sweep has written if it was stopped before its manifest.
 _LEFTOVER = re.compile(
-    r"rounds(/0000\.safetensors)?|private(/rows-\d+\.safetensors)?"
+    r"rounds/(0000\.safetensors)?|private/(rows-\d+\.safetensors)?"
     r"|((rounds|private)/)?\.[^/]+\.\d+\.partial"
 )
 
@@ -200,13 +201,14 @@ def claim(path: Path) -> None:
 
 
 def _is_unused(path: Path) -> bool:
-    return not path.exists() or (
-        path.is_dir()
-        and all(
-            _LEFTOVER.fullmatch(entry.relative_to(path).as_posix()) and not entry.is_symlink()
-            for entry in path.rglob("*")
-        )
-    )
+    def is_leftover(entry: Path) -> bool:
+        name = entry.relative_to(path).as_posix() + "/" * entry.is_dir()
+        if name == CLASS_VALUES:  # a user's file might have that name, but not the checksum
+            with contextlib.suppress(FedprivError):
+                return files.is_intact(files.read_json(entry))
+        return bool(_LEFTOVER.fullmatch(name)) and not entry.is_symlink()
+
+    return not path.exists() or (path.is_dir() and all(map(is_leftover, path.rglob("*"))))
 
 
 def _read_checked(path: Path) -> Json:

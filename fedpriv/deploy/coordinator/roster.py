@@ -35,6 +35,8 @@ def wait_for(grid: Grid, names: Sequence[str], needed: int, timeout: float) -> N
 
 
 class Deployment(PrivateFedAvg):
+    _takes_any_run = True
+
     def _find_nodes(self, grid: Grid, number: int) -> Nodes:
         """A node's name goes with its key. One that has come back takes part again."""
         names = list(self._recipe.weights(number))

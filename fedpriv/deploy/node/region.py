@@ -120,6 +120,8 @@ def _open(context: Context, request: Request) -> DeployedRegion:
         )
     elif "accuracy" not in policy.metrics:
         raise Refusal("its policy lets no accuracy leave")
+    elif request.aggregation not in ("plain", *policy.aggregations):
+        raise Refusal(f"its policy does not allow aggregation={request.aggregation}")
     elif request.histogram.noise > _MOST_COUNT_NOISE:
         raise Refusal(f"the noise on a count is at most {_MOST_COUNT_NOISE:g}")
     _refuse_if(policy.objection_to_model(network) or feasibility.rounds_objection(request.round))

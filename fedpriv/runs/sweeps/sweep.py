@@ -10,7 +10,7 @@ from pydantic import Field
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import Frozen
-from fedpriv.core.settings.overrides import overrides
+from fedpriv.core.settings.overrides import flat, overrides
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored.run import MANIFEST, REQUESTS, SWEEP, SavedRun, claim
 from fedpriv.runs.bounds import RunResults
@@ -158,16 +158,30 @@ def clear_failure(folder: Path) -> None:
     (folder / _FAILURE).unlink(missing_ok=True)
 
 
-def open_job(folder: Path) -> SavedRun:
+def open_job(folder: Path, words: Sequence[str]) -> SavedRun:
+    """Return the run in a job's folder, if it is the one that the job's words ask for."""
     run = SavedRun.open(folder)
-    if (own := Path(run.settings.out or "").name) != folder.name:
+    used = {key.removesuffix(".name"): value for key, value in flat(run.settings.to_full_dict())}
+    asked = dict(word.split("=", 1) for word in words)
+    if Path(run.settings.out or "").name != folder.name or any(
+        _differs(text, used.get(key)) for key, text in asked.items()
+    ):
         raise FedprivError(
-            f"{folder} holds the run of another job, which was written as {own}.",
-            "Put the job's own folder back.",
+            f"{folder} holds the run of another job.", "Put the job's own folder back."
         )
     verify(run)
     run.requests()
     return run
+
+
+def _differs(text: str, value: object) -> bool:
+    """Compare a number or a plain name. Anything else would take Hydra to read."""
+    if isinstance(value, str):
+        return text.isidentifier() and text != "null" and text != value
+    try:
+        return float(text) != (float(value) if isinstance(value, int | float) else None)
+    except ValueError:
+        return False
 
 
 def _job(folder: Path, words: tuple[str, ...]) -> Job:
@@ -176,7 +190,7 @@ def _job(folder: Path, words: tuple[str, ...]) -> Job:
         if (folder / _FAILURE).exists():
             failure = str(files.read_json(folder / _FAILURE).get("message"))
         if (folder / MANIFEST).exists():
-            run = open_job(folder)
+            run = open_job(folder, words)
             summary = read_summary(run) if (folder / "summary.json").exists() else None
     except FedprivError as error:
         failure = str(error)

@@ -63,11 +63,12 @@ class SecureAggregator(Aggregator[Masked]):
 
     def __init__(self, run: SavedRun | None = None) -> None:
         self._journal = Journal(run)
-        self._shared: _Shared | None = None  # for the coming round, or for this one
+        self._prepared: _Shared | None = None  # for the coming round; one attempt uses it up
+        self._shared: _Shared | None = None  # of the round under way
         self._following: Session | None = None
 
     def configure(self, task: RoundTask) -> dict[str, RecordDict]:
-        prepared, self._shared = self._shared, None
+        prepared, self._prepared = self._prepared, None
         if self._journal.load(task.number):
             return {}  # its unmasking has begun
         self._shared = shared = _reuse(task, prepared) or _prepare(task)
@@ -86,7 +87,7 @@ class SecureAggregator(Aggregator[Masked]):
         return read_vector(content, "update", task.query.size, np.uint64), keys
 
     def aggregate(self, task: RoundTask, replies: Replies[Masked]) -> Aggregate:
-        shared, self._shared, upcoming = self._shared, None, None
+        shared, upcoming = self._shared, None
         if collected := self._journal.load(task.number):
             task.transport.bytes_sent += collected.notes.bytes_sent
             task.transport.bytes_received += collected.notes.bytes_received
@@ -96,7 +97,7 @@ class SecureAggregator(Aggregator[Masked]):
             if self._following:
                 keys = {name: each for name, (_, each) in replies.valid.items() if each}
                 upcoming = _Advertised(self._following, keys)
-        revealed, self._shared = _unmask(task, self._journal, collected, upcoming)
+        revealed, self._prepared = _unmask(task, self._journal, collected, upcoming)
         stripped = recovery.strip(collected, revealed, task.clear_model, task.request)
         if (mean := recovery.weighted_mean(stripped, task.weights)) is None:
             self._journal.discard()  # the same survivors may try again
@@ -122,7 +123,7 @@ def _session(task: RoundTask, number: int) -> Session:
 
 def _reuse(task: RoundTask, prepared: _Shared | None) -> _Shared | None:
     """Unless that would leave out a region that is connected now."""
-    if prepared is None or prepared.advertised.session.round != task.number:
+    if prepared is None:
         return None
     absent = [name for name in task.weights if name not in prepared.encrypted_shares]
     if any(name in task.transport.nodes for name in absent):
