@@ -64,10 +64,6 @@ def forward(network: Sequence[Tensor], x: Tensor) -> tuple[list[Tensor], list[Te
     return inputs, outputs
 
 
-def probabilities(network: Sequence[Tensor], x: Tensor) -> Tensor:
-    return (forward(network, x)[0][-1] @ network[-1].mT).softmax(dim=-1)
-
-
 def factors(
     network: Sequence[Tensor], x: Tensor, error: Tensor, softening: Softening | None = None
 ) -> list[Factors]:

@@ -44,7 +44,7 @@ def trained(folder: Path, words: str) -> SavedRun:
 def cost(folder: Path) -> None:
     run = trained(folder, f"train.batch_size=32 seed={SEEDS[0]}")
     settings, known = run.settings.inversion, truth.load_regions(run)[1].test
-    problem = Problem.of(next(observations(observe(run, "server"), 1)), known)
+    problem = Problem(next(observations(observe(run, "server"), 1)), known)
     guesses = starts(problem, settings.restarts, None, np.random.default_rng(0))
     work = partial(run_restarts, problem, guesses, settings.iterations)
     contenders = {

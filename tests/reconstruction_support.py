@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from fedpriv.attacks.reconstruction.cells import Comparison
-from fedpriv.attacks.reconstruction.inversion import invert
+from fedpriv.attacks.reconstruction.attack import invert
+from fedpriv.attacks.reconstruction.cells import Comparison, schema_rows
 from fedpriv.attacks.reconstruction.observation import observations
-from fedpriv.attacks.reconstruction.prior import schema_rows
 from fedpriv.attacks.reconstruction.score import score_batch, summarise
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.settings.attacks import InversionSettings

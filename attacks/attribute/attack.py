@@ -6,8 +6,6 @@ imputation as the yardstick as in Jayaraman and Evans, "Are Attribute Inference 
 Imputation?".
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import logsumexp
 from sklearn.ensemble import ExtraTreesClassifier
@@ -27,14 +25,6 @@ _SMOOTHING = 0.05  # the share of an imputed belief that is spread as in the who
 _TRUST, _TRUST_PER_SHIFT = (0.3, 3.0), 8.0
 
 
-@dataclass(frozen=True)
-class InferredCells:
-    """Cells, as `to_cells` gives them."""
-
-    with_model: Doubles
-    imputed: Doubles
-
-
 def hide(rows: Rows, block: Block) -> Rows:
     """Return the rows without one column: all that the attack is given about its targets."""
     x = rows.x.copy()
@@ -49,8 +39,8 @@ def infer(
     column: int,
     targets: Rows,
     known: Rows,
-) -> InferredCells:
-    """Guess the targets' hidden column, with the model and without. `known` are others' rows."""
+) -> list[Doubles]:
+    """Return the targets' hidden cells, guessed with the model and without. `known` are others."""
     model, block = model_for(architecture), comparison.blocks[column]
     values, nearest = _values(block, known.x[:, block.start : block.stop])
     belief = _imputed(hide(known, block), nearest, targets, model.task.width)
@@ -61,9 +51,7 @@ def infer(
     cells = to_cells(own.blocks, wide)[:, 0]
     # A number is right within a tolerance, so the best guess is the one with most belief near it.
     counts_as = own.same(cells[:, None], cells)
-    return InferredCells(
-        *(cells[(each @ counts_as).argmax(axis=1)] for each in (belief * fits, belief))
-    )
+    return [cells[(each @ counts_as).argmax(axis=1)] for each in (belief * fits, belief)]
 
 
 def _values(block: Block, inputs: Floats) -> tuple[Floats, Ints]:

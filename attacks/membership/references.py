@@ -1,10 +1,7 @@
-"""What lira and rmia compare: one signal for each candidate, in the target and in shadows.
-
-The shadows are whole federations, each trained on a random part of the candidate list.
-"""
+"""Shadow federations: the target's recipe, followed on records whose membership is known."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,14 +10,19 @@ import numpy as np
 from fedpriv.attacks.membership.interface import Attacker, Examples, final_model, require_rounds
 from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.attacks.membership.score import auc_figures
-from fedpriv.attacks.membership.shadow_training import Shadows
 from fedpriv.core.arrays import Bools, Doubles, Floats
 from fedpriv.core.files import Tensors, digest
 from fedpriv.core.progress import track
+from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.view import SeenRound, View
 from fedpriv.models.registry import model_for
+from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.strategies.rounds import Federation, train_federations
 
+# Work is counted in records times parameters; a CPU second does about 2e10.
 _WORK, _MOST_SHADOWS = 2.4e11, 32
+_SMALLEST_NETWORK = 4000  # parameters below which a record costs no less
+_STEP_OVERHEAD = 40  # records that cost as much as a step's bookkeeping and noise
 _REHEARSALS = 3
 _SMALL_CELL = 30  # records, below which a class's shift is mostly its own records' doing
 _STACKED = 8  # shadows trained, and then cached, together
@@ -29,10 +31,82 @@ _STACKED = 8  # shadows trained, and then cached, together
 Statistic = Callable[[Doubles, Doubles, Bools], Doubles]
 
 
+class Shadows:
+    """Federations that each train on `shares` of every region's `records`.
+
+    There are as many as fit in `work`, up to `most`. `purpose` seeds them.
+    """
+
+    def __init__(
+        self,
+        purpose: str,
+        view: View,
+        attacker: Attacker,
+        records: Examples,
+        shares: Doubles,
+        work: float,
+        most: int,
+    ) -> None:
+        self.purpose, self.records, self.resources = purpose, records, attacker.resources
+        self.regions = records.by_region(view.recipe)
+        self.recipe = _shadow_recipe(view.recipe, records, shares)
+        self.count = _affordable(self.recipe, attacker, work, most)
+        self.inside = _memberships(records, shares, self.count, purpose)  # (shadow, record)
+
+    def train(self, which: slice, initial: Floats | None = None) -> Iterator[list[SeenRound]]:
+        """Yield each round of these shadows. Without `initial` weights, each draws its own."""
+        model, federations = model_for(self.recipe.architecture), []
+        for number in range(self.count)[which]:
+            label, chosen = (self.purpose, number), self.inside[number]
+            generator = seeded_generator(*label, "initial")
+            start = model.initial_weights(generator) if initial is None else initial
+            members = {name: rows[chosen[rows]] for name, rows in self.regions.items()}
+            federations.append(Federation(self.recipe, start, members, label))
+        return train_federations(self.records.as_table(), federations, self.resources)
+
+
+def resized(plan: RegionPlan, rows: int) -> RegionPlan:
+    """Return the same passes, batch size and noise, on another number of records."""
+    if abs(rows - plan.rows) <= 0.05 * plan.rows:
+        return plan
+    batch = min(plan.batch_size, rows)
+    steps = plan.steps * -(-rows // batch) / -(-plan.rows // plan.batch_size)
+    return plan.replace(rows=rows, batch_size=batch, steps=max(1, round(steps)))
+
+
+def _shadow_recipe(recipe: Recipe, records: Examples, shares: Doubles) -> Recipe:
+    """Return `recipe` for the regions that have records, each training on its share of them."""
+    counts = np.bincount(records.region, minlength=len(recipe.regions))
+    kept = np.flatnonzero(counts).tolist()
+    plans = [resized(recipe.regions[i], max(1, round(counts[i] * shares[i]))) for i in kept]
+    asked = [tuple(kept.index(i) for i in each if i in kept) for each in recipe.schedule]
+    schedule = [each for each in asked if each] or [tuple(range(len(kept)))]
+    return recipe.replace(regions=tuple(plans), schedule=tuple(schedule))
+
+
+def _affordable(recipe: Recipe, attacker: Attacker, work: float, most: int) -> int:
+    """Return how many shadows of `recipe` fit in `work`, unless the settings give a number."""
+    plans = [recipe.regions[position] for asked in recipe.schedule for position in asked]
+    records = sum(plan.steps * (plan.batch_size + _STEP_OVERHEAD) for plan in plans)
+    fitting = attacker.settings.effort * work / records
+    fitting /= max(recipe.architecture.size, _SMALLEST_NETWORK)
+    return attacker.settings.shadows or min(max(4, int(fitting) // 4 * 4), most)
+
+
+def _memberships(records: Examples, shares: Doubles, count: int, purpose: str) -> Bools:
+    """Put each record in its region's share of the shadows, but never in all or in none."""
+    generator = seeded_generator(purpose, "memberships", count)
+    wanted = shares[records.region] * count + generator.random(len(records))
+    inside = np.clip(wanted.astype(np.int64), 1, count - 1)
+    ranks = generator.permuted(np.tile(np.arange(count)[:, None], len(records)), axis=0)
+    return np.asarray(ranks < inside)
+
+
 @dataclass(frozen=True)
 class References:
-    """Signals as (signal, candidate) for the target and (shadow, signal, candidate) for shadows.
+    """What lira and rmia compare: signals in the target, and in shadows of the candidate list.
 
+    They are (signal, candidate) for the target, and (shadow, signal, candidate) for the shadows.
     The first signal is the final model's log-odds. An observer of rounds has two more: their
     mean over all global models, and their mean gain under the updates that hold the candidate.
     """
@@ -82,7 +156,7 @@ def _discriminant(values: Doubles, member: Bools) -> Doubles:
 
 def references(view: View, attacker: Attacker) -> References:
     candidates, shares = attacker.candidates, attacker.member_share(view.recipe)
-    final_model(view)
+    final = final_model(view)
     if view.observer != "model":
         require_rounds(view)
     shadows = Shadows("reference", view, attacker, candidates, shares, _WORK, _MOST_SHADOWS)
@@ -98,7 +172,7 @@ def references(view: View, attacker: Attacker) -> References:
         for first in track(range(0, count, _STACKED), "Shadow federations")
     ]
     rounds = ([seen] for seen in view.rounds)
-    target = _signals(view, candidates, rounds, [final_model(view)])[0]
+    target = _signals(view, candidates, rounds, [final])[0]
     details = AttackDetails(shadows=count, online=attacker.settings.online)
     if attacker.settings.shadows is None and count < _MOST_SHADOWS:
         details = details.replace(

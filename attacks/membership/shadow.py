@@ -10,14 +10,9 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.membership.interface import (
-    Attacker,
-    Examples,
-    Guesses,
-    final_model,
-)
+from fedpriv.attacks.membership.interface import Attacker, Examples, Guesses, final_model
+from fedpriv.attacks.membership.references import Shadows
 from fedpriv.attacks.membership.result import AttackDetails
-from fedpriv.attacks.membership.shadow_training import Shadows
 from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View

@@ -1,7 +1,7 @@
 """Explain the updates as a weighted sum of the candidates' gradients, and score by weight."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -9,15 +9,18 @@ import torch
 
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.membership.interface import Attacker, Guesses, require_rounds
-from fedpriv.attacks.membership.regression.rehearsal import REHEARSED_RECORDS, rehearsal
+from fedpriv.attacks.membership.references import resized
 from fedpriv.attacks.membership.regression.solver import solve
 from fedpriv.attacks.membership.regression.system import build_system, units_used
 from fedpriv.attacks.membership.releases import Release, release_series, senders
 from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.attacks.membership.score import auc_figures
-from fedpriv.core.arrays import Doubles, Ints
+from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.progress import track
-from fedpriv.core.view import View
+from fedpriv.core.view import SeenRound, View
+from fedpriv.models.model import LocalJob
+from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.strategies.rounds import Federation, train_federations
 
 _RIDGE_FACTORS, _LEVELLINGS = (0.25, 1.0, 4.0), (0.0, 0.5)
 _SHORT_LIST = 0.8
@@ -26,6 +29,7 @@ _NOTHING_LEFT, _MORE_WORK = 0.995, 2.2  # below this AUC in the rehearsal, the w
 _WORK = {"server": 2.2e12, "region": 5e11}  # floating-point operations, 1e11 a CPU second
 _FEWEST_COLUMNS, _MOST_COLUMNS, _COLUMNS_UNDER_NOISE = 640, 2048, 512
 _FEWEST_ITERATIONS, _WANTED_ITERATIONS, _MOST_ITERATIONS = 40, 70, 100
+_REHEARSED_RECORDS, _SUMMED_REGIONS = 4000, 3
 
 
 @dataclass(frozen=True)
@@ -81,13 +85,11 @@ def _rehearse(
         _Tuning(usual.ridge * factor, levelling)
         for factor, levelling in product(_RIDGE_FACTORS, _LEVELLINGS)
     ]
-    shadow_view, shadow_attacker, member = rehearsal(view, attacker, attacked)
+    shadow_view, shadow_attacker, member = _shadow_run(view, attacker, attacked)
     if member.all() or not member.any():
         return usual, 0.5
     scores = _scores(shadow_view, shadow_attacker, effort, choices)
-    tried = {
-        tuning: auc_figures(each, member) for tuning, each in zip(choices, scores, strict=True)
-    }
+    tried = {one: auc_figures(each, member) for one, each in zip(choices, scores, strict=True)}
     best = max(tried, key=lambda tuning: tried[tuning].auc)
     low, high = tried[usual].auc_interval
     clear = tried[best].auc - tried[usual].auc > _CLEAR_GAIN * (high - low)
@@ -130,7 +132,7 @@ def _effort(view: View, attacker: Attacker, factor: float) -> _Effort:
     inverses = max(1, architecture.inputs * view.recipe.regions[0].share ** 2 if sparse else 1)
 
     def iterations(groups: int) -> float:
-        columns, rehearsed = groups * units, [min(max(sizes), REHEARSED_RECORDS)] * 2
+        columns, rehearsed = groups * units, [min(max(sizes), _REHEARSED_RECORDS)] * 2
         systems = [size for size in (*sizes, *rehearsed) if size]
         setting_up = sum(2 * size * columns**2 + 15 * inverses * columns**3 for size in systems)
         each = 4 * sum(size + columns for size in systems) * columns * (architecture.inputs + 20)
@@ -143,3 +145,55 @@ def _effort(view: View, attacker: Attacker, factor: float) -> _Effort:
         groups -= 1
     allowed = min(iterations(groups), _MOST_ITERATIONS * max(1, effort))
     return _Effort(groups, int(max(allowed, _FEWEST_ITERATIONS * min(1, effort))))
+
+
+@dataclass
+class _Rehearsal(Federation):
+    """Starts each round from the model that the real one started from."""
+
+    real: dict[int, SeenRound]
+
+    def weights(self, number: int) -> dict[str, float]:
+        asked = [name for name in self.members if name in self.real[number].weights]
+        return dict.fromkeys(asked, 1 / len(asked))
+
+    def configure(self, number: int) -> dict[str, LocalJob]:
+        self.model = self.real[number].sent_to(*self.weights(number))
+        return super().configure(number)
+
+    def aggregate(self, number: int, replies: dict[str, Floats]) -> SeenRound:
+        finite = {name: np.nan_to_num(each, posinf=0, neginf=0) for name, each in replies.items()}
+        return super().aggregate(number, finite)
+
+
+def _shadow_run(
+    view: View, attacker: Attacker, attacked: list[str]
+) -> tuple[View, Attacker, Bools]:
+    """Return the rounds again, from the global models seen, with known members from the list.
+
+    It has one of the `attacked` regions if their updates were seen, and otherwise a sum of some.
+    """
+    recipe, candidates = view.recipe, attacker.candidates
+    listed, shares = candidates.by_region(recipe), attacker.member_share(recipe)
+    in_clear = any(name in seen.updates for seen in view.rounds for name in attacked)
+    by_size = sorted(attacked, key=lambda name: abs(len(listed[name]) - _REHEARSED_RECORDS))
+    names = by_size[: 1 if in_clear else _SUMMED_REGIONS]
+    generator, member = seeded_generator("rehearsal"), np.zeros(len(candidates), bool)
+    members, shown, plans = {}, [], list(recipe.regions)
+    for name in names:
+        rows, index = listed[name][: _REHEARSED_RECORDS // len(names)], recipe.names.index(name)
+        members[name] = generator.permutation(rows)[: max(1, round(shares[index] * len(rows)))]
+        member[members[name]] = True
+        plans[index] = resized(plans[index], len(members[name]))
+        shown.append(rows[: max(1, round(attacker.settings.known_share * len(rows)))])
+    recipe = recipe.replace(regions=tuple(plans))
+    real = {seen.number: seen for seen in view.rounds if seen.weights.keys() & set(names)}
+    federation = _Rehearsal(recipe, view.rounds[0].before, members, ("rehearsal",), real)
+    trained = train_federations(candidates.as_table(), [federation], attacker.resources, real)
+    rounds = [seen if in_clear else replace(seen, updates={}) for (seen,) in trained]
+    rows = np.concatenate(shown)
+    return (
+        replace(view, region=None, recipe=recipe, rounds=tuple(rounds)),
+        replace(attacker, candidates=candidates.take(rows)),
+        member[rows],
+    )

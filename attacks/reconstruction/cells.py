@@ -1,4 +1,4 @@
-"""Rows as cells, one for each column: how two sets of rows pair up, and how several sets vote."""
+"""Rows as cells: how two sets pair up, how several vote, and what they say without any update."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,12 +8,14 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
+from fedpriv.core.rows import Rows
 from fedpriv.datasets.encoding import Block
 
 # A number counts as right within this many standard deviations, as in Vero et al., "TabLeak".
 _TOLERANCE = 0.319
 _COMPARED_AT_ONCE = 1_000_000
 _PASSES = 3
+_BATCHES = 40
 
 
 def to_cells(blocks: tuple[Block, ...], x: Floats) -> Doubles:
@@ -106,3 +108,33 @@ def agreement(comparison: Comparison, x: Floats, answers: Sequence[Answer]) -> D
         own, partners = comparison.pair(cells, others)
         found[own] += comparison.same(cells[own], others[partners])
     return found / len(answers)
+
+
+def schema_rows(
+    blocks: tuple[Block, ...], classes: int, count: int, generator: np.random.Generator
+) -> Rows:
+    """Made-up rows, even over all that the schema allows: the prior of one who knows no more."""
+    x = np.zeros((count, blocks[-1].stop), np.float32)
+    for block in blocks:
+        if block.kind == "category":
+            x[np.arange(count), generator.integers(block.start, block.stop, count)] = 1
+            continue
+        missing = generator.random(count) < 0.25 * block.has_missing_flag
+        x[:, block.start] = generator.uniform(-1, 1, count) * ~missing
+        x[missing, block.stop - 1] = 1
+    return Rows(x, generator.integers(classes, size=count), np.full(count, -1))
+
+
+def draw(rows: Rows, count: int, generator: np.random.Generator) -> Rows:
+    return rows.take(generator.choice(len(rows), count, replace=count > len(rows)))
+
+
+def typical_rows(
+    comparison: Comparison, known: Rows, count: int, generator: np.random.Generator
+) -> Answer:
+    """Return what random batches of known rows have in common.
+
+    Against one more batch it gets more cells right than any `count` real rows do.
+    """
+    batches = (draw(known, count, generator) for _ in range(_BATCHES))
+    return pool(comparison, [Answer(rows.x, rows.y, count) for rows in batches], count)

@@ -1,12 +1,13 @@
-"""Gradient matching: move dummy rows until their gradients add up to the update.
+"""Gradient matching: find rows whose gradients add up to the update, and choose which to name.
 
 Zhu, Liu and Han, "Deep Leakage from Gradients". All restarts run as one batch, with shapes
 (restart, slot, ...). Each iteration solves for the slots' scales by least squares and then takes
 one projected step on their rows.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +15,10 @@ from torch import Tensor
 
 from fedpriv.attacks import gradients
 from fedpriv.attacks.gradients import Factors, Softening
-from fedpriv.attacks.reconstruction.cells import Answer
-from fedpriv.attacks.reconstruction.prior import draw
+from fedpriv.attacks.reconstruction.cells import Answer, draw
+from fedpriv.attacks.reconstruction.observation import Observation
 from fedpriv.attacks.reconstruction.problem import MatchingTarget, Problem, true_gradients
-from fedpriv.attacks.reconstruction.selection import Explanation, ranked
-from fedpriv.core.arrays import Floats, Ints
+from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 
 _STEP, _JITTER = 0.15, 0.03
 _MOMENTUM, _MEMORY = 0.8, 0.95
@@ -30,28 +30,28 @@ _PATH_UPDATE = 0.25  # the path through the local steps follows the scales slowl
 _PATH_TRUSTED = 0.4  # the progress from which the path is the rows' own
 _STACK_VALUES = 500_000  # of the restarts that run as one batch: more would outgrow the cache
 _MOST_STAGES, _MOST_UNROLLED_SLOTS = 8, 700
+_MOST_CANDIDATES = 1500
+_EXPLAINED = 1e-6  # rows that leave less of the update than this are the answer
+_SAME_ROW = 0.15  # two slots that differ less in every input share one row
+_PRESENT = 0.4  # of the scale that a row would have: below it, the slot holds none
+_FAINT = 0.3  # of a typical row's scale: below it, a count of copies cannot be trusted
 
 
-@dataclass(frozen=True)
-class DummyBatch:
+class Explanation(NamedTuple):
+    x: Tensor
+    errors: Tensor  # at the logits, in the target's unit
+    faint: int  # how many of the last rows are quieter than what is left, and so may be wrong
+    is_complete: bool  # whether they leave nothing of the update but float32's error
+
+
+class DummyBatch(NamedTuple):
     x: Tensor  # (restart, slot, live input)
     directions: Tensor  # (restart, slot, class): the unit error at the logits
     scales: Tensor  # (restart, round, stage, slot)
     distances: Tensor  # (restart,): the squared distance to the update
 
-    @staticmethod
-    def stack(guesses: Sequence["DummyBatch"]) -> "DummyBatch":
-        return DummyBatch(
-            *map(torch.cat, zip(*(vars(each).values() for each in guesses), strict=True))
-        )
 
-    def split(self) -> list["DummyBatch"]:
-        parts = (part.split(1) for part in vars(self).values())
-        return [DummyBatch(*each) for each in zip(*parts, strict=True)]
-
-
-@dataclass(frozen=True)
-class _Fit:
+class _Fit(NamedTuple):
     scales: Tensor
     distances: Tensor
     energies: Tensor  # of each slot's share in the update
@@ -110,11 +110,8 @@ def _fit(
             moves = earlier * (trust * size)
             found = gradients.unrolled_factors(target.start, x, directions, softening, moves, line)
         fits.append(_fit_one(target, found, earlier, ridge))
-    return _Fit(
-        torch.stack([fit.scales for fit in fits], dim=1),
-        torch.stack([fit.distances for fit in fits]).sum(dim=0),
-        torch.stack([fit.energies for fit in fits]).sum(dim=0),
-    )
+    solved, *parts = zip(*fits, strict=True)
+    return _Fit(torch.stack(solved, dim=1), *(torch.stack(part).sum(dim=0) for part in parts))
 
 
 def _fit_one(target: MatchingTarget, found: list[Factors], earlier: Tensor, ridge: float) -> _Fit:
@@ -165,8 +162,11 @@ def starts(
 ) -> list[DummyBatch]:
     """Known rows, drawn afresh for each restart. The first also gets the row space's rows."""
     drawn = (draw(problem.known, problem.slots, generator) for _ in range(count))
-    first, *others = (_guess(problem, rows.x, rows.y) for rows in drawn)
-    return [first if hint is None else _with_rows(first, hint.x, hint.errors), *others]
+    guesses = [_guess(problem, rows.x, rows.y) for rows in drawn]
+    if hint is not None:
+        guesses[0].x[0, : len(hint.x)] = hint.x
+        guesses[0].directions[0, : len(hint.x)] = torch.nn.functional.normalize(hint.errors, dim=1)
+    return guesses
 
 
 def run_restarts(
@@ -178,8 +178,9 @@ def run_restarts(
     values = (problem.slots * units + architecture.size) * len(problem.targets)
     size, done = at_once or max(1, _STACK_VALUES // values), list[DummyBatch]()
     for first in range(0, len(guesses), size):
-        stack = DummyBatch.stack(guesses[first : first + size])
-        done += match(problem, stack, iterations, range(first, first + len(stack.x))).split()
+        stack = DummyBatch(*map(torch.cat, zip(*guesses[first : first + size], strict=True)))
+        matched = match(problem, stack, iterations, range(first, first + len(stack.x)))
+        done += map(DummyBatch, *(part.split(1) for part in matched))
     return sorted(done, key=lambda guess: float(guess.distances))
 
 
@@ -201,7 +202,7 @@ def refine(
     spares = draw(problem.known, problem.slots - pooled.named, generator)
     start = _guess(problem, np.vstack([pooled.x, spares.x]), np.hstack([pooled.y, spares.y]))
     scales = start.scales * (torch.arange(problem.slots) < pooled.named) / stages(problem)
-    spread = replace(start, scales=scales.repeat(1, 1, stages(problem), 1))
+    spread = start._replace(scales=scales.repeat(1, 1, stages(problem), 1))
     return match(problem, spread, iterations, seeds=[0])
 
 
@@ -217,8 +218,83 @@ def _guess(problem: Problem, x: Floats, y: Ints) -> DummyBatch:
     return DummyBatch(rows[None], found[-1].errors[None], scales, torch.zeros(1))
 
 
-def _with_rows(guess: DummyBatch, x: Tensor, errors: Tensor) -> DummyBatch:
-    rows, directions = guess.x.clone(), guess.directions.clone()
-    rows[0, : len(x)] = x
-    directions[0, : len(x)] = torch.nn.functional.normalize(errors, dim=1)
-    return replace(guess, x=rows, directions=directions)
+def from_row_space(problem: Problem) -> Explanation | None:
+    """Return the few rows in the update's span whose gradients add up to it, by least squares."""
+    space, relaxation, most = problem.row_space, problem.relaxation, problem.slots
+    candidates = space.valid_rows(relaxation) if space else None
+    if candidates is None or not len(candidates):
+        return None
+    candidates = relaxation.relax(relaxation.harden(candidates))
+    target, classes = problem.targets[0], problem.observation.architecture.classes
+    likeliest = problem.precision(candidates - problem.mean).square().sum(dim=1).argsort()
+    candidates = candidates[likeliest[: max(1, _MOST_CANDIDATES // (classes - 1))]]
+    # Every error is a mix of these, as its entries add up to 0.
+    axes = torch.linalg.svd(torch.ones(1, classes))[2][1:]
+    x = candidates.repeat_interleave(len(axes), dim=0)
+    found = target.whiten(gradients.factors(target.midway, x, axes.repeat(len(candidates), 1)))
+    found = [Factors(errors.double(), inputs.double()) for errors, inputs in found]
+    gram = gradients.gram(found)
+    overlaps = gradients.overlaps(found, [goal.double() for goal in target.whitened])
+    chosen = _greedy(gram, overlaps, most * len(axes))
+    scales = torch.zeros_like(overlaps)
+    scales[chosen] = torch.linalg.solve(gram[chosen][:, chosen], overlaps[chosen])
+    errors = scales.view(len(candidates), -1).float() @ axes
+    used = errors.norm(dim=1).argsort(descending=True)[: min(most, int(errors.any(dim=1).sum()))]
+    energy = sum(float(matrix.square().sum()) for matrix in target.whitened)
+    left = energy - float(scales @ overlaps)
+    complete = left < _EXPLAINED * energy + 10 * target.noise_energy
+    energies = (scales.square() * gram.diagonal()).view(len(candidates), -1).sum(dim=1)
+    faint = int((energies[used] < max(left, target.noise_energy)).sum())
+    return Explanation(candidates[used], errors[used], faint, complete)
+
+
+def _greedy(gram: Tensor, overlaps: Tensor, most: int) -> list[int]:
+    """Pivoted Cholesky: each pick is the one that removes most of what is left."""
+    own, left = gram.diagonal().clone(), overlaps.clone()
+    floor = 1e-9 * gram.diagonal()
+    chosen: list[int] = []
+    columns = gram.new_zeros(len(gram), 0)
+    while len(chosen) < most and (own > floor).any():
+        pick = int(torch.where(own > floor, left.square() / own, -1).argmax())
+        column = (gram[:, pick] - columns @ columns[pick]) / own[pick].sqrt()
+        left -= column * (left[pick] / own[pick].sqrt())
+        own -= column.square()
+        chosen.append(pick)
+        columns = torch.cat([columns, column[:, None]], dim=1)
+    return chosen
+
+
+def ranked(problem: Problem, x: Tensor, errors: Tensor) -> Answer:
+    """Return the slots as valid rows with their labels, loudest first, and how many rows to name.
+
+    Slots that share one row are merged, and a slot that stands for several equal rows is repeated.
+    """
+    rows = problem.relaxation.harden(x)
+    order = errors.norm(dim=1).argsort(descending=True).numpy()
+    rows, errors = rows[order], errors[order]
+    relaxed = problem.relaxation.relax(rows)
+    owners = (torch.cdist(relaxed, relaxed, p=math.inf) < _SAME_ROW).int().argmax(dim=1)
+    merged = torch.zeros_like(errors).index_add_(0, owners, errors)
+    labels = torch.where(merged.any(dim=1, keepdim=True), merged, errors).argmin(dim=1)
+    observation, target = problem.observation, problem.targets[0]
+    due = true_gradients(observation, target.midway, relaxed, labels)[1].numpy() / target.unit
+    scales = merged.norm(dim=1).numpy()
+    times = scales / np.maximum(due, 1e-9)
+    copies = _copies(observation, times, due > _FAINT)
+    slots = np.repeat(np.arange(len(rows)), copies)
+    slots = slots[np.argsort(-(scales / copies)[slots], kind="stable")]
+    count = observation.rows
+    if observation.is_poisson:
+        count = max(1, int((times[slots] > _PRESENT).sum()))
+    return Answer(rows[slots], labels.numpy()[slots], count)
+
+
+def _copies(observation: Observation, times: Doubles, loud: Bools) -> Ints:
+    """How many equal rows each slot stands for, where `times` is its scale over a single row's."""
+    whole = loud & (np.abs(times - times.round()) < 0.15)
+    copies = np.where(whole, times.round().clip(1, None), 1).astype(np.int64)
+    if observation.is_poisson:  # over several steps, one row may simply have been drawn twice
+        plausible = observation.steps == 1 and copies.max() <= 2 * observation.rows
+    else:
+        plausible = copies[times > _PRESENT].sum() <= observation.rows
+    return copies if plausible else np.ones_like(copies)

@@ -10,7 +10,7 @@ import numpy as np
 from fedpriv.core import ckks
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.core.view import SeenRound, View
+from fedpriv.core.view import View
 from fedpriv.datasets.encoding import Block, Encoding
 
 _JOINED_ROUNDS = 3
@@ -95,11 +95,6 @@ def observations(view: View, first_round: int) -> Iterator[Observation]:
             yield replace(single, changes=tuple(islice(same, _JOINED_ROUNDS)))
 
 
-def _singles(view: View, first_round: int) -> Iterator[Observation]:
-    for seen in view.rounds[first_round - 1 :]:
-        yield from _of_round(view, seen)
-
-
 def of_update(
     view: View, plan: RegionPlan, number: int, before: Floats, update: Floats
 ) -> Observation:
@@ -109,21 +104,21 @@ def of_update(
     return _observation(view, {plan: 1.0}, RoundChange(number, before, change, rounding))
 
 
-def _of_round(view: View, seen: SeenRound) -> Iterator[Observation]:
+def _singles(view: View, first_round: int) -> Iterator[Observation]:
     recipe = view.recipe
-    for name, update in seen.updates.items():
-        if name != view.region:
-            yield of_update(view, recipe.plan(name), seen.number, seen.sent_to(name), update)
-    hidden = {recipe.plan(n): share for n, share in seen.weights.items() if n not in seen.updates}
-    if hidden:
-        start, change = seen.sent_to(*(plan.name for plan in hidden)), seen.aggregate.copy()
+    for seen in view.rounds[first_round - 1 :]:
         for name, update in seen.updates.items():
-            change -= seen.weights[name] * update.astype(np.float64)
-        roundings = 1 + sum(share**2 * plan.steps for plan, share in hidden.items())
-        rounding = _rounding(start, change) * math.sqrt(roundings)
-        if recipe.aggregation == "ckks":  # both models were decrypted onto a coarser grid
-            rounding = np.hypot(rounding, ckks.RESOLUTION / math.sqrt(6))
-        yield _observation(view, hidden, RoundChange(seen.number, start, change, rounding))
+            if name != view.region:
+                yield of_update(view, recipe.plan(name), seen.number, seen.sent_to(name), update)
+        if hidden := {recipe.plan(n): w for n, w in seen.weights.items() if n not in seen.updates}:
+            start, change = seen.sent_to(*(plan.name for plan in hidden)), seen.aggregate.copy()
+            for name, update in seen.updates.items():
+                change -= seen.weights[name] * update.astype(np.float64)
+            roundings = 1 + sum(share**2 * plan.steps for plan, share in hidden.items())
+            rounding = _rounding(start, change) * math.sqrt(roundings)
+            if recipe.aggregation == "ckks":  # both models were decrypted onto a coarser grid
+                rounding = np.hypot(rounding, ckks.RESOLUTION / math.sqrt(6))
+            yield _observation(view, hidden, RoundChange(seen.number, start, change, rounding))
 
 
 def _observation(view: View, shares: dict[RegionPlan, float], seen: RoundChange) -> Observation:

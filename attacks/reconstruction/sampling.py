@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from fedpriv.attacks import gradients
 from fedpriv.attacks.gradients import Factors
@@ -57,12 +58,9 @@ class _Donors:
         self.y = torch.tensor(problem.known.y)
         self.classes = problem.observation.architecture.classes
         widths = [block.stop - block.start for block in problem.observation.blocks]
-        self.column_of = torch.tensor(
-            np.arange(len(widths)).repeat(widths)[problem.relaxation.live]
-        )
-        self.columns = len(widths)
-        labels = torch.nn.functional.one_hot(self.y, self.classes)
-        self.features = torch.cat([self.x, labels], dim=1)
+        self.columns, live = len(widths), problem.relaxation.live
+        self.column_of = torch.tensor(np.arange(self.columns).repeat(widths)[live])
+        self.features = torch.cat([self.x, one_hot(self.y, self.classes)], dim=1)
 
     def propose(self, x: Tensor, y: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """For each row (chain, slot, proposal), itself and then its variants."""
@@ -71,7 +69,7 @@ class _Donors:
         redrawn = (draws < share) | (draws == draws.amin(dim=-1, keepdim=True))
         inputs, label = redrawn[..., self.column_of], redrawn[..., -1:]
         kept = ~torch.cat([inputs, label.expand(-1, -1, self.classes)], dim=-1)
-        own = torch.cat([x, torch.nn.functional.one_hot(y, self.classes)], dim=-1)
+        own = torch.cat([x, one_hot(y, self.classes)], dim=-1)
         nearness = (2 * own * kept) @ self.features.T - kept.float() @ self.features.square().T
         weights = (_RESEMBLANCE * nearness).softmax(dim=-1).cumsum(dim=-1)
         spots = torch.rand(*y.shape, _PROPOSALS, generator=generator)
@@ -132,7 +130,7 @@ def _choose(
         odds = problem.observation.rows / max(1, problem.slots - problem.observation.rows)
         evidence = gains.logsumexp(dim=-1) + math.log(odds / gains.shape[-1])
         drawn = torch.rand(present.shape, generator=generator) < evidence.sigmoid()
-    moves = torch.nn.functional.one_hot(picks, gains.shape[-1]) * drawn[..., None].float()
+    moves = one_hot(picks, gains.shape[-1]) * drawn[..., None].float()
     moves[..., 0] -= present.float()
     for residual, found in zip(residuals, shares, strict=True):
         for matrix, layer in zip(residual, found, strict=True):

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
-from fedpriv.attacks.reconstruction.inversion import Reconstruction
-from fedpriv.attacks.reconstruction.prior import draw, typical_rows
+from fedpriv.attacks.reconstruction.attack import Reconstruction
+from fedpriv.attacks.reconstruction.cells import Comparison, draw, to_cells, typical_rows
 from fedpriv.attacks.reconstruction.result import InversionScores, RebuiltColumn
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.estimate import student_margin

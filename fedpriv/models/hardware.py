@@ -4,15 +4,11 @@ import importlib.metadata
 import os
 import sys
 from functools import cache
-from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import Resources
-
-if TYPE_CHECKING:
-    import torch
 
 
 def uses_gpu(resources: Resources) -> bool:
@@ -23,10 +19,8 @@ def uses_gpu(resources: Resources) -> bool:
     return _has_gpu()
 
 
-def device_for(resources: Resources) -> "torch.device":
-    import torch
-
-    return torch.device("cuda" if uses_gpu(resources) else "cpu")
+def device_for(resources: Resources) -> str:
+    return "cuda" if uses_gpu(resources) else "cpu"
 
 
 @cache

@@ -8,12 +8,18 @@ from collections.abc import Mapping, Sequence
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.settings.training import MechanismName, MechanismSettings
+from fedpriv.core.settings.training import MechanismSettings
 from fedpriv.models.task import Task
 from fedpriv.privacy.randomness import seeded_generator
 
 _MAX_PARAMETERS = 20_000_000
 _MAX_UPDATES = 10_000_000
+_NOISE_MULTIPLIER, _SPARSE_SHARE = 2.0, 0.1
+_CLIP_NORMS = {"dp_sgd": 1.0, "gaussian": 0.05}
+_LARGEST_RATE = 0.3
+# How far DP-SGD's noise may carry one weight over a whole training, as a standard deviation.
+# On the bundled tables accuracy peaks near this value, from ε = 0.1 to 1.
+_NOISE_DRIFT = 0.2
 
 
 def make_recipe(
@@ -35,11 +41,9 @@ def make_recipe(
         from fedpriv.privacy.calibration import noise_for_epsilon
 
         for position, plan in enumerate(track_regions(plans, "Calibrating the noise")):
-            rounds = max(1, rounds_asked[position])
+            rounds, delta = max(1, rounds_asked[position]), settings.mechanism.delta
             # Without the name, regions of one size share the search.
-            noise = noise_for_epsilon(
-                plan.replace(name=""), rounds, target, settings.mechanism.delta
-            )
+            noise = noise_for_epsilon(plan.replace(name=""), rounds, target, delta)
             plans[position] = plan.replace(noise_multiplier=noise)
     recipe = Recipe(
         architecture=architecture,
@@ -58,7 +62,7 @@ def region_plans(
     """Return each region's plan, before calibration and before the learning rate is chosen."""
     train, mechanism = settings.train, settings.mechanism
     wanted_batch = train.batch_size or batch_size(list(sizes.values()))
-    share = mechanism.share or (SPARSE_SHARE if mechanism.name == "sparse" else 1.0)
+    share = mechanism.share or (_SPARSE_SHARE if mechanism.name == "sparse" else 1.0)
     return [
         RegionPlan(
             name=name,
@@ -68,7 +72,7 @@ def region_plans(
             learning_rate=1.0,
             mechanism=mechanism.name,
             noise_multiplier=noise,
-            clip_norm=mechanism.clip_norm or clip_norm(mechanism.name),
+            clip_norm=mechanism.clip_norm or _CLIP_NORMS.get(mechanism.name),
             share=share,
             rows_per_person=rows_per_person,
         )
@@ -79,7 +83,7 @@ def region_plans(
 def _noise(mechanism: MechanismSettings, regions: int) -> tuple[float, ...]:
     noise = mechanism.noise_multiplier
     if noise is None:
-        noise = NOISE_MULTIPLIER if mechanism.adds_noise else 0.0
+        noise = _NOISE_MULTIPLIER if mechanism.adds_noise else 0.0
     if not isinstance(noise, tuple):
         return (noise,) * regions
     if len(noise) != regions:
@@ -112,24 +116,11 @@ def schedule(settings: Settings, regions: int) -> tuple[tuple[int, ...], ...]:
     )
 
 
-NOISE_MULTIPLIER = 2.0
-SPARSE_SHARE = 0.1
-
-_LARGEST_RATE = 0.3
-# How far DP-SGD's noise may carry one weight over a whole training, as a standard deviation.
-# On the bundled tables accuracy peaks near this value, from ε = 0.1 to 1.
-_NOISE_DRIFT = 0.2
-
-
 def batch_size(sizes: Sequence[int]) -> int:
     """A power of two: about 16 steps an epoch up to batch 256, and more only beyond 256 steps."""
     typical = statistics.median(sizes)
     wanted = max(min(typical / 16, 256), typical / 256, 8)
     return int(min(2 ** round(math.log2(wanted)), 4096))
-
-
-def clip_norm(mechanism: MechanismName) -> float | None:
-    return {"dp_sgd": 1.0, "gaussian": 0.05}.get(mechanism)
 
 
 def learning_rate(recipe: Recipe) -> float:

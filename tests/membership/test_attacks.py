@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import small_run
 
-from fedpriv.attacks.membership import shadow_training
+from fedpriv.attacks.membership import references
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import SavedRun
@@ -170,13 +170,13 @@ def test_exposed_records_are_listed_in_private_and_nowhere_else(copied):
 @pytest.fixture
 def trained(monkeypatch):
     """The number of shadows in each stack that is trained, leaving out the control's."""
-    counts, real = [], shadow_training.train_federations
+    counts, real = [], references.train_federations
 
     def counting(table, federations, resources):
         counts.extend([len(federations)] * (federations[0].recipe.architecture.classes == 2))
         return real(table, federations, resources)
 
-    monkeypatch.setattr(shadow_training, "train_federations", counting)
+    monkeypatch.setattr(references, "train_federations", counting)
     return counts
 
 

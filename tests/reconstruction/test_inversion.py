@@ -11,8 +11,8 @@ from reconstruction_support import CATEGORIES, NUMBERS, QUICK, World
 from sample_tables import encoded
 
 from fedpriv.attacks.reconstruction import matching
+from fedpriv.attacks.reconstruction.matching import ranked
 from fedpriv.attacks.reconstruction.problem import Problem
-from fedpriv.attacks.reconstruction.selection import ranked
 
 DP_SGD = {"mechanism": "dp_sgd", "clip_norm": 0.5}
 
@@ -34,7 +34,7 @@ def test_one_row_from_one_step_comes_back_exactly(seed, rate, classes):
 def test_the_rank_is_the_number_of_rows_despite_float32(rate):
     world = World(10)
     observation, _ = world.train(learning_rate=rate)
-    assert len(Problem.of(observation, world.known).row_space.basis) == 10
+    assert len(Problem(observation, world.known).row_space.basis) == 10
     rebuilt, score = world.outcome(learning_rate=rate)
     assert (rebuilt.method, score["row_accuracy"], score["label_accuracy"]) == ("row space", 1, 1)
 
@@ -51,7 +51,7 @@ def test_rows_within_the_scoring_tolerance_of_each_other_stay_apart():
     rows = world.people(3).take(np.array([0, 0, 1, 2]))
     rows.x[:2, -1] = 0.0, 0.17
     world.people = lambda count: rows
-    problem = Problem.of(world.train()[0], world.known)
+    problem = Problem(world.train()[0], world.known)
     errors = torch.tensor([[0.7], [-0.7], [0.3], [0.2]]) * torch.tensor([1.0, -1.0])
     answer = ranked(problem, problem.relaxation.relax(rows.x), errors)
     assert answer.x == pytest.approx(rows.x, abs=1e-6)
@@ -181,7 +181,7 @@ def test_a_stalled_or_diverged_training_still_gives_valid_rows(rate, noise):
 
 def test_restarts_as_one_batch_equal_restarts_one_after_another():
     world = World(30)
-    problem = Problem.of(world.train()[0], world.known)
+    problem = Problem(world.train()[0], world.known)
     starts = matching.starts(problem, 3, None, world.generator)
     together, apart = (matching.run_restarts(problem, starts, 4, at_once) for at_once in (3, 1))
     for one, other in zip(together, apart, strict=True):

@@ -12,8 +12,8 @@ from reconstruction_support import NUMBERS, World
 from sample_tables import encoded
 
 from fedpriv.attacks import gradients
+from fedpriv.attacks.reconstruction.attack import Reconstruction
 from fedpriv.attacks.reconstruction.cells import Answer, agreement, pool, to_cells
-from fedpriv.attacks.reconstruction.inversion import Reconstruction
 from fedpriv.attacks.reconstruction.problem import Problem, true_gradients
 from fedpriv.attacks.reconstruction.score import interval, match
 
@@ -24,7 +24,7 @@ seeds = st.integers(0, 10_000)
 def test_the_true_rows_at_their_true_scales_give_the_trainers_update(plan):
     world = World(7, classes=3)
     observation, true = world.train(**plan)
-    problem = Problem.of(observation, world.known)
+    problem = Problem(observation, world.known)
     target, x = problem.targets[0], problem.relaxation.relax(true.x)
     found, scales = true_gradients(observation, target.start, x, torch.tensor(true.y))
     for layer, observed in zip(found, target.observed, strict=True):
@@ -63,7 +63,7 @@ def test_the_expected_noise_is_what_the_mechanism_adds():
 @given(seeds)
 def test_projection_lands_on_valid_relaxed_rows_and_leaves_those_alone(seed):
     world = World(20, seed=seed)
-    relaxation = Problem.of(world.train()[0], world.known).relaxation
+    relaxation = Problem(world.train()[0], world.known).relaxation
     wild = torch.tensor(world.generator.normal(size=(9, relaxation.live.sum()))).float()
     x = relaxation.project(wild)
     assert (x @ relaxation.groups).numpy() == pytest.approx(1, abs=1e-5)

@@ -1,1 +1,1 @@
-"""The parts of `update_regression`: local paths, the linear system, and its solver."""
+"""The parts of `update_regression`: the linear system, and its solver."""

@@ -6,7 +6,8 @@ that records cause is taken to have the covariance (columns × columns) ⊗ (inp
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,19 +27,51 @@ _TOLERANCE = 1e-5
 _ROWS_AT_ONCE = 4096
 
 
-@dataclass(frozen=True)
 class _Problem:
-    """A system in the units that the solver works in."""
+    """A system in the solver's units: its inputs are whitened where they can be, and each group is
+    scaled so that the mechanism's noise is equal in all."""
 
-    system: System
-    input_moments: Tensor | None  # None once the inputs are whitened
-    white: Tensor | None  # the mechanism's noise variance for each whitened input
-    moments: Tensor  # of the errors: (column, column)
-    expected: Tensor  # (group, unit, unit)
-    # The few records with the largest gradients would take most of the iterations. They move a
-    # part of the way in each pass instead: this part, and these are the moments that result.
-    damping: Tensor
-    damped_moments: Tensor
+    def __init__(self, system: System) -> None:
+        errors, inputs, copies, noise = system.errors, system.inputs, system.copies, system.noise
+        noisy = bool(noise.max() > 0)
+        level = noise.clamp(min=1e-6 * float(noise.max())) if noisy else torch.ones(len(noise))
+        scale = level.rsqrt().repeat_interleave(errors.shape[1] // len(noise))
+        unit = 1 / max(float(errors.mul_(scale).norm()) / errors.numel() ** 0.5, 1e-20)
+        errors.mul_(unit)
+        self.moments = _moments(errors, copies) / copies.sum()  # (column, column)
+        self.damping, self.damped_moments = torch.ones(len(copies)), self.moments
+        switching = system.switching / level[:, None] * unit**2
+        of_one_member = _expected_noise(self.moments, switching, system.sampling)
+        self.expected = system.share.mean() * of_one_member
+        target = system.target * (scale * unit)[:, None]
+        target -= system.unlisted * errors.T @ (inputs * copies[:, None])
+        self.input_moments = _moments(inputs, copies)  # before any whitening
+        self.white: Tensor | None = None  # the mechanism's noise variance for each whitened input
+        if system.sent is not None and not noisy:
+            self.system = replace(system, target=target * system.sent)
+            return
+        if system.sent is not None:
+            # With noise, what was left out is mostly noise: take it to be as expected.
+            mean = errors.T @ (inputs * (system.share * copies)[:, None])
+            target = torch.where(system.sent, target, mean)
+        variances, basis = torch.linalg.eigh(self.input_moments.double())
+        live = variances > 1e-7 * variances[-1]
+        whiten = (basis[:, live] / variances[live].sqrt()).float()
+        self.system = replace(system, inputs=inputs @ whiten, target=target @ whiten, sent=None)
+        self.white = (unit**2 / variances[live]).float() if noisy else None
+
+    def noise_dominates(self) -> bool:
+        """Whether known noise, the mechanism's or the sampler's, dwarfs a wrongly guessed path."""
+        signal, sampling = self.moments.diag().mean(), self.system.sampling.mean()
+        return self.white is not None and bool(sampling > 0.1 or self.white.median() > 0.1 * signal)
+
+    def damp(self, sizes: Tensor) -> None:
+        """Let the few records with the largest gradients move only a part of the way in each pass.
+        They would take most of the iterations."""
+        largest = sizes.quantile(_UNDAMPED_SHARE).clamp(min=0.1 * sizes.mean())
+        self.damping = (largest / sizes).clamp(max=1)
+        counts = self.damping * self.system.copies
+        self.damped_moments = _moments(self.system.errors, counts) / counts.sum()
 
     def combine(self, weights: Tensor) -> Tensor:
         total = _product(self.system.errors.T, self.system.inputs * weights[:, None])
@@ -48,28 +81,26 @@ class _Problem:
         return _product(self.system.errors, values).mul_(self.system.inputs).sum(dim=1)
 
 
-@dataclass(frozen=True)
-class _State:
+class _State(NamedTuple):
     dual: Tensor
     weights: Tensor  # the estimated share of members among each record's copies
     noise: Tensor
 
 
-@dataclass(frozen=True)
-class Solution:
+class Solution(NamedTuple):
     weights: list[Tensor]  # under each ridge
     sizes: Tensor  # of each record's gradients
 
 
 def solve(system: System, iterations: int, ridges: Sequence[float] = (1.0,)) -> Solution:
     """Solve under each ridge, which multiplies the noise. This overwrites `system.errors`."""
-    problem = _prepare(system)
+    problem = _Problem(system)
     sizes = problem.system.errors.norm(dim=1) * problem.system.inputs.norm(dim=1) + 1e-15
     state = _State(torch.zeros_like(problem.system.target), system.share, problem.expected)
-    if problem.white is not None and _noise_dominates(problem):
+    if problem.noise_dominates():
         passes = [_pass(problem, state, iterations, ridge, pin=False) for ridge in ridges]
         return Solution([each.weights for each in passes], sizes)
-    problem = _damped(problem, sizes.square())
+    problem.damp(sizes.square())
     for part in _OPENING:
         state = _refit(problem, _pass(problem, state, round(part * iterations), 1.0, pin=False))
     found = []
@@ -80,45 +111,6 @@ def solve(system: System, iterations: int, ridges: Sequence[float] = (1.0,)) -> 
             last = _pass(problem, last, round(part * iterations), ridge, pin=number > 0)
         found.append(last.weights)
     return Solution(found, sizes)
-
-
-def _prepare(system: System) -> _Problem:
-    """Scale each group so that the mechanism's noise is equal in all, and whiten the inputs."""
-    errors, copies, groups = system.errors, system.copies, len(system.noise)
-    noisy = bool(system.noise.max() > 0)
-    level = (
-        system.noise.clamp(min=1e-6 * float(system.noise.max())) if noisy else torch.ones(groups)
-    )
-    scale = level.rsqrt().repeat_interleave(errors.shape[1] // groups)
-    unit = 1 / max(float(errors.mul_(scale).norm()) / errors.numel() ** 0.5, 1e-20)
-    errors.mul_(unit)
-    moments = _moments(errors, copies) / copies.sum()
-    switching = system.switching / level[:, None] * unit**2
-    expected = system.share.mean() * _expected_noise(moments, switching, system.sampling)
-    target = system.target * (scale * unit)[:, None]
-    target -= system.unlisted * errors.T @ (system.inputs * copies[:, None])
-    input_moments, undamped = _moments(system.inputs, copies), torch.ones(len(copies))
-    if system.sent is not None and not noisy:
-        masked = replace(system, target=target * system.sent)
-        return _Problem(masked, input_moments, None, moments, expected, undamped, moments)
-    if system.sent is not None:
-        # With noise, what was left out is mostly noise: take it to be as expected.
-        mean = errors.T @ (system.inputs * (system.share * copies)[:, None])
-        target = torch.where(system.sent, target, mean)
-    variances, basis = torch.linalg.eigh(input_moments.double())
-    live = variances > 1e-7 * variances[-1]
-    whiten = (basis[:, live] / variances[live].sqrt()).float()
-    whitened = replace(system, inputs=system.inputs @ whiten, target=target @ whiten, sent=None)
-    white = (unit**2 / variances[live]).float() if noisy else None
-    return _Problem(whitened, None, white, moments, expected, undamped, moments)
-
-
-def _damped(problem: _Problem, sizes: Tensor) -> _Problem:
-    system = problem.system
-    damping = (sizes.quantile(_UNDAMPED_SHARE).clamp(min=0.1 * sizes.mean()) / sizes).clamp(max=1)
-    counts = damping * system.copies
-    moments = _moments(system.errors, counts) / counts.sum()
-    return replace(problem, damping=damping, damped_moments=moments)
 
 
 def _moments(values: Tensor, copies: Tensor) -> Tensor:
@@ -133,13 +125,6 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     """NumPy's BLAS is faster than torch's on these shapes, and halves a symmetric product."""
     with np.errstate(all="ignore"):
         return torch.from_numpy(left.numpy() @ right.numpy())
-
-
-def _noise_dominates(problem: _Problem) -> bool:
-    """Whether known noise, the mechanism's or the sampler's, dwarfs a wrongly guessed path."""
-    assert problem.white is not None
-    signal = problem.moments.diag().mean()
-    return bool(problem.system.sampling.mean() > 0.1 or problem.white.median() > 0.1 * signal)
 
 
 def _pass(problem: _Problem, state: _State, iterations: int, ridge: float, pin: bool) -> _State:
@@ -158,14 +143,14 @@ def _pass(problem: _Problem, state: _State, iterations: int, ridge: float, pin: 
 
     def total_covariance(values: Tensor) -> Tensor:
         rest: Tensor = noise @ values
-        if problem.input_moments is not None and system.sent is not None:
+        if system.sent is not None:
             rest = (rest @ problem.input_moments) * system.sent
         if white is not None:
             rest += values * white
         return problem.combine(spread * problem.correlate(values)) + rest
 
     columns = noise + 2 * spread.sum() / system.copies.sum() * problem.damped_moments
-    if problem.input_moments is None or system.sent is None:
+    if system.sent is None:
         inverse = _dense_inverse(columns, white)
     else:
         inverse = _sparse_inverse(columns, problem.input_moments.diag(), system.sent)
@@ -178,14 +163,14 @@ def _refit(problem: _Problem, state: _State) -> _State:
     system = problem.system
     residual = system.target - problem.combine(state.weights * system.copies)
     unlisted = system.unlisted * (1 + system.unlisted) * problem.moments @ state.dual
-    if problem.input_moments is None or system.sent is None:
+    if system.sent is None:
         residual -= unlisted
     else:
         residual -= unlisted @ problem.input_moments * system.sent
         kept = system.sent.view(len(state.noise), -1).float().mean(dim=1).clamp(min=1e-6)
         residual = residual / problem.input_moments.diag().clamp(min=1e-12).sqrt()
         residual /= kept.sqrt().repeat_interleave(state.noise.shape[1])[:, None]
-    return replace(state, noise=_refitted_noise(problem.expected, residual))
+    return state._replace(noise=_refitted_noise(problem.expected, residual))
 
 
 def _conjugate_gradients(
@@ -213,9 +198,8 @@ def _conjugate_gradients(
 
 def _expected_noise(moments: Tensor, switching: Tensor, sampling: Tensor) -> Tensor:
     """(group, unit, unit), for one member: what its batches and their timing add to a group."""
-    blocks = (
-        moments.view(*switching.shape, *switching.shape).diagonal(dim1=0, dim2=2).permute(2, 0, 1)
-    )
+    by_group = moments.view(*switching.shape, *switching.shape)
+    blocks = by_group.diagonal(dim1=0, dim2=2).permute(2, 0, 1)
     typical = switching.mean(dim=1) + _PATH_NOISE / 50 * blocks.diagonal(dim1=1, dim2=2).mean(dim=1)
     floor = _FLOOR * typical[:, None] + 1e-12 * (1 + moments.diag().mean())
     return torch.diag_embed(switching + floor) + (sampling + _PATH_NOISE)[:, None, None] * blocks

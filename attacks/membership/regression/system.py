@@ -6,7 +6,7 @@ training, which is guessed, since an observer sees at most its two ends.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -71,8 +71,7 @@ def build_system(
     units, counts = units_used(architecture), torch.from_numpy(copies).float()
     inputs = torch.nn.functional.pad(torch.from_numpy(records.x), (0, 1), value=1.0)
     spans = {name: slice(at[0], at[-1] + 1) for name, at in records.by_region(recipe).items()}
-    reach = {name: _reach(inputs[span], counts[span]) for name, span in spans.items()}
-    listed = attacker.candidates.by_region(recipe)
+    reach = torch.cat([_reach(inputs[span], counts[span]) for span in spans.values()])
     sparse = all(release.is_sparse(recipe) for release in releases)
     pools = _pool(releases, groups, sparse)
     errors = torch.zeros(len(rows), len(pools), units)
@@ -81,15 +80,14 @@ def build_system(
     for group, pool in enumerate(pools):
         for release in pool:
             target[group] += matrices(architecture, release.update)[0][:units]
-            for name, path in _local_paths(recipe, attacker, listed, release).items():
+            for name, path in _local_paths(recipe, attacker, release).items():
                 plan, span = recipe.plan(name), spans[name]
                 scale = -release.weights[name] * path.shrink * _visits(plan)
                 scale *= mechanism_for(plan).step_size
                 for start in range(span.start, span.stop, _ROWS_AT_ONCE):
                     part = slice(start, min(start + _ROWS_AT_ONCE, span.stop))
-                    jitter = reach[name][part.start - span.start : part.stop - span.start]
-                    labels = torch.from_numpy(records.y[part])
-                    mean, variance = _along(architecture, plan, path, inputs[part], labels, jitter)
+                    x, y = inputs[part], torch.from_numpy(records.y[part])
+                    mean, variance = _along(architecture, plan, path, x, y, reach[part])
                     errors[part, group].add_(mean[:, :units], alpha=scale)
                     switching[group] += scale**2 * counts[part] @ variance[:, :units]
         plans = [(recipe.plan(n), w) for release in pool for n, w in release.weights.items()]
@@ -146,9 +144,8 @@ def _along(
             mean += error
             continue
         typical = (error[:256] * values[0][:256].sign()).square().mean(dim=0)
-        spread = (
-            (last - first).square_().div_(12).addr_(reach, typical, alpha=walk * plan.batch_size)
-        )
+        spread = (last - first).square_().div_(12)
+        spread.addr_(reach, typical, alpha=walk * plan.batch_size)
         if plan.mechanism == "dp_sgd":
             spread += lengths[:, None] * (walk / step**2 / plan.steps * plan.update_noise**2)
         # The logistic curve at 1.7 z is within 0.01 of the normal distribution's.
@@ -186,13 +183,11 @@ def _unlisted_ratio(recipe: Recipe, releases: Sequence[Release], listed: set[str
     return sum(pull for _, pull in pulls) / sum(pull for name, pull in pulls if name in listed)
 
 
-def _local_paths(
-    recipe: Recipe, attacker: Attacker, listed: Mapping[str, Ints], release: Release
-) -> dict[str, _Path]:
+def _local_paths(recipe: Recipe, attacker: Attacker, release: Release) -> dict[str, _Path]:
     """Replay each listed region's round twice on guessed members, then bend the replays so that
     their ends add up to the release."""
-    plans = [recipe.plan(name) for name in release.weights if name in listed]
-    replays = _replay(recipe, attacker, listed, release, plans)
+    replays = _replay(recipe, attacker, release)
+    plans = [recipe.plan(name) for name in replays]
     ends = {name: pair[:, -1].mean(axis=0) for name, pair in replays.items()}
     sends_end = all(plan.mechanism != "gaussian" and plan.share == 1 for plan in plans)
     if sends_end and len(plans) == len(release.weights):
@@ -209,15 +204,10 @@ def _local_paths(
     return paths
 
 
-def _replay(
-    recipe: Recipe,
-    attacker: Attacker,
-    listed: Mapping[str, Ints],
-    release: Release,
-    plans: Sequence[RegionPlan],
-) -> dict[str, Floats]:
+def _replay(recipe: Recipe, attacker: Attacker, release: Release) -> dict[str, Floats]:
     """For each region, (replay, knot, parameter) as moves from the global model, without noise."""
-    table = attacker.candidates.as_table()
+    table, listed = attacker.candidates.as_table(), attacker.candidates.by_region(recipe)
+    plans = [recipe.plan(name) for name in release.weights if name in listed]
     segments = min([_SEGMENTS, *(plan.steps for plan in plans)])
     twice = [plan for plan in plans for _ in range(2)]
     generator = seeded_generator("replay", release.number)

@@ -73,9 +73,8 @@ class DenseNetwork(Model):
         return stacked.train(self.architecture, table, jobs, resources)
 
     def training_bytes(self, mechanism: Mechanism, trainer: TrainerName) -> int:
-        if trainer == "opacus":
-            return memory.opacus_bytes(self.architecture, mechanism)
-        return memory.fused_bytes(self.architecture, mechanism.batch_size, mechanism.steps)
+        opacus = trainer == "opacus" and mechanism.record_clip is not None
+        return memory.round_bytes(self.architecture, mechanism.batch_size, mechanism.steps, opacus)
 
     def state_dict(self, weights: Floats) -> dict[str, Floats]:
         """Return the layers under the names that a `torch.nn.Sequential` gives them."""

@@ -23,6 +23,9 @@ from fedpriv.models.model import LocalJob
 
 # On a CPU, a stack whose step outgrows the cache is slower than two smaller ones.
 _CPU_STEP_BYTES = 2 * 2**20
+_OPACUS_NORM_GUARD = 1e-6
+_SMALLEST_FLOAT = torch.finfo(torch.float32).tiny
+_where_positive = torch.ops.aten.threshold_backward.grad_input
 
 
 def train(
@@ -51,7 +54,7 @@ def clipped_gradient_sum(
 
 
 def _chunks(
-    architecture: Architecture, jobs: Sequence[LocalJob], memory_mb: int, device: torch.device
+    architecture: Architecture, jobs: Sequence[LocalJob], memory_mb: int, device: str
 ) -> Iterator[list[int]]:
     """Positions of jobs that train together: all clipped or none, longest first, within memory."""
     for clips in (True, False):
@@ -61,9 +64,9 @@ def _chunks(
             continue
         alike = [jobs[position] for position in left]
         fitting = memory.models_that_fit(architecture, alike, memory_mb)
-        if device.type == "cpu":
-            cached = _CPU_STEP_BYTES // memory.step_bytes(architecture, alike)
-            fitting = min(fitting, max(1, cached))
+        if device == "cpu":
+            step = memory.step_bytes(architecture, max(job.mechanism.batch_size for job in alike))
+            fitting = min(fitting, max(1, _CPU_STEP_BYTES // step))
         for chunk in np.array_split(left, math.ceil(len(left) / fitting)):
             yield chunk.tolist()
 
@@ -119,11 +122,6 @@ def _padded_batches(
         rows[:, position][used[:, position]] = job.members[batches.rows]
     weights = torch.from_numpy(used).to(device, torch.float32)
     return torch.from_numpy(rows).to(device), weights, sizes.max(axis=1).tolist()
-
-
-_OPACUS_NORM_GUARD = 1e-6
-_SMALLEST_FLOAT = torch.finfo(torch.float32).tiny
-_where_positive = torch.ops.aten.threshold_backward.grad_input
 
 
 class GradientStack:

@@ -81,9 +81,7 @@ def _hits(
     guesses = infer(architecture, model, comparison, column, targets, groups.known)
     one = comparison.of_column(column)
     true = to_cells(one.blocks, people.x)[:, 0]
-    with_model, imputed = (
-        np.split(one.same(true, guess), 2) for guess in (guesses.with_model, guesses.imputed)
-    )
+    with_model, imputed = (np.split(one.same(true, guess), 2) for guess in guesses)
     return Hits(with_model[0], imputed[0]), Hits(with_model[1], imputed[1])
 
 

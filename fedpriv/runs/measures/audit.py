@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from fedpriv.attacks.audit.attack import evidence, noise_ratio, watch
-from fedpriv.attacks.audit.canaries import canaries_for
+from fedpriv.attacks.audit.attack import canaries_for, evidence, noise_ratio, watch
 from fedpriv.attacks.audit.result import Audit, GuessCount
 from fedpriv.attacks.audit.score import CONFIDENCE, verdict
 from fedpriv.core.errors import FedprivError

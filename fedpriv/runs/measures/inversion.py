@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from fedpriv.app.simulated import region_stream
-from fedpriv.attacks.reconstruction.cells import Comparison
-from fedpriv.attacks.reconstruction.inversion import Reconstruction, invert
+from fedpriv.attacks.reconstruction.attack import Reconstruction, invert
+from fedpriv.attacks.reconstruction.cells import Comparison, draw, schema_rows
 from fedpriv.attacks.reconstruction.observation import Observation, observations, of_update
-from fedpriv.attacks.reconstruction.prior import draw, schema_rows
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.attacks.reconstruction.score import (
     CONFIDENT,

@@ -8,13 +8,11 @@ from typing import Literal
 import numpy as np
 from torch.linalg import LinAlgError  # type: ignore[attr-defined]
 
-from fedpriv.attacks.reconstruction import matching
-from fedpriv.attacks.reconstruction.cells import Answer, Comparison, agreement, pool
+from fedpriv.attacks.reconstruction import cells, matching
+from fedpriv.attacks.reconstruction.cells import Answer, Comparison, agreement, draw, pool
 from fedpriv.attacks.reconstruction.observation import Observation
-from fedpriv.attacks.reconstruction.prior import draw, typical_rows
 from fedpriv.attacks.reconstruction.problem import Problem
 from fedpriv.attacks.reconstruction.sampling import sample
-from fedpriv.attacks.reconstruction.selection import from_row_space, ranked
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.attacks import InversionSettings
@@ -44,19 +42,21 @@ def invert(
     if observation.is_informative:
         # A model that has diverged overflows float32 here as well.
         with contextlib.suppress(LinAlgError), np.errstate(all="ignore"):
-            problem = Problem.of(observation, known)
+            problem = Problem(observation, known)
             rebuilt = (_sampled if problem.is_noisy else _matched)(problem, settings, generator)
             if np.isfinite(rebuilt.x).all():
                 return rebuilt
-    return _prior_alone(observation, known, generator)
+    comparison = Comparison.from_rows(observation.blocks, known.x)
+    x, y, count = cells.typical_rows(comparison, known, observation.rows, generator)
+    return Reconstruction(x, y, np.zeros((count, len(observation.blocks))), "prior alone")
 
 
 def _matched(
     problem: Problem, settings: InversionSettings, generator: np.random.Generator
 ) -> Reconstruction:
-    hint = from_row_space(problem)
+    hint = matching.from_row_space(problem)
     if hint is not None and hint.is_complete:
-        x, y, named = ranked(problem, hint.x, hint.errors)
+        x, y, named = matching.ranked(problem, hint.x, hint.errors)
         if len(x) >= named:
             sure = np.ones((named, len(problem.observation.blocks)))
             sure[len(x) - hint.faint :] = 0
@@ -92,11 +92,3 @@ def _sampled(
     count = max(1, round(float(np.median([state.named for state in states]))))
     x, y, _ = pool(problem.comparison, states, count)
     return Reconstruction(x, y, agreement(problem.comparison, x, states), "posterior sampling")
-
-
-def _prior_alone(
-    observation: Observation, known: Rows, generator: np.random.Generator
-) -> Reconstruction:
-    comparison = Comparison.from_rows(observation.blocks, known.x)
-    x, y, count = typical_rows(comparison, known, observation.rows, generator)
-    return Reconstruction(x, y, np.zeros((count, len(observation.blocks))), "prior alone")
