@@ -104,6 +104,13 @@ class Federation(FedAvg):
         return SeenRound(number, before, self.model, shares, replies, {}, self._sent, mean)
 
 
+def one_table(regions: Mapping[str, Rows]) -> tuple[Rows, dict[str, Ints]]:
+    """Return the regions' rows in one table, and each region's positions in it."""
+    ends = np.cumsum([len(rows) for rows in regions.values()])
+    members = np.split(np.arange(ends[-1]), ends[:-1])
+    return Rows.concat(list(regions.values())), dict(zip(regions, members, strict=True))
+
+
 def train_federations(
     table: Rows,
     federations: Sequence[Federation],

@@ -13,7 +13,7 @@ from fedpriv.core.estimate import student_margin
 from fedpriv.core.result import Interval
 from fedpriv.core.rows import Rows
 
-CONFIDENT = 0.8  # the confidence from which the attacker would rely on a cell
+_CONFIDENT = 0.8  # the confidence from which the attacker would rely on a cell
 _BASELINE_DRAWS = 4
 
 
@@ -56,7 +56,7 @@ def score_batch(
         name: np.concatenate([match(comparison, true.x, x)[1] for x in draws])
         for name, draws in guesses.items()
     }
-    confident = (rebuilt.confidence[partners] >= CONFIDENT) & paired[:, None]
+    confident = (rebuilt.confidence[partners] >= _CONFIDENT) & paired[:, None]
     label_right = (rebuilt.y[partners] == true.y) & paired
     return BatchScore(partners, right, confident, label_right, baselines)
 

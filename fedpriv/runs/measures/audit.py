@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.audit.attack import canaries_for, evidence, noise_ratio, watch
 from fedpriv.attacks.audit.result import Audit, GuessCount
 from fedpriv.attacks.audit.score import CONFIDENCE, verdict
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.core.result import Skipped
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import guarantee, training_event
@@ -19,14 +19,13 @@ from fedpriv.runs.guarantees import privacy
 _NOISE_TOLERANCE = 0.02  # on top of six standard errors
 
 
-def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit | Skipped]:
+def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
     """Yield the result. A failed audit is saved like any other, and then stops the command."""
     regions = privacy(run).regions
     spent = {name: math.inf if r.epsilon is None else r.epsilon for name, r in regions.items()}
     name = settings.canary.region or max(spent, key=spent.__getitem__)
     if not regions[name].rounds:
-        yield Skipped(observer="server", skipped=f"Region {name} released nothing.")
-        return
+        raise CannotAttack(f"Region {name} released nothing.")
     yield (result := audit(run.recipe.plan(name), regions[name].rounds, settings))
     if result.refuted:
         raise FedprivError(

@@ -14,7 +14,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.planning import make_recipe
 from fedpriv.models.registry import model_for
 from fedpriv.runs.results import BaselineAccuracies, Baselines, WithoutNoise
-from fedpriv.strategies.rounds import Federation, train_federations
+from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 NOTE = (
     "Only the federated model is the run's own, under its guarantee. The models beside it "
@@ -76,13 +76,10 @@ def _train_plainly(
     plain = run.settings.replace(mechanism={"name": "none"}, aggregation={}, federation=federation)
     sizes = {name: len(rows) for name, rows in parties.items()}
     recipe = make_recipe(plain, sizes, model.architecture.inputs, model.task)
-    table = Rows.concat(list(parties.values()))
-    members = np.split(np.arange(len(table)), np.cumsum(list(sizes.values()))[:-1])
-    start = run.round(0).model
+    (table, members), start = one_table(parties), run.round(0).model
     assert start is not None  # round 0 is never encrypted
-    job = Federation(recipe, start, dict(zip(parties, members, strict=True)), (seed, "baseline"))
-    trained = (seen.after for (seen,) in train_federations(table, [job], run.settings))
-    return [start, *trained]
+    job = Federation(recipe, start, members, (seed, "baseline"))
+    return [start, *(seen.after for (seen,) in train_federations(table, [job], run.settings))]
 
 
 def _accuracy(run: SavedRun, weights: Floats | None, test: Rows) -> float | None:

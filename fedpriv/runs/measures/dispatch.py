@@ -4,14 +4,18 @@ Each is imported only when it is wanted: most of them load torch.
 """
 
 import difflib
+from collections.abc import Iterator
 from typing import get_args
 
+from fedpriv.attacks import CannotAttack
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Recipe
+from fedpriv.core.result import Skipped
+from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import MembershipAttack, Settings
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema import Schema, fold
-from fedpriv.runs.results import save_attack
+from fedpriv.runs.results import AttackResult, save_attack
 
 _LISTED = 20
 
@@ -39,6 +43,14 @@ def check(settings: Settings, recipe: Recipe, schema: Schema) -> None:
 
 def measure(run: SavedRun, settings: Settings) -> None:
     """Save each result as it comes, so that an interruption keeps the finished ones."""
+
+    def save(name: str, observer: Observer, results: Iterator[AttackResult]) -> None:
+        try:
+            for result in results:
+                save_attack(run, name, result)
+        except CannotAttack as reason:
+            save_attack(run, name, Skipped(observer=observer, skipped=str(reason)))
+
     if names := [name for name in get_args(MembershipAttack) if name in settings.attacks]:
         from fedpriv.runs.measures.membership import measure_membership
 
@@ -47,18 +59,15 @@ def measure(run: SavedRun, settings: Settings) -> None:
     if "inversion" in settings.attacks:
         from fedpriv.runs.measures.inversion import measure_inversion
 
-        for rebuilt in measure_inversion(run, settings.inversion):
-            save_attack(run, "inversion", rebuilt)
+        save("inversion", settings.inversion.observer, measure_inversion(run, settings.inversion))
     if "attribute" in settings.attacks:
         from fedpriv.runs.measures.attribute import measure_attribute
 
-        for inferred in measure_attribute(run, settings.attribute):
-            save_attack(run, "attribute", inferred)
+        save("attribute", "model", measure_attribute(run, settings.attribute))
     if "canary" in settings.attacks:
         from fedpriv.runs.measures.audit import measure_audit
 
-        for audited in measure_audit(run, settings):
-            save_attack(run, "canary", audited)
+        save("canary", "server", measure_audit(run, settings))
     if settings.leakage.trials:
         from fedpriv.runs.measures.leakage import measure_leakage
 

@@ -3,31 +3,24 @@
 import contextlib
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from itertools import cycle, islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fedpriv.app.simulated import region_stream
+from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.reconstruction.attack import Reconstruction, invert
 from fedpriv.attacks.reconstruction.cells import Comparison, draw, schema_rows
 from fedpriv.attacks.reconstruction.observation import Observation, observations, of_update
 from fedpriv.attacks.reconstruction.result import Inversion
-from fedpriv.attacks.reconstruction.score import (
-    CONFIDENT,
-    BatchScore,
-    match,
-    score_batch,
-    summarise,
-)
+from fedpriv.attacks.reconstruction.score import BatchScore, match, score_batch, summarise
 from fedpriv.core import files
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify, track
-from fedpriv.core.recipe import RegionPlan
-from fedpriv.core.result import Skipped
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.attacks import InversionSettings
 from fedpriv.core.stored import truth
@@ -49,86 +42,72 @@ _FINISHED = "private/inversion"
 Regions = Mapping[str, RegionRows]
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     observation: Observation
     true: Rows
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What the attacker knows beforehand, and what the scorer compares with."""
-
-    prior: Rows
-    knowledge: str
-    others: Rows  # held-out rows, for the baselines: the attacker's are among them
-    comparison: Comparison
-
-    @staticmethod
-    def of(encoding: Encoding, regions: Regions, known_rows: int) -> "Setup":
-        generator = seeded_generator("inversion prior")
-        held_out = Rows.concat([region.test for region in regions.values()])
-        made_up = schema_rows(
-            encoding.blocks, len(encoding.schema.classes), _MADE_UP_ROWS, generator
-        )
-        count = min(known_rows, len(held_out))
-        extra = f", and {count:,} rows of other people" if count else ""
-        trained = np.concatenate([region.train.x[:_SPREAD_ROWS] for region in regions.values()])
-        return Setup(
-            draw(held_out, count, generator) if count else made_up,
-            f"The attacker knows the public schema and settings{extra}, but no label.",
-            held_out if len(held_out) else made_up,
-            Comparison.from_rows(encoding.blocks, trained),
-        )
-
-
-def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[Inversion | Skipped]:
+def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[Inversion]:
     """Yield the result so far after each update, marked `partial`, and then the whole one."""
     regions = {region.name: region for region in truth.load_regions(run)}
     view = observe(run, settings.observer, next(iter(regions)))
     if not view.rounds:
-        reason = "The updates are encrypted, and this observer has no key."
-        yield Skipped(observer=view.observer, skipped=reason)
-        return
+        raise CannotAttack("The updates are encrypted, and this observer has no key.")
     cases, replay, note = _select(run, view, regions, settings)
     if replay:
         notify(f"inversion: {note}")
     encoding = Encoding(view.table_schema)
-    setup = Setup.of(encoding, regions, settings.known_rows)
-    done: list[tuple[Rows, Reconstruction, BatchScore]] = []
-    for number, case in enumerate(track(cases, "Rebuilding rows")):
-        rebuilt = _rebuild(run, settings, number, case, setup.prior)
+    prior, others, knowledge = _prior(encoding, regions, settings.known_rows)
+    trained = np.concatenate([region.train.x[:_SPREAD_ROWS] for region in regions.values()])
+    comparison = Comparison.from_rows(encoding.blocks, trained)
+    # For the data's owner alone: each true row above the one rebuilt for it.
+    listing, lines = truth.private_folder(run) / "reconstruction.csv", list[list[object]]()
+    columns, target = [block.name for block in encoding.blocks], encoding.schema.target.column
+    header = ["batch", "row", "version", *columns, target, "cells_right", "unsure_of"]
+    scores, methods = list[BatchScore](), Counter[str]()
+    for number, (observation, true) in enumerate(track(cases, "Rebuilding rows")):
+        rebuilt = _rebuild(run, settings, number, observation, prior)
         generator = seeded_generator("inversion baseline", number)
-        score = score_batch(setup.comparison, case.true, rebuilt, setup.others, generator)
-        done.append((case.true, rebuilt, score))
-        _write_side_by_side(run, encoding, done, replay)
-        true, guesses, scores = zip(*done, strict=True)
-        methods = Counter(each.method for each in guesses)
+        scores.append(score_batch(comparison, true, rebuilt, others, generator))
+        methods[rebuilt.method] += 1
+        batch = f"replay {number + 1}" if replay else number + 1
+        lines += [[batch, *line] for line in _lines(encoding, true, rebuilt, scores[-1])]
+        files.write_csv(listing, header, lines, private=True)
         silent = "Updates that were zero, or from a diverged model, and left only a guess"
         result = Inversion(
-            **summarise(scores, [block.name for block in encoding.blocks]).given(),
+            **summarise(scores, columns).given(),
             observer=view.observer,
             replay=replay,
             note=f"{note} {silent}: {count}." if (count := methods["prior alone"]) else note,
-            knowledge=setup.knowledge,
+            knowledge=knowledge,
             round=settings.round,
-            batches=len(done),
-            rows_per_batch=sum(map(len, true)) / len(done),
+            batches=len(scores),
+            rows_per_batch=sum(len(each.right) for each in scores) / len(scores),
             methods=methods,
         )
         yield result.replace(partial=True)
     if any(plan.noise_multiplier for plan in run.recipe.regions):
-        quiet = islice(_replays(run, view, regions, settings, noise=False), _CONTROLS)
-        result = result.replace(
-            control_accuracy=np.mean([_accuracy(c, setup, settings) for c in quiet])
-        )
+        controls = []
+        for quiet, true in islice(_replays(run, view, regions, settings, noise=False), _CONTROLS):
+            rebuilt = invert(quiet, prior, settings, seeded_generator("inversion control"))
+            controls.append(match(comparison, true.x, rebuilt.x)[1].mean())
+        result = result.replace(control_accuracy=np.mean(controls))
     yield result
     shutil.rmtree(run.path / _FINISHED, ignore_errors=True)
 
 
-def _accuracy(case: Case, setup: Setup, settings: InversionSettings) -> float:
-    rebuilt = invert(case.observation, setup.prior, settings, seeded_generator("inversion control"))
-    return float(match(setup.comparison, case.true.x, rebuilt.x)[1].mean())
+def _prior(encoding: Encoding, regions: Regions, known_rows: int) -> tuple[Rows, Rows, str]:
+    """Return the attacker's rows, the baselines' rows that include them, and that in words."""
+    generator = seeded_generator("inversion prior")
+    held_out = Rows.concat([region.test for region in regions.values()])
+    made_up = schema_rows(encoding.blocks, len(encoding.schema.classes), _MADE_UP_ROWS, generator)
+    count = min(known_rows, len(held_out))
+    extra = f", and {count:,} rows of other people" if count else ""
+    return (
+        draw(held_out, count, generator) if count else made_up,
+        held_out if len(held_out) else made_up,
+        f"The attacker knows the public schema and settings{extra}, but no label.",
+    )
 
 
 def _select(
@@ -186,27 +165,24 @@ def _replays(
 
 
 def _true_rows(run: SavedRun, regions: Regions, observation: Observation) -> Rows | None:
-    parts = [_rows_used(run, regions, plan, observation) for plan in observation.plans]
-    known = [part for part in parts if part is not None]
-    return Rows.concat(known) if len(known) == len(parts) else None
-
-
-def _rows_used(
-    run: SavedRun, regions: Regions, plan: RegionPlan, observation: Observation
-) -> Rows | None:
-    if plan.name not in regions:
-        return None
-    train = regions[plan.name].train
-    if run.manifest.origin != "simulation" or run.settings.randomness != "seeded":
-        certain = not observation.is_poisson and plan.batch_size * plan.steps >= len(train)
-        return train if certain else None
-    streams = (region_stream(run, plan.name, each.round) for each in observation.changes)
-    drawn = [mechanism_for(plan).batches(len(train), stream).rows for stream in streams]
-    return train.take(np.unique(np.concatenate(drawn)))
+    """Return the rows behind an observation, if this copy of the run can tell which they were."""
+    seeded, parts = run.manifest.origin == "simulation" and run.settings.randomness == "seeded", []
+    for plan in observation.plans:
+        if plan.name not in regions:
+            return None
+        train = regions[plan.name].train
+        if seeded:
+            streams = (region_stream(run, plan.name, each.round) for each in observation.changes)
+            drawn = [mechanism_for(plan).batches(len(train), stream).rows for stream in streams]
+            train = train.take(np.unique(np.concatenate(drawn)))
+        elif observation.is_poisson or plan.batch_size * plan.steps < len(train):
+            return None
+        parts.append(train)
+    return Rows.concat(parts)
 
 
 def _rebuild(
-    run: SavedRun, settings: InversionSettings, number: int, case: Case, prior: Rows
+    run: SavedRun, settings: InversionSettings, number: int, observation: Observation, prior: Rows
 ) -> Reconstruction:
     """Rebuild one update's rows, and keep them so that an interrupted attack need not again."""
     key = files.digest([settings.to_dict(), installed_versions()])
@@ -214,27 +190,10 @@ def _rebuild(
     with contextlib.suppress(FedprivError):  # missing or damaged: it is only a saving of time
         tensors, notes = run.read_tensors(name)
         return Reconstruction(**tensors, method=notes["method"])
-    rebuilt = invert(case.observation, prior, settings, seeded_generator("inversion", number))
+    rebuilt = invert(observation, prior, settings, seeded_generator("inversion", number))
     tensors = {"x": rebuilt.x, "y": rebuilt.y, "confidence": rebuilt.confidence}
     run.write_tensors(name, tensors, {"method": rebuilt.method})
     return rebuilt
-
-
-def _write_side_by_side(
-    run: SavedRun,
-    encoding: Encoding,
-    batches: Sequence[tuple[Rows, Reconstruction, BatchScore]],
-    replay: bool,
-) -> None:
-    """Write, for the data's owner alone, each true row above the one rebuilt for it."""
-    columns = [*(block.name for block in encoding.blocks), encoding.schema.target.column]
-    header = ["batch", "row", "version", *columns, "cells_right", "unsure_of"]
-    lines = (
-        [f"replay {number}" if replay else number, *line]
-        for number, batch in enumerate(batches, 1)
-        for line in _lines(encoding, *batch)
-    )
-    files.write_csv(truth.private_folder(run) / "reconstruction.csv", header, lines, private=True)
 
 
 def _lines(
@@ -246,8 +205,8 @@ def _lines(
         if partner < 0:
             yield [row + 1, "not rebuilt", *[""] * len(real[row]), 0, ""]
             continue
-        pairs = zip(encoding.blocks, rebuilt.confidence[partner], strict=True)
-        unsure = "; ".join(block.name for block, confidence in pairs if confidence < CONFIDENT)
+        pairs = zip(encoding.blocks, score.confident[row], strict=True)
+        unsure = "; ".join(block.name for block, confident in pairs if not confident)
         yield [row + 1, "rebuilt", *guessed[partner], int(score.right[row].sum()), unsure]
 
 

@@ -1,10 +1,19 @@
-"""Bayesian leakage of a saved run for each observer: measured from below, proven from above."""
+"""Bayesian leakage of a saved run for each observer: measured from below, proven from above.
 
-from collections.abc import Sequence
+It is measured on replays, which train the first rounds again and again, with and without a record.
+
+A replay starts from the initial model, which no record has touched, and an observer is shown
+only what it would have seen. So what a replay gives away, the whole run gives away too. That
+would not hold for a later round, whose starting model already depends on the record.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
 
+from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.gradients import first_layer_errors
 from fedpriv.attacks.leakage.attack import Trials, fit_attacker
 from fedpriv.attacks.leakage.result import (
@@ -14,7 +23,7 @@ from fedpriv.attacks.leakage.result import (
     RecordLeakage,
     SkippedLeakage,
 )
-from fedpriv.core.arrays import Floats
+from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture, Recipe
@@ -24,10 +33,14 @@ from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import global_models
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.core.view import SeenRound
+from fedpriv.models.model import LocalJob
 from fedpriv.privacy import leakage as scale
+from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
+from fedpriv.privacy.randomness import Batches, SeededStream, Stream
 from fedpriv.privacy.tolerance import Budget
 from fedpriv.runs.bounds import BASES, bound_for, region_risks
-from fedpriv.runs.measures.replays import Replay
+from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 OBSERVERS: tuple[Observer, ...] = get_args(Observer)
 _RECORDS = ("exposed", "typical")
@@ -57,9 +70,15 @@ def check_leakage(settings: Settings, recipe: Recipe) -> None:
 
 def measure_leakage(run: SavedRun, settings: Settings) -> Leakage:
     wanted, recipe = settings.leakage, run.recipe
-    replay = _replay(run, settings)
+    risks = region_risks(run, _FPR, settings.mechanism.delta)
+    asked = [plan for number in range(1, wanted.rounds + 1) for plan in recipe.asked(number)]
+    victim = max(asked, key=lambda plan: (risks[plan.name].leakage, -plan.rows)).name
     untested = {name: _why_untested(name, recipe, wanted.rounds) for name in OBSERVERS}
-    seen = _observe(replay, [name for name in OBSERVERS if not untested[name]], wanted.trials)
+    tested = [name for name in OBSERVERS if not untested[name]]
+    try:
+        seen = _observe(Replay(run, settings, victim), tested, wanted.trials)
+    except CannotAttack as refusal:
+        untested |= dict.fromkeys(tested, str(refusal))
     observers: dict[Observer, MeasuredLeakage | SkippedLeakage] = {}
     for name in OBSERVERS:
         bound = bound_for(run, name, _FPR, settings.mechanism.delta)
@@ -75,7 +94,7 @@ def measure_leakage(run: SavedRun, settings: Settings) -> Leakage:
             observers[name] = _measured(seen[name], wanted.confidence, limit)
     return Leakage(
         **wanted.to_dict(),
-        region=replay.victim,
+        region=victim,
         maximum=scale.TOTAL_LEAKAGE,
         ceiling=_ceiling(wanted.trials, wanted.confidence),
         knowledge="The attacker knows every record, the recipe and the initial model, and "
@@ -92,33 +111,6 @@ def _why_untested(observer: Observer, recipe: Recipe, rounds: int) -> str | None
     if observer == "model" and rounds < recipe.rounds:
         return f"Only a replay of all rounds has a final model: set leakage.rounds={recipe.rounds}."
     return None
-
-
-def _replay(run: SavedRun, settings: Settings) -> Replay:
-    recipe, rounds = run.recipe, settings.leakage.rounds
-    regions = {region.name: region.train for region in truth.load_regions(run)}
-    models = global_models(run)
-    if len(regions) < len(recipe.regions) or not models:
-        raise FedprivError(
-            "Measuring leakage replays the whole federation, and this copy holds only part of it.",
-            "Measure it on a simulated run. `fedpriv plan` gives the proven bound without data.",
-        )
-    risks = region_risks(run, _FPR, settings.mechanism.delta)
-    asked = [plan for number in range(1, rounds + 1) for plan in recipe.asked(number)]
-    victim = max(asked, key=lambda plan: (risks[plan.name].leakage, -plan.rows)).name
-    ends = np.cumsum([len(rows) for rows in regions.values()])
-    ranked = _by_exposure(recipe.architecture, models[: rounds + 1], regions[victim])
-    return Replay(
-        recipe=recipe,
-        rounds=rounds,
-        initial=models[0],
-        table=Rows.concat(list(regions.values())),
-        members=dict(zip(regions, np.split(np.arange(ends[-1]), ends[:-1]), strict=True)),
-        victim=victim,
-        targets=(ranked[-1], ranked[len(ranked) // 2]),
-        seed=settings.seed,
-        resources=settings,
-    )
 
 
 def _by_exposure(architecture: Architecture, models: Sequence[Floats], rows: Rows) -> list[int]:
@@ -150,12 +142,10 @@ def _observe(replay: Replay, observers: Sequence[Observer], trials: int) -> dict
         for worlds in replay.play(chunk):
             for name in observers:
                 part = seen[name][chunk.start : chunk.stop]
-                views = np.reshape(
-                    [replay.view(name, each) for each in worlds], part[:, :, 0].shape
-                )
+                views = np.array([replay.view(name, each) for each in worlds])
                 # Whoever gets the final model never saw the first round.
                 first = worlds[0].number == 1 or name == "model"
-                part[:, :, 0 if first else -1 :] += views[:, :, None]
+                part[:, :, 0 if first else -1 :] += views.reshape(*part.shape[:2], 1, -1)
     if not all(np.isfinite(views).all() for views in seen.values()):
         raise FedprivError(
             "Training diverged in a replay for the leakage.", "Lower train.learning_rate."
@@ -188,3 +178,101 @@ def _ceiling(trials: int, confidence: float) -> float:
     held_out, error = trials - trials // 2, (1 - confidence) / len(_RECORDS)
     belief = scale.belief_lower_limit(np.ones(held_out), np.zeros(held_out), 1.0, error)
     return scale.leakage_of(belief)
+
+
+class Replay:
+    """Each trial trains in several worlds: one with all records, then one without each target."""
+
+    def __init__(self, run: SavedRun, settings: Settings, victim: str) -> None:
+        self.recipe, self.rounds, self.settings = run.recipe, settings.leakage.rounds, settings
+        regions = {region.name: region.train for region in truth.load_regions(run)}
+        models = global_models(run)
+        if len(regions) < len(self.recipe.regions) or not models:
+            raise FedprivError(
+                "Measuring leakage replays the whole federation, "
+                "and this copy holds only part of it.",
+                "Measure it on a simulated run. "
+                "`fedpriv plan` gives the proven bound without data.",
+            )
+        self.initial, self.victim = models[0], victim
+        self.table, self.members = one_table(regions)
+        ranked = _by_exposure(self.recipe.architecture, models[: self.rounds + 1], regions[victim])
+        self.targets = ranked[-1], ranked[len(ranked) // 2]  # positions among the victim's members
+        # The region that observes. Its own update is no secret to it.
+        self.onlooker = next((name for name in self.recipe.names if name != victim), None)
+
+    def play(self, trials: Sequence[int]) -> Iterator[list[SeenRound]]:
+        """Each round, for every world of every trial. A trial's worlds share batches and noise."""
+        worlds = []
+        for trial in trials:
+            common: dict[str, LocalJob] = {}
+            start = (
+                self.recipe,
+                self.initial,
+                self.members,
+                (self.settings.seed, "leakage", trial),
+            )
+            worlds += [_World(*start, self.victim, each, common) for each in (None, *self.targets)]
+        return train_federations(self.table, worlds, self.settings, range(1, self.rounds + 1))
+
+    def view(self, observer: Observer, seen: SeenRound) -> Doubles:
+        """The part of a round that tells this observer most about the victim's update."""
+        if observer == "server" and self.recipe.aggregation == "plain":
+            return seen.updates.get(self.victim, np.zeros_like(seen.after)).astype(np.float64)
+        step = seen.aggregate.copy()
+        if observer == "region" and (own := self.onlooker) in seen.updates:
+            step -= seen.weights[own] * seen.updates[own].astype(np.float64)
+        return step
+
+
+@dataclass
+class _World(Federation):
+    victim: str
+    target: int | None  # the victim's member that this world lacks
+    common: dict[str, LocalJob]  # in round 1 the other regions do the same in a trial's worlds
+
+    def job(self, number: int, name: str, model: Floats) -> LocalJob:
+        stream = SeededStream(*self.labels, number, name)
+        job = LocalJob(model, self.members[name], mechanism_for(self.recipe.plan(name)), stream)
+        if name != self.victim:
+            return self.common.setdefault(name, job) if number == 1 else job
+        return job if self.target is None else without(job, self.target)
+
+
+def without(job: LocalJob, position: int) -> LocalJob:
+    """The job that lacks one member, drawing as much as possible of the same randomness.
+
+    Its batches have exactly the distribution of a region that never had the record.
+    """
+    if isinstance(job.mechanism, DpSgd):
+        return replace(job, mechanism=_PoissonWithout(**vars(job.mechanism), position=position))
+    stream = _ShuffleWithout(job.stream, len(job.members), position)
+    return replace(job, members=np.delete(job.members, position), stream=stream)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PoissonWithout(DpSgd):
+    position: int
+
+    def batches(self, rows: int, stream: Stream) -> Batches:
+        drawn = super().batches(rows, stream)
+        kept = drawn.rows != self.position
+        steps = np.repeat(np.arange(self.steps), drawn.sizes)
+        return Batches(drawn.rows[kept], np.bincount(steps[kept], minlength=self.steps))
+
+
+@dataclass(frozen=True)
+class _ShuffleWithout:
+    """A shuffle sorts one draw for each row. Skipping one row's leaves the others in order."""
+
+    stream: Stream
+    rows: int
+    position: int
+
+    def uniform(self, count: int) -> Doubles:
+        passes = -(-count // (self.rows - 1))
+        draws = self.stream.uniform(passes * self.rows).reshape(passes, self.rows)
+        return np.delete(draws, self.position, axis=1).ravel()[:count]
+
+    def normal(self, count: int) -> Floats:
+        return self.stream.normal(count)

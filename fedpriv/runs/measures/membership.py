@@ -40,8 +40,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import View
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.bounds import bound, region_tradeoffs, worst_of
-from fedpriv.runs.measures.known_leak import leaky_federation, seen_like
-from fedpriv.runs.measures.trial import Trial, draw_trial
+from fedpriv.runs.measures.trial import Trial, draw_trial, leaky_federation, seen_like
 
 Attack = Callable[[View, Attacker], Guesses]
 
@@ -96,7 +95,7 @@ def measure_membership(
         attack, cache = _load(name), shadow_cache(run)
         attacker = Attacker(trial.candidates, trial.population, membership, resources, cache)
         try:
-            if not (trial.scored & _attacked(view, trial)).any():
+            if not (trial.scored & trial.attacked(view)).any():
                 raise CannotAttack("There are no held-out records to score this observer on.")
             guesses = attack(view, attacker)
         except CannotAttack as reason:
@@ -120,7 +119,7 @@ def _known_leak(attack: Attack, real: View, settings: MembershipSettings) -> Kno
     view, trial = seen_like(leaky, real), draw_trial(regions, leaky.recipe.names, 1.0, 0)
     small = settings.replace(known_share=1.0, shadows=4, effort=1.0)
     guesses = attack(view, Attacker(trial.candidates, trial.population, small, Resources()))
-    rows = trial.scored & _attacked(view, trial)
+    rows = trial.scored & trial.attacked(view)
     auc = auc_figures(guesses.scores[rows], trial.member[rows])
     return KnownLeak(**auc.given(), found=auc.leak)
 
@@ -129,7 +128,7 @@ def _list_exposed(
     run: SavedRun, label: str, view: View, trial: Trial, guesses: Guesses, count: int
 ) -> None:
     """List the members that stand out most from non-members, for the data's owner alone."""
-    names, region, attacked = view.recipe.names, trial.candidates.region, _attacked(view, trial)
+    names, region, attacked = view.recipe.names, trial.candidates.region, trial.attacked(view)
     members = np.flatnonzero(trial.member & attacked)
     others = np.sort(guesses.scores[~trial.member & attacked])
     top = members[np.argsort(-guesses.scores[members], kind="stable")[:count]]
@@ -160,22 +159,16 @@ def _knowledge(view: View, known_share: float) -> str:
     )
 
 
-def _attacked(view: View, trial: Trial) -> Bools:
-    """Return which candidates count: a region that attacks is not scored on its own records."""
-    own = view.recipe.names.index(view.region) if view.region is not None else -1
-    return np.asarray(trial.candidates.region != own)
-
-
 def _score(
     view: View,
     trial: Trial,
     guesses: Guesses,
     known_share: float,
-    known_leak: KnownLeak,
+    control: KnownLeak,
     pooled: MembershipBound | None,
     bounds: dict[str, MembershipBound | None],
 ) -> Membership:
-    twins, rows = trial.candidates.twins(), trial.scored & _attacked(view, trial)
+    twins, rows = trial.candidates.twins(), trial.scored & trial.attacked(view)
 
     def shared(values: Doubles | Bools) -> Doubles:
         """Give identical records one value. Nothing but rounding or chance could separate them."""
@@ -185,7 +178,7 @@ def _score(
     member = trial.member[rows]
     region, label = trial.candidates.region[rows], trial.candidates.y[rows]
     called = scores > (np.median(scores) if guesses.threshold is None else guesses.threshold)
-    names, per_person = view.recipe.names, view.recipe.regions[0].rows_per_person
+    per_person = view.recipe.regions[0].rows_per_person
 
     def within(part: Bools | slice) -> MembershipScores:
         return figures(scores[part], called[part], member[part], per_person)
@@ -204,14 +197,11 @@ def _score(
             identical_share=float((np.bincount(twins)[twins][rows] > 1).mean()),
             auc_ceiling=auc_figures(shared(trial.member), member).auc,
         ),
-        controls=Controls(
-            shuffled=auc_figures(scores, shuffled, per_person), known_leak=known_leak
-        ),
+        controls=Controls(shuffled=auc_figures(scores, shuffled, per_person), known_leak=control),
         regions={
-            names[index]: BoundedScores(
-                **within(region == index).given(), bound=bounds[names[index]]
-            )
-            for index in np.unique(region)
+            name: BoundedScores(**within(region == index).given(), bound=bounds[name])
+            for index, name in enumerate(view.recipe.names)
+            if index in region
         },
         classes={
             view.table_schema.classes[index]: within(label == index)
