@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from benchmarks.harness import Cost, interleaved, print_ratios
 from benchmarks.stock_deployment import stock_federation
-from fedpriv.deploy.loopback import Federation, running, survey_federation
+from fedpriv.deploy.loopback import LoopbackFederation, running, survey_federation
 from fedpriv.deploy.node.records import records
 from fedpriv.privacy.policy import Policy
 
@@ -36,7 +36,7 @@ RoundsDone = Callable[[], int]
 
 
 @contextlib.contextmanager
-def fedpriv_federation(federation: Federation) -> Iterator[RoundsDone]:
+def fedpriv_federation(federation: LoopbackFederation) -> Iterator[RoundsDone]:
     with tempfile.TemporaryDirectory() as scratch, running(federation):
         submit = [sys.executable, "-m", "fedpriv", "deploy", "submit"]
         submit += [str(federation.coordinator.folder), *_SETTINGS, f"out={scratch}/run"]

@@ -13,12 +13,12 @@ from fedpriv.app.flower_internals import Endpoint
 from fedpriv.app.processes import child_environment, free_port, supervised, wait_until_listening
 from fedpriv.deploy.coordinator.superlink import admitted_keys, controlling
 from fedpriv.deploy.kits import keys
-from fedpriv.deploy.loopback import Federation
+from fedpriv.deploy.loopback import LoopbackFederation
 
 
 @contextlib.contextmanager
 def stock_federation(
-    federation: Federation, tensors: Path, rounds: int
+    federation: LoopbackFederation, tensors: Path, rounds: int
 ) -> Iterator[Callable[[], int]]:
     """It borrows the kits' keys, and yields a count of the finished rounds."""
     coordinator, port = federation.coordinator, free_port()

@@ -18,7 +18,7 @@ from fedpriv.datasets import conform, limits
 from fedpriv.datasets.checks import copies_notice, determines
 from fedpriv.datasets.encoding import Encoding, Values
 from fedpriv.datasets.formats.source import ReadOptions
-from fedpriv.datasets.schema import Region, Schema, fold
+from fedpriv.datasets.schema import RegionColumn, Schema, fold
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.cells import folded
 from fedpriv.datasets.values.column import Column, levels
@@ -158,7 +158,7 @@ def _present(column: Column, has: Bools, what: str, notices: list[str]) -> Bools
     return has
 
 
-def _regions(column: Column, rule: Region | None) -> tuple[Ints, list[str]]:
+def _regions(column: Column, rule: RegionColumn | None) -> tuple[Ints, list[str]]:
     codes = rule.missing_codes if rule else ()
     if rule and rule.groups:
         names, of_cell = list(rule.groups), conform.group_of(column, [*rule.groups.values()], codes)

@@ -111,7 +111,7 @@ class Target(Frozen):
         return self
 
 
-class Region(Frozen):
+class RegionColumn(Frozen):
     """Each value of the column is a region, unless groups gather the values into regions."""
 
     column: str
@@ -155,7 +155,7 @@ class Schema(Frozen):
     format: int = FORMAT
     inferred: bool = True  # until its owner declares it public
     target: Target
-    region: Region | None = None
+    region: RegionColumn | None = None
     person: Person | None = None
     keep_rows: tuple[Condition, ...] = ()
     features: tuple[Feature, ...]

@@ -18,7 +18,15 @@ from fedpriv.datasets import limits, schema
 from fedpriv.datasets.schema import Category, Number, Schema, fold
 from fedpriv.datasets.wording import listed
 
-_PARTS = (Schema, schema.Target, schema.Region, schema.Person, schema.Condition, Number, Category)
+_PARTS = (
+    Schema,
+    schema.Target,
+    schema.RegionColumn,
+    schema.Person,
+    schema.Condition,
+    Number,
+    Category,
+)
 _DRAFT_ONE = "Draft one with `fedpriv inspect FILE --schema OUT`."
 _HEAD = """\
 # A fedpriv schema: all that the encoding may know about the table.

@@ -15,8 +15,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.settings.base import Count, Frozen
 from fedpriv.core.settings.training import AggregationName, TrainerName
-from fedpriv.core.stored.manifest import Manifest
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.core.stored.run import Manifest, SavedRun
 from fedpriv.models.queries import ScoringQuery, TrainingQuery
 from fedpriv.privacy.queries import NoisyHistogram, Query
 

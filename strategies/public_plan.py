@@ -13,8 +13,8 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import SMALLEST_SUM
-from fedpriv.core.stored.manifest import Manifest
 from fedpriv.core.stored.rounds import SavedRound
+from fedpriv.core.stored.run import Manifest
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import read_schema

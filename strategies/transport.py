@@ -121,7 +121,7 @@ def find_regions(
 ) -> dict[str, str]:
     """Greet new nodes, and keep `nodes` up to date. Return why each absent region is absent.
 
-    It waits until `needed` of the round's `names` have answered with the schema's digest, or `timeout`.
+    It waits for `needed` of the round's `names` to answer with the schema's digest, or `timeout`.
     """
     deadline, greeted = time.monotonic() + timeout, set(nodes.values())
     reasons: dict[str, str] = {}

@@ -7,7 +7,7 @@ from fedpriv.attacks.reconstruction.cells import Comparison, schema_rows
 from fedpriv.attacks.reconstruction.observation import observations
 from fedpriv.attacks.reconstruction.score import score_batch, summarise
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
-from fedpriv.core.settings.attacks import InversionSettings
+from fedpriv.core.settings.run import InversionSettings
 from fedpriv.core.view import SeenRound, View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema

@@ -16,7 +16,7 @@ _LARGEST_EPSILON, _LARGEST_SHIFT = 30.0, 15.0
 
 
 @dataclass(frozen=True)
-class Tally:
+class Outcome:
     canaries: int
     guesses: int
     right: int
@@ -27,7 +27,7 @@ class AuditOutcome:
     epsilon: float  # assumes nothing
     gaussian_epsilon: float  # assumes a Gaussian trade-off curve
     ceiling: float  # what `epsilon` would be if every guess were right
-    tests: list[tuple[Tally, float]]  # each with the chance of error that it may take
+    tests: list[tuple[Outcome, float]]  # each with the chance of error that it may take
 
     def refutes(self, claimed: float, curve: Tradeoff) -> bool:
         """Return whether a bound exceeds the claim, and the guesses break the accountant's curve.
@@ -35,7 +35,7 @@ class AuditOutcome:
         The second condition assumes no shape, and holds false alarms to 1 - CONFIDENCE.
         """
         return max(self.epsilon, self.gaussian_epsilon) > claimed and any(
-            contradicts(tally, curve, alpha) for tally, alpha in self.tests
+            contradicts(outcome, curve, alpha) for outcome, alpha in self.tests
         )
 
 
@@ -43,11 +43,11 @@ def verdict(evidence: Doubles, included: Bools, delta: float) -> AuditOutcome:
     surest_first = np.argsort(-np.abs(evidence), kind="stable")
     right, total = np.cumsum(((evidence > 0) == included)[surest_first]), len(included)
     plan = _guess_counts(total)
-    tests = [(Tally(total, count, int(right[count - 1])), alpha) for count, alpha in plan]
+    tests = [(Outcome(total, count, int(right[count - 1])), alpha) for count, alpha in plan]
     return AuditOutcome(
-        max(epsilon_bound(tally, delta, alpha) for tally, alpha in tests),
-        max(gaussian_epsilon_bound(tally, delta, alpha) for tally, alpha in tests),
-        max(epsilon_bound(Tally(total, n, n), delta, alpha) for n, alpha in plan),
+        max(epsilon_bound(outcome, delta, alpha) for outcome, alpha in tests),
+        max(gaussian_epsilon_bound(outcome, delta, alpha) for outcome, alpha in tests),
+        max(epsilon_bound(Outcome(total, n, n), delta, alpha) for n, alpha in plan),
         tests,
     )
 
@@ -60,56 +60,56 @@ def _guess_counts(canaries: int) -> list[tuple[int, float]]:
     return [(few, 0.8 * alpha), (canaries // 4, 0.1 * alpha), (canaries, 0.1 * alpha)]
 
 
-def epsilon_bound(tally: Tally, delta: float, alpha: float) -> float:
+def epsilon_bound(outcome: Outcome, delta: float, alpha: float) -> float:
     """Steinke, Nasr and Jagielski, "Privacy Auditing with One (1) Training Run", Corollary 5.4.
 
     It assumes nothing about the mechanism, and is too high with probability at most `alpha`.
     """
-    fewer = np.arange(tally.right + 1)
+    fewer = np.arange(outcome.right + 1)
 
     def rejects(epsilon: float) -> bool:
-        at_least = bdtrc(tally.right - 1 - fewer, tally.guesses, expit(epsilon))
+        at_least = bdtrc(outcome.right - 1 - fewer, outcome.guesses, expit(epsilon))
         slope = ((at_least[1:] - at_least[0]) / fewer[1:]).max(initial=0.0)
-        return bool(at_least[0] + 2 * tally.canaries * delta * slope < alpha)
+        return bool(at_least[0] + 2 * outcome.canaries * delta * slope < alpha)
 
     return _largest(rejects, _LARGEST_EPSILON)
 
 
-def gaussian_epsilon_bound(tally: Tally, delta: float, alpha: float) -> float:
+def gaussian_epsilon_bound(outcome: Outcome, delta: float, alpha: float) -> float:
     """The bound that holds if the mechanism's trade-off curve is that of a Gaussian."""
 
     def rejects(shift: float) -> bool:
-        return _rejects_curve(tally, lambda tpr: float(ndtr(ndtri(tpr) - shift)), alpha)
+        return _rejects_curve(outcome, lambda tpr: float(ndtr(ndtri(tpr) - shift)), alpha)
 
     shift = _largest(rejects, _LARGEST_SHIFT)
     return float(gaussian_mechanism.get_epsilon_gaussian(1 / shift, delta)) if shift else 0.0
 
 
-def contradicts(tally: Tally, claimed: Tradeoff, alpha: float) -> bool:
+def contradicts(outcome: Outcome, claimed: Tradeoff, alpha: float) -> bool:
     """Whether the guesses are too good for the accountant's own curve, whatever its shape."""
     odds, deltas = np.exp(claimed.epsilons), claimed.deltas
 
     def least_fpr(tpr: float) -> float:
         return float(np.maximum((tpr - deltas) / odds, 1 - deltas - odds * (1 - tpr)).max())
 
-    return _rejects_curve(tally, least_fpr, alpha)
+    return _rejects_curve(outcome, least_fpr, alpha)
 
 
-def _rejects_curve(tally: Tally, least_fpr: Callable[[float], float], alpha: float) -> bool:
+def _rejects_curve(outcome: Outcome, least_fpr: Callable[[float], float], alpha: float) -> bool:
     """Mahloujifar, Melis and Chaudhuri, "Auditing f-Differential Privacy in One Run".
 
     Suppose that this many right guesses had probability `alpha`. The curve then forces mass onto
     each smaller number, and the supposition fails if the total exceeds what there is.
     """
-    right = alpha * tally.right / tally.canaries
-    wrong = alpha * (tally.guesses - tally.right) / tally.canaries
-    for count in reversed(range(tally.right)):
+    right = alpha * outcome.right / outcome.canaries
+    wrong = alpha * (outcome.guesses - outcome.right) / outcome.canaries
+    for count in reversed(range(outcome.right)):
         forced = least_fpr(right) - wrong
         if forced <= 0:
             return False
         wrong += forced
-        right += forced * count / (tally.guesses - count)
-        if right + wrong > tally.guesses / tally.canaries:
+        right += forced * count / (outcome.guesses - count)
+        if right + wrong > outcome.guesses / outcome.canaries:
             return True
     return False
 

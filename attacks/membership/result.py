@@ -7,8 +7,7 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from fedpriv.core.estimate import Estimate, estimate
-from fedpriv.core.result import Finding, Interval, Result
+from fedpriv.core.result import Estimate, Finding, Interval, Result, estimate
 from fedpriv.core.settings.base import Observer
 
 FALSE_POSITIVE_RATES = (0.01, 0.001)  # at which an attack is scored

@@ -10,8 +10,14 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from fedpriv.attacks.gradients import errors_above_first, ghost_norms, layers
-from fedpriv.attacks.membership.interface import Attacker, Examples, Guesses, require_rounds
-from fedpriv.attacks.membership.releases import Release, release_series
+from fedpriv.attacks.membership.interface import (
+    Attacker,
+    Examples,
+    Guesses,
+    Release,
+    release_series,
+    require_rounds,
+)
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View

@@ -8,11 +8,17 @@ import numpy as np
 import torch
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.membership.interface import Attacker, Guesses, require_rounds
+from fedpriv.attacks.membership.interface import (
+    Attacker,
+    Guesses,
+    Release,
+    release_series,
+    require_rounds,
+    senders,
+)
 from fedpriv.attacks.membership.references import resized
 from fedpriv.attacks.membership.regression.solver import solve
 from fedpriv.attacks.membership.regression.system import build_system, units_used
-from fedpriv.attacks.membership.releases import Release, release_series, senders
 from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints

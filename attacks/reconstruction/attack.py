@@ -15,7 +15,7 @@ from fedpriv.attacks.reconstruction.problem import Problem
 from fedpriv.attacks.reconstruction.sampling import sample
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.rows import Rows
-from fedpriv.core.settings.attacks import InversionSettings
+from fedpriv.core.settings.run import InversionSettings
 
 Method = Literal[
     "row space", "gradient matching", "unrolled matching", "posterior sampling", "prior alone"

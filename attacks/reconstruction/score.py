@@ -9,8 +9,7 @@ from fedpriv.attacks.reconstruction.attack import Reconstruction
 from fedpriv.attacks.reconstruction.cells import Comparison, draw, to_cells, typical_rows
 from fedpriv.attacks.reconstruction.result import InversionScores, RebuiltColumn
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
-from fedpriv.core.estimate import student_margin
-from fedpriv.core.result import Interval
+from fedpriv.core.result import Interval, student_margin
 from fedpriv.core.rows import Rows
 
 _CONFIDENT = 0.8  # the confidence from which the attacker would rely on a cell

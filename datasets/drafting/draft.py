@@ -28,7 +28,7 @@ from fedpriv.datasets.schema import (
     Feature,
     Number,
     Person,
-    Region,
+    RegionColumn,
     Schema,
     Target,
     fold,
@@ -88,7 +88,7 @@ def draft_schema(table: Table, settings: DatasetSettings, *, to_edit: bool = Fal
         )
     schema = Schema(
         target=target,
-        region=Region(column=region.name) if region else None,
+        region=RegionColumn(column=region.name) if region else None,
         person=_person(person, settings.rows_per_person) if person else None,
         features=tuple(features),
         dropped=tuple(name for name in reasons if name not in roles),

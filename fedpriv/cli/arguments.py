@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
-    from fedpriv.privacy.tolerance import Budget
+    from fedpriv.privacy.tolerance import Tolerance
 
 _OPTIONS = {
     "tpr": "the share of members that an attack may find, as 0.05 or 5%%",
@@ -34,11 +34,11 @@ def add_budget(arguments: argparse.ArgumentParser) -> None:
     arguments.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def read_budget(given: argparse.Namespace) -> "Budget":
-    from fedpriv.privacy.tolerance import Budget
+def read_budget(given: argparse.Namespace) -> "Tolerance":
+    from fedpriv.privacy.tolerance import Tolerance
 
     texts = {name: text for name in _OPTIONS if (text := getattr(given, name)) is not None}
-    return Budget.from_dict({name: number(name, text) for name, text in texts.items()})
+    return Tolerance.from_dict({name: number(name, text) for name, text in texts.items()})
 
 
 def number(option: str, text: str) -> float:

@@ -19,8 +19,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import unknown_key
-from fedpriv.core.settings.limits import require_within_limits
-from fedpriv.core.settings.overrides import flat, key_of, literal, with_values
+from fedpriv.core.settings.overrides import (
+    flat,
+    key_of,
+    literal,
+    require_within_limits,
+    with_values,
+)
 from fedpriv.core.settings.run import Settings
 
 _GROUPS = ("dataset", "model", "mechanism", "aggregation", "experiment")

@@ -19,8 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from fedpriv.cli.config import compose, hydra_session, normalised, parse, to_settings
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
-from fedpriv.core.settings.limits import MOST_JOBS
-from fedpriv.core.settings.overrides import key_of
+from fedpriv.core.settings.overrides import MOST_JOBS, key_of
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import MANIFEST, require_unused
 

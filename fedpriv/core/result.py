@@ -1,10 +1,34 @@
-"""The base of every result: a frozen value that is stored as JSON."""
+"""The base of every result, a frozen value that is stored as JSON, and a figure's interval."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import ConfigDict
 
 from fedpriv.core.settings.base import Frozen, Observer
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        if self.low is None or self.high is None:
+            return self.value, self.value
+        return self.low, self.high
+
+
+def estimate(value: float | None, interval: tuple[float, float] | None = None) -> Estimate | None:
+    return None if value is None else Estimate(value, *(interval or ()))
+
+
+def student_margin(deviation: float, count: int) -> float:
+    """Return half the width of the 95% interval of a mean, from the sample's deviation and size."""
+    from scipy.special import stdtrit  # late, so that reading a result loads no SciPy
+
+    return float(stdtrit(count - 1, 0.975) * deviation / count**0.5)
+
 
 Interval = tuple[float, float]  # at 95%, unless its field says otherwise
 

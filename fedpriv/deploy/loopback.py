@@ -21,14 +21,14 @@ _TABLE = "opinion"
 
 
 @dataclass(frozen=True)
-class Federation:
+class LoopbackFederation:
     coordinator: CoordinatorKit
     regions: Mapping[str, RegionKit]
 
 
 def survey_federation(
     folder: Path, regions: int, policy: Policy, test_seed: int | None = None
-) -> Federation:
+) -> LoopbackFederation:
     """Write joined kits for the first regions of the bundled survey, each with its own file."""
     schema = bundled.schema_path(_TABLE)
     rule = read_schema(schema).region
@@ -46,7 +46,7 @@ def survey_federation(
         file = folder / "data" / f"{kit.folder.name}.csv"
         table[table[rule.column] == name].to_csv(file, index=False)
         join(kit, file, test_seed=test_seed)
-    return Federation(coordinator, kits)
+    return LoopbackFederation(coordinator, kits)
 
 
 @contextlib.contextmanager
@@ -61,7 +61,7 @@ def started(kit: Kit) -> Iterator[Process]:
 
 
 @contextlib.contextmanager
-def running(federation: Federation) -> Iterator[None]:
+def running(federation: LoopbackFederation) -> Iterator[None]:
     with started(federation.coordinator), contextlib.ExitStack() as stack:
         nodes = [stack.enter_context(started(kit)) for kit in federation.regions.values()]
         try:

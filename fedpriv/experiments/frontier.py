@@ -7,7 +7,7 @@ import numpy as np
 from fedpriv.core.settings.base import Observer
 from fedpriv.privacy.no_free_lunch import NoFreeLunch, no_free_lunch
 from fedpriv.privacy.risk import UNBOUNDED
-from fedpriv.privacy.tolerance import Budget
+from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.runs.bounds import Bound
 from fedpriv.runs.sweeps.groups import Protection, protections
 from fedpriv.runs.sweeps.select import read_selection
@@ -27,7 +27,7 @@ class Place:
         if self.protection.refuted:
             return Bound("trivial", UNBOUNDED)
         delta = self.protection.settings.mechanism.delta
-        return self.protection.bound(observer, Budget().fpr, delta)
+        return self.protection.bound(observer, Tolerance().fpr, delta)
 
     def lower(self, observer: Observer) -> float | None:
         """Return the first measured run's: the largest of several would overstate confidence."""

@@ -16,7 +16,7 @@ from scipy.optimize import brentq
 
 from fedpriv.attacks.membership.result import Membership
 from fedpriv.core.arrays import Doubles
-from fedpriv.core.estimate import Estimate, estimate
+from fedpriv.core.result import Estimate, estimate
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import Guarantee, epsilon, guarantee, training_event
 from fedpriv.runs.sweeps.groups import Group, over_seeds

@@ -37,8 +37,7 @@ def make_recipe(
     rounds_asked = Counter(position for asked in asked_when for position in asked)
     plans = region_plans(settings, sizes, rows_per_person)
     if (target := settings.mechanism.epsilon) is not None:
-        from fedpriv.privacy.accounting import track_regions
-        from fedpriv.privacy.calibration import noise_for_epsilon
+        from fedpriv.privacy.accounting import noise_for_epsilon, track_regions
 
         for position, plan in enumerate(track_regions(plans, "Calibrating the noise")):
             rounds, delta = max(1, rounds_asked[position]), settings.mechanism.delta

@@ -10,7 +10,7 @@ import pandas as pd
 from fedpriv.core.arrays import Floats
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.core.stored.manifest import Manifest
+from fedpriv.core.stored.run import Manifest
 from fedpriv.datasets.class_values import ClassValue, class_values
 from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding

@@ -86,7 +86,7 @@ def least_leakage(advantage: float) -> float:
 
 
 def trial_beliefs(present: Doubles, absent: Doubles) -> Doubles:
-    """1 - Brier score of each trial, from an attacker's chances that the record is present.
+    """1 - Brier score of each trial, from an attacker's probabilities that the record is present.
 
     The true posterior has the best score, so the mean is at most the belief, whatever the
     attacker. A mean of raw posteriors has no such limit: overconfidence would inflate it.
@@ -94,14 +94,14 @@ def trial_beliefs(present: Doubles, absent: Doubles) -> Doubles:
     return 1 - (1 - present) ** 2 - absent**2
 
 
-def belief_lower_limit(present: Doubles, absent: Doubles, boldest: float, error: float) -> float:
+def belief_lower_limit(present: Doubles, absent: Doubles, surest: float, error: float) -> float:
     """At most the belief, except with probability `error`.
 
     The trials must be independent of each other and of the attacker's fitting; the two sides of
-    one trial may share their randomness. `boldest` is the largest chance that the attacker, as
+    one trial may share their randomness. `surest` is the largest chance that the attacker, as
     fitted, can give either answer.
     """
-    floor = 1 - 2 * boldest**2
+    floor = 1 - 2 * surest**2
     above = np.maximum(trial_beliefs(present, absent) - floor, 0.0)
     return max(floor + _mean_lower_limit(above, error), 0.5)
 

@@ -102,8 +102,8 @@ class DpSgd(Mechanism):
             from scipy.stats import binom
 
             drawn = tuple(range(self.rows_per_person + 1))
-            chances = tuple(binom.pmf(drawn, self.rows_per_person, self.sample_rate).tolist())
-            step = dp_event.MixtureOfGaussiansDpEvent(self.noise_multiplier, drawn, chances)
+            probabilities = tuple(binom.pmf(drawn, self.rows_per_person, self.sample_rate).tolist())
+            step = dp_event.MixtureOfGaussiansDpEvent(self.noise_multiplier, drawn, probabilities)
         return dp_event.SelfComposedDpEvent(step, self.steps)
 
 

@@ -8,7 +8,7 @@ from dp_accounting import DpEvent
 
 from fedpriv.privacy.accounting import epsilon, guarantee
 from fedpriv.privacy.leakage import TOTAL_LEAKAGE, leakage_of, max_belief
-from fedpriv.privacy.tolerance import Budget, Measure
+from fedpriv.privacy.tolerance import Measure, Tolerance
 from fedpriv.privacy.tradeoff import Tradeoff
 
 
@@ -56,7 +56,7 @@ def worst_risk(risks: Iterable[Risk]) -> Risk:
     return Risk(None if None in epsilons else max(epsilons), *map(max, others))
 
 
-def overspend(event: DpEvent, budget: Budget, delta: float) -> float:
+def overspend(event: DpEvent, budget: Tolerance, delta: float) -> float:
     """The largest ratio of a risk to its limit, each counted from chance. Up to 1 is within."""
     limits, least = budget.limits(), chance(budget.fpr)
     curve = Tradeoff.of(event) if set(limits) != {"epsilon"} else None

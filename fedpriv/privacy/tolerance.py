@@ -14,7 +14,7 @@ Measure = Literal["epsilon", "leakage", "tpr", "auc"]
 _TOTAL_LEAKAGE = math.sqrt(0.75 * math.log(4 / 3))
 
 
-class Budget(Frozen):
+class Tolerance(Frozen):
     """Every limit that is set must hold."""
 
     epsilon: float | None = None

@@ -83,7 +83,7 @@ def write_sweep_page(sweep: Sweep) -> Path:
     from fedpriv.report.disclosure import shareable_sweep
     from fedpriv.report.sweep import figures
     from fedpriv.report.sweep.page import sweep_page
-    from fedpriv.report.sweep.points import Point
+    from fedpriv.report.sweep.tables import Point
     from fedpriv.report.toolkit import page, style
 
     for job in sweep.jobs:

@@ -13,13 +13,11 @@ from fedpriv.core.console import STDOUT, isolated, printable
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.report import experiments
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable, shareable_sweep
-from fedpriv.report.findings import assumptions
 from fedpriv.report.run.tables import main_tables, regions_table
 from fedpriv.report.run.verdict import caveats, verdict_of
-from fedpriv.report.sweep.points import Point
-from fedpriv.report.sweep.tables import failures, sweep_caveats, sweep_table
+from fedpriv.report.sweep.tables import Point, failures, sweep_caveats, sweep_table
 from fedpriv.report.toolkit.table import ReportTable
-from fedpriv.report.wording import COST, warnings
+from fedpriv.report.wording import COST, assumptions, warnings
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep

@@ -1,16 +1,20 @@
-"""The plain words that a run's page and a sweep's page share."""
+"""The plain words that pages share, and a summary's findings by kind and observer."""
 
 from collections.abc import Collection, Sequence
+from typing import TypeVar
 
+from fedpriv.attacks.attribute.result import Attribute
+from fedpriv.attacks.membership.result import Membership
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.console import isolated
-from fedpriv.core.settings.base import Observer
+from fedpriv.core.result import Finding, Skipped
+from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.report.findings import ran, tested
+from fedpriv.report.disclosure import Withheld
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred
 from fedpriv.report.toolkit.page import Card
-from fedpriv.runs.results import Privacy, Summary
+from fedpriv.runs.results import AttackResult, Privacy, Summary
 
 NAMES = {
     "model": "Whoever gets the final model",
@@ -153,3 +157,64 @@ def table_name(run: SavedRun) -> str:
 
 def versions(run: SavedRun) -> str:
     return ", ".join(f"{name} {each}" for name, each in run.manifest.versions.items())
+
+
+Kind = TypeVar("Kind", bound=Finding)
+
+_OTHER_KINDS = ("inversion", "attribute", "canary")
+
+
+def findings(
+    *summaries: Summary, kind: str | None = None, observer: Observer | None = None
+) -> list[tuple[str, AttackResult]]:
+    """Return each attack with its result: by run, and then from the observer who sees least."""
+    return [
+        (attack, results[who])
+        for summary in summaries
+        for who in ([observer] if observer else OBSERVERS)
+        for attack, results in summary.attacks.items()
+        if who in results and kind in (None, attack if attack in _OTHER_KINDS else "membership")
+    ]
+
+
+def tested(kind: type[Kind], *summaries: Summary, observer: Observer | None = None) -> list[Kind]:
+    return [one for _, one in findings(*summaries, observer=observer) if isinstance(one, kind)]
+
+
+def ran(summary: Summary, kind: str | None = None, observer: Observer | None = None) -> bool:
+    """Return whether such an attack ran, even if its figures are hidden."""
+    return any(one.ran for _, one in findings(summary, kind=kind, observer=observer))
+
+
+def hidden_attacks(*summaries: Summary, observer: Observer | None = None) -> list[str]:
+    """Return a sentence on the attacks whose figures are hidden. Hiding must not read as safe."""
+    found = findings(*summaries, observer=observer)
+    if not (names := {name: None for name, one in found if isinstance(one, Withheld)}):
+        return []
+    leak = any(one.leak for one in tested(Withheld, *summaries, observer=observer))
+    outcome = "They show a leak." if leak else "They show no clear leak, which is no proof."
+    listed = numbers.listing(list(names))
+    return [f"The figures of {listed} are hidden, as they could show people's answers. {outcome}"]
+
+
+def assumptions(*summaries: Summary) -> list[str]:
+    """Return what each attacker knew, how each was limited, and why any could not run."""
+    said: dict[str, tuple[dict[str, None], dict[str, None]]] = {}
+    for attack, result in findings(*summaries):
+        # A note tells of its own run's figures, and is left to that run's page.
+        for text in filter(None, _qualifications(result, with_note=len(summaries) == 1)):
+            attacks, observers = said.setdefault(text, ({}, {}))
+            attacks[attack] = observers[result.observer] = None
+    return [f"{', '.join(what)} ({', '.join(who)}): {text}" for text, (what, who) in said.items()]
+
+
+def _qualifications(result: AttackResult, with_note: bool) -> list[str | None]:
+    if isinstance(result, Skipped):
+        return [] if result.ran else [f"Not tested. {result.skipped}"]
+    if isinstance(result, Membership):
+        missed = "It missed a known leak, so its finding nothing here means little."
+        sound = result.controls.known_leak.found
+        return [result.knowledge, result.limited, None if sound else missed]
+    partial = isinstance(result, Inversion | Attribute) and result.partial
+    interrupted = "It was interrupted, and its figures cover the part that it finished."
+    return [result.knowledge, result.note if with_note else None, interrupted if partial else None]

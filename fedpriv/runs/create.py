@@ -7,8 +7,7 @@ from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored import truth
-from fedpriv.core.stored.manifest import Manifest
-from fedpriv.core.stored.run import SavedRun, require_unused
+from fedpriv.core.stored.run import Manifest, SavedRun, require_unused
 from fedpriv.datasets.load import FederatedData, load
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.runs.measures import dispatch

@@ -9,8 +9,7 @@ from dp_accounting import ComposedDpEvent, DpEvent
 
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.queries import ScoringQuery, TrainingQuery, scoring_query
-from fedpriv.privacy.accounting import guarantee, track_regions
-from fedpriv.privacy.calibration import below_target
+from fedpriv.privacy.accounting import below_target, guarantee, track_regions
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose
 from fedpriv.privacy.tradeoff import Tradeoff

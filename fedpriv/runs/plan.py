@@ -14,10 +14,9 @@ from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.models.planning import make_recipe
 from fedpriv.models.task import Classification
-from fedpriv.privacy.accounting import track_regions, training_event
-from fedpriv.privacy.calibration import least_noise
+from fedpriv.privacy.accounting import least_noise, track_regions, training_event
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
-from fedpriv.privacy.tolerance import Budget
+from fedpriv.privacy.tolerance import Tolerance
 
 FORMAT = 1
 
@@ -31,7 +30,7 @@ class PlannedRegion:
 
 @dataclass(frozen=True)
 class NoisePlan:
-    budget: Budget
+    budget: Tolerance
     regions: tuple[PlannedRegion, ...]
     settings: Settings  # of a run that follows the plan
 
@@ -61,7 +60,7 @@ class NoisePlan:
         }
 
 
-def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Budget) -> NoisePlan:
+def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Tolerance) -> NoisePlan:
     """The least noise within `budget`; without any limit, the risk of the noise in `settings`.
 
     `sizes` holds each region's training rows, in the order of the regions' names.
@@ -118,7 +117,7 @@ def training_rows(rows: int, dataset: DatasetSettings) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _least_noise(plan: RegionPlan, rounds: int, budget: Budget, delta: float) -> float:
+def _least_noise(plan: RegionPlan, rounds: int, budget: Tolerance, delta: float) -> float:
     try:
         return least_noise(plan, rounds, lambda event: overspend(event, budget, delta), 1.0)
     except FedprivError as error:
@@ -128,7 +127,7 @@ def _least_noise(plan: RegionPlan, rounds: int, budget: Budget, delta: float) ->
         ) from error
 
 
-def _refuse_contradictions(settings: Settings, budget: Budget) -> None:
+def _refuse_contradictions(settings: Settings, budget: Tolerance) -> None:
     mechanism = settings.mechanism
     if not mechanism.adds_noise:
         raise FedprivError(

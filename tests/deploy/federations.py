@@ -68,7 +68,7 @@ def new_kits(folder, regions=3, policy=BUDGET, port=1):
 
 
 @dataclass
-class Federation:
+class LoopbackFederation:
     coordinator: CoordinatorKit
     regions: dict[str, RegionKit]
     absent: set[str] = field(default_factory=set)
@@ -79,7 +79,7 @@ class Federation:
         coordinator, kits = new_kits(folder, regions, policy, port)
         for name, kit in kits.items():
             join(kit, folder / "data" / f"{name}.csv", **joining)
-        return Federation(coordinator, kits)
+        return LoopbackFederation(coordinator, kits)
 
     def connect(self, _=None):
         return contextlib.nullcontext(_Grid(self))

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from deploy.federations import UNLIMITED, Federation, edit, settings
+from deploy.federations import UNLIMITED, LoopbackFederation, edit, settings
 from deploy.processes import (
     PATIENCE,
     background,
@@ -35,7 +35,7 @@ from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets import bundled
-from fedpriv.deploy.coordinator import roster, superlink
+from fedpriv.deploy.coordinator import preflight, superlink
 from fedpriv.deploy.coordinator import submit as deployed
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits import keys
@@ -105,7 +105,7 @@ def test_seven_nodes_by_the_manual_give_the_simulations_model(tmp_path):
 
 @isolated
 def test_a_kill_at_each_step_of_a_round_is_paid_for_and_resumes(tmp_path):
-    federation = Federation.create(tmp_path, regions=1, port=free_port())
+    federation = LoopbackFederation.create(tmp_path, regions=1, port=free_port())
     coordinator, east = federation.coordinator, federation.regions["East"]
     released, log = east.folder / "released.txt", east.folder / "log.txt"
     released.touch()
@@ -156,12 +156,12 @@ def test_a_kill_at_each_step_of_a_round_is_paid_for_and_resumes(tmp_path):
 
 @isolated
 def test_a_frozen_a_revoked_and_an_absent_node_and_a_superlink_restart(tmp_path):
-    federation = Federation.create(tmp_path, regions=3, port=free_port())
+    federation = LoopbackFederation.create(tmp_path, regions=3, port=free_port())
     coordinator, kits = federation.coordinator, federation.regions
     with nodes({name: kits[name] for name in ("East", "North")}) as started:
         with server(coordinator) as first:
             with connect(coordinator) as grid:
-                roster.wait_for(grid, ["East", "North"], 2, PATIENCE)
+                preflight.wait_for(grid, ["East", "North"], 2, PATIENCE)
             with pytest.raises(FedprivError, match="South is not connected"):
                 deployed.submit(coordinator, settings("run", NOISY[0], "federation.timeout=20"))
             words = (NOISY[0], "train.rounds=8", "federation.quorum=1", "federation.timeout=20")
@@ -185,7 +185,7 @@ def test_a_frozen_a_revoked_and_an_absent_node_and_a_superlink_restart(tmp_path)
         assert "did not reply" in run.round(len(before) - 1).failures["North"]
         with server(coordinator):
             with connect(coordinator) as grid:
-                assert len(roster.wait_for(grid, run.recipe.names, 2, PATIENCE)) == 2
+                assert len(preflight.wait_for(grid, run.recipe.names, 2, PATIENCE)) == 2
             with concurrent.futures.ThreadPoolExecutor() as pool:
                 training = pool.submit(deployed.resume, coordinator, run)
                 until(lambda: rounds_done() >= len(before))
@@ -221,7 +221,7 @@ def filled(disk):
 @isolated
 def test_full_disks_stop_a_run_resumably_and_a_lost_ledger_stops_the_node(tmp_path):
     with small_disk(tmp_path / "region") as region, small_disk(tmp_path / "runs") as runs:
-        federation = Federation.create(tmp_path, regions=1, port=free_port())
+        federation = LoopbackFederation.create(tmp_path, regions=1, port=free_port())
         coordinator, out = federation.coordinator, runs / "run"
         east = RegionKit(shutil.move(federation.regions["East"].folder, region / "kit"))
         federation.regions["East"] = east
@@ -250,7 +250,7 @@ def test_full_disks_stop_a_run_resumably_and_a_lost_ledger_stops_the_node(tmp_pa
 
 @isolated
 def test_secure_and_encrypted_aggregation_give_the_plain_model(tmp_path):
-    federation = Federation.create(tmp_path, 3, UNLIMITED, free_port(), test_seed=0)
+    federation = LoopbackFederation.create(tmp_path, 3, UNLIMITED, free_port(), test_seed=0)
     first, *others = federation.regions.values()
     deploy("key", first.folder)
     for kit in others:
@@ -269,7 +269,7 @@ def test_secure_and_encrypted_aggregation_give_the_plain_model(tmp_path):
 
 @isolated
 def test_flowers_own_supernode_is_refused_and_so_is_a_node_that_differs(tmp_path):
-    federation = Federation.create(tmp_path, regions=1, port=free_port())
+    federation = LoopbackFederation.create(tmp_path, regions=1, port=free_port())
     east = federation.regions["East"]
     keys.create_node_key(tmp_path / "unknown.key", tmp_path / "unknown.pub")
     keys.create_authority(tmp_path / "other.crt", tmp_path / "other.key")

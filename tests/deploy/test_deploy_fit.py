@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from deploy.federations import Federation
+from deploy.federations import LoopbackFederation
 from deploy.test_deploy_budget import plan
 from deploy.test_deploy_node import MODEL, refusal
 from deploy.test_deploy_runs import NOISY, share_a_ckks_key
@@ -33,7 +33,7 @@ def test_a_round_too_large_for_memory_costs_nothing(
     tmp_path, monkeypatch, trainer, batch, hidden, steps
 ):
     monkeypatch.setattr(region, "_memory_mb", lambda: 2000)
-    federation = Federation.create(tmp_path, 1, BOTH_TRAINERS, rows=20_000)
+    federation = LoopbackFederation.create(tmp_path, 1, BOTH_TRAINERS, rows=20_000)
     words = [f"train.batch_size={batch}", f"model.hidden=[{hidden}]", f"train.local_steps={steps}"]
     with pytest.raises(FedprivError, match=r"East would refuse: .* MB with .*Nothing was spent"):
         federation.submit("run", NOISY, *words, f"trainer={trainer}", "memory_mb=100000")
@@ -47,7 +47,7 @@ def test_a_round_too_large_for_memory_costs_nothing(
 def test_the_node_serves_each_size_up_to_the_one_that_it_refuses(tmp_path, monkeypatch):
     small = region.feasibility.NODE_RESOURCES.replace(memory_mb=1)
     monkeypatch.setattr(region.feasibility, "NODE_RESOURCES", small)
-    federation = Federation.create(tmp_path, 1, rows=280)
+    federation = LoopbackFederation.create(tmp_path, 1, rows=280)
     asked = {"batch_size": 200, "steps": 1, "noise_multiplier": 50.0}
     replies = [
         federation.ask_to_train("East", plan=asked, architecture=MODEL.replace(hidden=(width,)))
@@ -60,7 +60,7 @@ def test_the_node_serves_each_size_up_to_the_one_that_it_refuses(tmp_path, monke
 
 @pytest.mark.parametrize("aggregation", ["secure", "ckks"])
 def test_noise_that_would_wrap_the_sum_around_costs_nothing(tmp_path, aggregation):
-    federation = Federation.create(tmp_path)
+    federation = LoopbackFederation.create(tmp_path)
     share_a_ckks_key(federation)
     words = ["train.learning_rate=1000", "mechanism.clip_norm=1000", f"aggregation={aggregation}"]
     with pytest.raises(FedprivError, match="values could pass"):
@@ -69,14 +69,14 @@ def test_noise_that_would_wrap_the_sum_around_costs_nothing(tmp_path, aggregatio
 
 
 def test_a_node_refuses_noise_out_of_range_before_it_charges(tmp_path):
-    federation = Federation.create(tmp_path, 1)
+    federation = LoopbackFederation.create(tmp_path, 1)
     asked = {"mechanism": "gaussian", "noise_multiplier": 1e6, "clip_norm": 1e3}
     assert "values could pass" in refusal(federation.ask_to_train("East", plan=asked))
     assert nothing_spent(federation)
 
 
 def test_ckks_keys_that_differ_or_are_damaged_cost_nothing(tmp_path):
-    federation = Federation.create(tmp_path)
+    federation = LoopbackFederation.create(tmp_path)
     for kit in federation.regions.values():
         assert main(["deploy", "key", str(kit.folder)]) == 0
     with pytest.raises(FedprivError, match="must share one CKKS key"):
@@ -98,7 +98,7 @@ def test_predicting_in_parts_changes_no_prediction(monkeypatch):
 
 
 def test_a_budget_of_4_pays_for_a_short_run_at_3_2_and_explains_the_rest(tmp_path, capsys):
-    federation = Federation.create(tmp_path, 1, rows=400)
+    federation = LoopbackFederation.create(tmp_path, 1, rows=400)
     with pytest.raises(FedprivError, match=r"Rényi .* a fifth or more over a few") as refused:
         federation.submit("run", "mechanism.epsilon=3.9", "train.rounds=2")
     assert re.search(r"mechanism\.epsilon=(\S+) would fit", refused.value.fix)[1] == "3.2"

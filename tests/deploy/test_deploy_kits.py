@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import yaml
-from deploy.federations import SCHEMA, Federation, edit, new_kits, staff
+from deploy.federations import SCHEMA, LoopbackFederation, edit, new_kits, staff
 
 from fedpriv.app.processes import free_port
 from fedpriv.cli.main import main
@@ -144,7 +144,7 @@ def test_a_delta_of_one_in_the_regions_size_is_refused(deploy, tmp_path):
 
 
 def test_spends_from_before_a_person_column_are_not_shown_as_protecting_persons(deploy, tmp_path):
-    federation = Federation.create(tmp_path, 1, port=free_port())
+    federation = LoopbackFederation.create(tmp_path, 1, port=free_port())
     east = federation.regions["East"]
     federation.ask_to_train("East")
     assert "single rows only" not in deploy("ledger", east.folder)
@@ -154,7 +154,7 @@ def test_spends_from_before_a_person_column_are_not_shown_as_protecting_persons(
 
 
 def test_joining_again_cannot_reset_the_ledger(deploy, tmp_path):
-    east = Federation.create(tmp_path, 1).regions["East"]
+    east = LoopbackFederation.create(tmp_path, 1).regions["East"]
     for lost in (east.ledger().path, east.ledger().seal, east.local_file):
         lost.unlink()
         deploy("join", east.folder, "data/East.csv", fails="joined before")
@@ -163,7 +163,7 @@ def test_joining_again_cannot_reset_the_ledger(deploy, tmp_path):
 
 
 def test_check_names_each_thing_that_is_wrong(deploy, tmp_path):
-    east = Federation.create(tmp_path, 1, port=free_port()).regions["East"]
+    east = LoopbackFederation.create(tmp_path, 1, port=free_port()).regions["East"]
     assert "does not answer" in deploy("check", east.folder, fails="not ready: connection.")
     staff("East").drop(columns="pay").to_csv("data/East.csv", index=False)
     east.key.chmod(0o644)

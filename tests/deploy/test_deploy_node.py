@@ -5,7 +5,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from deploy.federations import UNLIMITED, Federation, edit, staff, train_content
+from deploy.federations import UNLIMITED, LoopbackFederation, edit, staff, train_content
 from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 from training_support import rounding_model
@@ -28,7 +28,7 @@ MODEL = Architecture(inputs=5, hidden=(4,), classes=2)
 
 @pytest.fixture
 def east(tmp_path):
-    return Federation.create(tmp_path, regions=1)
+    return LoopbackFederation.create(tmp_path, regions=1)
 
 
 def update(reply):
@@ -112,7 +112,7 @@ def test_noise_is_fresh_unless_the_whole_request_repeats(east):
 
 
 def test_a_test_seed_never_decides_noise(tmp_path):
-    twins = [Federation.create(tmp_path / n, 1, UNLIMITED, test_seed=0) for n in "ab"]
+    twins = [LoopbackFederation.create(tmp_path / n, 1, UNLIMITED, test_seed=0) for n in "ab"]
     bare = {"mechanism": "none", "clip_norm": None}
     assert np.array_equal(*(update(twin.ask_to_train("East", plan=bare)) for twin in twins))
     assert not np.array_equal(*(update(twin.ask_to_train("East")) for twin in twins))
@@ -121,7 +121,7 @@ def test_a_test_seed_never_decides_noise(tmp_path):
 @pytest.mark.parametrize("trainer", ["fused", "opacus"])
 def test_huge_weights_cannot_round_the_noise_away(tmp_path, trainer):
     """With weights so large that only the bare gradient's side of a threshold could show."""
-    federation = Federation.create(tmp_path, 1, UNLIMITED, test_share=0.0)
+    federation = LoopbackFederation.create(tmp_path, 1, UNLIMITED, test_share=0.0)
     kit, linear = federation.regions["East"], MODEL.replace(hidden=())
     edit(kit.policy_file, trainers=[trainer])
     rows = records(kit).rows.train
@@ -186,7 +186,7 @@ def test_accuracy_leaves_only_with_noise_and_the_policys_consent(east):
 
 
 def test_a_model_that_magnifies_rounding_is_counted_one_record_at_a_time(tmp_path):
-    federation = Federation.create(tmp_path, 1, UNLIMITED)
+    federation = LoopbackFederation.create(tmp_path, 1, UNLIMITED)
     kit, (architecture, model) = federation.regions["East"], rounding_model(MODEL.inputs)
     edit(kit.policy_file, metrics=["accuracy"])
     reply = federation.send("East", "train", evaluation(kit, 0.0, architecture, model))

@@ -6,7 +6,7 @@ import ssl
 
 import psutil
 import pytest
-from deploy.federations import Federation, settings, train_content
+from deploy.federations import LoopbackFederation, settings, train_content
 from deploy.processes import PATIENCE, family, isolated, nodes, server
 from deploy.uploads import an_unfinished_upload_holds_up_nobody
 from flwr.app import Message
@@ -17,7 +17,7 @@ from flwr.superlink.routers.control import router as control_routes
 
 from fedpriv.app.processes import free_port, write_bundle
 from fedpriv.core.errors import FedprivError
-from fedpriv.deploy.coordinator import roster, submit, superlink
+from fedpriv.deploy.coordinator import preflight, submit, superlink
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import RegionKit
@@ -26,7 +26,7 @@ from fedpriv.deploy.node.check import check_connection
 
 @isolated
 def test_a_deployment_over_tls_trains_and_refuses(tmp_path):
-    federation = Federation.create(tmp_path, regions=2, port=free_port(), rows=280)
+    federation = LoopbackFederation.create(tmp_path, regions=2, port=free_port(), rows=280)
     coordinator, east = federation.coordinator, federation.regions["East"]
     with server(coordinator) as running:
         strangers_are_refused(east, tmp_path)
@@ -92,7 +92,7 @@ def only_the_fleet_routes_are_open(coordinator):
 
 def ask(grid, kit, **changes):
     """Past the coordinator's own check of what fits."""
-    node = roster.connected(grid)[kit.config().region]
+    node = preflight.connected(grid)[kit.config().region]
     sent = list(
         grid.push_messages([Message(train_content(kit, **changes), node, "train", ttl=PATIENCE)])
     )

@@ -6,7 +6,7 @@ import sqlite3
 
 import numpy as np
 import pytest
-from deploy.federations import BUDGET, Federation, edit, staff
+from deploy.federations import BUDGET, LoopbackFederation, edit, staff
 from deploy.test_deploy_node import MODEL, confusion, evaluation, update
 from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 from flwr.app import Error, Message
@@ -31,7 +31,7 @@ def counts(federation, **asked):
 
 
 def test_a_repeat_gets_the_same_bytes_whatever_happened_to_the_records(tmp_path):
-    federation = Federation.create(tmp_path, regions=1)
+    federation = LoopbackFederation.create(tmp_path, regions=1)
     kit, table = federation.regions["East"], staff("East")
 
     def replies():
@@ -47,7 +47,7 @@ def test_a_repeat_gets_the_same_bytes_whatever_happened_to_the_records(tmp_path)
 
 @pytest.mark.parametrize("aggregation", ["plain", "secure", "ckks"])
 def test_a_round_resumed_after_an_edit_is_the_same_release(tmp_path, monkeypatch, aggregation):
-    federation = Federation.create(tmp_path)
+    federation = LoopbackFederation.create(tmp_path)
     east = federation.regions["East"]
     share_a_ckks_key(federation)
 
@@ -84,7 +84,7 @@ def test_a_round_resumed_after_an_edit_is_the_same_release(tmp_path, monkeypatch
 
 
 def test_a_run_on_two_sets_of_records_cannot_be_attacked(tmp_path):
-    federation = Federation.create(tmp_path, regions=1)
+    federation = LoopbackFederation.create(tmp_path, regions=1)
     east = federation.regions["East"]
     run = federation.submit("run", NOISY)
     restart_with(east, staff("East")[1:])
@@ -110,7 +110,7 @@ FIRST_KEYS = [
 
 
 def test_replies_keep_the_keys_of_the_first_version(tmp_path, monkeypatch):
-    federation = Federation.create(tmp_path, regions=1, rows=280)
+    federation = LoopbackFederation.create(tmp_path, regions=1, rows=280)
     kit, model = federation.regions["East"], np.full(MODEL.size, 0.1, np.float32)
     first = update(federation.ask_to_train("East"))
     counts(federation, model=model)
@@ -127,7 +127,7 @@ def test_replies_keep_the_keys_of_the_first_version(tmp_path, monkeypatch):
 @pytest.mark.parametrize("held_out", [0.0, 0.999], ids=["none held out", "none to train on"])
 def test_an_empty_part_and_an_overflowing_model_are_answered_like_any_other(tmp_path, held_out):
     policy = BUDGET.replace(epsilon=50.0, trainers=("fused", "opacus"))
-    federation = Federation.create(tmp_path, 1, policy, rows=280, test_share=held_out)
+    federation = LoopbackFederation.create(tmp_path, 1, policy, rows=280, test_share=held_out)
     kit, deep = federation.regions["East"], MODEL.replace(hidden=(4,) * 6)
     edit(kit.local_file, seed=0)
     restart_with(kit, staff("East", 3))

@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from deploy.federations import BUDGET, UNLIMITED, Federation, edit, settings, staff
+from deploy.federations import BUDGET, UNLIMITED, LoopbackFederation, edit, settings, staff
 from flwr.app import ConfigRecord, Error, Message, RecordDict
 
 from fedpriv.cli.main import main
@@ -16,7 +16,7 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.deploy.coordinator import roster, superlink
+from fedpriv.deploy.coordinator import preflight, superlink
 from fedpriv.privacy.ledger import budget_after
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete, finish
@@ -27,17 +27,17 @@ NOISY = "mechanism.epsilon=1"
 
 @pytest.fixture
 def three(tmp_path):
-    return Federation.create(tmp_path)
+    return LoopbackFederation.create(tmp_path)
 
 
 def test_a_node_that_signs_in_and_out_as_it_starts_is_waited_for(three, monkeypatch):
-    looks, connected = itertools.count(), roster.connected
+    looks, connected = itertools.count(), preflight.connected
 
     def flickering(grid):
         away = 2 <= next(looks) < 5  # there for both waits, and gone for the greeting
         return {name: node for name, node in connected(grid).items() if not away or name != "East"}
 
-    monkeypatch.setattr(roster, "connected", flickering)
+    monkeypatch.setattr(preflight, "connected", flickering)
     assert "East" in three.submit("run", NOISY).round(3).updates
 
 
@@ -73,7 +73,9 @@ def simulated(folder):
 
 
 def test_without_noise_the_model_and_its_scores_are_the_simulations(tmp_path):
-    run = Federation.create(tmp_path, 3, UNLIMITED, test_seed=0).submit("run", "mechanism=none")
+    run = LoopbackFederation.create(tmp_path, 3, UNLIMITED, test_seed=0).submit(
+        "run", "mechanism=none"
+    )
     simulation, summary = simulated(tmp_path)
     assert np.array_equal(run.round(3).model, simulation.round(3).model)
     assert not np.allclose(run.round(3).model, run.round(0).model, atol=0.1)
@@ -83,7 +85,7 @@ def test_without_noise_the_model_and_its_scores_are_the_simulations(tmp_path):
 
 @pytest.mark.parametrize("aggregation", ["secure", "ckks"])
 def test_hidden_aggregations_give_a_region_the_same_model(tmp_path, aggregation):
-    federation = Federation.create(tmp_path, 3, UNLIMITED, test_seed=0)
+    federation = LoopbackFederation.create(tmp_path, 3, UNLIMITED, test_seed=0)
     share_a_ckks_key(federation)
     run = federation.submit("run", "mechanism=none", f"aggregation={aggregation}")
     assert not run.round(3).updates
@@ -112,7 +114,7 @@ def test_the_coordinators_run_has_a_report_and_no_ground_truth(three):
 
 
 def test_a_region_attacks_its_copy_with_its_own_records(tmp_path, capsys):
-    federation = Federation.create(tmp_path, 2, UNLIMITED)
+    federation = LoopbackFederation.create(tmp_path, 2, UNLIMITED)
     run = federation.submit("run", "mechanism=none")
     finish(run)
     attack = ["deploy", "attack", str(federation.regions["East"].folder), "run"]
@@ -120,7 +122,7 @@ def test_a_region_attacks_its_copy_with_its_own_records(tmp_path, capsys):
     summary = json.loads((run.path / "summary.json").read_text())
     assert list(summary["attacks"]["loss"]["regions"]) == truth.known_regions(run) == ["East"]
     assert 0 < summary["attacks"]["update_regression"]["auc"] <= 1
-    stranger = Federation.create(tmp_path / "other", 1).regions["East"]
+    stranger = LoopbackFederation.create(tmp_path / "other", 1).regions["East"]
     assert main(["deploy", "attack", str(stranger.folder), "run"]) == 1
     assert "took no part" in capsys.readouterr().err
     (run.path / "results" / "link").symlink_to(tmp_path)

@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from deploy.federations import Federation, edit
+from deploy.federations import LoopbackFederation, edit
 from flwr.app import Error, Message
 from scipy.optimize import brentq
 from scipy.stats import norm
@@ -26,7 +26,7 @@ def gaussian_epsilon(shift, delta=1e-5):
 @pytest.fixture
 def late(tmp_path, monkeypatch):
     """South leaves after the greeting, and is back for the scoring."""
-    federation = Federation.create(tmp_path)
+    federation = LoopbackFederation.create(tmp_path)
 
     def save_round(run, finished, save=SavedRun.save_round):
         save(run, finished)

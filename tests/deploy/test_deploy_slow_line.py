@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from deploy.federations import BUDGET, Federation, settings
+from deploy.federations import BUDGET, LoopbackFederation, settings
 from deploy.processes import isolated, nodes, server
 
 from fedpriv.app.processes import free_port
@@ -46,7 +46,7 @@ def slow_uplink(server_port):
 @pytest.mark.drill
 @isolated
 def test_an_upload_of_over_three_minutes_arrives(tmp_path):
-    federation = Federation.create(tmp_path, 1, BUDGET.replace(metrics=()), free_port())
+    federation = LoopbackFederation.create(tmp_path, 1, BUDGET.replace(metrics=()), free_port())
     east = federation.regions["East"]
     with server(federation.coordinator), slow_uplink(east.config().server.port) as port:
         config = east.config().replace(server=east.config().server.replace(port=port))

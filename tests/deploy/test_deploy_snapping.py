@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from aggregation.lattice import first_sum, recovered, watch_releases
-from deploy.federations import UNLIMITED, Federation, edit
+from deploy.federations import UNLIMITED, LoopbackFederation, edit
 from scipy.stats import kstest
+from strategies.aggregation.lattice import first_sum, recovered, watch_releases
 
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.recipe import RegionPlan
@@ -67,7 +67,7 @@ SECURE = ("aggregation=secure", "train.rounds=1", "train.local_steps=1")
 @pytest.mark.parametrize("seed", [None, 0])
 def test_the_coordinator_cannot_split_a_sum_by_the_regions_sizes(tmp_path, monkeypatch, seed):
     policy = UNLIMITED.replace(mechanisms=["gaussian"])
-    federation = Federation.create(tmp_path, 3, policy, test_seed=seed)
+    federation = LoopbackFederation.create(tmp_path, 3, policy, test_seed=seed)
     for kit, rows in zip(federation.regions.values(), (31_337, 52_711, 90_001), strict=True):
         edit(kit.local_file, rows=rows)
     released = watch_releases(monkeypatch, DeployedRegion)
@@ -78,7 +78,7 @@ def test_the_coordinator_cannot_split_a_sum_by_the_regions_sizes(tmp_path, monke
 
 
 def test_nodes_with_a_test_seed_repeat_a_noiseless_sum_to_the_last_bit(tmp_path):
-    federation = Federation.create(tmp_path, 3, UNLIMITED, test_seed=0)
+    federation = LoopbackFederation.create(tmp_path, 3, UNLIMITED, test_seed=0)
     first, second = (federation.submit(out, "mechanism=none", *SECURE) for out in "ab")
     np.testing.assert_array_equal(first_sum(first), first_sum(second))
 
@@ -89,7 +89,7 @@ def test_stored_replies_cannot_cancel_the_noise_of_a_regions_peers(tmp_path):
         message.content["request"] = request.replace(plan=request.plan.replace(steps=2)).record()
         return answer()
 
-    federation = Federation.create(tmp_path)
+    federation = LoopbackFederation.create(tmp_path)
     run = federation.submit("run", *NOISY, *SECURE)
     first = first_sum(run)
     (run.path / "rounds/0001.safetensors").unlink()

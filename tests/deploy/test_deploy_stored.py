@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from deploy.federations import Federation, edit
+from deploy.federations import LoopbackFederation, edit
 from support import unpack_stored
 
 import fedpriv
@@ -25,7 +25,7 @@ def federation():
         kit.ca_cert.write_bytes(coordinator.ca_cert.read_bytes())
         coordinator.set_key(name, keys.create_node_key(kit.key, kit.public_key))
         edit(kit.local_file, data=str(Path(f"deployment/data/{name}.csv").resolve()))
-    return Federation(coordinator, regions)
+    return LoopbackFederation(coordinator, regions)
 
 
 def test_the_ledger_keeps_its_spends(federation, capsys):

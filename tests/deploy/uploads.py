@@ -10,7 +10,7 @@ from flwr.supercore.inflatable.inflatable_utils import ObjectPushError
 from flwr.supernode.fleet_http_connection import http_request_response
 from pytest import MonkeyPatch, raises
 
-from fedpriv.deploy.coordinator import roster, session
+from fedpriv.deploy.coordinator import preflight, session
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits import keys
 from fedpriv.strategies.messages import FAILED, read_vector, vector_record
@@ -31,7 +31,7 @@ class _Node:
 
     def start_reply(self, grid, seed):
         """Has itself asked, and announces its reply. Returns the request's id."""
-        asked = Message(RecordDict(), roster.connected(grid)[self.name], "train", ttl=PATIENCE)
+        asked = Message(RecordDict(), preflight.connected(grid)[self.name], "train", ttl=PATIENCE)
         (request,) = grid.push_messages([asked])
         self.values = np.random.default_rng(seed).random(_SIZE, np.float32)
         content = RecordDict({"update": vector_record(self.values)})

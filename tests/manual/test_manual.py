@@ -1,7 +1,7 @@
 """The manual's commands and examples, in each page's order and at reduced size.
 
 The deployment page needs real processes, and tests/deploy follows it. tests/datasets follows the
-worked example, in which the reader edits a file, and tests/federation runs the Flower app.
+worked example, in which the reader edits a file, and tests/app runs the Flower app.
 """
 
 import re

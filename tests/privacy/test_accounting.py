@@ -11,8 +11,13 @@ from scipy.stats import norm
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.privacy.accounting import epsilon, guarantee, training_event
-from fedpriv.privacy.calibration import least_noise, noise_for_epsilon
+from fedpriv.privacy.accounting import (
+    epsilon,
+    guarantee,
+    least_noise,
+    noise_for_epsilon,
+    training_event,
+)
 from fedpriv.privacy.tradeoff import Tradeoff
 
 DELTA = 1e-5

@@ -16,7 +16,7 @@ from fedpriv.core.stored import truth
 from fedpriv.report import present
 from fedpriv.report.disclosure import Cell, hidden_in, shareable, shareable_sweep, to_hide
 from fedpriv.report.experiments import paper
-from fedpriv.report.sweep.points import Point
+from fedpriv.report.sweep.tables import Point
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep
 

@@ -8,10 +8,10 @@ from scipy import stats
 from support import audit_result, small_run
 
 from fedpriv.cli.main import main
-from fedpriv.core.estimate import Estimate
 from fedpriv.core.files import with_checksum
+from fedpriv.core.result import Estimate
 from fedpriv.report import present
-from fedpriv.report.sweep.points import Point
+from fedpriv.report.sweep.tables import Point
 from fedpriv.report.toolkit import page as pages
 from fedpriv.runs.summary import write_summary
 from fedpriv.runs.sweeps.groups import over_seeds

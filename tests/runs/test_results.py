@@ -12,7 +12,7 @@ import pytest
 
 from fedpriv.core.files import digest
 from fedpriv.core.result import Result, Skipped
-from fedpriv.core.stored.manifest import Manifest
+from fedpriv.core.stored.run import Manifest
 from fedpriv.runs.results import SavedResults, Summary, save_attack
 
 

@@ -15,8 +15,7 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks.gradients import errors_above_first, ghost_norms, layers, matrices
-from fedpriv.attacks.membership.interface import Attacker
-from fedpriv.attacks.membership.releases import Release
+from fedpriv.attacks.membership.interface import Attacker, Release
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.models.local import local_updates

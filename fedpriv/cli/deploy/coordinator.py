@@ -68,13 +68,13 @@ def revoke(given: Namespace) -> None:
 
 def status(given: Namespace) -> None:
     kit = CoordinatorKit.open(given.kit)
-    from fedpriv.deploy.coordinator import roster, session, superlink
+    from fedpriv.deploy.coordinator import preflight, session, superlink
 
     said, failures, doing = {}, {}, "No run is training"
     try:
         with session.connect(kit) as grid:
-            names = list(roster.connected(grid))
-            replies = roster.greet(grid, names, kit.schema_digest(), _GREETING_SECONDS)
+            names = list(preflight.connected(grid))
+            replies = preflight.greet(grid, names, kit.schema_digest(), _GREETING_SECONDS)
         said, failures = replies.valid, replies.failures
     except session.Busy:
         doing = "A run is training, so the budgets were not asked for"

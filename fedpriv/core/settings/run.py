@@ -1,15 +1,19 @@
-"""Everything that describes one run."""
+"""Everything that describes one run: its sections, and how each attack runs."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from fedpriv.core.settings.attacks import (
-    AttributeSettings,
-    CanarySettings,
-    InversionSettings,
-    LeakageSettings,
-    MembershipSettings,
+from pydantic import Field, model_validator
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.base import (
+    Count,
+    Frozen,
+    Natural,
+    NonNegative,
+    Observer,
+    Positive,
+    Share,
 )
-from fedpriv.core.settings.base import Count, Frozen, Natural
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.training import (
     AggregationSettings,
@@ -19,6 +23,61 @@ from fedpriv.core.settings.training import (
     TrainerName,
     TrainSettings,
 )
+
+
+class MembershipSettings(Frozen):
+    known_share: Share = 1.0  # of each region's records that are on the attacker's list
+    # Who attacks, where an attack has a choice. None leaves each attack its usual observers.
+    observers: Annotated[tuple[Observer, ...], Field(min_length=1)] | None = None
+    shadows: Annotated[int, Field(strict=True, ge=4)] | None = None  # None: as `effort` allows
+    online: bool = True  # whether lira and rmia use shadows that trained on the candidate
+    noise_factor: NonNegative = 0.0  # input noise that regularises shadow's attack network
+    effort: Positive = 1.0  # scales the work that an attack may spend
+    list_exposed: Natural = 0  # how many of the most exposed records to list in private/
+
+
+class CanarySettings(Frozen):
+    # None: 32,768 under dp_sgd, and 1,024 where each canary needs a client of its own.
+    count: Annotated[int, Field(strict=True, ge=16, le=1_000_000)] | None = None
+    region: str | None = None  # whose mechanism is audited; None is the one with the largest ε
+
+
+# The search holds a matrix with a line and a column for each row.
+BatchRows = Annotated[int, Field(strict=True, ge=1, le=2048)]
+
+
+class InversionSettings(Frozen):
+    observer: Literal["server", "region"] = "server"
+    round: Count = 1  # the first round whose updates are attacked
+    updates: Count = 7  # how many to attack, from that round on
+    max_rows: BatchRows = 128  # updates that cover more give way to a replay
+    replay_rows: BatchRows = 8
+    restarts: Annotated[int, Field(strict=True, ge=2, le=64)] = 4  # confidence needs two
+    iterations: Count = 300
+    known_rows: Natural = 2000  # other people's rows that the attacker holds
+
+
+class AttributeSettings(Frozen):
+    column: str | None = None  # None tries each column, and reports the one that leaks most
+    people: Annotated[int, Field(strict=True, ge=2)] = 4000  # members, and as many others
+
+
+_FEWEST_TRIALS = 20
+
+
+class LeakageSettings(Frozen):
+    trials: Natural = 0  # replays, each with and without the record; 0 measures nothing
+    rounds: Count = 1  # replayed in each trial, from the first on
+    confidence: Annotated[float, Field(strict=True, ge=0.5, lt=1)] = 0.95
+
+    @model_validator(mode="after")
+    def _refuse_too_few(self) -> Self:
+        if 0 < self.trials < _FEWEST_TRIALS:
+            raise FedprivError(
+                f"leakage.trials={self.trials} is too few to fit an attacker and test it.",
+                f"Use at least {_FEWEST_TRIALS}; 200 is a good start.",
+            )
+        return self
 
 
 class ReportSettings(Frozen):

@@ -2,20 +2,57 @@
 
 import contextlib
 import fcntl
+import importlib.metadata
 import os
+import platform
 import re
+import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json, Tensors
+from fedpriv.core.files import Json, Tensors, digest
 from fedpriv.core.recipe import Recipe
+from fedpriv.core.settings.base import Frozen
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.manifest import FORMAT, Manifest
 from fedpriv.core.stored.rounds import SavedRound
+from fedpriv.datasets.schema import Schema
+
+FORMAT = 2  # from 2 on, every JSON file of a run has a checksum
+
+_PACKAGES = ("fedpriv", "flwr", "torch", "opacus", "dp-accounting", "numpy")
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"python": platform.python_version(), **versions}
+
+
+class Manifest(Frozen):
+    format: int = FORMAT
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    versions: dict[str, str] = Field(default_factory=installed_versions)
+    origin: Literal["simulation", "deployment"] = "simulation"
+    settings: Settings
+    recipe: Recipe
+    table_schema: Schema
+    fingerprint: str  # of the data; in a deployment, of the schema and the declared sizes
+    rows: int
+    test_rows: dict[str, int]
+    stream_salt: str = ""  # keeps seeded noise apart between runs that share a seed
+
+    @property
+    def schema_digest(self) -> str:
+        return digest(self.table_schema.to_dict())
+
 
 MANIFEST, REQUESTS, SWEEP = "run.json", "requests.json", "sweep.json"
 SUMMARY, CLASS_VALUES = "summary.json", "classes.json"

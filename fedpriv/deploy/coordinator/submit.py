@@ -17,9 +17,8 @@ from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun, require_unused
-from fedpriv.deploy.coordinator import roster
-from fedpriv.deploy.coordinator.preflight import require_fit
-from fedpriv.deploy.coordinator.roster import Grid
+from fedpriv.deploy.coordinator import preflight
+from fedpriv.deploy.coordinator.preflight import Grid, require_fit
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
@@ -93,12 +92,12 @@ def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, In
         )
     deadline = time.monotonic() + timeout
     while True:
-        roster.wait_for(grid, names, needed, max(0.0, deadline - time.monotonic()))
+        preflight.wait_for(grid, names, needed, max(0.0, deadline - time.monotonic()))
         patience = min(timeout, _PATIENCE_SECONDS) * (needed < len(names))
-        roster.wait_for(grid, names, len(names), patience)
-        replies = roster.greet(grid, names, kit.schema_digest(), timeout)
+        preflight.wait_for(grid, names, len(names), patience)
+        replies = preflight.greet(grid, names, kit.schema_digest(), timeout)
         # A starting node signs in and out once to try its key, and so can seem ready too soon.
-        online, ready = roster.connected(grid), len(replies.valid)
+        online, ready = preflight.connected(grid), len(replies.valid)
         expected = sum(
             why == NOT_CONNECTED or n not in online for n, why in replies.failures.items()
         )
@@ -128,7 +127,7 @@ def _create(
 
 
 def _train(run: SavedRun, grid: Grid) -> None:
-    roster.Deployment(out=run.path).start(grid)
+    preflight.Deployment(out=run.path).start(grid)
     if (model := observe(run, "model").final_model) is None:
         return
     replies = _ask_for_scores(run, grid, model)
@@ -145,7 +144,7 @@ def _ask_for_scores(run: SavedRun, grid: Grid, model: Floats) -> Replies[Ints]:
     for name, request in requests.items():
         histogram = scoring_query(recipe, request.plan, settings.mechanism.delta).terms
         requests[name] = request.replace(histogram=histogram, aggregation="plain")
-    transport = Transport(grid, roster.connected(grid), settings.federation.timeout)
+    transport = Transport(grid, preflight.connected(grid), settings.federation.timeout)
     task = RoundTask(requests, dict.fromkeys(requests, 1), model, quorum=0, transport=transport)
     plain = PlainAggregator()
     earlier = run.scorings() or []

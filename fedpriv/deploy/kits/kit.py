@@ -225,7 +225,7 @@ def person_column(schema: Schema) -> str | None:
     return schema.person.column if schema.person else None
 
 
-class _Loader(yaml.SafeLoader):
+class _PolicyLoader(yaml.SafeLoader):
     """Reads 1e-5 as a number, and refuses a repeated key, whose last value would silently win."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:  # type: ignore[type-arg]
@@ -235,7 +235,7 @@ class _Loader(yaml.SafeLoader):
         return mapping
 
 
-_Loader.add_implicit_resolver(
+_PolicyLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[0-9.]*[0-9][eE][-+]?[0-9]+$"), list("0123456789.")
 )
 
@@ -243,7 +243,9 @@ _Loader.add_implicit_resolver(
 def _read(path: Path, kind: type[Content]) -> Content:
     try:
         content = (
-            files.read_json(path) if path.name == CONFIG else yaml.load(path.read_bytes(), _Loader)
+            files.read_json(path)
+            if path.name == CONFIG
+            else yaml.load(path.read_bytes(), _PolicyLoader)
         )
     except OSError as error:
         raise FedprivError(f"Cannot read {path}: {error.strerror}.", "Put it back.") from error

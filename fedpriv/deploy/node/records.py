@@ -32,13 +32,13 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Records:
+class NodeRecords:
     rows: RegionRows
     seed: int
     fingerprint: str
 
 
-def read_records(kit: RegionKit, local: LocalSettings) -> Records:
+def read_records(kit: RegionKit, local: LocalSettings) -> NodeRecords:
     share = 0.0 if local.trial else local.test_share
     rows = load_region(
         local.data, kit.schema(), kit.config().region, local.seed, share, local.dialect, notify
@@ -48,7 +48,7 @@ def read_records(kit: RegionKit, local: LocalSettings) -> Records:
     content = hashlib.sha256(repr(len(rows.train)).encode())
     for part in (rows.train, rows.test):
         content.update(part.x.tobytes() + part.y.tobytes())
-    return Records(rows, local.seed, content.hexdigest())
+    return NodeRecords(rows, local.seed, content.hexdigest())
 
 
 def _split_as_simulated(kit: RegionKit, local: LocalSettings, whole: RegionRows) -> RegionRows:
@@ -67,7 +67,7 @@ def _split_as_simulated(kit: RegionKit, local: LocalSettings, whole: RegionRows)
 
 # A node reads both once, when it starts, so that a run never meets a half-edited file.
 @cache
-def records(kit: RegionKit) -> Records:
+def records(kit: RegionKit) -> NodeRecords:
     return read_records(kit, kit.local())
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from fedpriv.core.estimate import Estimate, estimate
+from fedpriv.core.result import Estimate, estimate
 from fedpriv.experiments import paper
 from fedpriv.experiments.paper import attack_scores
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.sweep.points import Point, describe_intervals
+from fedpriv.report.sweep.tables import Point, describe_intervals
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
 from fedpriv.report.toolkit.table import (

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.estimate import Estimate
+from fedpriv.core.result import Estimate
 from fedpriv.experiments.reconstruction import InvertedRun, inverted_runs, longest_line
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.style import COLOURS, GREY, MARKERS, Chart, new_panel, plain_ticks

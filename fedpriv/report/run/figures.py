@@ -6,11 +6,11 @@ from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.settings.base import OBSERVERS
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.findings import tested
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.names import ALL_COLUMNS
 from fedpriv.report.toolkit.numbers import percent, score
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
+from fedpriv.report.wording import tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 

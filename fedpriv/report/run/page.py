@@ -12,12 +12,12 @@ from fedpriv.core.settings.overrides import literal
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.report import wording
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
-from fedpriv.report.findings import assumptions, tested
 from fedpriv.report.run import figures, tables
 from fedpriv.report.run.verdict import caveats, verdict_of
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Page, Section
 from fedpriv.report.toolkit.table import ReportTable, TableColumn
+from fedpriv.report.wording import assumptions, tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 

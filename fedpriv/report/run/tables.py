@@ -8,13 +8,12 @@ from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.leakage.result import SkippedLeakage
 from fedpriv.attacks.membership.result import BoundedScores, Membership
 from fedpriv.attacks.reconstruction.result import Inversion
-from fedpriv.core.estimate import Estimate, estimate
-from fedpriv.core.result import Finding
+from fedpriv.core.result import Estimate, Finding, estimate
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.findings import findings, tested
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE
 from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, ReportTable, TableColumn
+from fedpriv.report.wording import findings, tested
 from fedpriv.runs.results import Summary, UtilityScores
 
 _WHO = (TableColumn("attack", "Attack"), TableColumn("observer", "Observer"))

@@ -10,11 +10,20 @@ from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
 from fedpriv.report.disclosure import Withheld, hidden_in
-from fedpriv.report.findings import findings, hidden_attacks, ran, tested
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, in_hundred_limit
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
-from fedpriv.report.wording import ACHIEVES, COST, GUARANTEE, at_most, in_sentence
+from fedpriv.report.wording import (
+    ACHIEVES,
+    COST,
+    GUARANTEE,
+    at_most,
+    findings,
+    hidden_attacks,
+    in_sentence,
+    ran,
+    tested,
+)
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Privacy, Summary
 from fedpriv.runs.sweeps import sweep

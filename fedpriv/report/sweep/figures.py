@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 
-from fedpriv.core.estimate import Estimate
-from fedpriv.report.sweep.points import Point, describe_intervals
+from fedpriv.core.result import Estimate
+from fedpriv.report.sweep.tables import Point, describe_intervals
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import Chart
 from fedpriv.runs.sweeps.groups import pareto_frontier

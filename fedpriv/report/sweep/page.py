@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from fedpriv.report import experiments
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
-from fedpriv.report.findings import assumptions
 from fedpriv.report.sweep import figures, tables
-from fedpriv.report.sweep.points import Point
+from fedpriv.report.sweep.tables import Point
 from fedpriv.report.sweep.verdict import verdict_of
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Page, Section
-from fedpriv.report.wording import coverage, table_name, versions
+from fedpriv.report.wording import assumptions, coverage, table_name, versions
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
 

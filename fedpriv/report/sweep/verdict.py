@@ -8,12 +8,21 @@ from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
-from fedpriv.report.findings import findings, hidden_attacks, tested
-from fedpriv.report.sweep.points import Point
+from fedpriv.report.sweep.tables import Point
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, several
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
-from fedpriv.report.wording import ACHIEVES, COST, GUARANTEE, NOT_SAFE, QUESTIONS, at_most
+from fedpriv.report.wording import (
+    ACHIEVES,
+    COST,
+    GUARANTEE,
+    NOT_SAFE,
+    QUESTIONS,
+    at_most,
+    findings,
+    hidden_attacks,
+    tested,
+)
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.select import Selection
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedpriv.core import files
 from fedpriv.core.console import printable, unfenced
-from fedpriv.core.estimate import Estimate
+from fedpriv.core.result import Estimate
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fedpriv.attacks.attribute.score import Hits, score_column
 from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
-from fedpriv.core.settings.attacks import AttributeSettings
+from fedpriv.core.settings.run import AttributeSettings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun

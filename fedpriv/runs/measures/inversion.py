@@ -22,11 +22,10 @@ from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify, track
 from fedpriv.core.rows import RegionRows, Rows
-from fedpriv.core.settings.attacks import InversionSettings
+from fedpriv.core.settings.run import InversionSettings
 from fedpriv.core.stored import truth
-from fedpriv.core.stored.manifest import installed_versions
 from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.core.stored.run import SavedRun, installed_versions
 from fedpriv.core.view import View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.wording import counted

@@ -38,7 +38,7 @@ from fedpriv.models.model import LocalJob
 from fedpriv.privacy import leakage as scale
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.randomness import Batches, SeededStream, Stream
-from fedpriv.privacy.tolerance import Budget
+from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.runs.bounds import BASES, bound_for, region_risks
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
@@ -46,7 +46,7 @@ OBSERVERS: tuple[Observer, ...] = get_args(Observer)
 _RECORDS = ("exposed", "typical")
 _TRIALS_AT_ONCE = 10
 _RIDGE = 0.01
-_FPR = Budget().fpr
+_FPR = Tolerance().fpr
 
 
 def check_leakage(settings: Settings, recipe: Recipe) -> None:
@@ -133,26 +133,6 @@ def _views(rounds: int) -> int:
     return min(rounds, 2)
 
 
-def _observe(replay: Replay, observers: Sequence[Observer], trials: int) -> dict[Observer, Floats]:
-    """What each observer saw, as (trial, world, view, parameter)."""
-    shape = (trials, 1 + len(replay.targets), _views(replay.rounds), len(replay.initial))
-    seen = {name: np.zeros(shape, np.float32) for name in observers}
-    for start in track(range(0, trials if observers else 0, _TRIALS_AT_ONCE), "Leakage"):
-        chunk = range(start, min(start + _TRIALS_AT_ONCE, trials))
-        for worlds in replay.play(chunk):
-            for name in observers:
-                part = seen[name][chunk.start : chunk.stop]
-                views = np.array([replay.view(name, each) for each in worlds])
-                # Whoever gets the final model never saw the first round.
-                first = worlds[0].number == 1 or name == "model"
-                part[:, :, 0 if first else -1 :] += views.reshape(*part.shape[:2], 1, -1)
-    if not all(np.isfinite(views).all() for views in seen.values()):
-        raise FedprivError(
-            "Training diverged in a replay for the leakage.", "Lower train.learning_rate."
-        )
-    return seen
-
-
 def _measured(seen: Floats, confidence: float, limit: LeakageLimit) -> MeasuredLeakage:
     """Return the lower bounds of each record, which hold together, and the larger of them."""
     error, records = (1 - confidence) / len(_RECORDS), {}
@@ -206,12 +186,8 @@ class Replay:
         worlds = []
         for trial in trials:
             common: dict[str, LocalJob] = {}
-            start = (
-                self.recipe,
-                self.initial,
-                self.members,
-                (self.settings.seed, "leakage", trial),
-            )
+            labels = self.settings.seed, "leakage", trial
+            start = self.recipe, self.initial, self.members, labels
             worlds += [_World(*start, self.victim, each, common) for each in (None, *self.targets)]
         return train_federations(self.table, worlds, self.settings, range(1, self.rounds + 1))
 
@@ -223,6 +199,26 @@ class Replay:
         if observer == "region" and (own := self.onlooker) in seen.updates:
             step -= seen.weights[own] * seen.updates[own].astype(np.float64)
         return step
+
+
+def _observe(replay: Replay, observers: Sequence[Observer], trials: int) -> dict[Observer, Floats]:
+    """What each observer saw, as (trial, world, view, parameter)."""
+    shape = (trials, 1 + len(replay.targets), _views(replay.rounds), len(replay.initial))
+    seen = {name: np.zeros(shape, np.float32) for name in observers}
+    for start in track(range(0, trials if observers else 0, _TRIALS_AT_ONCE), "Leakage"):
+        chunk = range(start, min(start + _TRIALS_AT_ONCE, trials))
+        for worlds in replay.play(chunk):
+            for name in observers:
+                part = seen[name][chunk.start : chunk.stop]
+                views = np.array([replay.view(name, each) for each in worlds])
+                # Whoever gets the final model never saw the first round.
+                first = worlds[0].number == 1 or name == "model"
+                part[:, :, 0 if first else -1 :] += views.reshape(*part.shape[:2], 1, -1)
+    if not all(np.isfinite(views).all() for views in seen.values()):
+        raise FedprivError(
+            "Training diverged in a replay for the leakage.", "Lower train.learning_rate."
+        )
+    return seen
 
 
 @dataclass

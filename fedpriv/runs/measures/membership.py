@@ -30,13 +30,11 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Tensors, digest
 from fedpriv.core.progress import notify
 from fedpriv.core.result import Skipped
-from fedpriv.core.settings.attacks import MembershipSettings
 from fedpriv.core.settings.base import Observer
-from fedpriv.core.settings.run import MembershipAttack, Resources, Settings
+from fedpriv.core.settings.run import MembershipAttack, MembershipSettings, Resources, Settings
 from fedpriv.core.stored import truth
-from fedpriv.core.stored.manifest import installed_versions
 from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.core.stored.run import SavedRun, installed_versions
 from fedpriv.core.view import View
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.bounds import bound, region_tradeoffs, worst_of

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 from fedpriv.attacks.leakage.result import MeasuredLeakage
 from fedpriv.attacks.membership.result import Strongest
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.estimate import Estimate, estimate, student_margin
+from fedpriv.core.result import Estimate, estimate, student_margin
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.core.settings.overrides import key_of
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings

@@ -9,7 +9,7 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import OBSERVERS, Frozen, Natural, Observer, ProperShare
 from fedpriv.privacy.leakage import least_leakage
-from fedpriv.privacy.tolerance import Budget, Measure
+from fedpriv.privacy.tolerance import Measure, Tolerance
 from fedpriv.runs.sweeps.groups import Protection, protections
 from fedpriv.runs.sweeps.sweep import Sweep
 
@@ -20,7 +20,7 @@ Grounds = Literal["proven", "assumed", "trivial", "measured", "not tested"]
 
 
 class Question(Frozen):
-    budget: Budget
+    budget: Tolerance
     observer: Observer | None = None  # None: the budget must hold against every observer
     measured: bool = False  # accept a measurement where there is no proof
     delta: ProperShare | None = None  # at which ε is stated; None is the sweep's smallest

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from aggregation.network import new_run
 from dp_accounting import gaussian_mechanism
 from flwr.app import RecordDict
+from strategies.aggregation.network import new_run
 
 from fedpriv.app import client, simulated
 from fedpriv.app.local_grid import LocalGrid

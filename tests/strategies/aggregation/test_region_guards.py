@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from aggregation.lattice import first_sum
-from aggregation.network import Network, losing, new_run
 from flwr.app import Context, Message, RecordDict
+from strategies.aggregation.lattice import first_sum
+from strategies.aggregation.network import Network, losing, new_run
 
 from fedpriv.app import client
 from fedpriv.core.errors import RunStopped

@@ -5,8 +5,8 @@ The dither is never seeded, so each limit here lies over five standard deviation
 
 import numpy as np
 import pytest
-from aggregation.lattice import first_sum, grid, recovered, watch_releases
-from aggregation.network import Network, new_run
+from strategies.aggregation.lattice import first_sum, grid, recovered, watch_releases
+from strategies.aggregation.network import Network, new_run
 
 from fedpriv.app.simulated import SimulatedRegion
 from fedpriv.core.stored import region_files

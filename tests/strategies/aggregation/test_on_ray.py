@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from aggregation.network import aggregation_error
+from strategies.aggregation.network import aggregation_error
 from support import SMALL, fedpriv_command, loopback_only
 
 from fedpriv.core.stored.run import SavedRun

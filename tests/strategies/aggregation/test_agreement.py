@@ -4,8 +4,8 @@ import shutil
 
 import numpy as np
 import pytest
-from aggregation.network import Network, aggregation_error, new_run
 from flwr.app import Array
+from strategies.aggregation.network import Network, aggregation_error, new_run
 from support import small_run
 
 from fedpriv.app import client

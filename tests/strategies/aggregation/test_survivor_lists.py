@@ -3,7 +3,7 @@
 import contextlib
 
 import numpy as np
-from aggregation.network import Network, new_run
+from strategies.aggregation.network import Network, new_run
 
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.stored import region_files

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from aggregation.network import new_run
 from flwr.app import Array, ArrayRecord
+from strategies.aggregation.network import new_run
 from support import train_on
 
 from fedpriv import FedprivError, PrivateFedAvg
 from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
-from fedpriv.attacks.membership.releases import release_series
+from fedpriv.attacks.membership.interface import release_series
 from fedpriv.attacks.reconstruction.observation import observations
 from fedpriv.core.rows import Rows
 from fedpriv.core.stored import truth

@@ -3,10 +3,9 @@ import pytest
 import torch
 from support import REPOSITORY, small_run
 
-from fedpriv.attacks.membership.interface import Examples
+from fedpriv.attacks.membership.interface import Examples, Release
 from fedpriv.attacks.membership.regression.solver import solve
 from fedpriv.attacks.membership.regression.system import System
-from fedpriv.attacks.membership.releases import Release
 from fedpriv.attacks.membership.update_cosine import cosines
 from fedpriv.core.recipe import Architecture
 from fedpriv.models.dense.reference import to_module

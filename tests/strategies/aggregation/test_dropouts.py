@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from aggregation.network import STAGES, Network, aggregation_error, losing, new_run
+from strategies.aggregation.network import STAGES, Network, aggregation_error, losing, new_run
 
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.strategies.aggregation.secure import recovery
+from fedpriv.strategies.aggregation.secure import server
 from fedpriv.strategies.aggregation.secure.steps import Answers
 from fedpriv.strategies.messages import Request, vector_record
 
@@ -72,13 +72,13 @@ def test_too_few_shares_leave_the_masks_on():
     run, network = new_run("secure"), Network(before=losing(dict.fromkeys(THREE, "unmask")))
     with pytest.raises(RunStopped, match="4 of the 5 replies it needs to unmask"):
         network.train(run)
-    collected = recovery.Journal(run).load(1)
+    collected = server.Journal(run).load(1)
 
     def mean(calls):
         revealed = {c.region: Answers.read(c.reply.content, "answers").revealed for c in calls}
         request = Request.read(calls[0].message.content)
-        stripped = recovery.strip(collected, revealed, run.round(0).model, request)
-        return recovery.weighted_mean(stripped, collected.notes.session.weights)
+        stripped = server.strip(collected, revealed, run.round(0).model, request)
+        return server.weighted_mean(stripped, collected.notes.session.weights)
 
     assert mean([call for call in network.of("unmask") if call.reply]) is None
     later = Network()

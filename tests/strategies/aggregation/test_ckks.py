@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tenseal
-from aggregation.network import Network, aggregation_error, new_run
+from strategies.aggregation.network import Network, aggregation_error, new_run
 
 from fedpriv.app.simulated import SimulatedRegion
 from fedpriv.core import ckks, files

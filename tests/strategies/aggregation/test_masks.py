@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from aggregation.network import Network, losing, new_run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.stats import chisquare
 from sklearn.metrics import roc_auc_score
+from strategies.aggregation.network import Network, losing, new_run
 
 from fedpriv.attacks.membership import update_regression
 from fedpriv.attacks.membership.interface import Attacker

@@ -8,7 +8,7 @@ from scipy.stats import beta
 from support import small_run
 
 from fedpriv.attacks.audit.attack import canaries_for
-from fedpriv.attacks.audit.score import Tally, epsilon_bound, gaussian_epsilon_bound, verdict
+from fedpriv.attacks.audit.score import Outcome, epsilon_bound, gaussian_epsilon_bound, verdict
 from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
@@ -45,10 +45,10 @@ def audited(plan=PLAN, trainer="fused", count=8192, **more):
 @pytest.mark.parametrize(
     ("tally", "delta", "general", "gaussian"),
     [
-        (Tally(100, 100, 75), 0, 0.7022, None),
-        (Tally(1000, 100, 75), 1e-4, 0.6730, 0.8417),
-        (Tally(1000, 100, 90), 1e-5, 1.6261, 2.456),
-        (Tally(100_000, 1510, 1439), 1e-5, 2.6759, 3.3091),
+        (Outcome(100, 100, 75), 0, 0.7022, None),
+        (Outcome(1000, 100, 75), 1e-4, 0.6730, 0.8417),
+        (Outcome(1000, 100, 90), 1e-5, 1.6261, 2.456),
+        (Outcome(100_000, 1510, 1439), 1e-5, 2.6759, 3.3091),
     ],
 )
 def test_bounds_match_the_reference_values(tally, delta, general, gaussian):
@@ -63,7 +63,7 @@ def test_without_delta_the_bound_is_the_log_odds_of_clopper_and_pearson(guesses,
     right = round(share * guesses)
     low = beta.ppf(0.05, right, guesses - right + 1) if right else 1e-9
     expected = max(0.0, np.log(low / (1 - low)))
-    assert epsilon_bound(Tally(300, guesses, right), 0, 0.05) == pytest.approx(expected, abs=1e-4)
+    assert epsilon_bound(Outcome(300, guesses, right), 0, 0.05) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("trainer", ["fused", "opacus"])
