@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from fedpriv.datasets.drafting.profile import (
     is_identifier,
     profile,
 )
+from fedpriv.datasets.records import select_records, unused_columns
+from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.column import levels
 from fedpriv.datasets.wording import each_once
@@ -63,6 +65,19 @@ def describe(table: Table, skip: Sequence[str] = ()) -> Description:
     notices = (*table.notices, *each_once(_notices(profiles)), *copies)
     columns = tuple(map(_column, profiles))
     return Description(len(table), table.form, columns, target, region, identifiers, notices)
+
+
+def describe_under(table: Table, schema: Schema) -> Description:
+    records = select_records(table, schema)
+    unused = unused_columns(table, schema)
+    status = "still marked as inferred" if schema.inferred else "declared public"
+    verdict = f"The schema is {status}, and {len(records.y):,} rows are usable under it."
+    return replace(
+        describe(table, skip=[*unused, *filter(table.find, schema.dropped)]),
+        target=schema.target.column,
+        region=schema.region.column if schema.region else None,
+        notices=(*table.notices, *records.notices, *records.warnings(), verdict),
+    )
 
 
 def _column(found: Profile) -> Json:

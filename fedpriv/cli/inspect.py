@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from fedpriv.cli.arguments import parser
 from fedpriv.core.errors import FedprivError
+from fedpriv.datasets.wording import counted, listed
 
 if TYPE_CHECKING:
     from fedpriv.core.files import Json
@@ -43,15 +44,13 @@ def main(argv: list[str]) -> None:
         if settings.schema_path:
             raise FedprivError("--schema drafts a schema, and dataset.schema has one.", "Give one.")
         require_new(given.schema, "--schema")
-    from fedpriv.datasets.drafting.describe import describe
+    from fedpriv.datasets.drafting.describe import describe, describe_under
     from fedpriv.datasets.formats.files import read_table
     from fedpriv.datasets.schema_file import given_schema
 
-    table = read_table(given.file, settings, schema=given_schema(settings))
-    if settings.schema_path:
-        found = _against_schema(table, settings)
-    else:
-        found = describe(table, skip=settings.drop)
+    schema = given_schema(settings)
+    table = read_table(given.file, settings, schema=schema)
+    found = describe_under(table, schema) if schema else describe(table, skip=settings.drop)
     chosen = {"target": settings.target or found.target, "region": settings.region or found.region}
     if given.schema:
         _write_draft(table, settings.replace(**chosen), given.schema)
@@ -84,27 +83,6 @@ def require_new(path: Path, option: str) -> None:
         raise FedprivError(
             f"{path} exists, and fedpriv overwrites nothing.", f"Give {option} another name."
         )
-
-
-def _against_schema(table: Table, settings: DatasetSettings) -> Description:
-    from dataclasses import replace
-
-    from fedpriv.datasets.drafting.describe import describe
-    from fedpriv.datasets.records import select_records, unused_columns
-    from fedpriv.datasets.schema_file import given_schema
-
-    schema = given_schema(settings)
-    assert schema is not None
-    records = select_records(table, schema)
-    unused = unused_columns(table, schema)
-    status = "still marked as inferred" if schema.inferred else "declared public"
-    verdict = f"The schema is {status}, and {len(records.y):,} rows are usable under it."
-    return replace(
-        describe(table, skip=[*unused, *filter(table.find, schema.dropped)]),
-        target=schema.target.column,
-        region=schema.region.column if schema.region else None,
-        notices=(*table.notices, *records.notices, *records.warnings(), verdict),
-    )
 
 
 def _write_draft(table: Table, settings: DatasetSettings, path: Path) -> None:
@@ -148,7 +126,6 @@ def _show(found: Description, command: str) -> None:
     from rich.table import Table as Grid
 
     from fedpriv.core.console import STDOUT, isolated, printable
-    from fedpriv.datasets.wording import counted, listed
 
     def say(text: str) -> None:
         STDOUT.print(printable(text), soft_wrap=True)
@@ -174,8 +151,6 @@ def _show(found: Description, command: str) -> None:
 
 
 def _values(column: Json) -> str:
-    from fedpriv.datasets.wording import listed
-
     if column["min"] is None:
         return listed(column["categories"], 4)
     style = {"date": ""}.get(column["kind"], ".10g")
