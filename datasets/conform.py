@@ -1,6 +1,6 @@
 """Hold a table's cells to a schema. Whatever does not fit is counted, for the owner's eyes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -184,10 +184,8 @@ def _categories(column: Column, feature: Category, block: Block, notices: list[s
     return found
 
 
-def _range_notices(column: Column, values: Doubles, block: Block) -> list[str]:
-    notices = []
+def _range_notices(column: Column, values: Doubles, block: Block) -> Iterator[str]:
     if clipped := column.counts[(values < block.low) | (values > block.high)].sum():
-        notices.append(f"{column.name}: {counted(clipped, 'value')} clipped to the schema's range.")
+        yield f"{column.name}: {counted(clipped, 'value')} clipped to the schema's range."
     if not block.has_missing_flag and (missing := column.counts[np.isnan(values)].sum()):
-        notices.append(f"{column.name}: {counted(missing, 'missing value')} set to mid-range.")
-    return notices
+        yield f"{column.name}: {counted(missing, 'missing value')} set to mid-range."

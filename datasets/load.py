@@ -1,7 +1,6 @@
 """From settings to each region's encoded rows."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -178,10 +177,16 @@ def load_region(
     """
     is_frame = isinstance(source, pd.DataFrame)
     path = "The DataFrame" if is_frame else str(source)
-    with nullcontext() if is_frame else _naming_the_kit_file():
+    try:
         table = read_table(source, dialect, schema=schema, strict=True)
         has_column = schema.region and table.find(schema.region.column)
         records = select_records(table, schema if has_column else schema.replace(region=None))
+    except FedprivError as error:
+        if is_frame or "dataset." not in error.fix:
+            raise
+        # Add to the refusal where a kit keeps settings. It joins once, so it cannot be given more.
+        where = "If the kit has joined, write it as `KEY: VALUE` under `dialect` in local.yaml."
+        raise FedprivError(error.cause, f"{error.fix} {where}") from error
     notices = [*table.notices, *records.notices]
     own = _own_rows(records, name, path, notices)
     draws = StableDraws.of(records, seed)
@@ -194,18 +199,6 @@ def load_region(
         notify(notice)
     parts = draws.split(rows, name, test_share)
     return RegionRows(name, *(records.rows(np.sort(rows[part])) for part in parts))
-
-
-@contextmanager
-def _naming_the_kit_file() -> Iterator[None]:
-    """Add to a refusal where a kit keeps settings. It joins once, so it cannot be given more."""
-    try:
-        yield
-    except FedprivError as error:
-        if "dataset." not in error.fix:
-            raise
-        where = "If the kit has joined, write it as `KEY: VALUE` under `dialect` in local.yaml."
-        raise FedprivError(error.cause, f"{error.fix} {where}") from error
 
 
 def _own_rows(records: Records, name: str, path: str, notices: list[str]) -> Ints:

@@ -8,6 +8,7 @@ import datetime
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -107,7 +108,7 @@ class Target(Frozen):
                     "The target's classes and groups have different names.",
                     "Remove `classes`: the groups name them.",
                 )
-            _require_distinct(_members(self.groups), "the target's groups")
+            _require_distinct(chain(*self.groups.values()), "the target's groups")
         return self
 
 
@@ -123,7 +124,7 @@ class RegionColumn(Frozen):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _require_distinct(_members(self.groups or {}), "the regions' groups")
+        _require_distinct(chain(*(self.groups or {}).values()), "the regions' groups")
         return self
 
 
@@ -189,10 +190,6 @@ class Schema(Frozen):
         _require_distinct(names, "the target, region, person and features")
         _require_distinct([*names[len(roles) :], *self.dropped], "the features and `dropped`")
         return self
-
-
-def _members(groups: dict[str, Labels]) -> list[str]:
-    return [member for members in groups.values() for member in members]
 
 
 def _require_distinct(labels: Iterable[str], among: str) -> None:

@@ -14,19 +14,10 @@ from pydantic import ValidationError
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.datasets import limits, schema
-from fedpriv.datasets.schema import Category, Number, Schema, fold
+from fedpriv.datasets import limits
+from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.wording import listed
 
-_PARTS = (
-    Schema,
-    schema.Target,
-    schema.RegionColumn,
-    schema.Person,
-    schema.Condition,
-    Number,
-    Category,
-)
 _DRAFT_ONE = "Draft one with `fedpriv inspect FILE --schema OUT`."
 _HEAD = """\
 # A fedpriv schema: all that the encoding may know about the table.
@@ -168,8 +159,9 @@ def _explain(path: Path, content: dict[str, Any], error: ValidationError) -> Fed
         place = [f"feature {name or place[1] + 1}", *place[3:]]
     where = f"{path}: {', '.join(str(part) for part in place if not isinstance(part, int))}"
     if first["type"] == "extra_forbidden":
-        keys = {key for part in _PARTS for key in part.model_fields} - {str(place[-1])}
-        close = difflib.get_close_matches(str(place[-1]), keys, n=1)
+        whole = Schema.model_json_schema()
+        keys = {key for part in (whole, *whole["$defs"].values()) for key in part["properties"]}
+        close = difflib.get_close_matches(str(place[-1]), keys - {str(place[-1])}, n=1)
         fix = f"Did you mean {close[0]}?" if close else "Remove it."
         return FedprivError(f"{where} does not belong there.", fix)
     if first["type"] == "missing":

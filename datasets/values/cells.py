@@ -82,9 +82,8 @@ class Parsed:
     values: Doubles  # NaN where a cell is unreadable or in doubt
     readable: Bools  # under at least one convention
     guesses: Sequence[str] = ()
-    inferred_setting: str | None = (
-        None  # a setting, as in "dates=dmy", that other cells decided for some
-    )
+    # A setting, as in "dates=dmy", that other cells decided for some.
+    inferred_setting: str | None = None
     ambiguity: FedprivError | None = None
 
     def certain(self) -> Doubles:
