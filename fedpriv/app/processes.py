@@ -82,12 +82,10 @@ def wait_until_listening(port: int, process: Process) -> bool:
     """Return False if `process` ends, or takes too long, before it listens on loopback."""
     deadline = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        try:
+        with contextlib.suppress(OSError):
             socket.create_connection(("127.0.0.1", port), timeout=1).close()
-        except OSError:
-            time.sleep(0.1)
-        else:
             return True
+        time.sleep(0.1)
     return False
 
 

@@ -43,10 +43,12 @@ def _by_dataset(sweep: Sweep) -> dict[str, list[Point]]:
 def tables(sweep: Sweep) -> list[ReportTable]:
     datasets = _by_dataset(sweep)
     regional = [_by_region(name, points) for name, points in datasets.items() if name in _NUMBER]
-    return [_table_3(datasets), _attacks(datasets), *regional, _published_budgets()]
+    intervals = describe_intervals([point for points in datasets.values() for point in points])
+    overall = [_table_3(datasets, intervals), _attacks(datasets, intervals)]
+    return [*overall, *regional, _published_budgets()]
 
 
-def _table_3(datasets: dict[str, list[Point]]) -> ReportTable:
+def _table_3(datasets: dict[str, list[Point]], intervals: str) -> ReportTable:
     shows = {"accuracy": numbers.score, "f1": numbers.score, "epsilon": numbers.epsilon}
     titles = {"accuracy": "Accuracy", "f1": "F1", "epsilon": "ε", "order": "Order"}
     columns = [*_SETTING]
@@ -73,12 +75,10 @@ def _table_3(datasets: dict[str, list[Point]]) -> ReportTable:
         "averaged over regions, beside the paper's row “RDP”. The paper used other data. "
     )
     title = "Table 3: accuracy, F1 and privacy"
-    return ReportTable(
-        "paper_table_3", title, columns, rows, note + _intervals(datasets), dense=True
-    )
+    return ReportTable("paper_table_3", title, columns, rows, note + intervals, dense=True)
 
 
-def _attacks(datasets: dict[str, list[Point]]) -> ReportTable:
+def _attacks(datasets: dict[str, list[Point]], intervals: str) -> ReportTable:
     columns = (
         *_SETTING,
         TableColumn("published_accuracy", "Paper's attack", "{:.2f}".format),
@@ -114,9 +114,7 @@ def _attacks(datasets: dict[str, list[Point]]) -> ReportTable:
         "gives 0.5. Updates is the server's update_regression. "
     )
     title = "Tables 4 and 5 over all regions, and the strong attacks on the same runs"
-    return ReportTable(
-        "paper_attacks", title, columns, rows, note + _intervals(datasets), dense=True
-    )
+    return ReportTable("paper_attacks", title, columns, rows, note + intervals, dense=True)
 
 
 def _by_region(dataset: str, points: Sequence[Point]) -> ReportTable:
@@ -179,10 +177,6 @@ def _published_budgets() -> ReportTable:
         f"ε = {numbers.epsilon(paper.algorithm_1_epsilon())} after {paper.ROUNDS} rounds."
     )
     return ReportTable("paper_budgets", "The paper's own ε, read again", columns, rows, note)
-
-
-def _intervals(datasets: dict[str, list[Point]]) -> str:
-    return describe_intervals([point for points in datasets.values() for point in points])
 
 
 def charts(sweep: Sweep) -> list[Chart]:

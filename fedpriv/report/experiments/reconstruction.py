@@ -21,11 +21,8 @@ _LINES = (
 
 def _scores(result: Inversion) -> list[Estimate]:
     """Return one for each of `_LINES`."""
-    return [
-        Estimate(result.cell_accuracy, *result.cell_accuracy_interval),
-        Estimate(result.row_accuracy, *result.row_accuracy_interval),
-        Estimate(result.baseline_accuracy, *result.baseline_accuracy_interval),
-    ]
+    found = dict(result)
+    return [Estimate(found[key], *found[f"{key}_interval"]) for key, *_ in _LINES]
 
 
 def charts(sweep: Sweep) -> list[Chart]:

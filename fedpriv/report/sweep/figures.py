@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 
 from fedpriv.core.result import Estimate
@@ -96,8 +95,7 @@ def frontier(points: Sequence[Point], selected: Point | None) -> Chart | None:
         _curves(axes, points, EPSILON, ACCURACY)
     else:
         axes.plot([each[0] for each in known], [each[1] for each in known], "o", label="a setting")
-        axes.set(xlabel=EPSILON.label, ylabel=ACCURACY.label)
-        _scale(axes.set_xscale, axes.xaxis, points, EPSILON)
+        _set_axes(axes, points, x=EPSILON, y=ACCURACY)
     ring: dict[str, Any] = {"linestyle": "", "color": style.INK, "markerfacecolor": "none"}
     xs, ys = [each[0] for each in best], [each[1] for each in best]
     axes.plot(xs, ys, marker="o", markersize=10, markeredgewidth=0.8, label="frontier", **ring)
@@ -142,9 +140,7 @@ def _curves(axes: Axes, points: Sequence[Point], x: Quantity, y: Quantity) -> No
                 text = style.label(point.name)
                 axes.axhline(level.value, color=colour, linestyle="--", linewidth=1.2, label=text)
     _chance(axes.axhline, points, y)
-    axes.set(xlabel=x.label, ylabel=y.label)
-    _scale(axes.set_xscale, axes.xaxis, points, x)
-    _scale(axes.set_yscale, axes.yaxis, points, y)
+    _set_axes(axes, points, x=x, y=y)
     if y is not EPSILON:
         # The intervals of very few seeds are so long that they would flatten the curves.
         levels = [float(level) for line in axes.lines for level in np.ravel(line.get_ydata())]
@@ -169,8 +165,8 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
             axes.text(0.98, row, text, ha="right", color=style.GREY, size=8, **place)
     _chance(axes.axvline, points, x)
     axes.set_yticks(range(len(points)), [style.label(point.name, 34) for point in points], size=8)
-    axes.set(xlabel=x.label, ylim=(len(points) - 0.5, -0.5))
-    _scale(axes.set_xscale, axes.xaxis, points, x)
+    axes.set_ylim(len(points) - 0.5, -0.5)
+    _set_axes(axes, points, x=x)
 
 
 def _chance(line: Callable[..., object], points: Sequence[Point], quantity: Quantity) -> None:
@@ -181,13 +177,13 @@ def _chance(line: Callable[..., object], points: Sequence[Point], quantity: Quan
         line(level, color=style.GREY, linewidth=1, label="guessing", zorder=1.5)
 
 
-def _scale(
-    set_scale: Callable[[str], object], axis: Axis, points: Sequence[Point], quantity: Quantity
-) -> None:
-    values = [value for value, _ in quantity.of(points)]
-    if quantity in (NOISE, EPSILON) and max(values) > 12 * min(values):
-        set_scale("log")
-        style.plain_ticks(axis)
+def _set_axes(axes: Axes, points: Sequence[Point], **shown: Quantity) -> None:
+    for side, quantity in shown.items():
+        axes.set(**{f"{side}label": quantity.label})
+        values = [value for value, _ in quantity.of(points)]
+        if quantity in (NOISE, EPSILON) and max(values) > 12 * min(values):
+            axes.set(**{f"{side}scale": "log"})
+            style.plain_ticks(getattr(axes, f"{side}axis"))
 
 
 def _span(points: Sequence[Point], quantity: Quantity) -> str:
