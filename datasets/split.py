@@ -10,15 +10,13 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.records import Records
+from fedpriv.datasets.records import Hashes, Records
 
 # A simulated region gets this many people before the skew deals out the rest.
 _SMALLEST_SIMULATED = 20
-Hashes = NDArray[np.uint64]
 
 
 def stream(seed: int, *purpose: str) -> np.random.Generator:

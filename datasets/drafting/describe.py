@@ -8,7 +8,6 @@ import numpy as np
 
 from fedpriv.core.files import Json
 from fedpriv.datasets import conform, limits
-from fedpriv.datasets.checks import copies_notice
 from fedpriv.datasets.drafting.profile import (
     Profile,
     about_feature,
@@ -16,7 +15,7 @@ from fedpriv.datasets.drafting.profile import (
     is_identifier,
     profile,
 )
-from fedpriv.datasets.records import select_records, unused_columns
+from fedpriv.datasets.records import copies_notice, select_records, unused_columns
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.column import levels

@@ -10,7 +10,6 @@ from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
-from fedpriv.datasets.checks import determines
 from fedpriv.datasets.drafting.profile import (
     Profile,
     about_feature,
@@ -22,6 +21,7 @@ from fedpriv.datasets.drafting.profile import (
     profile,
 )
 from fedpriv.datasets.encoding import EPOCH, MISSING, OTHER
+from fedpriv.datasets.records import determines
 from fedpriv.datasets.schema import (
     Category,
     Date,

@@ -9,8 +9,8 @@ from sample_tables import inspected, loaded, shared, staff, written
 
 from fedpriv.cli.main import main
 from fedpriv.datasets import bundled
-from fedpriv.datasets.checks import copies_notice
 from fedpriv.datasets.load import load_region
+from fedpriv.datasets.records import copies_notice
 
 
 def warned(notices):
