@@ -19,7 +19,7 @@ from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.schema import fold
-from fedpriv.datasets.values import codes, dates, numbers
+from fedpriv.datasets.values import dates, numbers
 from fedpriv.datasets.values.cells import (
     Cells,
     Parsed,
@@ -33,7 +33,7 @@ from fedpriv.datasets.values.cells import (
     tidy,
     to_doubles,
 )
-from fedpriv.datasets.values.codes import NOT_AVAILABLE, Marks, find_marks
+from fedpriv.datasets.values.numbers import NOT_AVAILABLE, Marks, find_marks
 
 MISSING_SPELLINGS = (
     "none", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "\\n",
@@ -149,8 +149,8 @@ class Column:
         return found
 
     @cached_property
-    def tick_likeness(self) -> codes.Likeness:
-        return "no" if self.labels else codes.likeness(self.keys, self.counts)
+    def tick_likeness(self) -> numbers.Likeness:
+        return "no" if self.labels else numbers.likeness(self.keys, self.counts)
 
     @cached_property
     def holds_ticks(self) -> bool:
