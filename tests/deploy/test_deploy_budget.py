@@ -12,7 +12,8 @@ from scipy.stats import binom, norm
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.models.queries import scoring_query
 from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.budget import NoisyHistogram, best_order, cost, total_at
+from fedpriv.privacy.budget import best_order, cost, total_at
+from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.randomness import SecureStream
 
 

@@ -15,8 +15,9 @@ from fedpriv.core.rows import Rows
 from fedpriv.deploy.node import region
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.budget import ORDERS, NoisyHistogram, best_order, cost, order_for, total_at
+from fedpriv.privacy.budget import ORDERS, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.queries import NoisyHistogram
 
 BOTH_TRAINERS = Policy(epsilon=4.0, trainers=("fused", "opacus"))
 

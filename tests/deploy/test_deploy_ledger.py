@@ -12,9 +12,10 @@ import sys
 import pytest
 
 from fedpriv.privacy import ledger as module
-from fedpriv.privacy.budget import NoisyHistogram, best_order, cost, total_at
+from fedpriv.privacy.budget import best_order, cost, total_at
 from fedpriv.privacy.ledger import Ledger, LedgerError, OverBudget, Purpose, budget_after
 from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.queries import NoisyHistogram
 
 POLICY = Policy(epsilon=1.0)
 ORDER = best_order(1.0, 1e-5)

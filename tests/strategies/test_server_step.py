@@ -64,7 +64,7 @@ def test_attacks_get_the_aggregate_and_not_the_servers_step(strategy):
     (series,) = release_series(view)
     for found in (
         [each.update for each in series],
-        [o.exposures[0].change for o in observations(view, 1)][-3:],
+        [o.changes[0].change for o in observations(view, 1)][-3:],
     ):
         np.testing.assert_allclose(found[-1], means[-1], atol=1e-6)
     np.testing.assert_array_equal(

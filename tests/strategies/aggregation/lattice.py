@@ -13,8 +13,10 @@ def watch_releases(monkeypatch, kind):
     released, release = {}, kind.release
 
     def watched(region, request, model):
-        released[request.plan.name] = release(region, request, model)
-        return released[request.plan.name]
+        answer = release(region, request, model)
+        if request.query.moves_model:
+            released[request.plan.name] = answer
+        return answer
 
     monkeypatch.setattr(kind, "release", watched)
     return released

@@ -56,11 +56,14 @@ def test_it_combines_with_every_mechanism_weighting_and_fraction(aggregation, wo
 def test_nodes_may_serve_several_regions_and_change_between_rounds(aggregation):
     run, grid = new_run(aggregation, "train.rounds=3"), LocalGrid(client.app, 2)
 
-    def shifting():
-        nodes, shift = grid.get_node_ids(), run.finished_rounds()
-        return {name: nodes[(at + shift) % 2] for at, name in enumerate(run.recipe.names)}
+    class Shifting(strategy.PrivateFedAvg):
+        _takes_any_run = True
 
-    strategy.train(run, grid, shifting)
+        def _find_nodes(self, grid, number):
+            nodes = grid.get_node_ids()
+            return {name: nodes[(at + number) % 2] for at, name in enumerate(run.recipe.names)}
+
+    Shifting(out=run.path).start(grid)
     assert [len(saved.weights) for saved in run.rounds()] == [0, 7, 7, 7]
     assert aggregation_error(run) < TOLERANCE[aggregation]
 

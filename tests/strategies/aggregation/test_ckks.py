@@ -14,7 +14,7 @@ from fedpriv.core import ckks, files
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.stored import region_files
 from fedpriv.core.stored.observers import global_models, observe
-from fedpriv.strategies.aggregation.ckks import Terms, encrypted_records, read_encrypted
+from fedpriv.strategies.aggregation.ckks import SumTerms, encrypted_records, read_encrypted
 
 
 def new_key(name="key"):
@@ -132,7 +132,7 @@ def test_a_lost_or_replaced_key_is_named():
 
 def test_a_region_refuses_too_small_a_sum():
     def before(call):
-        call.message.content["terms"] = Terms(weight=0.5, quorum=2).record()
+        call.message.content["terms"] = SumTerms(weight=0.5, quorum=2).record()
 
     with pytest.raises(RunStopped, match="no sum of fewer than 3"):
         Network(before).train(new_run("ckks"))
