@@ -3,7 +3,7 @@ defaults:
   - dataset: opinion
   - model: dense
   - mechanism: dp_sgd
-  - aggregation: plain
+  - aggregation: null # plain, or pinned under mechanism=distributed
   - _self_
   - experiment: null
   - override hydra/job_logging: none

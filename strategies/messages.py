@@ -1,22 +1,22 @@
 """What passes between the server and a region. Both ends check what they receive."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from numpy.typing import NDArray
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from fedpriv import __version__
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.console import printable
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.core.settings.base import Count, Frozen
+from fedpriv.core.settings.base import Count, Frozen, stored_when_set
 from fedpriv.core.settings.training import AggregationName, TrainerName
 from fedpriv.core.stored.run import Manifest, SavedRun
-from fedpriv.models.queries import ScoringQuery, TrainingQuery
+from fedpriv.models.queries import ScoringQuery, round_query
 from fedpriv.privacy.queries import NoisyHistogram, Query
 
 # Error codes of a reply. Only a refusal's text is shown: its author vouches that it holds no data.
@@ -49,6 +49,13 @@ class Wire(Frozen):
             raise BadMessage("a message that this version cannot read") from error
 
 
+class Roster(Frozen):
+    """The regions of one sum under `aggregation=pinned`."""
+
+    pinned: str  # the digest of the keys that each of them must have pinned
+    weights: dict[str, Annotated[int, Field(strict=True, ge=1, le=10**12)]]
+
+
 class Request(Wire):
     """Asks one region one query, to be answered under one aggregation."""
 
@@ -62,12 +69,26 @@ class Request(Wire):
     schema_digest: str
     run_folder: str | None = None  # where simulated regions find their rows; a real one ignores it
     histogram: NoisyHistogram | None = None  # asks for the model's score, and not for training
+    roster: Roster | None = stored_when_set()
 
     @property
     def query(self) -> Query:
         if self.histogram is not None:
             return ScoringQuery(self.architecture, self.histogram)
-        return TrainingQuery(self.architecture, self.plan, self.trainer)
+        return round_query(self.architecture, self.plan, self.trainer)
+
+    def among(self, roster: Roster) -> Self:
+        """Return the request for a sum of these regions, with the shares sized for them."""
+        summed = {"summed": len(roster.weights)} if self.query.is_share else {}
+        return self.replace(roster=roster, plan=self.plan.replace(**summed))
+
+    @model_validator(mode="after")
+    def _refuse_impossible(self) -> Self:
+        if self.query.is_share and self.aggregation != "pinned":
+            raise BadMessage("a request for a share of the noise without pinned masks")
+        if self.plan.counts and self.architecture.binning is None:
+            raise BadMessage("a request to count the bins of a model that has none")
+        return self
 
     @classmethod
     def read(cls, content: RecordDict, key: str = "request") -> Self:

@@ -31,7 +31,7 @@ _OWN_SETTINGS = ("model", "train", "trainer", "mechanism", "aggregation", "feder
 def checked_recipe(settings: Settings, schema: Schema, sizes: Mapping[str, int]) -> Recipe:
     """Return the recipe for these regions, if their aggregation can protect them."""
     recipe = make_recipe(
-        settings, sizes, Encoding(schema).width, task_for(schema), schema.rows_per_person
+        settings, sizes, Encoding(schema).blocks, task_for(schema), schema.rows_per_person
     )
     quorum.check(settings, recipe)
     return recipe
@@ -86,6 +86,12 @@ def own_manifest(
         raise FedprivError(
             "Under aggregation=ckks the server never gets the model.",
             "Use aggregation=secure, or `fedpriv deploy`, which hands out the key.",
+        )
+    if settings.aggregation.name == "pinned":
+        raise FedprivError(
+            "aggregation=pinned and mechanism=distributed rest on keys that the regions have "
+            "pinned, and on a ledger that answers each round once.",
+            "Use `fedpriv deploy`, which has both, or mechanism=dp_sgd with aggregation=secure.",
         )
     if settings.aggregation.smallest_sum < SMALLEST_SUM:
         raise FedprivError(

@@ -12,7 +12,8 @@ from fedpriv.core.stored import region_files
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.registry import model_for, task_for
-from fedpriv.privacy.randomness import SecureStream
+from fedpriv.privacy.randomness import SecureStream, Stream
+from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.messages import Refusal, Request
 
 
@@ -39,6 +40,12 @@ class Region(Protocol):
     def ckks_key(self) -> Path:
         """The file that holds the regions' shared key. Raises Refusal if there is none."""
 
+    def pinned_keys(self) -> PinnedKeys:
+        """Its long-lived key, and those that it has pinned. Raises Refusal if there are none.
+
+        A region that has them answers a round's `release` once, or again with the same values.
+        """
+
 
 def require_schema(request: Request, schema: Schema) -> None:
     """Refuse a request that was planned for other columns, or for another unit of privacy."""
@@ -49,17 +56,29 @@ def require_schema(request: Request, schema: Schema) -> None:
     ends = request.architecture.inputs, model_for(request.architecture).task
     if ends != (Encoding(schema).width, task_for(schema)):
         raise Refusal("the model does not fit its schema")
+    # Counting into too few bins would fail for some records and not for others.
+    if (bins := request.architecture.binning) and not (
+        bins.columns and bins.target_bins == task_for(schema).bin_count
+    ):
+        raise Refusal("the model's bins do not fit its schema")
 
 
-def release_and_keep(region: Region, request: Request, model: Floats) -> Doubles:
-    """Return the answer for a hidden sum. An update is also kept, for the region's own view."""
+def release_and_keep(
+    region: Region, request: Request, model: Floats, dither: Stream | None = None
+) -> Doubles:
+    """Return the answer for a weighted, hidden sum."""
     answer = region.release(request, model)
     if not region.is_seeded(request):
-        answer = request.query.dither(answer, model, SecureStream())
-    if request.query.moves_model:
-        kept = answer.astype(np.float32)
-        region_files.save_update(region.folder, request.run_id, request.round, kept)
+        answer = request.query.dither(answer, model, dither or SecureStream())
+    keep(region, request, answer)
     return answer.astype(np.float64)
+
+
+def keep(region: Region, request: Request, update: NDArray[Any]) -> None:
+    """Store an update that goes into a hidden sum, for the region's own view of the run."""
+    if request.query.moves_model:
+        kept = update.astype(np.float32)
+        region_files.save_update(region.folder, request.run_id, request.round, kept)
 
 
 def require_enough(region: Region, regions: int) -> None:

@@ -46,19 +46,45 @@ def run_rounds(
 class FedAvg:
     """What a server decides: the model that each region is sent, and its own step."""
 
+    def _begin(self, recipe: Recipe) -> None:
+        self._recipe, self._velocity, self._averaged = recipe, np.zeros(1), np.zeros(1)
+
     def model_to_send(self, server_round: int, region: str, model: Floats) -> Floats:
         """Return the flat model that `region` is sent. Override it to treat regions apart."""
         return model
 
     def step(self, model: Floats, aggregate: Doubles) -> Floats:
-        """Return the next global model from the mean update. Override it for momentum."""
-        return (model + aggregate).astype(np.float32)
+        """Return the next global model from the mean update, with the recipe's momentum."""
+        if (server := self._recipe.server) and server.momentum:
+            self._velocity = server.momentum * self._velocity + aggregate
+            aggregate = aggregate + server.momentum * self._velocity
+        return _added(model, aggregate)
 
-    def _stepped(self, model: Floats, aggregate: Doubles) -> tuple[Floats, Doubles | None]:
-        """Return the next model, and the aggregate too unless the model's change tells it."""
-        after = np.asarray(self.step(model.copy(), aggregate.copy()), np.float32)
-        added = np.array_equal(after, FedAvg.step(self, model, aggregate), equal_nan=True)
-        return after, None if added else aggregate
+    def _stepped(
+        self, number: int, model: Floats, aggregate: Doubles | None
+    ) -> tuple[Floats, Doubles | None]:
+        """Return the next model, and the aggregate too unless the model's change tells it.
+
+        A void round has no aggregate. The recipe's last models are averaged all the same.
+        """
+        recipe, after = self._recipe, model
+        if aggregate is not None:
+            span, moves = recipe.architecture.span(recipe.is_counting(number)), np.zeros(len(model))
+            moves[span] = aggregate[span]  # the rest holds a hidden sum's rounding at most
+            step = _added if recipe.is_counting(number) else self.step
+            after = np.asarray(step(model.copy(), moves), np.float32)
+        if recipe.server and number > recipe.rounds - recipe.server.averaged:
+            self._averaged = self._averaged + after
+            if number == recipe.rounds:
+                after = (self._averaged / recipe.server.averaged).astype(np.float32)
+        aggregate = np.zeros(len(model)) if aggregate is None else aggregate
+        told = np.array_equal(after, _added(model, aggregate), equal_nan=True)
+        # Momentum is rebuilt from the saved aggregates, so it needs them to the last bit.
+        return after, None if told and not recipe.server else aggregate
+
+
+def _added(model: Floats, aggregate: Doubles) -> Floats:
+    return (model + aggregate).astype(np.float32)
 
 
 def weighted_mean(values: Iterable[Floats], weights: Sequence[float]) -> Doubles:
@@ -84,12 +110,16 @@ class Federation(FedAvg):
     members: Mapping[str, Ints]  # each region's rows of the table
     labels: tuple[int | str, ...]  # seed its batches and noise; no two federations share them
 
+    def __post_init__(self) -> None:
+        self._begin(self.recipe)
+
     def weights(self, number: int) -> Mapping[str, float]:
         return self.recipe.weights(number)
 
     def job(self, number: int, name: str, model: Floats) -> LocalJob:
         stream = SeededStream(*self.labels, name, number)
-        return LocalJob(model, self.members[name], mechanism_for(self.recipe.plan(name)), stream)
+        mechanism = mechanism_for(self.recipe.plan(name).in_round(number))
+        return LocalJob(model, self.members[name], mechanism, stream)
 
     def configure(self, number: int) -> dict[str, LocalJob]:
         sent = {name: self.model_to_send(number, name, self.model) for name in self.weights(number)}
@@ -99,7 +129,7 @@ class Federation(FedAvg):
     def aggregate(self, number: int, replies: dict[str, Floats]) -> SeenRound:
         before, weights = self.model, self.weights(number)
         total = weighted_mean(replies.values(), list(weights.values()))
-        self.model, mean = self._stepped(before, total)
+        self.model, mean = self._stepped(number, before, total)
         shares = normalised(weights)
         return SeenRound(number, before, self.model, shares, replies, {}, self._sent, mean)
 

@@ -4,9 +4,9 @@ import contextlib
 import math
 import shlex
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify, track
 from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.models.queries import TrainingQuery
+from fedpriv.models.queries import round_queries
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.queries import compose
 from fedpriv.strategies import public_plan, quorum
@@ -83,14 +83,14 @@ class PrivateFedAvg(FedAvg, Strategy):
             if out is not None:
                 with SavedRun.create(Path(out), self._manifest) as self._run:
                     self._run.save_round(self._last)
-        self._recipe = self._manifest.recipe
+        self._begin(self._manifest.recipe)
         hooks = (type(self).step, type(self).model_to_send)
         if self._recipe.aggregation == "ckks" and hooks != (FedAvg.step, FedAvg.model_to_send):
             raise FedprivError(
                 "A server without the key cannot change the model.", "Use aggregation=secure."
             )
         self._aggregator = AGGREGATORS[self._recipe.aggregation](self._run)
-        self._releases: Counter[str] = Counter()
+        self._requests: list[tuple[int, list[str]]] = []
         self._nodes: dict[str, int] = {}
         self._open: tuple[RoundTask, list[str], dict[str, Message], float] | None = None
 
@@ -100,11 +100,9 @@ class PrivateFedAvg(FedAvg, Strategy):
         from fedpriv.privacy.accounting import guarantee
 
         recipe, settings = self._recipe, self._manifest.settings
-        releases = self._run.releases() if self._run else self._releases
-        spent = []
-        for plan in recipe.regions:
-            query = TrainingQuery(recipe.architecture, plan, settings.trainer)
-            spent.append(guarantee(compose({query: releases[plan.name]}), settings.mechanism.delta))
+        rosters = self._run.rosters() if self._run else self._requests
+        asked = round_queries(recipe, rosters, settings.trainer).values()
+        spent = [guarantee(compose(queries), settings.mechanism.delta) for queries in asked]
         return max(math.inf if each.epsilon is None else each.epsilon for each in spent)
 
     def predict(self, rows: "pd.DataFrame") -> "pd.DataFrame":
@@ -147,7 +145,7 @@ class PrivateFedAvg(FedAvg, Strategy):
             self._manifest = self._manifest.replace(settings=settings)
         with self._run.exclusive() if self._run else contextlib.nullcontext():
             if self._run:  # under the lock, and all of them, so that a damaged one shows now
-                self._last = self._run.rounds()[-1]
+                self._catch_up(self._run.rounds())
             done, result = self._last.number, Result(self._arrays())
             if initial_arrays and done == 0:
                 result.arrays = initial_arrays
@@ -195,7 +193,7 @@ class PrivateFedAvg(FedAvg, Strategy):
             )
             contents = self._aggregator.configure(task)
         messages = task.transport.address(MessageType.TRAIN, contents)
-        self._releases.update(messages.keys())
+        self._requests.append((server_round, list(messages)))
         if self._run and contents:  # before sending: a lost reply was released all the same
             self._run.note_request(server_round, list(messages))
         self._open = task, list(contents), messages, started
@@ -216,8 +214,8 @@ class PrivateFedAvg(FedAvg, Strategy):
         if isinstance(total.mean, EncryptedModel):
             encrypted = total.mean
         else:
-            model, mean = self._stepped(task.clear_model, total.mean)
-            mean = mean if _same(task.clear_model, before) else total.mean
+            model, mean = self._stepped(server_round, task.clear_model, total.mean)
+            mean = mean if _same(task.clear_model, before) or mean is not None else total.mean
         finished = SavedRound(
             server_round,
             model,
@@ -234,10 +232,12 @@ class PrivateFedAvg(FedAvg, Strategy):
         )
         if self._run:
             self._run.save_round(finished)
-        self._last = finished
+        told, self._last = self._last.failures, finished
         self._aggregator.forget()
-        if total.failures:
-            without = quorum.listed(total.failures)
+        without = quorum.listed(total.failures)
+        if total.mean is None:
+            notify(f"Round {server_round} is void, and counts towards ε all the same: {without}.")
+        elif total.failures and total.failures != told:
             notify(f"Round {server_round} went on without some regions: {without}.")
         return self._arrays(), MetricRecord({"num-regions": len(total.weights)})
 
@@ -260,6 +260,16 @@ class PrivateFedAvg(FedAvg, Strategy):
             f"{len(recipe.regions)} regions, {recipe.rounds} rounds, "
             f"mechanism={mechanism}, aggregation={recipe.aggregation}."
         )
+
+    def _catch_up(self, saved: list[SavedRound]) -> None:
+        """Continue from the saved rounds, with the momentum and the average that they built up."""
+        last = saved[-1]
+        if self._recipe.server and not self._requests:
+            self._begin(self._recipe)
+            for before, each in pairwise(saved):
+                assert before.model is not None  # such a recipe is never encrypted
+                self._stepped(each.number, before.model, each.mean if each.weights else None)
+        self._last = last
 
     def _find_nodes(self, grid: Grid, number: int) -> Nodes:
         """Return the node of each connected region. A user's nodes say which region they are."""

@@ -1,128 +1,25 @@
-"""Plant canaries in throw-away clients, and guess from their releases which went in.
-
-Canaries are made-up records, with a model under which each leaks as much as any record can. The
-guarantee covers every record and every model that a server might send, so both are fair.
-"""
+"""Run throw-away clients with canaries, and guess from their releases which went in."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy.special import logsumexp
 from scipy.stats import binom
 
+from fedpriv.attacks.audit.canaries import Canaries
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.progress import track
-from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.models.dense.network import layers
 from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
-from fedpriv.privacy.mechanisms import Mechanism, mechanism_for
-from fedpriv.privacy.randomness import Stream
+from fedpriv.models.queries import SharedSumQuery
+from fedpriv.privacy.randomness import SeededStream, Stream
 
-_UNITS, _SLOTS = 32, 128
-_SPARE = 8  # inputs that are always 0, so that their weights show the noise alone
 _LEAST_NOISE = 0.01  # keeps the likelihoods finite where none is claimed
 _REPEATED = 0.9  # correlation between the noise of two releases
-
-
-@dataclass(frozen=True)
-class Canaries:
-    """One throw-away client's material. `readout` turns its update into what each canary shows:
-    `offset` without it, 1 more each time that it is used, and the mechanism's noise."""
-
-    mechanism: Mechanism
-    architecture: Architecture
-    model: Floats
-    table: Rows
-    rows: Ints  # (canary, row): the rows of `table` that each canary adds
-    always: Ints  # rows that every client has
-    places: Ints  # in the update: one for each canary, then the spare ones
-    gain: float
-    offset: float
-    rate: float  # at which a step uses a row
-    step_noise: float  # the standard deviation that is claimed, in the readout's units
-
-    def members(self, included: Bools) -> Ints:
-        return np.concatenate([self.always, self.rows[included].ravel()])
-
-    def readout(self, update: Floats) -> tuple[Floats, Floats]:
-        """Return what the canaries show, and the noise alone."""
-        values = np.nan_to_num(update[self.places] * np.float32(self.gain), posinf=1e30)
-        return values[: len(self.rows)] + np.float32(self.offset), values[len(self.rows) :]
-
-
-def canaries_for(plan: RegionPlan, wanted: int) -> Canaries:
-    """Return canaries for the plan without its top-k, which comes after the noise."""
-    plan = plan.replace(share=1.0)
-    return _one_for_each_weight(plan, wanted) if plan.mechanism == "dp_sgd" else _turning(plan)
-
-
-def _one_for_each_weight(plan: RegionPlan, wanted: int) -> Canaries:
-    """For per-example clipping: a canary wakes one hidden unit and fills one input, so that all of
-    its gradient, far above the clip norm, falls on a weight of its own."""
-    mechanism, clip = mechanism_for(plan), plan.clip_norm or 1.0
-    units = min(_UNITS, math.ceil(wanted / _SLOTS))
-    architecture = Architecture(inputs=_SLOTS + _SPARE + units, hidden=(units,), classes=2)
-    filled, waking = 100.0, 1.0
-    # So far from its threshold that neither noise nor other canaries switch a unit in a round.
-    drift = mechanism.step_size * clip * plan.steps * (1 + plan.noise_multiplier)
-    margin = 10 * filled * max(drift * plan.rows_per_person, 1e-3)
-    model = torch.zeros(architecture.size)
-    (first, first_bias), (second, _) = layers(architecture, model)
-    first[:, -units:] = torch.eye(units) * 2 * margin / waking
-    first_bias[:] = -margin
-    second[0] = max(margin, clip, 10.0)  # class 0 is then certain, and every canary is of class 1
-    unit, slot = np.divmod(np.arange(units * _SLOTS), _SLOTS)
-    x = np.zeros((len(unit), architecture.inputs), np.float32)
-    x[np.arange(len(x)), slot], x[np.arange(len(x)), _SLOTS + _SPARE + unit] = filled, waking
-    weights = np.arange(units * architecture.inputs).reshape(units, -1)
-    return Canaries(
-        mechanism,
-        architecture,
-        model.numpy(),
-        Rows(x, np.ones(len(x), np.int64), np.arange(len(x))),
-        rows=np.tile(np.arange(len(x))[:, None], plan.rows_per_person),
-        always=np.zeros(0, np.int64),
-        places=np.append(weights[:, :_SLOTS], weights[:, _SLOTS : _SLOTS + _SPARE]),
-        gain=-1 / (mechanism.step_size * clip),
-        offset=0.0,
-        rate=plan.batch_size / plan.rows,
-        step_noise=plan.noise_multiplier,
-    )
-
-
-def _turning(plan: RegionPlan) -> Canaries:
-    """For clipping the finished update: each client has one canary, which turns its update around.
-
-    One step on both rows does that, and the number of steps does not enter the guarantee.
-    """
-    mechanism, clip = replace(mechanism_for(plan), steps=1, batch_size=2), plan.clip_norm or 1.0
-    # The hidden unit is barely on, so nearly all of a gradient falls on its first weight.
-    architecture = Architecture(inputs=1 + _SPARE, hidden=(1,), classes=2)
-    model = torch.zeros(architecture.size)
-    (_, first_bias), (second, _) = layers(architecture, model)
-    first_bias[0], second[0] = 1e-3, 1.0
-    x = np.zeros((2, architecture.inputs), np.float32)
-    x[:, 0] = np.array([1, 2]) * 1e3 * max(1.0, clip / mechanism.step_size)
-    return Canaries(
-        mechanism,
-        architecture,
-        model.numpy(),
-        Rows(x, np.array([1, 0]), np.arange(2)),
-        rows=np.array([[1]]),
-        always=np.array([0]),
-        places=np.arange(architecture.inputs),
-        gain=1 / (2 * clip),
-        offset=0.5,
-        rate=1.0,
-        step_noise=plan.noise_multiplier / 2,
-    )
 
 
 @dataclass(frozen=True)
@@ -147,6 +44,8 @@ def watch(
     """
     members, whole = [canaries.members(row) for row in included], canaries.mechanism.steps
     shown, noise, steps = [], [], []
+    # Seeded, because the exact sampler would take minutes for so many shares.
+    peers = SeededStream("canary peers", *stream_for(-1, 0).uniform(2).astype(str).tolist())
     for number in track(range(rounds), "Canary audit"):
         streams = [stream_for(client, number) for client in range(len(members))]
         for length in [whole] if number else [1] * whole:
@@ -155,12 +54,30 @@ def watch(
                 LocalJob(canaries.model, rows, mechanism, stream)
                 for rows, stream in zip(members, streams, strict=True)
             ]
-            updates = local_updates(canaries.architecture, canaries.table, jobs, trainer, resources)
+            if canaries.plan.summed:
+                updates = [_opened_sum(canaries, job, peers, resources) for job in jobs]
+            else:
+                shape, table = canaries.architecture, canaries.table
+                updates = local_updates(shape, table, jobs, trainer, resources)
             values, spare = zip(*map(canaries.readout, updates), strict=True)
             shown.append(np.concatenate(values))
             noise.append(np.concatenate(spare))
             steps.append(length)
     return Readouts(np.array(shown), np.array(noise), np.array(steps))
+
+
+def _opened_sum(canaries: Canaries, job: LocalJob, peers: Stream, resources: Resources) -> Floats:
+    """Return what the server and the colluders make of a sum in which only the client has rows.
+
+    Every honest region answers the real query. The colluders take their own shares out.
+    """
+    shape, plan = canaries.architecture, canaries.plan
+    query, nothing = SharedSumQuery(shape, plan), canaries.table.take(slice(0))
+    total = query.answer(job.model, canaries.table.take(job.members), job.stream, resources)
+    assert plan.summed and plan.colluders
+    for _ in range(plan.summed - plan.colluders - 1):
+        total += query.answer(job.model, nothing, peers, resources)
+    return query.mean(total, plan.rows).astype(np.float32)
 
 
 def evidence(canaries: Canaries, readouts: Readouts) -> Doubles:

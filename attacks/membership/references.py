@@ -69,6 +69,8 @@ def resized(plan: RegionPlan, rows: int) -> RegionPlan:
     """Return the same passes, batch size and noise, on another number of records."""
     if abs(rows - plan.rows) <= 0.05 * plan.rows:
         return plan
+    if (plan.summed or plan.counting) and plan.batch_size == plan.rows:
+        return plan.replace(rows=rows, batch_size=rows)
     batch = min(plan.batch_size, rows)
     steps = plan.steps * -(-rows // batch) / -(-plan.rows // plan.batch_size)
     return plan.replace(rows=rows, batch_size=batch, steps=max(1, round(steps)))

@@ -18,6 +18,7 @@ from fedpriv.attacks.membership.interface import (
     release_series,
     require_rounds,
 )
+from fedpriv.attacks.membership.regression.binned import cosine_scores
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
@@ -27,6 +28,8 @@ _ROWS_AT_ONCE = 4096
 
 def attack(view: View, attacker: Attacker) -> Guesses:
     require_rounds(view)
+    if view.recipe.architecture.binning:
+        return Guesses(cosine_scores(view, attacker))
     candidates, listed = attacker.candidates, attacker.candidates.by_region(view.recipe)
     total, rounds = np.zeros(len(candidates)), np.zeros(len(candidates))
     releases = [release for series in release_series(view) for release in series]

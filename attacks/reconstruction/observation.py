@@ -64,7 +64,7 @@ class Observation:
     @property
     def is_poisson(self) -> bool:
         """Whether the number of rows was left to chance, and so is not known."""
-        return any(p.mechanism == "dp_sgd" and p.batch_size < p.rows for p in self.plans)
+        return any(p.clips_records and p.batch_size < p.rows for p in self.plans)
 
     @property
     def noise(self) -> float:
@@ -74,7 +74,7 @@ class Observation:
 
 
 def rows_covered(plan: RegionPlan) -> int:
-    if plan.mechanism == "dp_sgd":
+    if plan.clips_records:
         return round(plan.rows * (1 - (1 - plan.batch_size / plan.rows) ** plan.steps))
     return min(plan.rows, plan.batch_size * plan.steps)
 

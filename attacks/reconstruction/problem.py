@@ -152,7 +152,7 @@ def true_gradients(
     direction, plan = error / scales[..., None], observation.plans[0]
     found = gradients.factors(network, x, direction)
     lengths = gradients.lengths(found)
-    if plan.mechanism == "dp_sgd" and plan.clip_norm:
+    if plan.clips_records and plan.clip_norm:
         scales = torch.minimum(scales, plan.clip_norm / lengths)
     uses = plan.steps * plan.batch_size * len(observation.plans) / observation.rows
     scales = scales * (uses * plan.learning_rate / plan.batch_size)

@@ -1,1 +1,1 @@
-hidden: [64]
+name: dense

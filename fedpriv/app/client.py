@@ -45,7 +45,8 @@ def build_app(
 
     def answer(message: Message, context: Context) -> Message:
         request = Request.read(message.content)
-        if message.metadata.message_type == KEY_EXCHANGE and request.aggregation != "secure":
+        masks = request.aggregation in ("secure", "pinned")
+        if message.metadata.message_type == KEY_EXCHANGE and not masks:
             raise BadMessage("steps of secure aggregation in a run without it")
         region, aggregator = open_region(context, request), AGGREGATORS[request.aggregation]
         return Message(aggregator.answer(region, request, message.content), reply_to=message)

@@ -20,6 +20,7 @@ from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import SMALLEST_SUM
 from fedpriv.datasets.load import load_region
 from fedpriv.privacy.randomness import SecureStream
+from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.messages import Greeting, Refusal, Request
 from fedpriv.strategies.public_plan import PathLike, public_schema
 from fedpriv.strategies.region import require_schema
@@ -91,3 +92,6 @@ class _OwnRegion:
 
     def ckks_key(self) -> Path:
         raise Refusal("it has no CKKS key")
+
+    def pinned_keys(self) -> PinnedKeys:
+        raise Refusal("it has pinned no keys")

@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import digest
 from fedpriv.core.rows import Rows
 from fedpriv.core.stored import region_files, truth
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads
 from fedpriv.privacy.queries import Part
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
+from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
+from fedpriv.strategies.aggregation.secure.primitives import public_key
 from fedpriv.strategies.messages import Refusal, Request
 
 
@@ -71,6 +74,17 @@ class SimulatedRegion:
         if not path.exists():
             raise Refusal(f"the run's key {path} is missing; restore it from a copy")
         return path
+
+    def pinned_keys(self) -> PinnedKeys:
+        return _made_up_keys(self.run.manifest.id, tuple(self.run.recipe.names))[self.name]
+
+
+@lru_cache(maxsize=1)
+def _made_up_keys(run_id: str, names: tuple[str, ...]) -> dict[str, PinnedKeys]:
+    """Every process of a simulation derives the same. No masked value is stored."""
+    secrets = {name: bytes.fromhex(digest([run_id, name])) for name in names}
+    members = {name: public_key(secret) for name, secret in secrets.items()}
+    return {name: PinnedKeys(name, secret, members) for name, secret in secrets.items()}
 
 
 def region_stream(run: SavedRun, region: str, round_number: int, part: Part = "train") -> Stream:

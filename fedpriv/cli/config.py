@@ -40,7 +40,11 @@ _ESCAPE = re.compile(r"\\([\\,:=()\[\]{} \t])")  # Hydra's own, outside quotes
 @contextlib.contextmanager
 def hydra_session() -> Iterator[None]:
     # The defaults stand once, in the settings classes. conf/ holds what a choice changes.
-    ConfigStore.instance().store(name="default_settings", node=Settings().to_full_dict())
+    defaults = Settings().to_full_dict()
+    # These depend on other choices, and are filled in once those are known.
+    defaults["train"]["rounds"] = defaults["model"]["hidden"] = None
+    defaults["aggregation"]["name"] = None
+    ConfigStore.instance().store(name="default_settings", node=defaults)
     with initialize_config_module("fedpriv.conf", version_base="1.3"):
         yield
 

@@ -104,12 +104,15 @@ def _words(given: argparse.Namespace) -> list[str]:
 
 def _show(plan: "NoisePlan", named: bool, all_rows: bool) -> None:
     from fedpriv.core.settings.overrides import repeat_command
+    from fedpriv.report.trust import shared_noise
 
     settings, budget = plan.settings, plan.budget
     goal = f"Least noise for {budget.describe()}" if budget.limits() else "Risk of this noise"
+    batches = f"batches of {settings.train.batch_size}"
+    batches = "one step each" if settings.is_full_batch else batches
     say(
         f"{goal}\n({settings.mechanism.name}, {settings.train.rounds} rounds, "
-        f"batches of {settings.train.batch_size}, δ = {settings.mechanism.delta:g})\n"
+        f"{batches}, δ = {settings.mechanism.delta:g})\n"
     )
     show_table(
         ["Region", "Training rows", "Noise", "ε", "Found", "AUC", "Guessed", "Leakage"],
@@ -130,6 +133,8 @@ def _show(plan: "NoisePlan", named: bool, all_rows: bool) -> None:
     person = plan.regions[0].plan.rows_per_person
     unit = "one record" if person == 1 else f"one person of up to {person} records"
     say(f"\nThese are proven limits for any attacker, about {unit}, added or removed.")
+    if colluders := plan.regions[0].plan.colluders:
+        say(shared_noise(colluders, plan.epsilon_without_aggregation))
     say(f"Found: members found at {100 * budget.fpr:g}% false positives.")
     say("Guessed: right guesses on whether someone is a member, where a coin gets 50%.")
     if budget.leakage:
@@ -148,7 +153,7 @@ def _warnings(plan: "NoisePlan", named: bool, all_rows: bool) -> list[str]:
         notice := below_target(reached, plan.budget.epsilon)
     ):
         found.append(notice)
-    if not all_rows and settings.mechanism.name == "dp_sgd":
+    if not all_rows and settings.mechanism.name == "dp_sgd" and not settings.is_full_batch:
         found.append(
             f"A simulated run holds out {settings.dataset.test_share:.0%} of each region, and "
             "fewer rows need more noise: if these sizes count all rows, add --all-rows."

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES = """
   fedpriv run mechanism.epsilon=1 out=runs/first
+  fedpriv run mechanism=distributed model=auto mechanism.epsilon=0.5
   fedpriv run dataset=wages mechanism=gaussian mechanism.noise_multiplier=4
   fedpriv run dataset=table dataset.path=staff.csv dataset.target=quit dataset.region=region
   fedpriv run trainer=fused 'attacks=[lira,update_regression]' 'model.hidden=[100,100]'
@@ -21,11 +22,12 @@ _EXAMPLES = """
 
 choices:
   dataset      opinion, wages, adult, table
-  mechanism    dp_sgd, gaussian, sparse, none
-  aggregation  plain, secure, ckks
+  model        dense, additive, wide_deep, auto
+  mechanism    dp_sgd, distributed, gaussian, sparse, none
+  aggregation  plain, secure, pinned, ckks
   trainer      opacus, fused
   engine       local, ray
-  experiment   noise_sweep, frontier, reconstruction, paper
+  experiment   noise_sweep, frontier, reconstruction, paper, offices
   attacks      loss, gap, shadow, lira, rmia, update_cosine, update_regression, canary,
                inversion, attribute
 """

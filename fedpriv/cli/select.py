@@ -119,6 +119,7 @@ def _verdict(candidate: "Candidate", decision: "Decision") -> str:
 
 def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     """What the reader must know before acting on the choice."""
+    from fedpriv.report.trust import shared_noise
     from fedpriv.runs.bounds import BASES
 
     found, notes = [each.protection for each in decision.candidates], []
@@ -144,7 +145,11 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
         notes.append("This rests on the attacks that were tried. A better one may find more.")
         if decision.question.budget.leakage is not None:
             notes.append("Measured leakage covers only the rounds that leakage.rounds replayed.")
-    caveats = decision.chosen.protection.summaries[0].privacy.caveats
+    privacy = decision.chosen.protection.summaries[0].privacy
+    caveats = privacy.caveats
+    if privacy.colluders:
+        alone = decision.chosen.protection.epsilon_without_aggregation
+        notes.append(shared_noise(privacy.colluders, alone))
     notes += [
         caveats[key] for key in ("inferred_schema", "large_delta", "seeded_noise") if key in caveats
     ]
@@ -168,6 +173,7 @@ def _nothing_qualifies(decision: "Decision") -> FedprivError:
 def _as_json(sweep: "Sweep", decision: "Decision") -> "Json":
     def describe(candidate: "Candidate") -> "Json":
         each = candidate.protection
+        alone = each.epsilon_without_aggregation
         return {
             "label": each.label,
             "jobs": [job.number for job in each.jobs],
@@ -180,6 +186,7 @@ def _as_json(sweep: "Sweep", decision: "Decision") -> "Json":
                 name: {"value": r.value if math.isfinite(r.value) else None, "grounds": r.grounds}
                 for name, r in candidate.readings.items()
             },
+            "epsilon_without_aggregation": alone if alone != math.inf else None,
             "refuted": each.refuted,
             "qualifies": candidate.qualifies,
         }

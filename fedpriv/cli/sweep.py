@@ -131,7 +131,7 @@ def _run_job(label: str, words: Sequence[str], settings: Settings) -> None:
 
 
 _SETS_NOISE = {"mechanism.noise_multiplier", "mechanism.epsilon"}
-_NEEDS_NOISE = {*_SETS_NOISE, "mechanism.clip_norm"}
+_NEEDS_NOISE = {*_SETS_NOISE, "mechanism.clip_norm", "mechanism.colluders"}
 _NOISELESS = {"mechanism=none", "mechanism=sparse"}
 
 

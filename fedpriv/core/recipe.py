@@ -2,24 +2,92 @@
 
 import math
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from fedpriv.core.settings.base import Count, Frozen, NonNegative, Positive, Share
+from fedpriv.core.settings.base import (
+    Count,
+    Frozen,
+    Natural,
+    NonNegative,
+    Positive,
+    Share,
+    stored_when_set,
+)
 from fedpriv.core.settings.training import AggregationName, MechanismName, Weighting
+
+SMOOTHEST_TERMS = 8  # of a number, that feed the hidden layer of `wide_deep`
+
+
+class BinnedColumn(Frozen):
+    """One feature's public bins. A number's "missing", if it has one, is the last."""
+
+    start: Natural  # its first input
+    bins: Count
+    # A number's inner edges, in the input's units from -1 to 1. None for a category.
+    edges: tuple[float, ...] | None = None
+    zero: Natural | None = None  # the bin that holds 0 alone
+
+    @property
+    def ordered(self) -> int:
+        """How many of the bins lie on a line."""
+        return 0 if self.edges is None else len(self.edges) + 1
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.bins - max(self.ordered - 1, 0)
+
+    @property
+    def smooth_terms(self) -> int:
+        return self.bins - max(self.ordered - SMOOTHEST_TERMS, 0)
+
+    @model_validator(mode="after")
+    def _refuse_impossible(self) -> Self:
+        if self.edges is not None and not (
+            self.bins - self.ordered in (0, 1)
+            and 1 < self.ordered <= 1024
+            and all(low < high for low, high in pairwise(self.edges))
+        ):
+            raise ValueError("the edges must rise, and fit the bins")
+        if self.zero is not None and self.zero >= self.ordered:
+            raise ValueError("zero lies beyond the bins")
+        return self
+
+
+class Binning(Frozen):
+    """The bins of `additive` and `wide_deep`, and how their noisy counts become a basis."""
+
+    columns: tuple[BinnedColumn, ...]
+    target_bins: Count
+    softness: Annotated[float, Field(ge=1e-3, le=1e4)]  # a direction with less variance is damped
+    roughness: Annotated[float, Field(ge=1e-4, le=100)]  # a number's prior variance, end to end
+    count_noise: Annotated[float, Field(ge=0, le=1e4)]  # of each count, as a share of all rows
+
+    @property
+    def bins(self) -> int:
+        return sum(column.bins for column in self.columns)
+
+    @model_validator(mode="after")
+    def _refuse_too_large(self) -> Self:
+        if sum(column.ordered**2 for column in self.columns) > 2**22:
+            raise ValueError("the numbers have too many bins")
+        return self
 
 
 class Architecture(Frozen):
     """A model as runs and requests store it. `models.registry.model_for` returns the model."""
 
-    # Not stored, as there is one of each: dense layers, trained on cross-entropy.
-    kind: ClassVar[str] = "dense"
     task: ClassVar[str] = "classification"
 
     inputs: Count
     hidden: tuple[Count, ...]
     classes: Count
+    binning: Binning | None = stored_when_set()
+
+    @property
+    def kind(self) -> str:
+        return "dense" if self.binning is None else "wide_deep" if self.hidden else "additive"
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -28,12 +96,42 @@ class Architecture(Frozen):
     @property
     def shapes(self) -> list[tuple[int, int]]:
         """Each layer's (outputs, inputs)."""
-        return [(outputs, inputs) for inputs, outputs in pairwise(self.widths)]
+        if self.binning is None:
+            return [(outputs, inputs) for inputs, outputs in pairwise(self.widths)]
+        smooth = sum(column.smooth_terms for column in self.binning.columns)
+        deep = [
+            shape for units in self.hidden for shape in ((units, smooth), (self.classes, units))
+        ]
+        return [(self.classes, self.binning.bins), *deep]
+
+    @property
+    def trained(self) -> int:
+        """The number of weights: each layer's matrix, row by row, then its bias."""
+        return sum(outputs * (inputs + 1) for outputs, inputs in self.shapes)
 
     @property
     def size(self) -> int:
-        """Length of a flat model: each layer's weight, row by row, then its bias."""
-        return sum(outputs * (inputs + 1) for outputs, inputs in self.shapes)
+        """Length of a flat model: its weights, then the counts of its bins, as shares."""
+        return self.trained + (self.binning.bins + self.binning.target_bins if self.binning else 0)
+
+    def span(self, counts: bool) -> slice:
+        """Return the part of a flat model that a round moves."""
+        return slice(self.trained, self.size) if counts else slice(0, self.trained)
+
+    @model_validator(mode="after")
+    def _refuse_impossible(self) -> Self:
+        if self.binning is not None and (
+            len(self.hidden) > 1 or any(each.stop > self.inputs for each in self.binning.columns)
+        ):
+            raise ValueError("the bins do not fit the model")
+        return self
+
+
+class Counting(Frozen):
+    """How a region's first round differs, if that round counts."""
+
+    noise_ratio: Positive  # its noise multiplier over that of the other rounds
+    columns: Count  # a record adds 1 to one bin of each
 
 
 class RegionPlan(Frozen):
@@ -45,26 +143,84 @@ class RegionPlan(Frozen):
     steps: Count
     learning_rate: Positive
     mechanism: MechanismName
-    noise_multiplier: NonNegative = 0.0
+    noise_multiplier: NonNegative = 0.0  # under `distributed`, of the honest regions' sum
     clip_norm: Positive | None = None
     share: Share = 1.0
     rows_per_person: Count = 1
+    # Under `distributed`: the regions in the sum, and how many of them may help the server.
+    summed: Count | None = stored_when_set()
+    colluders: Count | None = stored_when_set()
+    counting: Counting | None = stored_when_set()
+    counts: bool = stored_when_set(False)  # whether this is the plan of a counting round
+
+    @property
+    def clips_records(self) -> bool:
+        return self.mechanism in ("dp_sgd", "distributed")
+
+    @property
+    def honest(self) -> int:
+        """How many regions' noise makes up the whole."""
+        return (self.summed or 1) - (self.colluders or 0)
 
     @property
     def update_noise(self) -> float:
         """The standard deviation of the noise in each coordinate of a round's update."""
         deviation = self.noise_multiplier * (self.clip_norm or 0.0)
-        if self.mechanism == "dp_sgd":
-            deviation *= math.sqrt(self.steps) * self.learning_rate / self.batch_size
+        if self.clips_records:
+            deviation *= math.sqrt(self.steps / self.honest) * self.learning_rate / self.batch_size
         return deviation
+
+    def in_round(self, number: int) -> "RegionPlan":
+        """Return the plan of one round. Counting is one step on all rows, which yields shares."""
+        if self.counting is None or number != 1:
+            return self
+        return self.replace(
+            **{"counting": None, "counts": True, "steps": 1, "learning_rate": 1.0},
+            batch_size=self.rows,
+            noise_multiplier=self.noise_multiplier * self.counting.noise_ratio,
+            clip_norm=self.clip_norm and math.sqrt(self.counting.columns),
+        )
+
+    def over(self, rounds: int) -> dict["RegionPlan", int]:
+        """Return the plans of the region's first `rounds` rounds, and how often each occurs."""
+        first = min(rounds, self.counting is not None)
+        return {plan: n for plan, n in ((self.in_round(1), first), (self, rounds - first)) if n}
+
+    def anonymous(self) -> "RegionPlan":
+        """Return the plan without what its cost does not depend on, so that regions share work."""
+        sizes = {"rows": 1, "batch_size": 1} if self.batch_size == self.rows else {}
+        return self.replace(name="", **sizes)
+
+    def unshared(self, whole_noise: bool = False) -> "RegionPlan":
+        """Return the plan of a region that is seen by itself, with its own share or all noise."""
+        if self.mechanism != "distributed":
+            return self
+        noise = self.noise_multiplier / (1 if whole_noise else math.sqrt(self.honest))
+        return self.replace(mechanism="dp_sgd", noise_multiplier=noise, summed=None, colluders=None)
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
         if self.batch_size > self.rows:
             raise ValueError("a batch cannot be larger than the region")
-        if (self.mechanism in ("dp_sgd", "gaussian")) != (self.clip_norm is not None):
-            raise ValueError("dp_sgd and gaussian need a clip norm, and the others take none")
+        if (self.mechanism in ("sparse", "none")) != (self.clip_norm is None):
+            raise ValueError("a mechanism with noise needs a clip norm, and the others take none")
+        shared = self.mechanism == "distributed"
+        if {self.summed is not None, self.colluders is not None} != {shared} or self.honest < 1:
+            raise ValueError("distributed alone has colluders, and more regions than those")
+        if (shared or self.counts) and (self.steps, self.batch_size, self.share) != (
+            1,
+            self.rows,
+            1,
+        ):
+            raise ValueError("such a round is one step on all rows, and is sent whole")
         return self
+
+
+class ServerStep(Frozen):
+    """What the server does with a round's mean update, beyond adding it to the model."""
+
+    momentum: Annotated[float, Field(ge=0, lt=1)]  # Nesterov's
+    averaged: Count  # the final model is the mean of so many last ones
 
 
 class Recipe(Frozen):
@@ -74,6 +230,7 @@ class Recipe(Frozen):
     schedule: tuple[tuple[int, ...], ...]
     weighting: Weighting = "equal"
     aggregation: AggregationName = "plain"
+    server: ServerStep | None = stored_when_set()
 
     @property
     def rounds(self) -> int:
@@ -87,8 +244,11 @@ class Recipe(Frozen):
         return self.regions[self.names.index(name)]
 
     def asked(self, round_number: int) -> list[RegionPlan]:
-        """The regions of a round. Rounds count from 1."""
-        return [self.regions[position] for position in self.schedule[round_number - 1]]
+        """Return the plans of a round's regions. Rounds count from 1."""
+        return [self.regions[at].in_round(round_number) for at in self.schedule[round_number - 1]]
+
+    def is_counting(self, round_number: int) -> bool:
+        return round_number == 1 and self.architecture.binning is not None
 
     def rounds_of(self, name: str) -> int:
         """Return the number of rounds in which a region is asked."""
@@ -97,7 +257,8 @@ class Recipe(Frozen):
 
     def weights(self, round_number: int) -> dict[str, int]:
         """Return the weight of each region that a round asks. No region can claim another."""
-        return {plan.name: self.weight(plan) for plan in self.asked(round_number)}
+        plans = (self.regions[position] for position in self.schedule[round_number - 1])
+        return {plan.name: self.weight(plan) for plan in plans}
 
     def weight(self, plan: RegionPlan) -> int:
         """A region's weight in the mean, before dividing by the total of those that replied."""

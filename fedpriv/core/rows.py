@@ -1,7 +1,7 @@
 """Encoded records, and how a region's are split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,8 @@ class Rows:
     x: Floats  # (rows, inputs), finite
     y: Ints  # index into the schema's classes
     source: Ints  # position in the user's table, counted from 0
+    # What a model has worked out from `x` for training, under a key of its own.
+    derived: dict[object, Ints] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.y)

@@ -43,7 +43,7 @@ def range_objection(
 ) -> str | None:
     """Object if `rounds` rounds of noise alone would carry a value past what can be sent."""
     reach = _DEVIATIONS * plan.update_noise
-    if aggregation == "secure":  # it sums updates, so nothing builds up over the rounds
+    if aggregation in ("secure", "pinned"):  # they sum updates, so nothing builds up over rounds
         limit = fixed_point.LIMIT
     else:
         limit = ckks.LIMIT if aggregation == "ckks" else LARGEST_WEIGHT

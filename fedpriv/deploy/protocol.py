@@ -22,6 +22,8 @@ class Introduction(Greeting):
     policy: Policy
     memory_mb: Count  # the machine's
     ckks_key_id: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None = None
+    roster: Annotated[str, Field(pattern="^[0-9a-f]{32}$")] | None = None  # its digest
+    roster_names: tuple[str, ...] = ()
     order: Annotated[int, Field(strict=True, ge=ORDERS[0], le=ORDERS[-1])]
     spent: NonNegative | None = None  # None after a release without any guarantee
 

@@ -1,12 +1,12 @@
 """What every kind of model can do. Its weights are one flat float32 vector, held by the caller."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.core.arrays import Floats, Ints
+from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
@@ -51,10 +51,13 @@ class Model(ABC):
         """
 
     @abstractmethod
-    def clipped_gradient_sum(self, weights: Floats, rows: Rows, clip_norm: float | None) -> Floats:
+    def clipped_gradient_sum(
+        self, weights: Floats, rows: Rows, clip_norm: float | None, isolated: bool = False
+    ) -> Doubles:
         """Return the sum of the per-example gradients of the loss, each clipped to `clip_norm`.
 
-        Under clipping, a gradient that is not finite counts as zero.
+        Under clipping, a gradient that is not finite counts as zero. If `isolated`, each is as in
+        `outputs`, and they are summed in double precision.
         """
 
     @abstractmethod
@@ -63,7 +66,21 @@ class Model(ABC):
 
     @abstractmethod
     def state_dict(self, weights: Floats) -> dict[str, Floats]:
-        """Return the named arrays that `model.safetensors` holds."""
+        """Return the weights in named parts."""
+
+    def exported(self, weights: Floats) -> dict[str, Floats]:
+        """Return the arrays that `model.safetensors` holds."""
+        return self.state_dict(weights)
+
+    def outputs_of(self, models: Sequence[Floats], x: Floats) -> Iterator[Floats]:
+        """Yield the outputs under each of several weights."""
+        return (self.outputs(weights, x) for weights in models)
+
+    def step_sum(
+        self, weights: Floats, table: Rows, batch: Ints | slice, rule: Mechanism, isolated: bool
+    ) -> Doubles:
+        """Return what a step on `batch` adds its noise to, for the architecture's `span`."""
+        return self.clipped_gradient_sum(weights, table.take(batch), rule.record_clip, isolated)
 
     def from_state_dict(self, state: Mapping[str, Floats]) -> Floats:
         """Return the weights that `state_dict` took apart."""
@@ -76,12 +93,12 @@ class Model(ABC):
         """Return each job's weights after its steps. An override is faster, and does the same."""
         trained = [job.model.copy() for job in jobs]
         for job, weights in zip(jobs, trained, strict=True):
-            mechanism = job.mechanism
+            mechanism, moved = job.mechanism, weights[self.architecture.span(job.mechanism.counts)]
             for batch in mechanism.batches(len(job.members), job.stream).split():
-                rows = table.take(job.members[batch])
-                total = self.clipped_gradient_sum(weights, rows, mechanism.record_clip)
-                noise = mechanism.step_noise(self.size, job.stream)
-                weights -= mechanism.step_size * (total if noise is None else total + noise)
+                total = self.step_sum(weights, table, job.members[batch], mechanism, False)
+                noise = mechanism.step_noise(len(moved), job.stream)
+                with np.errstate(invalid="ignore", over="ignore"):  # refused by the server
+                    moved -= mechanism.step_size * (total if noise is None else total + noise)
         return trained
 
     def predict(self, weights: Floats, x: Floats) -> Ints:

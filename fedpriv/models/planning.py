@@ -4,12 +4,15 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import MechanismSettings
+from fedpriv.datasets.encoding import Block
 from fedpriv.models.task import Task
+from fedpriv.models.tuning import Tuning, asked_in_a_round, weighting
 from fedpriv.privacy.randomness import seeded_generator
 
 _MAX_PARAMETERS = 20_000_000
@@ -23,10 +26,20 @@ _NOISE_DRIFT = 0.2
 
 
 def make_recipe(
-    settings: Settings, sizes: Mapping[str, int], inputs: int, task: Task, rows_per_person: int = 1
+    settings: Settings,
+    sizes: Mapping[str, int],
+    blocks: Sequence[Block],
+    task: Task,
+    rows_per_person: int = 1,
 ) -> Recipe:
-    """Return the recipe for rows of `inputs` values. `sizes` holds each region's declared rows."""
-    architecture = Architecture(inputs=inputs, hidden=settings.model.hidden, classes=task.width)
+    """Return the recipe for rows of these features. `sizes` holds each region's declared rows."""
+    tuning = None
+    if settings.model.is_binned or settings.is_full_batch:
+        tuning = Tuning.of(settings, region_plans(settings, sizes, rows_per_person), blocks, task)
+        settings = tuning.settings
+    inputs, binning = blocks[-1].stop if blocks else 1, tuning.binning if tuning else None
+    hidden = tuning.hidden if tuning else settings.model.hidden or ()
+    architecture = Architecture(inputs=inputs, hidden=hidden, classes=task.width, binning=binning)
     if architecture.size > _MAX_PARAMETERS:
         raise FedprivError(
             f"The model would have {architecture.size:,} parameters; "
@@ -34,25 +47,33 @@ def make_recipe(
             "Make model.hidden smaller.",
         )
     asked_when = schedule(settings, len(sizes))
-    rounds_asked = Counter(position for asked in asked_when for position in asked)
     plans = region_plans(settings, sizes, rows_per_person)
+    if tuning and binning:
+        plans = [plan.replace(counting=tuning.counting(plan)) for plan in plans]
     if (target := settings.mechanism.epsilon) is not None:
         from fedpriv.privacy.accounting import noise_for_epsilon, track_regions
 
+        rounds, delta = rounds_to_plan_for(plans, asked_when), settings.mechanism.delta
         for position, plan in enumerate(track_regions(plans, "Calibrating the noise")):
-            rounds, delta = max(1, rounds_asked[position]), settings.mechanism.delta
-            # Without the name, regions of one size share the search.
-            noise = noise_for_epsilon(plan.replace(name=""), rounds, target, delta)
+            noise = noise_for_epsilon(plan.anonymous(), rounds[position], target, delta)
             plans[position] = plan.replace(noise_multiplier=noise)
     recipe = Recipe(
         architecture=architecture,
         regions=tuple(plans),
         schedule=asked_when,
-        weighting=settings.federation.weighting,
+        weighting=weighting(settings),
         aggregation=settings.aggregation.name,
+        server=tuning.server if tuning else None,
     )
     rate = settings.train.learning_rate or learning_rate(recipe)
     return recipe.replace(regions=[plan.replace(learning_rate=rate) for plan in plans])
+
+
+def rounds_to_plan_for(plans: Sequence[RegionPlan], asked: Sequence[Sequence[int]]) -> list[int]:
+    """Return each region's rounds, at least 1. Regions that share one noise plan for the most."""
+    counts = Counter(position for positions in asked for position in positions)
+    least = max(counts.values()) if plans[0].mechanism == "distributed" else 1
+    return [max(least, counts[position]) for position in range(len(plans))]
 
 
 def region_plans(
@@ -61,7 +82,11 @@ def region_plans(
     """Return each region's plan, before calibration and before the learning rate is chosen."""
     train, mechanism = settings.train, settings.mechanism
     wanted_batch = train.batch_size or batch_size(list(sizes.values()))
+    if settings.is_full_batch:
+        wanted_batch = max(sizes.values())
     share = mechanism.share or (_SPARSE_SHARE if mechanism.name == "sparse" else 1.0)
+    shared = _sharing(settings, len(sizes)) if mechanism.name == "distributed" else {}
+    clip_norm = _CLIP_NORMS.get("dp_sgd" if shared else mechanism.name)
     return [
         RegionPlan(
             name=name,
@@ -71,12 +96,31 @@ def region_plans(
             learning_rate=1.0,
             mechanism=mechanism.name,
             noise_multiplier=noise,
-            clip_norm=mechanism.clip_norm or _CLIP_NORMS.get(mechanism.name),
+            clip_norm=mechanism.clip_norm or clip_norm,
             share=share,
             rows_per_person=rows_per_person,
+            **shared,
         )
         for (name, rows), noise in zip(sizes.items(), _noise(mechanism, len(sizes)), strict=True)
     ]
+
+
+def _sharing(settings: Settings, regions: int) -> dict[str, Any]:
+    """Return a plan's fields for sharing the noise, unless too few regions would share it."""
+    summed, colluders = asked_in_a_round(settings, regions), settings.mechanism.colluders or 1
+    if summed < (smallest := settings.aggregation.smallest_sum):
+        raise FedprivError(
+            f"mechanism=distributed shares the noise among at least {smallest} regions "
+            f"(aggregation.min_regions), but a round asks only {summed} of {regions}.",
+            "Use more regions, or mechanism=dp_sgd, under which each adds all of it.",
+        )
+    if colluders >= summed:
+        raise FedprivError(
+            f"mechanism.colluders is {colluders}, so among the {summed} regions of a round "
+            "none would be left to add the noise.",
+            f"Use 1 to {summed - 1}.",
+        )
+    return {"summed": summed, "colluders": colluders}
 
 
 def _noise(mechanism: MechanismSettings, regions: int) -> tuple[float, ...]:
@@ -95,24 +139,23 @@ def _noise(mechanism: MechanismSettings, regions: int) -> tuple[float, ...]:
 
 def schedule(settings: Settings, regions: int) -> tuple[tuple[int, ...], ...]:
     """Return who is asked when. It is public, so the accounting claims nothing for it."""
-    federation = settings.federation
-    asked = max(1, round(federation.fraction * regions))
+    federation, asked = settings.federation, asked_in_a_round(settings, regions)
+    rounds = settings.train.rounds
+    assert rounds is not None  # or `Tuning` has chosen it
     if (federation.quorum or 0) > asked:
         raise FedprivError(
             f"federation.quorum is {federation.quorum}, but a round asks only {asked} regions.",
             "Lower the quorum, or raise federation.fraction.",
         )
-    if asked * settings.train.rounds > _MAX_UPDATES:
+    if asked * rounds > _MAX_UPDATES:
         raise FedprivError(
-            f"{settings.train.rounds:,} rounds of {asked:,} regions are more than the limit of "
+            f"{rounds:,} rounds of {asked:,} regions are more than the limit of "
             f"{_MAX_UPDATES:,} updates.",
             "Lower train.rounds or federation.fraction.",
         )
     generator = seeded_generator(settings.seed, "schedule")
-    return tuple(
-        tuple(sorted(generator.permutation(regions)[:asked].tolist()))
-        for _ in range(settings.train.rounds)
-    )
+    drawn = [tuple(sorted(generator.permutation(regions)[:asked].tolist())) for _ in range(rounds)]
+    return (tuple(range(regions)), *drawn[1:]) if settings.model.is_binned else tuple(drawn)
 
 
 def batch_size(sizes: Sequence[int]) -> int:

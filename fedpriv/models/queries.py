@@ -1,6 +1,8 @@
-"""The queries that a run asks: a round of training, and the score of a model."""
+"""The queries that a run asks: counting and training rounds, and the score of a model."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +14,9 @@ from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
 from fedpriv.models.local import local_update
 from fedpriv.models.registry import model_for
-from fedpriv.privacy.mechanisms import mechanism_for
+from fedpriv.privacy.mechanisms import Distributed, mechanism_for
 from fedpriv.privacy.queries import NoisyHistogram, Query
-from fedpriv.privacy.randomness import SecureStream, Stream
+from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.privacy.snapping import dithered, grid_step, snapped_update
 
 _SCORING_SHARE = 0.02  # of what the training costs a ledger
@@ -22,7 +24,7 @@ _SCORING_SHARE = 0.02  # of what the training costs a ledger
 
 @dataclass(frozen=True)
 class TrainingQuery(Query):
-    """The update after one round of local training."""
+    """The update after one round of local training, or of counting if the plan says so."""
 
     architecture: Architecture
     plan: RegionPlan
@@ -55,6 +57,83 @@ class TrainingQuery(Query):
 
     def dither(self, answer: Floats, model: Floats, stream: Stream) -> Doubles:
         return dithered(answer, model, self.plan, stream)
+
+
+@dataclass(frozen=True)
+class SharedSumQuery(Query):
+    """A region's part of one clipped sum at the common model, in steps of a public grid.
+
+    Its noise is one region's share, so it may leave only under pairwise masks.
+    """
+
+    architecture: Architecture
+    plan: RegionPlan
+
+    part, dtype, moves_model, is_share = "train", np.int64, True, True
+
+    @property
+    def terms(self) -> RegionPlan:
+        return self.plan
+
+    @property
+    def size(self) -> int:
+        return int(self._span.stop - self._span.start)
+
+    @property
+    def sensitivity(self) -> float:
+        return self.plan.rows_per_person * self._mechanism.moved(self.size)
+
+    @property
+    def noise(self) -> float:
+        return self._mechanism.share_scale(self.size)
+
+    def answer(self, model: Floats, rows: Rows, stream: Stream, resources: Resources) -> Ints:
+        isolated = not isinstance(stream, SeededStream)
+        total = model_for(self.architecture).step_sum(
+            model, rows, slice(None), self._mechanism, isolated
+        )
+        return self._mechanism.on_grid(total, stream)
+
+    def dither(self, answer: Ints, model: Floats, stream: Stream) -> Doubles:
+        raise TypeError("A share is summed exactly, and never weighted.")
+
+    def mean(self, total: Ints, weight: int) -> Doubles:
+        update = np.zeros(self.architecture.size)
+        update[self._span] = total * (-self.plan.learning_rate * self._mechanism.grid_step / weight)
+        return update
+
+    @property
+    def _span(self) -> slice:
+        return self.architecture.span(self.plan.counts)
+
+    @property
+    def _mechanism(self) -> Distributed:
+        found = mechanism_for(self.plan)
+        assert isinstance(found, Distributed)
+        return found
+
+
+def round_query(architecture: Architecture, plan: RegionPlan, trainer: TrainerName) -> Query:
+    """Return what a region is asked in a round with this plan."""
+    if plan.mechanism == "distributed":
+        return SharedSumQuery(architecture, plan)
+    return TrainingQuery(architecture, plan, trainer)
+
+
+def round_queries(
+    recipe: Recipe, rosters: Iterable[tuple[int, Sequence[str]]], trainer: TrainerName
+) -> dict[str, Counter[Query]]:
+    """Return what each region was asked, and how often, from the regions of each request."""
+    asked = Counter(
+        (name, min(number, 2), len(names)) for number, names in rosters for name in names
+    )
+    plans = {plan.name: plan for plan in recipe.regions}
+    found: dict[str, Counter[Query]] = {name: Counter() for name in plans}
+    for (name, number, summed), count in asked.items():
+        plan = plans[name].in_round(number)
+        plan = plan.replace(summed=summed) if plan.summed else plan
+        found[name][round_query(recipe.architecture, plan, trainer)] += count
+    return found
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,23 @@
 """Every kind of model and of task. Whatever is listed here falls under the contract tests."""
 
+from functools import lru_cache
+
 from fedpriv.core.recipe import Architecture
 from fedpriv.datasets.schema import Schema
+from fedpriv.models.binned.model import BinnedModel
 from fedpriv.models.dense.model import DenseNetwork
 from fedpriv.models.model import Model
 from fedpriv.models.task import Classification, Task
 
-MODELS: dict[str, type[Model]] = {"dense": DenseNetwork}
+MODELS: dict[str, type[Model]] = {
+    "dense": DenseNetwork,
+    "additive": BinnedModel,
+    "wide_deep": BinnedModel,
+}
 TASKS: dict[str, type[Task]] = {"classification": Classification}
 
 
+@lru_cache(maxsize=16)
 def model_for(architecture: Architecture) -> Model:
     """Return the model that a run or a request describes."""
     return MODELS[architecture.kind](architecture, TASKS[architecture.task](architecture.classes))

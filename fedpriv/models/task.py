@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,28 @@ class Task(ABC):
     """In every method, `outputs` is a model's (row, output), and `y` the encoded targets."""
 
     width: int  # the outputs for one row
+
+    has_classes: ClassVar[bool]
+
+    @property
+    def bin_count(self) -> int:
+        """The number of bins in which a counting round counts the target."""
+        return self.width
+
+    def bins(self, y: Ints) -> Ints:
+        return y
+
+    def values(self, y: Ints) -> Doubles:
+        """Return the targets as numbers on the scale of the outputs."""
+        return y.astype(np.float64)
+
+    @abstractmethod
+    def baseline(self, shares: Doubles) -> tuple[Doubles, float]:
+        """Return the outputs that fit the shares of the target's bins, and the outputs' scale."""
+
+    @abstractmethod
+    def errors(self, outputs: Floats, y: Ints) -> Floats:
+        """Return the loss's gradient at the outputs, each row by itself to the last bit."""
 
     @property
     def statistics_shape(self) -> tuple[int, ...]:
@@ -70,6 +92,14 @@ class Classification(Task):
 
     The statistics are the confusion matrix, as (true class, predicted class).
     """
+
+    has_classes = True
+
+    def baseline(self, shares: Doubles) -> tuple[Doubles, float]:
+        return np.log(shares), 1.0
+
+    def errors(self, outputs: Floats, y: Ints) -> Floats:
+        return softmax_errors(outputs.T.copy(), y).T
 
     @np.errstate(invalid="ignore", over="ignore")  # a diverged model is scored like any other
     def probabilities(self, outputs: Floats) -> Floats:
@@ -132,6 +162,15 @@ class Classification(Task):
             "auc": float(np.mean(aucs)) if aucs else None,
             "majority_accuracy": float(np.mean(y == constant)),
         }
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def softmax_errors(logits: Floats, y: Ints | Floats) -> Floats:
+    """Return the cross-entropy's gradient for (class, row), summing in one fixed order."""
+    odds: Floats = np.exp(logits - logits.max(axis=0))
+    odds /= sum(odds[1:], odds[0])
+    odds[y.astype(np.int64), np.arange(len(y))] -= 1
+    return odds
 
 
 def _share_of(statistics: Ints | Doubles, part: float) -> float:

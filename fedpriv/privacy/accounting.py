@@ -47,9 +47,8 @@ class Guarantee:
 
 def training_event(plan: RegionPlan, rounds: int) -> DpEvent:
     """All that one region releases in `rounds` rounds."""
-    if rounds == 0:
-        return dp_event.NoOpDpEvent()
-    return dp_event.SelfComposedDpEvent(mechanism_for(plan).event(), rounds)
+    events = [(mechanism_for(each).event(), count) for each, count in plan.over(rounds).items()]
+    return dp_event.ComposedDpEvent(tuple(dp_event.SelfComposedDpEvent(*each) for each in events))
 
 
 def track_regions(plans: Sequence[RegionPlan], doing: str) -> Iterator[RegionPlan]:

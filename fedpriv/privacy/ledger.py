@@ -17,12 +17,13 @@ from pathlib import Path
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import locked
-from fedpriv.core.settings.base import Count, Frozen
+from fedpriv.core.settings.base import Count, Frozen, NonNegative, stored_when_set
 from fedpriv.privacy.budget import Budget, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import Terms
 
-FORMAT = 1
+FORMAT = 2  # a ledger stays at 1 until it holds a spend that version 1 cannot read
+_SEAL_FORMAT = 1
 
 _TABLES = """
 CREATE TABLE origin (chain TEXT NOT NULL);
@@ -34,6 +35,10 @@ CREATE TABLE replies (
 """
 _KEPT_REPLIES = 8  # only an unfinished round is asked for again; an older one is charged anew
 _ORDER_WITHOUT_LIMIT = 8
+_TERMS_OF_FORMAT_1 = {
+    *("name", "rows", "batch_size", "steps", "learning_rate", "mechanism", "noise_multiplier"),
+    *("clip_norm", "share", "rows_per_person", "noise"),
+}
 
 
 class LedgerError(FedprivError):
@@ -44,12 +49,18 @@ class OverBudget(Exception):
     """The text depends on earlier requests alone, and may go to the server."""
 
 
+class AlreadyAnswered(OverBudget):
+    """A round under pinned masks was asked again, and its reply cannot be repeated."""
+
+
 class Purpose(Frozen):
     run: str
     round: Count | None  # None for the accuracy after the last round
     release: Terms
     rows: str  # a fingerprint of the records used; it decides nothing that leaves the region
     person: str | None = None  # the column that said whose rows they were
+    # Under shared noise: what it would cost if the region's own share were all the noise.
+    cost_without_aggregation: NonNegative | None = stored_when_set()
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ class Ledger:
             raise LedgerError(f"{self.path} was created before.", "A ledger is never reset.")
         origin = secrets.token_hex(32)
         with contextlib.closing(sqlite3.connect(":memory:")) as database:
-            database.executescript(f"PRAGMA user_version = {FORMAT};{_TABLES}")
+            database.executescript(f"PRAGMA user_version = 1;{_TABLES}")
             database.execute("INSERT INTO origin VALUES (?)", [origin])
             database.commit()
             files.write_atomically(self.path, database.serialize(), private=True)
@@ -87,13 +98,25 @@ class Ledger:
             return self._verified(database)[0]
 
     def spend(
-        self, policy: Policy, purpose: Purpose, request: bytes, compute: Callable[[], bytes]
+        self,
+        policy: Policy,
+        purpose: Purpose,
+        request: bytes,
+        compute: Callable[[], bytes],
+        once: bool = False,
     ) -> bytes:
-        """The stored reply to `request`, or else a new one, paid for before it is computed."""
+        """The stored reply to `request`, or else a new one, paid for before it is computed.
+
+        With `once`, a run's round gets no second reply: fresh noise under the same masks would let
+        the server average this region's share away, and with it what protects the others.
+        """
         with self._opened() as database:
             spends, chain = self._verified(database)
             if (stored := _stored_reply(database, spends, purpose, request)) is not None:
                 return stored
+            asked = purpose.run, purpose.round
+            if once and any((each.purpose.run, each.purpose.round) == asked for each in spends):
+                raise AlreadyAnswered("it has been asked this round before, and answers it once")
             number = len(spends) + 1
             budget = budget_after(spends, policy, purpose.release)
             self._charge(database, number, chain, purpose, budget)
@@ -111,6 +134,10 @@ class Ledger:
         price = cost(purpose.release, now.order)
         if not now.affords(price):
             raise OverBudget(shortfall(now, price))
+        if (alone := purpose.release.unshared()) != purpose.release and math.isfinite(price):
+            purpose = purpose.replace(cost_without_aggregation=cost(alone, now.order))
+        if not purpose.release.model_dump().keys() <= _TERMS_OF_FORMAT_1:
+            database.execute(f"PRAGMA user_version = {FORMAT}")
         time = datetime.now(UTC).isoformat(timespec="seconds")
         entry = [number, time, purpose.model_dump_json(), now.order, price]
         chain = files.digest([chain, *entry])
@@ -147,7 +174,7 @@ class Ledger:
         if version > FORMAT:
             raise LedgerError(f"{self.path} has format {version}.", "Upgrade fedpriv.")
         chains = [chain for (chain,) in database.execute("SELECT chain FROM origin")]
-        if version != FORMAT or len(chains) != 1:
+        if version < 1 or len(chains) != 1:
             raise self._untrusted("is damaged")
         spends = []
         for *entry, chain in database.execute("SELECT * FROM spends ORDER BY number"):
@@ -169,7 +196,7 @@ class Ledger:
 
     def _write_seal(self, entries: int, chain: str) -> None:
         try:
-            seal = {"format": FORMAT, "entries": entries, "chain": chain}
+            seal = {"format": _SEAL_FORMAT, "entries": entries, "chain": chain}
             files.write_json(self.seal, seal, private=True)
         except FedprivError as error:
             raise LedgerError(error.cause, error.fix) from error
@@ -200,6 +227,12 @@ def budget_after(spends: Sequence[Spend], policy: Policy, asked: Terms | None = 
     """The budget that `asked` would be charged to. The first spend fixes the order for good."""
     order = spends[0].order if spends else first_order(policy, asked)
     return budget_at(order, math.fsum(spend.cost for spend in spends), policy)
+
+
+def spent_without_aggregation(spends: Sequence[Spend], delta: float) -> float | None:
+    """Return the ε of all spends, if each share of a noise had been seen by itself."""
+    total = math.fsum(each.purpose.cost_without_aggregation or each.cost for each in spends)
+    return total - total_at(spends[0].order, 0.0, delta) if math.isfinite(total) else None
 
 
 def unit_caveat(spends: Sequence[Spend], person: str | None) -> str | None:

@@ -10,14 +10,28 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpriv.core.arrays import Floats
+from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.privacy.randomness import Batches, Stream, poisson_batches, shuffled_batches
+from fedpriv.privacy.randomness import (
+    Batches,
+    Stream,
+    discrete_gaussian,
+    poisson_batches,
+    shuffled_batches,
+)
 
 if TYPE_CHECKING:
     from dp_accounting import DpEvent
 
 # dp_accounting takes over a second to import, so only `event` does.
+
+_CELLS_PER_CLIP_NORM = 2**24
+# Of one clip norm: what clipping in single precision and summing in double may add to a record.
+_SUMMING_ERROR = 2.0**-11
+# A discrete Gaussian with this much extra scale is a continuous one, rounded at random: Peikert,
+# "An Efficient and Parallel Gaussian Sampler for Lattices", Theorem 3.1. So the Gaussian's own
+# privacy curve holds for the integers, up to a distance below 1e-400.
+_SMOOTHING = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +46,7 @@ class Mechanism:
     steps: int
     learning_rate: float
     share: float = 1.0
+    counts: bool = False  # sum each record's bins in place of its gradient
 
     @property
     def step_size(self) -> float:
@@ -91,11 +106,11 @@ class DpSgd(Mechanism):
 
         if self.noise_multiplier == 0:
             return super().event()
-        if self.rows_per_person == 1:
+        if self.sample_rate == 1:
+            step = dp_event.GaussianDpEvent(self.noise_multiplier / self.rows_per_person)
+        elif self.rows_per_person == 1:
             noise = dp_event.GaussianDpEvent(self.noise_multiplier)
             step = dp_event.PoissonSampledDpEvent(self.sample_rate, noise)
-        elif self.sample_rate == 1:
-            step = dp_event.GaussianDpEvent(self.noise_multiplier / self.rows_per_person)
         else:
             # A binomial number of the person's rows is in the batch: Ganesh, "Tight Group-Level
             # DP Guarantees for DP-SGD with Sampling via Mixture of Gaussians Mechanisms".
@@ -105,6 +120,42 @@ class DpSgd(Mechanism):
             probabilities = tuple(binom.pmf(drawn, self.rows_per_person, self.sample_rate).tolist())
             step = dp_event.MixtureOfGaussiansDpEvent(self.noise_multiplier, drawn, probabilities)
         return dp_event.SelfComposedDpEvent(step, self.steps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distributed(DpSgd):
+    """One step on all rows, to which `honest` regions together add the noise of one curator.
+
+    Kairouz, Liu and Steinke, "The Distributed Discrete Gaussian Mechanism for Federated Learning
+    with Secure Aggregation". A region sends `on_grid`. Shadows and replays take the inherited step,
+    which has the same variance in floating point. The event is that of the opened sum.
+    """
+
+    honest: int
+
+    @property
+    def grid_step(self) -> float:
+        return self.clip_norm / _CELLS_PER_CLIP_NORM
+
+    def step_noise(self, size: int, stream: Stream) -> Floats:
+        return super().step_noise(size, stream) / np.float32(math.sqrt(self.honest))
+
+    def moved(self, size: int) -> float:
+        """Return the most that one record moves `size` values, in grid steps and in L2 norm."""
+        # With and without the record, each value is rounded by up to half a step.
+        return _CELLS_PER_CLIP_NORM * (1 + _SUMMING_ERROR) + math.sqrt(size)
+
+    def share_scale(self, size: int) -> float:
+        """Return the scale of one region's discrete Gaussian, in grid steps, for `size` values."""
+        if self.noise_multiplier == 0:
+            return 0.0
+        share = self.noise_multiplier * self.moved(size) / math.sqrt(self.honest)
+        return math.hypot(share, _SMOOTHING)
+
+    def on_grid(self, total: Doubles, stream: Stream) -> Ints:
+        """Return a sum of clipped gradients in whole grid steps, with this region's share added."""
+        cells = np.rint(total / self.grid_step).astype(np.int64)
+        return cells + discrete_gaussian(stream, len(cells), self.share_scale(len(cells)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,11 +199,13 @@ def keep_largest(update: Floats, share: float) -> Floats:
 
 @lru_cache(maxsize=2048)
 def mechanism_for(plan: RegionPlan) -> Mechanism:
-    sgd = plan.model_dump(include={"batch_size", "steps", "learning_rate", "share"})
+    sgd = plan.model_dump(include={"batch_size", "steps", "learning_rate", "share", "counts"})
     if plan.clip_norm is None:
         return Mechanism(**sgd)
     noisy = {**sgd, "noise_multiplier": plan.noise_multiplier, "clip_norm": plan.clip_norm}
     if plan.mechanism == "gaussian":
         return GaussianUpdate(**noisy)
-    rate = plan.batch_size / plan.rows
-    return DpSgd(**noisy, sample_rate=rate, rows_per_person=plan.rows_per_person)
+    noisy |= {"sample_rate": plan.batch_size / plan.rows, "rows_per_person": plan.rows_per_person}
+    if plan.mechanism == "distributed":
+        return Distributed(**noisy, honest=plan.honest)
+    return DpSgd(**noisy)

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.core.settings.base import Count, Frozen, Positive, ProperShare
+from fedpriv.core.settings.base import Count, Frozen, Positive, ProperShare, stored_when_set
 from fedpriv.core.settings.training import SMALLEST_SUM, AggregationName, MechanismName, TrainerName
 
 FORMAT = 1
@@ -31,6 +31,7 @@ class Policy(Frozen):
     mechanisms: tuple[MechanismName, ...] = ("dp_sgd", "gaussian")
     aggregations: tuple[AggregationName, ...] = ("plain", "secure", "ckks")
     min_regions: Annotated[int, Field(strict=True, ge=2)] = SMALLEST_SUM
+    colluders: Count = stored_when_set(1)  # under `distributed`, the fewest that a run allows for
     metrics: tuple[Literal["accuracy"], ...] = ()
     trainers: tuple[TrainerName, ...] = ("fused",)
     max_parameters: Count = 1_000_000
@@ -78,7 +79,10 @@ class Policy(Frozen):
             return "its policy does not allow training without noise"
         if plan.steps > self.max_steps:
             return f"its policy allows at most {self.max_steps:,} steps a round"
-        if plan.mechanism == "dp_sgd" and plan.batch_size > _LARGEST_BATCH:
+        if plan.colluders is not None and plan.colluders < self.colluders:
+            return f"its policy needs mechanism.colluders={self.colluders} or more"
+        in_float32 = plan.mechanism == "dp_sgd" and architecture.binning is None
+        if in_float32 and plan.batch_size > _LARGEST_BATCH:
             return f"train.batch_size may be at most {_LARGEST_BATCH:,} under DP-SGD"
         for key, (low, high) in _SAFE_RANGES.items():
             if (value := getattr(plan, key)) is not None and not low <= value <= high:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.rows import Rows
-from fedpriv.core.settings.base import Count, Frozen, NonNegative, Observer
+from fedpriv.core.settings.base import Count, Frozen, NonNegative, Observer, stored_when_set
 from fedpriv.core.settings.run import Resources
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import Stream
@@ -27,6 +27,11 @@ class NoisyHistogram(Frozen):
 
     noise: NonNegative  # standard deviation, in counts
     rows_per_person: Count = 1
+    summed: Count | None = stored_when_set()  # these two as in a RegionPlan
+    colluders: Count | None = stored_when_set()
+
+    def unshared(self) -> "NoisyHistogram":
+        return self
 
     def release(self, counts: Ints, stream: Stream) -> Ints:
         noisy = counts + self.noise * stream.normal(len(counts)).astype(np.float64)
@@ -53,6 +58,11 @@ class Query(ABC):
     part: ClassVar[Part]  # the rows that it reads. A person is in one part only
     dtype: ClassVar[type[np.generic]]
     moves_model: ClassVar[bool]  # whether the answer is an update, to be added to the model
+
+    @property
+    def is_share(self) -> bool:
+        """Whether the answer has only a share of its noise, in integers that add up exactly."""
+        return False
 
     @property
     @abstractmethod
@@ -84,14 +94,28 @@ class Query(ABC):
     def dither(self, answer: NDArray[Any], model: Floats, stream: Stream) -> Doubles:
         """Return `answer` off its grid, so that a hidden sum cannot be split into its terms."""
 
+    def mean(self, total: Ints, weight: int) -> Doubles:
+        """Return what the sum of shares stands for, if their regions have so much weight."""
+        return total / weight
+
     def event(self, observer: Observer = "server") -> "DpEvent":
         """Return what one answer costs against `observer`. By default all are as the server."""
         return event_of(self.terms)
 
+    def event_without_aggregation(self) -> "DpEvent":
+        """Return what the answer would cost if it were seen by itself."""
+        return event_of(self.terms.unshared())
 
-def compose(asked: Mapping[Query, int], observer: Observer = "server") -> "DpEvent":
+
+def compose(
+    asked: Mapping[Query, int], observer: Observer = "server", aggregated: bool = True
+) -> "DpEvent":
     """Return what the queries cost together, each as often as it was asked."""
     from dp_accounting import ComposedDpEvent, SelfComposedDpEvent
 
-    events = (SelfComposedDpEvent(query.event(observer), n) for query, n in asked.items() if n)
+    events = (
+        SelfComposedDpEvent(q.event(observer) if aggregated else q.event_without_aggregation(), n)
+        for q, n in asked.items()
+        if n
+    )
     return ComposedDpEvent(tuple(events))

@@ -44,6 +44,10 @@ class SeededStream:
         (kernels.to_normal if kernels.available else _box_muller)(draws)
         return draws[:count]
 
+    def doubles(self, count: int) -> Doubles:
+        """Standard normal draws in double precision."""
+        return self._generator.standard_normal(count)
+
 
 def _box_muller(words: Floats) -> None:
     """Turn random bits into normal draws in place. The first half gives the radii."""
@@ -83,6 +87,25 @@ class SecureStream:
         draws = np.sqrt(-2.0 * np.log(radius)) * np.cos(2.0 * math.pi * angle)
         noise: Floats = (draws.sum(axis=0) / math.sqrt(self._SUMMED_DRAWS)).astype(np.float32)
         return noise
+
+
+def discrete_gaussian(stream: Stream, count: int, scale: float) -> Ints:
+    """Return draws from the discrete Gaussian: OpenDP's exact ones, unless the stream is seeded.
+
+    A seeded stream rounds normal draws, whose variance is larger by a twelfth of a step squared.
+    """
+    if isinstance(stream, SeededStream) or scale == 0:
+        draws = stream.doubles(count) if isinstance(stream, SeededStream) else np.zeros(count)
+        return np.rint(scale * draws).astype(np.int64)
+    # Not opendp.prelude, which imports scikit-learn.
+    from opendp.domains import atom_domain, vector_domain
+    from opendp.measurements import make_gaussian
+    from opendp.metrics import l2_distance
+    from opendp.mod import enable_features
+
+    enable_features("contrib")
+    integers = vector_domain(atom_domain(T="i64"))
+    return np.array(make_gaussian(integers, l2_distance(T="f64"), scale)([0] * count), np.int64)
 
 
 @dataclass(frozen=True)

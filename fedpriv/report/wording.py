@@ -10,10 +10,12 @@ from fedpriv.core.console import isolated
 from fedpriv.core.result import Finding, Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.report import trust
 from fedpriv.report.disclosure import Withheld
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred
 from fedpriv.report.toolkit.page import Card
+from fedpriv.report.toolkit.table import TableColumn
 from fedpriv.runs.results import AttackResult, Privacy, Summary
 
 NAMES = {
@@ -50,6 +52,7 @@ HIDDEN_CARDS = (
     Card(ACHIEVES, "Hidden", "The test records are too few, or too alike, to show their scores."),
     Card(COST, "Hidden", "It would show the same scores."),
 )
+WITHOUT_AGGREGATION = TableColumn("epsilon_without_aggregation", "ε unmasked", numbers.epsilon)
 REFUTED_CARD = Card(GUARANTEE, "Refuted", "The training did not behave as its ε assumes.")
 UNPROTECTED_CARD = Card(GUARANTEE, "None", "Keeping the records at home does not hide them.")
 
@@ -67,6 +70,20 @@ _VOIDING = {
 
 def warnings(caveats: Collection[str]) -> list[str]:
     return [text for key, text in _VOIDING.items() if key in caveats]
+
+
+def trusted(privacy: Privacy) -> list[str]:
+    """Return what ε rests on, if the regions share the noise."""
+    if privacy.colluders is None or privacy.epsilon is None:
+        return []
+    return [trust.shared_noise(privacy.colluders, privacy.epsilon_without_aggregation)]
+
+
+def if_aggregation_fails(privacy: Privacy) -> str:
+    """Return a sentence to append wherever ε stands, if the regions share the noise."""
+    if privacy.colluders is None:
+        return ""
+    return f" If the aggregation fails: {trust.left_alone(privacy.epsilon_without_aggregation)}."
 
 
 def in_sentence(observer: Observer) -> str:
@@ -126,6 +143,7 @@ def coverage(privacy: Privacy) -> list[tuple[str, str]]:
     unit, odds = privacy.unit.capitalize(), numbers.count(1 / privacy.delta)
     if privacy.unit == "one record":
         unit += ". A person with several records is protected less"
+    sent = "The regions' sum" if privacy.colluders else "Every update that a region sends"
     return [
         ("Unit", f"{unit}."),
         (
@@ -137,9 +155,10 @@ def coverage(privacy: Privacy) -> list[tuple[str, str]]:
             "δ",
             f"{privacy.delta:g}, or 1 in {odds}: a small chance by which that limit may slip.",
         ),
+        *(("Trusted", text) for text in trusted(privacy)),
         (
             "Covered",
-            "Every update that a region sends in every round, and so every model. Regions' "
+            f"{sent} in every round, and so every model. Regions' "
             "budgets do not add up, as each person is in one region.",
         ),
         (

@@ -110,7 +110,7 @@ def bound_for(run: SavedRun, observer: Observer, fpr: float, delta: float) -> Bo
     """Return the bound for the worst record of the worst region, over all rounds.
 
     Every observer's view is a function of the regions' releases, so one guarantee covers all.
-    Nothing is claimed for the noise that other regions add to a sum: they might not.
+    Other regions' noise counts under `distributed` alone, and there less the colluders'.
     """
     if observer == "server" and run.recipe.aggregation == "ckks":
         return Bound("assumed", chance(fpr))

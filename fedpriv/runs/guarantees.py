@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 from dp_accounting import ComposedDpEvent, DpEvent
 
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.models.queries import ScoringQuery, TrainingQuery, scoring_query
+from fedpriv.models.queries import ScoringQuery, round_queries, scoring_query
 from fedpriv.privacy.accounting import below_target, guarantee, track_regions
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose
@@ -18,24 +19,27 @@ from fedpriv.runs.results import Privacy, RegionPrivacy, SavedResults
 
 def queries(run: SavedRun) -> dict[str, Counter[Query]]:
     """Return what each region was asked, and how often, whether or not the reply arrived."""
-    recipe, releases = run.recipe, run.releases()
-    asked: dict[str, Counter[Query]] = {name: Counter() for name in recipe.names}
-    for plan in recipe.regions:
-        query = TrainingQuery(recipe.architecture, plan, run.settings.trainer)
-        asked[plan.name][query] = releases[plan.name]
+    recipe = run.recipe
+    asked = round_queries(recipe, run.rosters(), run.settings.trainer)
     for name, noise in (pair for scoring in scorings_of(run) for pair in scoring.items()):
         histogram = NoisyHistogram(noise=noise, rows_per_person=recipe.plan(name).rows_per_person)
         asked[name][ScoringQuery(recipe.architecture, histogram)] += 1
     return asked
 
 
-def region_events(run: SavedRun, part: Part = "train") -> dict[str, DpEvent]:
-    """Return all that each region may have released about one part of its rows."""
-    return {
-        name: compose(reading)
-        for name, asked in queries(run).items()
-        if (reading := {query: count for query, count in asked.items() if query.part == part})
-    }
+def region_events(
+    run: SavedRun, part: Part = "train", aggregated: bool = True
+) -> dict[str, DpEvent]:
+    """Return all that each region may have released about one part of its rows.
+
+    Unless `aggregated`, each of its answers counts as seen by itself.
+    """
+    found = {}
+    for name, asked in queries(run).items():
+        reading = {query: count for query, count in asked.items() if query.part == part}
+        if reading or part == "train":
+            found[name] = compose(reading, aggregated=aggregated)
+    return found
 
 
 def scorings_of(run: SavedRun) -> list[dict[str, float]]:
@@ -56,10 +60,14 @@ def privacy(run: SavedRun) -> Privacy:
     """Return each region's ε, the worst of them, and what they do not cover."""
     delta, releases, events = run.settings.mechanism.delta, run.releases(), region_events(run)
     scored = region_events(run, "test")
-    regions = {}
+    counting = Counter(
+        n for at, names in run.rosters() if run.recipe.is_counting(at) for n in names
+    )
+    regions, shared = {}, run.settings.mechanism.name == "distributed"
+    bare = [region_events(run, part, aggregated=False) for part in get_args(Part) if shared]
     for plan in track_regions(run.recipe.regions, "Accounting"):
         mechanism, rounds = mechanism_for(plan), releases[plan.name]
-        sampled = isinstance(mechanism, DpSgd)
+        sampled, counted = isinstance(mechanism, DpSgd), counting[plan.name]
         # A person is either trained on or held out, so the larger of the two figures holds.
         parts = [
             guarantee(each[plan.name], delta) for each in (events, scored) if plan.name in each
@@ -70,11 +78,19 @@ def privacy(run: SavedRun) -> Privacy:
             clip_norm=plan.clip_norm,
             # What was accounted: a noisy step for DP-SGD, and otherwise a whole round.
             sample_rate=mechanism.sample_rate if isinstance(mechanism, DpSgd) else 1.0,
-            steps=rounds * (mechanism.steps if sampled else 1),
+            steps=(rounds - counted) * (mechanism.steps if sampled else 1),
             rounds=rounds,
         )
+        more: dict[str, object] = {}
+        if counted:
+            more |= {"counting_rounds": counted}
+            more |= {"counting_noise_multiplier": plan.in_round(1).noise_multiplier}
+        if shared:
+            alone = [guarantee(each[plan.name], delta) for each in bare if plan.name in each]
+            more["epsilon_without_aggregation"] = worst([each.epsilon for each in alone])
         if plan.name in scored:
-            regions[plan.name] = regions[plan.name].replace(epsilon_scoring=parts[-1].epsilon)
+            more["epsilon_scoring"] = parts[-1].epsilon
+        regions[plan.name] = regions[plan.name].replace(**more)
     per_person = run.recipe.regions[0].rows_per_person
     epsilon, found = worst([region.epsilon for region in regions.values()]), caveats(run)
     # Missed rounds leave ε below its target too, but for another reason.
@@ -82,7 +98,7 @@ def privacy(run: SavedRun) -> Privacy:
         notice := below_target(epsilon, run.settings.mechanism.epsilon)
     ):
         found["below_target"] = notice
-    return Privacy(
+    result = Privacy(
         mechanism=run.settings.mechanism.name,
         delta=delta,
         epsilon=epsilon,
@@ -90,6 +106,14 @@ def privacy(run: SavedRun) -> Privacy:
         neighbours="added or removed",
         caveats=found,
         regions=regions,
+    )
+    if not shared:
+        return result
+    return result.replace(
+        colluders=run.recipe.regions[0].colluders,
+        epsilon_without_aggregation=worst(
+            [r.epsilon_without_aggregation for r in regions.values()]
+        ),
     )
 
 
@@ -130,12 +154,14 @@ def caveats(run: SavedRun) -> dict[str, str]:
     return found
 
 
-def composed_epsilon(runs: Sequence[SavedRun], delta: float) -> float | None:
+def composed_epsilon(
+    runs: Sequence[SavedRun], delta: float, aggregated: bool = True
+) -> float | None:
     """What releasing all of `runs`, trained on one table, spends together in the worst region."""
     if any(run.settings.randomness == "seeded" for run in runs):
         # The same seeded run twice is one release.
         runs = list({_identity(run): run for run in runs}.values())
-    events = [region_events(run) for run in runs]
+    events = [region_events(run, aggregated=aggregated) for run in runs]
     names = sorted({name for each in events for name in each})
     if _regions_are_fixed(runs):
         totals = [[each[name] for each in events if name in each] for name in names]

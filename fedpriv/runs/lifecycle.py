@@ -89,5 +89,5 @@ def _measure(run: SavedRun, settings: Settings) -> Summary:
 
 def _export_model(run: SavedRun) -> None:
     if (model := observe(run, "model").final_model) is not None:
-        state = model_for(run.recipe.architecture).state_dict(model)
+        state = model_for(run.recipe.architecture).exported(model)
         files.write_atomically(run.path / "model.safetensors", safetensors.numpy.save(state))

@@ -1,6 +1,5 @@
 """From public sizes and a tolerated risk to each region's noise, and back. It reads no data."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,9 +11,9 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import repeat_command
 from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.models.planning import make_recipe
+from fedpriv.models.planning import make_recipe, rounds_to_plan_for
 from fedpriv.models.task import Classification
-from fedpriv.privacy.accounting import least_noise, track_regions, training_event
+from fedpriv.privacy.accounting import guarantee, least_noise, track_regions, training_event
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
 from fedpriv.privacy.tolerance import Tolerance
 
@@ -26,6 +25,7 @@ class PlannedRegion:
     plan: RegionPlan
     rounds: int  # in which it is asked
     risk: Risk
+    epsilon_without_aggregation: float | None  # where it has only a share of the noise
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,15 @@ class NoisePlan:
     def risk(self) -> Risk:
         return worst_risk(region.risk for region in self.regions)
 
+    @property
+    def epsilon_without_aggregation(self) -> float | None:
+        found = [region.epsilon_without_aggregation for region in self.regions]
+        return max((each for each in found if each is not None), default=None)
+
     def to_dict(self) -> Json:
+        shared = {"epsilon_without_aggregation": self.epsilon_without_aggregation}
         return {
+            **(shared if self.settings.mechanism.name == "distributed" else {}),
             "format": FORMAT,
             "mechanism": self.settings.mechanism.name,
             "delta": self.settings.mechanism.delta,
@@ -68,23 +75,25 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Tolerance) 
     _refuse_contradictions(settings, budget)
     delta = settings.mechanism.delta
     # The guarantee does not depend on the network's shape, so any inputs and classes will do.
-    recipe = make_recipe(settings, sizes, 1, Classification(2), rows_per_person(settings.dataset))
-    asked = Counter(position for positions in recipe.schedule for position in positions)
+    recipe = make_recipe(settings, sizes, (), Classification(2), rows_per_person(settings.dataset))
+    planned_for = rounds_to_plan_for(recipe.regions, recipe.schedule)
     regions = []
     for position, plan in enumerate(track_regions(recipe.regions, "Planning")):
-        rounds = asked[position]
+        rounds = recipe.rounds_of(plan.name)
         if budget.limits():
-            noise = _least_noise(plan.replace(name=""), max(1, rounds), budget, delta)
+            noise = _least_noise(plan.anonymous(), planned_for[position], budget, delta)
             plan = plan.replace(noise_multiplier=noise)
         risk = proven_risk(training_event(plan, rounds), delta, budget.fpr)
-        regions.append(PlannedRegion(plan, rounds, risk))
+        alone = training_event(plan.unshared(), rounds) if plan.summed else None
+        regions.append(PlannedRegion(plan, rounds, risk, alone and guarantee(alone, delta).epsilon))
     noises = tuple(region.plan.noise_multiplier for region in regions)
+    # The noise is right for these rounds and this batch size only, so they are left to no default.
+    batch = None if settings.is_full_batch else max(plan.batch_size for plan in recipe.regions)
     pinned = settings.replace(
         mechanism=settings.mechanism.replace(
             epsilon=None, noise_multiplier=noises if len(set(noises)) > 1 else noises[0]
         ),
-        # The noise is right for this batch size only, so the command leaves it to no default.
-        train=settings.train.replace(batch_size=max(plan.batch_size for plan in recipe.regions)),
+        train=settings.train.replace(batch_size=batch, rounds=recipe.rounds),
     )
     return NoisePlan(budget, tuple(regions), pinned)
 
@@ -132,7 +141,7 @@ def _refuse_contradictions(settings: Settings, budget: Tolerance) -> None:
     if not mechanism.adds_noise:
         raise FedprivError(
             f"mechanism={mechanism.name} adds no noise, and guarantees nothing.",
-            "Plan for mechanism=dp_sgd or mechanism=gaussian.",
+            "Plan for mechanism=dp_sgd, distributed or gaussian.",
         )
     noise_is_set = mechanism.noise_multiplier is not None or mechanism.epsilon is not None
     if noise_is_set and budget.limits():

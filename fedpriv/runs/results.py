@@ -97,6 +97,10 @@ class RegionPrivacy(Result):
     rounds: int
     # Of a deployed region's accuracy counts. Stored as null if they had no noise.
     epsilon_scoring: float | None = None
+    epsilon_without_aggregation: float | None = None  # as in `Privacy`
+    # Of `rounds`, those that counted: each a Gaussian of this multiplier, and none of the `steps`.
+    counting_rounds: int = 0
+    counting_noise_multiplier: float | None = None
 
 
 class Privacy(Result):
@@ -107,6 +111,10 @@ class Privacy(Result):
     neighbours: str
     caveats: dict[str, str]
     regions: dict[str, RegionPrivacy]
+    # Under `distributed`: how many regions may help the server for `epsilon` to hold, and the ε
+    # that is left if the aggregation fails, so that only a region's own share of the noise remains.
+    colluders: int | None = None
+    epsilon_without_aggregation: float | None = None
 
 
 def _unfold(stored: Any) -> Any:

@@ -65,7 +65,8 @@ class RoundTask:
 class Aggregate:
     """The weighted mean of the answers, and what else the server saw on the way."""
 
-    mean: Doubles | EncryptedModel  # an encrypted mean of updates has the model added to it
+    # An encrypted mean of updates has the model added to it. None: the round is void.
+    mean: Doubles | EncryptedModel | None
     weights: dict[str, float]  # of each participant; they sum to 1
     failures: dict[str, str]
     answers: dict[str, Floats] = field(default_factory=dict)  # those that came in the clear

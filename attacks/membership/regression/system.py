@@ -135,7 +135,7 @@ def _along(
         above = layers(architecture, (ends[0] + ends[1]) / 2)[1:]
         errors, values = errors_above_first(above, level, y)
         error = errors[0]
-        if plan.mechanism == "dp_sgd" and plan.clip_norm:
+        if plan.clips_records and plan.clip_norm:
             gated = error * values[0].sign() if values else error
             norms = ghost_norms([gated, *errors[1:]], values, lengths)
             error *= (plan.clip_norm / norms).clamp_(max=1)[:, None]
@@ -145,7 +145,7 @@ def _along(
         typical = (error[:256] * values[0][:256].sign()).square().mean(dim=0)
         spread = (last - first).square_().div_(12)
         spread.addr_(reach, typical, alpha=walk * plan.batch_size)
-        if plan.mechanism == "dp_sgd":
+        if plan.clips_records:
             spread += lengths[:, None] * (walk / step**2 / plan.steps * plan.update_noise**2)
         # The logistic curve at 1.7 z is within 0.01 of the normal distribution's.
         on = level.mul_(spread.add_(1e-20).rsqrt_()).mul_(1.7).clamp_(-15, 15).sigmoid_()
@@ -163,7 +163,7 @@ def _reach(inputs: Tensor, counts: Tensor) -> Tensor:
 
 def _visits(plan: RegionPlan) -> float:
     """Return how many of a round's batches hold a given member, on average."""
-    if plan.mechanism == "dp_sgd":
+    if plan.clips_records:
         return plan.steps * plan.batch_size / plan.rows
     passes, steps = divmod(plan.steps, math.ceil(plan.rows / plan.batch_size))
     return passes + steps * plan.batch_size / plan.rows
@@ -171,7 +171,7 @@ def _visits(plan: RegionPlan) -> float:
 
 def _sampling_variance(plan: RegionPlan) -> float:
     visits = _visits(plan)
-    if plan.mechanism == "dp_sgd":
+    if plan.clips_records:
         return (1 - plan.batch_size / plan.rows) / visits
     return visits % 1 * (1 - visits % 1) / visits**2
 
@@ -232,7 +232,7 @@ def _replay(recipe: Recipe, attacker: Attacker, release: Release) -> dict[str, F
 def _plain(plan: RegionPlan, steps: int) -> RegionPlan:
     """The region's steps, without the noise and without what it does to the finished update."""
     plan = plan.replace(steps=max(1, steps), noise_multiplier=0.0, share=1.0)
-    return plan if plan.mechanism == "dp_sgd" else plan.replace(mechanism="none", clip_norm=None)
+    return plan if plan.clips_records else plan.replace(mechanism="none", clip_norm=None)
 
 
 def _shrink(plan: RegionPlan, update: Floats) -> float:

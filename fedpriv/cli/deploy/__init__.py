@@ -30,6 +30,7 @@ _STEPS = {
     "node": ("region", "start the node"),
     "ledger": ("region", "show what was spent, on what, and what is left"),
     "key": ("region", "make or take in the regions' shared key for aggregation=ckks"),
+    "roster": ("region", "make the region's mask key, or pin the others', to share the noise"),
     "attack": ("region", "attack a copy of a finished run with the region's own records"),
 }
 
@@ -74,6 +75,8 @@ def _add_arguments(steps: dict[str, argparse.ArgumentParser]) -> None:
     add("key", type=Path, metavar="FILE", help="the region's node.pub")
     add = steps["key"].add_argument
     add("file", type=Path, nargs="?", metavar="FILE", help="another region's key")
+    add = steps["roster"].add_argument
+    add("cards", type=Path, nargs="*", metavar="FILE", help="every other region's mask.pub")
     add = steps["attack"].add_argument
     add("run", type=Path, metavar="RUN", help="a copy of the coordinator's run")
     add = steps["submit"].add_argument

@@ -24,18 +24,24 @@ def demo(given: Namespace) -> None:
         settings = settings.replace(mechanism=mechanism.replace(epsilon=1.0))
     from fedpriv.deploy.coordinator.submit import submit
     from fedpriv.deploy.coordinator.superlink import find_proxy
+    from fedpriv.deploy.kits.roster import pin_all
     from fedpriv.deploy.loopback import running, survey_federation
 
     find_proxy()
     policy = Policy(epsilon=_BUDGET, metrics=("accuracy",))
     if not mechanism.adds_noise:
         policy = policy.replace(epsilon="unlimited", mechanisms=[mechanism.name])
+    if pinned := settings.aggregation.name == "pinned":
+        allowed = {"mechanisms": [mechanism.name], "aggregations": ["pinned"]}
+        policy = policy.replace(**allowed, colluders=mechanism.colluders or 1)
     with orderly_stop(), tempfile.TemporaryDirectory(prefix="fedpriv-demo-") as scratch:
         notify(
             f"Writing a kit and a file for {given.regions} regions. Budget: ε = {policy.epsilon}."
         )
         federation = survey_federation(Path(scratch), given.regions, policy)
         first, *others = federation.regions.values()
+        if pinned:
+            pin_all(federation.regions)
         if settings.aggregation.name == "ckks":
             from fedpriv.core import ckks
 

@@ -1,6 +1,7 @@
 """A region's steps of `fedpriv deploy`."""
 
 import math
+import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -78,12 +79,13 @@ def show_ledger(kit: RegionKit) -> None:
     from dp_accounting import ComposedDpEvent
 
     from fedpriv.privacy.accounting import guarantee
-    from fedpriv.privacy.ledger import Spend, budget_after, unit_caveat
+    from fedpriv.privacy.ledger import Spend, budget_after, spent_without_aggregation, unit_caveat
     from fedpriv.privacy.queries import NoisyHistogram, Terms, event_of
+    from fedpriv.report.trust import shared_noise
 
     kit.require_joined()
     policy, spends = kit.policy(), kit.ledger().spends()
-    budget, rows = budget_after(spends, policy), []
+    budget, rows, colluders = budget_after(spends, policy), [], list[int]()
     groups: dict[tuple[str, Terms], list[Spend]] = {}
     for spend in spends:
         groups.setdefault((spend.purpose.run, spend.purpose.release), []).append(spend)
@@ -91,7 +93,11 @@ def show_ledger(kit: RegionKit) -> None:
         if isinstance(release, NoisyHistogram):
             what = f"accuracy, noise {release.noise:.3g}"
         else:
-            what = f"{release.mechanism} round, noise {release.noise_multiplier:.4g}"
+            kind = "counts" if release.counts else "round"
+            what = f"{release.mechanism} {kind}, noise {release.noise_multiplier:.4g}"
+        if release.unshared() != release:
+            what += f", among {release.summed}"
+            colluders.append(release.colluders or 1)
         epsilon = guarantee(ComposedDpEvent([event_of(release)] * len(alike)), policy.delta).epsilon
         alone = "none" if epsilon is None else f"{epsilon:.3g}"
         cost = math.fsum(spend.cost for spend in alike)
@@ -110,6 +116,8 @@ def show_ledger(kit: RegionKit) -> None:
         say(f"All of it together stays within ε = {policy.epsilon:g} at δ = {policy.delta:g}.")
     else:
         say(f"That is more than the policy now allows: ε = {policy.epsilon:g} does not hold.")
+    if colluders:
+        say(shared_noise(min(colluders), spent_without_aggregation(spends, policy.delta)))
     if caveat := unit_caveat(spends, person_column(kit.schema())):
         say(caveat)
 
@@ -132,6 +140,29 @@ def key(given: Namespace) -> None:
         ckks.create_key(kit.ckks_key)
         say("Pass this file to the other regions, by a way that the coordinator cannot read.")
     say(f"{kit.ckks_key} has the id {ckks.load_key(kit.ckks_key).id}. All regions need the same.")
+
+
+def roster(given: Namespace) -> None:
+    from fedpriv.deploy.kits.roster import pin, pinned_keys, write_card
+
+    kit = RegionKit.open(given.kit)
+    write_card(kit)
+    if (pinned := pin(kit, given.cards) if given.cards else pinned_keys(kit)) is None:
+        say(f"Send {kit.mask_card} to every other region. It holds nothing secret.")
+        say("Then pin theirs, each saved under a name of its own: add the files to this command.")
+        return
+    digest = " ".join(textwrap.wrap(pinned.digest, 4))
+    say(f"{pinned.name} has pinned {len(pinned.members)}: {', '.join(sorted(pinned.members))}.")
+    say(f"The roster's digest is {digest}.")
+    say(
+        "Hear that digest from each of those regions itself, never through the coordinator. "
+        "A region that nobody can vouch for may be the coordinator's invention, and add no noise."
+    )
+    policy = kit.policy()
+    if "distributed" not in policy.mechanisms or "pinned" not in policy.aggregations:
+        say(
+            f"Then add distributed to mechanisms, and pinned to aggregations, in {kit.policy_file}."
+        )
 
 
 def attack(given: Namespace) -> None:

@@ -4,6 +4,7 @@ import importlib.util
 import platform
 
 try:
+    from fedpriv.core.kernels._avx2 import add_binned as add_binned
     from fedpriv.core.kernels._avx2 import to_normal as to_normal
     from fedpriv.core.kernels._avx2 import train as train
 except ImportError:

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from fedpriv.core.arrays import Floats, Ints
+from fedpriv.core.arrays import Doubles, Floats, Ints
 
 def train(
     widths: Ints,
@@ -18,6 +18,20 @@ def train(
 
     With a clip norm, every step calls `draw_noise` once, and adds the clipped gradients to it.
     """
+
+def add_binned(
+    bins: Ints,
+    targets: Floats,
+    table: Floats,
+    head: Floats,
+    table_sums: Doubles,
+    head_sums: Doubles,
+    softmax: bool,
+    head_square: float,
+    clip_norm: float,
+    /,
+) -> None:
+    """Add the records' clipped errors to the sums, as `binned.errors` does. binned.h has more."""
 
 def to_normal(words: Floats, /) -> None:
     """Turn random bits into standard normal draws in place, as `randomness._box_muller` does."""

@@ -3,6 +3,7 @@
 
 #include <Python.h>
 
+#include "binned.h"
 #include "normal.h"
 #include "sgd.h"
 
@@ -15,11 +16,14 @@ static bool require(bool condition, const char *otherwise) {
 
 static size_t length(const Py_buffer *array) { return array->len / array->itemsize; }
 
-/* A contiguous array of float32 or int64. The caller releases it, whatever the answer. */
-static bool borrow(PyObject *object, Py_buffer *array, bool floats, bool writable) {
+typedef enum { INTS, FLOATS, DOUBLES } Kind;
+
+/* A contiguous array of that kind. The caller releases it, whatever the answer. */
+static bool borrow(PyObject *object, Py_buffer *array, Kind kind, bool writable) {
     int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (writable ? PyBUF_WRITABLE : 0);
     if (PyObject_GetBuffer(object, array, flags)) return false;
-    if (floats) return require(!strcmp(array->format, "f"), "expected float32");
+    if (kind == DOUBLES) return require(!strcmp(array->format, "d"), "expected float64");
+    if (kind == FLOATS) return require(!strcmp(array->format, "f"), "expected float32");
     return require(!strcmp(array->format, "l") || !strcmp(array->format, "q"), "expected int64");
 }
 
@@ -61,7 +65,7 @@ static bool check_batches(const Py_buffer *arrays, size_t *largest) {
 static bool draw(PyObject *draw_noise, Py_buffer *noise, size_t size) {
     PyObject *drawn = PyObject_CallNoArgs(draw_noise);
     if (!drawn) return false;
-    bool borrowed = borrow(drawn, noise, true, false);
+    bool borrowed = borrow(drawn, noise, FLOATS, false);
     Py_DECREF(drawn);
     return borrowed && require(length(noise) == size, "the noise does not fit the model");
 }
@@ -102,15 +106,64 @@ static PyObject *train(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer arrays[ARRAYS] = {0};
     bool fine = !PyErr_Occurred();
     for (int i = 0; fine && i < ARRAYS; i++)
-        fine = borrow(given[i], &arrays[i], i == MODEL || i == X, i == MODEL);
+        fine = borrow(given[i], &arrays[i], i == MODEL || i == X ? FLOATS : INTS, i == MODEL);
     fine = fine && run_steps(arrays, rule, draw_noise);
     for (int i = 0; i < ARRAYS; i++) PyBuffer_Release(&arrays[i]);
     return fine ? Py_NewRef(Py_None) : NULL;
 }
 
+enum { BINS, TARGETS, TABLE, HEAD, TABLE_SUMS, HEAD_SUMS, BINNED_ARRAYS };
+
+static bool run_binned(const Py_buffer *arrays, Binned model) {
+    const Py_buffer *bins = &arrays[BINS], *table = &arrays[TABLE], *head = &arrays[HEAD];
+    if (!require(bins->ndim == 2 && table->ndim == 2 && head->ndim == 2, "expected matrices"))
+        return false;
+    model.table = table->buf, model.width = table->shape[1];
+    model.head = head->buf, model.outputs = head->shape[0], model.units = head->shape[1];
+    size_t records = bins->shape[0], lines = table->shape[0];
+    bool fits = model.outputs && model.units % LANES == 0 &&
+                model.width == padded(model.outputs + 2) + model.units &&
+                length(&arrays[TARGETS]) == records &&
+                length(&arrays[TABLE_SUMS]) == length(table) &&
+                length(&arrays[HEAD_SUMS]) == length(head);
+    if (!require(fits, "the arrays do not fit one another")) return false;
+    const int64_t *named = bins->buf;
+    const float *targets = arrays[TARGETS].buf;
+    bool known = true;
+    for (size_t i = 0, count = length(bins); i < count; i++) known &= (size_t)named[i] < lines;
+    for (size_t i = 0; model.softmax && i < records; i++)
+        known &= targets[i] >= 0 && targets[i] < model.outputs;
+    if (!require(known, "a bin or a label is out of range")) return false;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool done = binned_sums(
+        model, named, bins->shape[1], targets, records, arrays[TABLE_SUMS].buf,
+        arrays[HEAD_SUMS].buf);
+    PyEval_RestoreThread(thread);
+    return done || PyErr_NoMemory();
+}
+
+static PyObject *add_binned(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    static const Kind kinds[] = {INTS, FLOATS, FLOATS, FLOATS, DOUBLES, DOUBLES};
+    PyObject *given[BINNED_ARRAYS];
+    Binned model = {0};
+    int softmax;
+    if (!PyArg_ParseTuple(
+            arguments, "OOOOOOpdd", &given[BINS], &given[TARGETS], &given[TABLE], &given[HEAD],
+            &given[TABLE_SUMS], &given[HEAD_SUMS], &softmax, &model.head_square, &model.clip_norm))
+        return NULL;
+    model.softmax = softmax;
+    Py_buffer arrays[BINNED_ARRAYS] = {0};
+    bool fine = true;
+    for (int i = 0; fine && i < BINNED_ARRAYS; i++)
+        fine = borrow(given[i], &arrays[i], kinds[i], kinds[i] == DOUBLES);
+    fine = fine && run_binned(arrays, model);
+    for (int i = 0; i < BINNED_ARRAYS; i++) PyBuffer_Release(&arrays[i]);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *to_normal(PyObject *Py_UNUSED(module), PyObject *argument) {
     Py_buffer words = {0};
-    bool fine = borrow(argument, &words, true, true) &&
+    bool fine = borrow(argument, &words, FLOATS, true) &&
                 require(length(&words) % 2 == 0, "expected pairs of words");
     if (fine) box_muller(words.buf, length(&words) / 2);
     PyBuffer_Release(&words);
@@ -119,6 +172,7 @@ static PyObject *to_normal(PyObject *Py_UNUSED(module), PyObject *argument) {
 
 static PyMethodDef functions[] = {
     {"train", train, METH_VARARGS, NULL},
+    {"add_binned", add_binned, METH_VARARGS, NULL},
     {"to_normal", to_normal, METH_O, NULL},
     {0},
 };

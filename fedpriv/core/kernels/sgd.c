@@ -1,4 +1,4 @@
-/* The compiled twin of training/gradients.py, which explains the method.
+/* The compiled twin of models/dense/stacked.py, which explains the method.
  *
  * A batch passes through in tiles that stay in the cache. Within a tile each record has a lane of
  * its own, and no record meets another before its gradient is clipped. Each goes through the same

@@ -18,6 +18,11 @@ Observer = Literal["model", "region", "server"]
 OBSERVERS: tuple[Observer, ...] = get_args(Observer)
 
 
+def stored_when_set(default: Any = None) -> Any:
+    """Return a field that is left out at its default, so that older files and hashes stay valid."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 class Frozen(BaseModel):
     """A validator that raises FedprivError has its message shown as it is."""
 

@@ -4,11 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fedpriv.core.settings.base import Count, Frozen, Natural, Positive, ProperShare
-
-
-def _unset(value: object) -> bool:
-    return value is None
+from fedpriv.core.settings.base import (
+    Count,
+    Frozen,
+    Natural,
+    Positive,
+    ProperShare,
+    stored_when_set,
+)
 
 
 class Dialect(Frozen):
@@ -20,9 +23,8 @@ class Dialect(Frozen):
     encoding: str | None = None
     sheet: str | None = None
     header_row: Count | None = None  # counted from 1, as an editor or a spreadsheet shows it
-    # These two are stored only when set, so that other files stay as older releases read them.
-    skip_rows: Natural | None = Field(default=None, exclude_if=_unset)  # questions or units
-    row_names: bool | None = Field(default=None, exclude_if=_unset)  # the header is a cell short
+    skip_rows: Natural | None = stored_when_set()  # questions or units
+    row_names: bool | None = stored_when_set()  # the header is a cell short
     footer_rows: Natural | None = None  # notes and totals below the table
     missing_codes: tuple[str, ...] = ()  # further values that mean missing, in every column
     not_missing: tuple[str, ...] = ()  # spellings such as NA that are real answers here

@@ -67,8 +67,10 @@ def repeat_command(settings: Settings) -> str:
 
 
 def overrides(settings: Settings) -> list[str]:
-    """Each setting that is not at its default."""
-    defaults = dict(flat(Settings().to_dict()))
+    """Each setting that is not at its default, which may depend on the mechanism and the model."""
+    chosen = {name: {"name": getattr(settings, name).name} for name in ("mechanism", "model")}
+    defaults = dict(flat(Settings.from_dict(chosen).to_dict()))
+    defaults |= {"mechanism.name": Settings().mechanism.name, "model.name": Settings().model.name}
     return [
         f"{key.removesuffix('.name')}={literal(value)}"
         for key, value in flat(settings.to_dict())

@@ -1,6 +1,6 @@
 """Everything that describes one run: its sections, and how each attack runs."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -129,6 +129,76 @@ class Settings(Resources):
     @property
     def wants_baselines(self) -> bool:
         return bool(self.attacks) if self.baselines is None else self.baselines
+
+    @property
+    def is_full_batch(self) -> bool:
+        """Whether each round is one step on all rows, which the server then takes with momentum."""
+        shared = self.mechanism.name == "distributed"
+        return shared or (self.model.is_binned and not self.train.sets_local_steps)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_by_choice(cls, content: Any) -> Any:
+        """Fill in the defaults that depend on the mechanism or the model."""
+        if not isinstance(content, dict):
+            return content
+        given = [content.get(key, {}) for key in ("mechanism", "model", "train", "aggregation")]
+        if not all(isinstance(section, dict | Frozen) for section in given):
+            return content
+        mechanism, model, train, aggregation = map(dict, given)
+        shared = mechanism.get("name") == "distributed"
+        if train.get("rounds") is None:
+            train["rounds"] = None if shared or model.get("name", "dense") != "dense" else 30
+        if aggregation.get("name") is None:
+            aggregation["name"] = "pinned" if shared else "plain"
+        return content | {"train": train, "aggregation": aggregation}
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        mechanism, aggregation = self.mechanism.name, self.aggregation.name
+        if mechanism == "distributed" and aggregation != "pinned":
+            raise FedprivError(
+                "Under mechanism=distributed a region adds only a share of the noise, and "
+                f"aggregation={aggregation} {_WHY_NOT_SHARED[aggregation]}.",
+                "Leave aggregation out: it is then pinned.",
+            )
+        if mechanism == "distributed" and self.train.sets_local_steps:
+            raise FedprivError(
+                "Under mechanism=distributed a round is one step on all of a region's rows: "
+                "a second local step would start from a model with too little noise.",
+                "Leave out train.batch_size, train.local_steps and train.local_epochs.",
+            )
+        if self.model.is_binned:
+            _require_countable(self)
+        return self
+
+
+_WHY_NOT_SHARED = {
+    "plain": "would show the server each share",
+    "secure": "lets a server that lies about drop-outs open a single share",
+    "ckks": "lets any key holder open a single share",
+}
+
+
+def _require_countable(settings: Settings) -> None:
+    """Refuse what a model that begins with a counting round cannot work with."""
+    model, mechanism = f"model={settings.model.name}", settings.mechanism
+    if mechanism.name in ("gaussian", "sparse") or mechanism.share not in (None, 1):
+        raise FedprivError(
+            f"{model} needs whole sums over records, and {mechanism.name} "
+            "with these settings clips or thins the finished update.",
+            "Use mechanism=distributed, dp_sgd or none, without mechanism.share.",
+        )
+    if settings.aggregation.name == "ckks":
+        raise FedprivError(
+            f"{model} needs a server that reads the sums, and aggregation=ckks hides them.",
+            "Use aggregation=pinned, secure or plain.",
+        )
+    if settings.train.rounds == 1:
+        raise FedprivError(
+            f"{model} spends its first round on counting, so train.rounds=1 would train nothing.",
+            "Use 2 or more, or leave it out.",
+        )
 
 
 # What decides the releases. Every other setting may change after training.

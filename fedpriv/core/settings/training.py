@@ -1,27 +1,67 @@
 """The model, the local update and the federation. None means "chosen from public sizes"."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.base import Count, Frozen, NonNegative, Positive, ProperShare, Share
+from fedpriv.core.settings.base import (
+    Count,
+    Frozen,
+    NonNegative,
+    Positive,
+    ProperShare,
+    Share,
+    stored_when_set,
+)
 
-MechanismName = Literal["dp_sgd", "gaussian", "sparse", "none"]
+MechanismName = Literal["dp_sgd", "distributed", "gaussian", "sparse", "none"]
+ModelName = Literal["dense", "additive", "wide_deep", "auto"]
 TrainerName = Literal["opacus", "fused"]
 Weighting = Literal["equal", "size"]
 
 
 class ModelSettings(Frozen):
-    hidden: tuple[Count, ...] = (64,)
+    name: ModelName = stored_when_set("dense")
+    hidden: tuple[Count, ...] | None = (64,)
+
+    @property
+    def is_binned(self) -> bool:
+        return self.name in ("additive", "wide_deep", "auto")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_by_name(cls, content: Any) -> Any:
+        if not isinstance(content, dict) or content.get("hidden") is not None:
+            return content
+        return content | {"hidden": (64,) if content.get("name", "dense") == "dense" else None}
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        layers = {"additive": "no hidden layer", "auto": "its own choice of layers"}
+        if self.hidden is not None and self.name in layers:
+            raise FedprivError(
+                f"model={self.name} has {layers[self.name]}, so model.hidden would do nothing.",
+                "Leave it out, or use model=wide_deep or model=dense.",
+            )
+        if self.name == "wide_deep" and self.hidden is not None and len(self.hidden) != 1:
+            raise FedprivError(
+                "model=wide_deep has one hidden layer.",
+                "Give one width, as in 'model.hidden=[16]'.",
+            )
+        return self
 
 
 class TrainSettings(Frozen):
-    rounds: Count = 30
+    rounds: Count | None = 30
     learning_rate: Positive | None = None
     batch_size: Count | None = None
     local_epochs: Count = 1
     local_steps: Count | None = None  # replaces local_epochs
+
+    @property
+    def sets_local_steps(self) -> bool:
+        return bool(self.batch_size) or self.local_epochs > 1 or (self.local_steps or 1) > 1
 
 
 class MechanismSettings(Frozen):
@@ -32,10 +72,21 @@ class MechanismSettings(Frozen):
     delta: ProperShare = 1e-5
     clip_norm: Positive | None = None
     share: Share | None = None  # of the update's coordinates that a region sends
+    colluders: Count | None = stored_when_set()  # regions whose noise the server may get to know
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_no_colluders(cls, content: Any) -> Any:
+        if isinstance(content, dict) and content.get("colluders") == 0:
+            raise FedprivError(
+                "mechanism.colluders cannot be 0: every region knows its own share of the noise.",
+                "Use 1 or more.",
+            )
+        return content
 
     @property
     def adds_noise(self) -> bool:
-        return self.name in ("dp_sgd", "gaussian")
+        return self.name in ("dp_sgd", "distributed", "gaussian")
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
@@ -57,6 +108,23 @@ class MechanismSettings(Frozen):
                 "mechanism=none sends the whole update, so mechanism.share would do nothing.",
                 "Use mechanism=sparse.",
             )
+        if self.name != "distributed" and self.colluders is not None:
+            raise FedprivError(
+                f"Under mechanism={self.name} no region relies on another's noise, "
+                "so mechanism.colluders would do nothing.",
+                "Leave it out, or use mechanism=distributed.",
+            )
+        if self.name == "distributed" and isinstance(self.noise_multiplier, tuple):
+            raise FedprivError(
+                "Under mechanism=distributed the regions share one noise.",
+                "Give one value for mechanism.noise_multiplier.",
+            )
+        if self.name == "distributed" and self.share not in (None, 1):
+            raise FedprivError(
+                "Under mechanism=distributed, mechanism.share would choose coordinates from an "
+                "update that has only a part of its noise.",
+                "Leave it out.",
+            )
         return self
 
 
@@ -67,7 +135,7 @@ class FederationSettings(Frozen):
     timeout: Positive = 600.0  # seconds to wait for nodes to connect, and for each reply
 
 
-AggregationName = Literal["plain", "secure", "ckks"]
+AggregationName = Literal["plain", "secure", "pinned", "ckks"]
 
 SMALLEST_SUM = 3  # in a sum of two, each region can subtract its own update and read the other's
 
@@ -86,6 +154,6 @@ class AggregationSettings(Frozen):
             raise FedprivError(
                 "aggregation=plain shows the server every update, "
                 "so aggregation.min_regions would do nothing.",
-                "Use aggregation=secure or aggregation=ckks, or set federation.quorum.",
+                "Use aggregation=secure, pinned or ckks, or set federation.quorum.",
             )
         return self

@@ -191,12 +191,26 @@ class SavedRun:
             raise files.damaged(self.path / REQUESTS)
         return asked
 
+    def asked_in(self, round_number: int) -> list[str]:
+        """Return the regions that were last asked for a round, if any were."""
+        asked = [ask["regions"] for ask in self._log()["requests"] if ask["round"] == round_number]
+        return asked[-1] if asked else []
+
+    def rosters(self) -> list[tuple[int, list[str]]]:
+        """Return the round and the regions of each request that may have released something new."""
+        self.requests()
+        asked = [(ask["round"], ask["regions"]) for ask in self._log()["requests"]]
+        # A seeded round repeats the same update, and under pinned masks so does any other.
+        if self.settings.randomness == "secure" and self.recipe.aggregation != "pinned":
+            return asked
+        distinct: dict[int, dict[str, None]] = {}
+        for number, names in asked:
+            distinct.setdefault(number, {}).update(dict.fromkeys(names))
+        return [(number, list(names)) for number, names in distinct.items()]
+
     def releases(self) -> Counter[str]:
         """How many different updates each region may have released."""
-        # With seeded noise a repeated round repeats the same update, which reveals nothing new.
-        asked = self.requests()
-        distinct = set(asked) if self.settings.randomness == "seeded" else asked
-        return Counter(name for _, name in distinct)
+        return Counter(name for _, names in self.rosters() for name in names)
 
     def save_scorings(self, scorings: Sequence[Mapping[str, float]]) -> None:
         self.write_json(REQUESTS, {**self._log(), "scorings": scorings})

@@ -103,7 +103,13 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             f"The regions must share one CKKS key, but {listed(keys)}.",
             "Nothing was spent. See `fedpriv deploy key`.",
         )
-    budgets = {plan.name: said[plan.name].budget_for(plan) for plan in recipe.regions}
+    rosters = {name: f"has {said[name].roster}" for name in recipe.names}
+    if recipe.aggregation == "pinned" and len(set(rosters.values())) > 1:
+        raise FedprivError(
+            f"The regions must have pinned one roster, but {listed(rosters)}.",
+            "Nothing was spent. The regions compare theirs with `fedpriv deploy roster`.",
+        )
+    budgets = {plan.name: said[plan.name].budget_for(plan.in_round(1)) for plan in recipe.regions}
     prices = {plan.name: _price(recipe, plan, said[plan.name]) for plan in recipe.regions}
     short = {
         name: f"would refuse: {shortfall(budgets[name], price)}"
@@ -144,6 +150,13 @@ def _objection(
         return found
     if recipe.aggregation == "ckks" and said.ckks_key_id is None:
         return "it has no CKKS key (see `fedpriv deploy key`)"
+    if recipe.aggregation == "pinned":
+        if said.roster is None:
+            return "it has pinned no roster (see `fedpriv deploy roster`)"
+        if strangers := [name for name in recipe.names if name not in said.roster_names]:
+            return f"it has not pinned {', '.join(strangers)}"
+        if not plan.noise_multiplier and len(said.roster_names) > len(recipe.names):
+            return "without noise it joins no sum but that of all regions that it has pinned"
     fewest = quorum(settings, min(map(len, recipe.schedule)))
     if recipe.aggregation != "plain" and fewest < policy.min_regions:
         return f"its policy needs {policy.min_regions} regions in a sum, and the quorum is {fewest}"
@@ -151,8 +164,8 @@ def _objection(
 
 
 def _price(recipe: Recipe, plan: RegionPlan, said: Introduction) -> float:
-    rounds, order = recipe.rounds_of(plan.name), said.budget_for(plan).order
-    price = rounds * cost(plan, order) if rounds else 0.0
+    rounds, order = recipe.rounds_of(plan.name), said.budget_for(plan.in_round(1)).order
+    price = math.fsum(count * cost(each, order) for each, count in plan.over(rounds).items())
     if "accuracy" in said.policy.metrics and recipe.aggregation != "ckks":
         price += cost(dearest_histogram(recipe, plan), order)
     return price * (1 + 1e-9)  # the ledger adds in another order
@@ -168,7 +181,7 @@ def _affordable_epsilon(
 
     def fits(noise: float) -> bool:
         noisier = plan.replace(noise_multiplier=noise)
-        return said.budget_for(noisier).affords(_price(recipe, noisier, said))
+        return said.budget_for(noisier.in_round(1)).affords(_price(recipe, noisier, said))
 
     if math.isinf(said.budget.total):
         return math.inf

@@ -85,6 +85,8 @@ def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, In
     """The regions of the new run: all that are admitted, or with a quorum, all that are ready."""
     names, timeout = list(kit.admitted()), settings.federation.timeout
     needed = settings.federation.quorum or max(1, len(names))
+    if settings.aggregation.name == "pinned":  # among many offices, one is always down
+        needed = settings.federation.quorum or min(quorum.quorum(settings, len(names)), needed)
     if needed > len(names):
         raise FedprivError(
             f"The run needs {needed} regions, and {len(names)} are admitted.",

@@ -190,6 +190,9 @@ class RegionKit(Kit):
     policy_file = _Entry("policy.yaml")
     local_file = _Entry("local.yaml")
     ckks_key = _Entry("private/ckks.key")
+    mask_key = _Entry("private/mask.key")
+    mask_card = _Entry("mask.pub")
+    roster_file = _Entry("private/roster.json")
 
     def config(self) -> RegionConfig:
         return _read(self.config_file, RegionConfig)

@@ -14,7 +14,7 @@ from fedpriv import __version__
 from fedpriv.app.flower_internals import sign_in_and_out
 from fedpriv.core import files, kernels
 from fedpriv.core.errors import FedprivError
-from fedpriv.deploy.kits import keys
+from fedpriv.deploy.kits import keys, roster
 from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, RegionKit, person_column
 from fedpriv.deploy.node.records import read_records
 from fedpriv.privacy.ledger import budget_after, unit_caveat
@@ -52,6 +52,7 @@ def check_node(kit: RegionKit) -> Iterator[CheckResult]:
         "file": _file,
         "ledger": _ledger,
         "key": _key,
+        **({"roster": _roster} if kit.roster_file.exists() or _wants_roster(kit) else {}),
         "certificate": _certificate,
         "connection": _connection,
     }
@@ -105,6 +106,21 @@ def _ledger(kit: RegionKit) -> str:
 
 def _key(kit: RegionKit) -> str:
     return keys.fingerprint(keys.public_line(keys.read_private_key(kit.key).public_key()))
+
+
+def _wants_roster(kit: RegionKit) -> bool:
+    with contextlib.suppress(FedprivError):  # the policy's own check reports that
+        return "pinned" in kit.policy().aggregations
+    return False
+
+
+def _roster(kit: RegionKit) -> str:
+    if (pinned := roster.pinned_keys(kit)) is None:
+        raise FedprivError(
+            "The policy allows aggregation=pinned, and no roster is pinned.",
+            "Use `fedpriv deploy roster`.",
+        )
+    return f"{len(pinned.members)} regions, digest {pinned.digest}"
 
 
 def _certificate(kit: RegionKit) -> str:

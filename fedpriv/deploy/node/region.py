@@ -24,12 +24,14 @@ from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy import feasibility
+from fedpriv.deploy.kits import roster
 from fedpriv.deploy.kits.kit import RegionKit, person_column
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.deploy.protocol import Introduction
 from fedpriv.privacy.ledger import LedgerError, OverBudget, Purpose, budget_after
 from fedpriv.privacy.policy import LARGEST_WEIGHT, Policy
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
+from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.messages import Refusal, Request
 from fedpriv.strategies.region import require_schema
 
@@ -66,8 +68,9 @@ class DeployedRegion:
             person=person_column(identity(self.kit).schema),
         )
         asked = _reply_key(request) + model.tobytes()
+        once = request.aggregation == "pinned"
         with _ledger_refusals():
-            reply = self.kit.ledger().spend(self.policy, purpose, asked, compute)
+            reply = self.kit.ledger().spend(self.policy, purpose, asked, compute, once)
         return np.frombuffer(reply, query.dtype).copy()
 
     def is_seeded(self, request: Request) -> bool:
@@ -87,6 +90,11 @@ class DeployedRegion:
         if not self.kit.ckks_key.exists():
             raise Refusal("it has no CKKS key (see `fedpriv deploy key`)")
         return self.kit.ckks_key
+
+    def pinned_keys(self) -> PinnedKeys:
+        if (keys := _pinned(self.kit)) is None:
+            raise Refusal("it has pinned no roster (see `fedpriv deploy roster`)")
+        return keys
 
 
 def _reply_key(request: Request) -> bytes:
@@ -130,7 +138,7 @@ def _open(context: Context, request: Request) -> DeployedRegion:
 
 def _introduce(context: Context) -> Introduction:
     kit = _kit(context)
-    own, policy = identity(kit), _policy(kit)
+    own, policy, pinned = identity(kit), _policy(kit), _pinned(kit)
     with _ledger_refusals():
         budget = budget_after(kit.ledger().spends(), policy)
     return Introduction(
@@ -141,6 +149,8 @@ def _introduce(context: Context) -> Introduction:
         policy=policy,
         memory_mb=_memory_mb(),
         ckks_key_id=_ckks_key_id(kit),
+        roster=pinned.digest if pinned else None,
+        roster_names=tuple(pinned.members) if pinned else (),
         order=budget.order,
         spent=budget.spent if math.isfinite(budget.spent) else None,
     )
@@ -156,6 +166,14 @@ def _memory_mb() -> int:
 def _ckks_key_id(kit: RegionKit) -> str | None:
     try:
         return ckks.load_key(kit.ckks_key).id if kit.ckks_key.exists() else None
+    except FedprivError as error:
+        logging.getLogger(__name__).error("%s", error)
+        return None
+
+
+def _pinned(kit: RegionKit) -> PinnedKeys | None:
+    try:
+        return roster.pinned_keys(kit)
     except FedprivError as error:
         logging.getLogger(__name__).error("%s", error)
         return None

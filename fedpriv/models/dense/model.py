@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from fedpriv.core import kernels
-from fedpriv.core.arrays import Floats
+from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.progress import notify
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
@@ -18,9 +19,10 @@ from fedpriv.models.dense import memory
 from fedpriv.models.dense.network import layers
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.models.model import LocalJob, Model
-from fedpriv.privacy.mechanisms import Mechanism
+from fedpriv.privacy.mechanisms import Distributed, Mechanism
 
 _PREDICTED_AT_ONCE = 1024  # their hidden values stay in the cache
+_LARGEST_STEP = 16_384  # rows; a step on all of a larger region is taken in parts
 
 
 class DenseNetwork(Model):
@@ -48,15 +50,38 @@ class DenseNetwork(Model):
             found[part] = linear(values, *last)
         return found
 
-    def clipped_gradient_sum(self, weights: Floats, rows: Rows, clip_norm: float | None) -> Floats:
-        from fedpriv.models.dense import stacked
-
-        return stacked.clipped_gradient_sum(self.architecture, weights, rows, clip_norm)
+    @np.errstate(invalid="ignore", over="ignore")
+    def clipped_gradient_sum(
+        self, weights: Floats, rows: Rows, clip_norm: float | None, isolated: bool = False
+    ) -> Doubles:
+        """Use ghost clipping, which `stacked` explains."""
+        linear = _linear_without_blas if isolated else _linear
+        network, total = layers(self.architecture, weights), np.zeros(self.size)
+        for start in range(0, len(rows), _PREDICTED_AT_ONCE):
+            part = rows.take(slice(start, start + _PREDICTED_AT_ONCE))
+            inputs = [part.x]
+            for layer in network[:-1]:
+                inputs.append(np.maximum(linear(inputs[-1], *layer), 0))
+            errors = [self.task.errors(linear(inputs[-1], *network[-1]), part.y)]
+            for (weight, _), values in zip(network[:0:-1], inputs[:0:-1], strict=True):
+                back = linear(errors[0], weight.T, np.zeros(weight.shape[1], np.float32))
+                errors.insert(0, back * (values > 0))
+            kind: Any = np.float64 if isolated else np.float32
+            pairs = [(e.astype(kind), x.astype(kind)) for e, x in zip(errors, inputs, strict=True)]
+            if clip_norm is not None:
+                pairs = _clipped(pairs, clip_norm)
+            total += np.concatenate(
+                [s for e, x in pairs for s in ((e.T @ x).ravel(), e.sum(axis=0))]
+            )
+        return total
 
     def train(
         self, table: Rows, jobs: Sequence[LocalJob], trainer: TrainerName, resources: Resources
     ) -> list[Floats]:
-        if trainer == "opacus":
+        if any(isinstance(job.mechanism, Distributed) for job in jobs):
+            if not kernels.available or max(len(job.members) for job in jobs) > _LARGEST_STEP:
+                return super().train(table, jobs, trainer, resources)
+        elif trainer == "opacus":
             from fedpriv.models.dense import reference
 
             return reference.train(self, table, jobs, resources)
@@ -73,6 +98,8 @@ class DenseNetwork(Model):
         return stacked.train(self.architecture, table, jobs, resources)
 
     def training_bytes(self, mechanism: Mechanism, trainer: TrainerName) -> int:
+        if isinstance(mechanism, Distributed):
+            return 4 * memory.round_bytes(self.architecture, _PREDICTED_AT_ONCE, 1)
         opacus = trainer == "opacus" and mechanism.record_clip is not None
         return memory.round_bytes(self.architecture, mechanism.batch_size, mechanism.steps, opacus)
 
@@ -83,6 +110,19 @@ class DenseNetwork(Model):
             for depth, layer in enumerate(layers(self.architecture, weights))
             for name, values in zip(("weight", "bias"), layer, strict=True)
         }
+
+
+def _clipped(pairs: list[tuple[Any, Any]], clip_norm: float) -> list[tuple[Any, Any]]:
+    """Scale each row's errors, in every layer's (errors, inputs), to clip its whole gradient."""
+    tiny = np.finfo(pairs[0][0].dtype).tiny  # what a square may lose by underflowing
+    squares = sum(
+        (np.einsum("ij,ij->i", e, e) + e.shape[1] * tiny) * (np.einsum("ij,ij->i", x, x) + 1)
+        for e, x in pairs
+    )
+    # NaN would survive the noise and give its record away, so that record is left out.
+    kept = slice(None) if np.isfinite(squares).all() else np.isfinite(squares)
+    factors = (clip_norm / np.maximum(np.sqrt(squares), clip_norm))[kept, None]
+    return [(e[kept] * factors, x[kept]) for e, x in pairs]
 
 
 def _linear(x: Floats, weight: Floats, bias: Floats) -> Floats:

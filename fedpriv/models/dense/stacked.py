@@ -42,17 +42,6 @@ def train(
     return [trained[position] for position in range(len(jobs))]
 
 
-def clipped_gradient_sum(
-    architecture: Architecture, weights: Floats, rows: Rows, clip_norm: float | None
-) -> Floats:
-    """Return what one step on `rows` would add to its noise."""
-    models, sums = torch.tensor(weights[None]), torch.zeros(1, len(weights))
-    clip_norms = None if clip_norm is None else torch.tensor([[clip_norm]])
-    x, y, used = torch.tensor(rows.x[None]), torch.tensor(rows.y[None]), torch.ones(1, len(rows))
-    GradientStack(architecture, models, sums, clip_norms).add_gradients(x, y, used)
-    return sums[0].numpy()
-
-
 def _chunks(
     architecture: Architecture, jobs: Sequence[LocalJob], memory_mb: int, device: str
 ) -> Iterator[list[int]]:

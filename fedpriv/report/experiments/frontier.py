@@ -21,8 +21,10 @@ _TITLES: dict[Observer, str] = {
     "model": "whoever gets the model",
 }
 _COLOURS = {"none": INK, "sparse": COLOURS[1], "dp_sgd": COLOURS[0], "gaussian": COLOURS[2]}
+_COLOURS["distributed"] = COLOURS[3]
 # Sizes differ, so that runs which differ only in their aggregation do not hide each other.
 _MARKS = {"plain": (MARKERS[0], 5.0), "secure": (MARKERS[1], 7.5), "ckks": (MARKERS[3], 9.0)}
+_MARKS["pinned"] = (MARKERS[2], 8.0)
 _OBSERVER_MARKS: dict[Observer, str] = {"server": "o", "region": "+", "model": "|"}
 _LOSS_TICKS = (-0.1, -0.03, -0.01, -0.003, 0, 0.003, 0.01, 0.03, 0.1, 0.3)
 _LINEAR_LOSS = 0.003

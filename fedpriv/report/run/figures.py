@@ -10,7 +10,7 @@ from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.names import ALL_COLUMNS
 from fedpriv.report.toolkit.numbers import percent, score
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
-from fedpriv.report.wording import tested
+from fedpriv.report.wording import if_aggregation_fails, tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 
@@ -127,6 +127,7 @@ def _epsilon_curves(results: RunResults) -> Chart | None:
     names = sorted(spent, key=spent.__getitem__, reverse=True)
     ends = [f"{numbers.epsilon(spent[name])} in {name}" for name in (names[-1], names[0])]
     text = f"Every round spends budget. At the end, ε is from {' to '.join(ends)}."
+    text += if_aggregation_fails(privacy)
     if len(names) > len(COLOURS):
         text += f" Of {len(names)} regions, these are the worst, the middle one and the best."
         names = [names[0], names[len(names) // 2], names[-1]]

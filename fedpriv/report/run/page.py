@@ -24,11 +24,16 @@ from fedpriv.runs.results import Summary
 _MOST_PERSONAL_LINES = 200
 _MECHANISMS = {
     "dp_sgd": "noise in every step (DP-SGD)",
+    "distributed": "noise shared among the regions",
     "gaussian": "noise on every update",
     "sparse": "partial updates without noise",
     "none": "no noise",
 }
-_AGGREGATIONS = {"secure": "secure aggregation", "ckks": "encrypted aggregation"}
+_AGGREGATIONS = {
+    "secure": "secure aggregation",
+    "pinned": "secure aggregation under pinned keys",
+    "ckks": "encrypted aggregation",
+}
 
 
 def run_page(results: RunResults, show_rows: bool, refuted_in_sweep: bool) -> Page:
@@ -79,7 +84,8 @@ def _repeating(run: SavedRun, summary: Summary) -> Section:
         text += f" Added afterwards with `fedpriv attack`: {numbers.listing(later)}."
     trained = (
         f"Learning rate {training.learning_rate:g}, batches of {training.batch_size}, "
-        f"{numbers.count(run.recipe.architecture.size)} weights."
+        f"{numbers.count(run.recipe.architecture.trained)} weights "
+        f"(model={run.recipe.architecture.kind})."
     )
     facts = [("Training", trained), ("Data fingerprint", summary.dataset.fingerprint)]
     facts.append(("Versions", wording.versions(run)))

@@ -13,8 +13,8 @@ from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE
 from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, ReportTable, TableColumn
-from fedpriv.report.wording import findings, tested
-from fedpriv.runs.results import Summary, UtilityScores
+from fedpriv.report.wording import WITHOUT_AGGREGATION, findings, tested
+from fedpriv.runs.results import Privacy, RegionPrivacy, Summary, UtilityScores
 
 _WHO = (TableColumn("attack", "Attack"), TableColumn("observer", "Observer"))
 _MEMBERSHIP = (
@@ -69,15 +69,19 @@ def regions_table(summary: Summary) -> ReportTable:
             found += [other.alone, other.pooled] if other else [None, None]
         return [HIDDEN] * len(found) if name in hidden else found
 
-    rows = [
-        [EVERYONE, _spent(privacy.epsilon), *scores(EVERYONE, utility), None, sum(sizes.values())]
-    ]
+    def epsilons(spent: Privacy | RegionPrivacy) -> list[float]:
+        both = spent.epsilon, spent.epsilon_without_aggregation
+        return list(map(_spent, both[: 1 + len(alone)]))
+
+    alone = [WITHOUT_AGGREGATION] if privacy.colluders else []
+    rows = [[EVERYONE, *epsilons(privacy), *scores(EVERYONE, utility), None, sum(sizes.values())]]
     for name, spent in privacy.regions.items():
         own = scores(name, utility.regions.get(name))
-        rows.append([name, _spent(spent.epsilon), *own, spent.noise_multiplier, sizes[name]])
+        rows.append([name, *epsilons(spent), *own, spent.noise_multiplier, sizes[name]])
     columns = (
         TableColumn("region", "Region"),
         TableColumn("epsilon", "ε", numbers.epsilon),
+        *alone,
         TableColumn("accuracy", "Accuracy", numbers.score),
         TableColumn("majority_accuracy", "Majority", numbers.score),
         TableColumn("f1", "F1", numbers.score),
@@ -106,6 +110,8 @@ def _regions_note(summary: Summary) -> str:
             f"ε is at δ = {privacy.delta:g}, for {privacy.unit} {privacy.neighbours}, "
             "over all rounds. The overall ε is the worst region's."
         )
+    if privacy.colluders:
+        notes.append("Unmasked is the ε that is left if the aggregation fails.")
     return " ".join(notes)
 
 
@@ -116,7 +122,7 @@ def _spent(epsilon: float | None) -> float:
 
 def _accounting(summary: Summary) -> ReportTable:
     """Return all that a second accountant needs."""
-    columns = (
+    columns: tuple[TableColumn, ...] = (
         TableColumn("region", "Region"),
         TableColumn("epsilon", "ε", numbers.epsilon),
         TableColumn("epsilon_rdp", "ε by RDP", numbers.epsilon),
@@ -138,6 +144,17 @@ def _accounting(summary: Summary) -> ReportTable:
         "ε comes from the privacy loss distribution. Rényi accounting (RDP) gives a looser bound, "
         "at the order shown. A region's rounds are those it was asked for, answered or not."
     )
+    spent = summary.privacy.regions.values()
+    if summary.privacy.colluders:
+        columns += (WITHOUT_AGGREGATION,)
+        for row, each in zip(rows, spent, strict=True):
+            row.append(_spent(each.epsilon_without_aggregation))
+        note += " The noise is that of the honest regions' sum."
+    if any(each.counting_rounds for each in spent):
+        columns += (TableColumn("counting_noise_multiplier", "Noise of counts", numbers.general),)
+        for row, each in zip(rows, spent, strict=True):
+            row.append(each.counting_noise_multiplier)
+        note += " One round counted: it is one more Gaussian, beside the steps."
     return ReportTable("accounting", "Privacy accounting", columns, rows, note)
 
 

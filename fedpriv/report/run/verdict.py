@@ -32,6 +32,7 @@ from fedpriv.runs.sweeps import sweep
 _WEAK = 0.25
 _SERVER_SEES = {
     "secure": "Sees only the sum of the updates, provided that it follows the protocol.",
+    "pinned": "Sees only the sum of the updates, under masks whose keys the regions made.",
     "ckks": "Sees only ciphertexts, provided that no region gives it the key. That is assumed.",
 }
 
@@ -41,6 +42,7 @@ def verdict_of(
 ) -> Verdict:
     """Return the verdict. `bound` is the most that the guarantee lets any attack reach."""
     remarks = [_finding(summary), *wording.warnings(summary.privacy.caveats if bound else {})]
+    remarks += wording.trusted(summary.privacy)
     hidden = hidden_in(summary).total
     scores = wording.HIDDEN_CARDS if hidden else (_achieves(summary), _cost(summary))
     cards = [*scores, _guarantee(summary.privacy)]
@@ -160,11 +162,14 @@ def _guarantee(privacy: Privacy) -> Card:
             return wording.UNPROTECTED_CARD
         return Card(GUARANTEE, "None", f"No noise protects {numbers.listing(bare)}.")
     worst = max(privacy.regions, key=lambda name: privacy.regions[name].epsilon or 0)
+    which = (
+        wording.if_aggregation_fails(privacy) or f" This is the least protected region, {worst}."
+    )
     return Card(
         GUARANTEE,
         f"ε = {numbers.epsilon(privacy.epsilon)}",
         f"Differential privacy at δ = {privacy.delta:g}, for {privacy.unit}. Smaller is "
-        f"safer. This is the least protected region, {worst}.",
+        f"safer.{which}",
     )
 
 

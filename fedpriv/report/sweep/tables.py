@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fedpriv.core.console import isolated
 from fedpriv.core.result import Estimate
@@ -18,7 +19,7 @@ from fedpriv.report.toolkit.table import (
     ReportTable,
     TableColumn,
 )
-from fedpriv.report.wording import LARGE_EPSILON, in_sentence
+from fedpriv.report.wording import LARGE_EPSILON, WITHOUT_AGGREGATION, in_sentence
 from fedpriv.runs.sweeps.groups import Group
 from fedpriv.runs.sweeps.sweep import Sweep
 
@@ -77,7 +78,7 @@ def _short(words: Sequence[str]) -> str:
         key, value = key_of(word), word.partition("=")[2]
         if word == "aggregation=plain" and len(words) > 1:
             continue
-        if key in ("dataset", "mechanism", "aggregation"):
+        if key in ("dataset", "model", "mechanism", "aggregation"):
             parts.append("no noise" if value == "none" else value)
         else:
             name = leaf.removesuffix("_multiplier") if leaves.count(leaf) == 1 else key
@@ -87,9 +88,11 @@ def _short(words: Sequence[str]) -> str:
 
 _GLOSSARY = {
     "dp_sgd": "dp_sgd adds noise in every training step.",
+    "distributed": "distributed shares one noise among the regions.",
     "gaussian": "gaussian adds it to each finished update.",
     "sparse": "sparse sends only a share of each update.",
     "secure": "secure shows the server only the sum of the updates.",
+    "pinned": "pinned shows the server only the sum, under keys that the regions made.",
     "ckks": "ckks encrypts them.",
 }
 
@@ -132,7 +135,22 @@ def sweep_table(points: Sequence[Point]) -> ReportTable:
         for point in points
     ]
     note = _note(points, seeded, bool(attacked))
-    return ReportTable("sweep", "What each setting costs and buys", columns, rows, note, dense=True)
+    title = "What each setting costs and buys"
+    return _with_both_epsilons(ReportTable("sweep", title, columns, rows, note, dense=True), points)
+
+
+def _with_both_epsilons(table: ReportTable, points: Sequence[Point]) -> ReportTable:
+    """Return the table with a column after ε, if any of its rows shares the noise."""
+    alone = [point.epsilon_without_aggregation for point in points]
+    if not any(alone):
+        return table
+    at = 1 + [column.key for column in table.columns].index("epsilon")
+    return replace(
+        table,
+        columns=[*table.columns[:at], WITHOUT_AGGREGATION, *table.columns[at:]],
+        rows=[[*row[:at], each, *row[at:]] for row, each in zip(table.rows, alone, strict=True)],
+        note=f"{table.note} Unmasked is the ε that shared noise leaves if the aggregation fails.",
+    )
 
 
 def _limit(auc: float) -> str:
@@ -191,7 +209,7 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
     words = {word.partition("=")[0] for point in points for word in point.name.split()}
     note = " ".join([*notes, *(text for word, text in _GLOSSARY.items() if word in words)])
     title = "What each setting gets right, and what it exposes"
-    return ReportTable("choices", title, columns, rows, note)
+    return _with_both_epsilons(ReportTable("choices", title, columns, rows, note), points)
 
 
 def _why_no_rate(point: Point) -> object:
@@ -225,9 +243,8 @@ def jobs_table(sweep: Sweep) -> ReportTable:
         ]
         for job, point in zip(sweep.jobs, alone, strict=True)
     ]
-    return ReportTable(
-        "jobs", "Every job", columns, rows, "Each job's folder has a report of its own."
-    )
+    note = "Each job's folder has a report of its own."
+    return _with_both_epsilons(ReportTable("jobs", "Every job", columns, rows, note), alone)
 
 
 def failures(sweep: Sweep) -> list[str]:

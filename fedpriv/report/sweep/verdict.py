@@ -49,6 +49,7 @@ def verdict_of(
     proven = subject.epsilon != math.inf and not subject.refuted
     remarks += [*([wording.PICKING_OUT] if proven else []), _worst_finding(bare, protected)]
     remarks += wording.warnings(subject.summaries[0].privacy.caveats if proven else ())
+    remarks += wording.trusted(subject.summaries[0].privacy) if proven else []
     tone: Tone = "warning" if (subject.epsilon or 0) > wording.LARGE_EPSILON else "bounded"
     exposures = [_exposure(observer, bare, protected) for observer in OBSERVERS]
     refuted = [point.name.removesuffix(" (refuted)") for point in finished if point.refuted]
@@ -95,7 +96,8 @@ def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
             GUARANTEE,
             f"ε = {numbers.epsilon(subject.epsilon)}",
             f"In the worst region, at δ = {privacy.delta:g}, for {privacy.unit}. It holds if "
-            "this run alone is released: together the sweep's runs spend more.",
+            "this run alone is released: together the sweep's runs spend more."
+            + wording.if_aggregation_fails(privacy),
         )
     if subject.is_hidden:
         return [*wording.HIDDEN_CARDS, guarantee]

@@ -2,9 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.audit.attack import canaries_for, evidence, noise_ratio, watch
+from fedpriv.attacks.audit.attack import evidence, noise_ratio, watch
+from fedpriv.attacks.audit.canaries import binned_canaries, canaries_for
 from fedpriv.attacks.audit.result import Audit, GuessCount
 from fedpriv.attacks.audit.score import CONFIDENCE, verdict
 from fedpriv.core.errors import FedprivError
@@ -26,7 +30,10 @@ def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
     name = settings.canary.region or max(spent, key=spent.__getitem__)
     if not regions[name].rounds:
         raise CannotAttack(f"Region {name} released nothing.")
-    yield (result := audit(run.recipe.plan(name), regions[name].rounds, settings))
+    plan, hidden = run.recipe.plan(name), bool(run.recipe.architecture.hidden)
+    if plan.summed:
+        plan = plan.replace(summed=min(len(names) for _, names in run.rosters() if name in names))
+    yield (result := audit(plan, regions[name].rounds, settings, hidden))
     if result.refuted:
         raise FedprivError(
             f"THE AUDIT FAILED. {result.note}",
@@ -35,22 +42,28 @@ def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
         )
 
 
-def audit(plan: RegionPlan, rounds: int, settings: Settings) -> Audit:
-    """Audit `rounds` releases of a region that follows `plan`, on the trainer in `settings`."""
-    wanted = settings.canary.count or (32_768 if plan.mechanism == "dp_sgd" else 1024)
-    canaries, delta = canaries_for(plan, wanted), settings.mechanism.delta
-    shape = math.ceil(wanted / len(canaries.rows)), len(canaries.rows)
+def audit(plan: RegionPlan, rounds: int, settings: Settings, hidden: bool = False) -> Audit:
+    """Audit `rounds` releases of a region that follows `plan`, on the trainer in `settings`.
+
+    `hidden` says whether a binned model has a hidden layer.
+    """
+    usual = 8192 if plan.counting else 32_768 if plan.clips_records else 1024
+    wanted, delta = settings.canary.count or usual, settings.mechanism.delta
+    stages = [(canaries_for(plan, wanted), rounds)]
+    if plan.counting:
+        stages = list(zip(binned_canaries(plan, hidden), (1, rounds - 1), strict=True))
+    shape = math.ceil(wanted / len(stages[0][0].rows)), len(stages[0][0].rows)
     included = seeded_generator(settings.seed, "canary coins").random(shape) < 0.5
-
-    def stream_for(client: int, number: int) -> Stream:
-        secure = settings.randomness == "secure"
-        return SecureStream() if secure else SeededStream(settings.seed, "canary", client, number)
-
-    readings = watch(canaries, included, rounds, stream_for, settings.trainer, settings)
-    found = verdict(evidence(canaries, readings), included.ravel(), delta)
-    event = training_event(plan, rounds)
+    total, ratios = np.zeros(included.size), []
+    for canaries, count in (stage for stage in stages if stage[1]):
+        stream_for = partial(_stream, settings, "counted" if canaries.plan.counts else "canary")
+        readings = watch(canaries, included, count, stream_for, settings.trainer, settings)
+        total += evidence(canaries, readings)
+        ratios += [noise_ratio(canaries, readings)] if canaries.step_noise else []
+    found, event = verdict(total, included.ravel(), delta), training_event(plan, rounds)
     claimed = guarantee(event, delta).epsilon
-    ratio, error = noise_ratio(canaries, readings) if canaries.step_noise else (None, 0.0)
+    ratio, error = max(ratios, key=lambda r: abs(r[0] - 1) - 6 * r[1]) if ratios else (None, 0.0)
+    sees = "the sum, less the colluders' shares" if plan.summed else "all that they release"
     result = Audit(
         observer="server",
         region=plan.name,
@@ -66,10 +79,15 @@ def audit(plan: RegionPlan, rounds: int, settings: Settings) -> Audit:
         canaries=included.size,
         tallies=tuple(GuessCount(guesses=t.guesses, right=t.right) for t, _ in found.tests),
         knowledge="The auditor makes up the records and the model of throw-away clients that "
-        "run this region's sampler, clipping and noise, and sees all that they release.",
+        f"run this region's sampler, clipping and noise, and sees {sees}.",
         note="",
     )
     return result.replace(note=_note(result))
+
+
+def _stream(settings: Settings, purpose: str, client: int, number: int) -> Stream:
+    secure = settings.randomness == "secure"
+    return SecureStream() if secure else SeededStream(settings.seed, purpose, client, number)
 
 
 def _note(result: Audit) -> str:

@@ -1,6 +1,7 @@
 """What federating gains: each region's accuracy alone, federated and pooled."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from fedpriv.core.settings.training import FederationSettings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.encoding import Encoding
+from fedpriv.models.model import Model
 from fedpriv.models.planning import make_recipe
-from fedpriv.models.registry import model_for
+from fedpriv.models.registry import model_for, task_for
+from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.results import BaselineAccuracies, Baselines, WithoutNoise
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
@@ -20,6 +24,11 @@ NOTE = (
     "Only the federated model is the run's own, under its guarantee. The models beside it "
     "have no noise and are not kept; ε does not cover their accuracies."
 )
+
+
+class _Trained(NamedTuple):
+    model: Model
+    rounds: list[Floats]
 
 
 def compare(run: SavedRun) -> Baselines:
@@ -30,13 +39,14 @@ def compare(run: SavedRun) -> Baselines:
     """
     regions = truth.load_regions(run)
     everyone = len(regions) == len(run.recipe.regions)
-    federated = observe(run, "model").final_model
+    final = observe(run, "model").final_model
+    federated = None if final is None else _Trained(model_for(run.recipe.architecture), [final])
     pooled = _train_together(run, regions) if everyone else None
     scores = {
         region.name: BaselineAccuracies(
-            alone=_accuracy(run, _train_together(run, [region]), region.test),
-            federated=_accuracy(run, federated, region.test),
-            pooled=_accuracy(run, pooled, region.test),
+            alone=_accuracy(_train_together(run, [region]), region.test),
+            federated=_accuracy(federated, region.test),
+            pooled=_accuracy(pooled, region.test),
         )
         for region in track(regions, "Training each region alone")
     }
@@ -54,37 +64,43 @@ def compare(run: SavedRun) -> Baselines:
     )
 
 
-def _train_together(run: SavedRun, regions: Sequence[RegionRows]) -> Floats:
+def _train_together(run: SavedRun, regions: Sequence[RegionRows]) -> _Trained:
     """Return the model of these regions' rows in one place."""
     rows = Rows.concat([region.train for region in regions])
-    return _train_plainly(run, {"all": rows}, FederationSettings())[-1]
+    model, rounds = _train_plainly(run, {"all": rows}, FederationSettings())
+    return _Trained(model, rounds[-1:])
 
 
 def _without_noise(run: SavedRun, regions: Sequence[RegionRows]) -> WithoutNoise:
     """Score the same federation with no protection: the difference is what the noise cost."""
-    models = _train_plainly(run, {r.name: r.train for r in regions}, run.settings.federation)
-    test = Rows.concat([region.test for region in regions])
-    curve = [_accuracy(run, weights, test) for weights in models]
+    federation = run.settings.federation.replace(weighting=run.recipe.weighting)
+    trained = _train_plainly(run, {r.name: r.train for r in regions}, federation)
+    curve = _accuracies(trained, Rows.concat([region.test for region in regions]))
     return WithoutNoise.from_dict({"accuracy": curve[-1], "by_round": curve})
 
 
 def _train_plainly(
     run: SavedRun, parties: Mapping[str, Rows], federation: FederationSettings
-) -> list[Floats]:
+) -> _Trained:
     """Return the weights of round 0 and onwards, from the run's training with no mechanism."""
-    model, seed = model_for(run.recipe.architecture), run.settings.seed
-    plain = run.settings.replace(mechanism={"name": "none"}, aggregation={}, federation=federation)
+    settings, schema, seed = run.settings, run.manifest.table_schema, run.settings.seed
+    train = settings.train.replace(rounds=run.recipe.rounds)
+    plain = settings.replace(
+        mechanism={"name": "none"}, aggregation={}, federation=federation, train=train
+    )
     sizes = {name: len(rows) for name, rows in parties.items()}
-    recipe = make_recipe(plain, sizes, model.architecture.inputs, model.task)
-    (table, members), start = one_table(parties), run.round(0).model
-    assert start is not None  # round 0 is never encrypted
+    recipe = make_recipe(plain, sizes, Encoding(schema).blocks, task_for(schema))
+    model, (table, members) = model_for(recipe.architecture), one_table(parties)
+    start = model.initial_weights(seeded_generator(seed, "initial model"))
     job = Federation(recipe, start, members, (seed, "baseline"))
-    return [start, *(seen.after for (seen,) in train_federations(table, [job], run.settings))]
+    rounds = (seen.after for (seen,) in train_federations(table, [job], settings))
+    return _Trained(model, [start, *rounds])
 
 
-def _accuracy(run: SavedRun, weights: Floats | None, test: Rows) -> float | None:
-    if weights is None or not len(test):
-        return None
-    model = model_for(run.recipe.architecture)
-    statistics = model.task.statistics(model.outputs(weights, test.x), test.y)
-    return model.task.metrics(statistics)["accuracy"]
+def _accuracy(trained: _Trained | None, test: Rows) -> float | None:
+    return _accuracies(trained, test)[-1] if trained and len(test) else None
+
+
+def _accuracies(trained: _Trained, test: Rows) -> list[float]:
+    task, outputs = trained.model.task, trained.model.outputs_of(trained.rounds, test.x)
+    return [task.metrics(task.statistics(each, test.y))["accuracy"] for each in outputs]

@@ -52,6 +52,10 @@ def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[In
     view = observe(run, settings.observer, next(iter(regions)))
     if not view.rounds:
         raise CannotAttack("The updates are encrypted, and this observer has no key.")
+    if run.recipe.architecture.binning:
+        raise CannotAttack(
+            "Its search needs a model that is smooth in its inputs, and bins are not."
+        )
     cases, replay, note = _select(run, view, regions, settings)
     if replay:
         notify(f"inversion: {note}")
@@ -156,7 +160,8 @@ def _replays(
         labels = (run.settings.seed, "inversion replay", number)
         size = min(settings.replay_rows, len(region.train))
         batch = region.train.take(seeded_generator(*labels).permutation(len(region.train))[:size])
-        plan = run.recipe.plan(region.name).replace(rows=size, batch_size=size, steps=1)
+        plan = run.recipe.plan(region.name).unshared(whole_noise=True)  # as in the opened sum
+        plan = plan.replace(rows=size, batch_size=size, steps=1)
         plan = plan if noise else plan.replace(noise_multiplier=0.0)
         stream = SeededStream(*labels, run.manifest.stream_salt)
         update = local_update(run.recipe.architecture, model, batch, mechanism_for(plan), stream)

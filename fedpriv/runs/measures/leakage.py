@@ -229,7 +229,12 @@ class _World(Federation):
 
     def job(self, number: int, name: str, model: Floats) -> LocalJob:
         stream = SeededStream(*self.labels, number, name)
-        job = LocalJob(model, self.members[name], mechanism_for(self.recipe.plan(name)), stream)
+        job = LocalJob(
+            model,
+            self.members[name],
+            mechanism_for(self.recipe.plan(name).in_round(number)),
+            stream,
+        )
         if name != self.victim:
             return self.common.setdefault(name, job) if number == 1 else job
         return job if self.target is None else without(job, self.target)
@@ -241,6 +246,8 @@ def without(job: LocalJob, position: int) -> LocalJob:
     Its batches have exactly the distribution of a region that never had the record.
     """
     if isinstance(job.mechanism, DpSgd):
+        if job.mechanism.sample_rate == 1:
+            return replace(job, members=np.delete(job.members, position))
         return replace(job, mechanism=_PoissonWithout(**vars(job.mechanism), position=position))
     stream = _ShuffleWithout(job.stream, len(job.members), position)
     return replace(job, members=np.delete(job.members, position), stream=stream)

@@ -113,7 +113,7 @@ def measure_membership(
 
 
 def _known_leak(attack: Attack, real: View, settings: MembershipSettings) -> KnownLeak:
-    leaky, regions = leaky_federation()
+    leaky, regions = leaky_federation(binned=real.recipe.architecture.binning is not None)
     view, trial = seen_like(leaky, real), draw_trial(regions, leaky.recipe.names, 1.0, 0)
     small = settings.replace(known_share=1.0, shadows=4, effort=1.0)
     guesses = attack(view, Attacker(trial.candidates, trial.population, small, Resources()))

@@ -9,9 +9,12 @@ from fedpriv.attacks.membership.interface import Examples
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.rows import RegionRows, Rows
+from fedpriv.core.settings.run import Settings
 from fedpriv.core.view import View
+from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Number, Schema, Target
-from fedpriv.models.registry import model_for
+from fedpriv.models.planning import make_recipe
+from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
@@ -78,7 +81,7 @@ def _records(parts: Sequence[Rows], positions: Sequence[int]) -> Examples:
     return Examples(rows.x, rows.y, np.repeat(positions, [len(part) for part in parts]))
 
 
-def leaky_federation() -> tuple[View, list[RegionRows]]:
+def leaky_federation(binned: bool = False) -> tuple[View, list[RegionRows]]:
     """Return the server's view of a control, and its records: a tiny unprotected federation that
     learns its members' random labels by heart.
 
@@ -99,14 +102,19 @@ def leaky_federation() -> tuple[View, list[RegionRows]]:
         regions=tuple(plan.replace(name=name) for name in _NAMES),
         schedule=((0, 1),) * 12,
     )
-    table, members = one_table({region.name: region.train for region in regions})
-    initial = model_for(recipe.architecture).initial_weights(generator)
-    federation = Federation(recipe, initial, members, ("known leak",))
-    rounds = tuple(seen for (seen,) in train_federations(table, [federation]))
     schema = Schema(
         target=Target(column="label", classes=tuple(map(str, range(_CLASSES)))),
         features=tuple(Number(name=f"x{i}", min=-1, max=1, missing=False) for i in range(_INPUTS)),
     )
+    if binned:
+        chosen = {"model": {"name": "additive"}, "mechanism": {"name": "none"}}
+        settings = Settings.from_dict({**chosen, "train": {"rounds": 12, "learning_rate": 2.0}})
+        sizes = dict.fromkeys(_NAMES, _ROWS)
+        recipe = make_recipe(settings, sizes, Encoding(schema).blocks, task_for(schema))
+    table, members = one_table({region.name: region.train for region in regions})
+    initial = model_for(recipe.architecture).initial_weights(generator)
+    federation = Federation(recipe, initial, members, ("known leak",))
+    rounds = tuple(seen for (seen,) in train_federations(table, [federation]))
     return View("server", None, recipe, schema, rounds[-1].after, rounds), regions
 
 

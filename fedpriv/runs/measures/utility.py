@@ -19,7 +19,7 @@ def utility(run: SavedRun) -> Utility:
         return Utility(accuracy=None, f1=None, auc=None, majority_accuracy=None)
     model, test = model_for(run.recipe.architecture), Rows.concat([r.test for r in tested])
     task, final = model.task, model.outputs(rounds[-1], test.x)
-    curve = [task.metrics(task.statistics(model.outputs(w, test.x), test.y)) for w in rounds]
+    curve = [task.metrics(task.statistics(o, test.y)) for o in model.outputs_of(rounds, test.x)]
     constant = task.best_constant(np.concatenate([region.train.y for region in regions]))
     parts = np.split(final, np.cumsum([len(region.test) for region in tested])[:-1])
     by_region = {

@@ -100,6 +100,12 @@ class Group:
         return max((math.inf if each is None else each for each in spent), default=None)
 
     @property
+    def epsilon_without_aggregation(self) -> float | None:
+        """The worst of its seeds, if its regions share the noise."""
+        shared = [each.privacy for each in self.summaries if each.privacy.colluders]
+        return max((each.epsilon_without_aggregation or math.inf for each in shared), default=None)
+
+    @property
     def limit(self) -> MembershipLimit:
         """The most that any attack can reach on any seed: 1 without a guarantee."""
         bounds = [] if self.refuted else [each.recorded_bound for each in self.finished]
@@ -217,7 +223,8 @@ class Protection(Group):
                 name = short.get(key, key.rpartition(".")[2])
                 parts.append(f"{name}={value.removesuffix('.0')}")
         aggregation = self.settings.aggregation.name
-        return " ".join(parts if aggregation == "plain" else [*parts, "+", aggregation])
+        implied = aggregation == "plain" or self.mechanism == "distributed"
+        return " ".join(parts if implied else [*parts, "+", aggregation])
 
     @property
     def accuracy_by_seed(self) -> dict[int, float]:

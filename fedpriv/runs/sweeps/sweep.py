@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import Field
-
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.base import Frozen
+from fedpriv.core.settings.base import Frozen, stored_when_set
 from fedpriv.core.settings.overrides import flat, overrides
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored.run import MANIFEST, REQUESTS, SWEEP, SavedRun, claim
@@ -43,8 +41,9 @@ class Job:
 
 
 class SweepSpend(Frozen):
-    damaged_runs: int = Field(default=0, exclude_if=lambda count: not count)
+    damaged_runs: int = stored_when_set(0)
     epsilon: float | None  # of the runs that have a guarantee; the others are only counted
+    epsilon_without_aggregation: float | None = stored_when_set()  # if any shares its noise
     delta: float | None
     protected_runs: int
     unprotected_runs: int
@@ -56,6 +55,8 @@ class SweepSpend(Frozen):
                 f" Together the {self.protected_runs} noisy runs spend ε = {self.epsilon:.3g}"
                 f" at δ = {self.delta:g} in the worst region."
             )
+        if self.epsilon is not None and (alone := self.epsilon_without_aggregation):
+            text += f" If the aggregation of shared noise fails, they spend ε = {alone:.3g}."
         if count := self.damaged_runs:
             text += f" The total is unknown, because {count} of the runs cannot be read."
         if count := self.unprotected_runs:
@@ -107,18 +108,20 @@ class Sweep:
         delta = min((run.settings.mechanism.delta for run in runs), default=None)
         # Different settings can read the same people, so only the bundled tables count as apart.
         tables = {run.settings.dataset.name for run in protected}
-        epsilons = [
-            composed_epsilon(
-                [run for run in protected if run.settings.dataset.name == table], delta
-            )
-            for table in tables
-            if delta
-        ]
+        groups = [[run for run in protected if run.settings.dataset.name == t] for t in tables]
+        shared = any(run.settings.mechanism.name == "distributed" for run in protected)
         # What a damaged run spent is unknown, and a total without it would be too low.
         damaged = sum(job.run is None and (job.folder / REQUESTS).exists() for job in self.jobs)
+
+        def total(aggregated: bool) -> float | None:
+            if damaged or not (groups and delta):
+                return None
+            return worst([composed_epsilon(group, delta, aggregated) for group in groups])
+
         return SweepSpend(
             damaged_runs=damaged,
-            epsilon=worst(epsilons) if epsilons and not damaged else None,
+            epsilon=total(aggregated=True),
+            epsilon_without_aggregation=total(aggregated=False) if shared else None,
             delta=delta,
             protected_runs=len(protected),
             unprotected_runs=len(runs) - len(protected),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import beta
 from support import small_run
 
-from fedpriv.attacks.audit.attack import canaries_for
+from fedpriv.attacks.audit.canaries import canaries_for
 from fedpriv.attacks.audit.score import Outcome, epsilon_bound, gaussian_epsilon_bound, verdict
 from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError

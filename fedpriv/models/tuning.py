@@ -1,0 +1,188 @@
+"""The defaults of `distributed` and of the binned models, as rules of public sizes alone.
+
+Every rule is a power of one number, the signal: the clip norm over the noise that the whole
+training leaves in one coordinate of the mean gradient. For a single curator it is rows × μ, where μ
+is the Gaussian privacy parameter. The constants were fitted on twelve public tables at ε = 0.1
+and 1; docs/models.md names them.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from fedpriv.core.recipe import Binning, Counting, RegionPlan, ServerStep
+from fedpriv.core.settings.run import Settings
+from fedpriv.core.settings.training import Weighting
+from fedpriv.datasets.encoding import Block
+from fedpriv.models.binned.bins import binned_column
+from fedpriv.models.task import Task
+
+DEFAULT_EPSILON = 1.0  # under `distributed`, where no noise is given
+
+_TYPICAL_SIGNAL, _SIGNAL_FOR_INTERACTIONS = 3000, 2500
+_COUNTING_SHARE = 0.08  # of the budget, in μ²
+_FEWEST_ROUNDS, _MOST_MOMENTUM = 12, 0.95
+_MOST_BINS, _BINS_OF_ALL_NUMBERS = 256, 4096
+_TYPICAL_COLUMNS = 12
+
+
+class _Rule(NamedTuple):
+    """A model's values at the typical signal."""
+
+    rounds: int  # at most
+    horizon: float  # how far it trains: rate × steps / (1 − momentum)
+    rate: float  # the largest that is stable
+    clip_norm: float
+    averaged: float  # the share of the rounds whose models are averaged
+    softness: float = 0.0
+
+
+_RULES = {
+    "dense": _Rule(rounds=40, horizon=125, rate=0.6, clip_norm=2.0, averaged=0.15),
+    "additive": _Rule(rounds=30, horizon=79, rate=1.0, clip_norm=0.82, averaged=0.3, softness=0.19),
+    "wide_deep": _Rule(
+        rounds=50, horizon=60, rate=0.95, clip_norm=1.0, averaged=0.4, softness=0.14
+    ),
+}
+
+
+def asked_in_a_round(settings: Settings, regions: int) -> int:
+    return max(1, round(settings.federation.fraction * regions))
+
+
+def weighting(settings: Settings) -> Weighting:
+    """Shared noise is added to one sum over all records, which weighs regions by their size."""
+    return "size" if settings.mechanism.name == "distributed" else settings.federation.weighting
+
+
+@dataclass(frozen=True)
+class Tuning:
+    given: Settings
+    plans: Sequence[RegionPlan]  # with the noise that the settings give, if they do
+    blocks: Sequence[Block]
+    task: Task
+
+    @staticmethod
+    def of(
+        settings: Settings, plans: Sequence[RegionPlan], blocks: Sequence[Block], task: Task
+    ) -> "Tuning":
+        mechanism = settings.mechanism
+        if mechanism.name == "distributed" and mechanism.noise_multiplier is None:
+            mechanism = mechanism.replace(epsilon=mechanism.epsilon or DEFAULT_EPSILON)
+        return Tuning(settings.replace(mechanism=mechanism), plans, blocks, task)
+
+    @cached_property
+    def kind(self) -> str:
+        if (name := self.given.model.name) != "auto":
+            return name
+        signal = self._signal(self.given.train.rounds or _RULES["wide_deep"].rounds)
+        worthwhile = signal >= _SIGNAL_FOR_INTERACTIONS and len(self.blocks) != 1
+        return "wide_deep" if worthwhile else "additive"
+
+    @cached_property
+    def rounds(self) -> int:
+        """No more than the horizon needs. A noise multiplier says too little to tell."""
+        given, most = self.given, _RULES[self.kind].rounds
+        if given.train.rounds or given.mechanism.epsilon is None:
+            return given.train.rounds or most
+        needed = _RULES[self.kind].horizon * (self._signal(most) / _TYPICAL_SIGNAL) ** 0.6
+        return min(max(math.ceil(needed / _RULES[self.kind].rate), _FEWEST_ROUNDS), most)
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        if self.kind != "wide_deep":
+            return self.given.model.hidden or ()
+        return self.given.model.hidden or (min(max(16, 2 * self.task.width), 64),)
+
+    @property
+    def settings(self) -> Settings:
+        """The given settings, with the rounds, the rate and the clip norm filled in."""
+        train, mechanism = self.given.train, self.given.mechanism
+        rate = train.learning_rate or _rounded(min(self._largest_rate, self._horizon / self._steps))
+        if mechanism.adds_noise and mechanism.clip_norm is None:
+            clip_norm = _RULES[self.kind].clip_norm * self._power(0.12 * (self.kind != "dense"))
+            mechanism = mechanism.replace(clip_norm=_rounded(clip_norm))
+        train = train.replace(rounds=self.rounds, learning_rate=rate)
+        return self.given.replace(train=train, mechanism=mechanism)
+
+    @property
+    def server(self) -> ServerStep:
+        momentum = 1 - self._largest_rate * self._steps / self._horizon
+        trained = self.rounds - (self.kind != "dense")
+        return ServerStep(
+            momentum=_rounded(min(max(momentum, 0), _MOST_MOMENTUM)),
+            averaged=max(1, round(_RULES[self.kind].averaged * trained)),
+        )
+
+    @cached_property
+    def binning(self) -> Binning | None:
+        if self.kind == "dense":
+            return None
+        numbers = sum(block.kind == "number" for block in self.blocks)
+        most = min(2 ** round(math.log2(64 * self._power(0.5))), _MOST_BINS)
+        most = max(16, min(most, _BINS_OF_ALL_NUMBERS // max(numbers, 1)))
+        noise = self._noise(self.rounds) * math.sqrt((len(self.blocks) + 1) / _COUNTING_SHARE)
+        return Binning(
+            columns=tuple(binned_column(block, most) for block in self.blocks),
+            target_bins=self.task.bin_count,
+            softness=_rounded(min(max(_RULES[self.kind].softness * self._power(-0.45), 0.01), 10)),
+            roughness=_rounded(min(7 * self._power(0.45), 50)),
+            count_noise=_rounded(min(noise, 1.0)),
+        )
+
+    def counting(self, plan: RegionPlan) -> Counting:
+        """Return a region's counting round, which takes a fixed share of what it spends."""
+        training = _exposure(plan, (self.rounds - 1) * self.given.federation.fraction)
+        ratio = math.sqrt(1 / _COUNTING_SHARE - 1) / training
+        return Counting(noise_ratio=_rounded(ratio), columns=len(self.blocks) + 1)
+
+    @property
+    def _horizon(self) -> float:
+        return _RULES[self.kind].horizon * self._power(0.6)
+
+    @property
+    def _steps(self) -> float:
+        steps = sum(plan.steps for plan in self.plans) / len(self.plans)
+        return steps * (self.rounds - (self.kind != "dense"))
+
+    @property
+    def _largest_rate(self) -> float:
+        """Columns that say the same add up their curvature. Clipping damps an overshoot."""
+        rate = _RULES[self.kind].rate
+        if self.kind != "dense":
+            rate *= math.sqrt(_TYPICAL_COLUMNS / max(len(self.blocks), _TYPICAL_COLUMNS / 2))
+        return rate if self.given.mechanism.adds_noise else rate / 2
+
+    def _power(self, exponent: float) -> float:
+        return float((self._signal(self.rounds) / _TYPICAL_SIGNAL) ** exponent)
+
+    def _signal(self, rounds: int) -> float:
+        """A sample of n rows is itself as noisy as a signal of n."""
+        return max(1 / math.hypot(self._noise(rounds), 1 / sum(p.rows for p in self.plans)), 1.0)
+
+    def _noise(self, rounds: int) -> float:
+        """Return the noise that `rounds` leave in the mean gradient, in clip norms."""
+        mechanism, fraction = self.given.mechanism, self.given.federation.fraction
+        per_mu = None
+        if mechanism.epsilon is not None:
+            from dp_accounting.gaussian_mechanism import get_sigma_gaussian
+
+            per_mu = get_sigma_gaussian(min(max(mechanism.epsilon, 1e-4), 100), mechanism.delta)
+        weights = [plan.rows if weighting(self.given) == "size" else 1 for plan in self.plans]
+        variance = 0.0
+        for plan, weight in zip(self.plans, weights, strict=True):
+            own = plan.noise_multiplier / _exposure(plan, rounds * fraction)
+            own = own if per_mu is None else per_mu * plan.rows_per_person
+            variance += (weight * own / plan.rows) ** 2 / plan.honest
+        return math.sqrt(variance) / sum(weights)
+
+
+def _exposure(plan: RegionPlan, rounds: float) -> float:
+    """Return roughly μ times the noise multiplier, for so many rounds of a plan."""
+    return plan.batch_size / plan.rows * math.sqrt(plan.steps * rounds)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

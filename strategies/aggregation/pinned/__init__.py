@@ -1,0 +1,1 @@
+"""aggregation=pinned: pairwise masks from long-lived keys, in one exchange a round."""
