@@ -11,6 +11,8 @@ ALL = (
     "large_table",
     "aggregation",
     "deployed_round",
+    "models",
+    "quality",
 )
 
 for name in sys.argv[1:] or ALL:

@@ -1,4 +1,4 @@
-"""What hiding the updates costs: bytes and seconds a round, for 7 regions and for 70."""
+"""What hiding the updates costs: bytes and seconds a round, for 7, 70 and 200 regions."""
 
 import tempfile
 from functools import partial
@@ -12,7 +12,9 @@ COMMON = ("mechanism=none", "trainer=fused", "attacks=[]")
 CASES = {
     "7 regions, 8 rounds": (("train.rounds=8",), 3),
     "70 regions, 2 rounds": (("dataset=adult", "dataset.regions=70", "train.rounds=2"), 1),
+    "200 regions, 3 rounds": (("dataset=adult", "dataset.regions=200", "train.rounds=3"), 1),
 }
+SECURE_UP_TO = 70  # regions; its cost grows with their cube
 
 
 def round_cost(words: tuple[str, ...], traffic: dict[str, str], aggregation: str) -> Cost:
@@ -32,7 +34,8 @@ def main() -> None:
     round_cost(("train.rounds=1",), {}, "plain")  # imports, so that no contender pays for them
     for title, (words, repeats) in CASES.items():
         traffic: dict[str, str] = {}
-        names = ("plain", "secure", "ckks")
+        few = int(title.split()[0]) <= SECURE_UP_TO
+        names = ("plain", "secure", "pinned", "ckks") if few else ("plain", "pinned")
         contenders = {name: partial(round_cost, words, traffic, name) for name in names}
         print_ratios(f"A round of aggregation: {title}", interleaved(contenders, repeats))
         print("\n| | Parameters | kB to a region | kB from a region |\n|---|---|---|---|")

@@ -14,6 +14,7 @@ from fedpriv.datasets.load import load_frame
 from fedpriv.report.present import reported_on_failure, write_report
 from fedpriv.runs import lifecycle as life
 from fedpriv.runs.create import create_run
+from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.predict import predict
 from fedpriv.runs.summary import stored_summary
 
@@ -73,6 +74,14 @@ class Run:
             life.attack(self._saved, chosen)
         write_report(self._saved)
         return self.attacks
+
+    def explain(self) -> pd.DataFrame:
+        """Return each feature's effect: a row for each of its values, the most important first.
+
+        It reads the model and its noisy counts alone, so it spends no budget. `effect_low` and
+        `effect_high` are a 95% band for the noise, which is NaN for a dense network.
+        """
+        return explanation_of(self._saved).to_frame()
 
     def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return the class and each class's probability, in the table's own labels and row order.

@@ -18,6 +18,7 @@ COMMANDS = {
     "report": "write report.html for a run or a sweep",
     "inspect": "show how a file is read, and draft its schema",
     "predict": "apply a run's model to a file",
+    "explain": "show which features drive a run's model, and how",
     "plan": "turn a tolerated risk into noise, without data",
     "select": "pick a sweep's best run within a privacy budget",
     "deploy": "train on real machines",

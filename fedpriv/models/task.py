@@ -50,6 +50,10 @@ class Task(ABC):
         return self.statistics(np.empty((0, self.width), np.float32), np.empty(0, np.int64)).shape
 
     @abstractmethod
+    def draw(self, outputs: Floats, generator: np.random.Generator) -> Ints:
+        """Return made-up targets, as the outputs would have them."""
+
+    @abstractmethod
     def predict(self, outputs: Floats) -> Ints:
         """Return each row's predicted target, encoded as `y` is."""
 
@@ -105,6 +109,9 @@ class Classification(Task):
     def probabilities(self, outputs: Floats) -> Floats:
         odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+    def draw(self, outputs: Floats, generator: np.random.Generator) -> Ints:
+        return self.predict((outputs + generator.gumbel(size=outputs.shape)).astype(np.float32))
 
     def predict(self, outputs: Floats) -> Ints:
         return np.asarray(outputs.argmax(axis=1))

@@ -10,9 +10,11 @@ from fedpriv.attacks.leakage.result import Basis
 from fedpriv.attacks.membership.result import Membership, MembershipBound
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.models.explanation.result import Explanation
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.risk import UNBOUNDED, Risk, chance, proven_risk, worst_risk
 from fedpriv.privacy.tradeoff import Tradeoff
+from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import region_events
 from fedpriv.runs.results import Summary
 
@@ -36,6 +38,11 @@ class RunResults:
         if self.summary.privacy.epsilon is None:
             return None
         return worst_of(list(region_tradeoffs(self.run).values()))
+
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        """None where this copy of the run cannot read the model."""
+        return explanation_of(self.run) if (self.run.path / "model.safetensors").exists() else None
 
     @cached_property
     def bound(self) -> MembershipBound | None:

@@ -62,8 +62,8 @@ def received(message, *_):
 
 def handing_over(_, reply, __):
     die_if("stored")
-    if reply.has_content() and "update" in reply.content:
-        fingerprint = hashlib.sha256(reply.content["update"]["flat"].data).hexdigest()
+    for key in {"update", "masked"} & set(reply.content if reply.has_content() else ()):
+        fingerprint = hashlib.sha256(reply.content[key]["flat"].data).hexdigest()
         with Path(words[2], "released.txt").open("a") as released:
             print(fingerprint, file=released)
 

@@ -24,6 +24,7 @@ from fedpriv.privacy.policy import Policy
 from fedpriv.strategies.messages import Request, vector_record
 
 NAMES = ("East", "North", "South", "West")
+MORE_NAMES = ("Zone 5", "Zone 6", "Zone 7")
 SCHEMA = """\
 format: 1
 inferred: false
@@ -60,7 +61,7 @@ def new_kits(folder, regions=3, policy=BUDGET, port=1):
     folder.mkdir(exist_ok=True)
     (folder / "schema.yaml").write_text(SCHEMA)
     address = Address(host="127.0.0.1", port=port)
-    names = NAMES[:regions]
+    names = (*NAMES, *MORE_NAMES)[:regions]
     (folder / "data").mkdir()
     for name in names:
         staff(name).to_csv(folder / "data" / f"{name}.csv", index=False)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from deploy.federations import UNLIMITED, LoopbackFederation, edit, settings
+from deploy.federations import BUDGET, UNLIMITED, LoopbackFederation, edit, settings
 from deploy.processes import (
     PATIENCE,
     background,
@@ -310,3 +310,29 @@ def test_the_demo_cleans_up_after_itself(tmp_path, monkeypatch):
         until(lambda: interrupted.poll() is not None or rounds_done("stopped") >= 1)
     assert interrupted.returncode == 130
     assert list(scratch.glob("fedpriv*")) == []
+
+
+@isolated
+def test_seven_nodes_share_the_noise_and_finish_without_one_that_dies_in_mid_round(tmp_path):
+    policy = BUDGET.replace(mechanisms=["distributed"], aggregations=["pinned"])
+    federation = LoopbackFederation.create(tmp_path, 7, policy, free_port())
+    kits = federation.regions
+    for kit in kits.values():
+        deploy("roster", kit.folder)
+    for kit in kits.values():
+        deploy("roster", kit.folder, *(each.mask_card for each in kits.values()))
+    words = ["mechanism=distributed", "model=additive", "train.rounds=6", "mechanism.epsilon=2"]
+    with server(federation.coordinator), contextlib.ExitStack() as stack:
+        for name, kit in kits.items():
+            node = doomed("stored", 3 if name == "West" else 0, "node", kit.folder)
+            stack.enter_context(background(node, kit.folder / "log.txt"))
+        until(lambda: command("status", federation.coordinator.folder).count(" connected") == 7)
+        said = command("submit", federation.coordinator.folder, *words, "out=run")
+    run = SavedRun.open("run")
+    assert "Round 3 is void" in said
+    assert [len(saved.weights) for saved in run.rounds()[1:]] == [7, 7, 0, 6, 6, 6]
+    for name, kit in kits.items():
+        released = set((kit.folder / "released.txt").read_text().split())
+        assert federation.rounds_charged(name) == list(range(1, 4 if name == "West" else 7))
+        assert 2 <= len(released) <= len(kit.ledger().spends())
+    assert json.loads(Path("run/summary.json").read_text())["privacy"]["epsilon"] <= 2

@@ -13,10 +13,12 @@ from torch import nn
 from training_support import dp_sgd
 
 from fedpriv.attacks import CannotAttack, gradients
-from fedpriv.core.recipe import Architecture
+from fedpriv.core import kernels
+from fedpriv.core.recipe import Architecture, BinnedColumn, Binning
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.models import model as model_module
+from fedpriv.models.binned.basis import basis_for
 from fedpriv.models.dense.model import DenseNetwork
 from fedpriv.models.model import LocalJob
 from fedpriv.models.registry import MODELS, TASKS, model_for
@@ -26,12 +28,65 @@ from fedpriv.privacy.randomness import SeededStream
 
 ARCHITECTURE = Architecture(inputs=6, hidden=(5, 4), classes=3)
 
-# For each kind of model at ARCHITECTURE, the torch module that its state dict must load into.
-MODULES = {
-    "dense": lambda width: nn.Sequential(
+EDGES = tuple(np.linspace(-1, 1, 11).tolist())
+COLUMNS = (
+    BinnedColumn(start=0, bins=3),
+    BinnedColumn(start=3, bins=13, edges=EDGES, zero=5),
+    BinnedColumn(start=5, bins=2, edges=(0.0,)),
+)
+
+
+def architecture_of(kind, task):
+    if kind == "dense":
+        return ARCHITECTURE.replace(classes=task.width)
+    bins = {"target_bins": task.bin_count, "softness": 0.1, "roughness": 3.0, "count_noise": 0.01}
+    hidden = (5,) if kind == "wide_deep" else ()
+    binning = Binning(columns=COLUMNS, **bins)
+    return ARCHITECTURE.replace(classes=task.width, hidden=hidden, binning=binning)
+
+
+class BinnedTwin(nn.Module):
+    """Plain layers on the explicit inputs. Only the basis comes from the product."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+        for name, (outputs, inputs) in zip(
+            ("wide", "deep", "head"), model.architecture.shapes, strict=False
+        ):
+            setattr(self, name, nn.Linear(inputs, outputs))
+        self.register_buffer("counts", torch.zeros(model.size - model.architecture.trained))
+
+    def forward(self, x):
+        basis = basis_for(self.model.binning, self.counts.numpy().tobytes())
+        number = torch.where(
+            x[:, 4] > 0.5, 12, torch.bucketize(x[:, 3].clone(), torch.tensor(EDGES))
+        )
+        bins = [(x[:, :3].argmax(dim=1), 3), (number, 13), ((x[:, 5] > 0).long(), 2)]
+        lines = torch.hstack([*(torch.eye(n)[own] for own, n in bins), torch.ones(len(x), 1)])
+
+        def level(layer, inputs):
+            return basis.gain * (inputs[:, :-1] @ layer.weight.T + inputs[:, -1:] * layer.bias)
+
+        wide, deep = (torch.tensor(f.matrix.toarray()).float() for f in (basis.wide, basis.deep))
+        outputs = level(self.wide, lines @ wide)
+        if hasattr(self, "deep"):
+            hidden = level(self.deep, lines @ deep).relu()
+            outputs = outputs + hidden @ torch.tensor(self.model._fixed_head).float().T
+            outputs = outputs + basis.gain * 0.85 / 5**0.5 * self.head(hidden)
+        location, scale = self.model.task.baseline(basis.target)
+        return torch.tensor(location).float() + scale * outputs
+
+
+def dense_twin(model):
+    width = model.task.width
+    return nn.Sequential(
         nn.Linear(6, 5), nn.ReLU(), nn.Linear(5, 4), nn.ReLU(), nn.Linear(4, width)
-    ),
-}
+    )
+
+
+# For each kind of model, the torch module that its state dict must load into.
+MODULES = {"dense": dense_twin, "additive": BinnedTwin, "wide_deep": BinnedTwin}
 
 
 class ClassificationReference:
@@ -64,13 +119,17 @@ class Case:
         self.reference, generator = REFERENCES[task], np.random.default_rng(0)
         width = self.reference.widths[0]
         self.model = (model_type or MODELS[kind])(
-            ARCHITECTURE.replace(classes=width), TASKS[task](width)
+            architecture_of(kind, TASKS[task](width)), TASKS[task](width)
         )
         self.weights = self.model.initial_weights(generator)
-        self.weights += generator.normal(0, 0.3, self.model.size).astype(np.float32)
+        self.trained = self.model.architecture.trained
+        self.weights += generator.normal(0, 0.3 if kind == "dense" else 0.05, self.model.size)
         x = generator.normal(size=(40, 6)) * generator.uniform(0.1, 4, (40, 1))
         y = self.reference.targets(width, 40, generator)
-        self.rows, self.module = Rows(x.astype(np.float32), y, np.arange(40)), MODULES[kind](width)
+        self.rows, self.module = (
+            Rows(x.astype(np.float32), y, np.arange(40)),
+            MODULES[kind](self.model),
+        )
 
     def torch_outputs(self, weights, x):
         state = self.model.state_dict(weights)
@@ -82,7 +141,8 @@ class Case:
         parameters = list(self.module.parameters())
         found = [torch.autograd.grad(loss, parameters, retain_graph=True) for loss in losses]
         flat = [nn.utils.parameters_to_vector(each).numpy() for each in found]
-        return np.reshape(flat, (len(rows), self.model.size))
+        scale = self.model.loss_scale(weights) if self.model.architecture.binning else 1
+        return scale * np.reshape(flat, (len(rows), self.trained))
 
     def clipped_sum(self, weights, rows, clip_norm):
         each = self.per_example_gradients(weights, rows)
@@ -95,7 +155,7 @@ def starts_from_seeded_weights(case):
     first, again = (case.model.initial_weights(np.random.default_rng(1)) for _ in range(2))
     assert (first.shape, first.dtype) == ((case.model.size,), np.float32)
     assert np.isfinite(first).all() and np.array_equal(first, again)
-    assert case.model.size == sum(each.numel() for each in case.module.parameters())
+    assert case.model.size == sum(each.numel() for each in case.module.state_dict().values())
 
 
 def exports_what_torch_predicts_with(case):
@@ -115,17 +175,30 @@ def clips_each_gradient_as_autograd_gives_it(case):
     norms = np.linalg.norm(case.per_example_gradients(case.weights, case.rows), axis=1)
     for clip_norm in (None, float(np.median(norms))):
         for rows in (case.rows, case.rows.take(slice(0))):
-            found = case.model.clipped_gradient_sum(case.weights, rows, clip_norm)
             expected = case.clipped_sum(case.weights, rows, clip_norm)
-            np.testing.assert_allclose(found, expected, atol=1e-4)
+            for isolated in (False, True):
+                found = case.model.clipped_gradient_sum(case.weights, rows, clip_norm, isolated)
+                np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def bounds_what_an_extreme_row_adds(case):
     others = case.model.clipped_gradient_sum(case.weights, case.rows.take(slice(1, None)), 0.5)
     for value in (1e6, -3e38, 3e38):
         case.rows.x[0] = value
-        found = case.model.clipped_gradient_sum(case.weights, case.rows, 0.5)
-        assert np.linalg.norm(found - others) <= 0.5 + 1e-4
+        for isolated in (False, True):
+            rows = case.rows.take(slice(None))
+            found = case.model.clipped_gradient_sum(case.weights, rows, 0.5, isolated)
+            assert np.linalg.norm(found - others) <= 0.5 + 1e-4
+
+
+def bounds_each_row_whatever_the_server_sends(case):
+    generator = np.random.default_rng(2)
+    for largest in (1e-30, 1e3, 1e9, 1e30):
+        weights = (largest * generator.standard_cauchy(case.model.size)).astype(np.float32)
+        rows = [case.rows, *(case.rows.take(slice(i, i + 1)) for i in range(len(case.rows)))]
+        whole, *alone = (case.model.clipped_gradient_sum(weights, r, 0.5, True) for r in rows)
+        assert np.linalg.norm(alone, axis=1).max() <= 0.5 * (1 + 1e-6)
+        np.testing.assert_allclose(whole, np.sum(alone, axis=0), atol=1e-10)
 
 
 def trains_as_the_mechanism_says(case):
@@ -136,8 +209,8 @@ def trains_as_the_mechanism_says(case):
             rows = case.rows.take(members[batch])
             total = case.clipped_sum(expected, rows, mechanism.record_clip)
             if mechanism is noisy:
-                total = total + mechanism.step_noise(case.model.size, stream)
-            expected -= mechanism.step_size * total
+                total = total + mechanism.step_noise(case.trained, stream)
+            expected[: case.trained] -= mechanism.step_size * total
         # The last is the training that a new model inherits.
         own, inherited = type(case.model).train, model_module.Model.train
         for train, trainer in ((own, "fused"), (own, "opacus"), (inherited, "fused")):
@@ -167,6 +240,7 @@ MODEL_CONTRACT = [
     imports_what_it_exported,
     clips_each_gradient_as_autograd_gives_it,
     bounds_what_an_extreme_row_adds,
+    bounds_each_row_whatever_the_server_sends,
     trains_as_the_mechanism_says,
     scores_each_held_out_row_by_itself,
 ]
@@ -228,7 +302,9 @@ def check_task(rule, name, task_type=None):
 @pytest.mark.parametrize("rule", MODEL_CONTRACT)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("kind", MODELS)
-def test_every_model(kind, task, rule):
+@pytest.mark.parametrize("compiled", [True, False])
+def test_every_model(compiled, kind, task, rule, monkeypatch):
+    monkeypatch.setattr(kernels, "available", compiled and kernels.available)
     rule(Case(kind, task))
 
 
@@ -239,7 +315,7 @@ def test_every_task(task, rule):
 
 
 class ClipsTheSum(DenseNetwork):
-    def clipped_gradient_sum(self, weights, rows, clip_norm):
+    def clipped_gradient_sum(self, weights, rows, clip_norm, isolated=False):
         total = super().clipped_gradient_sum(weights, rows, None)
         return total * min(1, (clip_norm or np.inf) / (np.linalg.norm(total) + 1e-9))
 
@@ -293,7 +369,7 @@ def test_a_stored_architecture_names_neither_its_kind_nor_its_task():
     assert model_for(ARCHITECTURE) == DenseNetwork(ARCHITECTURE, Classification(3))
 
 
-def test_an_attack_on_dense_layers_refuses_another_kind_of_model(monkeypatch):
-    monkeypatch.setattr(Architecture, "kind", "additive")
+def test_an_attack_on_dense_layers_refuses_another_kind_of_model():
+    binned = architecture_of("additive", Classification(3))
     with pytest.raises(CannotAttack, match="dense layers"):
-        gradients.matrices(ARCHITECTURE, np.zeros(ARCHITECTURE.size, np.float32))
+        gradients.matrices(binned, np.zeros(binned.size, np.float32))

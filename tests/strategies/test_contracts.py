@@ -16,7 +16,7 @@ from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.stored import region_files, truth
-from fedpriv.models.queries import ScoringQuery, TrainingQuery
+from fedpriv.models.queries import ScoringQuery, SharedSumQuery, TrainingQuery
 from fedpriv.models.registry import model_for
 from fedpriv.privacy import budget
 from fedpriv.privacy.accounting import epsilon
@@ -42,6 +42,12 @@ def training(mechanism, noise, person=1):
     )
 
 
+def shared(noise, person=1):
+    # Two regions, one of which colludes: the other's share is then all the noise.
+    plan = training("dp_sgd", noise, person).plan
+    return SharedSumQuery(NETWORK, plan.replace(mechanism="distributed", summed=2, colluders=1))
+
+
 def scoring(noise, person=1):
     return ScoringQuery(NETWORK, NoisyHistogram(noise=20 * noise, rows_per_person=person))
 
@@ -50,6 +56,7 @@ def scoring(noise, person=1):
 QUERIES = {
     "dp_sgd": partial(training, "dp_sgd"),
     "gaussian": partial(training, "gaussian"),
+    "distributed": shared,
     "scoring": scoring,
 }
 each_query = pytest.mark.parametrize("make", QUERIES.values(), ids=QUERIES)
@@ -111,9 +118,9 @@ def test_the_event_is_that_of_this_noise_on_this_sensitivity(make, person):
     assert epsilon(make(0.0).event(), 1e-5) == np.inf
 
 
-@each_query
-def test_a_secure_answer_lies_on_a_grid_and_its_dither_does_not(make):
-    query = make(30.0)
+@pytest.mark.parametrize("name", [name for name, make in QUERIES.items() if not make(1.0).is_share])
+def test_a_secure_answer_lies_on_a_grid_and_its_dither_does_not(name):
+    query = QUERIES[name](30.0)
     found, step = answer(query, rows(0), SecureStream()), grid_step(query.noise)
     assert not (found % step).any()
     moved = (query.dither(found, WEIGHTS, SeededStream(0)) - found) / step
@@ -124,7 +131,8 @@ class Round:
     """One query, put to the seven regions of a simulated run through the real client."""
 
     def __init__(self, aggregation, query, absent=()):
-        self.run = run = new_run(aggregation, "federation.weighting=size")
+        noisy = ["mechanism=dp_sgd"] * (aggregation == "pinned")  # or it would need everyone
+        self.run = run = new_run(aggregation, "federation.weighting=size", *noisy)
         histogram = NoisyHistogram(noise=5.0) if query == "scoring" else None
         requests = requests_for(run.manifest, 1, run.recipe.regions, run)
         requests = {name: each.replace(histogram=histogram) for name, each in requests.items()}

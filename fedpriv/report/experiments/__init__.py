@@ -1,5 +1,6 @@
 """The figures and tables that belong to one experiment, beyond those of every sweep."""
 
+import contextlib
 import importlib
 from types import ModuleType
 
@@ -13,6 +14,7 @@ from fedpriv.runs.sweeps.sweep import Sweep
 _TITLES = {
     "frontier": "Leakage against the loss of accuracy",
     "reconstruction": "What stops reconstruction",
+    "offices": "What sharing the noise gains",
     "paper": "The paper's study",
 }
 
@@ -31,7 +33,9 @@ def section(sweep: Sweep) -> Section:
 
 def tables(sweep: Sweep) -> list[ReportTable]:
     module = _module(sweep)
-    return list(module.tables(sweep)) if module and hasattr(module, "tables") else []
+    with contextlib.suppress(FedprivError):  # `section` says why
+        return list(module.tables(sweep)) if module and hasattr(module, "tables") else []
+    return []
 
 
 def _module(sweep: Sweep) -> ModuleType | None:

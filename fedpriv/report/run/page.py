@@ -10,7 +10,7 @@ from fedpriv.core import files
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import literal
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.report import wording
+from fedpriv.report import explanation, wording
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
 from fedpriv.report.run import figures, tables
 from fedpriv.report.run.verdict import caveats, verdict_of
@@ -48,6 +48,7 @@ def run_page(results: RunResults, show_rows: bool, refuted_in_sweep: bool) -> Pa
         Section("What the guarantee covers", facts=facts, notes=caveats(results)),
         Section(HIDDEN_TITLE, notes=explain(summary)),
         Section("The evidence", charts=figures.charts(results)),
+        explanation.section(results.explanation),
         Section("The numbers", tables=main),
         Section("What the attackers knew", notes=assumptions(summary)),
         Section("For checking", tables=checking, folded=details),

@@ -12,6 +12,14 @@ def general(value: float) -> str:
     return f"{value:.3g}" if abs(value) < 1000 else count(value)
 
 
+def short(value: float) -> str:
+    """For a tick: 2,015 and 50k, and no power of ten."""
+    for size, sign in ((1e9, "bn"), (1e6, "m"), (1e4, "k")):
+        if abs(value) >= size:
+            return f"{value / (1e3 if sign == 'k' else size):.4g}{sign}"
+    return f"{value:z,.6g}"
+
+
 def score(value: float) -> str:
     return f"{value:.3f}"
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -11,13 +12,15 @@ from fedpriv.attacks.audit.canaries import canaries_for
 from fedpriv.attacks.audit.score import Outcome, epsilon_bound, gaussian_epsilon_bound, verdict
 from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.recipe import RegionPlan
+from fedpriv.core.recipe import Counting, RegionPlan
 from fedpriv.core.settings.run import Settings
+from fedpriv.models import queries
 from fedpriv.models.dense import reference, stacked
 from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
+from fedpriv.privacy import mechanisms
 from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.mechanisms import DpSgd, GaussianUpdate
+from fedpriv.privacy.mechanisms import Distributed, DpSgd, GaussianUpdate
 from fedpriv.privacy.randomness import SeededStream, poisson_batches
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.lifecycle import attack
@@ -193,3 +196,52 @@ def test_an_unknown_region_is_refused_before_training(tmp_path):
     with pytest.raises(FedprivError, match="no such region"):
         small_run(tmp_path / "run", "attacks=[canary]", "canary.region=Atlantis")
     assert not (tmp_path / "run").exists()
+
+
+SHARED = PLAN.replace(
+    mechanism="distributed", batch_size=256, steps=1, noise_multiplier=6.0, summed=7, colluders=1
+)
+COUNTED = SHARED.replace(counting=Counting(noise_ratio=1.5, columns=3))
+MODELS = {"dense": (SHARED, False), "additive": (COUNTED, False), "wide_deep": (COUNTED, True)}
+
+
+def audited_sum(model):
+    plan, hidden = MODELS[model]
+    return audit(plan, ROUNDS, Settings(), hidden)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_opened_sum_passes_its_audit_and_the_audit_has_teeth(model):
+    found = audited_sum(model)
+    assert not found.refuted and found.noise_ratio == pytest.approx(1, abs=0.04)
+    assert 0.25 * found.claimed_epsilon < found.epsilon_lower_bound_gaussian < found.claimed_epsilon
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("fault", ["a share left out", "shares for too many", "no clip"])
+def test_the_audit_refutes_a_planted_fault_of_shared_noise(model, fault, monkeypatch):
+    draw, turns = mechanisms.discrete_gaussian, itertools.cycle(range(6))
+    if fault == "a share left out":
+        monkeypatch.setattr(
+            mechanisms, "discrete_gaussian", lambda *a: draw(*a) * (next(turns) > 0)
+        )
+    elif fault == "shares for too many":
+        monkeypatch.setattr(RegionPlan, "honest", property(lambda plan: plan.summed))
+        monkeypatch.setattr(queries, "mechanism_for", mechanisms.mechanism_for.__wrapped__)
+    else:
+        monkeypatch.setattr(Distributed, "record_clip", None)
+    try:
+        assert audited_sum(model).refuted
+    finally:
+        mechanisms.mechanism_for.cache_clear()
+
+
+@pytest.mark.parametrize("plan", [COUNTED, PLAN.replace(counting=COUNTED.counting)])
+def test_the_audit_refutes_a_counting_round_without_its_noise(plan, monkeypatch):
+    settings = Settings(canary={"count": 1024})
+    assert not audit(plan, ROUNDS, settings).refuted
+    scale = Distributed.share_scale
+    monkeypatch.setattr(Distributed, "share_scale", lambda m, size: scale(m, size) * (not m.counts))
+    monkeypatch.setattr(DpSgd, "step_noise", lambda m, *a: REAL_NOISE(m, *a) * (not m.counts))
+    found = audit(plan, ROUNDS, settings)
+    assert found.refuted and not found.noise_as_claimed

@@ -1,0 +1,47 @@
+"""The `offices` experiment's figure and table."""
+
+from fedpriv.experiments.offices import Way, accuracies
+from fedpriv.report.toolkit import numbers, style
+from fedpriv.report.toolkit.style import COLOURS, GREY, MARKERS, Chart
+from fedpriv.report.toolkit.table import ReportTable, TableColumn
+from fedpriv.runs.sweeps.sweep import Sweep
+
+_WAYS: dict[Way, tuple[str, str, str]] = {
+    "pooled": ("Pooled, no noise", GREY, ":"),
+    "shared": ("Shared noise", COLOURS[0], "-"),
+    "local": ("Local noise", COLOURS[1], "-"),
+    "alone": ("Alone, no noise", COLOURS[2], "--"),
+}
+
+
+def charts(sweep: Sweep) -> list[Chart]:
+    found, (figure, axes) = accuracies(sweep), style.new_panel()
+    counts = sorted({offices for line in found.values() for offices in line})
+    for at, (way, (name, colour, dashes)) in enumerate(_WAYS.items()):
+        if line := found[way]:
+            aside = [
+                offices * 1.04 ** (at - 1.5) for offices in line
+            ]  # so that no bar hides another
+            look = {"color": colour, "linestyle": dashes, "marker": MARKERS[at], "label": name}
+            style.estimates(axes, aside, list(line.values()), **look)
+    axes.set(xscale="log", xlabel="Offices that hold the rows", ylabel="Accuracy on held-out rows")
+    style.plain_ticks(axes.xaxis)
+    axes.set_xticks(counts)
+    style.legend_below(figure, 2)
+    last = [
+        f"{name.lower()}, {numbers.score(found[way][counts[-1]].value)}"
+        for way, (name, *_) in _WAYS.items()
+        if counts[-1] in found[way]
+    ]
+    text = f"With {counts[-1]} offices: {'; '.join(last)}. Bars are 95% intervals over the seeds."
+    return [Chart("offices", "The same rows, over more offices", text, figure)]
+
+
+def tables(sweep: Sweep) -> list[ReportTable]:
+    found = accuracies(sweep)
+    columns = [TableColumn("offices", "Offices", numbers.count)]
+    columns += [TableColumn(way, name, numbers.score) for way, (name, *_) in _WAYS.items()]
+    counts = sorted({offices for line in found.values() for offices in line})
+    rows = [[offices, *(found[way].get(offices) for way in _WAYS)] for offices in counts]
+    note = "Accuracy on held-out rows. One office adds all the noise, as a trusted curator would."
+    return [ReportTable("offices", "Sharing the noise", columns, rows, note, dense=True)]

@@ -1,0 +1,225 @@
+"""The binned models on made-up tables with known shapes, and what `explain` makes of them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file
+from sklearn.metrics import roc_auc_score
+from support import small_run
+
+import fedpriv
+from fedpriv.cli.main import main
+from fedpriv.core.settings.overrides import with_values
+from fedpriv.core.stored import truth
+from fedpriv.datasets.encoding import Block, Encoding
+from fedpriv.datasets.load import load_frame
+from fedpriv.models.binned.bins import binned_column, bins_of
+from fedpriv.models.registry import model_for
+from fedpriv.runs.create import create_run
+from fedpriv.runs.explain import explain
+from fedpriv.runs.lifecycle import complete
+from fedpriv.strategies.public_plan import checked_recipe
+from fedpriv.strategies.rounds import Federation, one_table, train_federations
+
+GRADES = {"a": -0.8, "b": 0.0, "<b>c": 0.8}
+SCHEMA = {
+    "format": 1,
+    "inferred": False,
+    "target": {"column": "left", "classes": ["no", "yes"]},
+    "features": [
+        {"name": "age", "kind": "number", "min": 18, "max": 70, "whole": True, "missing": True},
+        {"name": "bonus", "kind": "number", "min": 0, "max": 1e5, "scale": "log", "missing": False},
+        {"name": "grade", "kind": "category", "categories": list(GRADES), "other": False},
+        {"name": "noise", "kind": "number", "min": 0, "max": 1, "missing": False},
+    ],
+}
+
+
+def age_effect(age):
+    return np.where(np.isnan(age), 1.5, 1.2 * np.cos((age - 18) / 52 * 2 * np.pi))
+
+
+def staff(rows=12_000, interaction=0.0, seed=0):
+    random = np.random.default_rng(seed)
+    age = np.where(random.random(rows) < 0.1, np.nan, random.integers(18, 71, rows))
+    bonus = np.where(random.random(rows) < 0.6, 0, random.lognormal(5, 2, rows).round(2))
+    grade = random.choice(list(GRADES), rows)
+    odds = age_effect(age) - 1.0 * (bonus > 0) + pd.Series(grade).map(GRADES).to_numpy()
+    odds += interaction * np.where((bonus > 0) == (grade == "a"), 1, -1)
+    left = np.where(random.logistic(size=rows) < odds, "yes", "no")
+    columns = {"age": age, "bonus": bonus, "grade": grade, "noise": random.random(rows)}
+    return pd.DataFrame({**columns, "left": left})
+
+
+def settings_for(**values):
+    Path("schema.yaml").write_text(yaml.safe_dump(SCHEMA))
+    usual = {"dataset": "table", "dataset.schema": "schema.yaml", "attacks": [], "out": "run"}
+    usual |= {"model": "additive", "mechanism": "distributed"}
+    return with_values({}, usual | {key.replace("__", "."): v for key, v in values.items()})
+
+
+def trained(table, **values):
+    settings = settings_for(**values)
+    run = create_run(settings, load_frame(table, settings.dataset, 0))
+    return run, complete(run)
+
+
+@given(
+    st.floats(-1e6, 1e6),
+    st.floats(1, 1e9),
+    st.booleans(),
+    st.booleans(),
+    st.sampled_from([16, 64, 256]),
+)
+def test_bins_keep_order_whole_numbers_and_zero_apart(low, width, log, whole, most):
+    block = Block("x", "number", 0, 1, (), round(low), round(low + width) + 1, log, whole)
+    column = binned_column(block, most)
+    values = np.unique(np.append(np.round(np.linspace(block.low, block.high, 500)), 0))
+    values = values[(values >= block.low) & (values <= block.high)]
+    bins = bins_of([column], block.scale(values).astype(np.float32)[:, None])[:, 0]
+    assert (np.diff(bins) >= 0).all() and bins.max() < column.bins <= most + 3
+    if whole and block.high - block.low <= most and abs(low) < 1e3:
+        assert len(set(bins)) == len(values) == column.bins
+    if column.zero is not None:
+        assert values[bins == column.zero].tolist() == [0]
+
+
+def test_the_counts_in_the_model_are_the_tables_with_the_accounted_noise():
+    run, summary = trained(staff(), mechanism__epsilon=1)
+    model, rows = model_for(run.recipe.architecture), truth.load_regions(run)
+    x = np.concatenate([region.train.x for region in rows])
+    exact = np.bincount(bins_of(model.binning.columns, x).ravel())[:-1]
+    noise = load_file("run/model.safetensors")["counts"][:-2] * len(x) - exact
+    multiplier = summary.privacy.regions["Region 1"].counting_noise_multiplier
+    assert noise.std() == pytest.approx(multiplier * (5 * 7 / 6) ** 0.5, rel=0.15)
+    counts = model.architecture.span(counts=True)
+    np.testing.assert_array_equal(run.round(1).model[counts], run.round(5).model[counts])
+
+
+def test_explain_recovers_the_shapes_and_ranks_pure_noise_last(capsys):
+    trained(staff(), mechanism__epsilon=1)
+    for private in Path("run/private").glob("rows-*"):
+        private.unlink()
+    found = fedpriv.open_run("run").explain()
+    assert found["feature"].unique().tolist() == ["age", "grade", "bonus", "noise"]
+    assert found["importance"].min() < 0.1
+    by = {name: part.set_index("value") for name, part in found.groupby("feature")}
+    assert np.corrcoef(by["age"]["effect"], age_effect(by["age"]["from"]))[0, 1] > 0.95
+    assert by["grade"]["effect"][list(GRADES)].is_monotonic_increasing
+    some = np.average(by["bonus"]["effect"][1:], weights=by["bonus"]["share"][1:])
+    assert by["bonus"]["effect"]["0"] - some == pytest.approx(1, abs=0.5)
+    assert main(["explain", "run"]) == 0
+    assert "<b>c" in capsys.readouterr().out and Path("run/figures/effects.png").exists()
+    assert main(["explain", "run", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["interactions"] < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("model", "mechanism"), [("additive", "distributed"), ("wide_deep", "dp_sgd")]
+)
+def test_the_band_covers_the_noise_free_fit_as_often_as_it_says(model, mechanism):
+    settings = settings_for(
+        model=model, mechanism=mechanism, mechanism__epsilon=1, train__rounds=15
+    )
+    data = load_frame(staff(6000), settings.dataset, 0)
+    table, members = one_table({region.name: region.train for region in data.regions})
+    recipe = checked_recipe(settings, data.schema, {n: len(m) for n, m in members.items()})
+    start = model_for(recipe.architecture).initial_weights(np.random.default_rng(0))
+
+    def effects(recipe, seed):
+        *_, (last,) = train_federations(table, [Federation(recipe, start, members, (seed,))])
+        return explain(recipe, data.schema, last.after).to_frame().set_index(["feature", "value"])
+
+    quiet = recipe.replace(regions=[plan.replace(noise_multiplier=0.0) for plan in recipe.regions])
+    exact, covered = effects(quiet, 0)["effect"], []
+    for seed in range(8):
+        found = effects(recipe, seed).loc[exact.index]
+        inside = exact.between(found["effect_low"], found["effect_high"])
+        covered += inside.groupby("feature").mean().tolist()
+    assert 0.9 < np.mean(covered) < 0.995
+
+
+def test_the_hidden_layer_learns_an_interaction_and_explain_owns_up_to_it():
+    table, found = staff(interaction=1.5), {}
+    for model in ("additive", "wide_deep"):
+        _, summary = trained(table, model=model, mechanism__epsilon=4, out=model)
+        found[model] = summary.utility.auc
+    assert found["wide_deep"] > found["additive"] + 0.03
+    assert main(["explain", "wide_deep"]) == 0
+    assert json.loads(Path("wide_deep/explanation.json").read_text())["interactions"] > 0.2
+
+
+@pytest.mark.parametrize("model", ["additive", "wide_deep"])
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"mechanism": "none"},
+        {
+            "mechanism": "dp_sgd",
+            "mechanism__epsilon": 4,
+            "aggregation": "secure",
+            "train__rounds": 8,
+        },
+        {"mechanism": "dp_sgd", "mechanism__epsilon": 4, "train__batch_size": 64},
+        {"mechanism__epsilon": 4, "federation__fraction": 0.5},
+    ],
+    ids=["none", "dp_sgd", "local steps", "in turns"],
+)
+def test_many_classes_are_learnt_under_every_mechanism(model, values):
+    table = staff(5000)
+    table["left"] = pd.cut(table["age"], 5).cat.codes.map("class {}".format)
+    _, summary = trained(table, model=model, dataset__schema=None, dataset__target="left", **values)
+    assert summary.utility.accuracy > 0.7 and summary.utility.majority_accuracy < 0.25
+
+
+def test_the_exported_tables_predict_without_fedpriv():
+    table = staff(3000)
+    run, _ = trained(table, model="wide_deep", mechanism__epsilon=4)
+    state, rows = load_file("run/model.safetensors"), truth.load_regions(run)[0].test
+    bins = bins_of(run.recipe.architecture.binning.columns, rows.x)
+    logits = (
+        state["wide"][bins].sum(1) + np.maximum(state["deep"][bins].sum(1), 0) @ state["head"].T
+    )
+    found = fedpriv.open_run("run").predict(table.iloc[rows.source])["probability_yes"]
+    np.testing.assert_allclose(1 / (1 + np.exp(logits[:, 0] - logits[:, 1])), found, atol=1e-5)
+    assert roc_auc_score(rows.y, found) > 0.7
+
+
+def test_auto_goes_by_public_sizes_alone():
+    schema = load_frame(staff(200), settings_for().dataset, 0).schema
+
+    def chosen(rows, epsilon):
+        settings = settings_for(model="auto", mechanism__epsilon=epsilon)
+        return checked_recipe(settings, schema, dict.fromkeys("abcdefg", rows)).architecture
+
+    assert [chosen(*case).kind for case in [(300, 1), (9000, 1), (9000, 0.05)]] == [
+        "additive",
+        "wide_deep",
+        "additive",
+    ]
+    assert chosen(300, 0.1).binning.bins < chosen(9000, 1).binning.bins
+    assert len(chosen(300, 1).binning.columns) == len(Encoding(schema).blocks)
+
+
+def test_a_dense_network_is_explained_without_a_band():
+    small_run("run")
+    found = fedpriv.open_run("run").explain()
+    assert found["effect"].abs().max() > 0 and found["effect_low"].isna().all()
+
+
+@pytest.mark.parametrize("model", ["additive", "wide_deep"])
+def test_the_attacks_on_updates_find_members_without_noise_and_pass_their_controls(model):
+    attacks = "attacks=[update_cosine,update_regression,inversion]"
+    words = (f"model={model}", "model.hidden=null", "mechanism=none", "train.rounds=12", attacks)
+    found = small_run("run", *words, "baselines=false")[1]["attacks"]
+    assert found["update_regression"]["auc"] > 0.9 and found["update_cosine"]["auc"] > 0.53
+    for name in ("update_cosine", "update_regression"):
+        controls = found[name]["controls"]
+        assert controls["known_leak"]["found"] and abs(controls["shuffled"]["auc"] - 0.5) < 0.06
+    assert "bins" in found["inversion"]["skipped"]
