@@ -24,8 +24,13 @@ Tensors = dict[str, NDArray[Any]]
 _RESTORE = "Restore it from a copy, or train again into a new folder."
 
 
-def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
-    """Leave `path` either as it was or complete. A private file is its owner's alone."""
+def write_atomically(
+    path: Path, data: bytes, *, private: bool = False, durable: bool = True
+) -> None:
+    """Leave `path` either as it was or complete. A private file is its owner's alone.
+
+    Unless it is `durable`, a power cut may lose it: that is for what no guarantee rests on.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     mode = 0o600 if private else 0o666
     try:
@@ -34,9 +39,11 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
             with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             partial.replace(path)
-            _sync_folder(path.parent)
+            if durable:
+                _sync_folder(path.parent)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
@@ -100,13 +107,13 @@ def is_intact(content: Json) -> bool:
     return bool(content.get("sha256") == with_checksum(content)["sha256"])
 
 
-def write_tensors(path: Path, tensors: Tensors, notes: Json, *, private: bool = False) -> None:
+def write_tensors(path: Path, tensors: Tensors, notes: Json, **how: bool) -> None:
     """Write a safetensors file whose header carries `notes` and a checksum."""
     # safetensors stores an array's buffer as it lies, whatever its strides.
     tensors = {name: t if t.flags.c_contiguous else t.copy() for name, t in tensors.items()}
     text = json.dumps(notes, allow_nan=False)
     header = {"notes": text, "sha256": _checksum(tensors, text)}
-    write_atomically(path, safetensors.numpy.save(tensors, header), private=private)
+    write_atomically(path, safetensors.numpy.save(tensors, header), **how)
 
 
 def read_tensors(path: Path) -> tuple[Tensors, Json]:

@@ -1,6 +1,7 @@
 """The public description of a training: what every observer knows. It holds no seed."""
 
 import math
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, ClassVar, Self
 
@@ -66,7 +67,15 @@ class Binning(Frozen):
 
     @property
     def bins(self) -> int:
-        return sum(column.bins for column in self.columns)
+        return self._counted[0]
+
+    @property
+    def smooth_terms(self) -> int:
+        return self._counted[1]
+
+    @cached_property
+    def _counted(self) -> tuple[int, int]:
+        return sum(c.bins for c in self.columns), sum(c.smooth_terms for c in self.columns)
 
     @model_validator(mode="after")
     def _refuse_too_large(self) -> Self:
@@ -98,7 +107,7 @@ class Architecture(Frozen):
         """Each layer's (outputs, inputs)."""
         if self.binning is None:
             return [(outputs, inputs) for inputs, outputs in pairwise(self.widths)]
-        smooth = sum(column.smooth_terms for column in self.binning.columns)
+        smooth = self.binning.smooth_terms
         deep = [
             shape for units in self.hidden for shape in ((units, smooth), (self.classes, units))
         ]

@@ -8,6 +8,8 @@
 
 #include "vectors.h"
 
+enum { GATHERED = 3 }; /* vectors that are summed side by side */
+
 INLINED float total(Vector v) {
     return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
 }
@@ -38,19 +40,22 @@ INLINED void output_errors(float *outputs, size_t count, float target, bool soft
     for (size_t k = 0; k < count; k++) outputs[k] = outputs[k] / sum - (k == (size_t)target);
 }
 
-bool binned_sums(
+/* Where `outputs` and `units` are constants, the loops over them unroll into registers. */
+INLINED void add_records(
     Binned model, const int64_t *bins, size_t columns, const float *targets, size_t records,
-    double *table_sums, double *head_sums) {
-    size_t outputs = model.outputs, units = model.units, width = model.width;
-    double *errors = calloc(width, sizeof(double) + 2 * sizeof(float));
-    if (!errors) return false;
+    double *restrict table_sums, double *restrict head_sums, double *restrict errors,
+    size_t outputs, size_t units) {
+    size_t width = padded(outputs + 2) + units;
     float *levels = (float *)(errors + width), *hidden = levels + width - units;
     float *back = levels + width;
     for (size_t record = 0; record < records; record++, bins += columns) {
-        for (size_t i = 0; i < width; i += LANES) {
-            Vector sum = all(0);
-            for (size_t c = 0; c < columns; c++) sum += AT(model.table + bins[c] * width + i);
-            AT(levels + i) = sum;
+        for (size_t first = 0; first < width; first += GATHERED * LANES) {
+            size_t count = smaller(GATHERED, (width - first) / LANES);
+            Vector sums[GATHERED] = {0};
+            for (size_t c = 0; c < columns; c++)
+                for (size_t i = 0; i < count; i++)
+                    sums[i] += AT(model.table + bins[c] * width + first + i * LANES);
+            for (size_t i = 0; i < count; i++) AT(levels + first + i * LANES) = sums[i];
         }
         /* The maximum keeps a NaN in its second place. */
         for (size_t i = 0; i < units; i += LANES)
@@ -80,10 +85,29 @@ bool binned_sums(
         }
         for (size_t k = 0; k < outputs; k++) errors[k] = factor * levels[k];
         for (size_t i = 0; i < units; i++) errors[width - units + i] = factor * back[i];
-        for (size_t c = 0; c < columns; c++) add(table_sums + bins[c] * width, errors, width);
+        for (size_t c = 0; c < columns; c++) {
+            double *line = table_sums + bins[c] * width;
+            add(line, errors, outputs);
+            add(line + width - units, errors + width - units, units);
+        }
         for (size_t k = 0; k < outputs; k++)
             for (size_t i = 0; i < units; i++) head_sums[k * units + i] += errors[k] * hidden[i];
     }
+}
+
+bool binned_sums(
+    Binned model, const int64_t *bins, size_t columns, const float *targets, size_t records,
+    double *table_sums, double *head_sums) {
+    double *errors = calloc(model.width, sizeof(double) + 2 * sizeof(float));
+    if (!errors) return false;
+#define ADD_RECORDS(...) \
+    add_records(model, bins, columns, targets, records, table_sums, head_sums, errors, __VA_ARGS__)
+    if (model.outputs == 2 && model.units == 16)
+        ADD_RECORDS(2, 16);
+    else if (model.outputs == 2 && model.units == 0)
+        ADD_RECORDS(2, 0);
+    else
+        ADD_RECORDS(model.outputs, model.units);
     free(errors);
     return true;
 }

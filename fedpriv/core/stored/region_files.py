@@ -20,7 +20,8 @@ def key_file(run: SavedRun) -> Path:
 
 def save_update(folder: Path, run_id: str, round_number: int, update: Floats) -> None:
     notes = {"format": FORMAT, "run": run_id, "round": round_number}
-    files.write_tensors(_update_file(folder, round_number), {"update": update}, notes, private=True)
+    path = _update_file(folder, round_number)
+    files.write_tensors(path, {"update": update}, notes, private=True, durable=False)
 
 
 def load_update(run: SavedRun, name: str, round_number: int) -> Floats | None:

@@ -4,8 +4,8 @@ Cheng et al., "Wide & Deep Learning for Recommender Systems", is the source of t
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -51,9 +51,17 @@ class BinnedModel(Model):
             weights /= self.basis(weights).gain
         return weights
 
-    @np.errstate(invalid="ignore", over="ignore")
     def lookup(self, weights: Floats) -> Lookup:
         """Return the model with its basis folded in. An amount comes out standardised."""
+        return self._last_lookup(weights.tobytes())
+
+    @cached_property
+    def _last_lookup(self) -> Callable[[bytes], Lookup]:
+        """Simulated regions ask for the same one in turn."""
+        return lru_cache(maxsize=1)(lambda raw: self._folded(np.frombuffer(raw, np.float32)))
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def _folded(self, weights: Floats) -> Lookup:
         basis, (wide, *deep) = self.basis(weights), layers(self.architecture, weights)
 
         def folded(features: Features, weight: Floats, bias: Floats) -> Doubles:
