@@ -56,9 +56,11 @@ def require_schema(request: Request, schema: Schema) -> None:
     ends = request.architecture.inputs, model_for(request.architecture).task
     if ends != (Encoding(schema).width, task_for(schema)):
         raise Refusal("the model does not fit its schema")
-    # Counting into too few bins would fail for some records and not for others.
-    if (bins := request.architecture.binning) and not (
-        bins.columns and bins.target_bins == task_for(schema).bin_count
+    # With too few bins or too many columns, the records would decide whether the answer fails.
+    if (bins := request.architecture.binning) and (
+        [(each.start, each.stop) for each in bins.columns]
+        != [(block.start, block.stop) for block in Encoding(schema).blocks]
+        or bins.target_bins != task_for(schema).bin_count
     ):
         raise Refusal("the model's bins do not fit its schema")
 

@@ -1,7 +1,7 @@
 """From public sizes and a tolerated risk to each region's noise, and back. It reads no data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from fedpriv.core.errors import FedprivError
@@ -12,8 +12,10 @@ from fedpriv.core.settings.overrides import repeat_command
 from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.models.planning import make_recipe, rounds_to_plan_for
+from fedpriv.models.queries import round_queries
 from fedpriv.models.task import Classification
 from fedpriv.privacy.accounting import guarantee, least_noise, track_regions, training_event
+from fedpriv.privacy.queries import compose
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
 from fedpriv.privacy.tolerance import Tolerance
 
@@ -84,8 +86,13 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Tolerance) 
             noise = _least_noise(plan.anonymous(), planned_for[position], budget, delta)
             plan = plan.replace(noise_multiplier=noise)
         risk = proven_risk(training_event(plan, rounds), delta, budget.fpr)
-        alone = training_event(plan.unshared(), rounds) if plan.summed else None
-        regions.append(PlannedRegion(plan, rounds, risk, alone and guarantee(alone, delta).epsilon))
+        regions.append(PlannedRegion(plan, rounds, risk, None))
+    if settings.mechanism.name == "distributed":
+        recipe = recipe.replace(regions=[region.plan for region in regions])
+        rosters = [(n, list(recipe.weights(n))) for n in range(1, recipe.rounds + 1)]
+        for at, asked in enumerate(round_queries(recipe, rosters, "fused").values()):
+            alone = guarantee(compose(asked, aggregated=False), delta).epsilon
+            regions[at] = replace(regions[at], epsilon_without_aggregation=alone)
     noises = tuple(region.plan.noise_multiplier for region in regions)
     # The noise is right for these rounds and this batch size only, so they are left to no default.
     batch = None if settings.is_full_batch else max(plan.batch_size for plan in recipe.regions)

@@ -41,9 +41,9 @@ def die_if(now):
 def around(owner, name, before=lambda *_: None, after=lambda: None):
     original = getattr(owner, name)
 
-    def wrapped(*args):
+    def wrapped(*args, **kwargs):
         before(*args)
-        result = original(*args)
+        result = original(*args, **kwargs)
         after()
         return result
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -156,6 +157,18 @@ def test_trap_5_a_kit_that_arrives_with_a_mask_key_cannot_join(tmp_path):
     assert main(["deploy", "join", str(kits["East"].folder), "data/East.csv"]) == 1
 
 
+def test_trap_5_a_colluder_with_a_twin_of_anothers_key_cancels_no_mask(federation, tmp_path):
+    keys = roster.pinned_keys(federation.regions["North"])
+    twin = keys.members["East"][:31] + bytes([keys.members["East"][31] ^ 0x80])
+    (card := tmp_path / "west.pub").write_text(
+        json.dumps({"format": 1, "keys": {"West": twin.hex()}})
+    )
+    with pytest.raises(FedprivError, match="a key of its own"):
+        roster.pin(federation.regions["North"], [federation.regions["East"].mask_card, card])
+    fooled = replace(keys, members={**keys.members, "West": twin})
+    assert fooled.masks(["East", "North", "West"], "context", 8).all()
+
+
 def test_trap_6_a_smaller_roster_needs_fresh_noise_and_a_new_charge(federation):
     first = [ask(federation, name) for name in NAMES]  # West's is "late"
     assert all("answers it once" in ask(federation, name, NAMES[:3]) for name in NAMES[:3])
@@ -224,7 +237,7 @@ def test_a_run_that_a_region_would_refuse_spends_nothing(federation, change, mes
 def test_bins_that_would_fail_for_some_records_only_are_refused(federation):
     run = submit(federation, "model=additive")
     bins = run.recipe.architecture.binning
-    for wrong in (bins.replace(target_bins=1), bins.replace(columns=())):
+    for wrong in (bins.replace(target_bins=1), bins.replace(columns=bins.columns * 2)):
         shape = run.recipe.architecture.replace(binning=wrong)
         reply = federation.ask_to_train("East", architecture=shape, aggregation="secure")
         assert "bins do not fit" in reply.error.reason
@@ -259,8 +272,8 @@ def test_kits_of_the_first_release_take_it_up_and_keep_their_history(stored_fede
         ({"East": "11" * 32}, "a second key"),
         ({"North": "11" * 31}, "not a region's mask.pub"),
         ({"North": "00" * 32}, "no usable key"),
-        ({"North": "11" * 32, "north": "22" * 32}, "named twice"),
-        ({"North": "11" * 32, "South": "11" * 32}, "a key of its own"),
+        ({"east": "22" * 32}, "named twice"),
+        ({"North": "11" * 32, "North 2": "22" * 32}, "several regions"),
         ([], "not a region's mask.pub"),
     ],
 )

@@ -123,6 +123,12 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
         )
         fix = f"mechanism.epsilon={largest:g} would fit" if largest else "No noise is enough"
         raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}. {_WHY_LESS}")
+    planned = recipe.regions[0].colluders or 1
+    if lax := [name for name in recipe.names if said[name].policy.colluders < planned]:
+        notify(
+            f"The policies of {', '.join(lax)} allow for fewer than {planned} colluders. Against "
+            "a coordinator that breaks the protocol, a region has only what its own policy demands."
+        )
     limited = [name for name in prices if math.isfinite(budgets[name].total)]
     capacities = [
         capacity(budgets[name].order, said[name].policy.limit, said[name].policy.delta)

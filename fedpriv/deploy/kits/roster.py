@@ -32,24 +32,24 @@ def pin(kit: RegionKit, cards: Sequence[Path]) -> PinnedKeys:
     write_card(kit)
     members = _read(kit.mask_card)
     for card in cards:
-        for name, key in _read(card).items():
-            if members.setdefault(name, key) != key:
-                raise FedprivError(
-                    f"{card} gives {printable(name)} a second key.",
-                    "Nothing was pinned. Get that file again from the region itself.",
-                )
+        (name, key), *more = _read(card).items()
+        if more or members.setdefault(name, key) != key:
+            raise FedprivError(
+                f"{card} gives {printable(name)} a second key, or names several regions.",
+                "Nothing was pinned. Get that file again from the region itself.",
+            )
     check_names(list(members))
-    if len(members) < 2 or len(set(members.values())) < len(members):
-        raise FedprivError(
-            "A roster needs other regions, each with a key of its own.",
-            "Nothing was pinned. Name the mask.pub of every other region.",
-        )
     try:
-        primitives.agree(_secret(kit), members)
+        in_common = primitives.agree(_secret(kit), members)
     except BadMessage as error:
         raise FedprivError(
             "One of these files holds no usable key.", "Nothing was pinned. Get them again."
         ) from error
+    if len(members) < 2 or len(set(in_common.values())) < len(members):
+        raise FedprivError(
+            "A roster needs other regions, each with a key of its own.",
+            "Nothing was pinned. Name the mask.pub of every other region.",
+        )
     listed = {name: key.hex() for name, key in sorted(members.items())}
     files.write_json(kit.roster_file, {"format": FORMAT, "keys": listed}, private=True)
     return PinnedKeys(kit.config().region, _secret(kit), members)

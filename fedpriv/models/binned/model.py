@@ -82,6 +82,7 @@ class BinnedModel(Model):
 
     def bins(self, rows: Rows) -> Ints:
         if self.binning.columns not in rows.derived:
+            rows.derived.clear()
             rows.derived[self.binning.columns] = bins_of(self.binning.columns, rows.x)
         return rows.derived[self.binning.columns]
 

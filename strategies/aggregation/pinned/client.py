@@ -1,7 +1,8 @@
 """A region's half of `aggregation=pinned`.
 
 Its masks depend on all that the regions of a sum must agree on. So a server that tells one of them
-another roster, model or noise gets a sum in which the masks do not cancel, and that shows nothing.
+another roster, model or shared noise gets a sum in which the masks do not cancel. Where each region
+adds all its own noise, the server still chooses each one's weight and steps, and only ε binds.
 """
 
 import hashlib
@@ -58,7 +59,9 @@ def context_of(request: Request, model: Floats) -> str:
     own = {"name", "rows", "batch_size"}
     # A region that adds all its own noise has its own steps and its own noise, too.
     left_out = {"plan": own} if request.query.is_share else {"plan", "histogram"}
-    common = request.model_dump_json(exclude=left_out).encode()
+    query = request.query
+    kind = query.part, query.size, request.plan.counts
+    common = (request.model_dump_json(exclude=left_out) + repr(kind)).encode()
     return hashlib.sha256(hashlib.sha256(common).digest() + model.tobytes()).hexdigest()
 
 

@@ -28,9 +28,13 @@ class PinnedKeys:
 
     def masks(self, roster: Iterable[str], context: str, size: int) -> Words:
         """Return what this region adds. Over the whole roster, and in one context, they cancel."""
-        total, label = np.zeros(size, np.uint64), f"fedpriv pinned mask 1 {context}".encode()
+        total, places = np.zeros(size, np.uint64), self._places
         for peer in roster:
             if peer != self.name:
+                # The pair is named, as several public keys can give one secret. A colluder who
+                # showed a twin of another's key would make two of a victim's masks cancel.
+                pair = sorted((places[self.name], places[peer]))
+                label = f"fedpriv pinned mask 1 {context} {pair}".encode()
                 mask = primitives.keystream(self._in_common[peer], label, size)
                 (np.add if self.name < peer else np.subtract)(total, mask, out=total)
         return total
@@ -38,6 +42,10 @@ class PinnedKeys:
     def dither(self, context: str) -> Stream:
         """Return draws that this region alone knows, and that repeat when the context does."""
         return _Dither(self.secret, f"fedpriv pinned dither 1 {context}".encode())
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(sorted(self.members))}
 
     @cached_property
     def _in_common(self) -> dict[str, bytes]:
