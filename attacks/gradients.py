@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fedpriv.attacks import CannotAttack
+from fedpriv.core.amounts import REACH, STEP
 from fedpriv.core.arrays import Bools, Floats
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
@@ -142,9 +143,11 @@ def errors_above_first(
     those of units that are on: the caller decides which are.
     """
     *values, outputs = dense.forward(above, level.relu() if above else level)
-    # Softmax is many times faster along the long side.
-    softmax = outputs.T.contiguous().softmax(dim=0)
-    errors = [softmax.scatter_add_(0, y[None], torch.full((1, len(y)), -1.0)).T]
+    if outputs.shape[1] == 1:  # an amount
+        errors = [outputs - (y * STEP).clamp(-REACH, REACH)[:, None]]
+    else:  # softmax is many times faster along the long side
+        softmax = outputs.T.contiguous().softmax(dim=0)
+        errors = [softmax.scatter_add_(0, y[None], torch.full((1, len(y)), -1.0)).T]
     for depth in reversed(range(len(above))):
         error = errors[0] @ above[depth][0]
         errors.insert(0, error.mul_(values[depth].sign()) if depth else error)

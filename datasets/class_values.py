@@ -35,7 +35,7 @@ def class_values(
 
 def values_to_keep(target: Target, frame: pd.DataFrame, table: Table) -> tuple[ClassValue, ...]:
     """Return the frame's value for each class, or nothing if the labels imply the same."""
-    values = class_values(target, frame, table)
+    values = [] if target.amounts else class_values(target, frame, table)
     plain = tuple(value for value in values if isinstance(value, ClassValue))
     implied = list(plain) == _implied(target.classes)
     return () if implied or len(plain) < len(values) else plain

@@ -138,6 +138,28 @@ def classes_of(column: Column, target: Target, notices: list[str]) -> Ints:
     return group_of(column, [groups[label] for label in target.classes], target.missing_codes)
 
 
+def targets_of(column: Column, target: Target, notices: list[str]) -> tuple[Ints, Bools]:
+    """Return each distinct cell as a target, and whether it is one."""
+    if (rule := target.amounts) is None:
+        classes = classes_of(column, target, notices)
+        return classes, classes >= 0
+    values = amounts(column, target.missing_codes, notices, rule.min, rule.max)
+    if beyond := column.counts[(values < rule.min) | (values > rule.max)].sum():
+        notices.append(f"{column.name}: {counted(beyond, 'value')} clipped to the schema's range.")
+    return rule.encode(np.nan_to_num(values)), ~np.isnan(values)
+
+
+def survey_weights(column: Column, notices: list[str]) -> Doubles:
+    """Each distinct cell as a weight, and NaN where it is missing."""
+    values = amounts(column, (), notices)
+    if (negative := values < 0).any():
+        raise FedprivError(
+            f"A weight cannot be negative, and {column.name} has {_described(column, negative)}.",
+            "Correct them. If that is a code for missing, add it to dataset.missing_codes.",
+        )
+    return values
+
+
 def group_of(column: Column, groups: Sequence[Labels], codes: Labels) -> Ints:
     """The position of the group that lists each distinct cell, or -1."""
     owners = [i for i, members in enumerate(groups) for _ in members]

@@ -8,12 +8,13 @@ from __future__ import annotations
 import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import Category, Date, Feature, Schema
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 MISSING = "(missing)"
 OTHER = "(other)"
 EPOCH = datetime.date(1970, 1, 1)
+_BANDS, _MOST_WHOLE_GROUPS = 6, 12
 
 # One array a feature: a category's position in its block, or a number that is NaN when missing.
 Values = Sequence[NDArray[Any]]
@@ -62,6 +64,16 @@ class Block:
         warped = low + share * (high - low)
         numbers = np.sign(warped) * np.expm1(np.abs(warped)) if self.log else warped
         return np.asarray(np.round(numbers) + 0.0 if self.whole else numbers)
+
+    @property
+    def band_edges(self) -> Doubles:
+        """Where a number's groups part, in its own units: few whole values, or else even bands."""
+        if self.whole and self.high - self.low < _MOST_WHOLE_GROUPS:
+            return np.arange(np.ceil(self.low), np.floor(self.high), dtype=np.float64) + 1
+        edges = self.unscale(np.linspace(-1, 1, _BANDS + 1)[1:-1])
+        digits = 1 - np.floor(np.log10(np.maximum(np.diff(edges, prepend=self.low), 1e-300)))
+        rounded = [round(e, int(d)) for e, d in zip(edges.tolist(), digits, strict=True)]
+        return np.unique(np.array(rounded, np.float64))
 
     def _warp(self, numbers: ArrayLike) -> Doubles:
         plain = np.asarray(numbers, np.float64)
@@ -107,6 +119,45 @@ class Encoding:
             is_date = isinstance(feature, Date)
             columns[block.name] = pd.to_datetime(numbers, unit="D") if is_date else numbers
         return pd.DataFrame(columns)
+
+
+class Grouping(Encoding):
+    """The schema's groups, read as features are. A number falls into a few public bands."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema.model_copy(update={"features": schema.groups}))
+
+    def places(self, values: Values) -> Ints:
+        """Return (row, group): each row's place among the `labels`."""
+        found = []
+        for block, column in zip(self.blocks, values, strict=True):
+            if block.kind == "number":
+                band = np.searchsorted(block.band_edges, column, "right")
+                column = np.where(np.isnan(column), len(block.band_edges) + 1, band)
+            found.append(column)
+        return np.column_stack(found).astype(np.int64)
+
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        pairs = zip(self.schema.features, self.blocks, strict=True)
+        return {b.name: b.categories or _band_labels(b, isinstance(f, Date)) for f, b in pairs}
+
+
+def group_labels(schema: Schema) -> dict[str, tuple[str, ...]]:
+    return Grouping(schema).labels() if schema.groups else {}
+
+
+def _band_labels(block: Block, is_date: bool) -> tuple[str, ...]:
+    def shown(value: float) -> str:
+        return (EPOCH + datetime.timedelta(value)).isoformat() if is_date else f"{value:z,.10g}"
+
+    edges = block.band_edges.tolist() or [block.high]
+    between = (
+        " to ".join(dict.fromkeys((shown(low), shown(high - 1))))
+        if block.whole
+        else f"{shown(low)} to under {shown(high)}"
+        for low, high in pairwise(edges)
+    )
+    return (f"under {shown(edges[0])}", *between, f"{shown(edges[-1])} and over", MISSING)
 
 
 def _block(feature: Feature, start: int) -> Block:

@@ -13,12 +13,13 @@ from fedpriv.core.rows import RegionRows
 from fedpriv.core.settings.dataset import DatasetSettings, Dialect
 from fedpriv.datasets import bundled, limits
 from fedpriv.datasets.class_values import ClassValue, texts_to_keep, values_to_keep
-from fedpriv.datasets.drafting.draft import draft_schema
+from fedpriv.datasets.drafting.draft import draft_groups, draft_schema
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.records import Records, select_records, unused_columns
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.schema_file import given_schema
 from fedpriv.datasets.split import ExactDraws, StableDraws, cap_people
+from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import counted, listed
 
 _INFERRED = (
@@ -66,9 +67,10 @@ def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> Federat
     schema = given_schema(settings.replace(schema_path=own))
     assert schema is not None
     table = read_table(bundled.table_path(settings.name))
+    schema, told = _with_groups(schema, table, settings)
     # The data cards say what is clipped, so no run needs to.
     records = select_records(table, schema, quiet=not settings.schema_path)
-    return _divide(records, settings, seed, stable)
+    return _divide(replace(records, notices=(*told, *records.notices)), settings, seed, stable)
 
 
 def _load_table(
@@ -81,7 +83,9 @@ def _load_table(
         draft = draft_schema(table, settings)
         schema = draft.schema
         notices += draft.notices
-    elif unused := unused_columns(table, schema):
+    schema, told = _with_groups(schema, table, settings)
+    notices += told
+    if settings.schema_path and (unused := unused_columns(table, schema)):
         notices.append(f"Not in the schema, and so not used: {listed(unused, 10)}.")
     records = select_records(table, schema)
     notices += [*records.notices, *records.warnings()]
@@ -91,6 +95,23 @@ def _load_table(
     if isinstance(source, pd.DataFrame):
         return replace(data, class_values=values_to_keep(schema.target, source, table))
     return replace(data, class_values=texts_to_keep(schema.target, table))
+
+
+def _with_groups(
+    schema: Schema, table: Table, settings: DatasetSettings
+) -> tuple[Schema, list[str]]:
+    """Add the groups that the schema does not describe. They are read off the rows."""
+    known = {fold(group.name) for group in schema.groups}
+    if not (
+        more := [name for name in settings.groups if fold(table.column(name).name) not in known]
+    ):
+        return schema, []
+    notice = (
+        f"The schema does not describe {listed(more)}, so it now counts as inferred. "
+        "To keep it public, list them under `groups`, as features are listed."
+    )
+    groups = [*schema.groups, *draft_groups(table, more)]
+    return schema.replace(groups=groups, inferred=True), [notice] * (not schema.inferred)
 
 
 def _divide(records: Records, settings: DatasetSettings, seed: int, stable: bool) -> FederatedData:
@@ -112,15 +133,19 @@ def _divide(records: Records, settings: DatasetSettings, seed: int, stable: bool
         count = settings.regions
         limits.REGIONS.check(count, "dataset.regions")
         _, firsts, owner = np.unique(records.person[rows], return_index=True, return_inverse=True)
-        region = draws.regions(rows[firsts], records.y[rows[firsts]], count, settings.skew)[owner]
+        region = draws.regions(rows[firsts], records.strata[rows[firsts]], count, settings.skew)[
+            owner
+        ]
         names = tuple(f"Region {i + 1:0{len(str(count))}}" for i in range(count))
     ends = np.cumsum(np.bincount(region, minlength=len(names)))[:-1]
     members = np.split(rows[np.argsort(region, kind="stable")], ends)
-    regions, used = {}, 0
+    regions, used, tested = {}, 0, settings.test_share > 0
     for name, own in zip(names, members, strict=True):
-        if len(np.unique(records.person[own])) >= 2:
+        if len(np.unique(records.person[own])) >= 1 + tested:
             parts = draws.split(own, name, settings.test_share, settings.shadow_share)
-            if len(parts[0]) and len(parts[1]):  # someone to train on, and someone to test
+            if (
+                len(parts[0]) and len(parts[1]) >= tested
+            ):  # someone to train on, and someone to test
                 regions[name] = RegionRows(name, *(records.rows(own[part]) for part in parts))
                 used += len(own)
     if not regions:
@@ -139,8 +164,9 @@ def _divide(records: Records, settings: DatasetSettings, seed: int, stable: bool
 def _check_whole_table(records: Records, settings: DatasetSettings) -> None:
     schema = records.encoding.schema
     if len(np.unique(records.y)) < 2:
+        same = f"class {schema.classes[records.y[0]]!r}" if schema.classes else "same amount"
         raise FedprivError(
-            f"Every usable row has the class {schema.classes[records.y[0]]!r}.",
+            f"Every usable row has the {same}.",
             f"Check the target {schema.target.column}, its rule and the row filter.",
         )
     if empty := sorted(set(range(len(records.names))) - set(np.unique(records.region))):
@@ -151,6 +177,8 @@ def _check_whole_table(records: Records, settings: DatasetSettings) -> None:
         )
     if settings.rows_per_person and not schema.person:
         raise FedprivError("dataset.rows_per_person needs a person.", "Add dataset.person=COLUMN.")
+    if settings.weight_cap and not schema.weight:
+        raise FedprivError("dataset.weight_cap needs weights.", "Add dataset.weight=COLUMN.")
     simulating = settings.skew or settings.regions != DatasetSettings().regions
     if simulating and records.names:
         raise FedprivError(

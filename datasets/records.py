@@ -14,12 +14,13 @@ import pandas as pd
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedpriv.core.arrays import Bools, Ints
+from fedpriv.core.amounts import REACH, STEP
+from fedpriv.core.arrays import Bools, Floats, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import conform, limits
-from fedpriv.datasets.encoding import Encoding, Values
+from fedpriv.datasets.encoding import Encoding, Grouping, Values
 from fedpriv.datasets.formats.source import ReadOptions
 from fedpriv.datasets.schema import RegionColumn, Schema, fold
 from fedpriv.datasets.table import Table
@@ -53,23 +54,42 @@ class Records:
     region: Ints  # position in `names`
     names: tuple[str, ...]  # empty where the table has no regions
     notices: tuple[str, ...]
+    weight: Floats | None = None  # these two as in `Rows`
+    groups: Ints | None = None
+
+    @property
+    def extras(self) -> list[NDArray[Any]]:
+        """The weight and each group, where the schema has them."""
+        weight = [] if self.weight is None else [self.weight]
+        return [*weight, *(() if self.groups is None else self.groups.T)]
+
+    @property
+    def strata(self) -> Ints:
+        """Each row's class, or the eighth of the range in which its amount lies."""
+        if self.encoding.schema.target.amounts is None:
+            return self.y
+        return np.asarray(np.clip((self.y * STEP / REACH + 1) * 4, 0, 7), np.int64)
 
     def rows(self, which: Ints) -> Rows:
         x = self.encoding.expand([column[which] for column in self.values])
-        return Rows(x, self.y[which], self.source[which])
+        weight = None if self.weight is None else self.weight[which]
+        groups = None if self.groups is None else self.groups[which]
+        return Rows(x, self.y[which], self.source[which], weight, groups)
 
     def fingerprint(self) -> str:
         """Return a hash of the rows and the schema, whatever the format, dialect or letter case."""
         meaning = self.encoding.schema.model_dump(mode="json", exclude={"dropped"})
         text = json.dumps([meaning, self.names], ensure_ascii=False)
         checksum = hashlib.sha256(fold(text).encode())
-        for column in (*self.values, self.y, self.person, self.region):
+        for column in (*self.values, self.y, self.person, self.region, *self.extras):
             checksum.update(np.nan_to_num(column.astype("<f8"), nan=np.inf).tobytes())
         return checksum.hexdigest()
 
     def warnings(self) -> Iterator[str]:
         """Warn of classes too rare to learn, and features that give the answer away."""
         target, blocks = self.encoding.schema.target, self.encoding.blocks
+        if target.amounts:
+            return
         counts = np.bincount(self.y, minlength=len(target.classes))
         if rare := [f"{target.classes[i]} ({n})" for i, n in enumerate(counts) if n < _RARE_CLASS]:
             yield f"Classes with too few rows to learn: {listed(rare)}."
@@ -91,8 +111,16 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     source = _filtered(table, schema, notices)
     table = table.take(source)
     target = table.column(schema.target.column)
-    y = conform.classes_of(target, schema.target, notices)[target.index]
-    usable = _present(target, y >= 0, "class of the target", notices)
+    encoded, known = conform.targets_of(target, schema.target, notices)
+    y, what = encoded[target.index], "amount" if schema.target.amounts else "class"
+    usable, weight = _present(target, known[target.index], f"{what} of the target", notices), None
+    if rule := schema.weight:
+        column = table.column(rule.column)
+        weight = conform.survey_weights(column, notices)[column.index]
+        usable &= _present(column, weight > 0, "weight above 0", notices)
+        if capped := (weight > rule.max).sum():
+            notices.append(f"{column.name}: {counted(capped, 'weight')} cut to {rule.max:g}.")
+        weight = np.minimum(weight / rule.max, 1)
     region, names = np.zeros(len(y), np.int64), list[str]()
     if home := (table.column(schema.region.column) if schema.region else table.files):
         region, names = _regions(home, schema.region)
@@ -108,17 +136,23 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     if not len(kept):
         raise FedprivError("No row has a target, a region and a person at once.", "Check the file.")
     values, unfit = conform.feature_values(table.take(kept), encoding)
+    places = None
+    if schema.groups:
+        grouping = Grouping(schema)
+        places = grouping.places(conform.feature_values(table.take(kept), grouping)[0])
     person = np.unique(person[kept], return_inverse=True)[1]
     keys = None if keys is None else keys[kept]
     if not quiet and not schema.person:  # a person's copies fall under their cap
-        groups = [y[kept], region[kept]]
+        groups = [y[kept] * (not schema.target.amounts), region[kept]]
         # Unused columns can show that equal rows are copies. A new row number can hide it.
         unfit += copies_notice(
             [region[kept], *(column.index[kept] for column in table.columns)], groups
-        ) or copies_notice([*values, *groups], groups)
+        ) or copies_notice([*values, y[kept], region[kept]], groups)
     told = () if quiet else tuple(each_once([*notices, *unfit]))
+    shares = None if weight is None else weight[kept].astype(np.float32)
     return Records(
-        encoding, values, y[kept], source[kept], person, keys, region[kept], tuple(names), told
+        *(encoding, values, y[kept], source[kept], person, keys, region[kept], tuple(names)),
+        *(told, shares, places),
     )
 
 
@@ -130,7 +164,9 @@ def unused_columns(table: Table, schema: Schema) -> list[str]:
 
 def _require_distinct_columns(table: Table, schema: Schema) -> None:
     """Refuse two of the schema's names that mean one column, as they match in any letter case."""
-    roles = [part.column for part in (schema.target, schema.region, schema.person) if part]
+    roles = [
+        part.column for part in (schema.target, schema.region, schema.person, schema.weight) if part
+    ]
     seen: dict[str, str] = {}
     for name in (*roles, *(feature.name for feature in schema.features)):
         if (first := seen.setdefault(table.column(name).name, name)) != name:

@@ -13,11 +13,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from fedpriv.core.amounts import Amounts
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.base import Frozen
+from fedpriv.core.settings.base import Frozen, stored_when_set
 from fedpriv.datasets import limits
 
-FORMAT = 1
+FORMAT = 2  # a schema without amounts, weights or groups stays at 1, and so keeps its digest
 Labels = tuple[str, ...]
 SomeLabels = Annotated[Labels, Field(min_length=1)]
 
@@ -73,13 +74,23 @@ Feature = Annotated[Number | Date | Category, Field(discriminator="kind")]
 
 
 class Target(Frozen):
-    """The classes are the column's own values, unless a threshold or groups make them."""
+    """Classes, which are the column's own values unless a threshold or groups make them.
+    Or amounts, if it has a range."""
 
     column: str
-    classes: Labels
+    classes: Labels = ()
     threshold: float | None = None  # values above it are the second class
     groups: dict[str, SomeLabels] | None = None  # each class's answers
     missing_codes: Labels = ()
+    min: float | None = stored_when_set()
+    max: float | None = stored_when_set()
+    scale: Literal["linear", "log"] = stored_when_set("linear")
+
+    @property
+    def amounts(self) -> Amounts | None:
+        if self.min is None or self.max is None:
+            return None
+        return Amounts(min=self.min, max=self.max, log=self.scale == "log")
 
     @model_validator(mode="before")
     @classmethod
@@ -94,6 +105,15 @@ class Target(Frozen):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        ranged = self.min is not None or self.max is not None or self.scale != "linear"
+        if ranged == bool(self.classes) or (ranged and not self.amounts):
+            raise FedprivError(
+                f"It is not clear whether the target {self.column} holds classes or amounts.",
+                "Give it `classes`, a `threshold` or `groups`; or else both `min` and `max`.",
+            )
+        if amounts := self.amounts:
+            _require_range(self.column, 0 < amounts.max - amounts.min < float("inf"))
+            return self
         _require_distinct(self.classes, "the target's classes")
         limits.CLASSES.check(len(self.classes), self.column)
         if len(self.classes) < 2:
@@ -133,6 +153,13 @@ class Person(Frozen):
     max_rows: Annotated[int, Field(ge=1)]
 
 
+class Weight(Frozen):
+    """Survey weights. One above `max` counts as `max`."""
+
+    column: str
+    max: Annotated[float, Field(gt=0)]
+
+
 class Condition(Frozen):
     """A row is kept if its value is among `values`, or lies from `min` to `max`."""
 
@@ -153,7 +180,7 @@ class Condition(Frozen):
 
 
 class Schema(Frozen):
-    format: int = FORMAT
+    format: int = 1
     inferred: bool = True  # until its owner declares it public
     target: Target
     region: RegionColumn | None = None
@@ -161,6 +188,8 @@ class Schema(Frozen):
     keep_rows: tuple[Condition, ...] = ()
     features: tuple[Feature, ...]
     dropped: Labels = ()
+    weight: Weight | None = stored_when_set()
+    groups: tuple[Feature, ...] = stored_when_set(())  # to break the scores down by
 
     @property
     def classes(self) -> Labels:
@@ -174,9 +203,9 @@ class Schema(Frozen):
     @field_validator("format")
     @classmethod
     def _check_format(cls, found: int) -> int:
-        if found != FORMAT:
+        if not 1 <= found <= FORMAT:
             raise FedprivError(
-                f"The schema has format {found}, and this fedpriv reads format {FORMAT}.",
+                f"The schema has format {found}, and this fedpriv reads formats 1 to {FORMAT}.",
                 "Upgrade fedpriv.",
             )
         return found
@@ -185,9 +214,14 @@ class Schema(Frozen):
     def _check(self) -> Self:
         if not self.features:
             raise FedprivError("The schema has no features.", "List at least one.")
-        roles = [part.column for part in (self.target, self.region, self.person) if part]
+        _require_distinct((group.name for group in self.groups), "the groups")
+        new = bool(self.target.amounts or self.weight or self.groups)
+        object.__setattr__(self, "format", FORMAT if new else 1)
+        roles = [
+            part.column for part in (self.target, self.region, self.person, self.weight) if part
+        ]
         names = [*roles, *(feature.name for feature in self.features)]
-        _require_distinct(names, "the target, region, person and features")
+        _require_distinct(names, "the target, region, person, weight and features")
         _require_distinct([*names[len(roles) :], *self.dropped], "the features and `dropped`")
         return self
 

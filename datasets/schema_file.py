@@ -5,7 +5,7 @@ import json
 import re
 import reprlib
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
-from fedpriv.datasets.schema import Schema, fold
+from fedpriv.datasets.schema import Feature, Schema, fold
 from fedpriv.datasets.wording import listed
 
 _DRAFT_ONE = "Draft one with `fedpriv inspect FILE --schema OUT`."
@@ -32,7 +32,8 @@ inferred: {inferred}
 _TARGET_HELP = """\
   # Of two classes, the second is the positive one. Or make the classes by a rule:
   # threshold: 50000
-  # groups: {low: [1, 2], high: [4, 5]}"""
+  # groups: {low: [1, 2], high: [4, 5]}
+  # To predict an amount, give only its range: `min`, `max` and, if it suits, `scale: log`."""
 _REGION_HELP = """\
   # Each value is a region, unless groups gather values (codes or labels) into regions:
   # groups: {North: [11, 12], South: [21, 22]}"""
@@ -95,17 +96,32 @@ def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
         lines += ["person:", *_entries(drafted.person, "  "), ""]
     else:
         lines += ["# person: {column: NAME, max_rows: 3}", ""]
-    lines += [_FILTER_HELP, "", _FEATURES_HELP, "features:"]
-    for feature in drafted.features:
+    if drafted.weight:
+        lines += ["# Survey weights. A larger one counts as max.", "weight:"]
+        lines += [*_entries(drafted.weight, "  "), ""]
+    lines += [_FILTER_HELP, "", _FEATURES_HELP, "features:", *_features(drafted.features)]
+    if drafted.groups:
+        lines += [
+            "",
+            "# The scores are broken down by these.",
+            "groups:",
+            *_features(drafted.groups),
+        ]
+    if drafted.dropped:
+        lines += ["", "# Not used. To use one, move it to the features.", "dropped:"]
+        lines += [f"  - {_plain(name)}  # {reasons[name]}" for name in drafted.dropped]
+    return "\n".join(lines) + "\n"
+
+
+def _features(features: Sequence[Feature]) -> list[str]:
+    lines = []
+    for feature in features:
         lines += [f"  - name: {_plain(feature.name)}", f"    kind: {feature.kind}"]
         lines += _entries(feature, "    ", skip=("name", "kind", "missing", "missing_codes"))
         lines.append(f"    missing: {_plain(feature.missing)}")
         if feature.missing_codes:
             lines.append(f"    missing_codes: {_plain(feature.missing_codes)}")
-    if drafted.dropped:
-        lines += ["", "# Not used. To use one, move it to the features.", "dropped:"]
-        lines += [f"  - {_plain(name)}  # {reasons[name]}" for name in drafted.dropped]
-    return "\n".join(lines) + "\n"
+    return lines
 
 
 def _entries(part: Any, indent: str, skip: tuple[str, ...] = ()) -> list[str]:
@@ -153,8 +169,8 @@ def _explain(path: Path, content: dict[str, Any], error: ValidationError) -> Fed
     """Return the message for one error. A mistyped key is also a missing one, and says more."""
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     place = list(first["loc"])
-    if place[0] == "features" and len(place) > 1 and isinstance(place[1], int):
-        entry = content["features"][place[1]]
+    if place[0] in ("features", "groups") and len(place) > 1 and isinstance(place[1], int):
+        entry = content[place[0]][place[1]]
         name = entry.get("name") if isinstance(entry, dict) else None
         place = [f"feature {name or place[1] + 1}", *place[3:]]
     where = f"{path}: {', '.join(str(part) for part in place if not isinstance(part, int))}"
@@ -177,7 +193,13 @@ def given_schema(settings: DatasetSettings) -> Schema | None:
     if not settings.schema_path:
         return None
     schema = read_schema(settings.schema_path)
-    roles = {"target": schema.target, "region": schema.region, "person": schema.person}
+    if settings.task and (settings.task == "regression") != bool(schema.target.amounts):
+        has = "a range of amounts" if schema.target.amounts else "classes"
+        raise FedprivError(
+            f"dataset.task is {settings.task}, but the schema gives {schema.target.column} {has}.",
+            "Leave dataset.task out, or edit the schema's target.",
+        )
+    roles = {key: getattr(schema, key) for key in ("target", "region", "person", "weight")}
     changes: dict[str, object] = {}
     for key, rule in roles.items():
         column = getattr(settings, key)
@@ -196,13 +218,23 @@ def given_schema(settings: DatasetSettings) -> Schema | None:
             )
         most = settings.rows_per_person or schema.rows_per_person
         changes["person"] = {"column": person, "max_rows": most}
+    if weight := (schema.weight.column if schema.weight else settings.weight):
+        if not (cap := settings.weight_cap or (schema.weight and schema.weight.max)):
+            raise FedprivError(
+                "With a schema, the cap on a weight is not taken from the data.",
+                "Add dataset.weight_cap=X: the largest weight that the survey's design allows.",
+            )
+        changes["weight"] = {"column": weight, "max": cap}
+    wanted = set(map(fold, settings.groups)) - {fold(group.name) for group in schema.groups}
+    changes["groups"] = [*schema.groups, *(f for f in schema.features if fold(f.name) in wanted)]
     known = [*(feature.name for feature in schema.features), *schema.dropped]
     if unknown := [name for name in settings.drop if fold(name) not in map(fold, known)]:
         raise FedprivError(
             f"dataset.drop names {unknown[0]}, which is no feature of the schema.",
             f"Its features are {listed(known[: len(schema.features)], 30)}.",
         )
-    gone = {fold(name) for name in (*settings.drop, settings.region, settings.person) if name}
+    named = (*settings.drop, settings.region, settings.person, settings.weight)
+    gone = {fold(name) for name in named if name}
     features = [feature for feature in schema.features if fold(feature.name) not in gone]
     dropped = dict.fromkeys([*schema.dropped, *settings.drop])
     return schema.replace(features=features, dropped=tuple(dropped), **changes)

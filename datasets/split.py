@@ -30,14 +30,14 @@ def split(
 ) -> tuple[Ints, Ints, Ints]:
     """Positions of one region's train, test and shadow rows, each in random order.
 
-    Train and test each get at least one of two or more people.
+    Train and test each get at least one of two or more people, unless the test's share is 0.
     """
     people, owner = np.unique(person, return_inverse=True)
     rank = rng.permutation(len(people))[owner]
     order = np.argsort(rank, kind="stable")
-    shadow = min(round(len(people) * shadow_share), len(people) - 2)
+    shadow = max(min(round(len(people) * shadow_share), len(people) - 2), 0)
     rest = len(people) - shadow
-    test = min(max(round(rest * test_share), 1), rest - 1)
+    test = min(max(round(rest * test_share), test_share > 0), rest - 1)
     cuts = np.searchsorted(rank[order], [shadow, shadow + test])
     shadow_rows, test_rows, train_rows = np.split(order, cuts)
     return train_rows, test_rows, shadow_rows
@@ -106,7 +106,7 @@ class StableDraws:
 
     @classmethod
     def of(cls, records: Records, seed: int) -> Self:
-        content = [*records.values, records.y]
+        content = [*records.values, records.y, *records.extras]
         if records.names:
             content.append(pd.util.hash_array(np.array(records.names, object))[records.region])
         if records.person_keys is not None:

@@ -47,7 +47,7 @@ class Run:
 
     @property
     def utility(self) -> pd.DataFrame:
-        """Accuracy, F1, AUC and the majority baseline: a row for each region."""
+        """The scores on held-out rows: a row for each region."""
         return _frame(self.summary["utility"].get("regions", {}), "region")
 
     @property
@@ -83,13 +83,19 @@ class Run:
         """
         return explanation_of(self._saved).to_frame()
 
-    def predict(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Return the class and each class's probability, in the table's own labels and row order.
+    def predict(
+        self, rows: pd.DataFrame, threshold: float | Mapping[str, float] | None = None
+    ) -> pd.DataFrame:
+        """Return the prediction and each class's probability, in the table's own labels and order.
 
         Args:
             rows: A table with the features' columns, in any order.
+            threshold: Replaces the run's own, for two classes: a probability, or one of
+                {"recall": 0.7}, {"precision": 0.5} and {"cost": 4}. It spends no budget.
         """
-        return predict(self._saved, rows)
+        wanted = threshold if isinstance(threshold, Mapping) else {"probability": threshold}
+        chosen = with_values({}, {f"threshold.{key}": value for key, value in wanted.items()})
+        return predict(self._saved, rows, threshold=chosen.threshold)
 
 
 def train(

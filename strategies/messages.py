@@ -79,8 +79,9 @@ class Request(Wire):
 
     def among(self, roster: Roster) -> Self:
         """Return the request for a sum of these regions, with the shares sized for them."""
-        summed = {"summed": len(roster.weights)} if self.query.is_share else {}
-        return self.replace(roster=roster, plan=self.plan.replace(**summed))
+        terms = self.query.terms
+        terms = terms.replace(summed=len(roster.weights)) if terms.summed else terms
+        return self.replace(roster=roster, **{"histogram" if self.histogram else "plan": terms})
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:

@@ -12,7 +12,7 @@ def quorum(settings: Settings, asked: int) -> int:
     if settings.federation.quorum:
         return settings.federation.quorum
     if settings.aggregation.name == "secure" or _allows_absence(settings):
-        return max(2 * asked // 3 + 1, _smallest_sum(settings))
+        return max(2 * asked // 3 + 1, smallest_sum(settings))
     return asked
 
 
@@ -21,7 +21,7 @@ def _allows_absence(settings: Settings) -> bool:
     return settings.aggregation.name == "pinned" and noisy
 
 
-def _smallest_sum(settings: Settings) -> int:
+def smallest_sum(settings: Settings) -> int:
     return max(settings.aggregation.smallest_sum, (settings.mechanism.colluders or 1) + 1)
 
 
@@ -47,11 +47,11 @@ def check(settings: Settings, recipe: Recipe) -> None:
             f"Leave federation.fraction out and set federation.quorum={len(recipe.regions)}, "
             "or use aggregation=secure.",
         )
-    if needed < _smallest_sum(settings) > smallest:
+    if needed < smallest_sum(settings) > smallest:
         raise FedprivError(
             f"federation.quorum is {needed}, so with mechanism.colluders="
             f"{settings.mechanism.colluders} none might be left to add the noise.",
-            f"Set federation.quorum to {_smallest_sum(settings)} or more, or leave it out.",
+            f"Set federation.quorum to {smallest_sum(settings)} or more, or leave it out.",
         )
     lowest = max(smallest, asked // 2 + 1) if name == "secure" else smallest
     if needed < lowest:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.files import digest
 from fedpriv.core.stored import region_files
-from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.encoding import Encoding, group_labels
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.randomness import SecureStream, Stream
@@ -56,6 +56,11 @@ def require_schema(request: Request, schema: Schema) -> None:
     ends = request.architecture.inputs, model_for(request.architecture).task
     if ends != (Encoding(schema).width, task_for(schema)):
         raise Refusal("the model does not fit its schema")
+    if len(request.plan.class_weights or schema.classes) != len(schema.classes):
+        raise Refusal("the class weights do not fit its schema")
+    sizes = tuple(map(len, group_labels(schema).values()))
+    if request.histogram and request.histogram.groups not in ((), sizes):
+        raise Refusal("the groups do not fit its schema")
     # With too few bins or too many columns, the records would decide whether the answer fails.
     if (bins := request.architecture.binning) and (
         [(each.start, each.stop) for each in bins.columns]

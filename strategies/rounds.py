@@ -83,6 +83,7 @@ class FedAvg:
         return after, None if told and not recipe.server else aggregate
 
 
+@np.errstate(over="ignore")  # a diverged model is refused when it is next sent
 def _added(model: Floats, aggregate: Doubles) -> Floats:
     return (model + aggregate).astype(np.float32)
 

@@ -107,11 +107,12 @@ class PrivateFedAvg(FedAvg, Strategy):
 
     def predict(self, rows: "pd.DataFrame") -> "pd.DataFrame":
         """Return the latest global model's predictions, as `Run.predict` does."""
-        from fedpriv.models.prediction import predict
+        from fedpriv.models.prediction import Predictor, predict
 
         if self._last.model is None:
             raise FedprivError("The server holds only ciphertexts.", "Use a key holder's copy.")
-        return predict(self._manifest, self._last.model, rows)
+        predictor = Predictor(model_for(self._recipe.architecture), self._last.model)
+        return predict(self._manifest.table_schema, predictor, rows)
 
     def start(
         self,

@@ -7,7 +7,6 @@ Imputation?".
 """
 
 import numpy as np
-from scipy.special import logsumexp
 from sklearn.ensemble import ExtraTreesClassifier
 
 from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
@@ -17,6 +16,7 @@ from fedpriv.core.rows import Rows
 from fedpriv.datasets.encoding import Block
 from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
+from fedpriv.models.tasks.task import Task
 
 _MOST_VALUES = 64  # tried for a column: its commonest categories, or quantiles of its numbers
 _NUMBER_VALUES = 24
@@ -43,7 +43,7 @@ def infer(
     """Return the targets' hidden cells, guessed with the model and without. `known` are others."""
     model, block = model_for(architecture), comparison.blocks[column]
     values, nearest = _values(block, known.x[:, block.start : block.stop])
-    belief = _imputed(hide(known, block), nearest, targets, model.task.width)
+    belief = _imputed(hide(known, block), nearest, targets, model.task)
     fits = _evidence(*(_margins(model, weights, block, values, r) for r in (targets, known)))
     wide = np.zeros((len(values), architecture.inputs), np.float32)
     wide[:, block.start : block.stop] = values
@@ -67,10 +67,13 @@ def _values(block: Block, inputs: Floats) -> tuple[Floats, Ints]:
     return values[used], nearest
 
 
-def _imputed(known: Rows, answers: Ints, targets: Rows, classes: int) -> Doubles:
+def _imputed(known: Rows, answers: Ints, targets: Rows, task: Task) -> Doubles:
     """Return each value's probability, given the other columns and the label."""
     known_inputs, target_inputs = (
-        np.hstack([rows.x, np.eye(classes, dtype=np.float32)[rows.y]]) for rows in (known, targets)
+        np.column_stack(
+            [rows.x, np.eye(task.width)[rows.y] if task.has_classes else task.values(rows.y)]
+        )
+        for rows in (known, targets)
     )
     forest = ExtraTreesClassifier(_TREES, min_samples_leaf=_LEAF, max_features=0.3, random_state=0)
     probabilities = forest.fit(known_inputs, answers).predict_proba(target_inputs)
@@ -80,13 +83,11 @@ def _imputed(known: Rows, answers: Ints, targets: Rows, classes: int) -> Doubles
 
 
 def _margins(model: Model, weights: Floats, block: Block, values: Floats, rows: Rows) -> Doubles:
-    """The log odds that the model gives each row's label, with each value in the hidden column."""
-    x, is_label = rows.x.copy(), np.arange(model.task.width) == rows.y[:, None]
-    margins = []
+    """How well the model fits each row's target, with each value in the hidden column."""
+    x, margins = rows.x.copy(), []
     for value in values:
         x[:, block.start : block.stop] = value
-        scores = np.nan_to_num(model.outputs(weights, x)).astype(np.float64)
-        margins.append(scores[is_label] - logsumexp(np.where(is_label, -np.inf, scores), axis=1))
+        margins.append(model.confidence(weights, x, rows.y).astype(np.float64))
     return np.stack(margins, axis=1)
 
 

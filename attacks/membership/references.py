@@ -10,7 +10,7 @@ import numpy as np
 from fedpriv.attacks.membership.interface import Attacker, Examples, final_model, require_rounds
 from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.attacks.membership.score import auc_figures
-from fedpriv.core.arrays import Bools, Doubles, Floats
+from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.files import Tensors, digest
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Recipe, RegionPlan
@@ -180,14 +180,17 @@ def references(view: View, attacker: Attacker) -> References:
         details = details.replace(
             limited=f"To save time it trained {count} shadows. Raise membership.shadows for more."
         )
-    signals = _levelled(np.concatenate([target[None], *parts]).astype(np.float64), candidates)
+    signals = np.concatenate([target[None], *parts]).astype(np.float64)
+    signals = _levelled(
+        signals, candidates, model_for(view.recipe.architecture).task.bins(candidates.y)
+    )
     return References(signals[0], signals[1:], shadows.inside, details)
 
 
-def _levelled(signals: Doubles, candidates: Examples) -> Doubles:
+def _levelled(signals: Doubles, candidates: Examples, classes: Ints) -> Doubles:
     """Take out what no one record did: that a federation is surer of everything than the others,
     or of a whole class in a region."""
-    kinds = candidates.region * (candidates.y.max() + 1) + candidates.y
+    kinds = candidates.region * (classes.max() + 1) + classes
     cell = np.unique(kinds, return_inverse=True)[1]
     sizes, typical = np.bincount(cell) + _SMALL_CELL, signals[1:].mean(axis=0)
     for federation in signals:

@@ -49,6 +49,9 @@ def _features(model: Model, weights: Floats, records: Examples) -> Floats:
     task, outputs = model.task, model.outputs(weights, records.x)
     probabilities = np.nan_to_num(task.probabilities(outputs))
     confidence = np.arcsinh(task.confidence(outputs, records.y))
+    if not task.has_classes:
+        columns = confidence, task.errors(outputs, records.y), task.values(records.y)
+        return np.nan_to_num(np.column_stack(columns), posinf=0, neginf=0).astype(np.float32)
     own = probabilities[np.arange(len(records)), records.y]
     flags = records.y[:, None] == np.arange(min(task.width, _CLASS_FLAGS))
     largest = np.sort(probabilities, axis=1)[:, -3:]

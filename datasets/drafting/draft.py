@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
+from fedpriv.datasets.conform import amounts, survey_weights
 from fedpriv.datasets.drafting.profile import (
     Profile,
     about_feature,
@@ -31,6 +33,7 @@ from fedpriv.datasets.schema import (
     RegionColumn,
     Schema,
     Target,
+    Weight,
     fold,
 )
 from fedpriv.datasets.table import Table
@@ -50,7 +53,10 @@ class Draft:
 
 
 def draft_schema(table: Table, settings: DatasetSettings, *, to_edit: bool = False) -> Draft:
-    """Return a schema read off the rows. Only `to_edit` cuts a target of amounts at its median."""
+    """Return a schema read off the rows.
+
+    A draft `to_edit` cuts a target of amounts at its median, unless `task` asks for regression.
+    """
     if not settings.target:
         raise FedprivError(
             "dataset.target is not set.",
@@ -58,10 +64,11 @@ def draft_schema(table: Table, settings: DatasetSettings, *, to_edit: bool = Fal
         )
     answers = table.column(settings.target)
     table = table.take(np.flatnonzero(~answers.unanswered[answers.index]))
-    target = _target(table.column(settings.target), to_edit)
+    target = _target(table.column(settings.target), settings.task, to_edit)
     region = table.column(settings.region) if settings.region else None
     person = table.column(settings.person) if settings.person else None
-    roles = {target.column, *(column.name for column in (region, person) if column)}
+    weight = table.column(settings.weight) if settings.weight else None
+    roles = {target.column, *(column.name for column in (region, person, weight) if column)}
     reasons = {table.column(name).name: "named in dataset.drop" for name in settings.drop}
     home = region or table.files
     regions = levels(home, home.missing).of_cell[home.index] if home else None
@@ -92,8 +99,30 @@ def draft_schema(table: Table, settings: DatasetSettings, *, to_edit: bool = Fal
         person=_person(person, settings.rows_per_person) if person else None,
         features=tuple(features),
         dropped=tuple(name for name in reasons if name not in roles),
+        weight=_weight(weight, settings.weight_cap) if weight else None,
+        groups=draft_groups(table, settings.groups),
     )
     return Draft(schema, reasons, tuple(notices))
+
+
+def draft_groups(table: Table, names: Sequence[str]) -> tuple[Feature, ...]:
+    profiles = [profile(table.column(name)) for name in names]
+    for found in profiles:
+        if found.kind == "text" or found.missing.all() or is_identifier(found):
+            raise FedprivError(
+                f"{found.column.name} is empty, or has another value in most rows.",
+                "Name a column of categories or numbers in dataset.groups.",
+            )
+    return tuple(_feature(found, missing=bool(found.missing.any())) for found in profiles)
+
+
+def _weight(column: Column, cap: float | None) -> Weight:
+    """Return the rule for weights. A cap that is not set leaves 99 in 100 as they are."""
+    if cap is None:
+        rows = survey_weights(column, [])[column.index]
+        positive = rows[rows > 0]
+        cap = float(f"{np.quantile(positive, 0.99, method='higher'):.3g}") if len(positive) else 1.0
+    return Weight(column=column.name, max=cap)
 
 
 def _reason_to_drop(found: Profile, regions: Ints | None) -> str | None:
@@ -172,16 +201,18 @@ def _spread(rows: Doubles) -> float:
     return float(np.std((np.clip(rows, low, high) - low) / (high - low))) if high > low else 0.0
 
 
-def _target(column: Column, to_edit: bool) -> Target:
+def _target(column: Column, task: str | None, to_edit: bool) -> Target:
     if not len(column.index):
         raise FedprivError(f"The target {column.name} is empty.", "Choose another dataset.target.")
     found = profile(column)
-    amounts = found.values[~found.missing]
-    many = len(np.unique(amounts)) > (_MOST_NUMBERED_CLASSES if is_whole(amounts) else 10)
+    numbers = found.values[~found.missing]
+    many = len(np.unique(numbers)) > (_MOST_NUMBERED_CLASSES if is_whole(numbers) else 10)
+    if task == "regression" or (found.kind == "number" and many and not (task or to_edit)):
+        return _amounts(found)
     if found.kind == "number" and many:
         if not to_edit:
             raise FedprivError(
-                f"The target {column.name} holds amounts, and fedpriv predicts classes.",
+                f"The target {column.name} holds amounts, and dataset.task asks for classes.",
                 "Draft a schema with `fedpriv inspect FILE dataset.target=COLUMN --schema OUT`, "
                 "set its `threshold`, and give it as dataset.schema.",
             )
@@ -204,6 +235,19 @@ def _target(column: Column, to_edit: bool) -> Target:
     if len(classes) == 2 and fold(classes[0]) in _YES:
         classes.reverse()
     return Target(column=column.name, classes=tuple(classes), missing_codes=codes)
+
+
+def _amounts(found: Profile) -> Target:
+    column = found.column
+    values = found.values if found.kind == "number" else amounts(column, found.missing_codes, [])
+    rows = values[column.index]
+    if len(np.unique(rows := rows[~np.isnan(rows)])) < 2:
+        raise FedprivError(
+            f"The target {column.name} is the same in every row, so there is nothing to predict.",
+            "Choose a dataset.target that differs between rows.",
+        )
+    bounds = {key: value for key, value in _number_range(rows).items() if key != "whole"}
+    return Target.from_dict({"column": column.name, "missing_codes": found.missing_codes, **bounds})
 
 
 def _person(column: Column, cap: int | None) -> Person:

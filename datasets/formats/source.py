@@ -167,8 +167,9 @@ class ReadOptions:
         """The folded names of the columns that the file must have. A node's may lack the region."""
         if not (schema := self.schema):
             return set()
-        rules = (schema.target, schema.person, *schema.keep_rows)
-        names = [rule.column for rule in rules if rule] + [part.name for part in schema.features]
+        rules = (schema.target, schema.person, schema.weight, *schema.keep_rows)
+        names = [rule.column for rule in rules if rule]
+        names += [part.name for part in (*schema.features, *schema.groups)]
         return set(map(fold, names))
 
     @cached_property
@@ -188,7 +189,8 @@ class ReadOptions:
         if not (schema := self.schema):
             return set()
         lists = [schema.target.classes, *(schema.target.groups or {}).values()]
-        lists += [part.categories for part in schema.features if isinstance(part, Category)]
+        described = (*schema.features, *schema.groups)
+        lists += [part.categories for part in described if isinstance(part, Category)]
         return {fold(value) for values in lists for value in values}
 
     @property

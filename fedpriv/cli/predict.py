@@ -8,10 +8,14 @@ from fedpriv.cli.arguments import parser
 from fedpriv.cli.inspect import dataset_settings, require_new
 
 _ABOUT = """Apply a run's model to a file, and write CSV: for each row, in the file's order, the
-predicted class and each class's probability. The file needs the features' columns, in any order."""
+prediction and each class's probability. The file needs the features' columns, in any order.
+
+threshold.probability, threshold.recall, threshold.precision or threshold.cost replaces the run's
+own threshold. That spends no budget."""
 _EXAMPLES = """
   fedpriv predict runs/first new.xlsx --out predictions.csv
   fedpriv predict runs/first new.csv dataset.decimal=comma > predictions.csv
+  fedpriv predict runs/first new.csv threshold.recall=0.7
 """
 
 
@@ -19,10 +23,15 @@ def main(argv: list[str]) -> None:
     arguments = parser("predict", _ABOUT, _EXAMPLES)
     arguments.add_argument("run", type=Path, metavar="RUN")
     arguments.add_argument("file", type=Path, metavar="FILE")
-    arguments.add_argument("settings", nargs="*", metavar="dataset.KEY=VALUE")
+    arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     arguments.add_argument("--out", type=Path, help="a new file; standard output if left out")
     given = arguments.parse_intermixed_args(argv)
-    dialect = dataset_settings(given.settings)
+    words = [word for word in given.settings if word.startswith("threshold.")]
+    dialect, threshold = dataset_settings([w for w in given.settings if w not in words]), None
+    if words:
+        from fedpriv.cli.config import settings_from
+
+        threshold = settings_from(words).threshold
     if given.out:
         require_new(given.out, "--out")
     from fedpriv.core.console import printable
@@ -31,9 +40,9 @@ def main(argv: list[str]) -> None:
     from fedpriv.core.stored.run import SavedRun
     from fedpriv.runs.predict import predict
 
-    result = predict(SavedRun.open(given.run), given.file, dialect)
+    result = predict(SavedRun.open(given.run), given.file, dialect, threshold)
     header = list(result.columns)
-    labels, probabilities = result.iloc[:, 0], result.iloc[:, 1:].round(6)
+    labels, probabilities = result.iloc[:, 0].tolist(), result.iloc[:, 1:].round(6)
     rows = zip(labels, *(column.tolist() for _, column in probabilities.items()), strict=True)
     if given.out:
         write_csv(given.out, header, rows, private=True)
@@ -41,4 +50,7 @@ def main(argv: list[str]) -> None:
         return
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(inert_cell(printable(name)) for name in header)
-    writer.writerows((inert_cell(printable(label)), *rest) for label, *rest in rows)
+    writer.writerows(
+        (inert_cell(printable(label) if isinstance(label, str) else label), *rest)
+        for label, *rest in rows
+    )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from fedpriv.cli.arguments import add_budget, explain_leakage, number, parser, read_budget
 from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.metrics import METRICS
 
 if TYPE_CHECKING:
     from fedpriv.core.files import Json
@@ -32,7 +33,7 @@ _HEADINGS = {"epsilon": "ε", "leakage": "Leakage", "tpr": "Found", "auc": "AUC"
 
 
 def main(argv: list[str]) -> None:
-    about = "Name the run of a sweep that loses least accuracy within a privacy budget."
+    about = "Name the run of a sweep that scores best within a privacy budget."
     arguments = parser("select", about, _EXAMPLES)
     arguments.add_argument("sweep", type=Path, metavar="SWEEP")
     arguments.add_argument(
@@ -42,6 +43,7 @@ def main(argv: list[str]) -> None:
         "--measured", action="store_true", help="where nothing proves the budget, trust the attacks"
     )
     arguments.add_argument("--delta", metavar="X", help="of --epsilon (default: the sweep's)")
+    arguments.add_argument("--metric", choices=list(METRICS), help="default: the sweep's own")
     add_budget(arguments)
     given = arguments.parse_args(argv)
     budget = read_budget(given)
@@ -50,9 +52,8 @@ def main(argv: list[str]) -> None:
     from fedpriv.runs.sweeps.sweep import Sweep
 
     delta = None if given.delta is None else number("delta", given.delta)
-    question = Question.from_dict(
-        {"budget": budget, "observer": given.observer, "measured": given.measured, "delta": delta}
-    )
+    asked = {key: getattr(given, key) for key in ("observer", "measured", "metric")}
+    question = Question.from_dict({"budget": budget, "delta": delta, **asked})
     sweep = Sweep.open(given.sweep)
     decision = decide(sweep, question)
     if given.json:
@@ -73,18 +74,20 @@ def _show(sweep: "Sweep", decision: "Decision") -> None:
     if budget.leakage:
         say(explain_leakage(budget.leakage))
     say("")
+    metric = decision.candidates[0].protection.metric
     measures = [_HEADINGS[name] for name in budget.limits()]
     rows = [
         [
             each.protection.label,
-            f"{each.protection.mean_accuracy:.2%}",
-            _loss(each.protection.loss),
+            format(each.protection.mean_score, ".2%" if metric == "accuracy" else ",.5g"),
+            _loss(each.protection.loss, metric),
             *(_reading(name, reading) for name, reading in each.readings.items()),
             _verdict(each, decision),
         ]
         for each in decision.candidates
     ]
-    show_table(["Protection", "Accuracy", "Loss in points", *measures, ""], rows)
+    loss = "Loss in points" if metric == "accuracy" else "Loss"
+    show_table(["Protection", METRICS[metric].title, loss, *measures, ""], rows)
     say("")
     if decision.chosen:
         first = decision.chosen.protection.finished[0]
@@ -97,11 +100,12 @@ def _show(sweep: "Sweep", decision: "Decision") -> None:
         say(f"`fedpriv report {shlex.quote(str(sweep.path))}` marks the choice.")
 
 
-def _loss(loss: "UtilityLoss | None") -> str:
+def _loss(loss: "UtilityLoss | None", metric: str) -> str:
     if loss is None:
         return "unknown"
-    reach = f" ± {100 * (loss.interval[1] - loss.mean):.2f}" if loss.interval else ""
-    return f"{100 * loss.mean:z.2f}{reach}"
+    scale, style = (100, "z.2f") if metric == "accuracy" else (1, "z,.4g")
+    reach = f" ± {scale * (loss.interval[1] - loss.mean):{style}}" if loss.interval else ""
+    return f"{scale * loss.mean:{style}}{reach}"
 
 
 def _reading(measure: str, reading: "Reading") -> str:
@@ -126,7 +130,7 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     if unfinished := len(sweep.jobs) - sum(len(each.jobs) for each in found):
         notes.append(f"{unfinished} of {len(sweep.jobs)} jobs did not finish, and are left out.")
     if not all(each.loss for each in found):
-        notes.append("Ranked by accuracy. A loss needs mechanism=none on the same seed.")
+        notes.append(f"Ranked by {found[0].metric}. A loss needs mechanism=none on the same seed.")
     elif not all(each.loss and each.loss.interval for each in found):
         notes.append("A loss from one seed has no interval: sweep over seed=0,1,2 as well.")
     if any(each.refuted for each in found):
@@ -137,7 +141,7 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     if decision.chosen is None:
         return notes
     if level := [each.protection.label for each in decision.level_with]:
-        notes.append(f"These seeds cannot tell its accuracy from that of: {'; '.join(level)}.")
+        notes.append(f"These seeds cannot tell its score from that of: {'; '.join(level)}.")
     grounds = {reading.grounds for reading in decision.chosen.readings.values()}
     if "assumed" in grounds:
         notes.append(f"{BASES['assumed']} It does not hold for a region, or for the final model.")
@@ -153,7 +157,7 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     notes += [
         caveats[key] for key in ("inferred_schema", "large_delta", "seeded_noise") if key in caveats
     ]
-    return [*notes, "The choice reads accuracies that have no noise, and no ε covers it."]
+    return [*notes, "The choice reads scores that have no noise, and no ε covers it."]
 
 
 def _nothing_qualifies(decision: "Decision") -> FedprivError:
@@ -178,7 +182,9 @@ def _as_json(sweep: "Sweep", decision: "Decision") -> "Json":
             "label": each.label,
             "jobs": [job.number for job in each.jobs],
             "command": each.summaries[0].command,
-            "accuracy": each.mean_accuracy,
+            "accuracy": each.accuracy.value if each.accuracy else None,
+            "metric": each.metric,
+            "score": each.mean_score,
             "utility_loss": vars(each.loss) if each.loss else None,
             "bytes_per_round": each.bytes_per_round,
             "seconds_per_round": each.seconds_per_round,

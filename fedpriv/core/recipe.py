@@ -3,10 +3,11 @@
 import math
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from fedpriv.core.amounts import Amounts
 from fedpriv.core.settings.base import (
     Count,
     Frozen,
@@ -64,6 +65,7 @@ class Binning(Frozen):
     softness: Annotated[float, Field(ge=1e-3, le=1e4)]  # a direction with less variance is damped
     roughness: Annotated[float, Field(ge=1e-4, le=100)]  # a number's prior variance, end to end
     count_noise: Annotated[float, Field(ge=0, le=1e4)]  # of each count, as a share of all rows
+    bias: Annotated[float, Field(ge=0.5, le=10)] = 0.5  # the constant input, beside the bins'
 
     @property
     def bins(self) -> int:
@@ -87,12 +89,15 @@ class Binning(Frozen):
 class Architecture(Frozen):
     """A model as runs and requests store it. `models.registry.model_for` returns the model."""
 
-    task: ClassVar[str] = "classification"
-
     inputs: Count
     hidden: tuple[Count, ...]
-    classes: Count
+    classes: Count  # the outputs: 1 for an amount
+    amounts: Amounts | None = stored_when_set()
     binning: Binning | None = stored_when_set()
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.amounts is None else "regression"
 
     @property
     def kind(self) -> str:
@@ -159,6 +164,7 @@ class RegionPlan(Frozen):
     # Under `distributed`: the regions in the sum, and how many of them may help the server.
     summed: Count | None = stored_when_set()
     colluders: Count | None = stored_when_set()
+    class_weights: tuple[Share, ...] | None = stored_when_set()  # the largest is 1
     counting: Counting | None = stored_when_set()
     counts: bool = stored_when_set(False)  # whether this is the plan of a counting round
 

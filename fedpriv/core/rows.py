@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,10 @@ class Rows:
     """Records as the model sees them."""
 
     x: Floats  # (rows, inputs), finite
-    y: Ints  # index into the schema's classes
+    y: Ints  # index into the schema's classes, or an amount as `Amounts` encodes it
     source: Ints  # position in the user's table, counted from 0
+    weight: Floats | None = None  # the survey weight over its cap, so at most 1
+    groups: Ints | None = None  # (rows, the schema's groups): each row's place among the labels
     # What a model has worked out from `x` for training, under a key of its own.
     derived: dict[object, Ints] = field(default_factory=dict, init=False, compare=False, repr=False)
 
@@ -22,15 +25,17 @@ class Rows:
         return len(self.y)
 
     def take(self, which: Ints | Bools | slice) -> "Rows":
-        return Rows(self.x[which], self.y[which], self.source[which])
+        taken: Any = [None if each is None else each[which] for each in self._arrays()]
+        return Rows(*taken)
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
-        return Rows(
-            np.concatenate([part.x for part in parts]),
-            np.concatenate([part.y for part in parts]),
-            np.concatenate([part.source for part in parts]),
-        )
+        fields = zip(*(part._arrays() for part in parts), strict=True)
+        joined: Any = [None if each[0] is None else np.concatenate(each) for each in fields]
+        return Rows(*joined)
+
+    def _arrays(self) -> list[Any]:
+        return [self.x, self.y, self.source, self.weight, self.groups]
 
 
 @dataclass(frozen=True)

@@ -39,12 +39,12 @@ class Place:
 
 def places(sweep: Sweep) -> list[Place]:
     selection, found = read_selection(sweep), protections(sweep)
-    paired, best = all(each.loss for each in found), max(each.mean_accuracy for each in found)
+    paired, best = all(each.loss for each in found), max(each.merit for each in found)
     return [
         Place(
             number,
             each,
-            each.loss.mean if paired and each.loss else best - each.mean_accuracy,
+            each.loss.mean if paired and each.loss else best - each.merit,
             selection is not None and any(job.number == selection.job for job in each.jobs),
         )
         for number, each in enumerate(found, 1)

@@ -11,7 +11,7 @@ from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.models.task import Task
+from fedpriv.models.tasks.task import Task
 from fedpriv.privacy.mechanisms import Mechanism
 from fedpriv.privacy.randomness import Stream
 
@@ -68,9 +68,9 @@ class Model(ABC):
     def state_dict(self, weights: Floats) -> dict[str, Floats]:
         """Return the weights in named parts."""
 
-    def exported(self, weights: Floats) -> dict[str, Floats]:
-        """Return the arrays that `model.safetensors` holds."""
-        return self.state_dict(weights)
+    @abstractmethod
+    def exported(self, weights: Floats, slope: float = 1, shift: float = 0) -> dict[str, Floats]:
+        """Return the arrays of `model.safetensors`: outputs times `slope`, the last one shifted."""
 
     def outputs_of(self, models: Sequence[Floats], x: Floats) -> Iterator[Floats]:
         """Yield the outputs under each of several weights."""
@@ -94,8 +94,8 @@ class Model(ABC):
         trained = [job.model.copy() for job in jobs]
         for job, weights in zip(jobs, trained, strict=True):
             mechanism, moved = job.mechanism, weights[self.architecture.span(job.mechanism.counts)]
-            for batch in mechanism.batches(len(job.members), job.stream).split():
-                total = self.step_sum(weights, table, job.members[batch], mechanism, False)
+            for batch in mechanism.draw(table, job.members, job.stream).split():
+                total = self.step_sum(weights, table, batch, mechanism, False)
                 noise = mechanism.step_noise(len(moved), job.stream)
                 with np.errstate(invalid="ignore", over="ignore"):  # refused by the server
                     moved -= mechanism.step_size * (total if noise is None else total + noise)
@@ -108,11 +108,8 @@ class Model(ABC):
         """Return how well the model fits each row: what membership attacks read."""
         return self.task.confidence(self.outputs(weights, x), y)
 
-    def held_out_statistics(self, weights: Floats, rows: Rows) -> Ints:
-        """Return the task's statistics, to which each row adds the same whatever the others are."""
+    def isolated_outputs(self, weights: Floats, x: Floats) -> Floats:
+        """Return `outputs` in which no row's depends on the others, in parts that fit in memory."""
         at_once = max(1, _SCORED_VALUES // max(self.architecture.widths))
-        total = np.zeros(self.task.statistics_shape, np.int64)
-        for start in range(0, len(rows), at_once):
-            part = rows.take(slice(start, start + at_once))
-            total += self.task.statistics(self.outputs(weights, part.x, isolated=True), part.y)
-        return total
+        parts = np.split(x, range(at_once, len(x), at_once))
+        return np.concatenate([self.outputs(weights, part, isolated=True) for part in parts])

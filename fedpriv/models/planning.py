@@ -11,7 +11,7 @@ from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import MechanismSettings
 from fedpriv.datasets.encoding import Block
-from fedpriv.models.task import Task
+from fedpriv.models.tasks.task import Task
 from fedpriv.models.tuning import Tuning, asked_in_a_round, weighting
 from fedpriv.privacy.randomness import seeded_generator
 
@@ -23,6 +23,7 @@ _LARGEST_RATE = 0.3
 # How far DP-SGD's noise may carry one weight over a whole training, as a standard deviation.
 # On the bundled tables accuracy peaks near this value, from ε = 0.1 to 1.
 _NOISE_DRIFT = 0.2
+_RATE_FOR_AMOUNTS = 0.15  # a squared error curves more steeply
 
 
 def make_recipe(
@@ -39,7 +40,15 @@ def make_recipe(
         settings = tuning.settings
     inputs, binning = blocks[-1].stop if blocks else 1, tuning.binning if tuning else None
     hidden = tuning.hidden if tuning else settings.model.hidden or ()
-    architecture = Architecture(inputs=inputs, hidden=hidden, classes=task.width, binning=binning)
+    architecture = Architecture(
+        inputs=inputs, hidden=hidden, classes=task.width, amounts=task.amounts, binning=binning
+    )
+    if (weights := settings.train.class_weights) and (task.amounts or len(weights) != task.width):
+        has = "holds amounts" if task.amounts else f"has {task.width} classes"
+        raise FedprivError(
+            f"train.class_weights lists {len(weights)} weights, and the target {has}.",
+            "Give one for each class, in the schema's order, or leave it out.",
+        )
     if architecture.size > _MAX_PARAMETERS:
         raise FedprivError(
             f"The model would have {architecture.size:,} parameters; "
@@ -80,7 +89,7 @@ def region_plans(
     settings: Settings, sizes: Mapping[str, int], rows_per_person: int = 1
 ) -> list[RegionPlan]:
     """Return each region's plan, before calibration and before the learning rate is chosen."""
-    train, mechanism = settings.train, settings.mechanism
+    train, mechanism, weights = settings.train, settings.mechanism, settings.train.class_weights
     wanted_batch = train.batch_size or batch_size(list(sizes.values()))
     if settings.is_full_batch:
         wanted_batch = max(sizes.values())
@@ -99,6 +108,7 @@ def region_plans(
             clip_norm=mechanism.clip_norm or clip_norm,
             share=share,
             rows_per_person=rows_per_person,
+            class_weights=weights and tuple(each / max(weights) for each in weights),
             **shared,
         )
         for (name, rows), noise in zip(sizes.items(), _noise(mechanism, len(sizes)), strict=True)
@@ -176,6 +186,7 @@ def learning_rate(recipe: Recipe) -> float:
                 step_noise = plan.noise_multiplier * plan.clip_norm / plan.batch_size
                 variance += plan.steps * (step_noise * recipe.weight(plan) / total) ** 2
     drift_at_rate_one = math.sqrt(variance)
-    if drift_at_rate_one * _LARGEST_RATE <= _NOISE_DRIFT:
-        return _LARGEST_RATE
+    largest = _RATE_FOR_AMOUNTS if recipe.architecture.amounts else _LARGEST_RATE
+    if drift_at_rate_one * largest <= _NOISE_DRIFT:
+        return largest
     return float(f"{_NOISE_DRIFT / drift_at_rate_one:.2g}")

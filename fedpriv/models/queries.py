@@ -14,12 +14,13 @@ from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
 from fedpriv.models.local import local_update
 from fedpriv.models.registry import model_for
-from fedpriv.privacy.mechanisms import Distributed, mechanism_for
+from fedpriv.privacy.mechanisms import Distributed, by_weight, mechanism_for
 from fedpriv.privacy.queries import NoisyHistogram, Query
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.privacy.snapping import dithered, grid_step, snapped_update
 
 _SCORING_SHARE = 0.02  # of what the training costs a ledger
+CALIBRATION_COSTS = 3.0  # times as much as that
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,9 @@ class SharedSumQuery(Query):
 
     def answer(self, model: Floats, rows: Rows, stream: Stream, resources: Resources) -> Ints:
         isolated = not isinstance(stream, SeededStream)
-        total = model_for(self.architecture).step_sum(
-            model, rows, slice(None), self._mechanism, isolated
-        )
+        kept = by_weight(rows, np.arange(len(rows)), stream, self.plan.class_weights)
+        batch = slice(None) if kept is None else np.flatnonzero(kept)
+        total = model_for(self.architecture).step_sum(model, rows, batch, self._mechanism, isolated)
         return self._mechanism.on_grid(total, stream)
 
     def dither(self, answer: Ints, model: Floats, stream: Stream) -> Doubles:
@@ -138,7 +139,7 @@ def round_queries(
 
 @dataclass(frozen=True)
 class ScoringQuery(Query):
-    """The task's statistics of the held-out rows, such as a confusion matrix, flat and noisy."""
+    """Noisy tables of the held-out rows, such as a confusion matrix, one after another."""
 
     architecture: Architecture
     histogram: NoisyHistogram
@@ -146,38 +147,67 @@ class ScoringQuery(Query):
     part, dtype, moves_model = "test", np.int64, False
 
     @property
+    def is_share(self) -> bool:
+        return self.histogram.summed is not None
+
+    @property
     def terms(self) -> NoisyHistogram:
         return self.histogram
 
     @property
     def size(self) -> int:
-        return math.prod(model_for(self.architecture).task.statistics_shape)
+        nothing = np.zeros((0, self.architecture.classes), np.float32), np.zeros(0, np.int64)
+        return self._cells(*nothing)[1] * (1 + sum(self.histogram.groups))
 
     @property
     def sensitivity(self) -> float:
-        return self.histogram.rows_per_person
+        terms = self.histogram
+        return terms.rows_per_person * (
+            terms.shared.moved(self.size) if terms.summed else terms.reach
+        )
 
     @property
     def noise(self) -> float:
-        return self.histogram.noise
+        terms = self.histogram
+        return terms.shared.share_scale(self.size) if terms.summed else terms.noise * terms.reach
 
     def answer(self, model: Floats, rows: Rows, stream: Stream, resources: Resources) -> Ints:
-        counts = model_for(self.architecture).held_out_statistics(model, rows)
-        return self.histogram.release(counts.ravel(), stream)
+        if (kept := by_weight(rows, np.arange(len(rows)), stream)) is not None:
+            rows = rows.take(kept)
+        outputs = model_for(self.architecture).isolated_outputs(model, rows.x)
+        cells, size = self._cells(outputs, rows.y)
+        tables = [np.bincount(cells, minlength=size)]
+        for at, labels in enumerate(self.histogram.groups):
+            assert rows.groups is not None  # a region has checked the groups against its schema
+            tables.append(np.bincount(rows.groups[:, at] * size + cells, minlength=labels * size))
+        return self.histogram.release(np.concatenate(tables), stream)
 
     def dither(self, answer: Ints, model: Floats, stream: Stream) -> Doubles:
         return answer + max(1, grid_step(self.noise)) * (stream.uniform(self.size) - 0.5)
 
+    def mean(self, total: Ints, weight: int) -> Doubles:
+        return total * (self.histogram.shared.grid_step if self.is_share else 1.0) / weight
 
-def scoring_query(recipe: Recipe, plan: RegionPlan, delta: float) -> ScoringQuery:
-    """Return a region's scoring, with so much noise that its ε is no larger than the training's."""
+    def _cells(self, outputs: Floats, y: Ints) -> tuple[Ints, int]:
+        task, terms = model_for(self.architecture).task, self.histogram
+        if terms.bands:
+            return task.band_cells(outputs, y, terms.bands)
+        return task.outcome_cells(outputs, y, terms.cut)
+
+
+def scoring_noise(
+    recipe: Recipe, plan: RegionPlan, delta: float, calibrates: bool = False
+) -> float:
+    """Return the noise on a deployed region's outcomes, such that its ε stays the training's."""
     from fedpriv.privacy.accounting import epsilon, training_event
 
     histogram = dearest_histogram(recipe, plan)
+    both = math.sqrt(1 + calibrates * CALIBRATION_COSTS)
     training = epsilon(training_event(plan, max(1, recipe.rounds_of(plan.name))), delta)
-    while histogram.noise and epsilon(histogram.event(), delta) > training:
-        histogram = histogram.replace(noise=1.5 * histogram.noise)
-    return ScoringQuery(recipe.architecture, histogram)
+    noise = histogram.noise
+    while noise and epsilon(histogram.replace(noise=noise / both).event(), delta) > training:
+        noise *= 1.5
+    return noise
 
 
 def dearest_histogram(recipe: Recipe, plan: RegionPlan) -> NoisyHistogram:

@@ -7,22 +7,26 @@ from fedpriv.datasets.schema import Schema
 from fedpriv.models.binned.model import BinnedModel
 from fedpriv.models.dense.model import DenseNetwork
 from fedpriv.models.model import Model
-from fedpriv.models.task import Classification, Task
+from fedpriv.models.tasks.classification import Classification
+from fedpriv.models.tasks.regression import Regression
+from fedpriv.models.tasks.task import Task
 
 MODELS: dict[str, type[Model]] = {
     "dense": DenseNetwork,
     "additive": BinnedModel,
     "wide_deep": BinnedModel,
 }
-TASKS: dict[str, type[Task]] = {"classification": Classification}
+TASKS: dict[str, type[Task]] = {"classification": Classification, "regression": Regression}
 
 
 @lru_cache(maxsize=16)
 def model_for(architecture: Architecture) -> Model:
     """Return the model that a run or a request describes."""
-    return MODELS[architecture.kind](architecture, TASKS[architecture.task](architecture.classes))
+    task = TASKS[architecture.task](architecture.classes, architecture.amounts)
+    return MODELS[architecture.kind](architecture, task)
 
 
 def task_for(schema: Schema) -> Task:
     """Return the task that the schema's target sets."""
-    return Classification(len(schema.classes))
+    amounts = schema.target.amounts
+    return Regression(1, amounts) if amounts else Classification(len(schema.classes))

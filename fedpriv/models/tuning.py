@@ -17,7 +17,7 @@ from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import Weighting
 from fedpriv.datasets.encoding import Block
 from fedpriv.models.binned.bins import binned_column
-from fedpriv.models.task import Task
+from fedpriv.models.tasks.task import Task
 
 DEFAULT_EPSILON = 1.0  # under `distributed`, where no noise is given
 
@@ -46,6 +46,7 @@ _RULES = {
         rounds=50, horizon=60, rate=0.95, clip_norm=1.0, averaged=0.4, softness=0.14
     ),
 }
+_SLOWER_FOR_AMOUNTS = {"binned": 0.4, "dense": 0.7}  # a squared error curves more steeply
 
 
 def asked_in_a_round(settings: Settings, regions: int) -> int:
@@ -84,11 +85,11 @@ class Tuning:
     @cached_property
     def rounds(self) -> int:
         """No more than the horizon needs. A noise multiplier says too little to tell."""
-        given, most = self.given, _RULES[self.kind].rounds
+        given, most = self.given, self._rule.rounds
         if given.train.rounds or given.mechanism.epsilon is None:
             return given.train.rounds or most
-        needed = _RULES[self.kind].horizon * (self._signal(most) / _TYPICAL_SIGNAL) ** 0.6
-        return min(max(math.ceil(needed / _RULES[self.kind].rate), _FEWEST_ROUNDS), most)
+        needed = self._rule.horizon * (self._signal(most) / _TYPICAL_SIGNAL) ** 0.6
+        return min(max(math.ceil(needed / self._rule.rate), _FEWEST_ROUNDS), most)
 
     @property
     def hidden(self) -> tuple[int, ...]:
@@ -102,7 +103,7 @@ class Tuning:
         train, mechanism = self.given.train, self.given.mechanism
         rate = train.learning_rate or _rounded(min(self._largest_rate, self._horizon / self._steps))
         if mechanism.adds_noise and mechanism.clip_norm is None:
-            clip_norm = _RULES[self.kind].clip_norm * self._power(0.12 * (self.kind != "dense"))
+            clip_norm = self._rule.clip_norm * self._power(0.12 * (self.kind != "dense"))
             mechanism = mechanism.replace(clip_norm=_rounded(clip_norm))
         train = train.replace(rounds=self.rounds, learning_rate=rate)
         return self.given.replace(train=train, mechanism=mechanism)
@@ -113,7 +114,7 @@ class Tuning:
         trained = self.rounds - (self.kind != "dense")
         return ServerStep(
             momentum=_rounded(min(max(momentum, 0), _MOST_MOMENTUM)),
-            averaged=max(1, round(_RULES[self.kind].averaged * trained)),
+            averaged=max(1, round(self._rule.averaged * trained)),
         )
 
     @cached_property
@@ -127,9 +128,11 @@ class Tuning:
         return Binning(
             columns=tuple(binned_column(block, most) for block in self.blocks),
             target_bins=self.task.bin_count,
-            softness=_rounded(min(max(_RULES[self.kind].softness * self._power(-0.45), 0.01), 10)),
+            softness=_rounded(min(max(self._rule.softness * self._power(-0.45), 0.01), 10)),
             roughness=_rounded(min(7 * self._power(0.45), 50)),
             count_noise=_rounded(min(noise, 1.0)),
+            # Where the counts cannot place an amount, the bias has to learn that fast.
+            bias=0.5 if self.task.has_classes else _rounded(min(max(15 * noise, 0.5), 2)),
         )
 
     def counting(self, plan: RegionPlan) -> Counting:
@@ -139,8 +142,16 @@ class Tuning:
         return Counting(noise_ratio=_rounded(ratio), columns=len(self.blocks) + 1)
 
     @property
+    def _rule(self) -> _Rule:
+        rule = _RULES[self.kind]
+        if self.task.has_classes:
+            return rule
+        slower = _SLOWER_FOR_AMOUNTS["dense" if self.kind == "dense" else "binned"]
+        return rule._replace(horizon=rule.horizon * slower, rate=rule.rate * slower)
+
+    @property
     def _horizon(self) -> float:
-        return _RULES[self.kind].horizon * self._power(0.6)
+        return self._rule.horizon * self._power(0.6)
 
     @property
     def _steps(self) -> float:
@@ -150,10 +161,10 @@ class Tuning:
     @property
     def _largest_rate(self) -> float:
         """Columns that say the same add up their curvature. Clipping damps an overshoot."""
-        rate = _RULES[self.kind].rate
+        rate = self._rule.rate
         if self.kind != "dense":
             rate *= math.sqrt(_TYPICAL_COLUMNS / max(len(self.blocks), _TYPICAL_COLUMNS / 2))
-        return rate if self.given.mechanism.adds_noise else rate / 2
+        return rate if self.given.mechanism.adds_noise else rate / (3 - self.task.has_classes)
 
     def _power(self, exponent: float) -> float:
         return float((self._signal(self.rounds) / _TYPICAL_SIGNAL) ** exponent)

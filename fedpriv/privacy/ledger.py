@@ -62,6 +62,11 @@ class Purpose(Frozen):
     # Under shared noise: what it would cost if the region's own share were all the noise.
     cost_without_aggregation: NonNegative | None = stored_when_set()
 
+    @property
+    def question(self) -> tuple[str, int | None, bool]:
+        """The run, with its round or which of its two scorings."""
+        return self.run, self.round, getattr(self.release, "bands", None) is None
+
 
 @dataclass(frozen=True)
 class Spend:
@@ -114,8 +119,7 @@ class Ledger:
             spends, chain = self._verified(database)
             if (stored := _stored_reply(database, spends, purpose, request)) is not None:
                 return stored
-            asked = purpose.run, purpose.round
-            if once and any((each.purpose.run, each.purpose.round) == asked for each in spends):
+            if once and any(each.purpose.question == purpose.question for each in spends):
                 raise AlreadyAnswered("it has been asked this round before, and answers it once")
             number = len(spends) + 1
             budget = budget_after(spends, policy, purpose.release)

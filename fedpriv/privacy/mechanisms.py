@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.recipe import RegionPlan
+from fedpriv.core.rows import Rows
 from fedpriv.privacy.randomness import (
     Batches,
     Stream,
@@ -38,7 +39,7 @@ _SMOOTHING = 10.0
 class Mechanism:
     """Plain SGD, sending all of the update or its largest part. It guarantees nothing.
 
-    Every trainer runs this local update: for each of `batches`, clip each record's gradient to
+    Every trainer runs this local update: for each batch of `draw`, clip each record's gradient to
     `record_clip`, sum, add `step_noise`, and move by `step_size`; then `release` the difference.
     """
 
@@ -47,6 +48,7 @@ class Mechanism:
     learning_rate: float
     share: float = 1.0
     counts: bool = False  # sum each record's bins in place of its gradient
+    class_weights: tuple[float, ...] | None = None
 
     @property
     def step_size(self) -> float:
@@ -64,6 +66,15 @@ class Mechanism:
 
     def batches(self, rows: int, stream: Stream) -> Batches:
         return shuffled_batches(rows, self.batch_size, self.steps, stream)
+
+    def draw(self, table: Rows, members: Ints, stream: Stream) -> Batches:
+        """Return a round's batches as rows of `table`, with each row's weight applied."""
+        drawn = self.batches(len(members), stream)
+        rows = members[drawn.rows].astype(np.int64, copy=False)
+        if (kept := by_weight(table, rows, stream, self.class_weights)) is None:
+            return Batches(rows, drawn.sizes)
+        steps = np.repeat(np.arange(len(drawn.sizes)), drawn.sizes)
+        return Batches(rows[kept], np.bincount(steps[kept], minlength=len(drawn.sizes)))
 
     def step_noise(self, size: int, stream: Stream) -> Floats | None:
         return None
@@ -187,6 +198,21 @@ class GaussianUpdate(Mechanism):
         return GaussianDpEvent(self.noise_multiplier / 2)
 
 
+def by_weight(
+    table: Rows, rows: Ints, stream: Stream, class_weights: tuple[float, ...] | None = None
+) -> Bools | None:
+    """Return which of `rows` to use, each with its weight as the probability. None if all.
+
+    So a weight is right on average, and no weight can raise what one record adds to a sum.
+    """
+    if table.weight is None and class_weights is None:
+        return None
+    chances = np.ones(len(rows)) if table.weight is None else table.weight[rows].astype(np.float64)
+    if class_weights is not None:
+        chances *= np.array(class_weights)[table.y[rows]]
+    return stream.uniform(len(rows)) <= chances
+
+
 def keep_largest(update: Floats, share: float) -> Floats:
     """Zero all but the largest coordinates. After the noise, so it spends no privacy."""
     dropped = len(update) - math.ceil(share * len(update))
@@ -199,7 +225,8 @@ def keep_largest(update: Floats, share: float) -> Floats:
 
 @lru_cache(maxsize=2048)
 def mechanism_for(plan: RegionPlan) -> Mechanism:
-    sgd = plan.model_dump(include={"batch_size", "steps", "learning_rate", "share", "counts"})
+    shared = {"batch_size", "steps", "learning_rate", "share", "counts", "class_weights"}
+    sgd = plan.model_dump(include=shared)
     if plan.clip_norm is None:
         return Mechanism(**sgd)
     noisy = {**sgd, "noise_multiplier": plan.noise_multiplier, "clip_norm": plan.clip_norm}

@@ -1,18 +1,20 @@
 """A query is what a region is asked to compute from its records. Every release is one."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.base import Count, Frozen, NonNegative, Observer, stored_when_set
 from fedpriv.core.settings.run import Resources
-from fedpriv.privacy.mechanisms import mechanism_for
+from fedpriv.privacy.mechanisms import Distributed, mechanism_for
 from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.snapping import snapped
 
@@ -23,19 +25,55 @@ Part = Literal["train", "test"]
 
 
 class NoisyHistogram(Frozen):
-    """Counts to which each record adds 1 in one cell, released with Gaussian noise."""
+    """Tables of held-out rows, to each of which a record adds 1, released with Gaussian noise."""
 
-    noise: NonNegative  # standard deviation, in counts
+    noise: NonNegative  # the standard deviation in counts, if there is one table
     rows_per_person: Count = 1
     summed: Count | None = stored_when_set()  # these two as in a RegionPlan
     colluders: Count | None = stored_when_set()
+    # With `bands`, the table of how sure the model is. Otherwise that of its outcomes at `cut`:
+    # one for all rows, and one for each of the schema's groups, which have so many labels.
+    bands: Annotated[int, Field(strict=True, ge=2, le=256)] | None = stored_when_set()
+    cut: float = stored_when_set(0.0)
+    groups: tuple[Count, ...] = stored_when_set(())
+
+    @property
+    def honest(self) -> int:
+        return (self.summed or 1) - (self.colluders or 0)
+
+    @property
+    def reach(self) -> float:
+        """How far one record moves all the counts, in L2 norm."""
+        return math.sqrt(1 + len(self.groups))
+
+    @property
+    def shared(self) -> Distributed:
+        """The mechanism of a region's share, where the regions share the noise."""
+        return Distributed(
+            batch_size=1,
+            steps=1,
+            learning_rate=1,
+            sample_rate=1,
+            noise_multiplier=self.noise,
+            clip_norm=self.reach,
+            honest=self.honest,
+        )
 
     def unshared(self) -> "NoisyHistogram":
-        return self
+        return self.replace(noise=self.noise / math.sqrt(self.honest), summed=None, colluders=None)
 
     def release(self, counts: Ints, stream: Stream) -> Ints:
-        noisy = counts + self.noise * stream.normal(len(counts)).astype(np.float64)
-        return np.asarray(np.rint(snapped(noisy, self.noise)), np.int64)
+        if self.summed:
+            return self.shared.on_grid(counts.astype(np.float64), stream)
+        deviation = self.noise * self.reach
+        noisy = counts + deviation * stream.normal(len(counts)).astype(np.float64)
+        return np.asarray(np.rint(snapped(noisy, deviation)), np.int64)
+
+    @model_validator(mode="after")
+    def _refuse_impossible(self) -> Self:
+        if (self.summed is None) != (self.colluders is None) or self.honest < 1:
+            raise ValueError("shared noise needs colluders, and more regions than those")
+        return self
 
     def event(self) -> "DpEvent":
         from dp_accounting import GaussianDpEvent, NonPrivateDpEvent

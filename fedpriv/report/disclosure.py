@@ -19,7 +19,7 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import shown_names
-from fedpriv.runs.results import AttackResult, Summary, Utility
+from fedpriv.runs.results import AttackResult, GroupScores, Summary, Utility
 from fedpriv.runs.sweeps.sweep import Sweep
 
 Item = TypeVar("Item")
@@ -112,10 +112,11 @@ def shareable(run: SavedRun, summary: Summary) -> Summary:
     """Return a copy without the figures that could show people's answers, and with fit names."""
     per_person, utility = run.recipe.regions[0].rows_per_person, summary.utility
     names = shown_names(summary.dataset.regions, "region")
-    cells = {}
+    cells, amounts = {}, run.recipe.architecture.amounts is not None
     for name, scores in utility.regions.items():
         rows = _test_rows(run, summary, name)
-        in_majority = round(rows * (scores.majority_accuracy or 0))
+        # Amounts have no classes that a group could be nearly all of.
+        in_majority = rows / 2 if amounts else round(rows * (scores.majority_accuracy or 0))
         cells[name] = Cell(rows / per_person, in_majority / per_person)
     whole = Cell.merged(cells.values()) if cells else _reported_exactly(run, utility)
     total = whole is not None and whole.discloses(whole)
@@ -146,8 +147,22 @@ def shareable(run: SavedRun, summary: Summary) -> Summary:
         return _with(one, regions=shown(one.regions, gone))
 
     utility, baselines = _with(utility, regions=shown(utility.regions, regions)), summary.baselines
+    if whole is None or whole.people < len(utility.deciles) * FEWEST_PEOPLE:
+        utility = _with(utility, deciles=())
+    # Counts with noise need no hiding, only fit names.
+    utility = _with(utility, groups=_shown_groups(utility, per_person, not utility.noise_margin))
+    if baselines and (compared := baselines.by_metric):
+        costs = {
+            column: {g: each for g, each in _renamed(found).items() if groups[g].score}
+            for (column, groups), name in zip(
+                utility.groups.items(), summary.utility.groups, strict=True
+            )
+            if (found := compared.group_costs.get(name))
+        }
+        kept = {key: shown(getattr(compared, key), regions) for key in ("regions", "gains")}
+        baselines = _with(baselines, by_metric=_with(compared, **kept, group_costs=costs))
     if total:
-        utility, baselines = Utility(accuracy=None, f1=None, auc=None, majority_accuracy=None), None
+        utility, baselines = Utility.of_metrics({}, metric=utility.metric), None
     failures = {number: shown(each) for number, each in summary.training.failures.items()}
     copy = _with(
         summary,
@@ -198,6 +213,37 @@ def explain(*summaries: Summary, briefly: bool = False) -> list[str]:
     return [*notes, why, where] if notes else []
 
 
+def _renamed(found: Mapping[str, Item], noun: str = "group") -> dict[str, Item]:
+    names = shown_names(found, noun)
+    return {names[name]: each for name, each in found.items()}
+
+
+def _shown_groups(
+    utility: Utility, per_person: int, hide: bool
+) -> dict[str, dict[str, GroupScores]]:
+    """Hide a group's score as a region's is, and a rate that is of too few people."""
+
+    def screened(own: GroupScores, gone: bool) -> GroupScores:
+        sides = {"misses": own.positives or 0, "false_alarms": own.rows - (own.positives or 0)}
+        few = [key for key, rows in sides.items() if rows < FEWEST_PEOPLE * per_person]
+        return _with(own, **dict.fromkeys([*few, *["score"] * gone]))
+
+    found = {}
+    for column, groups in _renamed(utility.groups, "column").items():
+        cells = {
+            label: Cell(
+                own.rows / per_person,
+                (own.rows / 2 if own.positives is None else own.positives) / per_person,
+            )
+            for label, own in groups.items()
+        }
+        gone = to_hide(cells)
+        found[column] = _renamed(
+            {g: screened(e, g in gone) if hide else e for g, e in groups.items()}
+        )
+    return found
+
+
 def _test_rows(run: SavedRun, summary: Summary, name: str) -> int:
     """Return a region's number of test rows. An unknown one counts as none, and so is hidden."""
     if (rows := summary.dataset.regions[name].test) is not None:
@@ -215,7 +261,7 @@ def _reported_exactly(run: SavedRun, utility: Utility) -> Cell | None:
         return None
     plans, share = map(run.recipe.plan, utility.scored_by), run.settings.dataset.test_share
     people = sum(plan.rows / plan.rows_per_person for plan in plans) * share / (1 - share)
-    return Cell(people, people * (utility.majority_accuracy or 0))
+    return Cell(people, people * (0.5 if utility.rmse else utility.majority_accuracy or 0))
 
 
 def _scored_part(cell: Cell | None, people: float) -> Cell:

@@ -131,7 +131,7 @@ def _draw_categories(axes: Axes, found: Explanation, feature: FeatureEffect) -> 
         values = [each.value for each in effects]
         axes.plot(values, rows, MARKERS[k], color=COLOURS[k], label=style.label(outcome))
     style.name_rows(axes, [feature.labels[at] for at in shown])
-    axes.set_xlabel(f"Effect, in {found.unit}")
+    axes.set_xlabel(f"Effect on the {found.unit}")
 
 
 def _draw_number(axes: Axes, found: Explanation, feature: FeatureEffect) -> None:
@@ -161,4 +161,4 @@ def _draw_number(axes: Axes, found: Explanation, feature: FeatureEffect) -> None
         axes.xaxis.set_major_formatter(lambda value, _: numbers.short(value))
     else:
         axes.tick_params(axis="x", labelrotation=30)
-    axes.set(xlabel=style.label(feature.name, 40), ylabel=f"Effect, in {found.unit}")
+    axes.set(xlabel=style.label(feature.name, 40), ylabel=f"Effect on the {found.unit}")

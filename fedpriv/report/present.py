@@ -85,11 +85,14 @@ def write_sweep_page(sweep: Sweep) -> Path:
     from fedpriv.report.sweep.page import sweep_page
     from fedpriv.report.sweep.tables import Point
     from fedpriv.report.toolkit import page, style
+    from fedpriv.runs.sweeps.select import read_selection
 
     for job in sweep.jobs:
         if job.run and job.summary and (job.refuted or page.is_outdated(job.folder / _PAGE)):
             drawn = [kind for kind in _ALL_KINDS if any(job.folder.glob(f"figures/*.{kind}"))]
             write_run_page(job.run, job.summary, False, drawn, job.refuted)
+    if (selection := read_selection(sweep)) and selection.question.metric:
+        sweep = sweep.judged_by(selection.question.metric)
     sweep = shareable_sweep(sweep)
     points = Point.by_setting(sweep)
     with style.styled():

@@ -7,6 +7,7 @@ from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.membership.result import Membership
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.console import isolated
+from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Finding, Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.core.stored.run import SavedRun
@@ -94,11 +95,41 @@ def at_most(limit: float) -> str:
     return f"more than {numbers.in_hundred_limit(limit)} of 100 people"
 
 
-def cost_card(reference: float, accuracy: float, text: str) -> Card:
-    """Return the card of the accuracy lost. `text` says what the reference is."""
-    lost = reference - accuracy
-    figure = f"{in_hundred(lost)} fewer right" if lost >= 0.0005 else "No loss seen"
-    return Card(COST, figure, f"{text} gets {in_hundred(reference)} of 100 right.")
+def metric_name(metric: MetricName) -> str:
+    """Return its title as it stands inside a sentence."""
+    title = METRICS[metric].title
+    return title.lower() if title[1].islower() else title
+
+
+def scored(metric: MetricName, value: float) -> str:
+    """Return what follows "gets"."""
+    if metric == "accuracy":
+        return f"{in_hundred(value)} of 100 right"
+    return f"{metric_name(metric)} {numbers.measure(value)}"
+
+
+def achieves_card(metric: MetricName, value: float, constant: float | None, text: str) -> Card:
+    """Return the card of a score, beside that of one who sees no feature."""
+    if constant is not None:
+        blind = "the average" if METRICS[metric].of_amounts else "the commonest answer"
+        shown = in_hundred(constant) if metric == "accuracy" else numbers.measure(constant)
+        useless = METRICS[metric].sign * (value - constant) <= 0 and metric != "calibration_error"
+        text += f" Always giving {blind} gets {shown}{', so the model is of no use' * useless}."
+    figure = scored(metric, value)
+    return Card(ACHIEVES, figure[0].upper() + figure[1:], text)
+
+
+def cost_card(metric: MetricName, reference: float, value: float, text: str) -> Card:
+    """Return the card of what was lost. `text` says what the reference is."""
+    lost = METRICS[metric].sign * (reference - value)
+    figure = f"{in_hundred(lost)} fewer right"
+    if metric != "accuracy":
+        share = f" ({lost / abs(reference):.0%})" if reference else ""
+        figure = f"{numbers.measure(lost)} worse{share}"
+    seen = lost >= 0.0005 * (1 if metric == "accuracy" else abs(reference))
+    return Card(
+        COST, figure if seen else "No loss seen", f"{text} gets {scored(metric, reference)}."
+    )
 
 
 def rebuilt(result: Inversion) -> str:

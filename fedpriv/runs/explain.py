@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from fedpriv.core.amounts import REACH
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn, Recipe, RegionPlan
 from fedpriv.core.result import student_margin
 from fedpriv.core.rows import Rows
-from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import EPOCH, MISSING, Block, Encoding
 from fedpriv.datasets.schema import Date, Schema
@@ -28,6 +28,7 @@ from fedpriv.models.explanation.result import Explanation, FeatureEffect
 from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.runs.scores import predictor_of
 from fedpriv.strategies.rounds import Federation, train_federations
 
 FILE = "explanation.json"
@@ -53,23 +54,26 @@ def explanation_of(run: SavedRun) -> Explanation:
     """Return the stored explanation, or else work it out and store it."""
     if (run.path / FILE).exists():
         return Explanation.from_dict(run.read_json(FILE))
-    if (weights := observe(run, "model").final_model) is None:
-        raise FedprivError(
-            f"{run.path} holds the model only in encrypted form.", "Use a key holder's copy."
-        )
-    found = explain(run.recipe, run.manifest.table_schema, weights)
+    predictor = predictor_of(run)
+    slope, _ = predictor.calibration.line
+    found = explain(run.recipe, run.manifest.table_schema, predictor.weights, slope)
     with contextlib.suppress(FedprivError):  # a copy that cannot be written is explained each time
         run.write_json(FILE, found.to_dict())
     return found
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def explain(recipe: Recipe, schema: Schema, weights: Floats) -> Explanation:
+def explain(recipe: Recipe, schema: Schema, weights: Floats, slope: float = 1.0) -> Explanation:
+    """Return the effects of a model whose calibration has about this `slope`."""
     model, blocks = model_for(recipe.architecture), Encoding(schema).blocks
     population = _population(model, weights, blocks)
     effects = _by_outcome(population.effects(model, weights))
     noise = _noise(recipe, model, weights, population) if isinstance(model, BinnedModel) else None
-    found = []
+    found, unit, factor = [], "log-odds", slope
+    if amounts := schema.target.amounts:
+        unit = "natural logarithm" if amounts.log else "amount"
+        factor = (amounts.ends[1] - amounts.ends[0]) / (2 * REACH)
+    effects, noise = factor * effects, None if noise is None else factor * noise
     for at, span in enumerate(spans(population.columns)):
         shares, own = population.shares[span], None if noise is None else noise[span]
         variance = shares @ (effects[span] ** 2 - (0 if own is None else own**2)).mean(axis=1)
@@ -84,12 +88,14 @@ def explain(recipe: Recipe, schema: Schema, weights: Floats) -> Explanation:
         )
         found.append((-variance, at, described))
     rows = population.draw(_MADE_UP_ROWS)
-    outputs = _by_outcome(model.outputs(weights, population.encoded(rows)).astype(np.float64))
+    outputs = factor * _by_outcome(
+        model.outputs(weights, population.encoded(rows)).astype(np.float64)
+    )
     left = (outputs - effects[rows].sum(axis=1)).var(axis=0).sum() / outputs.var(axis=0).sum()
     return Explanation(
         model=recipe.architecture.kind,
-        outcomes=schema.classes[-effects.shape[1] :],
-        unit="log-odds",
+        outcomes=schema.classes[-effects.shape[1] :] or (schema.target.column,),
+        unit=unit,
         features=tuple(each for *_, each in sorted(found)),
         interactions=min(float(np.nan_to_num(left)), 1.0),
         method=_METHODS[recipe.architecture.kind] + _BAND * bool(noise is not None and noise.any()),

@@ -7,10 +7,17 @@ from typing import get_args
 
 import numpy as np
 from dp_accounting import ComposedDpEvent, DpEvent
+from scipy.special import ndtri
 
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.models.queries import ScoringQuery, round_queries, scoring_query
-from fedpriv.privacy.accounting import below_target, guarantee, track_regions
+from fedpriv.models.queries import ScoringQuery, round_queries, scoring_noise
+from fedpriv.privacy.accounting import (
+    below_target,
+    guarantee,
+    loss_distribution,
+    step_counts,
+    track_regions,
+)
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose
 from fedpriv.privacy.tradeoff import Tradeoff
@@ -21,10 +28,29 @@ def queries(run: SavedRun) -> dict[str, Counter[Query]]:
     """Return what each region was asked, and how often, whether or not the reply arrived."""
     recipe = run.recipe
     asked = round_queries(recipe, run.rosters(), run.settings.trainer)
-    for name, noise in (pair for scoring in scorings_of(run) for pair in scoring.items()):
-        histogram = NoisyHistogram(noise=noise, rows_per_person=recipe.plan(name).rows_per_person)
-        asked[name][ScoringQuery(recipe.architecture, histogram)] += 1
+    usual = recipe.regions[0]
+    for scoring in scorings_of(run):
+        for name, noise in scoring.items():
+            histogram = NoisyHistogram(noise=noise, rows_per_person=usual.rows_per_person)
+            if usual.colluders:
+                histogram = histogram.replace(summed=len(scoring), colluders=usual.colluders)
+            asked[name][ScoringQuery(recipe.architecture, histogram)] += 1
     return asked
+
+
+def gaussian_within_training(run: SavedRun) -> float:
+    """Return the noise of a Gaussian count that shows no more than any region's training does.
+
+    The curves are matched at ε = 0. Beyond that, sampling gives the training the heavier tail.
+    """
+    releases, advantages = run.releases(), []
+    for name, event in region_events(run).items():
+        if releases[name]:
+            advantages.append(loss_distribution(step_counts(event)).get_delta(0.0))
+    if (least := min(advantages)) >= 1:
+        return 0.0
+    shift = 2 * float(ndtri((1 + min(max(least, 1e-9), 0.999)) / 2))
+    return run.recipe.regions[0].rows_per_person / shift
 
 
 def region_events(
@@ -53,7 +79,7 @@ def scorings_of(run: SavedRun) -> list[dict[str, float]]:
     # A region's own copy has replaced that result by exact figures, and with it the list.
     names = utility.scored_by or (run.recipe.names if utility.regions else ())
     delta = run.settings.mechanism.delta
-    return [{name: scoring_query(run.recipe, run.recipe.plan(name), delta).noise for name in names}]
+    return [{name: scoring_noise(run.recipe, run.recipe.plan(name), delta) for name in names}]
 
 
 def privacy(run: SavedRun) -> Privacy:
@@ -130,6 +156,11 @@ def caveats(run: SavedRun) -> dict[str, str]:
             "The schema was inferred from the data, and ε does not cover it. "
             "Draft one with `fedpriv inspect FILE --schema OUT`, and declare it public."
         )
+    if run.manifest.origin == "simulation" and not run.settings.dataset.test_share:
+        found["no_test_rows"] = (
+            "dataset.test_share is 0, so every row was trained on. Scores, baselines and attacks "
+            "on membership cannot be measured, and the probabilities are not calibrated."
+        )
     if not run.settings.mechanism.adds_noise:
         return found
     if run.settings.randomness == "seeded":
@@ -141,7 +172,7 @@ def caveats(run: SavedRun) -> dict[str, str]:
     found["public_sizes"] = "The number of rows in each region is treated as public."
     if run.manifest.origin == "simulation":
         found["measurements"] = (
-            "Accuracy, attack results and the data's fingerprint come from the records without "
+            "Scores, attack results and the data's fingerprint come from the records without "
             "noise. "
             "ε covers the updates and the models, not these figures."
         )

@@ -12,12 +12,14 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads
-from fedpriv.models.registry import model_for
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
 from fedpriv.runs.results import AttackResult, SavedResults, Summary
+from fedpriv.runs.scores import predictor_of, score_simulation, stored_scores
 from fedpriv.runs.summary import write_summary
+
+_SCORING = ("metric", "threshold")
 
 
 def complete(run: SavedRun) -> Summary:
@@ -36,8 +38,11 @@ def complete(run: SavedRun) -> Summary:
 def finish(run: SavedRun) -> Summary:
     """Export and score the trained model, and run the attacks that have no result yet."""
     use_threads(run.settings.threads)
-    _export_model(run)
     settings, saved = run.settings, SavedResults.of(run)
+    # A run that has its results stays as it was scored, in whichever version.
+    if run.manifest.origin == "simulation" and not (saved.utility or stored_scores(run)):
+        score_simulation(run)
+    _export_model(run)
     done = {name for name, results in saved.attacks.items() if all(map(_settled, results.values()))}
     missing = settings.replace(
         attacks=[name for name in settings.attacks if name not in done],
@@ -60,7 +65,7 @@ def attack_defaults(run: SavedRun) -> Settings:
 
 def attack(run: SavedRun, settings: Settings) -> Summary:
     """Run the attacks in `settings` on the saved rounds. Other results stay as they are."""
-    for key in (*TRAINING_SECTIONS, "seed", "trainer", "engine", "randomness", "out"):
+    for key in (*TRAINING_SECTIONS, "seed", "trainer", "engine", "randomness", "out", *_SCORING):
         if getattr(settings, key) != getattr(run.settings, key):
             raise FedprivError(
                 f"A saved run's {key} cannot change.", "Train a new one with `fedpriv run`."
@@ -88,6 +93,7 @@ def _measure(run: SavedRun, settings: Settings) -> Summary:
 
 
 def _export_model(run: SavedRun) -> None:
-    if (model := observe(run, "model").final_model) is not None:
-        state = model_for(run.recipe.architecture).exported(model)
+    if observe(run, "model").final_model is not None:
+        predictor = predictor_of(run)
+        state = predictor.model.exported(predictor.weights, *predictor.calibration.line)
         files.write_atomically(run.path / "model.safetensors", safetensors.numpy.save(state))

@@ -13,7 +13,7 @@ from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.models.planning import make_recipe, rounds_to_plan_for
 from fedpriv.models.queries import round_queries
-from fedpriv.models.task import Classification
+from fedpriv.models.tasks.classification import Classification
 from fedpriv.privacy.accounting import guarantee, least_noise, track_regions, training_event
 from fedpriv.privacy.queries import compose
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
@@ -77,7 +77,10 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Tolerance) 
     _refuse_contradictions(settings, budget)
     delta = settings.mechanism.delta
     # The guarantee does not depend on the network's shape, so any inputs and classes will do.
-    recipe = make_recipe(settings, sizes, (), Classification(2), rows_per_person(settings.dataset))
+    unweighted = settings.replace(train=settings.train.replace(class_weights=None))
+    recipe = make_recipe(
+        unweighted, sizes, (), Classification(2), rows_per_person(settings.dataset)
+    )
     planned_for = rounds_to_plan_for(recipe.regions, recipe.schedule)
     regions = []
     for position, plan in enumerate(track_regions(recipe.regions, "Planning")):
@@ -129,7 +132,7 @@ def training_rows(rows: int, dataset: DatasetSettings) -> int:
             "A region of one row has none to train on once one is held out.", "Check --sizes."
         )
     rest = rows - min(round(rows * dataset.shadow_share), rows - 2)
-    return rest - min(max(round(rest * dataset.test_share), 1), rest - 1)
+    return rest - min(max(round(rest * dataset.test_share), dataset.test_share > 0), rest - 1)
 
 
 @lru_cache(maxsize=1024)

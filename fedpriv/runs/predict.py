@@ -5,25 +5,26 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.core.stored.observers import observe
+from fedpriv.core.settings.run import ThresholdSettings
 from fedpriv.core.stored.run import CLASS_VALUES, SavedRun
 from fedpriv.datasets.class_values import ClassValue
 from fedpriv.models import prediction
+from fedpriv.runs.scores import predictor_of
 
 
 def predict(
-    run: SavedRun, rows: pd.DataFrame | Path | str, dialect: Dialect | None = None
+    run: SavedRun,
+    rows: pd.DataFrame | Path | str,
+    dialect: Dialect | None = None,
+    threshold: ThresholdSettings | None = None,
 ) -> pd.DataFrame:
     """Return the final model's predictions for `rows`."""
-    model = observe(run, "model").final_model
-    if model is None:
-        raise FedprivError(
-            f"This copy of {run.path} has no readable model.", "Use a key holder's copy."
-        )
+    predictor, dialect = predictor_of(run, threshold), dialect or Dialect()
+    codes = (*run.settings.dataset.missing_codes, *dialect.missing_codes)
     kept = run.read_json(CLASS_VALUES)["values"] if (run.path / CLASS_VALUES).exists() else ()
-    return prediction.predict(run.manifest, model, rows, dialect, kept)
+    schema, dialect = run.manifest.table_schema, dialect.replace(missing_codes=codes)
+    return prediction.predict(schema, predictor, rows, dialect, kept)
 
 
 def save_class_values(run: SavedRun, values: Sequence[ClassValue]) -> None:

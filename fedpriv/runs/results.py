@@ -3,7 +3,7 @@
 A new kind of attack adds its own type to `AttackResult`; a new score is an optional field.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, WrapSerializer
@@ -15,7 +15,8 @@ from fedpriv.attacks.membership.result import Membership, Strongest, strongest
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json, damaged
-from fedpriv.core.result import Result, Skipped
+from fedpriv.core.metrics import MetricName
+from fedpriv.core.result import Estimate, Result, Skipped
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import AttackName
 from fedpriv.core.stored.run import SavedRun
@@ -45,29 +46,77 @@ class TrainingSummary(Result):
 
 
 class UtilityScores(Result):
-    """On held-out rows. None means not measured."""
+    """On held-out rows. None means not measured, or not defined for the task."""
 
     accuracy: float | None
     f1: float | None
     auc: float | None
     majority_accuracy: float | None
+    precision: float | None = None
+    recall: float | None = None
+    average_precision: float | None = None
+    log_loss: float | None = None
+    calibration_error: float | None = None
+    r2: float | None = None
+    rmse: float | None = None
+    mae: float | None = None
+    constant: dict[MetricName, float | None] = Field(default_factory=dict)  # seeing no feature
+
+    @classmethod
+    def of_metrics(cls, metrics: Mapping[MetricName, float | None], **more: Any) -> Self:
+        always = dict.fromkeys(("accuracy", "f1", "auc", "majority_accuracy"))
+        return cls.from_dict({**always, **{str(k): v for k, v in metrics.items()}, **more})
+
+    def of(self, metric: MetricName) -> float | None:
+        found: float | None = getattr(self, metric)
+        return found
+
+    def constant_of(self, metric: MetricName) -> float | None:
+        return self.majority_accuracy if metric == "accuracy" else self.constant.get(metric)
 
 
 class UtilityByRound(Result):
-    accuracy: tuple[float, ...]  # from round 0 on
-    f1: tuple[float, ...]
+    """From round 0 on. Only the last model is calibrated."""
+
+    accuracy: tuple[float, ...] = ()
+    f1: tuple[float, ...] = ()
+    score: tuple[float, ...] = ()  # by the run's metric, if that is neither
+
+
+class GroupScores(Result):
+    rows: float
+    positives: float | None = None  # with two classes, the rows of the second
+    score: Estimate | None  # by `Utility.group_metric`
+    false_alarms: Estimate | None = None  # of the first class, the share that is called the second
+    misses: Estimate | None = None
 
 
 class Utility(UtilityScores):
+    metric: MetricName = "accuracy"  # what the run is judged by
+    threshold: float | None = None
+    deciles: tuple[tuple[float, float], ...] = ()  # each tenth's predicted share, and its true one
     regions: dict[str, UtilityScores] = Field(default_factory=dict)
     by_round: UtilityByRound | None = None
-    # A deployment's coordinator has these in their place, as it scores from noisy counts.
-    noise_margin: float | None = None
+    group_metric: MetricName = "accuracy"
+    everyone: GroupScores | None = None
+    groups: dict[str, dict[str, GroupScores]] = Field(default_factory=dict)  # by column and label
+    # Scores from noisy counts, such as a deployment's coordinator has, come with these.
+    noise_margin: float | None = None  # of the accuracy
+    margins: dict[MetricName, float | None] = Field(default_factory=dict)
     scored_by: tuple[str, ...] = ()
     note: str | None = None
 
+    @property
+    def score(self) -> float | None:
+        return self.of(self.metric)
 
-class BaselineAccuracies(Result):
+    @property
+    def curve(self) -> tuple[float, ...]:
+        """The run's metric after each round."""
+        return getattr(self.by_round, self.metric, self.by_round.score) if self.by_round else ()
+
+
+class BaselineScores(Result):
     alone: float | None
     federated: float | None
     pooled: float | None
@@ -78,12 +127,35 @@ class WithoutNoise(Result):
     by_round: tuple[float, ...]
 
 
+class Comparison(Result):
+    """The run beside its baselines, by one metric. A gain is positive where the run is better."""
+
+    metric: MetricName
+    regions: dict[str, BaselineScores]
+    overall: BaselineScores
+    without_noise: tuple[float, ...] = ()  # after each round
+    gains: dict[str, Estimate] = Field(default_factory=dict)  # over each region alone
+    overall_gain: Estimate | None = None
+    # What the noise cost each group, by `Utility.group_metric`.
+    group_costs: dict[str, dict[str, Estimate]] = Field(default_factory=dict)
+
+
 class Baselines(Result):
-    regions: dict[str, BaselineAccuracies]
-    overall: BaselineAccuracies
+    """The first three fields are accuracies, whatever the run is judged by."""
+
+    regions: dict[str, BaselineScores]
+    overall: BaselineScores
     without_noise: WithoutNoise | None
-    noised: dict[str, bool]  # for each field of BaselineAccuracies, whether its model had noise
+    noised: dict[str, bool]  # for each field of BaselineScores, whether its model had noise
     note: str
+    by_metric: Comparison | None = None
+
+    @property
+    def judged(self) -> Comparison:
+        curve = self.without_noise.by_round if self.without_noise else ()
+        return self.by_metric or Comparison(
+            metric="accuracy", regions=self.regions, overall=self.overall, without_noise=curve
+        )
 
 
 class RegionPrivacy(Result):

@@ -155,7 +155,7 @@ def test_rows_without_a_target_or_a_region_and_lone_regions_are_counted():
     [
         ({}, {"target": "quits"}, "Did you mean quit?"),
         ({}, {"target": None}, "dataset.target is not set"),
-        ({}, {"target": "salary"}, "threshold"),
+        ({}, {"target": "salary", "task": "classification"}, "threshold"),
         ({}, {"target": "region"}, "stands twice"),
         ({}, {"skew": 1.0}, "real ones"),
         ({}, {"rows_per_person": 2}, "needs a person"),

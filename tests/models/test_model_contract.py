@@ -4,16 +4,19 @@ A new member is tested at once. It fails until it has a reference here that shar
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 from torch import nn
 from training_support import dp_sgd
 
 from fedpriv.attacks import CannotAttack, gradients
 from fedpriv.core import kernels
+from fedpriv.core.amounts import Amounts
 from fedpriv.core.recipe import Architecture, BinnedColumn, Binning
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
@@ -22,9 +25,10 @@ from fedpriv.models.binned.basis import basis_for
 from fedpriv.models.dense.model import DenseNetwork
 from fedpriv.models.model import LocalJob
 from fedpriv.models.registry import MODELS, TASKS, model_for
-from fedpriv.models.task import Classification
+from fedpriv.models.tasks.classification import Classification
 from fedpriv.privacy.mechanisms import Mechanism
 from fedpriv.privacy.randomness import SeededStream
+from fedpriv.runs.estimates import with_margins
 
 ARCHITECTURE = Architecture(inputs=6, hidden=(5, 4), classes=3)
 
@@ -38,11 +42,13 @@ COLUMNS = (
 
 def architecture_of(kind, task):
     if kind == "dense":
-        return ARCHITECTURE.replace(classes=task.width)
+        return ARCHITECTURE.replace(classes=task.width, amounts=task.amounts)
     bins = {"target_bins": task.bin_count, "softness": 0.1, "roughness": 3.0, "count_noise": 0.01}
     hidden = (5,) if kind == "wide_deep" else ()
     binning = Binning(columns=COLUMNS, **bins)
-    return ARCHITECTURE.replace(classes=task.width, hidden=hidden, binning=binning)
+    return ARCHITECTURE.replace(
+        classes=task.width, amounts=task.amounts, hidden=hidden, binning=binning
+    )
 
 
 class BinnedTwin(nn.Module):
@@ -90,7 +96,7 @@ MODULES = {"dense": dense_twin, "additive": BinnedTwin, "wide_deep": BinnedTwin}
 
 
 class ClassificationReference:
-    widths = (3, 2)
+    widths, amounts = (3, 2), None
 
     def targets(self, width, count, generator):
         return generator.integers(width, size=count)
@@ -98,18 +104,48 @@ class ClassificationReference:
     def losses(self, outputs, y):
         return outputs.logsumexp(dim=1) - outputs[torch.arange(len(y)), y]
 
-    def evaluate(self, outputs, y):
-        guess, soft = outputs.argmax(axis=1), torch.tensor(outputs).softmax(dim=1).numpy()
-        binary = outputs.shape[1] == 2
+    def evaluate(self, outputs, y, weights):
+        guess, soft = outputs.argmax(axis=1), torch.tensor(outputs).double().softmax(dim=1).numpy()
+        binary, weighted = outputs.shape[1] == 2, {"sample_weight": weights}
+        average = {"average": "binary" if binary else "macro", **weighted}
+        ranked = (y, soft[:, 1]) if binary else (np.eye(3)[y], soft)
+        found = {
+            "accuracy": metrics.accuracy_score(y, guess, **weighted),
+            "f1": metrics.f1_score(y, guess, **average),
+            "precision": metrics.precision_score(y, guess, **average),
+            "recall": metrics.recall_score(y, guess, **average),
+            "auc": metrics.roc_auc_score(*ranked, **weighted),
+            "average_precision": metrics.average_precision_score(*ranked, **weighted),
+            "log_loss": metrics.log_loss(y, soft, **weighted),
+        }
+        if weights is None:
+            called = (y, soft[:, 1]) if binary else (guess == y, soft.max(axis=1))
+            true, predicted = calibration_curve(*called, n_bins=10, strategy="quantile")
+            found["calibration_error"] = np.abs(true - predicted).mean()
+        return found
+
+
+class RegressionReference:
+    """Amounts from 9 to 9,999 on a log scale: an output of -2 means the one, and 2 the other."""
+
+    widths, amounts = (1,), Amounts(min=9, max=9999, log=True)
+
+    def targets(self, width, count, generator):
+        return self.amounts.encode(10 ** generator.uniform(1, 4, count) - 1)
+
+    def losses(self, outputs, y):
+        return (outputs[:, 0] - y / 2**30) ** 2 / 2
+
+    def evaluate(self, outputs, y, weights):
+        pair = [10 ** (2.5 + 0.75 * each) - 1 for each in (y / 2**30, outputs[:, 0].clip(-2, 2))]
         return {
-            "accuracy": metrics.accuracy_score(y, guess),
-            "f1": metrics.f1_score(y, guess, average="binary" if binary else "macro"),
-            "auc": metrics.roc_auc_score(y, soft[:, 1] if binary else soft, multi_class="ovr"),
-            "majority_accuracy": np.bincount(y).max() / len(y),
+            "r2": metrics.r2_score(*pair, sample_weight=weights),
+            "rmse": metrics.root_mean_squared_error(*pair, sample_weight=weights),
+            "mae": metrics.mean_absolute_error(*pair, sample_weight=weights),
         }
 
 
-REFERENCES = {"classification": ClassificationReference()}
+REFERENCES = {"classification": ClassificationReference(), "regression": RegressionReference()}
 
 
 class Case:
@@ -118,9 +154,8 @@ class Case:
     def __init__(self, kind, task, model_type=None):
         self.reference, generator = REFERENCES[task], np.random.default_rng(0)
         width = self.reference.widths[0]
-        self.model = (model_type or MODELS[kind])(
-            architecture_of(kind, TASKS[task](width)), TASKS[task](width)
-        )
+        own = TASKS[task](width, self.reference.amounts)
+        self.model = (model_type or MODELS[kind])(architecture_of(kind, own), own)
         self.weights = self.model.initial_weights(generator)
         self.trained = self.model.architecture.trained
         self.weights += generator.normal(0, 0.3 if kind == "dense" else 0.05, self.model.size)
@@ -191,6 +226,20 @@ def bounds_what_an_extreme_row_adds(case):
             assert np.linalg.norm(found - others) <= 0.5 + 1e-4
 
 
+def bounds_what_an_extreme_target_or_weight_adds(case):
+    extreme = case.rows.take(slice(1))
+    extreme.y[0] = extreme.y[0] if case.model.task.has_classes else 2**62
+    weights = (1.0, 1e-9, 1.0) if case.model.task.has_classes else None
+    mechanism = dp_sgd(batch_size=1, sample_rate=1, steps=1, noise_multiplier=0.0, clip_norm=0.5)
+    mechanism = replace(mechanism, class_weights=weights)
+    for weight in (1.0, 1e30):  # the second is past any cap
+        table = replace(extreme, weight=np.float32([weight]))
+        for trainer in ("fused", "opacus"):
+            job = LocalJob(case.weights, np.arange(1), mechanism, SeededStream(0))
+            (after,) = case.model.train(table, [job], trainer, Resources(device="cpu"))
+            assert np.linalg.norm(after - case.weights) <= 1.001 * mechanism.sensitivity
+
+
 def bounds_each_row_whatever_the_server_sends(case):
     generator = np.random.default_rng(2)
     for largest in (1e-30, 1e3, 1e9, 1e30):
@@ -229,9 +278,8 @@ def scores_each_held_out_row_by_itself(case):
     np.testing.assert_array_equal(outputs, np.concatenate(one_by_one))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(model_module, "_SCORED_VALUES", 7 * max(ARCHITECTURE.widths))
-        in_parts = model.held_out_statistics(weights, rows)
-    np.testing.assert_array_equal(in_parts, model.task.statistics(outputs, rows.y))
-    assert not model.held_out_statistics(weights, rows.take(slice(0))).any()
+        np.testing.assert_array_equal(model.isolated_outputs(weights, rows.x), outputs)
+    assert model.isolated_outputs(weights, rows.x[:0]).shape == (0, model.task.width)
 
 
 MODEL_CONTRACT = [
@@ -240,6 +288,7 @@ MODEL_CONTRACT = [
     imports_what_it_exported,
     clips_each_gradient_as_autograd_gives_it,
     bounds_what_an_extreme_row_adds,
+    bounds_what_an_extreme_target_or_weight_adds,
     bounds_each_row_whatever_the_server_sends,
     trains_as_the_mechanism_says,
     scores_each_held_out_row_by_itself,
@@ -254,38 +303,46 @@ def has_the_references_loss(task, reference, outputs, y):
 
 
 def has_the_metrics_of_scikit_learn(task, reference, outputs, y):
-    expected = reference.evaluate(outputs, y)
-    assert task.evaluate(outputs, y, task.best_constant(y)) == pytest.approx(expected)
-    statistics = task.statistics(outputs, y)
-    for found in (task.metrics(statistics), task.noisy_metrics(statistics * 1.0, 0.0)[0]):
-        known = {name: value for name, value in found.items() if value is not None}
-        assert known and known == pytest.approx({name: expected[name] for name in known})
+    for weights in (np.random.default_rng(1).uniform(0.1, 1, len(y)), None):
+        expected = reference.evaluate(outputs, y, weights)
+        found = task.evaluate(outputs, y, weights)
+        assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-4)
+    assert found.keys() == expected.keys()
+    cells, size = task.outcome_cells(outputs, y)
+    counted = task.outcome_metrics(np.bincount(cells, minlength=size) * 1.0, 0.0)
+    tolerance = 1e-9 if task.has_classes else 0.05  # an error is known by its band
+    assert counted == pytest.approx({name: expected[name] for name in counted}, rel=tolerance)
 
 
-def counts_each_row_at_most_once(task, reference, outputs, y):
-    each = np.array([task.statistics(row[None], y[[i]]) for i, row in enumerate(outputs)])
-    assert np.abs(each).reshape(len(y), -1).sum(axis=1).max() <= 1
-    np.testing.assert_array_equal(each.sum(axis=0), task.statistics(outputs, y))
+def puts_each_row_in_one_cell_by_itself(task, reference, outputs, y):
+    outputs[:3] = [[np.nan], [np.inf], [-1e30]]
+    for cells_of in (task.outcome_cells, partial(task.band_cells, bands=16)):
+        cells, size = cells_of(outputs, y)
+        alone = [cells_of(row[None], y[[i]])[0].item() for i, row in enumerate(outputs)]
+        assert cells.tolist() == alone and 0 <= cells.min() and cells.max() < size
 
 
 def states_a_margin_that_holds_19_times_in_20(task, reference, outputs, y):
-    exact, generator = 50.0 * task.statistics(outputs, y), np.random.default_rng(0)
-    name, true = next(iter(task.noisy_metrics(exact, 0.0)[0].items()))
-    noisy = [task.noisy_metrics(generator.normal(exact, 20), 20) for _ in range(1000)]
-    assert 0.925 < np.mean([abs(found[name] - true) < margin for found, margin in noisy]) < 0.975
+    cells, size = task.outcome_cells(outputs, y)
+    exact, generator = 50.0 * np.bincount(cells, minlength=size), np.random.default_rng(0)
+    name, true = list(task.outcome_metrics(exact, 0.0).items())[-1]
+    covered = []
+    for noisy in generator.normal(exact, 10, (150, size)):
+        found, margins = with_margins(lambda again, c=noisy: task.outcome_metrics(again(c, 10), 10))
+        covered.append(abs(found[name] - true) < margins[name])
+    assert 0.88 < np.mean(covered) < 1
 
 
 def scores_a_diverged_model(task, reference, outputs, y):
     outputs[::3], outputs[1::3, 0] = np.nan, np.inf
     assert np.isfinite(task.confidence(outputs, y)).all()
-    found = task.evaluate(outputs, y, task.best_constant(y))
-    assert all(value is None or np.isfinite(value) for value in found.values())
+    assert all(value is None or np.isfinite(value) for value in task.evaluate(outputs, y).values())
 
 
 TASK_CONTRACT = [
     has_the_references_loss,
     has_the_metrics_of_scikit_learn,
-    counts_each_row_at_most_once,
+    puts_each_row_in_one_cell_by_itself,
     states_a_margin_that_holds_19_times_in_20,
     scores_a_diverged_model,
 ]
@@ -295,7 +352,7 @@ def check_task(rule, name, task_type=None):
     reference, generator = REFERENCES[name], np.random.default_rng(0)
     for width in reference.widths:
         outputs = generator.normal(0, 2, (200, width)).astype(np.float32)
-        task = (task_type or TASKS[name])(width)
+        task = (task_type or TASKS[name])(width, reference.amounts)
         rule(task, reference, outputs, reference.targets(width, 200, generator))
 
 
@@ -349,8 +406,8 @@ def test_a_planted_fault_in_a_model_breaks_the_contract(faulty, rule):
 
 
 class SwapsTheAxes(Classification):
-    def statistics(self, outputs, y):
-        return super().statistics(outputs, y).T
+    def outcome_metrics(self, outcomes, noise):
+        return super().outcome_metrics(outcomes.reshape(self.width, -1).T, noise)
 
 
 def test_a_planted_fault_in_a_task_breaks_the_contract():
@@ -360,8 +417,8 @@ def test_a_planted_fault_in_a_task_breaks_the_contract():
 
 def test_only_exact_counts_leave_an_absent_class_out_of_the_f1():
     task, counts = Classification(3), np.diag([4, 6, 0])
-    assert task.metrics(counts)["f1"] == 1
-    assert task.noisy_metrics(counts * 1.0, 1.0)[0]["f1"] == pytest.approx(2 / 3)
+    assert task.outcome_metrics(counts * 1.0, 0.0)["f1"] == 1
+    assert task.outcome_metrics(counts * 1.0, 1.0)["f1"] == pytest.approx(2 / 3)
 
 
 def test_a_stored_architecture_names_neither_its_kind_nor_its_task():

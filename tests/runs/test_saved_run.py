@@ -19,7 +19,7 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.load import load
-from fedpriv.models.task import Classification
+from fedpriv.models.tasks.classification import Classification
 from fedpriv.runs.create import create_run
 
 

@@ -48,8 +48,8 @@ def shared(noise, person=1):
     return SharedSumQuery(NETWORK, plan.replace(mechanism="distributed", summed=2, colluders=1))
 
 
-def scoring(noise, person=1):
-    return ScoringQuery(NETWORK, NoisyHistogram(noise=20 * noise, rows_per_person=person))
+def scoring(noise, person=1, **more):
+    return ScoringQuery(NETWORK, NoisyHistogram(noise=20 * noise, rows_per_person=person, **more))
 
 
 # Each makes a query from a level of noise, and from the rows that one person has.
@@ -58,6 +58,7 @@ QUERIES = {
     "gaussian": partial(training, "gaussian"),
     "distributed": shared,
     "scoring": scoring,
+    "shared scoring": partial(scoring, summed=2, colluders=1, bands=64),
 }
 each_query = pytest.mark.parametrize("make", QUERIES.values(), ids=QUERIES)
 

@@ -91,7 +91,7 @@ def show_ledger(kit: RegionKit) -> None:
         groups.setdefault((spend.purpose.run, spend.purpose.release), []).append(spend)
     for (run, release), alike in groups.items():
         if isinstance(release, NoisyHistogram):
-            what = f"accuracy, noise {release.noise:.3g}"
+            what = f"{'calibration' if release.bands else 'accuracy'}, noise {release.noise:.3g}"
         else:
             kind = "counts" if release.counts else "round"
             what = f"{release.mechanism} {kind}, noise {release.noise_multiplier:.4g}"

@@ -51,7 +51,8 @@ static bool check_batches(const Py_buffer *arrays, size_t *largest) {
     size_t unclaimed = length(&arrays[ROWS]);
     for (size_t i = 0; i < unclaimed; i++)
         if (!require((size_t)rows[i] < table_rows, "a row is not in the table") ||
-            !require((size_t)y[rows[i]] < classes, "a label is not among the classes"))
+            !require(
+                classes == 1 || (size_t)y[rows[i]] < classes, "a label is not among the classes"))
             return false;
     for (size_t step = 0; step < length(&arrays[SIZES]); step++) {
         size_t size = sizes[step];

@@ -19,6 +19,7 @@ enum { LARGEST_TILE = 96, CACHE_LINE = 64, FETCHED_AHEAD = 4 };
 enum { MOST_RECORDS_SUMMED = 4 * LARGEST_TILE, MOST_SQUARES_SUMMED = 512 };
 
 static const float OPACUS_NORM_GUARD = 1e-6f;
+static const float AMOUNT_REACH = 2, AMOUNT_STEP = 0x1p-30f; /* as in core/amounts.py */
 
 typedef struct {
     size_t inputs, outputs;
@@ -121,9 +122,17 @@ static void forward(Network *network, size_t records) {
     }
 }
 
-/* Turns the logits into the cross-entropy's gradient: the softmax, less 1 at the label. */
+/* Turns the logits into the cross-entropy's gradient: the softmax, less 1 at the label. A single
+ * output is an amount, under half the squared error. */
 static void output_errors(Layer *last, Table table, const int64_t *rows, size_t records) {
     size_t classes = last->outputs, down = last->errors.down;
+    if (classes == 1) {
+        for (size_t record = 0; record < records; record++) {
+            float target = (float)table.y[rows[record]] * AMOUNT_STEP;
+            last->errors.at[record] -= fminf(fmaxf(target, -AMOUNT_REACH), AMOUNT_REACH);
+        }
+        return;
+    }
     for (size_t record = 0; record < records; record += LANES) {
         float *logits = last->errors.at + record;
         Vector top = AT(logits), total = all(0);

@@ -9,7 +9,6 @@ from fedpriv.core.settings.base import (
     Frozen,
     Natural,
     Positive,
-    ProperShare,
     stored_when_set,
 )
 
@@ -37,10 +36,14 @@ class DatasetSettings(Dialect):
     region: str | None = None
     person: str | None = None  # the column that says whose row it is
     rows_per_person: Count | None = None
+    task: Literal["classification", "regression"] | None = stored_when_set()
+    weight: str | None = stored_when_set()  # the column of survey weights
+    weight_cap: Positive | None = stored_when_set()  # public; a larger weight counts as this
+    groups: tuple[str, ...] = stored_when_set(())  # columns to break the scores down by
     drop: tuple[str, ...] = ()  # columns that are not to be features
     schema_path: str | None = Field(default=None, alias="schema")
     regions: Count = 7  # how many to simulate when the table has none
     skew: Positive | None = None  # Dirichlet concentration of simulated regions; None is even
     rows: Count | None = None  # a random sample of the table
-    test_share: ProperShare = 0.3
+    test_share: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.3
     shadow_share: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0

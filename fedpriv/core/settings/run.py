@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.metrics import MetricName
 from fedpriv.core.settings.base import (
     Count,
     Frozen,
@@ -12,6 +13,7 @@ from fedpriv.core.settings.base import (
     NonNegative,
     Observer,
     Positive,
+    ProperShare,
     Share,
 )
 from fedpriv.core.settings.dataset import DatasetSettings
@@ -80,6 +82,28 @@ class LeakageSettings(Frozen):
         return self
 
 
+class ThresholdSettings(Frozen):
+    """When to predict the second of two classes. With none of these, above one half."""
+
+    probability: ProperShare | None = None
+    recall: ProperShare | None = None
+    precision: ProperShare | None = None
+    cost: Positive | None = None  # of a missed case, in false alarms
+
+    @property
+    def given(self) -> list[str]:
+        return [name for name, value in self if value is not None]
+
+    @model_validator(mode="after")
+    def _refuse_several(self) -> Self:
+        if len(self.given) > 1:
+            first, second, *_ = self.given
+            raise FedprivError(
+                f"threshold.{first} and threshold.{second} both set the threshold.", "Give one."
+            )
+        return self
+
+
 class ReportSettings(Frozen):
     show_rows: bool = False  # embed real people's rows, beside those that `inversion` rebuilt
 
@@ -108,6 +132,8 @@ class Settings(Resources):
     randomness: Literal["seeded", "secure"] = "seeded"
     seed: Natural = 0
     out: str | None = None
+    metric: MetricName | None = None  # what verdicts, sweeps and `select` judge by
+    threshold: ThresholdSettings = ThresholdSettings()
 
     attacks: tuple[AttackName, ...] = (
         "loss",

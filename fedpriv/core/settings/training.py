@@ -58,6 +58,7 @@ class TrainSettings(Frozen):
     batch_size: Count | None = None
     local_epochs: Count = 1
     local_steps: Count | None = None  # replaces local_epochs
+    class_weights: tuple[Positive, ...] | None = stored_when_set()  # in the schema's order
 
     @property
     def sets_local_steps(self) -> bool:

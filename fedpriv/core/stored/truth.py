@@ -10,6 +10,7 @@ from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.stored.run import SavedRun
 
 _PARTS = ("train", "test", "shadow")
+_OPTIONAL = ("weight", "groups")
 
 
 def private_folder(run: SavedRun) -> Path:
@@ -66,7 +67,7 @@ def _pack(rows: Rows) -> Tensors:
         "numbers": rows.x[:, ~binary],
         "y": rows.y,
         "source": rows.source,
-    }
+    } | {key: each for key in _OPTIONAL if (each := getattr(rows, key)) is not None}
 
 
 def _unpack(tensors: Tensors, part: str) -> Rows:
@@ -76,4 +77,4 @@ def _unpack(tensors: Tensors, part: str) -> Rows:
     x = np.empty((len(y), len(binary)), np.float32)
     x[:, binary] = np.unpackbits(bits, axis=1, count=binary.sum())
     x[:, ~binary] = numbers
-    return Rows(x, y, source)
+    return Rows(x, y, source, *(tensors.get(f"{part}/{key}") for key in _OPTIONAL))

@@ -16,7 +16,7 @@ from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
 from fedpriv.deploy import feasibility
 from fedpriv.deploy.protocol import Introduction
-from fedpriv.models.queries import dearest_histogram
+from fedpriv.models.queries import CALIBRATION_COSTS, dearest_histogram
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import capacity, cost
 from fedpriv.privacy.ledger import shortfall
@@ -140,7 +140,17 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             "This is a region's first run, and it has little noise. It fixes the ledger's Rényi "
             f"order, at which later runs with much noise cost up to {1 / least:.1f} times as much."
         )
+    for plan in recipe.regions:  # calibration is paid for where the budget allows
+        dearer = _price(recipe, plan, said[plan.name], 1 + CALIBRATION_COSTS)
+        prices[plan.name] = dearer if budgets[plan.name].affords(dearer) else prices[plan.name]
     return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
+
+
+def can_calibrate(recipe: Recipe, plan: RegionPlan, said: Introduction) -> bool:
+    """Return whether a region that has trained can pay for both of its tables."""
+    budget = said.budget_for(plan.in_round(1))
+    price = (1 + CALIBRATION_COSTS) * cost(dearest_histogram(recipe, plan), budget.order)
+    return budget.affords(price * (1 + 1e-9))
 
 
 def _objection(
@@ -169,11 +179,11 @@ def _objection(
     return None
 
 
-def _price(recipe: Recipe, plan: RegionPlan, said: Introduction) -> float:
+def _price(recipe: Recipe, plan: RegionPlan, said: Introduction, scorings: float = 1) -> float:
     rounds, order = recipe.rounds_of(plan.name), said.budget_for(plan.in_round(1)).order
     price = math.fsum(count * cost(each, order) for each, count in plan.over(rounds).items())
     if "accuracy" in said.policy.metrics and recipe.aggregation != "ckks":
-        price += cost(dearest_histogram(recipe, plan), order)
+        price += scorings * cost(dearest_histogram(recipe, plan), order)
     return price * (1 + 1e-9)  # the ledger adds in another order
 
 

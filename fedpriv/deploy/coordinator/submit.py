@@ -1,17 +1,12 @@
 """A deployed run, as its coordinator sees it: plan it with the regions, train it, score it."""
 
 import contextlib
-import math
 import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import Settings
@@ -19,20 +14,16 @@ from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun, require_unused
 from fedpriv.deploy.coordinator import preflight
 from fedpriv.deploy.coordinator.preflight import Grid, require_fit
+from fedpriv.deploy.coordinator.scoring import ask_for_scores
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
-from fedpriv.models.queries import scoring_query
-from fedpriv.models.registry import model_for
 from fedpriv.runs.create import fresh_folder
 from fedpriv.runs.integrity import verify
-from fedpriv.runs.results import Utility
+from fedpriv.runs.measures import dispatch
 from fedpriv.strategies import quorum
-from fedpriv.strategies.aggregation.base import RoundTask
-from fedpriv.strategies.aggregation.plain import PlainAggregator
-from fedpriv.strategies.messages import requests_for
 from fedpriv.strategies.public_plan import deployed_manifest, initial_round
-from fedpriv.strategies.transport import NOT_CONNECTED, Replies, Transport
+from fedpriv.strategies.transport import NOT_CONNECTED
 
 Connect = Callable[[CoordinatorKit], AbstractContextManager[Grid]]
 
@@ -121,6 +112,7 @@ def _create(
 ) -> SavedRun:
     sizes = {name: region.rows for name, region in said.items()}
     manifest = deployed_manifest(settings, kit.schema(), sizes)
+    dispatch.check(manifest.settings, manifest.recipe, manifest.table_schema)
     if share := require_fit(settings, manifest.recipe, said):
         notify(f"The run fits. It takes at most {share:.1%} of a region's whole budget.")
     with SavedRun.create(folder, manifest) as run:
@@ -130,47 +122,5 @@ def _create(
 
 def _train(run: SavedRun, grid: Grid) -> None:
     preflight.Deployment(out=run.path).start(grid)
-    if (model := observe(run, "model").final_model) is None:
-        return
-    replies = _ask_for_scores(run, grid, model)
-    if replies.failures:
-        notify(f"The accuracy leaves out some regions: {quorum.listed(replies.failures)}.")
-    if replies.valid:
-        run.save_result("utility", _utility(run, replies.valid).to_dict())
-
-
-def _ask_for_scores(run: SavedRun, grid: Grid, model: Floats) -> Replies[Ints]:
-    """Return the noisy counts of each region whose policy lets them leave."""
-    recipe, settings = run.recipe, run.settings
-    requests = requests_for(run.manifest, recipe.rounds, recipe.regions)
-    for name, request in requests.items():
-        histogram = scoring_query(recipe, request.plan, settings.mechanism.delta).terms
-        requests[name] = request.replace(histogram=histogram, aggregation="plain")
-    transport = Transport(grid, preflight.connected(grid), settings.federation.timeout)
-    task = RoundTask(requests, dict.fromkeys(requests, 1), model, quorum=0, transport=transport)
-    plain = PlainAggregator()
-    earlier = run.scorings() or []
-    asked = {name: each.query.noise for name, each in requests.items() if name in transport.nodes}
-    run.save_scorings([*earlier, asked])  # first: a lost reply was released all the same
-    replies = transport.ask("train", plain.configure(task), partial(plain.read, task))
-    released = {name: noise for name, noise in asked.items() if name not in replies.refused}
-    run.save_scorings([*earlier, released])
-    return replies
-
-
-def _utility(run: SavedRun, confusions: Mapping[str, Ints]) -> Utility:
-    recipe = run.recipe
-    counts = np.array(list(confusions.values()), np.float64).sum(axis=0)
-    delta = run.settings.mechanism.delta
-    noise = math.hypot(
-        *(scoring_query(recipe, recipe.plan(name), delta).noise for name in confusions)
-    )
-    task = model_for(recipe.architecture).task
-    metrics, margin = task.noisy_metrics(counts.reshape(task.statistics_shape), noise)
-    return Utility.from_dict(metrics).replace(
-        noise_margin=margin,
-        scored_by=tuple(confusions),
-        note=f"From counts on held-out rows, reported by {len(confusions)} of "
-        f"{len(recipe.regions)} regions and charged to their budgets. Their noise moves the "
-        f"accuracy by up to {min(margin, 1):.1%}, 19 times in 20.",
-    )
+    if observe(run, "model").final_model is not None:
+        ask_for_scores(run, grid)

@@ -102,6 +102,8 @@ def _reply_key(request: Request) -> bytes:
     first = request.replace(version="0.1.0")
     if first.histogram is None:
         return first.model_dump_json(exclude={"histogram"}).encode()
+    if first.roster is not None:  # a stored reply must never meet other masks
+        return first.model_dump_json().encode()
     key = {name: getattr(first, name) for name in ("version", "run_id", "schema_digest")}
     return to_json({**key, "architecture": first.architecture, "tally": first.histogram})
 
@@ -130,6 +132,12 @@ def _open(context: Context, request: Request) -> DeployedRegion:
         raise Refusal("its policy lets no accuracy leave")
     elif request.aggregation not in ("plain", *policy.aggregations):
         raise Refusal(f"its policy does not allow aggregation={request.aggregation}")
+    elif request.histogram.colluders and (
+        "distributed" not in policy.mechanisms or request.histogram.colluders < policy.colluders
+    ):
+        raise Refusal("its policy does not allow sharing the noise among so many colluders")
+    elif request.query.size > policy.max_parameters:
+        raise Refusal(f"its policy allows at most {policy.max_parameters:,} counts")
     elif request.histogram.noise > _MOST_COUNT_NOISE:
         raise Refusal(f"the noise on a count is at most {_MOST_COUNT_NOISE:g}")
     _refuse_if(policy.objection_to_model(network) or feasibility.rounds_objection(request.round))

@@ -23,7 +23,7 @@ from fedpriv.models.binned.bins import spans
 _FLOOR = 0.3  # of a count's noise: what a bin that seems empty is taken to hold
 _BY_MASS = 0.45  # how far a number's prior follows where the rows lie, and not the grid
 _JUMP_AT_ZERO, _MOST_AT_ZERO = 0.25, 0.1
-_WIDE_BIAS, _DEEP_BIAS, _DEEP_LENGTH, _DEEP_SOFTNESS = 0.5, 1.0, 1.14, 2.6
+_DEEP_BIAS, _DEEP_LENGTH, _DEEP_SOFTNESS = 1.0, 1.14, 2.6
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,14 @@ class Basis:
 def basis_for(binning: Binning, counts: bytes) -> Basis:
     """Return the basis for a model's float32 counts. Whatever they are, it is finite."""
     noisy = np.nan_to_num(np.frombuffer(counts, np.float32).astype(np.float64)).clip(-1e6, 1e6)
-    columns, noise = binning.columns, binning.count_noise
+    columns = binning.columns
+    # Weights, and a declared size that is not the true one, scale every column's total alike.
+    parts = [*spans(columns), slice(binning.bins, len(noisy))]
+    totals, sizes = zip(
+        *((noisy[part].sum(), part.stop - part.start) for part in parts), strict=True
+    )
+    total = float(np.clip(np.average(totals, weights=1 / np.array(sizes)), 0.02, 50))
+    noisy, noise = noisy / total, binning.count_noise / total
     shares = [_denoised(noisy[span], _FLOOR * noise) for span in spans(columns)]
     target = np.maximum(_denoised(noisy[binning.bins :], 0), min(max(noise, 1e-4), 1))
     wide, deep = [], []
@@ -56,7 +63,7 @@ def basis_for(binning: Binning, counts: bytes) -> Basis:
         full, smooth = _priors(column, own, binning.roughness)
         wide.append(_whitened(full, own, binning.softness))
         deep.append(_whitened(smooth, own, _DEEP_SOFTNESS * binning.softness))
-    features, gain = _features(wide, shares, _WIDE_BIAS, 1.0)
+    features, gain = _features(wide, shares, binning.bias, 1.0)
     smoothest, _ = _features(deep, shares, _DEEP_BIAS, _DEEP_LENGTH)
     return Basis(np.concatenate(shares), target / target.sum(), features, smoothest, gain)
 

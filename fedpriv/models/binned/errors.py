@@ -14,7 +14,7 @@ from scipy import sparse
 
 from fedpriv.core import kernels
 from fedpriv.core.arrays import Doubles, Floats, Ints
-from fedpriv.models.task import softmax_errors
+from fedpriv.models.tasks.classification import softmax_errors
 
 _LANES = 8
 _SUMMED_AT_ONCE = 2048  # short sums keep their rounding far below one record's share

@@ -139,10 +139,11 @@ class BinnedModel(Model):
             for name, values in zip(("weight", "bias"), pair, strict=True)
         } | {"counts": weights[self.architecture.span(counts=True)]}
 
-    def exported(self, weights: Floats) -> dict[str, Floats]:
+    def exported(self, weights: Floats, slope: float = 1, shift: float = 0) -> dict[str, Floats]:
         """Return the folded tables, which need no basis, and the noisy counts as shares."""
         lookup = self.lookup(weights)
-        wide, head = lookup.wide.astype(np.float64), lookup.head.astype(np.float64)
+        wide, head = (slope * each.astype(np.float64) for each in (lookup.wide, lookup.head))
+        wide[-1, -1] += shift
         if not self.task.has_classes:
             location, scale = self.task.baseline(self.basis(weights).target)
             wide, head = scale * wide, scale * head

@@ -103,6 +103,13 @@ class DenseNetwork(Model):
         opacus = trainer == "opacus" and mechanism.record_clip is not None
         return memory.round_bytes(self.architecture, mechanism.batch_size, mechanism.steps, opacus)
 
+    def exported(self, weights: Floats, slope: float = 1, shift: float = 0) -> dict[str, Floats]:
+        weight, bias = layers(self.architecture, weights := weights.copy())[-1]
+        weight *= slope
+        bias *= slope
+        bias[-1] += shift
+        return self.state_dict(weights)
+
     def state_dict(self, weights: Floats) -> dict[str, Floats]:
         """Return the layers under the names that a `torch.nn.Sequential` gives them."""
         return {
@@ -156,13 +163,13 @@ def _train_compiled(
 
     def trained(job: LocalJob) -> Floats:
         mechanism, model = job.mechanism, job.model.copy()
-        batches = mechanism.batches(len(job.members), job.stream)
+        batches = mechanism.draw(table, job.members, job.stream)
         kernels.train(
             widths,
             model,
             x,
             y,
-            job.members[batches.rows].astype(np.int64, copy=False),
+            batches.rows,
             batches.sizes,
             mechanism.step_size,
             mechanism.record_clip,

@@ -16,7 +16,7 @@ from fedpriv.core.settings.run import Resources
 from fedpriv.models.dense.network import layers
 from fedpriv.models.hardware import device_for
 from fedpriv.models.model import LocalJob, Model
-from fedpriv.models.task import Task
+from fedpriv.models.tasks.task import Task
 
 
 def train(
@@ -29,7 +29,9 @@ def train(
         # Opacus's hooks work as they should when the inputs need no gradient.
         warnings.filterwarnings("ignore", "Full backward hook is firing")
         return [
-            train_module(to_module(model.architecture, job.model).to(device), model.task, x, y, job)
+            train_module(
+                to_module(model.architecture, job.model).to(device), model.task, table, x, y, job
+            )
             for job in jobs
         ]
 
@@ -44,7 +46,7 @@ def to_module(architecture: Architecture, model: Floats) -> nn.Sequential:
 
 
 def train_module(
-    module: nn.Module, task: Task, x: torch.Tensor, y: torch.Tensor, job: LocalJob
+    module: nn.Module, task: Task, table: Rows, x: torch.Tensor, y: torch.Tensor, job: LocalJob
 ) -> Floats:
     mechanism = job.mechanism
     # The loss is a sum, and the step size divides by the expected batch size.
@@ -57,8 +59,8 @@ def train_module(
             mechanism.record_clip,
             lambda size: mechanism.step_noise(size, job.stream),
         )
-    for batch in mechanism.batches(len(job.members), job.stream).split():
-        rows = torch.from_numpy(job.members[batch]).to(x.device)
+    for batch in mechanism.draw(table, job.members, job.stream).split():
+        rows = torch.from_numpy(batch).to(x.device)
         task.loss(module(x[rows]), y[rows]).backward()
         optimizer.step()
         # After the step: Opacus's hooks form a cycle, which would keep the last per-example

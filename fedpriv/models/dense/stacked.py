@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpriv.core.amounts import REACH, STEP
 from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
@@ -37,7 +38,7 @@ def train(
     trained: dict[int, Floats] = {}
     with torch.inference_mode():
         for chunk in _chunks(architecture, jobs, resources.memory_mb, device):
-            models = _train_stack(architecture, x, y, [jobs[position] for position in chunk])
+            models = _train_stack(architecture, table, x, y, [jobs[position] for position in chunk])
             trained.update(zip(chunk, models, strict=True))
     return [trained[position] for position in range(len(jobs))]
 
@@ -61,9 +62,9 @@ def _chunks(
 
 
 def _train_stack(
-    architecture: Architecture, x: Tensor, y: Tensor, jobs: Sequence[LocalJob]
+    architecture: Architecture, table: Rows, x: Tensor, y: Tensor, jobs: Sequence[LocalJob]
 ) -> Floats:
-    rows, used, widths = _padded_batches(jobs, x.device)
+    rows, used, widths = _padded_batches(table, jobs, x.device)
     labels = y[rows]
     models = torch.from_numpy(np.stack([job.model for job in jobs])).to(x.device)
     moves = torch.tensor([[-job.mechanism.step_size] for job in jobs], device=x.device)
@@ -98,17 +99,17 @@ def _train_stack(
 
 
 def _padded_batches(
-    jobs: Sequence[LocalJob], device: torch.device
+    table: Rows, jobs: Sequence[LocalJob], device: torch.device
 ) -> tuple[Tensor, Tensor, list[int]]:
     """Row numbers as (step, job, slot), 1 where a slot is in use, and each step's widest batch."""
-    drawn = [job.mechanism.batches(len(job.members), job.stream) for job in jobs]
+    drawn = [job.mechanism.draw(table, job.members, job.stream) for job in jobs]
     sizes = np.zeros((len(drawn[0].sizes), len(jobs)), np.int64)
     for position, batches in enumerate(drawn):
         sizes[: len(batches.sizes), position] = batches.sizes
     used = np.arange(sizes.max()) < sizes[:, :, None]
     rows = np.zeros(used.shape, np.int64)
-    for position, (job, batches) in enumerate(zip(jobs, drawn, strict=True)):
-        rows[:, position][used[:, position]] = job.members[batches.rows]
+    for position, batches in enumerate(drawn):
+        rows[:, position][used[:, position]] = batches.rows
     weights = torch.from_numpy(used).to(device, torch.float32)
     return torch.from_numpy(rows).to(device), weights, sizes.max(axis=1).tolist()
 
@@ -134,11 +135,13 @@ class GradientStack:
         for weight, bias in self._network[:-1]:
             inputs.append(torch.baddbmm(bias, weight, inputs[-1]).relu_())
         weight, bias = self._network[-1]
-        error = torch.baddbmm(bias, weight, inputs[-1]).softmax(dim=1)
-        labels = labels.unsqueeze(1)
-        errors = [error.scatter_add_(1, labels, self._minus_one.expand_as(labels))]
+        outputs, labels = torch.baddbmm(bias, weight, inputs[-1]), labels.unsqueeze(1)
+        if outputs.shape[1] == 1:  # an amount
+            errors = [outputs.sub_((labels * STEP).clamp_(-REACH, REACH))]
+        else:
+            errors = [outputs.softmax(1).scatter_add_(1, labels, self._minus_one.expand_as(labels))]
         for weight, values in zip(self._backward, inputs[:0:-1], strict=True):
-            error = torch.bmm(weight, error)
+            error = torch.bmm(weight, errors[0])
             errors.insert(0, _where_positive(error, values, 0, grad_input=error))
         if self._clip_norms is not None:
             used = _clip_factors(inputs, errors, self._clip_norms).mul_(used)

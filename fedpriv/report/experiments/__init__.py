@@ -24,7 +24,7 @@ def section(sweep: Sweep) -> Section:
         return Section("")
     title = _TITLES[str(sweep.experiment)]
     try:
-        charts, found = module.charts(sweep), tables(sweep)
+        charts, found = module.charts(sweep.judged_by("accuracy")), tables(sweep)
     except FedprivError as error:  # the user's own settings took the experiment out of shape
         return Section(title, notes=[str(error)])
     short, long = ([each for each in found if each.is_long == fold] for fold in (False, True))
@@ -43,4 +43,6 @@ def _module(sweep: Sweep) -> ModuleType | None:
         return None
     if any(hidden_in(each.summary).total for each in sweep.finished()):
         return None  # each experiment compares the runs' scores
+    if any(each.summary.utility.accuracy is None for each in sweep.finished()):
+        return None  # and those are accuracies
     return importlib.import_module(f"{__name__}.{sweep.experiment}")

@@ -5,86 +5,26 @@ import numpy as np
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.settings.base import OBSERVERS
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.report.disclosure import hidden_in
+from fedpriv.report.run import utility_figures
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.names import ALL_COLUMNS
-from fedpriv.report.toolkit.numbers import percent, score
+from fedpriv.report.toolkit.numbers import percent
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
 from fedpriv.report.wording import if_aggregation_fails, tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 
-_MOST_NAMED = 16  # regions that a figure can name one by one
 _MOST_COLUMNS = 11
 _FEWEST_FIGURES = 3
 
 
 def charts(results: RunResults) -> list[Chart]:
     summary = results.summary
-    drawn = [_learning_curve(summary), _utility_by_region(summary), _epsilon_curves(results)]
+    drawn = [*utility_figures.charts(summary), _epsilon_curves(results)]
     found = [each for each in (*drawn, _roc(results), _reconstruction(summary)) if each]
     if len(found) < _FEWEST_FIGURES:
         found.append(_region_sizes(summary))
     return found + _participation(results.run) if len(found) < _FEWEST_FIGURES else found
-
-
-def _learning_curve(summary: Summary) -> Chart | None:
-    utility, baselines = summary.utility, summary.baselines
-    if not utility.by_round or utility.majority_accuracy is None:
-        return None
-    curve = utility.by_round.accuracy
-    figure, axes = style.new_panel()
-    axes.plot(curve, marker="o" if len(curve) < 12 else None, label="this run", zorder=3)
-    levels = {"commonest answer": utility.majority_accuracy}
-    axes.axhline(utility.majority_accuracy, color=GREY, linewidth=1, label="commonest answer")
-    if baselines:
-        if twin := baselines.without_noise:
-            axes.plot(twin.by_round, color=COLOURS[1], linestyle="--", label="without noise")
-            levels["without noise"] = twin.accuracy
-        for name, level, colour, dashes in (
-            ("pooled, no noise", baselines.overall.pooled, COLOURS[2], ":"),
-            ("each region alone", baselines.overall.alone, COLOURS[3], "-."),
-        ):
-            if level is not None:
-                axes.axhline(level, color=colour, linestyle=dashes, linewidth=1.2, label=name)
-                levels[name] = level
-    axes.set_ylabel("Accuracy on held-out rows")
-    style.rounds_axis(axes)
-    style.legend_below(figure, 3)
-    others = "; ".join(f"{name}, {score(level)}" for name, level in levels.items())
-    text = f"From {score(curve[0])} to {score(curve[-1])} in {len(curve) - 1} rounds. "
-    return Chart("learning", "Accuracy over the rounds", f"{text}To compare: {others}.", figure)
-
-
-def _utility_by_region(summary: Summary) -> Chart | None:
-    if not (regions := summary.utility.regions):
-        return None
-    names = sorted(regions, key=lambda name: regions[name].accuracy or 0, reverse=True)
-    own = [regions[name].accuracy or 0 for name in names]
-    majority = [regions[name].majority_accuracy or 0 for name in names]
-    series = {"this run": (own, COLOURS[0], "o"), "commonest answer": (majority, GREY, "x")}
-    if summary.baselines and (others := summary.baselines.regions).keys() >= set(names):
-        alone = [np.nan if (each := others[name].alone) is None else each for name in names]
-        series["the region alone"] = (alone, COLOURS[3], "^")
-    figure, axes = style.new_panel(max(style.PANEL[1], 1 + 0.22 * min(len(names), _MOST_NAMED)))
-    sizes = [summary.dataset.regions[name].train for name in names]
-    for rank, (name, (values, colour, marker)) in enumerate(series.items()):
-        points = (values, range(len(names))) if len(names) <= _MOST_NAMED else (sizes, values)
-        axes.plot(*points, marker, color=colour, label=name, markersize=5.5, zorder=3 - rank / 4)
-    if len(names) <= _MOST_NAMED:
-        style.name_rows(axes, names)
-        axes.set_xlabel("Accuracy on held-out rows")
-    else:
-        axes.set(xlabel="Training rows of the region", ylabel="Accuracy on held-out rows")
-    style.legend_below(figure, 3)
-    beaten = sum(one > other for one, other in zip(own, majority, strict=True))
-    text = (
-        f"From {score(own[-1])} in {names[-1]} to {score(own[0])} in {names[0]}. "
-        f"The model beats the commonest answer in {beaten} of {len(names)} regions."
-    )
-    if hidden := len(hidden_in(summary).regions):
-        text += f" The scores of {hidden} more are hidden."
-    return Chart("utility_by_region", "Accuracy in each region", text, figure)
 
 
 def _region_sizes(summary: Summary) -> Chart:
@@ -92,7 +32,7 @@ def _region_sizes(summary: Summary) -> Chart:
     names = sorted(sizes, key=sizes.__getitem__, reverse=True)
     figure, axes = style.new_panel()
     axes.barh(range(len(names)), [sizes[name] for name in names])
-    if len(names) <= _MOST_NAMED:
+    if len(names) <= utility_figures.MOST_NAMED:
         style.name_rows(axes, names)
     else:
         axes.set(ylabel="Regions, from the largest", ylim=(len(names), -1))

@@ -8,8 +8,10 @@ from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.leakage.result import SkippedLeakage
 from fedpriv.attacks.membership.result import BoundedScores, Membership
 from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate, Finding, estimate
 from fedpriv.report.disclosure import hidden_in
+from fedpriv.report.run.usefulness import groups_table, scores_table
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE
 from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, ReportTable, TableColumn
@@ -40,8 +42,12 @@ _BLANKS = [""] * (len(_MEMBERSHIP) - 1)
 
 
 def main_tables(summary: Summary) -> list[ReportTable]:
+    compared = summary.baselines.judged if summary.baselines else None
+    found = [scores_table(summary.utility), groups_table(summary.utility, compared)]
     makers = (_membership, _inversion, _attribute, _audit, _leakage)
-    return [table for make in makers if (table := make(summary)) and table.rows]
+    return [
+        table for table in (*found, *(make(summary) for make in makers)) if table and table.rows
+    ]
 
 
 def checking_tables(summary: Summary) -> list[ReportTable]:
@@ -57,13 +63,18 @@ def detail_tables(summary: Summary) -> list[ReportTable]:
 
 def regions_table(summary: Summary) -> ReportTable:
     """Return a row of all regions together, with the worst region's ε, and one of each."""
-    utility, privacy, baselines = summary.utility, summary.privacy, summary.baselines
+    utility, privacy, metric = summary.utility, summary.privacy, summary.utility.metric
+    baselines = summary.baselines.judged if summary.baselines else None
+    usual = ("r2", "rmse", "mae") if METRICS[metric].of_amounts else ("accuracy", "f1", "auc")
+    others = [name for name in METRICS if name in usual and name != metric]
     sizes = {name: each.train for name, each in summary.dataset.regions.items()}
     ways = ("alone", "pooled") if baselines else ()
     hidden = {*hidden_in(summary).regions, *[EVERYONE] * hidden_in(summary).total}
 
     def scores(name: str, own: UtilityScores | None) -> Sequence[object]:
-        found = [own.accuracy, own.majority_accuracy, own.f1, own.auc] if own else [None] * 4
+        found: list[float | None] = [None] * (2 + len(others))
+        if own:
+            found = [own.of(metric), own.constant_of(metric), *map(own.of, others)]
         if baselines:
             other = baselines.overall if own is utility else baselines.regions.get(name)
             found += [other.alone, other.pooled] if other else [None, None]
@@ -82,11 +93,13 @@ def regions_table(summary: Summary) -> ReportTable:
         TableColumn("region", "Region"),
         TableColumn("epsilon", "ε", numbers.epsilon),
         *alone,
-        TableColumn("accuracy", "Accuracy", numbers.score),
-        TableColumn("majority_accuracy", "Majority", numbers.score),
-        TableColumn("f1", "F1", numbers.score),
-        TableColumn("auc", "AUC", numbers.score, brief=not ways),
-        *(TableColumn(f"{way}_accuracy", way.capitalize(), numbers.score) for way in ways),
+        TableColumn(metric, METRICS[metric].title, numbers.measure),
+        TableColumn(f"majority_{metric}", _blind(metric), numbers.measure),
+        *(
+            TableColumn(name, METRICS[name].title, numbers.measure, brief=not (ways and at))
+            for at, name in enumerate(others)
+        ),
+        *(TableColumn(f"{way}_{metric}", way.capitalize(), numbers.measure) for way in ways),
         TableColumn("noise_multiplier", "Noise", numbers.general, missing=""),
         TableColumn("train_rows", "Rows", numbers.count, brief=not ways),
     )
@@ -94,16 +107,21 @@ def regions_table(summary: Summary) -> ReportTable:
     return ReportTable("regions", "Utility and privacy", columns, rows, note, has_total=True)
 
 
+def _blind(metric: MetricName) -> str:
+    return "Average" if METRICS[metric].of_amounts else "Majority"
+
+
 def _regions_note(summary: Summary) -> str:
     privacy, hidden = summary.privacy, hidden_in(summary)
-    if summary.utility.accuracy is None and not hidden.total:
-        notes = ["Accuracy was not measured: this copy of the run holds no test records."]
-    else:
-        notes = ["Scores are on held-out rows. Majority always guesses the commonest class."]
+    metric = summary.utility.metric
+    guess = "the mean amount" if METRICS[metric].of_amounts else "the commonest class"
+    notes = [f"Scores are on held-out rows. {_blind(metric)} always guesses {guess}."]
+    if summary.utility.score is None and not hidden.total:
+        notes = [f"{METRICS[metric].title} was not measured: this copy holds no test records."]
     if hidden.regions:
         notes.append("Hidden scores could show people's answers; summary.json has them.")
     if baselines := summary.baselines:
-        notes.append("Alone is a region's own model, and Pooled one trained on all rows together.")
+        notes.append("Alone is a strong model of a region's own rows, and Pooled one of all rows.")
         notes.append(baselines.note)
     if privacy.epsilon is not None:
         notes.append(
@@ -159,14 +177,14 @@ def _accounting(summary: Summary) -> ReportTable:
 
 
 def _rounds(summary: Summary) -> ReportTable:
-    columns = (
-        TableColumn("round", "Round", numbers.count),
-        TableColumn("accuracy", "Accuracy", numbers.score),
-        TableColumn("f1", "F1", numbers.score),
-    )
-    curves = summary.utility.by_round
-    scores = zip(curves.accuracy, curves.f1, strict=True) if curves else ()
-    rows = [[number, *pair] for number, pair in enumerate(scores)]
+    utility, found = summary.utility, summary.utility.by_round
+    curves: dict[MetricName, tuple[float, ...]] = {}
+    if found:
+        curves = {"accuracy": found.accuracy, "f1": found.f1, utility.metric: utility.curve}
+    curves = {name: curve for name, curve in curves.items() if curve}
+    columns = [TableColumn("round", "Round", numbers.count)]
+    columns += [TableColumn(name, METRICS[name].title, numbers.measure) for name in curves]
+    rows = [[number, *each] for number, each in enumerate(zip(*curves.values(), strict=True))]
     return ReportTable("rounds", "Scores after each round", columns, rows)
 
 

@@ -10,12 +10,11 @@ from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
 from fedpriv.report.disclosure import Withheld, hidden_in
+from fedpriv.report.run import usefulness
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, in_hundred_limit
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
 from fedpriv.report.wording import (
-    ACHIEVES,
-    COST,
     GUARANTEE,
     at_most,
     findings,
@@ -42,9 +41,11 @@ def verdict_of(
 ) -> Verdict:
     """Return the verdict. `bound` is the most that the guarantee lets any attack reach."""
     remarks = [_finding(summary), *wording.warnings(summary.privacy.caveats if bound else {})]
-    remarks += wording.trusted(summary.privacy)
+    remarks += [*wording.trusted(summary.privacy), *usefulness.remarks(summary)]
     hidden = hidden_in(summary).total
-    scores = wording.HIDDEN_CARDS if hidden else (_achieves(summary), _cost(summary))
+    scores = (
+        wording.HIDDEN_CARDS if hidden else (usefulness.achieves(summary), usefulness.cost(summary))
+    )
     cards = [*scores, _guarantee(summary.privacy)]
     exposures = [_exposure(summary, observer, bound) for observer in OBSERVERS]
     if summary.refuted or refuted_in_sweep:
@@ -121,38 +122,6 @@ def _finding(summary: Summary) -> str:
     if spared := [in_sentence(each) for each in OBSERVERS if not ran(summary, observer=each)]:
         sentences.append(f"No attack was run for {numbers.listing(spared)}.")
     return " ".join(sentences)
-
-
-def _achieves(summary: Summary) -> Card:
-    accuracy, majority = summary.utility.accuracy, summary.utility.majority_accuracy
-    if accuracy is None or majority is None:
-        text = "The test records stay with the regions. Each can score the model on its own."
-        return Card(ACHIEVES, "Not measured", text)
-    text = f"On unseen records. Always giving the commonest answer gets {in_hundred(majority)}"
-    text += "." if accuracy > majority else ", so the model is of no use."
-    regions = {name: each.accuracy or 0 for name, each in summary.utility.regions.items()}
-    hidden = hidden_in(summary).regions
-    if len(regions) > 1:
-        lowest = min(regions, key=regions.__getitem__)
-        text += " Of the regions shown, it" if hidden else " It"
-        text += f" does worst in {lowest}, with {in_hundred(regions[lowest])}."
-    if len(scored := [*regions, *hidden]) < len(summary.dataset.regions):
-        text += f" Only the records of {numbers.listing(scored)} were at hand."
-    return Card(ACHIEVES, f"{in_hundred(accuracy)} of 100 right", text)
-
-
-def _cost(summary: Summary) -> Card:
-    if summary.privacy.mechanism == "none":
-        return Card(COST, "Nothing", "No noise was added.")
-    accuracy, baselines = summary.utility.accuracy, summary.baselines
-    if accuracy is not None and baselines:
-        if twin := baselines.without_noise:
-            return wording.cost_card(twin.accuracy, accuracy, "Without noise, the same training")
-        if (pooled := baselines.overall.pooled) is not None:
-            text = "Pooling all records in one place, with no protection,"
-            return wording.cost_card(pooled, accuracy, text)
-    fix = "Train with baselines=true, or compare with a run with mechanism=none."
-    return Card(COST, "Not measured", fix if accuracy else "It needs the regions' records.")
 
 
 def _guarantee(privacy: Privacy) -> Card:

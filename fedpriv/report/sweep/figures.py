@@ -9,10 +9,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from fedpriv.core.metrics import METRICS
 from fedpriv.core.result import Estimate
-from fedpriv.report.sweep.tables import Point, describe_intervals
+from fedpriv.report.sweep.tables import Point, describe_intervals, metric_of, score_column
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import Chart
+from fedpriv.report.wording import metric_name
 from fedpriv.runs.sweeps.groups import pareto_frontier
 
 _MOST_SERIES = len(style.COLOURS)
@@ -38,26 +40,34 @@ NOISE = Quantity("noise", "Noise multiplier", lambda point: _exact(point.noise),
 EPSILON = Quantity(
     "epsilon", "ε, worst region", lambda p: _exact(0 if p.refuted else p.epsilon), numbers.epsilon
 )
-ACCURACY = Quantity("accuracy", "Accuracy", lambda point: point.accuracy, numbers.score)
 ATTACK = Quantity("attack", "Strongest attack, AUC", Point.auc, numbers.score)
+
+
+def _score(points: Sequence[Point]) -> Quantity:
+    """Return the sweep's metric. Its files are named after accuracy, whichever it is."""
+    return Quantity("accuracy", score_column(points).heading or "", _read_score, numbers.measure)
+
+
+def _read_score(point: Point) -> Estimate | None:
+    return point.score
 
 
 def overview(points: Sequence[Point]) -> Chart | None:
     """Return the sweep in one figure."""
-    shown = [each for each in (ACCURACY, EPSILON, ATTACK) if any(map(each.read, points))]
+    shown = [each for each in (_score(points), EPSILON, ATTACK) if any(map(each.read, points))]
     if not shown:
         return None
     if _has_noise_curves(points):
         figure = style.new_figure(3.7 * len(shown), 3.6)
         for axes, y in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
             _curves(axes, points, NOISE, y)
-        title = "Accuracy, ε and attack strength against the noise"
+        title = f"{_score(points).label}, ε and attack strength against the noise"
     else:
         figure = style.new_figure(2 + 2.8 * len(shown), 1.4 + 0.26 * len(points))
         panels = figure.subplots(1, len(shown), squeeze=False, sharey=True)[0]
         for axes, x in zip(panels, shown, strict=True):
             _dots(axes, points, x)
-        title = "Accuracy, ε and attack strength of each setting"
+        title = f"{_score(points).label}, ε and attack strength of each setting"
     style.legend_below(figure, 6)
     return Chart("sweep", title, " ".join(_span(points, each) for each in shown), figure)
 
@@ -66,7 +76,7 @@ def panels(points: Sequence[Point]) -> list[Chart]:
     """Return the same one panel at a time, as a phone can show it, and against ε."""
     charts = []
     if _has_noise_curves(points):
-        for x, y in ((NOISE, ACCURACY), (NOISE, ATTACK), (NOISE, EPSILON), (EPSILON, ATTACK)):
+        for x, y in ((NOISE, _score(points)), (NOISE, ATTACK), (NOISE, EPSILON), (EPSILON, ATTACK)):
             if any(x.read(point) and y.read(point) for point in points):
                 figure, axes = style.new_panel(3.6)
                 _curves(axes, points, x, y)
@@ -74,7 +84,7 @@ def panels(points: Sequence[Point]) -> list[Chart]:
                 title = f"{y.label}, against {'ε' if x is EPSILON else 'the noise'}"
                 charts.append(Chart(f"{y.name}_by_{x.name}", title, _span(points, y), figure))
         return charts
-    for x in (ACCURACY, EPSILON, ATTACK):
+    for x in (_score(points), EPSILON, ATTACK):
         if any(map(x.read, points)):
             figure, axes = style.new_panel(1.4 + 0.26 * len(points))
             _dots(axes, points, x)
@@ -86,27 +96,30 @@ def panels(points: Sequence[Point]) -> list[Chart]:
 
 def frontier(points: Sequence[Point], selected: Point | None) -> Chart | None:
     """Return accuracy against ε, with the settings that no other beats in both."""
-    known = [(spent, found.value, p) for spent, p in EPSILON.of(points) if (found := p.accuracy)]
+    known = [(spent, found.value, p) for spent, p in EPSILON.of(points) if (found := p.score)]
     if not known:
         return None
-    best = pareto_frontier(known)
+    sign = METRICS[metric_of(points)].sign
+    best = [(x, sign * y, p) for x, y, p in pareto_frontier((x, sign * y, p) for x, y, p in known)]
     figure, axes = style.new_panel(height=3.6)
     if _has_noise_curves(points):
-        _curves(axes, points, EPSILON, ACCURACY)
+        _curves(axes, points, EPSILON, _score(points))
     else:
         axes.plot([each[0] for each in known], [each[1] for each in known], "o", label="a setting")
-        _set_axes(axes, points, x=EPSILON, y=ACCURACY)
+        _set_axes(axes, points, x=EPSILON, y=_score(points))
     ring: dict[str, Any] = {"linestyle": "", "color": style.INK, "markerfacecolor": "none"}
     xs, ys = [each[0] for each in best], [each[1] for each in best]
     axes.plot(xs, ys, marker="o", markersize=10, markeredgewidth=0.8, label="frontier", **ring)
-    text = "Further left and higher is better. No other setting beats these in both: "
+    text = f"Further left and {'higher' if sign > 0 else 'lower'} is better. "
+    text += "No other setting beats these in both: "
     text += f"{numbers.listing([each[2].name for each in best])}."
     for x, y, point in known:
         if point is selected:
             axes.plot(x, y, marker="*", markersize=20, label="selected", **ring)
             text += f" The star marks the selected one, {point.name}."
     style.legend_below(figure, 3)
-    return Chart("accuracy_by_epsilon", "The frontier: accuracy against ε", text, figure)
+    title = f"The frontier: {metric_name(metric_of(points))} against ε"
+    return Chart("accuracy_by_epsilon", title, text, figure)
 
 
 def _series(points: Sequence[Point]) -> dict[str, list[Point]]:
@@ -145,7 +158,8 @@ def _curves(axes: Axes, points: Sequence[Point], x: Quantity, y: Quantity) -> No
         # The intervals of very few seeds are so long that they would flatten the curves.
         levels = [float(level) for line in axes.lines for level in np.ravel(line.get_ydata())]
         low, high = axes.get_ylim()
-        axes.set_ylim(max(low, min(levels) - 0.08), min(high, max(levels) + 0.08))
+        room = 0.08 * max(1, *map(abs, levels))
+        axes.set_ylim(max(low, min(levels) - room), min(high, max(levels) + room))
 
 
 def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
@@ -159,7 +173,11 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
         if row not in known:
             reason = "no guarantee" if x is EPSILON else "not tested"
             place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
-            if point.is_hidden if x is ACCURACY else x is ATTACK and point.attack_cell(None):
+            if (
+                point.is_hidden
+                if x.read is _read_score
+                else x is ATTACK and point.attack_cell(None)
+            ):
                 reason = "hidden"
             text = reason if point.summaries else "failed"
             axes.text(0.98, row, text, ha="right", color=style.GREY, size=8, **place)
@@ -170,9 +188,11 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
 
 
 def _chance(line: Callable[..., object], points: Sequence[Point], quantity: Quantity) -> None:
-    majority = [found.value for point in points if (found := point.majority)]
+    majority = [found.value for point in points if (found := point.constant)]
     # Of different tables there is no one level to draw.
-    if quantity is ATTACK or (quantity is ACCURACY and max(majority) - min(majority) < 0.02):
+    if quantity is ATTACK or (
+        quantity.read is _read_score and majority and max(majority) - min(majority) < 0.02
+    ):
         level = 0.5 if quantity is ATTACK else sum(majority) / len(majority)
         line(level, color=style.GREY, linewidth=1, label="guessing", zorder=1.5)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fedpriv.core.console import isolated
+from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate
 from fedpriv.core.settings.base import OBSERVERS
 from fedpriv.core.settings.overrides import key_of
@@ -56,6 +57,16 @@ class Point(Group):
         return HIDDEN if found is None and (attack in names if attack else names) else found
 
 
+def metric_of(points: Sequence[Point]) -> MetricName:
+    return next((point.metric for point in points if point.summaries), "accuracy")
+
+
+def score_column(points: Sequence[Point]) -> TableColumn:
+    """Return the column of the metric. Tables of classes and of amounts have one each."""
+    titles = dict.fromkeys(METRICS[point.metric].title for point in points if point.summaries)
+    return TableColumn(metric_of(points), " or ".join(titles) or "Accuracy", numbers.measure)
+
+
 def describe_intervals(points: Sequence[Point]) -> str:
     seeds = {len(point.summaries) for point in points}
     if max(seeds) < 2:
@@ -100,6 +111,7 @@ _GLOSSARY = {
 def sweep_table(points: Sequence[Point]) -> ReportTable:
     seeded = any(len(point.jobs) > 1 for point in points)
     attacked = [each for each in OBSERVERS if any(point.auc(each) for point in points)]
+    with_f1 = metric_of(points) != "f1" and not METRICS[metric_of(points)].of_amounts
     columns = (
         TableColumn("setting", "Setting"),
         TableColumn("overrides", None),
@@ -107,9 +119,9 @@ def sweep_table(points: Sequence[Point]) -> ReportTable:
         TableColumn("failed", None),
         TableColumn("noise_multiplier", None),
         TableColumn("epsilon", "ε", numbers.epsilon),
-        TableColumn("accuracy", "Accuracy", numbers.score),
-        TableColumn("majority_accuracy", None),
-        TableColumn("f1", "F1", numbers.score, brief=False),
+        score_column(points),
+        TableColumn(f"majority_{metric_of(points)}", None),
+        *[TableColumn("f1", "F1", numbers.score, brief=False)] * with_f1,
         *(
             TableColumn(f"{each}_auc", f"Attack: {each}", numbers.score, NOT_TESTED)
             for each in attacked
@@ -126,7 +138,7 @@ def sweep_table(points: Sequence[Point]) -> ReportTable:
             point.failed,
             point.noise,
             point.epsilon_cell(),
-            *map(point.utility_cell, (point.accuracy, point.majority, point.f1)),
+            *map(point.utility_cell, (point.score, point.constant, *[point.f1] * with_f1)),
             *(point.attack_cell(point.auc(each)) for each in attacked),
             point.limit_cell(point.limit.auc),
             *(point.tpr(each) for each in attacked),
@@ -164,9 +176,10 @@ def _failures(point: Point) -> str:
 
 def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
     notes = ["ε is the worst region's."]
-    if majority := [found.value for point in points if (found := point.majority)]:
-        ends = dict.fromkeys(numbers.score(end(majority)) for end in (min, max))
-        notes.append(f"Always guessing the commonest class scores {' to '.join(ends)}.")
+    if majority := [found.value for point in points if (found := point.constant)]:
+        ends = dict.fromkeys(numbers.measure(end(majority)) for end in (min, max))
+        guess = "the average" if METRICS[metric_of(points)].of_amounts else "the commonest class"
+        notes.append(f"Always guessing {guess} scores {' to '.join(ends)}.")
     if attacked:
         notes.append(
             "Attack is the AUC of each observer's strongest membership attack: 0.5 is guessing, "
@@ -181,9 +194,10 @@ def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
 
 def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
     """Return the sweep for a reader who knows neither ε nor AUC."""
+    right = TableColumn("accuracy", "Predictions right", numbers.percent)
     columns = (
         TableColumn("setting", "Setting"),
-        TableColumn("accuracy", "Predictions right", numbers.percent),
+        right if {point.metric for point in points} == {"accuracy"} else score_column(points),
         TableColumn("tpr_at_1pct_fpr_bound", "Proven: people picked out, at most", _share_limit),
         TableColumn(
             "tpr_at_1pct_fpr", "Measured: picked out by the strongest attack", numbers.percent
@@ -193,7 +207,7 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
     rows = [
         [
             point.name + _failures(point) + (" (selected)" if point is chosen else ""),
-            point.utility_cell(point.accuracy and point.accuracy.value),
+            point.utility_cell(point.score and point.score.value),
             point.limit_cell(point.limit.tpr),
             found.value if (found := point.tpr()) else _why_no_rate(point),
             point.epsilon_cell(),
@@ -223,21 +237,21 @@ def _share_limit(limit: float) -> str:
 
 
 def jobs_table(sweep: Sweep) -> ReportTable:
+    alone = [Point(job.overrides, (job,)) for job in sweep.jobs]
     columns = (
         TableColumn("job", "Folder"),
         TableColumn("overrides", "Settings"),
         TableColumn("epsilon", "ε", numbers.epsilon),
-        TableColumn("accuracy", "Accuracy", numbers.score),
+        score_column(alone),
         TableColumn("attack_auc", "Strongest attack", numbers.score, NOT_TESTED),
         TableColumn("failure", "Failure", missing=""),
     )
-    alone = [Point(job.overrides, (job,)) for job in sweep.jobs]
     rows = [
         [
             job.folder.name,
             shlex.join(job.overrides),
             point.epsilon_cell(),
-            point.utility_cell(point.accuracy),
+            point.utility_cell(point.score),
             point.attack_cell(point.auc()),
             job.failure,
         ]

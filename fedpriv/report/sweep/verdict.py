@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.core.metrics import METRICS
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
 from fedpriv.report.sweep.tables import Point
@@ -44,7 +45,7 @@ def verdict_of(
     protected = [point for point in finished if point.epsilon != math.inf]
     # The one that the page leads with: the selected, or else the best of the strictest.
     subject = chosen or min(
-        finished, key=lambda p: (p.refuted, float(f"{p.epsilon:.3g}"), -_accuracy(p))
+        finished, key=lambda p: (p.refuted, float(f"{p.epsilon:.3g}"), -_merit(p))
     )
     proven = subject.epsilon != math.inf and not subject.refuted
     remarks += [*([wording.PICKING_OUT] if proven else []), _worst_finding(bare, protected)]
@@ -60,7 +61,7 @@ def verdict_of(
         if chosen:
             remarks.insert(0, f"Selected among the others: “{chosen.name}”. {_offer(chosen)}")
     elif chosen:
-        remarks.insert(0, f"It is the most accurate that keeps to the budget: {budget}.")
+        remarks.insert(0, f"It scores best of those that keep to the budget: {budget}.")
         headline = f"Selected: “{chosen.name}”. {_offer(chosen)}"
     elif selection:
         tone, headline = "alarm", f"No run keeps to the budget: {budget}."
@@ -74,8 +75,8 @@ def verdict_of(
 
 
 def _offer(point: Point) -> str:
-    accuracy = point.accuracy
-    right = f"It gets {in_hundred(accuracy.value)} of 100 right" if accuracy else "It finished"
+    score = point.score
+    right = f"It gets {wording.scored(point.metric, score.value)}" if score else "It finished"
     if point.epsilon == math.inf:
         return f"{right}, and has no guarantee."
     if (point.epsilon or 0) > wording.LARGE_EPSILON:
@@ -83,8 +84,8 @@ def _offer(point: Point) -> str:
     return f"{right}, and no attack can pick out {at_most(point.limit.tpr)}."
 
 
-def _accuracy(point: Point) -> float:
-    return found.value if (found := point.accuracy) else 0.0
+def _merit(point: Point) -> float:
+    return METRICS[point.metric].sign * found.value if (found := point.score) else -math.inf
 
 
 def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
@@ -101,16 +102,16 @@ def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
         )
     if subject.is_hidden:
         return [*wording.HIDDEN_CARDS, guarantee]
-    accuracy, text = _accuracy(subject), f"With “{subject.name}”."
-    if majority := subject.majority:
-        text += f" Always giving the commonest answer gets {in_hundred(majority.value)}."
-        text += "" if accuracy > majority.value else " So this model is of no use."
     cost = Card(COST, "Not measured", "The sweep has no run with mechanism=none to compare with.")
+    if (score := subject.score) is None:
+        return [Card(ACHIEVES, "Not measured", "No rows were held out."), cost, guarantee]
+    metric, constant = subject.metric, subject.constant.value if subject.constant else None
     peers = [point for point in finished if point.table == subject.table]
-    if bare := [p for p in peers if p.mechanism == "none" and not p.is_hidden]:
-        best = max(map(_accuracy, bare))
-        cost = wording.cost_card(best, accuracy, "Without protection, the model")
-    return [Card(ACHIEVES, f"{in_hundred(accuracy)} of 100 right", text), cost, guarantee]
+    if bare := [p for p in peers if p.mechanism == "none" and p.score]:
+        best = METRICS[metric].sign * max(map(_merit, bare))
+        cost = wording.cost_card(metric, best, score.value, "Without protection, the model")
+    achieves = wording.achieves_card(metric, score.value, constant, f"With “{subject.name}”.")
+    return [achieves, cost, guarantee]
 
 
 def _exposure(observer: Observer, bare: Sequence[Point], protected: Sequence[Point]) -> Exposure:

@@ -24,6 +24,11 @@ def score(value: float) -> str:
     return f"{value:.3f}"
 
 
+def measure(value: float) -> str:
+    """A metric, which may be an amount."""
+    return f"{value:z.3f}" if abs(value) < 100 else count(value)
+
+
 def percent(share: float) -> str:
     return f"{100 * share:.1f}%"
 

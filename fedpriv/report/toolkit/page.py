@@ -25,7 +25,7 @@ _EDITION = '<meta name="fedpriv-page" content="2">'
 _OPTIONAL = re.compile(
     "learning|utility_by_region|roc|rounds|controls|sweep|(membership|inversion|attribute)_by_.+"
     "|(accuracy|attack|epsilon)_by_(noise|epsilon|setting)|frontier_(server|region|model|costs)"
-    "|effect_[0-9]|offices|reconstruction(_batch|_steps|_noise)?|paper_(attacks|(table|figure)_[0-9])"
+    "|effect_[0-9]|offices|calibration|scores|groups(_[0-9]+)?|reconstruction(_batch|_steps|_noise)?|paper_(attacks|(table|figure)_[0-9])"
 )
 
 Tone = Literal["bounded", "warning", "alarm"]

@@ -1,106 +1,193 @@
-"""What federating gains: each region's accuracy alone, federated and pooled."""
+"""What federating gains, and what the noise costs: the run beside models that have no noise."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fedpriv.core.arrays import Floats
+from fedpriv.core.arrays import Bools, Floats, Ints
+from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.progress import track
+from fedpriv.core.result import Estimate
 from fedpriv.core.rows import RegionRows, Rows
-from fedpriv.core.settings.training import FederationSettings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.encoding import Encoding
-from fedpriv.models.model import Model
+from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.models.planning import make_recipe
 from fedpriv.models.registry import model_for, task_for
+from fedpriv.models.tasks.task import Task
 from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.runs.results import BaselineAccuracies, Baselines, WithoutNoise
+from fedpriv.runs.measures.utility import each_group, jackknife, scorer
+from fedpriv.runs.results import Baselines, BaselineScores, Comparison, Utility, WithoutNoise
+from fedpriv.runs.scores import predictor_of
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 NOTE = (
     "Only the federated model is the run's own, under its guarantee. The models beside it "
-    "have no noise and are not kept; ε does not cover their accuracies."
+    "have no noise and are not kept; ε does not cover their scores."
 )
+_ROWS_FOR_TREES, _MOST_ROWS, _MOST_CATEGORIES = 1000, 50_000, 255
+_PENALTY = 2.0
 
 
-class _Trained(NamedTuple):
-    model: Model
-    rounds: list[Floats]
-
-
-def compare(run: SavedRun) -> Baselines:
-    """Return the accuracies on each region's test rows, and over all of them.
+def compare(run: SavedRun, utility: Utility) -> Baselines | None:
+    """Return the scores on each region's test rows, and over all of them. None without any.
 
     A region alone needs no noise, as nothing leaves it. Pooling is what the regions may not do:
     it shows how much there is to gain. Where this copy lacks some regions' rows, it is None.
     """
-    regions = truth.load_regions(run)
-    everyone = len(regions) == len(run.recipe.regions)
-    final = observe(run, "model").final_model
-    federated = None if final is None else _Trained(model_for(run.recipe.architecture), [final])
-    pooled = _train_together(run, regions) if everyone else None
-    scores = {
-        region.name: BaselineAccuracies(
-            alone=_accuracy(_train_together(run, [region]), region.test),
-            federated=_accuracy(federated, region.test),
-            pooled=_accuracy(pooled, region.test),
+    known, schema = truth.load_regions(run), run.manifest.table_schema
+    regions = [region for region in known if len(region.test)]
+    if not regions or observe(run, "model").final_model is None:
+        return None
+    task, blocks, predictor = task_for(schema), Encoding(schema).blocks, predictor_of(run)
+    test, places = one_table({region.name: region.test for region in regions})
+    alone = [strong_model(task, blocks, r.train, r.test.x) for r in track(regions, "Each alone")]
+    outputs = {"alone": np.concatenate(alone), "federated": predictor.outputs(test.x)}
+    noisy, twin = run.settings.mechanism.adds_noise, []
+    if len(known) == len(run.recipe.regions):
+        outputs["pooled"] = strong_model(
+            task, blocks, Rows.concat([r.train for r in known]), test.x
         )
-        for region in track(regions, "Training each region alone")
-    }
-    sizes, overall = [len(region.test) for region in regions], {}
-    for way in BaselineAccuracies.model_fields:
-        values = [getattr(score, way) for score in scores.values()]
-        overall[way] = None if None in values else float(np.average(values, weights=sizes))
-    noisy = run.settings.mechanism.adds_noise
+        twin = _without_noise(run, known, test.x) if noisy else []
+    judge = _Judge(task, test, predictor.cut)
+    accuracies = judge.comparison("accuracy" if task.has_classes else None, outputs, places, twin)
+    judged = judge.comparison(utility.metric, outputs, places, twin)
+    ours, others, costs = outputs["federated"], outputs["alone"], dict[str, dict[str, Estimate]]()
+    for column, label, rows in each_group(schema, test) if twin else ():
+        if cost := judge.gain(utility.group_metric, twin[-1], ours, rows):
+            costs.setdefault(column, {})[label] = cost
+    gains = {name: judge.gain(utility.metric, ours, others, rows) for name, rows in places.items()}
+    curve = accuracies.without_noise
     return Baselines(
-        regions=scores,
-        overall=BaselineAccuracies(**overall),
-        without_noise=_without_noise(run, regions) if noisy and everyone else None,
+        regions=accuracies.regions,
+        overall=accuracies.overall,
+        without_noise=WithoutNoise(accuracy=curve[-1], by_round=curve) if curve else None,
         noised={"alone": False, "federated": noisy, "pooled": False},
         note=NOTE,
+        by_metric=judged.replace(
+            gains={name: gain for name, gain in gains.items() if gain},
+            overall_gain=judge.gain(utility.metric, ours, others, np.arange(len(test))),
+            group_costs=costs,
+        ),
     )
 
 
-def _train_together(run: SavedRun, regions: Sequence[RegionRows]) -> _Trained:
-    """Return the model of these regions' rows in one place."""
-    rows = Rows.concat([region.train for region in regions])
-    model, rounds = _train_plainly(run, {"all": rows}, FederationSettings())
-    return _Trained(model, rounds[-1:])
+@dataclass(frozen=True)
+class _Judge:
+    task: Task
+    test: Rows
+    cut: float
+
+    def score(self, metric: MetricName | None, outputs: Floats | None, rows: Ints) -> float | None:
+        if metric is None or outputs is None:
+            return None
+        return scorer(self.task, metric, outputs, self.test, self.cut)(rows)
+
+    def comparison(
+        self,
+        metric: MetricName | None,
+        outputs: dict[str, Floats],
+        places: dict[str, Ints],
+        twin: Sequence[Floats],
+    ) -> Comparison:
+        def ways(rows: Ints) -> BaselineScores:
+            names = BaselineScores.model_fields
+            return BaselineScores(
+                **{way: self.score(metric, outputs.get(way), rows) for way in names}
+            )
+
+        everyone = np.arange(len(self.test))
+        return Comparison(
+            metric=metric or "accuracy",
+            regions={name: ways(rows) for name, rows in places.items()},
+            overall=ways(everyone),
+            without_noise=tuple(self.score(metric, each, everyone) or 0 for each in twin if metric),
+        )
+
+    def gain(
+        self, metric: MetricName, first: Floats, second: Floats, rows: Ints
+    ) -> Estimate | None:
+        """Return how much better `first` is on the same rows."""
+
+        def difference(kept: Bools) -> float | None:
+            one, other = (self.score(metric, each, rows[kept]) for each in (first, second))
+            return None if one is None or other is None else METRICS[metric].sign * (one - other)
+
+        return jackknife(difference, len(rows))
 
 
-def _without_noise(run: SavedRun, regions: Sequence[RegionRows]) -> WithoutNoise:
-    """Score the same federation with no protection: the difference is what the noise cost."""
-    federation = run.settings.federation.replace(weighting=run.recipe.weighting)
-    trained = _train_plainly(run, {r.name: r.train for r in regions}, federation)
-    curve = _accuracies(trained, Rows.concat([region.test for region in regions]))
-    return WithoutNoise.from_dict({"accuracy": curve[-1], "by_round": curve})
+def strong_model(task: Task, blocks: Sequence[Block], train: Rows, x: Floats) -> Floats:
+    """Return the outputs for `x` of what a statistician would fit to `train`, with no privacy.
+
+    That is a penalised linear model. With enough rows it is averaged with boosted trees.
+    """
+    from sklearn import ensemble, linear_model
+
+    train = train.take(seeded_generator("strong model").permutation(len(train))[:_MOST_ROWS])
+    y, outputs = train.y, np.tile(task.constant(train.y, train.weight), (len(x), 1))
+    if y.min() == y.max():
+        return outputs
+    weights = None if train.weight is None else train.weight / train.weight.mean()
+    numbers = [block.start for block in blocks if block.kind == "number"]
+    scale = np.ones(x.shape[1], np.float32)
+    scale[numbers] = 0.5 / np.maximum(train.x[:, numbers].std(axis=0), 0.02)
+    kinds = [b.kind == "category" and len(b.categories) <= _MOST_CATEGORIES for b in blocks]
+    trees = {"categorical_features": kinds, "early_stopping": False, "max_leaf_nodes": 16}
+    trees |= {"max_iter": 50, "learning_rate": 0.15, "l2_regularization": 5.0, "random_state": 0}
+    if task.has_classes:
+        linear = linear_model.LogisticRegression(C=1 / _PENALTY, tol=1e-3)
+        boosted = ensemble.HistGradientBoostingClassifier(**trees)
+    else:
+        linear, boosted = (
+            linear_model.Ridge(_PENALTY),
+            ensemble.HistGradientBoostingRegressor(**trees),
+        )
+    fits: list[tuple[Any, Callable[[Floats], Floats], float]]
+    fits = [(linear, lambda each: (each - train.x.mean(axis=0)) * scale, 1.0)]
+    if len(train) >= _ROWS_FOR_TREES:
+        fits += [(boosted, lambda each: _as_codes(blocks, each), min(len(train) / 4000, 4))]
+    found = []
+    with warnings.catch_warnings(action="ignore"):  # that a fit stopped early
+        for model, inputs, _ in fits:
+            model.fit(
+                inputs(train.x), y if task.has_classes else task.values(y), sample_weight=weights
+            )
+            found.append((model.predict_proba if task.has_classes else model.predict)(inputs(x)))
+    mean = np.average(found, axis=0, weights=[share for *_, share in fits])
+    outputs[:, np.unique(y) if task.has_classes else 0] = (
+        np.log(mean + 1e-9) if task.has_classes else mean
+    )
+    return outputs
 
 
-def _train_plainly(
-    run: SavedRun, parties: Mapping[str, Rows], federation: FederationSettings
-) -> _Trained:
-    """Return the weights of round 0 and onwards, from the run's training with no mechanism."""
+def _as_codes(blocks: Sequence[Block], x: Floats) -> Floats:
+    """Return a column for each feature: a category's place, or a number that may be NaN."""
+    columns = []
+    for block in blocks:
+        own = x[:, block.start : block.stop]
+        number = np.where(own[:, -1] * block.has_missing_flag > 0.5, np.nan, own[:, 0])
+        columns.append(own.argmax(axis=1) if block.kind == "category" else number)
+    return np.column_stack(columns).astype(np.float32)
+
+
+def _without_noise(run: SavedRun, regions: Sequence[RegionRows], x: Floats) -> list[Floats]:
+    """Return the outputs after each round of the same federation with no protection."""
     settings, schema, seed = run.settings, run.manifest.table_schema, run.settings.seed
-    train = settings.train.replace(rounds=run.recipe.rounds)
     plain = settings.replace(
-        mechanism={"name": "none"}, aggregation={}, federation=federation, train=train
+        mechanism={"name": "none"},
+        aggregation={},
+        federation=settings.federation.replace(weighting=run.recipe.weighting),
+        train=settings.train.replace(rounds=run.recipe.rounds, class_weights=None),
     )
-    sizes = {name: len(rows) for name, rows in parties.items()}
+    table, members = one_table({region.name: region.train for region in regions})
+    sizes = {name: len(rows) for name, rows in members.items()}
     recipe = make_recipe(plain, sizes, Encoding(schema).blocks, task_for(schema))
-    model, (table, members) = model_for(recipe.architecture), one_table(parties)
+    model = model_for(recipe.architecture)
     start = model.initial_weights(seeded_generator(seed, "initial model"))
     job = Federation(recipe, start, members, (seed, "baseline"))
-    rounds = (seen.after for (seen,) in train_federations(table, [job], settings))
-    return _Trained(model, [start, *rounds])
-
-
-def _accuracy(trained: _Trained | None, test: Rows) -> float | None:
-    return _accuracies(trained, test)[-1] if trained and len(test) else None
-
-
-def _accuracies(trained: _Trained, test: Rows) -> list[float]:
-    task, outputs = trained.model.task, trained.model.outputs_of(trained.rounds, test.x)
-    return [task.metrics(task.statistics(each, test.y))["accuracy"] for each in outputs]
+    rounds = [seen.after for (seen,) in train_federations(table, [job], settings)]
+    return list(model.outputs_of([start, *rounds], x))

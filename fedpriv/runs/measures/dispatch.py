@@ -15,13 +15,31 @@ from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import MembershipAttack, Settings
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema import Schema, fold
-from fedpriv.runs.results import AttackResult, save_attack
+from fedpriv.models.registry import task_for
+from fedpriv.runs.results import AttackResult, SavedResults, save_attack
+from fedpriv.runs.scores import require_two_classes
 
 _LISTED = 20
 
 
 def check(settings: Settings, recipe: Recipe, schema: Schema) -> None:
     """Refuse, before any training, what cannot work."""
+    task = task_for(schema)
+    require_two_classes(settings.threshold, task)
+    if settings.metric and settings.metric not in task.metric_names:
+        holds = "classes" if task.has_classes else "amounts"
+        raise FedprivError(
+            f"metric={settings.metric} does not fit {schema.target.column}, which holds {holds}.",
+            f"Use one of: {', '.join(task.metric_names)}.",
+        )
+    if (
+        settings.threshold.recall or settings.threshold.precision
+    ) and not settings.dataset.test_share:
+        raise FedprivError(
+            f"threshold.{settings.threshold.given[0]} needs held-out rows, "
+            "and dataset.test_share is 0.",
+            "Hold some out, or use threshold.probability or threshold.cost.",
+        )
     if "inversion" in settings.attacks and settings.inversion.round > recipe.rounds:
         raise FedprivError(
             f"inversion.round is {settings.inversion.round}, "
@@ -75,7 +93,8 @@ def measure(run: SavedRun, settings: Settings) -> None:
     if settings.wants_baselines:
         from fedpriv.runs.measures.baselines import compare
 
-        run.save_result("baselines", compare(run).to_dict())
+        if (scored := SavedResults.of(run).utility) and (found := compare(run, scored)):
+            run.save_result("baselines", found.to_dict())
 
 
 def _require_feature(column: str, schema: Schema) -> None:

@@ -56,6 +56,8 @@ def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[In
         raise CannotAttack(
             "Its search needs a model that is smooth in its inputs, and bins are not."
         )
+    if run.recipe.architecture.amounts:
+        raise CannotAttack("Its search tries each class for a row, and this target is an amount.")
     cases, replay, note = _select(run, view, regions, settings)
     if replay:
         notify(f"inversion: {note}")
@@ -177,7 +179,8 @@ def _true_rows(run: SavedRun, regions: Regions, observation: Observation) -> Row
         train = regions[plan.name].train
         if seeded:
             streams = (region_stream(run, plan.name, each.round) for each in observation.changes)
-            drawn = [mechanism_for(plan).batches(len(train), stream).rows for stream in streams]
+            everyone = np.arange(len(train))
+            drawn = [mechanism_for(plan).draw(train, everyone, stream).rows for stream in streams]
             train = train.take(np.unique(np.concatenate(drawn)))
         elif observation.is_poisson or plan.batch_size * plan.steps < len(train):
             return None

@@ -204,6 +204,7 @@ def _score(
         classes={
             view.table_schema.classes[index]: within(label == index)
             for index in np.intersect1d(label[member], label[~member])
+            if view.table_schema.classes
         },
     )
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 from fedpriv.attacks.leakage.result import MeasuredLeakage
 from fedpriv.attacks.membership.result import Strongest
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate, estimate, student_margin
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.core.settings.overrides import key_of
@@ -114,9 +115,22 @@ class Group:
 
     def _utility(self, read: Callable[[Utility], float | None]) -> Estimate | None:
         """Return a score over the seeds. None if one has no scores: the rest would be biased."""
-        if any(summary.utility.accuracy is None for summary in self.summaries):
+        if any(summary.utility.score is None for summary in self.summaries):
             return None
         return over_seeds(estimate(read(summary.utility)) for summary in self.summaries)
+
+    @property
+    def metric(self) -> MetricName:
+        return next((job.metric for job in self.jobs if job.summary), self.jobs[0].metric)
+
+    @property
+    def score(self) -> Estimate | None:
+        return self._utility(lambda scores: scores.of(self.metric))
+
+    @property
+    def constant(self) -> Estimate | None:
+        """The score of one who sees no feature."""
+        return self._utility(lambda scores: scores.constant_of(self.metric))
 
     @property
     def accuracy(self) -> Estimate | None:
@@ -156,7 +170,7 @@ class Group:
 
 
 def pareto_frontier(points: Iterable[tuple[float, float, Item]]) -> list[tuple[float, float, Item]]:
-    """Return the points of (ε, accuracy, item) that no other beats in both."""
+    """Return the points of (ε, merit, item) that no other beats in both."""
     best: list[tuple[float, float, Item]] = []
     for each in sorted(points, key=lambda each: (each[0], -each[1])):
         if not best or each[1] > best[-1][1]:
@@ -177,12 +191,13 @@ def over_seeds(estimates: Iterable[Estimate | None]) -> Estimate | None:
     if len(values) == 2:
         return Estimate(mean, min(values), max(values))
     reach = student_margin(statistics.stdev(values), len(values))
-    floor = 0.0 if min(values) >= 0 else -1.0  # shares, or differences of shares
-    return Estimate(mean, max(mean - reach, floor), min(mean + reach, 1.0))
+    floor = 0.0 if min(values) >= 0 else -1.0 if min(values) >= -1 else -math.inf
+    ceiling = 1.0 if max(values) <= 1 else math.inf  # shares, their differences, or amounts
+    return Estimate(mean, max(mean - reach, floor), min(mean + reach, ceiling))
 
 
 def _decides_training(key: str) -> bool:
-    return key.partition(".")[0] in TRAINING_SECTIONS
+    return key.partition(".")[0] in (*TRAINING_SECTIONS, "threshold")
 
 
 def _typed(counts: Callable[[str], bool], job: Job) -> Words:
@@ -200,7 +215,7 @@ def _grouped(jobs: Iterable[Job], words_of: Callable[[Job], Words]) -> dict[Word
 
 @dataclass(frozen=True)
 class UtilityLoss:
-    """The unprotected run's accuracy less this one's, seed by seed."""
+    """How much better the unprotected run scores than this one, seed by seed."""
 
     mean: float
     interval: tuple[float, float] | None  # Student's, at 95%; None from a single seed
@@ -227,15 +242,21 @@ class Protection(Group):
         return " ".join(parts if implied else [*parts, "+", aggregation])
 
     @property
-    def accuracy_by_seed(self) -> dict[int, float]:
+    def merit_by_seed(self) -> dict[int, float]:
+        """The score, with its sign turned where less is better."""
         found: dict[int, list[float]] = {}
         for each in self.finished:
-            found.setdefault(each.run.settings.seed, []).append(each.summary.utility.accuracy or 0)
+            merit = METRICS[self.metric].sign * (each.summary.utility.of(self.metric) or 0)
+            found.setdefault(each.run.settings.seed, []).append(merit)
         return {seed: statistics.fmean(values) for seed, values in found.items()}
 
     @property
-    def mean_accuracy(self) -> float:
-        return statistics.fmean(self.accuracy_by_seed.values())
+    def merit(self) -> float:
+        return statistics.fmean(self.merit_by_seed.values())
+
+    @property
+    def mean_score(self) -> float:
+        return METRICS[self.metric].sign * self.merit
 
     @property
     def bytes_per_round(self) -> float:
@@ -255,7 +276,7 @@ class Protection(Group):
         return Bound(bounds[0].basis, worst_risk(bound.risk for bound in bounds))
 
     def loss_against(self, reference: "Protection") -> UtilityLoss | None:
-        before, after = reference.accuracy_by_seed, self.accuracy_by_seed
+        before, after = reference.merit_by_seed, self.merit_by_seed
         differences = [before[seed] - after[seed] for seed in after if seed in before]
         if (count := len(differences)) < 2:
             return UtilityLoss(differences[0], None, 1) if differences else None
@@ -272,8 +293,13 @@ def protections(sweep: Sweep) -> list[Protection]:
     runs = {
         job: job.run
         for job in sweep.jobs
-        if job.run and job.summary and job.summary.utility.accuracy is not None
+        if job.run and job.summary and job.summary.utility.of(job.metric) is not None
     }
+    if not runs and (done := next((job for job in sweep.jobs if job.summary), None)):
+        raise FedprivError(
+            f"No run of {sweep.path} has a score by {done.metric}.",
+            "Choose another metric, or train with held-out rows.",
+        )
     if not runs:
         raise FedprivError(
             f"No run of {sweep.path} has finished.", "Continue the sweep with `fedpriv resume`."
@@ -282,7 +308,7 @@ def protections(sweep: Sweep) -> list[Protection]:
     found = Protection._distinguished(_grouped(runs, lambda job: training_words(runs[job])))
     plain = [each for each in found if each.settings.aggregation.name == "plain"]
     bare = [each for each in plain if each.mechanism == "none"]
-    if (reference := max(bare, key=lambda each: each.mean_accuracy, default=None)) is None:
+    if (reference := max(bare, key=lambda each: each.merit, default=None)) is None:
         return found
     return [replace(each, loss=each.loss_against(reference)) for each in found]
 

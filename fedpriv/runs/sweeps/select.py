@@ -7,7 +7,15 @@ from typing import Literal
 from fedpriv.attacks.membership.result import FALSE_POSITIVE_RATES, Membership
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.base import OBSERVERS, Frozen, Natural, Observer, ProperShare
+from fedpriv.core.metrics import MetricName
+from fedpriv.core.settings.base import (
+    OBSERVERS,
+    Frozen,
+    Natural,
+    Observer,
+    ProperShare,
+    stored_when_set,
+)
 from fedpriv.privacy.leakage import least_leakage
 from fedpriv.privacy.tolerance import Measure, Tolerance
 from fedpriv.runs.sweeps.groups import Protection, protections
@@ -24,6 +32,7 @@ class Question(Frozen):
     observer: Observer | None = None  # None: the budget must hold against every observer
     measured: bool = False  # accept a measurement where there is no proof
     delta: ProperShare | None = None  # at which ε is stated; None is the sweep's smallest
+    metric: MetricName | None = stored_when_set()  # None is the sweep's own
 
     @property
     def observers(self) -> tuple[Observer, ...]:
@@ -87,7 +96,12 @@ class Decision:
 
 def decide(sweep: Sweep, question: Question) -> Decision:
     _refuse_contradictions(question)
-    found = protections(sweep)
+    found = protections(sweep.judged_by(question.metric) if question.metric else sweep)
+    if question.metric not in (None, found[0].metric):
+        raise FedprivError(
+            f"--metric {question.metric} does not fit this sweep's target.",
+            f"Use one like its own, {found[0].metric}.",
+        )
     delta = question.delta or min(each.settings.mechanism.delta for each in found)
     question, limits = question.replace(delta=delta), question.budget.limits()
     candidates = []
@@ -99,7 +113,7 @@ def decide(sweep: Sweep, question: Question) -> Decision:
 
     def rank(candidate: Candidate) -> tuple[float, ...]:
         each = candidate.protection
-        loss = each.loss.mean if paired and each.loss else -each.mean_accuracy
+        loss = each.loss.mean if paired and each.loss else -each.merit
         risks = (reading.value for reading in candidate.readings.values())
         return round(loss, 12), *risks, each.bytes_per_round
 

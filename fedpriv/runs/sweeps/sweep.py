@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.settings.base import Frozen, stored_when_set
 from fedpriv.core.settings.overrides import flat, overrides
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
@@ -30,6 +31,7 @@ class Job:
     summary: Summary | None  # None if it did not finish training
     failure: str | None
     refuted: bool = False  # whether a measurement contradicted its training, on any seed
+    metric: MetricName = "accuracy"  # what it is compared with the other jobs by
 
     @property
     def number(self) -> int:
@@ -92,9 +94,20 @@ class Sweep:
             jobs = [_job(path / str(n), tuple(job)) for n, job in enumerate(content["jobs"])]
             if (path / str(len(jobs)) / MANIFEST).exists():  # a run that the total would leave out
                 raise files.damaged(path / FILE)
-            return Sweep(path, content["experiment"], content["command"], _mark_refuted(jobs))
+            found = Sweep(path, content["experiment"], content["command"], _mark_refuted(jobs))
         except (KeyError, TypeError) as error:
             raise files.damaged(path / FILE) from error
+        own = (job.summary.utility.metric for job in jobs if job.summary)
+        return found.judged_by(next(own, "accuracy"))
+
+    def judged_by(self, metric: MetricName) -> "Sweep":
+        """Return the sweep with one metric for all jobs whose kind of target it fits."""
+
+        def of(job: Job) -> MetricName:
+            own = job.summary.utility.metric if job.summary else metric
+            return metric if METRICS[own].of_amounts == METRICS[metric].of_amounts else own
+
+        return replace(self, jobs=tuple(replace(job, metric=of(job)) for job in self.jobs))
 
     def finished(self) -> list[RunResults]:
         return [job.results for job in self.jobs if job.results]
@@ -130,7 +143,8 @@ class Sweep:
 
 def training_words(run: SavedRun) -> tuple[str, ...]:
     """Return the settings that decide a run's training on its table, however they were typed."""
-    sections = {key: getattr(run.settings, key) for key in TRAINING_SECTIONS if key != "dataset"}
+    keys = (key for key in (*TRAINING_SECTIONS, "threshold") if key != "dataset")
+    sections = {key: getattr(run.settings, key) for key in keys}
     return tuple(overrides(Settings().replace(**sections)))
 
 

@@ -60,7 +60,12 @@ def context_of(request: Request, model: Floats) -> str:
     # A region that adds all its own noise has its own steps and its own noise, too.
     left_out = {"plan": own} if request.query.is_share else {"plan", "histogram"}
     query = request.query
-    kind = query.part, query.size, request.plan.counts
+    kind = (
+        query.part,
+        query.size,
+        request.plan.counts,
+        request.histogram and request.histogram.bands,
+    )
     common = (request.model_dump_json(exclude=left_out) + repr(kind)).encode()
     return hashlib.sha256(hashlib.sha256(common).digest() + model.tobytes()).hexdigest()
 
@@ -73,7 +78,7 @@ def _agreed_roster(region: Region, keys: PinnedKeys, request: Request) -> Roster
     if keys.name not in roster.weights or not roster.weights.keys() <= keys.members.keys():
         raise Refusal("the round's roster lacks it, or names a region that it has not pinned")
     require_enough(region, len(roster.weights))
-    if request.query.is_share and request.plan.summed != len(roster.weights):
+    if request.query.terms.summed not in (None, len(roster.weights)):
         raise Refusal("the shares of the noise are not sized for the round's roster")
     if request.query.noise == 0 and len(roster.weights) < len(keys.members):
         # Two such sums at one model would differ by the bare update of whoever is left out.

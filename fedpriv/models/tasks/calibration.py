@@ -1,0 +1,146 @@
+"""True probabilities and a decision threshold, from one noisy table of held-out rows.
+
+Clipping cuts the gradients of the rows that a model gets wrong, so its probabilities run to the
+extremes. The table counts rows by band of log-odds and by outcome. All else is post-processing.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit
+
+from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.result import Result
+from fedpriv.core.settings.run import ThresholdSettings
+from fedpriv.models.tasks.classification import band_edges, ranking
+from fedpriv.models.tasks.task import Metrics, occupied
+
+KNOTS = (-8.0, -4.0, -2.0, -0.7, 0.7, 2.0, 4.0, 8.0)
+_LEAST_SLOPE = 0.05  # so that the order of the rows, and with it the AUC, stays
+# The prior: the slopes lie near one another and near 0.8, and the level near 0.
+_USUAL_SLOPE, _SLOPE_SPREAD, _BEND_SPREAD, _LEVEL_SPREAD = 0.8, 0.5, 0.2, 2.0
+_POINTS_IN_A_BAND = 8
+
+
+class Calibration(Result):
+    """A rising, piecewise linear map of the log-odds. With more than two classes, one slope."""
+
+    level: float = 0.0  # at log-odds of 0
+    slopes: tuple[float, ...] = (1.0,)  # before, between and after the `KNOTS`; or one for all
+
+    def __call__(self, odds: Floats | Doubles) -> Doubles:
+        return np.asarray(self.level + _lengths(odds, len(self.slopes)) @ np.array(self.slopes))
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def apply(self, outputs: Floats) -> Floats:
+        if outputs.shape[1] != 2:
+            return outputs * np.float32(self.slopes[0])
+        odds = self(outputs[:, 1] - outputs[:, 0]).astype(np.float32)
+        return np.column_stack([np.zeros_like(odds), odds])
+
+    def raw(self, odds: float) -> float:
+        """Return the model's own log-odds that calibrate to `odds`."""
+        points = np.array([-1e6, *KNOTS, 1e6])
+        linear = (odds - self.level) / self.slopes[0]
+        return linear if len(self.slopes) == 1 else float(np.interp(odds, self(points), points))
+
+    @property
+    def line(self) -> tuple[float, float]:
+        """The slope and level of a straight map that is close, and crosses 0 at the same point."""
+        crossing = self.raw(0.0)
+        slope = float(np.diff(self(np.array([crossing - 3, crossing + 3])))[0]) / 6
+        return slope, -slope * crossing + 0.0
+
+
+def _lengths(odds: Floats | Doubles, pieces: int) -> Doubles:
+    """Return (row, piece): how much of the way from 0 to each row lies in each piece."""
+    ends = np.array([-np.inf, *KNOTS[: pieces - 1], np.inf])
+    return np.asarray(np.clip(odds[:, None], ends[:-1], ends[1:]) - np.clip(0, ends[:-1], ends[1:]))
+
+
+@dataclass(frozen=True)
+class Bands:
+    """The table: (band, outcome), each count with noise of this standard deviation."""
+
+    counts: Doubles
+    noise: float
+
+    @cached_property
+    def rows(self) -> Doubles:
+        totals = self.counts.sum(axis=1)
+        return np.asarray(np.maximum(totals, 0) * occupied(totals, math.sqrt(2) * self.noise))
+
+    @cached_property
+    def points(self) -> Doubles:
+        """(band, point): log-odds spread through each band."""
+        edges = band_edges(2 * _POINTS_IN_A_BAND * len(self.counts))
+        return edges[1::2].reshape(len(self.counts), -1)
+
+    def fit(self, classes: int) -> Calibration:
+        """Return the map that best explains the table, given its noise and a weak prior."""
+        from scipy.optimize import least_squares
+
+        pieces = len(KNOTS) + 1 if classes == 2 else 1
+        lengths = _lengths(self.points.ravel(), pieces)
+        # One slope on all logits moves the likeliest class's log-odds about those of a tie.
+        tie = -math.log(classes - 1)
+
+        def chances(values: Doubles) -> Doubles:
+            level = values[0] if classes == 2 else tie * (1 - values[1])
+            return np.asarray(
+                expit(level + lengths @ values[1:]).reshape(self.points.shape).mean(1)
+            )
+
+        def residuals(values: Doubles, deviations: Doubles) -> Doubles:
+            missed = (self.counts[:, 1] - self.rows * chances(values)) / deviations
+            slopes = values[1:]
+            prior = values[0] / _LEVEL_SPREAD, (slopes.mean() - _USUAL_SLOPE) / _SLOPE_SPREAD
+            return np.concatenate([missed[self.rows > 0], np.diff(slopes) / _BEND_SPREAD, prior])
+
+        values = np.array([0.0, *[_USUAL_SLOPE] * pieces])
+        expected = np.full(len(self.counts), 0.5)
+        for _ in range(3):
+            sampling = self.rows * expected * (1 - expected)
+            deviations = np.sqrt(sampling + self.noise**2 * (1 - 2 * expected * (1 - expected)) + 1)
+            bounds = [-np.inf, *[_LEAST_SLOPE] * pieces], np.inf
+            values = least_squares(residuals, values, bounds=bounds, args=(deviations,)).x
+            expected = chances(values)
+        level, *slopes = (float(f"{value:.5g}") for value in values)
+        return Calibration(level=level if classes == 2 else 0.0, slopes=tuple(slopes))
+
+    def threshold(self, fit: Calibration, wanted: ThresholdSettings) -> tuple[float, bool]:
+        """Return the raw log-odds for a wanted recall or precision, and whether they reach it."""
+        _, hits, others = self._sample(fit)
+        used = np.flatnonzero(hits + others > 0)[::-1]
+        if not len(used):
+            return fit.raw(0.0), False
+        odds, hits, called = self.points.ravel()[used], hits[used], np.cumsum((hits + others)[used])
+        if wanted.recall is not None:
+            found = np.interp(wanted.recall * hits.sum(), np.cumsum(hits) - hits / 2, odds)
+            return float(found), True
+        enough = np.flatnonzero(np.cumsum(hits) / called >= (wanted.precision or 0))
+        return float(odds[enough[-1] if len(enough) else 0]), bool(len(enough))
+
+    def metrics(self, calibration: Calibration) -> Metrics:
+        """Return estimates for two classes, from the table as its own fit smooths it."""
+        odds, hits, others = self._sample(self.fit(2))
+        if not (hits.any() and others.any()):
+            return {}
+        weights, positive = np.append(hits, others), np.repeat([True, False], len(odds))
+        auc, average_precision = ranking(np.tile(odds, 2), positive, weights)
+        stated = calibration(self.points.ravel())
+        losses = np.logaddexp(0, np.append(-stated, stated))
+        log_loss = float(np.average(losses, weights=weights))
+        return {"auc": auc, "average_precision": average_precision, "log_loss": log_loss}
+
+    def _sample(self, calibration: Calibration) -> tuple[Doubles, Doubles, Doubles]:
+        """Return rising log-odds, and the rows of the second and of the first class at each."""
+        odds = calibration(self.points.ravel())
+        rows = np.repeat(self.rows / _POINTS_IN_A_BAND, _POINTS_IN_A_BAND)
+        return odds, rows * expit(odds), rows * expit(-odds)
+
+
+def cut_of(threshold: float) -> float:
+    return float(logit(threshold))

@@ -1,0 +1,121 @@
+"""One output for an amount, under half the squared error on the target's own scale."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedpriv.core.amounts import REACH, STEP, Amounts
+from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.metrics import MetricName
+from fedpriv.models.tasks.task import Metrics, Task, Weights, occupied
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BINS = 32
+_ERROR_EDGES = 1.5 ** np.arange(-47.0, 1)  # as shares of the range
+_SMALLEST_ERROR, _MADE_UP_ERROR = 1e-3, 0.5
+
+
+class Regression(Task):
+    """Predictions stay within the range. Every metric is in the target's own units."""
+
+    has_classes = False
+
+    @property
+    def rule(self) -> Amounts:
+        assert self.amounts is not None
+        return self.amounts
+
+    @property
+    def bin_count(self) -> int:
+        return _BINS
+
+    def bins(self, y: Ints, count: int = _BINS) -> Ints:
+        return np.minimum((self.values(y) / REACH + 1) * count / 2, count - 1).astype(np.int64)
+
+    def values(self, y: Ints) -> Doubles:
+        return np.clip(y * STEP, -REACH, REACH)
+
+    def baseline(self, shares: Doubles) -> tuple[Doubles, float]:
+        """Bins that hold next to nothing are left out: they hold noise, and lie far away."""
+        shares, centres = np.where(shares > 2 * shares.min(), shares, 1e-9), _centres(len(shares))
+        mean = np.average(centres, weights=shares)
+        variance = np.average((centres - mean) ** 2, weights=shares) + (2 * REACH / _BINS) ** 2 / 12
+        return np.array([mean]), math.sqrt(variance)
+
+    def errors(self, outputs: Floats, y: Ints) -> Floats:
+        return outputs - self.values(y).astype(np.float32)[:, None]
+
+    def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        return (outputs[:, 0] - (y * STEP).clamp(-REACH, REACH)).square().sum() / 2
+
+    def confidence(self, outputs: Floats, y: Ints) -> Floats:
+        missed = np.nan_to_num(np.abs(self.errors(outputs, y)[:, 0]), nan=1e30, posinf=1e30)
+        return np.asarray(-np.log(missed + np.float32(_SMALLEST_ERROR)))
+
+    def draw(self, outputs: Floats, generator: np.random.Generator) -> Ints:
+        """The model does not say how far off it is, so take half the spread of its outputs."""
+        errors = generator.normal(0, _MADE_UP_ERROR, outputs.shape) * np.nan_to_num(outputs.std())
+        return self.predict((outputs + errors).astype(np.float32))
+
+    def predict(self, outputs: Floats, cut: float = 0.0) -> Ints:
+        within = np.nan_to_num(outputs[:, 0].astype(np.float64)).clip(-REACH, REACH)
+        return np.asarray(np.rint(within / STEP), np.int64)
+
+    def probabilities(self, outputs: Floats) -> Floats:
+        return outputs[:, :0]
+
+    def in_own_units(self, y: Ints) -> Doubles:
+        return self.rule.unscaled(y * STEP)
+
+    def constant(self, y: Ints, weights: Weights = None) -> Floats:
+        mean = np.average(self.in_own_units(y), weights=weights)
+        return self.rule.scaled([mean]).astype(np.float32)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def score(
+        self, name: MetricName, outputs: Floats, y: Ints, weights: Weights = None, cut: float = 0.0
+    ) -> float | None:
+        if not len(y):
+            return None
+        true = self.in_own_units(y)
+        missed = np.abs(self.in_own_units(self.predict(outputs)) - true)
+        squared = np.average(missed**2, weights=weights)
+        found = np.average(missed, weights=weights) if name == "mae" else np.sqrt(squared)
+        if name == "r2":
+            variance = np.average((true - np.average(true, weights=weights)) ** 2, weights=weights)
+            found = 1 - squared / variance if y.min() < y.max() else np.nan
+        return float(found) if np.isfinite(found) else None
+
+    def band_cells(self, outputs: Floats, y: Ints, bands: int) -> tuple[Ints, int]:
+        """An amount needs no calibration, so the table is of the true amounts: R² needs them."""
+        return self.bins(y, bands), bands
+
+    def variance(self, bands: Doubles, noise: float) -> float | None:
+        """Return the target's variance in its own units, from the first table."""
+        counts = np.maximum(bands, 0) * occupied(bands, noise)
+        amounts = self.rule.unscaled(_centres(len(bands)))
+        if np.count_nonzero(counts) < 2:
+            return None
+        return float(np.cov(amounts, aweights=counts, ddof=0))
+
+    def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
+        """The table is of the errors' sizes, in bands that widen with them."""
+        within = self.rule.unscaled(self.values(y))
+        missed = np.abs(self.in_own_units(self.predict(outputs)) - within)
+        places = np.searchsorted(_ERROR_EDGES[:-1] * (self.rule.max - self.rule.min), missed)
+        return places, len(_ERROR_EDGES)
+
+    def outcome_metrics(self, outcomes: Doubles, noise: float) -> Metrics:
+        counts = np.maximum(outcomes, 0) * occupied(outcomes, noise)
+        if not counts.any():
+            return {"rmse": None, "mae": None}
+        sizes = _ERROR_EDGES * (self.rule.max - self.rule.min) / math.sqrt(1.5)
+        mean, squared = (float(np.average(sizes**power, weights=counts)) for power in (1, 2))
+        return {"rmse": math.sqrt(squared), "mae": mean}
+
+
+def _centres(count: int) -> Doubles:
+    return np.asarray(REACH * ((2 * np.arange(count) + 1) / count - 1))

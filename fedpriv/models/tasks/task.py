@@ -1,0 +1,114 @@
+"""How a model's outputs answer the target: the loss, the metrics, and what regions may count."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.core.amounts import Amounts
+from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.metrics import METRICS, MetricName
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Metrics = dict[MetricName, float | None]
+Weights = NDArray[np.floating[Any]] | None
+
+_CLEAR_COUNT = 3.0  # standard deviations of the noise
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """In every method, `outputs` is a model's (row, output), and `y` the encoded targets.
+
+    Of two classes, the second is predicted where its log-odds pass `cut`.
+    """
+
+    width: int  # the outputs for one row
+    amounts: Amounts | None = None
+
+    has_classes: ClassVar[bool]
+
+    @property
+    def metric_names(self) -> list[MetricName]:
+        return [name for name, each in METRICS.items() if each.of_amounts != self.has_classes]
+
+    @property
+    def bin_count(self) -> int:
+        """The number of bins in which a counting round counts the target."""
+        return self.width
+
+    def bins(self, y: Ints) -> Ints:
+        return y
+
+    def values(self, y: Ints) -> Doubles:
+        """Return the targets as numbers on the scale of the outputs."""
+        return y.astype(np.float64)
+
+    @abstractmethod
+    def baseline(self, shares: Doubles) -> tuple[Doubles, float]:
+        """Return the outputs that fit the shares of the target's bins, and the outputs' scale."""
+
+    @abstractmethod
+    def errors(self, outputs: Floats, y: Ints) -> Floats:
+        """Return the loss's gradient at the outputs, each row by itself to the last bit."""
+
+    @abstractmethod
+    def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        """Return the sum of the rows' losses."""
+
+    @abstractmethod
+    def confidence(self, outputs: Floats, y: Ints) -> Floats:
+        """Return a finite value for each row that rises as its loss falls."""
+
+    @abstractmethod
+    def draw(self, outputs: Floats, generator: np.random.Generator) -> Ints:
+        """Return made-up targets, as the outputs would have them."""
+
+    @abstractmethod
+    def predict(self, outputs: Floats, cut: float = 0.0) -> Ints:
+        """Return each row's predicted target, encoded as `y` is."""
+
+    @abstractmethod
+    def probabilities(self, outputs: Floats) -> Floats:
+        """Return (row, class), which has no column if the target has no classes."""
+
+    @abstractmethod
+    def constant(self, y: Ints, weights: Weights = None) -> Floats:
+        """Return the best outputs for one who sees no feature."""
+
+    @abstractmethod
+    def score(
+        self, name: MetricName, outputs: Floats, y: Ints, weights: Weights = None, cut: float = 0.0
+    ) -> float | None:
+        """Return one metric, or None where these rows do not define it."""
+
+    def evaluate(
+        self, outputs: Floats, y: Ints, weights: Weights = None, cut: float = 0.0
+    ) -> Metrics:
+        return {name: self.score(name, outputs, y, weights, cut) for name in self.metric_names}
+
+    # A region may release two noisy histograms of its held-out rows. A row is in one cell of each.
+
+    @abstractmethod
+    def band_cells(self, outputs: Floats, y: Ints, bands: int) -> tuple[Ints, int]:
+        """Return each row's cell in the table of how sure the model is, and the table's size."""
+
+    @abstractmethod
+    def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
+        """Return each row's cell in the table of how right the model is, and the table's size."""
+
+    @abstractmethod
+    def outcome_metrics(self, outcomes: Doubles, noise: float) -> Metrics:
+        """Return the metrics that the second table gives, if each count has so much noise."""
+
+
+def occupied(counts: Doubles, noise: float) -> Doubles:
+    """Return 1 from just before the first band that clearly holds rows to just after the last."""
+    clear, mask = np.flatnonzero(counts > _CLEAR_COUNT * noise), np.zeros(len(counts))
+    if len(clear):
+        mask[max(clear[0] - 1, 0) : clear[-1] + 2] = 1
+    return mask

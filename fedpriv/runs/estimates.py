@@ -1,0 +1,153 @@
+"""A run's scores as its noisy tables give them, with margins. ε covers every figure."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.metrics import MetricName
+from fedpriv.core.result import Estimate
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.encoding import group_labels
+from fedpriv.models.registry import model_for
+from fedpriv.models.tasks.calibration import Bands
+from fedpriv.models.tasks.regression import Regression
+from fedpriv.models.tasks.task import Metrics, Task, occupied
+from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.runs.results import GroupScores, Utility
+from fedpriv.runs.scores import NoisyScores, Table
+
+Name = TypeVar("Name")
+Noised = Callable[[Doubles, float], Doubles]
+
+_RARE = 0.1  # of the rows, outside the commonest class
+_MARGIN_DRAWS = 60
+_CLEAR_GROUP = 5  # standard deviations of the noise, that a group's rows must pass to be scored
+
+
+def default_metric(task: Task, shares: Floats | Doubles | None) -> MetricName:
+    """Return the metric that suits classes of these shares. Accuracy misses a rare class."""
+    if not task.has_classes:
+        return "r2"
+    if shares is None or shares.max() < 1 - _RARE:
+        return "accuracy"
+    return "f1" if task.width > 2 else "average_precision" if shares[1] < shares[0] else "auc"
+
+
+def wilson(share: float, count: float) -> Estimate:
+    """Return a share of so many rows, with Wilson's 95% interval."""
+    pull = 1.96**2 / count
+    middle, reach = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return Estimate(
+        share, max((middle - reach) / (1 + pull), 0), min((middle + reach) / (1 + pull), 1)
+    )
+
+
+def noisy_utility(run: SavedRun, scores: NoisyScores) -> Utility:
+    task, outcomes = model_for(run.recipe.architecture).task, scores.outcomes
+    size = task.outcome_cells(np.zeros((0, task.width), np.float32), np.zeros(0, np.int64))[1]
+    found, margins = with_margins(lambda noised: _metrics(task, scores, size, noised))
+    shares, constant = None, dict[MetricName, float | None]()
+    if outcomes and task.has_classes:
+        classes = np.maximum(np.reshape(outcomes.counts[:size], (task.width, -1)).sum(axis=1), 1e-9)
+        shares = classes / classes.sum()
+        constant = {"auc": 0.5, "log_loss": float(-shares @ np.log(shares))}
+        constant |= {"average_precision": float(shares[1])} if task.width == 2 else {}
+    metric = run.settings.metric or default_metric(task, shares)
+    if found.get(metric) is None:
+        metric = "accuracy" if task.has_classes else "rmse"
+    regions = (outcomes or scores.bands or Table(counts=(), noise=0, regions=())).regions
+    result = Utility.of_metrics(
+        found,
+        majority_accuracy=None if shares is None else float(shares.max()),
+        constant=constant or {"r2": 0.0},
+        metric=metric,
+        noise_margin=margins.get("accuracy" if task.has_classes else metric),
+        margins=margins,
+        scored_by=regions,
+        note=f"From noisy counts of held-out rows, reported by {len(regions)} of "
+        f"{len(run.recipe.regions)} regions and covered by ε.",
+        **({"threshold": scores.threshold} if task.width == 2 else {}),
+    )
+    labels = group_labels(run.manifest.table_schema)
+    if not (outcomes and labels):
+        return result
+    each = (
+        _group(task, table, outcomes.noise) for table in np.reshape(outcomes.counts, (-1, size))
+    )
+    everyone = next(each)
+    groups = {
+        column: {label: own for label in names if (own := next(each))}
+        for column, names in labels.items()
+    }
+    group_metric = "accuracy" if task.has_classes else "mae"
+    return result.replace(group_metric=group_metric, everyone=everyone, groups=groups)
+
+
+def with_margins(
+    figures: Callable[[Noised], dict[Name, float | None]],
+) -> tuple[dict[Name, float | None], dict[Name, float | None]]:
+    """Return figures of noisy counts, and their 95% margins from adding as much noise again."""
+    generator, found = seeded_generator("margins"), figures(lambda counts, _: counts)
+    again = [figures(generator.normal) for _ in range(_MARGIN_DRAWS)]
+    margins: dict[Name, float | None] = {}
+    for name, value in found.items():
+        others = np.array([other for each in again if (other := each.get(name)) is not None])
+        known = value is not None and len(others) > 0.9 * len(again)
+        margins[name] = 2 * math.sqrt(np.mean((others - value) ** 2)) if known else None
+    return {name: None if margins[name] is None else each for name, each in found.items()}, margins
+
+
+def _metrics(task: Task, scores: NoisyScores, size: int, noised: Noised) -> Metrics:
+    found: Metrics = {}
+    if outcomes := scores.outcomes:
+        counts = noised(np.array(outcomes.counts[:size]), outcomes.noise)
+        found |= task.outcome_metrics(counts, outcomes.noise)
+    if not (bands := scores.bands):
+        return found
+    counts = noised(np.array(bands.counts), bands.noise)
+    if isinstance(task, Regression):
+        variance, rmse = task.variance(counts, bands.noise), found.get("rmse")
+        return found | {"r2": 1 - rmse**2 / variance if rmse and variance else None}
+    if task.width == 2:
+        found |= Bands(counts.reshape(-1, 2), bands.noise).metrics(scores.calibration)
+    return found
+
+
+def _group(task: Task, table: Doubles, noise: float) -> GroupScores | None:
+    """Return a group's figures, with intervals for the noise and the sample together."""
+    counts = table if task.has_classes else table * occupied(table, noise)
+    if (rows := float(counts.sum())) <= _CLEAR_GROUP * noise * task.width:
+        return None
+    if not task.has_classes:
+        (found, margins) = with_margins(
+            lambda again: task.outcome_metrics(again(table, noise), noise)
+        )
+        mae, rmse, margin = found["mae"], found["rmse"], margins["mae"]
+        if mae is None or rmse is None or margin is None:
+            return None
+        reach = math.hypot(margin, 1.96 * math.sqrt(max(rmse**2 - mae**2, 0) / rows))
+        return GroupScores(rows=round(rows), score=Estimate(mae, max(mae - reach, 0), mae + reach))
+
+    def share(hits: Doubles, others: Doubles) -> Estimate | None:
+        if (total := hits.sum() + others.sum()) <= _CLEAR_GROUP * noise:
+            return None
+        value = float(np.clip(hits.sum() / total, 0, 1))
+        spread = math.sqrt(hits.size * (1 - value) ** 2 + others.size * value**2)
+        low, high = (
+            math.hypot(end - value, 1.96 * noise * spread / total)
+            for end in wilson(value, total).ends
+        )
+        return Estimate(value, max(value - low, 0), min(value + high, 1))
+
+    matrix, right = table.reshape(task.width, -1), np.eye(task.width, dtype=bool)
+    result = GroupScores(rows=round(rows), score=share(matrix[right], matrix[~right]))
+    if task.width != 2:
+        return result
+    return result.replace(
+        positives=max(round(matrix[1].sum()), 0),
+        false_alarms=share(matrix[0, 1:], matrix[0, :1]),
+        misses=share(matrix[1, :1], matrix[1, 1:]),
+    )
