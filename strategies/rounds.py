@@ -46,7 +46,10 @@ def run_rounds(
 class FedAvg:
     """What a server decides: the model that each region is sent, and its own step."""
 
+    _momentum = 0.0
+
     def _begin(self, recipe: Recipe) -> None:
+        self._momentum = recipe.server.momentum if recipe.server else 0.0
         self._recipe, self._velocity, self._averaged = recipe, np.zeros(1), np.zeros(1)
 
     def model_to_send(self, server_round: int, region: str, model: Floats) -> Floats:
@@ -55,9 +58,9 @@ class FedAvg:
 
     def step(self, model: Floats, aggregate: Doubles) -> Floats:
         """Return the next global model from the mean update, with the recipe's momentum."""
-        if (server := self._recipe.server) and server.momentum:
-            self._velocity = server.momentum * self._velocity + aggregate
-            aggregate = aggregate + server.momentum * self._velocity
+        if self._momentum:
+            self._velocity = self._momentum * self._velocity + aggregate
+            aggregate = aggregate + self._momentum * self._velocity
         return _added(model, aggregate)
 
     def _stepped(

@@ -39,8 +39,8 @@ def finish(run: SavedRun) -> Summary:
     """Export and score the trained model, and run the attacks that have no result yet."""
     use_threads(run.settings.threads)
     settings, saved = run.settings, SavedResults.of(run)
-    # A run that has its results stays as it was scored, in whichever version.
-    if run.manifest.origin == "simulation" and not (saved.utility or stored_scores(run)):
+    # A run of format 1 ends as it would have then: without calibration.
+    if run.manifest.origin == "simulation" and run.manifest.format > 1 and not stored_scores(run):
         score_simulation(run)
     _export_model(run)
     done = {name for name, results in saved.attacks.items() if all(map(_settled, results.values()))}

@@ -319,7 +319,7 @@ def puts_each_row_in_one_cell_by_itself(task, reference, outputs, y):
     for cells_of in (task.outcome_cells, partial(task.band_cells, bands=16)):
         cells, size = cells_of(outputs, y)
         alone = [cells_of(row[None], y[[i]])[0].item() for i, row in enumerate(outputs)]
-        assert cells.tolist() == alone and 0 <= cells.min() and cells.max() < size
+        assert cells.tolist() == alone and cells.min() >= 0 and cells.max() < size
 
 
 def states_a_margin_that_holds_19_times_in_20(task, reference, outputs, y):

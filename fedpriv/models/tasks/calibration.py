@@ -79,7 +79,22 @@ class Bands:
         return edges[1::2].reshape(len(self.counts), -1)
 
     def fit(self, classes: int) -> Calibration:
-        """Return the map that best explains the table, given its noise and a weak prior."""
+        """Return the map that best explains the table, given its noise and a weak prior.
+
+        It moves the decision between two classes only if the rows that this turns bear it out.
+        """
+        free = self._fitted(classes, _LEVEL_SPREAD)
+        if classes > 2 or self._bears_out(free.raw(0.0)):
+            return free
+        return self._fitted(classes, 1e-6).replace(level=0.0)
+
+    def _bears_out(self, crossing: float) -> bool:
+        turned = ((self.points > min(crossing, 0)) & (self.points < max(crossing, 0))).any(axis=1)
+        first, second = self.counts[turned].sum(axis=0)
+        deviation = math.sqrt(self.rows[turned].sum() + 2 * turned.sum() * self.noise**2)
+        return bool(np.sign(crossing) * (first - second) > deviation)
+
+    def _fitted(self, classes: int, level_spread: float) -> Calibration:
         from scipy.optimize import least_squares
 
         pieces = len(KNOTS) + 1 if classes == 2 else 1
@@ -96,7 +111,7 @@ class Bands:
         def residuals(values: Doubles, deviations: Doubles) -> Doubles:
             missed = (self.counts[:, 1] - self.rows * chances(values)) / deviations
             slopes = values[1:]
-            prior = values[0] / _LEVEL_SPREAD, (slopes.mean() - _USUAL_SLOPE) / _SLOPE_SPREAD
+            prior = values[0] / level_spread, (slopes.mean() - _USUAL_SLOPE) / _SLOPE_SPREAD
             return np.concatenate([missed[self.rows > 0], np.diff(slopes) / _BEND_SPREAD, prior])
 
         values = np.array([0.0, *[_USUAL_SLOPE] * pieces])
