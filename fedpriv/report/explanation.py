@@ -21,12 +21,21 @@ _MOST_CATEGORIES, _MOST_OUTCOMES = 12, 5
 _RARE = 0.002  # a share of the rows, below which a bin is neither drawn nor named as an extreme
 
 
-def section(found: Explanation | None) -> Section:
+def section(found: Explanation | None, inferred: bool = False) -> Section:
     """Return the section. Call this within `style.styled`."""
     if found is None:
         return Section("")
+    text = introduction(found)
+    if inferred and any(each.kind == "category" for each in found.features):
+        found = found.replace(features=[_numbered(each) for each in found.features])
+        text += " Categories are numbered: an inferred schema may list a value that one person has."
     charts = [_chart(found, [each], f"effect_{n}") for n, each in _leading(found)]
-    return Section(TITLE, introduction(found), charts=charts, tables=[importance_table(found)])
+    return Section(TITLE, text, charts=charts, tables=[importance_table(found)])
+
+
+def _numbered(feature: FeatureEffect) -> FeatureEffect:
+    labels = [f"value {n}" for n, _ in enumerate(feature.labels, 1)]
+    return feature.replace(labels=labels) if feature.kind == "category" else feature
 
 
 def introduction(found: Explanation) -> str:

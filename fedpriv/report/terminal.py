@@ -36,7 +36,8 @@ def print_run(run: SavedRun, summary: Summary, refuted_in_sweep: bool) -> None:
         note = f"These are the {len(worst)} least protected regions; tables/regions.csv has all."
         regions = replace(regions, rows=[everyone, *worst], note=f"{note} {regions.note}")
     for table in (regions, *main_tables(summary)):
-        print_table(table)
+        if table.name != "scores":  # the verdict gives the one that counts
+            print_table(table)
     _print_notes(HIDDEN_TITLE, explain(summary, briefly=True))
     _print_notes("What the attackers knew", assumptions(summary))
     _print_notes("Caveats", caveats(results))

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import binom, norm
 
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
-from fedpriv.models.queries import scoring_query
+from fedpriv.models.queries import scoring_noise
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import best_order, cost, total_at
 from fedpriv.privacy.queries import NoisyHistogram
@@ -61,9 +61,8 @@ def test_a_histogram_is_as_noisy_as_it_is_charged():
 def test_a_runs_epsilon_covers_its_histogram(group, noise):
     each = plan(rows=6400, batch_size=64, noise_multiplier=noise, rows_per_person=group)
     model = Architecture(inputs=2, hidden=(), classes=2)
-    histogram = scoring_query(
-        Recipe(architecture=model, regions=(each,), schedule=((0,),) * 30), each, 1e-5
-    )
+    recipe = Recipe(architecture=model, regions=(each,), schedule=((0,),) * 30)
+    histogram = NoisyHistogram(noise=scoring_noise(recipe, each, 1e-5), rows_per_person=group)
     assert epsilon(histogram.event(), 1e-5) <= epsilon(training_event(each, 30), 1e-5)
 
 

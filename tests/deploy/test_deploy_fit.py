@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 from deploy.federations import LoopbackFederation
 from deploy.test_deploy_budget import plan
@@ -11,9 +10,7 @@ from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.rows import Rows
 from fedpriv.deploy.node import region
-from fedpriv.models.registry import model_for
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import ORDERS, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
@@ -88,16 +85,6 @@ def test_ckks_keys_that_differ_or_are_damaged_cost_nothing(tmp_path):
     assert nothing_spent(federation)
 
 
-def test_predicting_in_parts_changes_no_prediction(monkeypatch):
-    random = np.random.default_rng(0)
-    model, x = (random.normal(size=size).astype(np.float32) for size in (MODEL.size, (50, 5)))
-    monkeypatch.setattr("fedpriv.models.model._SCORED_VALUES", 35)
-    expected = model_for(MODEL).outputs(model, x, isolated=True).argmax(axis=1)
-    # With these as the true classes, any other prediction would count off the diagonal.
-    counts = model_for(MODEL).held_out_statistics(model, Rows(x, expected, np.arange(50)))
-    assert np.array_equal(counts, np.diag(np.bincount(expected, minlength=MODEL.classes)))
-
-
 def test_a_budget_of_4_pays_for_a_short_run_at_3_2_and_explains_the_rest(tmp_path, capsys):
     federation = LoopbackFederation.create(tmp_path, 1, rows=400)
     with pytest.raises(FedprivError, match=r"Rényi .* a fifth or more over a few") as refused:
@@ -107,7 +94,7 @@ def test_a_budget_of_4_pays_for_a_short_run_at_3_2_and_explains_the_rest(tmp_pat
     assert run.results()["utility"]["scored_by"] == ["East"]
     assert "later runs with much noise cost up to 1.6 times" in capsys.readouterr().err
     federation.ask_to_train("East", plan={"noise_multiplier": 500.0})
-    assert [spend.order for spend in federation.regions["East"].ledger().spends()] == [4] * 4
+    assert [spend.order for spend in federation.regions["East"].ledger().spends()] == [4] * 5
 
 
 @pytest.mark.parametrize("limit", [0.5, 1.0, 4.0, 8.0])

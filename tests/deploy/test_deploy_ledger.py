@@ -164,7 +164,7 @@ DAMAGE = {
     "table dropped": lambda ledger: sql(ledger, "DROP TABLE spends"),
     "older copy": lambda ledger: shutil.copy(ledger.path.with_name("backup"), ledger.path),
     "seal deleted": lambda ledger: ledger.seal.unlink(),
-    "newer format": lambda ledger: sql(ledger, "PRAGMA user_version = 2"),
+    "newer format": lambda ledger: sql(ledger, "PRAGMA user_version = 3"),
 }
 
 

@@ -50,8 +50,8 @@ def test_a_region_that_only_scored_shows_what_its_counts_cost(late, lost):
 
     late.faults["South"] = lose
     run, regions = train(late)
-    (spend,) = late.regions["South"].ledger().spends()
-    expected = gaussian_epsilon(1 / spend.purpose.release.noise)
+    spends = late.regions["South"].ledger().spends()
+    expected = gaussian_epsilon(math.hypot(*(1 / each.purpose.release.noise for each in spends)))
     assert regions["South"]["rounds"] == 0
     assert regions["South"]["epsilon"] == pytest.approx(expected, rel=0.01)
     assert regions["East"]["epsilon"] == pytest.approx(2, abs=0.01)

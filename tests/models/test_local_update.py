@@ -227,7 +227,6 @@ def test_a_layer_that_mixes_records_is_refused():
     model, table = problem(WIDE, 4)
     module = torch.nn.Sequential(torch.nn.BatchNorm1d(60), *to_module(WIDE, model))
     job = LocalJob(model, np.arange(4), dp_sgd(), SeededStream(0))
+    tensors = torch.from_numpy(table.x), torch.from_numpy(table.y)
     with pytest.raises(UnsupportedModuleError):
-        train_module(
-            module, model_for(WIDE).task, torch.from_numpy(table.x), torch.from_numpy(table.y), job
-        )
+        train_module(module, model_for(WIDE).task, table, *tensors, job)

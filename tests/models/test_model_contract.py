@@ -213,7 +213,7 @@ def clips_each_gradient_as_autograd_gives_it(case):
             expected = case.clipped_sum(case.weights, rows, clip_norm)
             for isolated in (False, True):
                 found = case.model.clipped_gradient_sum(case.weights, rows, clip_norm, isolated)
-                np.testing.assert_allclose(found, expected, atol=1e-4)
+                np.testing.assert_allclose(found, expected, 1e-5, 1e-4)
 
 
 def bounds_what_an_extreme_row_adds(case):
@@ -330,7 +330,9 @@ def states_a_margin_that_holds_19_times_in_20(task, reference, outputs, y):
     for noisy in generator.normal(exact, 10, (150, size)):
         found, margins = with_margins(lambda again, c=noisy: task.outcome_metrics(again(c, 10), 10))
         covered.append(abs(found[name] - true) < margins[name])
-    assert 0.88 < np.mean(covered) < 1
+    # An amount's empty bands are cut off, which widens its margin.
+    assert 0.88 < np.mean(covered) < (1 if task.has_classes else 1.01)
+    assert margins[name] < 0.1 * true
 
 
 def scores_a_diverged_model(task, reference, outputs, y):

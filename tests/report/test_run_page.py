@@ -92,7 +92,8 @@ def test_csv_files_are_unrounded_and_hold_no_formula(attacked):
 def test_figures_keep_users_text_and_have_text_alternatives(attacked, hostile, read_page):
     run, _ = attacked
     drawn = {path.stem: path for path in (run.path / "figures").glob("*.svg")}
-    assert set(drawn) == {"learning", "utility_by_region", "epsilon", "roc", "reconstruction"}
+    usual = {"learning", "calibration", "utility_by_region", "epsilon", "roc", "reconstruction"}
+    assert set(drawn) == usual | {"effect_1", "effect_2"}
     texts = {
         name: "".join(ElementTree.parse(path).getroot().itertext()) for name, path in drawn.items()
     }
@@ -100,7 +101,7 @@ def test_figures_keep_users_text_and_have_text_alternatives(attacked, hostile, r
         assert name in texts["epsilon"] and name in texts["utility_by_region"]
     assert "$kind$" in texts["reconstruction"]
     alts = read_page(run.path).alts
-    assert len(alts) == 5 and all(numbers_in(alt) for alt in alts)
+    assert len(alts) == 8 and all(numbers_in(alt) for alt in alts)
 
 
 def test_epsilon_over_the_rounds_is_that_of_a_shorter_run(attacked, hostile, tmp_path):

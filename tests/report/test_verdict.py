@@ -68,7 +68,7 @@ def test_a_skipped_attack_reads_as_not_tested(summary, attack):
     server = verdict_of(summary, BOUND).exposures[2]
     assert not server.measured and server.found is None
     assert f"{attack}: It sees ciphertexts." in server.untested
-    ((row,),) = [table.shown()[1] for table in tables.main_tables(Summary.from_dict(summary))]
+    *_, (row,) = [table.shown()[1] for table in tables.main_tables(Summary.from_dict(summary))]
     assert ("not tested", "") in row
 
 

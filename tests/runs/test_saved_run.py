@@ -82,7 +82,7 @@ def test_the_model_loads_in_plain_torch_and_scores_as_reported():
 def test_f1_of_many_classes_is_the_macro_average():
     y, guess = np.random.default_rng(0).integers(4, size=(2, 50))
     task = Classification(5)
-    f1 = task.metrics(task.statistics(np.eye(5)[guess], y))["f1"]
+    f1 = task.score("f1", np.eye(5)[guess], y)
     assert f1 == pytest.approx(metrics.f1_score(y, guess, average="macro"))
 
 

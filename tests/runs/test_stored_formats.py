@@ -83,12 +83,12 @@ def test_a_sweep_keeps_its_selection_and_resumes():
     unpack_stored("sweep-1")
     selection = json.loads(Path("sweep/selection.json").read_text())
     epsilon = stored_summary("sweep/1")["privacy"]["epsilon"]
+    assert main(["select", "sweep", "--epsilon", "2"]) == 0
+    assert json.loads(Path("sweep/selection.json").read_text()) == selection
     shutil.rmtree("sweep/1")
     assert main(["resume", "sweep"]) == 0
     assert stored_summary("sweep/1")["privacy"]["epsilon"] == pytest.approx(epsilon, rel=0.01)
     assert "Selected: “noise=16”" in Path("sweep/report.html").read_text()
-    assert main(["select", "sweep", "--epsilon", "2"]) == 0
-    assert json.loads(Path("sweep/selection.json").read_text()) == selection
 
 
 @pytest.mark.parametrize(

@@ -110,13 +110,17 @@ def test_probabilities_come_true_within_the_same_epsilon(values):
 
 
 def test_many_classes_get_one_temperature():
-    table = (
-        people()
-        .assign(quit=lambda t: pd.qcut(t["pay"], 4, labels=list("abcd")))
-        .drop(columns="pay")
-    )
-    _, summary = trained(table, **DENSE)
-    assert summary.utility.calibration_error < 0.04 and summary.utility.threshold is None
+    table = people()
+    table.loc[(table["quit"] == "yes") & (table["grade"] > 4), "quit"] = "retired"
+    run, summary = trained(table, **{"train.rounds": 15})
+
+    def gap():
+        found = run.predict(table)
+        return found.iloc[:, 1:].max(axis=1).mean() - (found["prediction"] == table["quit"]).mean()
+
+    calibrated = gap()
+    Path("run/scores.json").unlink()
+    assert abs(calibrated) < min(0.04, abs(gap()) / 2) and summary.utility.threshold is None
 
 
 def test_a_rare_class_keeps_its_share_and_gets_the_threshold_that_was_asked_for(capsys):
@@ -198,7 +202,7 @@ def test_the_verdict_says_whether_federating_pays(opposed, verdict):
     _, summary = trained(table, **{**AUTO, "train.rounds": 12 if opposed else 5}, **values)
     (said,) = usefulness.remarks(summary)
     assert said.startswith(f"Federating {verdict}:")
-    assert not opposed or "Alone is clearly better in 0, 1, 2 and 3" in said
+    assert not opposed or "Alone is clearly better in 0 and 1" in said
 
 
 def test_with_no_test_share_every_row_is_trained_on_and_the_run_says_what_it_lacks(capsys):

@@ -137,6 +137,7 @@ def test_a_late_reply_is_dropped_but_still_accounted():
     train(run, faulty(lambda reply: time.sleep(1.1)))
     assert "did not reply" in run.round(1).failures["Pacific"]
     on_time = small_run("on time", "train.rounds=1")[1]["privacy"]["regions"]["Pacific"]
+    del on_time["epsilon_scoring"]  # the late run has not been scored
     assert privacy(run).regions["Pacific"].to_dict() == on_time
 
 

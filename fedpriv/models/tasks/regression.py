@@ -13,8 +13,8 @@ from fedpriv.models.tasks.task import Metrics, Task, Weights, occupied
 if TYPE_CHECKING:
     from torch import Tensor
 
-_BINS = 32
-_ERROR_EDGES = 1.5 ** np.arange(-47.0, 1)  # as shares of the range
+_BINS, _WIDENING = 32, 1.3
+_ERROR_EDGES = _WIDENING ** np.arange(-63.0, 1)  # as shares of the range
 _SMALLEST_ERROR, _MADE_UP_ERROR = 1e-3, 0.5
 
 
@@ -112,7 +112,7 @@ class Regression(Task):
         counts = np.maximum(outcomes, 0) * occupied(outcomes, noise)
         if not counts.any():
             return {"rmse": None, "mae": None}
-        sizes = _ERROR_EDGES * (self.rule.max - self.rule.min) / math.sqrt(1.5)
+        sizes = _ERROR_EDGES * (self.rule.max - self.rule.min) / math.sqrt(_WIDENING)
         mean, squared = (float(np.average(sizes**power, weights=counts)) for power in (1, 2))
         return {"rmse": math.sqrt(squared), "mae": mean}
 

@@ -48,7 +48,7 @@ def run_page(results: RunResults, show_rows: bool, refuted_in_sweep: bool) -> Pa
         Section("What the guarantee covers", facts=facts, notes=caveats(results)),
         Section(HIDDEN_TITLE, notes=explain(summary)),
         Section("The evidence", charts=figures.charts(results)),
-        explanation.section(results.explanation),
+        explanation.section(results.explanation, run.manifest.table_schema.inferred),
         Section("The numbers", tables=main),
         Section("What the attackers knew", notes=assumptions(summary)),
         Section("For checking", tables=checking, folded=details),

@@ -1,5 +1,7 @@
 """How useful a run's model is, and to whom: the verdict's words, and the tables."""
 
+from itertools import product
+
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate
 from fedpriv.report import wording
@@ -99,9 +101,9 @@ def _few_found(utility: Utility) -> str:
 
 
 def harms(utility: Utility) -> list[str]:
-    """Return, for each kind of error, the group that it clearly hits hardest."""
+    """Return, for each kind of error and each column, the group that it clearly hits hardest."""
     said, everyone = [], utility.everyone
-    for key in (*RATES, "score") if everyone else ():
+    for key, column in product((*RATES, "score"), utility.groups) if everyone else ():
         usual: Estimate | None = getattr(everyone, key)
         # Where there are rates, they say more than the score. Its errors are compared, too.
         if usual is None or (key == "score" and everyone and everyone.misses):
@@ -109,8 +111,7 @@ def harms(utility: Utility) -> list[str]:
         higher_is_better = key == "score" and METRICS[utility.group_metric].sign > 0
         found = [
             (1 - own.ends[1] if higher_is_better else own.ends[0], own.value, f"{column} “{label}”")
-            for column, labels in utility.groups.items()
-            for label, each in labels.items()
+            for label, each in utility.groups[column].items()
             if (own := getattr(each, key)) and own.low is not None
         ]
         least, value, who = max(found, default=(0, 0, ""))
