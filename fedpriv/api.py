@@ -83,6 +83,16 @@ class Run:
         """
         return explanation_of(self._saved).to_frame()
 
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model as ONNX, with its encoding, calibration and threshold inside.
+
+        Args:
+            path: A new file, such as "model.onnx".
+        """
+        from fedpriv.runs.export import export
+
+        return export(self._saved, Path(path))
+
     def predict(
         self, rows: pd.DataFrame, threshold: float | Mapping[str, float] | None = None
     ) -> pd.DataFrame:
