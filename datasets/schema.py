@@ -15,10 +15,13 @@ from pydantic import Field, field_validator, model_validator
 
 from fedpriv.core.amounts import Amounts
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Frozen, stored_when_set
 from fedpriv.datasets import limits
 
-FORMAT = 2  # a schema without amounts, weights or groups stays at 1, and so keeps its digest
+FORMAT = (
+    2  # a schema without amounts, weights, groups or a cost stays at 1, and so keeps its digest
+)
 Labels = tuple[str, ...]
 SomeLabels = Annotated[Labels, Field(min_length=1)]
 
@@ -190,6 +193,7 @@ class Schema(Frozen):
     dropped: Labels = ()
     weight: Weight | None = stored_when_set()
     groups: tuple[Feature, ...] = stored_when_set(())  # to break the scores down by
+    cost: SchemaCost | None = stored_when_set()  # if it was drafted under differential privacy
 
     @property
     def classes(self) -> Labels:
@@ -214,8 +218,16 @@ class Schema(Frozen):
     def _check(self) -> Self:
         if not self.features:
             raise FedprivError("The schema has no features.", "List at least one.")
+        if self.cost and fold(self.cost.person or "") != fold(
+            self.person.column if self.person else ""
+        ):
+            raise FedprivError(
+                f"The schema was drafted to protect one {self.cost.person or 'row'}, "
+                "so its cost does not hold for another unit.",
+                "Draft it with the same dataset.person as you train with.",
+            )
         _require_distinct((group.name for group in self.groups), "the groups")
-        new = bool(self.target.amounts or self.weight or self.groups)
+        new = bool(self.target.amounts or self.weight or self.groups or self.cost)
         object.__setattr__(self, "format", FORMAT if new else 1)
         roles = [
             part.column for part in (self.target, self.region, self.person, self.weight) if part

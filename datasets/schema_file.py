@@ -21,13 +21,20 @@ from fedpriv.datasets.wording import listed
 _DRAFT_ONE = "Draft one with `fedpriv inspect FILE --schema OUT`."
 _HEAD = """\
 # A fedpriv schema: all that the encoding may know about the table.
+{origin}format: {format}
+inferred: {inferred}
+"""
+_READ_OFF = """\
 #
 # This draft was read off the private rows, so ε does not cover it. To make it public:
 #  1. replace each range and list with what a codebook, a form or a law says;
 #  2. remove any category that could point at a person;
 #  3. set `inferred: false`.
-format: {format}
-inferred: {inferred}
+"""
+_COVERED = """\
+#
+# It shows the columns' names, a codebook's labels, and only what many rows have in common.
+# You may edit it from what is public. Keep any `cost`: runs and ledgers count it.
 """
 _TARGET_HELP = """\
   # Of two classes, the second is the positive one. Or make the classes by a rule:
@@ -72,7 +79,7 @@ def read_schema(path: Path | str) -> Schema:
     if not path.is_file():
         raise FedprivError(f"There is no schema file {path}.", _DRAFT_ONE)
     limits.SCHEMA_BYTES.check(path.stat().st_size, path)
-    content = _parse(path)
+    content = parse_yaml(path)
     if not isinstance(content, dict) or "format" not in content:
         raise FedprivError(f"{path} is not a schema: it has no `format`.", _DRAFT_ONE)
     try:
@@ -85,7 +92,10 @@ def read_schema(path: Path | str) -> Schema:
 
 def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
     """A draft as commented YAML. `reasons` says why each dropped column is."""
-    lines = [_HEAD.format(format=drafted.format, inferred=_plain(drafted.inferred))]
+    origin = _READ_OFF if drafted.inferred else _COVERED
+    lines = [_HEAD.format(origin=origin, format=drafted.format, inferred=_plain(drafted.inferred))]
+    if drafted.cost:
+        lines += ["cost:", *_entries(drafted.cost, "  "), ""]
     lines += ["target:", *_entries(drafted.target, "  "), _TARGET_HELP, ""]
     if drafted.region:
         lines += ["region:", *_entries(drafted.region, "  "), _REGION_HELP, ""]
@@ -99,7 +109,9 @@ def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
     if drafted.weight:
         lines += ["# Survey weights. A larger one counts as max.", "weight:"]
         lines += [*_entries(drafted.weight, "  "), ""]
-    lines += [_FILTER_HELP, "", _FEATURES_HELP, "features:", *_features(drafted.features)]
+    rules = [json.dumps(each.to_dict(), ensure_ascii=False) for each in drafted.keep_rows]
+    filters = ["keep_rows:", *(f"  - {rule}" for rule in rules)] if rules else [_FILTER_HELP]
+    lines += [*filters, "", _FEATURES_HELP, "features:", *_features(drafted.features)]
     if drafted.groups:
         lines += [
             "",
@@ -144,13 +156,13 @@ def _plain(value: object) -> str:
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     if not isinstance(value, str):
-        return json.dumps(value)
+        return json.dumps(value, ensure_ascii=False)
     if re.fullmatch(r"\w([\w ./-]*\w)?", value) and not re.fullmatch(r"\d[\d./_ -]*", value):
         return value if yaml.safe_load(value) == value else f'"{value}"'
     return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=2**31).strip()
 
 
-def _parse(path: Path) -> object:
+def parse_yaml(path: Path) -> object:
     try:
         return yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
@@ -162,7 +174,7 @@ def _parse(path: Path) -> object:
             "Check the indentation there, and put quotes around text with : or # or a comma.",
         ) from error
     except (yaml.YAMLError, RecursionError) as error:
-        raise FedprivError(f"{path} is not YAML text.", "Save the schema as UTF-8.") from error
+        raise FedprivError(f"{path} is not YAML text.", "Save it as UTF-8.") from error
 
 
 def _explain(path: Path, content: dict[str, Any], error: ValidationError) -> FedprivError:

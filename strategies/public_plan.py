@@ -30,6 +30,8 @@ _OWN_SETTINGS = ("model", "train", "trainer", "mechanism", "aggregation", "feder
 
 def checked_recipe(settings: Settings, schema: Schema, sizes: Mapping[str, int]) -> Recipe:
     """Return the recipe for these regions, if their aggregation can protect them."""
+    if schema.cost:
+        schema.cost.require_below(settings.mechanism.delta, "mechanism.delta")
     recipe = make_recipe(
         settings, sizes, Encoding(schema).blocks, task_for(schema), schema.rows_per_person
     )

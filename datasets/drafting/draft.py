@@ -40,7 +40,7 @@ from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.column import Column, levels
 from fedpriv.datasets.wording import listed
 
-_MOST_CATEGORIES = 100
+MOST_CATEGORIES = 100
 _MOST_NUMBERED_CLASSES = 30
 _YES = ("yes", "y", "true", "ja", "oui", "si", "sí", "sim", "wahr", "vrai")
 
@@ -152,7 +152,7 @@ def _feature(found: Profile, *, missing: bool) -> Feature:
     common = {"name": column.name, "missing": missing, "missing_codes": found.missing_codes}
     if found.kind == "category":
         answers = levels(column, found.missing)
-        kept = np.sort(np.argsort(-answers.counts, kind="stable")[:_MOST_CATEGORIES])
+        kept = np.sort(np.argsort(-answers.counts, kind="stable")[:MOST_CATEGORIES])
         labels = [answers.labels[i] for i in kept if answers.labels[i] not in (MISSING, OTHER)]
         return Category.from_dict({**common, "categories": labels or answers.labels})
     rows = found.values[column.index]
@@ -232,9 +232,11 @@ def _target(column: Column, task: str | None, to_edit: bool) -> Target:
             f"The target {column.name} has one class only ({listed(classes)}).",
             "Choose a dataset.target that differs between rows.",
         )
-    if len(classes) == 2 and fold(classes[0]) in _YES:
-        classes.reverse()
-    return Target(column=column.name, classes=tuple(classes), missing_codes=codes)
+    return Target(column=column.name, classes=positive_last(classes), missing_codes=codes)
+
+
+def positive_last(classes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(classes[::-1] if len(classes) == 2 and fold(classes[0]) in _YES else classes)
 
 
 def _amounts(found: Profile) -> Target:

@@ -26,7 +26,7 @@ _ID_NAME = re.compile(
 )
 # What an unnamed first column is called here, by pandas and by readr. A subset leaves gaps in it.
 _ROW_NAMES = ("column 1", "Unnamed: 0", "...1")
-_NO_ANSWER = (
+NO_ANSWER = (
     r"(?i)refus|declin|n.t know|not know|^dk\b|no answer|not (asked|applicable|stated)|missing"
     r"|unknown|skip|inapplicable|no sabe|no contesta|^n\.?[sc]\b|keine angabe|wei(ß|ss) nicht"
     r"|verweigert|sait pas|sans réponse"
@@ -68,8 +68,7 @@ def is_identifier(found: Profile) -> bool:
     rows, distinct = len(column.index) - found.missing_rows, int((~found.missing).sum())
     if found.kind == "date" or distinct < 2:
         return False
-    snake_case = re.sub(r"\W+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.name)).lower()
-    if _ID_NAME.search(snake_case) and distinct > min(max(_FEW, rows / 50), rows - 1):
+    if _ID_NAME.search(_snake_case(column.name)) and distinct > min(max(_FEW, rows / 50), rows - 1):
         return found.kind != "number" or is_whole(found.values)
     if distinct < max(_FEW, 0.95 * rows) or column.holds_ticks:
         return False
@@ -81,9 +80,19 @@ def is_identifier(found: Profile) -> bool:
     return is_whole(found.values) and bool(serial or fixed_width)
 
 
+def has_identifier_name(column: Column) -> bool:
+    """Going by the name alone, "index" and "key" say too little."""
+    name = re.sub(r"(^|_)(index|key)(_|$)", "_", _snake_case(column.name))
+    return column.name in _ROW_NAMES or bool(_ID_NAME.search(name))
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"\W+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).lower()
+
+
 def non_answers(column: Column) -> tuple[str, ...]:
     """Codes such as 98 whose labels say that there was no answer."""
-    coded = matches(column.cells, _NO_ANSWER_CODE) & matches(column.words, _NO_ANSWER)
+    coded = matches(column.cells, _NO_ANSWER_CODE) & matches(column.words, NO_ANSWER)
     return _cells(column, coded & column.labelled & ~column.missing)
 
 
@@ -99,7 +108,7 @@ def _holds_numbers(column: Column, present: Bools) -> bool:
         return False
     if column.labelled.any():  # a scale with named ends, or an age with a code for "refused"
         unlabelled = (numeric & ~column.labelled).sum()
-        answers = (column.labelled & present & ~matches(column.words, _NO_ANSWER)).sum()
+        answers = (column.labelled & present & ~matches(column.words, NO_ANSWER)).sum()
         return bool(unlabelled > max(answers / 2, 1))
     understood = numeric | column.marks.suppressed
     words, share = (present & ~understood).sum(), _share(column, understood)
@@ -137,7 +146,7 @@ def _as_number(column: Column, declared: tuple[str, ...]) -> Profile:
         plain = values[~column.labelled]
         outside = (values < np.nanmin(plain) - 1) | (values > np.nanmax(plain) + 1)
         coded = outside & matches(column.cells, _NO_ANSWER_CODE)
-        coded = (coded | matches(column.words, _NO_ANSWER)) & column.labelled & ~column.missing
+        coded = (coded | matches(column.words, NO_ANSWER)) & column.labelled & ~column.missing
         codes, values = codes | coded, np.where(coded, np.nan, values)
     missing_codes = (*declared, *_cells(column, codes))
     return Profile(column, "number", np.isnan(values), values, missing_codes)

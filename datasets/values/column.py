@@ -257,13 +257,13 @@ def levels(column: Column, missing: Bools) -> Levels:
     labels = words.take(chosen).to_pylist()
     numbers = np.where(column.marks.marked, np.nan, column.numbers.values)
     codes = np.nan_to_num(numbers[present[chosen]], nan=np.inf)
-    order = sorted(range(len(labels)), key=lambda i: (codes[i], _natural(labels[i])))
+    order = sorted(range(len(labels)), key=lambda i: (codes[i], natural(labels[i])))
     of_cell = np.full(len(missing), -1)
     of_cell[present] = np.argsort(order)[group]
     totals = np.bincount(group, counts).astype(np.int64)
     return Levels([labels[i] for i in order], totals[order], of_cell)
 
 
-def _natural(label: str) -> list[str]:
+def natural(label: str) -> list[str]:
     """A key that puts "grade 2" before "grade 10"."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", fold(label))]

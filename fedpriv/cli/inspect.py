@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from fedpriv.core.files import Json
     from fedpriv.core.settings.dataset import DatasetSettings
     from fedpriv.datasets.drafting.describe import Description
-    from fedpriv.datasets.table import Table
 
 _ABOUT = """Show how a file is read, and the command to run next. The file is never changed.
 
@@ -28,6 +27,8 @@ _EXAMPLES = """
   fedpriv inspect payroll.csv dataset.decimal=comma --json
   fedpriv inspect survey.sav dataset.target=trust --schema survey.yaml   draft a schema
   fedpriv inspect survey.sav dataset.schema=survey.yaml                  check the file against it
+  fedpriv inspect staff.csv dataset.target=left --schema s.yaml --epsilon 0.1   without looking
+  fedpriv inspect north.yaml south.yaml --schema all.yaml                merge regions' drafts
 """
 _NEEDS_QUOTES = r"null$|[\"']"  # what `fedpriv run` would not take as plain text
 
@@ -38,12 +39,30 @@ def main(argv: list[str]) -> None:
     arguments.add_argument("settings", nargs="*", metavar="dataset.KEY=VALUE")
     arguments.add_argument("--json", action="store_true", help="print JSON")
     arguments.add_argument("--schema", type=Path, metavar="OUT", help="draft a schema to edit")
+    arguments.add_argument(
+        "--epsilon", type=float, metavar="E", help="draft it under differential privacy"
+    )
+    arguments.add_argument(
+        "--delta", type=float, default=1e-6, metavar="D", help="with --epsilon (default 1e-6)"
+    )
     given = arguments.parse_intermixed_args(argv)
-    settings = dataset_settings(given.settings)
+    merging = given.file.lower().endswith((".yaml", ".yml"))
+    if (merging or given.epsilon is not None) and not given.schema:
+        raise FedprivError("Merging drafts, or --epsilon, makes a schema.", "Add --schema OUT.")
+    settings = dataset_settings([] if merging else given.settings)
     if given.schema:
         if settings.schema_path:
             raise FedprivError("--schema drafts a schema, and dataset.schema has one.", "Give one.")
         require_new(given.schema, "--schema")
+    from fedpriv.cli import drafting
+
+    if merging:
+        return drafting.write_merged([given.file, *given.settings], given.schema)
+    if given.epsilon is not None:
+        drafting.write_private_draft(given.file, settings, given.schema, given.epsilon, given.delta)
+        command = _next_command(given.file, given.settings, {}, given.schema, settings)
+        print(f"Next:\n  {command} randomness=secure mechanism.epsilon=1")
+        return None
     from fedpriv.datasets.drafting.describe import describe, describe_under
     from fedpriv.datasets.formats.files import read_table
     from fedpriv.datasets.schema_file import given_schema
@@ -53,11 +72,10 @@ def main(argv: list[str]) -> None:
     found = describe_under(table, schema) if schema else describe(table, skip=settings.drop)
     chosen = {"target": settings.target or found.target, "region": settings.region or found.region}
     if given.schema:
-        _write_draft(table, settings.replace(**chosen), given.schema)
+        drafting.write_draft(table, settings.replace(**chosen), given.schema)
     if given.json:
-        print(json.dumps(found.to_json(), indent=2))
-    else:
-        _show(found, _next_command(given.file, given.settings, chosen, given.schema, settings))
+        return print(json.dumps(found.to_json(), indent=2))
+    return _show(found, _next_command(given.file, given.settings, chosen, given.schema, settings))
 
 
 def dataset_settings(words: Sequence[str]) -> DatasetSettings:
@@ -83,17 +101,6 @@ def require_new(path: Path, option: str) -> None:
         raise FedprivError(
             f"{path} exists, and fedpriv overwrites nothing.", f"Give {option} another name."
         )
-
-
-def _write_draft(table: Table, settings: DatasetSettings, path: Path) -> None:
-    from fedpriv.core.files import write_atomically
-    from fedpriv.core.progress import notify
-    from fedpriv.datasets.drafting.draft import draft_schema
-    from fedpriv.datasets.schema_file import schema_text
-
-    draft = draft_schema(table, settings, to_edit=True)
-    write_atomically(path, schema_text(draft.schema, draft.reasons).encode(), private=True)
-    notify(f"Drafted {path}. ε does not cover it until you edit it and declare it public.")
 
 
 def _next_command(

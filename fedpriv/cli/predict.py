@@ -7,8 +7,9 @@ from pathlib import Path
 from fedpriv.cli.arguments import parser
 from fedpriv.cli.inspect import dataset_settings, require_new
 
-_ABOUT = """Apply a run's model to a file, and write CSV: for each row, in the file's order, the
+_ABOUT = """Apply a model to a file, and write CSV: for each row, in the file's order, the
 prediction and each class's probability. The file needs the features' columns, in any order.
+RUN is a run's folder, a release's, or a file from `fedpriv export`.
 
 threshold.probability, threshold.recall, threshold.precision or threshold.cost replaces the run's
 own threshold. That spends no budget."""
@@ -37,10 +38,17 @@ def main(argv: list[str]) -> None:
     from fedpriv.core.console import printable
     from fedpriv.core.files import inert_cell, write_csv
     from fedpriv.core.progress import notify
-    from fedpriv.core.stored.run import SavedRun
-    from fedpriv.runs.predict import predict
+    from fedpriv.core.stored.run import MANIFEST, SavedRun
 
-    result = predict(SavedRun.open(given.run), given.file, dialect, threshold)
+    exported = given.run / "model.onnx" if given.run.is_dir() else given.run
+    if exported.is_file() and not (given.run.is_dir() and (given.run / MANIFEST).exists()):
+        from fedpriv.runs.export import predict_exported
+
+        result = predict_exported(exported, given.file, dialect, threshold)
+    else:
+        from fedpriv.runs.predict import predict
+
+        result = predict(SavedRun.open(given.run), given.file, dialect, threshold)
     header = list(result.columns)
     labels, probabilities = result.iloc[:, 0].tolist(), result.iloc[:, 1:].round(6)
     rows = zip(labels, *(column.tolist() for _, column in probabilities.items()), strict=True)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise
+from typing import Any
 
 from dp_accounting import DpEvent, dp_event, pld, rdp
 from scipy.optimize import brentq
@@ -34,6 +35,26 @@ _LARGEST_LOSS = 1e4
 _RDP_ORDERS = sorted(
     {*rdp.rdp_privacy_accountant.DEFAULT_RDP_ORDERS, 80, 96, 160, 192, 224, 320, 384, 768}
 )
+
+
+@dataclass(frozen=True)
+class ApproximateDpEvent(DpEvent):  # type: ignore[misc]
+    """Any release that is (ε, δ)-differentially private."""
+
+    epsilon: float
+    delta: float
+
+
+class _Accountant(pld.PLDAccountant):  # type: ignore[misc]
+    """The library has the distribution of such a release, but no event for it."""
+
+    def compose_approximate(self, event: ApproximateDpEvent, count: int) -> None:
+        own = pld.privacy_loss_distribution.from_privacy_parameters(
+            pld.common.DifferentialPrivacyParameters(event.epsilon, event.delta),
+            self._value_discretization_interval,
+        )
+        for _ in range(count):
+            self._pld: Any = self._pld.compose(own)
 
 
 @dataclass(frozen=True)
@@ -112,9 +133,10 @@ def loss_distribution(counts: Counts) -> pld.PLDAccountant:
     if widest > _LARGEST_LOSS:  # next to no noise: the grid would overflow, and prove nothing
         return pld.PLDAccountant().compose(dp_event.NonPrivateDpEvent())
     spacing = min(max(finest, widest / _MAX_GRID_POINTS), max(0.01, widest / 2000))
-    accountant = pld.PLDAccountant(value_discretization_interval=spacing)
+    accountant = _Accountant(value_discretization_interval=spacing)
     for step, count in counts:
-        accountant.compose(step, count)
+        approximate = isinstance(step, ApproximateDpEvent)
+        (accountant.compose_approximate if approximate else accountant.compose)(step, count)
     return accountant
 
 
@@ -146,6 +168,8 @@ def _loss_scales(step: DpEvent, count: int) -> tuple[float, float]:
         shift = max(step.sensitivities) / step.standard_deviation
         pairs = zip(step.sensitivities, step.sampling_probs, strict=True)
         rate = sum(size * chance for size, chance in pairs) / max(step.sensitivities)
+    elif isinstance(step, ApproximateDpEvent):
+        return step.epsilon / 10, step.epsilon  # its two losses are rounded up to the grid
     else:
         return 1.0, 1.0
     unsampled = 10 * shift + shift * shift / 2

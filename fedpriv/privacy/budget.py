@@ -13,6 +13,7 @@ from functools import lru_cache
 import numpy as np
 from dp_accounting import rdp
 
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy.queries import Terms, event_of
 
 # Whole orders, at which the divergence of a sampled Gaussian is a finite sum.
@@ -83,8 +84,12 @@ def total_at(order: int, epsilon: float, delta: float) -> float:
 
 
 @lru_cache(maxsize=256)
-def cost(release: Terms, order: int) -> float:
+def cost(release: Terms | SchemaCost, order: int) -> float:
     """The Rényi divergence of `release`; infinite where it guarantees nothing."""
+    if isinstance(release, SchemaCost):
+        # Outside its δ, which the ledger counts: Bun and Steinke, "Concentrated Differential
+        # Privacy: Simplifications, Extensions, and Lower Bounds".
+        return max(min(release.epsilon, order * release.epsilon**2 / 2), _LEAST_COST)
     accountant, event = rdp.RdpAccountant([order]), event_of(release)
     if not accountant.supports(event) and release.rows_per_person > 1:
         # Each doubling of a group halves the order and triples the divergence: Mironov, "Rényi

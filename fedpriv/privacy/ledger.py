@@ -17,6 +17,7 @@ from pathlib import Path
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import locked
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Count, Frozen, NonNegative, stored_when_set
 from fedpriv.privacy.budget import Budget, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
@@ -56,7 +57,7 @@ class AlreadyAnswered(OverBudget):
 class Purpose(Frozen):
     run: str
     round: Count | None  # None for the accuracy after the last round
-    release: Terms
+    release: Terms | SchemaCost
     rows: str  # a fingerprint of the records used; it decides nothing that leaves the region
     person: str | None = None  # the column that said whose rows they were
     # Under shared noise: what it would cost if the region's own share were all the noise.
@@ -122,6 +123,7 @@ class Ledger:
             if once and any(each.purpose.question == purpose.question for each in spends):
                 raise AlreadyAnswered("it has been asked this round before, and answers it once")
             number = len(spends) + 1
+            assert not isinstance(purpose.release, SchemaCost)
             budget = budget_after(spends, policy, purpose.release)
             self._charge(database, number, chain, purpose, budget)
         reply = compute()
@@ -131,6 +133,15 @@ class Ledger:
             database.execute("INSERT INTO replies VALUES (?, ?, ?, ?)", row)
             database.commit()
         return reply
+
+    def note_draft(self, policy: Policy, draft: SchemaCost) -> None:
+        """Record what the schema has cost, once. It is spent, whether or not the budget allows."""
+        with self._opened() as database:
+            spends, chain = self._verified(database)
+            if all(each.purpose.release != draft for each in spends):
+                purpose = Purpose(run="", round=None, release=draft, rows="", person=draft.person)
+                unlimited = Budget(budget_after(spends, policy).order, math.inf, 0)
+                self._charge(database, len(spends) + 1, chain, purpose, unlimited)
 
     def _charge(
         self, database: sqlite3.Connection, number: int, chain: str, purpose: Purpose, now: Budget
@@ -230,12 +241,21 @@ _CANNOT_WRITE = {
 def budget_after(spends: Sequence[Spend], policy: Policy, asked: Terms | None = None) -> Budget:
     """The budget that `asked` would be charged to. The first spend fixes the order for good."""
     order = spends[0].order if spends else first_order(policy, asked)
-    return budget_at(order, math.fsum(spend.cost for spend in spends), policy)
+    spent = math.fsum(spend.cost for spend in spends) + _for_drafts(spends, order, policy.delta)
+    return budget_at(order, spent, policy)
+
+
+def _for_drafts(spends: Sequence[Spend], order: int, delta: float) -> float:
+    """Return what the total loses by the part of δ that drafts of the schema have taken."""
+    releases = (spend.purpose.release for spend in spends)
+    left = delta - sum(each.delta for each in releases if isinstance(each, SchemaCost))
+    return total_at(order, 0, delta) - total_at(order, 0, left) if left > 0 else math.inf
 
 
 def spent_without_aggregation(spends: Sequence[Spend], delta: float) -> float | None:
     """Return the ε of all spends, if each share of a noise had been seen by itself."""
     total = math.fsum(each.purpose.cost_without_aggregation or each.cost for each in spends)
+    total += _for_drafts(spends, spends[0].order, delta)
     return total - total_at(spends[0].order, 0.0, delta) if math.isfinite(total) else None
 
 

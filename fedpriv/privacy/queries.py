@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.rows import Rows
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Count, Frozen, NonNegative, Observer, stored_when_set
 from fedpriv.core.settings.run import Resources
 from fedpriv.privacy.mechanisms import Distributed, mechanism_for
@@ -86,7 +87,11 @@ class NoisyHistogram(Frozen):
 Terms = RegionPlan | NoisyHistogram  # all that decides a query's cost; a plan stands for one round
 
 
-def event_of(terms: Terms) -> "DpEvent":
+def event_of(terms: Terms | SchemaCost) -> "DpEvent":
+    if isinstance(terms, SchemaCost):
+        from fedpriv.privacy.accounting import ApproximateDpEvent
+
+        return ApproximateDpEvent(terms.epsilon, terms.delta)
     return terms.event() if isinstance(terms, NoisyHistogram) else mechanism_for(terms).event()
 
 

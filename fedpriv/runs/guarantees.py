@@ -19,7 +19,7 @@ from fedpriv.privacy.accounting import (
     track_regions,
 )
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
-from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose
+from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose, event_of
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.results import Privacy, RegionPrivacy, SavedResults
 
@@ -44,7 +44,7 @@ def gaussian_within_training(run: SavedRun) -> float:
     The curves are matched at ε = 0. Beyond that, sampling gives the training the heavier tail.
     """
     releases, advantages = run.releases(), []
-    for name, event in region_events(run).items():
+    for name, event in region_events(run, drafted=False).items():
         if releases[name]:
             advantages.append(loss_distribution(step_counts(event)).get_delta(0.0))
     if (least := min(advantages)) >= 1:
@@ -54,17 +54,20 @@ def gaussian_within_training(run: SavedRun) -> float:
 
 
 def region_events(
-    run: SavedRun, part: Part = "train", aggregated: bool = True
+    run: SavedRun, part: Part = "train", aggregated: bool = True, drafted: bool = True
 ) -> dict[str, DpEvent]:
     """Return all that each region may have released about one part of its rows.
 
-    Unless `aggregated`, each of its answers counts as seen by itself.
+    Unless `aggregated`, each of its answers counts as seen by itself. Unless `drafted`, the cost
+    of the schema is left out.
     """
-    found = {}
+    found, cost = {}, run.manifest.table_schema.cost
     for name, asked in queries(run).items():
         reading = {query: count for query, count in asked.items() if query.part == part}
         if reading or part == "train":
             found[name] = compose(reading, aggregated=aggregated)
+            if cost and drafted:
+                found[name] = ComposedDpEvent((found[name], event_of(cost)))
     return found
 
 
@@ -169,6 +172,11 @@ def caveats(run: SavedRun) -> dict[str, str]:
             "remove the noise. "
             "Use randomness=secure for a model that you release."
         )
+    if cost := run.manifest.table_schema.cost:
+        found["drafted_schema"] = (
+            f"ε includes the {cost.epsilon:g} that drafting the schema spent, "
+            "on top of what mechanism.epsilon allows the training."
+        )
     found["public_sizes"] = "The number of rows in each region is treated as public."
     if run.manifest.origin == "simulation":
         found["measurements"] = (
@@ -192,14 +200,16 @@ def composed_epsilon(
     if any(run.settings.randomness == "seeded" for run in runs):
         # The same seeded run twice is one release.
         runs = list({_identity(run): run for run in runs}.values())
-    events = [region_events(run, aggregated=aggregated) for run in runs]
+    events = [region_events(run, aggregated=aggregated, drafted=False) for run in runs]
+    costs = dict.fromkeys(run.manifest.table_schema.cost for run in runs)
+    drafts = [event_of(cost) for cost in costs if cost]
     names = sorted({name for each in events for name in each})
     if _regions_are_fixed(runs):
         totals = [[each[name] for each in events if name in each] for name in names]
     else:
         # Simulated regions differ between runs, so a record may meet each run's worst one.
         totals = [[event for each in events for event in _possibly_worst(each, delta)]]
-    return worst([guarantee(ComposedDpEvent(total), delta).epsilon for total in totals])
+    return worst([guarantee(ComposedDpEvent(total + drafts), delta).epsilon for total in totals])
 
 
 def _identity(run: SavedRun) -> object:

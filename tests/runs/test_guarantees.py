@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, SelfComposedDpEvent
-from dp_accounting.pld import PLDAccountant
 from dp_accounting.rdp import RdpAccountant
 from opacus.accountants import PRVAccountant
 from support import small_run
@@ -125,9 +124,9 @@ def test_an_epsilon_that_is_not_reached_is_said(target, reached, capsys):
 def test_many_regions_of_few_sizes_are_accounted_once_for_each_size(monkeypatch):
     built = []
     monkeypatch.setattr(
-        accounting.pld,
-        "PLDAccountant",
-        lambda *a, real=PLDAccountant, **k: built.append(1) or real(*a, **k),
+        accounting,
+        "_Accountant",
+        lambda *a, real=accounting._Accountant, **k: built.append(1) or real(*a, **k),
     )
     renyi = []
     monkeypatch.setattr(

@@ -78,6 +78,7 @@ def ledger(given: Namespace) -> None:
 def show_ledger(kit: RegionKit) -> None:
     from dp_accounting import ComposedDpEvent
 
+    from fedpriv.core.schema_cost import SchemaCost
     from fedpriv.privacy.accounting import guarantee
     from fedpriv.privacy.ledger import Spend, budget_after, spent_without_aggregation, unit_caveat
     from fedpriv.privacy.queries import NoisyHistogram, Terms, event_of
@@ -86,16 +87,18 @@ def show_ledger(kit: RegionKit) -> None:
     kit.require_joined()
     policy, spends = kit.policy(), kit.ledger().spends()
     budget, rows, colluders = budget_after(spends, policy), [], list[int]()
-    groups: dict[tuple[str, Terms], list[Spend]] = {}
+    groups: dict[tuple[str, Terms | SchemaCost], list[Spend]] = {}
     for spend in spends:
         groups.setdefault((spend.purpose.run, spend.purpose.release), []).append(spend)
     for (run, release), alike in groups.items():
-        if isinstance(release, NoisyHistogram):
+        if isinstance(release, SchemaCost):
+            what = "the schema's draft"
+        elif isinstance(release, NoisyHistogram):
             what = f"{'calibration' if release.bands else 'accuracy'}, noise {release.noise:.3g}"
         else:
             kind = "counts" if release.counts else "round"
             what = f"{release.mechanism} {kind}, noise {release.noise_multiplier:.4g}"
-        if release.unshared() != release:
+        if not isinstance(release, SchemaCost) and release.summed:
             what += f", among {release.summed}"
             colluders.append(release.colluders or 1)
         epsilon = guarantee(ComposedDpEvent([event_of(release)] * len(alike)), policy.delta).epsilon

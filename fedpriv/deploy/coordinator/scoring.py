@@ -1,7 +1,7 @@
 """After the last round: ask the regions for their noisy tables of held-out rows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,11 @@ from fedpriv.core.settings.training import AggregationName
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.coordinator import preflight
 from fedpriv.deploy.coordinator.preflight import Grid
+from fedpriv.deploy.protocol import Introduction
 from fedpriv.models.queries import CALIBRATION_COSTS, scoring_noise
+from fedpriv.privacy.budget import cost, total_at
 from fedpriv.privacy.queries import NoisyHistogram
+from fedpriv.runs import ledgers
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.scores import Scoring, Table, final_weights, score, table_of
 from fedpriv.strategies import quorum
@@ -34,7 +37,9 @@ def ask_for_scores(run: SavedRun, grid: Grid) -> None:
     finer = {
         name: each / math.sqrt(CALIBRATION_COSTS) for name, each in noise.items() if calibrates
     }
+    earlier = len(run.scorings() or [])
     found = score(run, Scoring(partial(_ask, run, grid), finer, noise))
+    _note_ledgers(run, said, (run.scorings() or [])[earlier:])
     scored = found.outcomes.regions if found and found.outcomes else ()
     if left_out := [name for name in recipe.names if name not in scored]:
         notify(f"The scores leave out {', '.join(left_out)}: absent, or kept home by policy.")
@@ -42,6 +47,20 @@ def ask_for_scores(run: SavedRun, grid: Grid) -> None:
         notify("The probabilities are not calibrated: that needs the regions' counts, and budget.")
     if found and found.outcomes:
         run.save_result("utility", noisy_utility(run, found).to_dict())
+
+
+def _note_ledgers(
+    run: SavedRun, said: Mapping[str, Introduction], since: Sequence[Mapping[str, float]]
+) -> None:
+    """Record what each region said that it had spent, and the scorings that it was asked since."""
+    states, rows = {}, run.manifest.table_schema.rows_per_person
+    for name, own in said.items():
+        asked = [NoisyHistogram(noise=s[name], rows_per_person=rows) for s in since if name in s]
+        spent = own.budget.spent + sum(cost(each, own.order) for each in asked)
+        figures = spent - total_at(own.order, 0, own.policy.delta), own.policy.limit
+        epsilon, limit = (each if math.isfinite(each) else None for each in figures)
+        states[name] = ledgers.LedgerState(epsilon=epsilon, limit=limit, delta=own.policy.delta)
+    run.write_json(ledgers.FILE, ledgers.Ledgers(regions=states).to_dict())
 
 
 def _ask(run: SavedRun, grid: Grid, histograms: Mapping[str, NoisyHistogram]) -> Table | None:

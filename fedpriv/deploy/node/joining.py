@@ -55,6 +55,8 @@ def join(
         # Rounding makes it unlikely, not impossible, that one person changes the public figure.
         local = local.replace(rows=max(1, found if local.trial else int(float(f"{found:.2g}"))))
     policy.require_small_delta(local.rows)
+    if draft := kit.schema().cost:
+        draft.require_below(policy.delta, "`delta` in policy.yaml")
     make_private(kit.folder)
     if own_key:
         keys.create_node_key(kit.key, kit.public_key)
@@ -63,6 +65,8 @@ def join(
     write_launchers(kit.folder, "node", here=True)
     make_private(kit.private)
     ledger.create()
+    if draft:
+        ledger.note_draft(policy, draft)
     content = local.to_dict() | {
         "dialect": local.dialect.model_dump(mode="json", exclude_defaults=True)
     }

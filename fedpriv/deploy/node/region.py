@@ -28,7 +28,7 @@ from fedpriv.deploy.kits import roster
 from fedpriv.deploy.kits.kit import RegionKit, person_column
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.deploy.protocol import Introduction
-from fedpriv.privacy.ledger import LedgerError, OverBudget, Purpose, budget_after
+from fedpriv.privacy.ledger import Ledger, LedgerError, OverBudget, Purpose, budget_after
 from fedpriv.privacy.policy import LARGEST_WEIGHT, Policy
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
@@ -70,7 +70,7 @@ class DeployedRegion:
         asked = _reply_key(request) + model.tobytes()
         once = request.aggregation == "pinned"
         with _ledger_refusals():
-            reply = self.kit.ledger().spend(self.policy, purpose, asked, compute, once)
+            reply = _ledger(self.kit, self.policy).spend(self.policy, purpose, asked, compute, once)
         return np.frombuffer(reply, query.dtype).copy()
 
     def is_seeded(self, request: Request) -> bool:
@@ -148,7 +148,7 @@ def _introduce(context: Context) -> Introduction:
     kit = _kit(context)
     own, policy, pinned = identity(kit), _policy(kit), _pinned(kit)
     with _ledger_refusals():
-        budget = budget_after(kit.ledger().spends(), policy)
+        budget = budget_after(_ledger(kit, policy).spends(), policy)
     return Introduction(
         version=__version__,
         region=own.name,
@@ -165,6 +165,13 @@ def _introduce(context: Context) -> Introduction:
 
 
 app = build_app(_open, _introduce)
+
+
+def _ledger(kit: RegionKit, policy: Policy) -> Ledger:
+    """Return the ledger, with the cost of a schema that has come since the region joined."""
+    if draft := identity(kit).schema.cost:
+        kit.ledger().note_draft(policy, draft)
+    return kit.ledger()
 
 
 def _memory_mb() -> int:

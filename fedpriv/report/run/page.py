@@ -7,6 +7,7 @@ import operator
 
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core import files
+from fedpriv.core.console import isolated
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import literal
 from fedpriv.core.stored.run import SavedRun
@@ -68,6 +69,7 @@ def _subtitle(run: SavedRun, summary: Summary) -> str:
     protection += filter(None, [_AGGREGATIONS.get(training.aggregation)])
     regions = numbers.several(len(dataset.regions), "region")
     return (
+        f"It predicts “{isolated(run.manifest.table_schema.target.column)}”. "
         f"A {run.manifest.origin} of {run.manifest.created[:10]}: "
         f"{numbers.count(dataset.rows)} records in {regions}, "
         f"{numbers.several(training.rounds, 'round')}, {numbers.listing(protection)}."

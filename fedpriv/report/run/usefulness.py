@@ -31,11 +31,11 @@ def achieves(summary: Summary) -> Card:
     regions = {n: s for n, each in utility.regions.items() if (s := each.of(metric)) is not None}
     text, hidden = card.text, hidden_in(summary).regions
     if margin := utility.margins.get(metric):
-        text += f" The noise on the counts moves this by up to {_shown(metric, margin)}."
+        text += f" The noise on the counts moves this by up to {shown(metric, margin)}."
     if len(regions) > 1:
         lowest = min(regions, key=lambda name: METRICS[metric].sign * regions[name])
         text += " Of the regions shown, it" if hidden else " It"
-        text += f" does worst in {lowest}, with {_shown(metric, regions[lowest])}."
+        text += f" does worst in {lowest}, with {shown(metric, regions[lowest])}."
     if 0 < len(at_hand := [*utility.regions, *hidden]) < len(summary.dataset.regions):
         text += f" Only the records of {numbers.listing(at_hand)} were at hand."
     return Card(ACHIEVES, card.figure, text)
@@ -64,7 +64,7 @@ def remarks(summary: Summary) -> list[str]:
     return [text for text in found if text]
 
 
-def _shown(metric: MetricName, value: float) -> str:
+def shown(metric: MetricName, value: float) -> str:
     return in_hundred(value) if metric == "accuracy" else numbers.measure(value)
 
 
@@ -81,7 +81,7 @@ def _federating(found: Comparison) -> str:
     text = (
         f"Federating {verdict}: this model gets {scored(found.metric, ways.federated)}, and a "
         "strong model that each region trains alone, with no noise, "
-        f"{_shown(found.metric, ways.alone)}."
+        f"{shown(found.metric, ways.alone)}."
     )
     if better := [name for name, each in found.gains.items() if each.ends[0] > 0]:
         text += f" It is clearly better in {_named(better)}."
@@ -120,7 +120,7 @@ def harms(utility: Utility) -> list[str]:
         if key == "score":
             metric = utility.group_metric
             text = f"For {who} the model gets {scored(metric, value)}, against "
-            said.append(f"{text}{_shown(metric, usual.value)} for everyone.")
+            said.append(f"{text}{shown(metric, usual.value)} for everyone.")
         else:
             said.append(f"{RATES[key]} {value:.0%} in {who}, against {usual.value:.0%} overall.")
     return said
@@ -149,8 +149,8 @@ def scores_table(utility: Utility) -> ReportTable:
     for name, metric in METRICS.items():
         if (value := utility.of(name)) is not None:
             margin = utility.margins.get(name) or 0
-            shown = Estimate(value, value - margin, value + margin) if margin else value
-            rows.append([metric.title, shown, utility.constant_of(name)])
+            cell = Estimate(value, value - margin, value + margin) if margin else value
+            rows.append([metric.title, cell, utility.constant_of(name)])
     note = f"The verdict goes by {metric_name(utility.metric)}."
     if utility.threshold is not None:
         note += f" The second class is predicted above a probability of {utility.threshold:.3g}."

@@ -85,6 +85,7 @@ class Page:
     verdict: Verdict
     sections: Sequence[Section]
     personal: ReportTable | None = None  # people's rows, which go in the page and in no other file
+    footer: str = ""  # in place of a report's own
 
 
 def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
@@ -104,6 +105,18 @@ def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
         for section in sections
         for table in (*section.tables, *section.folded)
     }
+    html = _render(page, drawings, downloads)
+    files.write_atomically(path, html, private=page.personal is not None)
+
+
+def standalone(page: Page) -> bytes:
+    """Return the page, and write no file beside it."""
+    charts = (chart for section in page.sections for chart in section.charts)
+    drawings = {each.name: _data_address("image/svg+xml", each.render("svg")) for each in charts}
+    return _render(page, drawings, {})
+
+
+def _render(page: Page, drawings: dict[str, str], downloads: dict[str, str]) -> bytes:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fedpriv.report"),
         autoescape=True,
@@ -114,13 +127,12 @@ def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
     environment.filters |= {"commands": _commands, "unfenced": unfenced}
     html = environment.get_template("page.html.j2").render(
         page=page,
-        sections=sections,
+        sections=list(filter(None, page.sections)),
         drawings=drawings,
         downloads=downloads,
         edition=Markup(_EDITION),
     )
-    content = printable(html).encode(errors="replace")
-    files.write_atomically(path, content, private=page.personal is not None)
+    return printable(html).encode(errors="replace")
 
 
 def write_table(folder: Path, table: ReportTable) -> Path:

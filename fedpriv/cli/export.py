@@ -1,0 +1,23 @@
+"""`fedpriv export`."""
+
+from pathlib import Path
+
+from fedpriv.cli.arguments import parser
+from fedpriv.core.console import say
+
+_ABOUT = """Write a run's model as ONNX, with its encoding, calibration and threshold inside.
+
+It has one input of shape [N, 1] for each feature: float32 with NaN for missing, or a string, empty
+for missing. A date counts days since 1970. Its outputs are `prediction` and `probabilities`."""
+
+
+def main(argv: list[str]) -> None:
+    arguments = parser("export", _ABOUT, "  fedpriv export runs/first model.onnx")
+    arguments.add_argument("run", type=Path, metavar="RUN")
+    arguments.add_argument("file", type=Path, metavar="FILE.onnx", help="a new file")
+    given = arguments.parse_args(argv)
+    from fedpriv.core.stored.run import SavedRun
+    from fedpriv.runs.export import export
+
+    say(f"Wrote {export(SavedRun.open(given.run), given.file)}.")
+    say("That does not make it fit to publish: `fedpriv release` checks the guarantee.")

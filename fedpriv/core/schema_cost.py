@@ -1,0 +1,25 @@
+"""What drafting a schema under differential privacy has spent."""
+
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.base import Frozen, stored_when_set
+
+
+class SchemaCost(Frozen):
+    epsilon: Annotated[float, Field(gt=0)]
+    delta: Annotated[float, Field(gt=0, lt=1)]
+    draft: str  # tells drafts apart, so that a sweep or a ledger counts each once
+    person: str | None = stored_when_set()  # the column of the unit; else it is one row
+
+    def unshared(self) -> Self:
+        return self
+
+    def require_below(self, delta: float, setting: str) -> None:
+        if self.delta >= delta:
+            raise FedprivError(
+                f"Drafting the schema spent δ = {self.delta:g}, and {setting} is only {delta:g}.",
+                "Raise that, or draft the schema with a smaller --delta.",
+            )

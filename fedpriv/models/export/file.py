@@ -1,0 +1,105 @@
+"""The .onnx file: the graph, and in its metadata what `fedpriv predict` needs to read a table."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import pandas as pd
+from google.protobuf.message import DecodeError
+from onnx import helper
+
+from fedpriv import __version__
+from fedpriv.core import files
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Json
+from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.schema import Schema
+from fedpriv.models.export.graph import graph_of
+from fedpriv.models.prediction import Predictor, read_features
+
+FORMAT = 1
+_KEY = "fedpriv"
+_AT_ONCE = 20_000
+
+
+def onnx_bytes(
+    schema: Schema, predictor: Predictor, codes: Sequence[str] = (), scores: Json | None = None
+) -> bytes:
+    """Return the file. `scores` are noisy ones, from which another threshold can be read."""
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 2)]
+    model = helper.make_model(
+        graph_of(schema, predictor, codes), opset_imports=opsets, ir_version=8
+    )
+    model.producer_name, model.producer_version = "fedpriv", __version__
+    model.doc_string = f"Predicts {schema.target.column}."
+    read = Schema(target=schema.target, features=schema.features, inferred=schema.inferred)
+    notes = {"format": FORMAT, "schema": read.to_dict(), "missing_codes": codes, "scores": scores}
+    notes = files.with_checksum(notes | {"graph": _digest(model)})
+    helper.set_model_props(model, {_KEY: json.dumps(notes)})
+    return bytes(model.SerializeToString())
+
+
+def write_onnx(path: Path, schema: Schema, predictor: Predictor, **more: Any) -> Path:
+    if path.exists() or path.is_symlink():
+        raise FedprivError(f"{path} exists, and fedpriv overwrites nothing.", "Give another name.")
+    files.write_atomically(path, onnx_bytes(schema, predictor, **more))
+    return path
+
+
+def _digest(model: onnx.ModelProto) -> str:
+    return files.digest(model.graph.SerializeToString().hex())
+
+
+@dataclass(frozen=True)
+class ExportedModel:
+    model: onnx.ModelProto
+    schema: Schema
+    missing_codes: tuple[str, ...]
+    scores: Json | None
+
+    @staticmethod
+    def open(path: Path) -> "ExportedModel":
+        try:
+            model = onnx.load_model_from_string(path.read_bytes())
+            notes = json.loads({each.key: each.value for each in model.metadata_props}[_KEY])
+        except (DecodeError, KeyError, ValueError) as error:
+            raise FedprivError(
+                f"{path} is not a model that `fedpriv export` wrote.",
+                "Give such a file, a release or a run's folder.",
+            ) from error
+        files.require_format(path, notes, FORMAT)
+        if not files.is_intact(notes) or notes["graph"] != _digest(model):
+            raise FedprivError(f"{path} is damaged, or was edited.", "Export it again.")
+        schema = Schema.from_dict(notes["schema"])
+        return ExportedModel(model, schema, tuple(notes["missing_codes"]), notes["scores"])
+
+    def predict(self, rows: Path | str, dialect: Dialect) -> pd.DataFrame:
+        """Return what the graph answers, in the columns that a run's predictions have."""
+        from onnx.reference import ReferenceEvaluator
+
+        dialect = dialect.replace(missing_codes=(*self.missing_codes, *dialect.missing_codes))
+        table, values = read_features(self.schema, rows, dialect)
+        with np.errstate(over="ignore"):
+            columns = {
+                block.name: np.array(block.categories, object)[own]
+                if block.kind == "category"
+                else own.clip(-3e38, 3e38).astype(np.float32)
+                for block, own in zip(Encoding(self.schema).blocks, values, strict=True)
+            }
+        runtime, answers = ReferenceEvaluator(self.model), list[Any]()
+        for start in range(0, len(table), _AT_ONCE):
+            part = {name: own[start : start + _AT_ONCE, None] for name, own in columns.items()}
+            with np.errstate(invalid="ignore"):
+                answers.append(runtime.run(None, part))
+        predicted, *chances = (np.concatenate(each) for each in zip(*answers, strict=True))
+        if not chances:
+            return pd.DataFrame({"prediction": predicted.astype(str).astype(np.float64)})
+        names = [f"probability_{label}" for label in self.schema.classes]
+        result = pd.DataFrame(chances[0].astype(np.float64), columns=names)
+        result.insert(0, "prediction", predicted)
+        return result

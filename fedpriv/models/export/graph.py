@@ -1,0 +1,220 @@
+"""The ONNX graph of a model with its encoding, calibration and threshold.
+
+Each feature picks lines of one table, whose sum is the first layer. All that follows is in double
+precision, so that a runtime adds no rounding of its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from fedpriv.core.amounts import REACH, Amounts
+from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.recipe import BinnedColumn
+from fedpriv.datasets.encoding import MISSING, Block, Encoding
+from fedpriv.datasets.schema import Category, Date, Feature, Schema
+from fedpriv.datasets.values.column import MISSING_SPELLINGS
+from fedpriv.models.binned.bins import spans
+from fedpriv.models.prediction import Predictor
+from fedpriv.models.tasks.calibration import KNOTS
+
+OUTPUTS = ("prediction", "probabilities")
+
+
+@dataclass
+class _Builder:
+    nodes: list[onnx.NodeProto] = field(default_factory=list)
+    constants: list[TensorProto] = field(default_factory=list)
+
+    def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
+        """Add a node, and return its output. An input that is no name becomes a constant."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = name or f"fedpriv/{len(self.nodes)}"
+        domain = "ai.onnx.ml" * (operator == "LabelEncoder")
+        self.nodes.append(helper.make_node(operator, names, [name], domain=domain, **attributes))
+        return name
+
+    def _constant(self, values: Any) -> str:
+        name = f"fedpriv/constant {len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values), name))
+        return name
+
+
+def graph_of(schema: Schema, predictor: Predictor, codes: Sequence[str]) -> onnx.GraphProto:
+    """Return the graph. `codes` mean missing in every column."""
+    if clash := next((each.name for each in schema.features if each.name in OUTPUTS), None):
+        raise FedprivError(
+            f"A feature is called {clash}, as an output of the graph is.",
+            "Rename that column, and train again.",
+        )
+    features = [f.replace(missing_codes=(*f.missing_codes, *codes)) for f in schema.features]
+    op, blocks = _Builder(), Encoding(schema).blocks
+    outputs = _network(op, features, blocks, predictor)
+    if amounts := schema.target.amounts:
+        _amount(op, outputs, amounts)
+        results = [helper.make_tensor_value_info(OUTPUTS[0], TensorProto.FLOAT, ["N"])]
+    else:
+        _classes(op, outputs, schema.classes, predictor)
+        results = [
+            helper.make_tensor_value_info(OUTPUTS[0], TensorProto.STRING, ["N"]),
+            helper.make_tensor_value_info(
+                OUTPUTS[1], TensorProto.FLOAT, ["N", len(schema.classes)]
+            ),
+        ]
+    return helper.make_graph(
+        op.nodes, "fedpriv", list(map(_input, features)), results, op.constants
+    )
+
+
+def _input(feature: Feature) -> onnx.ValueInfoProto:
+    kind, about = TensorProto.FLOAT, "A number; NaN if missing."
+    if isinstance(feature, Category):
+        kind, about = TensorProto.STRING, "A label; empty if missing."
+    elif isinstance(feature, Date):
+        about = "A date, as days since 1970-01-01; NaN if missing."
+    return helper.make_tensor_value_info(feature.name, kind, ["N", 1], about)
+
+
+def _network(
+    op: _Builder, features: Sequence[Feature], blocks: Sequence[Block], predictor: Predictor
+) -> str:
+    architecture = predictor.model.architecture
+    if architecture.kind not in ("dense", "additive", "wide_deep"):
+        raise FedprivError(
+            f"Only built-in models can be exported, and this is model={architecture.kind}.",
+            "Use its model.safetensors, or train with model=auto.",
+        )
+    exported = predictor.model.exported(predictor.weights)
+    arrays = {name: each.astype(np.float64) for name, each in exported.items()}
+    if not all(np.isfinite(each).all() for each in arrays.values()):
+        raise FedprivError("The model has diverged.", "Train with a lower train.learning_rate.")
+    if binning := architecture.binning:
+        table, width = np.hstack([arrays["wide"], arrays["deep"]]), architecture.classes
+        lines = [table[span] for span in spans(binning.columns)]
+        levels = _first_layer(op, features, blocks, binning.columns, lines, table[-1])
+        outputs = op("Gather", levels, np.arange(width), axis=1)
+        if not arrays["deep"].size:
+            return outputs
+        hidden = op("Relu", op("Gather", levels, np.arange(width, table.shape[1]), axis=1))
+        return op("Add", outputs, op("MatMul", hidden, arrays["head"].T))
+    weight, bias, *rest = arrays.values()
+    lines = [weight.T[block.start : block.stop] for block in blocks]
+    outputs = _first_layer(op, features, blocks, [None] * len(blocks), lines, bias)
+    for weight, bias in zip(rest[::2], rest[1::2], strict=True):
+        outputs = op("Add", op("MatMul", op("Relu", outputs), weight.T), bias)
+    return outputs
+
+
+def _first_layer(
+    op: _Builder,
+    features: Sequence[Feature],
+    blocks: Sequence[Block],
+    columns: Sequence[BinnedColumn | None],
+    tables: Sequence[Doubles],
+    bias: Doubles,
+) -> str:
+    total: Any = bias
+    for feature, block, column, lines in zip(features, blocks, columns, tables, strict=True):
+        if isinstance(feature, Category):
+            # A value that the schema has no place for gives no answer.
+            lines = np.vstack([lines, np.full(len(bias), np.nan)])
+            own = _picked(op, lines, _place(op, feature, block))
+        elif column is None:
+            own = _scaled(op, feature, block, lines)
+        else:
+            own = _picked(op, lines, _bin(op, feature, block, column))
+        total = op("Add", total, own)
+    return str(total)
+
+
+def _picked(op: _Builder, lines: Doubles, places: str) -> str:
+    return op("Gather", lines, op("Reshape", places, [-1]))
+
+
+def _place(op: _Builder, feature: Category, block: Block) -> str:
+    """A runtime folds no letter case, so the usual spellings are listed."""
+    labels = {label: at for at, label in enumerate(feature.categories)}
+    other = len(labels) if feature.other else len(block.categories)
+    missing = len(block.categories) - 1 if feature.missing else other
+    spelled = [*MISSING_SPELLINGS, "NaN", "NaT"]
+    wanted = (
+        dict.fromkeys(spelled, missing) | labels | dict.fromkeys(feature.missing_codes, missing)
+    )
+    cased = {to(key): at for key, at in wanted.items() for to in (str.lower, str.upper, str.title)}
+    places = cased | {key: at for key, at in wanted.items() if key not in spelled} | labels
+    places |= dict.fromkeys(("", MISSING, *feature.missing_codes), missing)
+    keys = {"keys_strings": list(places), "values_int64s": list(places.values())}
+    return op("LabelEncoder", feature.name, default_int64=other, **keys)
+
+
+def _is_missing(op: _Builder, feature: Feature) -> str:
+    import pandas as pd
+
+    found = op("Or", op("IsNaN", feature.name), op("IsInf", feature.name))
+    codes = pd.to_numeric(pd.Series(feature.missing_codes), errors="coerce").dropna()
+    for code in () if isinstance(feature, Date) else codes:
+        found = op("Or", found, op("Equal", feature.name, np.float32(code)))
+    return found
+
+
+def _scaled(op: _Builder, feature: Feature, block: Block, lines: Doubles) -> str:
+    missing, ends = _is_missing(op, feature), np.array([block.low, block.high], np.float64)
+    value = op("Clip", op("Cast", feature.name, to=TensorProto.DOUBLE), *ends)
+    if block.log:
+        value = op("Mul", op("Sign", value), op("Log", op("Add", op("Abs", value), 1.0)))
+        ends = np.sign(ends) * np.log1p(np.abs(ends))
+    level = op("Mul", op("Sub", value, ends.mean()), lines[:1] * 2 / np.ptp(ends))
+    return op("Where", missing, lines[1:] if block.has_missing_flag else 0 * lines, level)
+
+
+def _bin(op: _Builder, feature: Feature, block: Block, column: BinnedColumn) -> str:
+    edges = np.array(column.edges, np.float32)
+    above = op("Cast", op("Greater", feature.name, _raw(edges, block)), to=TensorProto.INT64)
+    missing = column.ordered if block.has_missing_flag else int(np.searchsorted(edges, 0))
+    return op("Where", _is_missing(op, feature), missing, op("ReduceSum", above, [1]))
+
+
+def _raw(edges: Floats, block: Block) -> Floats:
+    """Return the largest float32 in each bin, where 0.3 counts as typed and not as 0.30000001."""
+    low, high = (np.full(len(edges), float(end)) for end in (block.low, block.high))
+    for _ in range(90):
+        middle = (low + high) / 2
+        typed = middle.astype(np.float32).astype(str).astype(np.float64)
+        within = block.scale(typed).astype(np.float32) <= edges
+        low, high = np.where(within, middle, low), np.where(within, high, middle)
+    return low.astype(np.float32)
+
+
+def _amount(op: _Builder, outputs: str, amounts: Amounts) -> None:
+    low, high = amounts.ends
+    within = op("Clip", op("Reshape", outputs, [-1]), -REACH, REACH)
+    value = op("Add", op("Mul", within, (high - low) / (2 * REACH)), (low + high) / 2)
+    if amounts.log:
+        value = op("Mul", op("Sign", value), op("Sub", op("Exp", op("Abs", value)), 1.0))
+    op("Cast", value, to=TensorProto.FLOAT, name=OUTPUTS[0])
+
+
+def _classes(op: _Builder, outputs: str, classes: Sequence[str], predictor: Predictor) -> None:
+    slopes = np.array(predictor.calibration.slopes)
+    if len(classes) == 2:
+        odds = op("MatMul", outputs, np.array([[-1.0], [1.0]]))
+        # A piecewise linear map is a line, and a hinge at each knot.
+        knots, bends = np.array(KNOTS[: len(slopes) - 1]), np.diff(slopes)
+        level = predictor.calibration.level - np.maximum(-knots, 0) @ bends
+        line = op("Add", op("Mul", odds, slopes[0]), level)
+        if len(bends):
+            line = op("Add", line, op("MatMul", op("Relu", op("Sub", odds, knots)), bends[:, None]))
+        logits = op("Mul", line, np.array([0.0, 1.0]))
+        chosen = op("Cast", op("Greater", line, predictor.cut), to=TensorProto.INT64)
+    else:
+        logits = op("Mul", outputs, slopes[0])
+        chosen = op("ArgMax", logits, axis=1)
+    unknown = op("IsNaN", op("Gather", outputs, [0], axis=1))
+    chosen = op("Reshape", op("Where", unknown, len(classes), chosen), [-1])
+    op("Gather", np.array([*classes, ""], object), chosen, name=OUTPUTS[0])
+    op("Cast", op("Softmax", logits, axis=1), to=TensorProto.FLOAT, name=OUTPUTS[1])

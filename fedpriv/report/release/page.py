@@ -1,0 +1,163 @@
+"""The one page of a release."""
+
+from dataclasses import replace
+
+from fedpriv.datasets.schema import Category, Feature
+from fedpriv.report import explanation, wording
+from fedpriv.report.release import statements
+from fedpriv.report.run import usefulness, utility_figures
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.toolkit.page import Card, Page, Section, Verdict
+from fedpriv.report.toolkit.table import ReportTable, TableColumn
+from fedpriv.runs.release.about import About
+from fedpriv.runs.release.facts import ReleaseFacts
+
+_UNSTATED = "Not stated."
+_MOST_LISTED = 12
+_WEAK = 0.25
+_RISKS = (
+    (1e-6, "Singling out", "Describes one person of the data, and nobody else"),
+    (1e-4, "Singling out", "The same, with a lead on that person"),
+    (0.01, "Membership", "Names a person as being in the data"),
+    (0.1, "Inference", "Guesses a hidden value that is hard to guess"),
+    (0.5, "Inference", "Guesses a hidden yes or no"),
+    (1e-3, "Reconstruction", "Rebuilds a person's whole record"),
+)
+
+
+def title(facts: ReleaseFacts, about: About) -> str:
+    return about.name or f"A model of “{facts.schema.target.column}”"
+
+
+def release_page(facts: ReleaseFacts, about: About) -> Page:
+    """Return the page. Call this within `style.styled`."""
+    privacy, signed = facts.privacy, _UNSTATED
+    if about.signed_off_by and about.signed_off_on:
+        signed = f"{about.signed_off_by}, on {about.signed_off_on}"
+    purpose = [
+        ("Predicts", f"{statements.predicts(facts)}."),
+        ("Purpose", about.purpose or _UNSTATED),
+        ("For whom", about.population or _UNSTATED),
+        ("Trained on", statements.trained_on(facts)),
+        ("The model", f"model.onnx: {statements.MODELS[facts.kind]}."),
+        ("Controller", about.controller or _UNSTATED),
+        *[("Contact", about.contact or "")] * bool(about.contact),
+        ("Signed off by", signed),
+    ]
+    guarantee = [
+        ("ε and δ", f"ε = {numbers.epsilon(privacy.epsilon)} at δ = {privacy.delta:g}. With or "
+         "without any one unit, this release was about as likely. ε limits the gap, and δ is a "
+         "small chance that the limit slips."),
+        ("Unit", statements.unit(facts)),
+        ("Holds against", statements.against(facts)),
+        ("Covered", statements.covered(facts)),
+        ("Not covered", statements.outside(facts)),
+        ("All that was spent", statements.all_spent(facts)),
+    ]  # fmt: skip
+    sections = [
+        Section("What it is for", facts=purpose),
+        _how_well(facts),
+        explanation.section(facts.explanation),
+        Section("The guarantee", facts=guarantee, tables=[_risks(facts)]),
+        Section("Hazards", tables=[_hazards(facts)]),
+        Section("What it predicts from", tables=[_inputs(facts)]),
+    ]
+    footer = (
+        f"Written by fedpriv {facts.versions['fedpriv']}. This page states facts about one model. "
+        "It does not claim that any law is complied with, or that the model is anonymous in law."
+    )
+    subtitle = f"Trained under differential privacy on {facts.trained_on}."
+    return Page(title(facts, about), subtitle, _verdict(facts, about), sections, footer=footer)
+
+
+def _verdict(facts: ReleaseFacts, about: About) -> Verdict:
+    privacy, limit, utility = facts.privacy, facts.success[0.01], facts.utility
+    achieves = Card(wording.ACHIEVES, "Not measured", "There are no noisy counts of held-out rows.")
+    if utility and utility.score is not None:
+        margin = utility.margins.get(utility.metric) or utility.noise_margin or 0
+        text = f"On unseen records, give or take {usefulness.shown(utility.metric, margin)}."
+        constant = utility.constant_of(utility.metric)
+        achieves = wording.achieves_card(utility.metric, utility.score, constant, text)
+    used = numbers.several(len(facts.schema.features), "feature")
+    cards = [
+        Card("What it predicts", facts.schema.target.column, f"From {used}, listed at the end."),
+        achieves,
+        Card(
+            wording.GUARANTEE,
+            f"ε = {numbers.epsilon(privacy.epsilon)}",
+            f"At δ = {privacy.delta:g}, for {privacy.unit}. Smaller is safer."
+            + wording.if_aggregation_fails(privacy) * facts.deployed,
+        ),
+    ]
+    weak = limit > _WEAK or (privacy.epsilon or 0) > wording.LARGE_EPSILON
+    headline = f"No attack on this release can pick out {wording.at_most(limit)} in the data."
+    remarks = [wording.PICKING_OUT, *wording.warnings(privacy.caveats)]
+    remarks += ["That is a weak guarantee."] * weak
+    if about.lacking:
+        remarks.append(f"This is a draft: it lacks {numbers.listing(about.lacking)}.")
+    return Verdict("warning" if len(remarks) > 1 else "bounded", headline, remarks, cards, ())
+
+
+def _how_well(facts: ReleaseFacts) -> Section:
+    if (utility := facts.utility) is None:
+        return Section("")
+    scores = usefulness.scores_table(utility)
+    scores = replace(scores, note=scores.note.partition(". ")[2])  # it has no verdict
+    groups = replace(
+        usefulness.groups_table(utility),
+        note="With 95% intervals for noise and sample. Groups lost in the noise are left out.",
+    )
+    return Section(
+        "How well it predicts",
+        tables=[table for table in (scores, groups) if table.rows],
+        charts=utility_figures.by_group(utility),
+        notes=usefulness.harms(utility),
+    )
+
+
+def _one_in(share: float) -> str:
+    """Rounded towards the larger risk."""
+    if share >= 0.01:
+        return f"{numbers.in_hundred_limit(share)} in 100"
+    odds = int(1 / share + 1e-6)
+    return f"1 in {numbers.count(round(odds - odds % 10 ** (len(str(odds)) - 2)))}"
+
+
+def _risks(facts: ReleaseFacts) -> ReportTable:
+    columns = (
+        TableColumn("risk", "Risk"),
+        TableColumn("attacker", "An attacker who…"),
+        TableColumn("without", "…would succeed anyway", _one_in),
+        TableColumn("with", "…succeeds at most", _one_in),
+    )
+    rows = [[kind, what, chance, facts.success[chance]] for chance, kind, what in _RISKS]
+    note = (
+        "“Anyway” is an example of the chance if that person were not in the data. The last "
+        "column is proven from this run's trade-off curve, for every attack, known or not. Method: "
+        "Kulynych et al., “Unifying Re-Identification, Attribute Inference, and Data "
+        "Reconstruction Risks in Differential Privacy”."
+    )
+    return ReportTable("risks", "What that means for one person", columns, rows, note)
+
+
+def _hazards(facts: ReleaseFacts) -> ReportTable:
+    columns = [TableColumn(key, key) for key in ("Hazard", "Weigh it", "In this release")]
+    rows = [[name, "yes" if open_ else "", why] for name, open_, why in statements.hazards(facts)]
+    note = "NIST has not reviewed these answers."
+    name = "NIST SP 800-226, “Guidelines for Evaluating Differential Privacy Guarantees”"
+    return ReportTable("hazards", name, columns, rows, note)
+
+
+def _inputs(facts: ReleaseFacts) -> ReportTable:
+    columns = [TableColumn(key, key) for key in ("Feature", "Kind", "Values")]
+    rows = [[each.name, each.kind, _values(each)] for each in facts.schema.features]
+    note = "Numbers beyond their range count as its end. The model's metadata lists every label."
+    return ReportTable("inputs", "The model's inputs", columns, rows, note)
+
+
+def _values(feature: Feature) -> str:
+    if isinstance(feature, Category):
+        more = len(feature.categories) - _MOST_LISTED
+        return "; ".join([*feature.categories[:_MOST_LISTED], *[f"and {more} more"] * (more > 0)])
+    style = ",.10g" * (feature.kind == "number")
+    return f"{feature.min:{style}} to {feature.max:{style}}"

@@ -1,0 +1,166 @@
+"""The guarantee of a release in plain words. The page and the registry's entry share them."""
+
+from fedpriv.report import trust
+from fedpriv.report.toolkit import numbers
+from fedpriv.report.wording import LARGE_EPSILON
+from fedpriv.runs.release.facts import ReleaseFacts
+
+MODELS = {
+    "dense": "a small neural network",
+    "additive": "a sum of one effect for each feature",
+    "wide_deep": "a sum of one effect for each feature, and a small network for their interactions",
+}
+_MECHANISMS = {
+    "dp_sgd": "Each region clips every record's gradient, and adds Gaussian noise at each step "
+    "(DP-SGD, with Poisson sampling).",
+    "gaussian": "Each region clips its whole update, and adds Gaussian noise to it.",
+    "distributed": "Each region clips every record's gradient, and adds its share of discrete "
+    "Gaussian noise to their sum. Pairwise masks hide each region's part from the server.",
+}
+
+
+def predicts(facts: ReleaseFacts) -> str:
+    target = facts.schema.target
+    if amounts := target.amounts:
+        ends = " to ".join(f"{end:,.10g}" for end in (amounts.min, amounts.max))
+        return f"“{target.column}”, an amount from {ends}"
+    return f"“{target.column}”: {' or '.join(f'“{label}”' for label in target.classes)}"
+
+
+def trained_on(facts: ReleaseFacts) -> str:
+    where = "which kept them on their own machines" if facts.deployed else "all on one machine"
+    regions = numbers.several(facts.regions, "region")
+    text = f"About {numbers.count(facts.rows)} records of {regions}, {where}."
+    for rule in facts.schema.keep_rows:
+        ends = [
+            f"{word} {end}"
+            for word, end in (("from", rule.min), ("up to", rule.max))
+            if end is not None
+        ]
+        text += f" Only those with “{rule.column}” {' or '.join(rule.values or [' '.join(ends)])}."
+    return text
+
+
+def unit(facts: ReleaseFacts) -> str:
+    if person := facts.schema.person:
+        return (
+            f"One person, added or removed, with all their records. At most {person.max_rows} of "
+            "those are used, and all must be in one region."
+        )
+    return "One record, added or removed. A person with several records is protected less."
+
+
+def against(facts: ReleaseFacts) -> str:
+    privacy = facts.privacy
+    text = "Anyone who gets this release, whatever else they know, even all the other records."
+    if not facts.deployed:
+        return f"{text} Not whoever ran the training: that machine held the records."
+    if privacy.colluders:
+        return (
+            f"{text} {trust.shared_noise(privacy.colluders, privacy.epsilon_without_aggregation)}"
+        )
+    return f"{text} Also the server and the other regions, who saw every round."
+
+
+def covered(facts: ReleaseFacts) -> str:
+    text = "The model, its calibration and threshold, its effects, and every score shown."
+    if cost := facts.schema.cost:
+        text += f" Also the ranges and categories, whose drafting took {cost.epsilon:g} of ε."
+    return text
+
+
+def outside(facts: ReleaseFacts) -> str:
+    public = "the columns' names" if facts.schema.cost else "the ranges and categories"
+    text = (
+        f"The number of regions and of records in each, the settings, and {public}, which the "
+        "publisher declares public. What the model reveals about people in general, which also "
+        "holds for those who are not in the data. Any other use of the same records."
+    )
+    if facts.sampled:
+        text += " A fixed number of records was drawn, so adding one can also remove another."
+    return text
+
+
+def all_spent(facts: ReleaseFacts) -> str:
+    """Return what the same records have paid for besides this run, as far as it is known."""
+    if facts.sweep:
+        return (
+            f"This run is one job of a sweep. {facts.sweep.describe()} If it was chosen by scores "
+            "without noise, no ε covers that choice."
+        )
+    if not facts.deployed:
+        return "Other runs on the same records are not known here. Each adds to ε."
+    states = list(facts.ledgers.regions.values()) if facts.ledgers else []
+    text = ""
+    if any(each.epsilon is None for each in states):
+        text = "With its other runs, at least one region has no guarantee. "
+    elif states:
+        spent = numbers.epsilon(max(each.epsilon or 0 for each in states))
+        text = (
+            f"With all earlier runs, no region's ledger stood above ε = {spent} at "
+            f"δ = {max(each.delta for each in states):g} when this run ended. A ledger counts more "
+            "strictly than one run does. "
+        )
+        if all(limits := [each.limit or 0 for each in states]):
+            text += f"None may pass ε = {max(limits):g}. "
+    if unknown := facts.regions - len(states):
+        text += f"The ledgers of {numbers.several(unknown, 'region')} were not recorded."
+    return text.strip()
+
+
+def mechanisms(facts: ReleaseFacts) -> str:
+    rounds = numbers.several(facts.rounds, "round")
+    return (
+        f"{_MECHANISMS[facts.privacy.mechanism]} It took {rounds}. "
+        "Scores come from counts of held-out records, with Gaussian noise."
+    )
+
+
+def composition(facts: ReleaseFacts) -> str:
+    return (
+        "Every step of every round is composed for each region, with the privacy loss "
+        "distributions of dp-accounting. A person is in one region, and is either trained on or "
+        "held out, so the figure is the largest of those and not their sum."
+    )
+
+
+def arithmetic(facts: ReleaseFacts) -> str:
+    if facts.privacy.mechanism == "distributed":
+        return "The noise is OpenDP's exact discrete Gaussian, added to whole numbers."
+    return (
+        "The proof is for real numbers. The noise comes from a cryptographic generator as a sum of "
+        "draws, and results are rounded to a public grid. That hardens them, and is no proof."
+    )
+
+
+def hazards(facts: ReleaseFacts) -> list[tuple[str, bool, str]]:
+    """Return the hazards of NIST SP 800-226: each with whether it needs attention, and why."""
+    privacy, schema, epsilon = facts.privacy, facts.schema, facts.privacy.epsilon or 0
+    size = "It is so large that some people may be exposed." if epsilon > LARGE_EPSILON else ""
+    large_delta = privacy.delta > 1e-5 or "large_delta" in privacy.caveats
+    delta = "That is above one in 100,000, or above one in a region's records." * large_delta
+    bounds = "The publisher declares the ranges and categories public. That cannot be checked here."
+    if schema.cost:
+        bounds = "They were drafted under differential privacy, and ε includes that."
+    groups = numbers.listing([f"“{each.name}”" for each in schema.groups])
+    by_group = bool(groups and facts.utility and facts.utility.groups)
+    bias = f"Scores by {groups} are shown." if by_group else "No group's scores were measured."
+    scores = "Scores are shown with their margins." if facts.utility else "No score was measured."
+    return [
+        ("A large ε", epsilon > 1.5, f"ε is {numbers.epsilon(epsilon)}. {size}"),
+        ("A large δ", large_delta, f"δ is {privacy.delta:g}. {delta}"),
+        ("A unit smaller than a person", not schema.person, unit(facts)),
+        ("Bounds read from the data", False, bounds),
+        ("Tuning and other releases", bool(facts.sweep) or not facts.ledgers, all_spent(facts)),
+        ("A home-made algorithm", False, f"{mechanisms(facts)} {composition(facts)}"),
+        ("Floating-point arithmetic", privacy.mechanism != "distributed", arithmetic(facts)),
+        ("Unknown usefulness", not facts.utility, scores),
+        ("Harm to small groups", not by_group, f"Noise costs small groups most. {bias}"),
+        ("Misplaced trust", not facts.deployed or bool(privacy.colluders), against(facts)),
+        ("Side channels", facts.deployed, "The release is fixed files, and answers no query. "
+         "How long a region took to answer, which a server sees, is not covered."),
+        ("Collection and access", True, "Differential privacy protects what is released. It does "
+         "not guard the records where they lie, nor justify collecting them."),
+        ("An audit taken as proof", False, "No test is offered as proof: every limit here follows "
+         "from ε. A run whose audit failed cannot be released."),
+    ]  # fmt: skip

@@ -1,0 +1,56 @@
+"""A run's model as an ONNX file, and predictions from such a file."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedpriv.core.settings.dataset import Dialect
+from fedpriv.core.settings.run import ThresholdSettings
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.models.export import ExportedModel, write_onnx
+from fedpriv.models.registry import task_for
+from fedpriv.models.tasks.calibration import Calibration
+from fedpriv.runs.integrity import verify
+from fedpriv.runs.scores import (
+    NoisyScores,
+    predictor_of,
+    require_two_classes,
+    stored_scores,
+    threshold_for,
+)
+
+
+def contents(run: SavedRun) -> dict[str, Any]:
+    """Return the arguments of the file. The regions' names may come from the rows, and stay out."""
+    run.require_finished()
+    verify(run)
+    schema, scores = run.manifest.table_schema, stored_scores(run)
+    if scores:
+        bands = scores.bands.replace(regions=()) if scores.bands else None
+        scores = scores.replace(bands=bands, outcomes=None)
+    return {
+        "schema": schema,
+        "predictor": predictor_of(run),
+        "codes": run.settings.dataset.missing_codes,
+        "scores": scores.to_dict() if scores and len(schema.classes) == 2 else None,
+    }
+
+
+def export(run: SavedRun, path: Path) -> Path:
+    return write_onnx(path, **contents(run))
+
+
+def predict_exported(
+    path: Path, rows: Path, dialect: Dialect, wanted: ThresholdSettings | None = None
+) -> pd.DataFrame:
+    model = ExportedModel.open(path)
+    if not (wanted and wanted.given):
+        return model.predict(rows, dialect)
+    require_two_classes(wanted, task_for(model.schema))
+    scores = NoisyScores.from_dict(model.scores) if model.scores else None
+    bands, calibration = (scores.bands, scores.calibration) if scores else (None, Calibration())
+    threshold, result = threshold_for(bands, calibration, wanted), model.predict(rows, dialect)
+    called = (result.iloc[:, 2] > threshold).to_numpy(np.int64)
+    return result.assign(prediction=np.array(model.schema.classes, object)[called])

@@ -1,0 +1,114 @@
+"""The figures of a release. None is read from the records, or from a result without noise."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.run import SWEEP, SavedRun
+from fedpriv.datasets.schema import Schema
+from fedpriv.models.explanation.result import Explanation
+from fedpriv.runs import export
+from fedpriv.runs.bounds import region_tradeoffs, worst_of
+from fedpriv.runs.estimates import noisy_utility
+from fedpriv.runs.explain import explanation_of
+from fedpriv.runs.guarantees import privacy
+from fedpriv.runs.ledgers import Ledgers, stored_ledgers
+from fedpriv.runs.results import Privacy, SavedResults, Utility
+from fedpriv.runs.scores import score_simulation, stored_scores
+from fedpriv.runs.summary import write_summary
+from fedpriv.runs.sweeps.sweep import Sweep, SweepSpend, is_refuted_in_sweep
+
+# How often an attacker would be right without the release.
+BASELINES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.5)
+
+
+@dataclass(frozen=True)
+class ReleaseFacts:
+    schema: Schema
+    model: dict[str, Any]  # the arguments of the ONNX file
+    kind: str
+    deployed: bool
+    aggregation: str
+    trained_on: str  # the day
+    versions: dict[str, str]
+    regions: int
+    rows: int  # trained on, to two digits
+    rounds: int
+    sampled: bool  # whether a fixed number of rows was drawn from the table
+    privacy: Privacy
+    # For each of the baselines, how often any attacker can be right with the release:
+    # Kulynych et al., "Unifying Re-Identification, Attribute Inference, and Data Reconstruction
+    # Risks in Differential Privacy".
+    success: dict[float, float]
+    utility: Utility | None
+    explanation: Explanation
+    sweep: SweepSpend | None
+    ledgers: Ledgers | None
+
+
+def facts_of(run: SavedRun) -> ReleaseFacts:
+    run.require_finished()
+    _require_guarantee(run)
+    utility, model, recipe = _utility(run), export.contents(run), run.recipe
+    curve, folder = worst_of(list(region_tradeoffs(run).values())), run.path.resolve().parent
+    return ReleaseFacts(
+        schema=run.manifest.table_schema,
+        model=model,
+        kind=recipe.architecture.kind,
+        deployed=run.manifest.origin == "deployment",
+        aggregation=recipe.aggregation,
+        trained_on=run.manifest.created[:10],
+        versions=run.manifest.versions,
+        regions=len(recipe.regions),
+        rows=int(float(f"{sum(plan.rows for plan in recipe.regions):.2g}")),
+        rounds=recipe.rounds,
+        sampled=bool(run.settings.dataset.rows),
+        privacy=privacy(run),
+        success=dict(zip(BASELINES, curve.max_tpr(BASELINES).tolist(), strict=True)),
+        utility=utility,
+        explanation=explanation_of(run),
+        sweep=Sweep.open(folder).spend() if (folder / SWEEP).exists() else None,
+        ledgers=stored_ledgers(run),
+    )
+
+
+def _require_guarantee(run: SavedRun) -> None:
+    found, saved = privacy(run), SavedResults.of(run)
+    findings = [saved.leakage, *(one for each in saved.attacks.values() for one in each.values())]
+    faults = {
+        ("it has no guarantee", "Train with noise, as with mechanism.epsilon=1."): (
+            found.epsilon is None
+        ),
+        ("its noise is seeded, and can be removed", "Train with randomness=secure."): (
+            "seeded_noise" in found.caveats
+        ),
+        (
+            "its schema was inferred from the rows",
+            "Draft one with `fedpriv inspect FILE dataset.target=COLUMN --schema OUT --epsilon "
+            "0.1`, and train with dataset.schema=OUT.",
+        ): "inferred_schema" in found.caveats,
+        (
+            "an audit refuted its guarantee",
+            "Find the fault with `fedpriv report`, install fedpriv afresh, and train again.",
+        ): any(each and each.refuted for each in findings) or is_refuted_in_sweep(run),
+    }
+    if pairs := [pair for pair, holds in faults.items() if holds]:
+        causes, fixes = zip(*pairs, strict=True)
+        raise FedprivError(f"{run.path} cannot be released: {'; '.join(causes)}.", " ".join(fixes))
+
+
+def _utility(run: SavedRun) -> Utility | None:
+    """Return scores from noisy counts. A run of format 1 has none, and is asked for them once."""
+    simulated = run.manifest.origin == "simulation"
+    if (
+        simulated
+        and run.scorings() is None
+        and len(truth.known_regions(run)) == len(run.recipe.names)
+    ):
+        score_simulation(run, calibrate=False)
+        write_summary(run)
+    if scores := stored_scores(run):
+        return noisy_utility(run, scores)
+    saved = None if simulated else SavedResults.of(run).utility
+    return saved if saved and saved.noise_margin is not None and not saved.regions else None
