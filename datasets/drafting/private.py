@@ -222,8 +222,8 @@ def _range(
     low, high = sorted((low, high))
     if kind.kind == "date":
         more = max(high - low, 365) * min(0.5, 5 * rank / kind.rows)
-        first, last = (EPOCH + datetime.timedelta(end) for end in (low - more, high + more))
-        return {"min": first.replace(month=1, day=1), "max": last.replace(month=12, day=31)}
+        start, stop = (EPOCH + datetime.timedelta(end) for end in (low - more, high + more))
+        return {"min": start.replace(month=1, day=1), "max": stop.replace(month=12, day=31)}
     if low == high:  # a rare other value is then all that the column says
         low, high = min(low, 0), max(_BASE * high, 1)
     middle = float(np.clip(kind.middle, low, high))
@@ -245,7 +245,7 @@ def _range(
 def _grid(kind: _Kind) -> Doubles:
     """Return the public candidates for an end: each year, or numbers of three digits."""
     if kind.kind == "date":
-        return np.arange(-100, 131) * 365.25
+        return np.arange(-100, 131, dtype=np.float64) * 365.25
     reach = _WIDEST * max(map(abs, kind.ends)) or 1e7
     top = math.ceil(math.log10(reach))
     sizes = np.outer(

@@ -24,6 +24,7 @@ Noised = Callable[[Doubles, float], Doubles]
 
 _RARE = 0.1  # of the rows, outside the commonest class
 _MARGIN_DRAWS = 60
+_BANDING = 0.07  # of an error's size: errors are counted in bands, and the rarest are lost
 _CLEAR_GROUP = 5  # standard deviations of the noise, that a group's rows must pass to be scored
 
 
@@ -49,6 +50,11 @@ def noisy_utility(run: SavedRun, scores: NoisyScores) -> Utility:
     task, outcomes = model_for(run.recipe.architecture).task, scores.outcomes
     size = task.outcome_cells(np.zeros((0, task.width), np.float32), np.zeros(0, np.int64))[1]
     found, margins = with_margins(lambda noised: _metrics(task, scores, size, noised))
+    if not task.has_classes:
+        for name, value in found.items():
+            if value is not None and (margin := margins[name]) is not None:
+                error = 2 * (1 - value) if name == "r2" else value
+                margins[name] = math.hypot(margin, _BANDING * error)
     shares, constant = None, dict[MetricName, float | None]()
     if outcomes and task.has_classes:
         classes = np.maximum(np.reshape(outcomes.counts[:size], (task.width, -1)).sum(axis=1), 1e-9)

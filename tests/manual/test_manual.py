@@ -1,7 +1,8 @@
 """The manual's commands and examples, in each page's order and at reduced size.
 
 The deployment page needs real processes, and tests/deploy follows it. tests/datasets follows the
-worked example, in which the reader edits a file, and tests/app runs the Flower app.
+worked example, in which the reader edits a file, tests/report the path to a release,
+and tests/app runs the Flower app.
 """
 
 import re
@@ -45,7 +46,8 @@ def reduced(words):
     words = [word for word in words if not word.startswith("hydra")]
     if "experiment=paper" in words:
         words += ["dataset=opinion", "mechanism.noise_multiplier=2"]
-    given = {word.partition("=")[0] for word in words} - {"dataset.rows", "train.rounds"}
+    binned = {"model.hidden"} if "model=auto" in words else set()
+    given = binned | {word.partition("=")[0] for word in words} - {"dataset.rows", "train.rounds"}
     kept = [word for word in words if word.partition("=")[0] in given]
     return [*kept, *(f"{key}={value}" for key, value in REDUCED.items() if key not in given)]
 
@@ -61,7 +63,7 @@ def readers_files():
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if commands(page) and page.name != "deployment.md"],
+    [page for page in PAGES if commands(page) and page.stem not in ("deployment", "release")],
     ids=lambda page: page.name,
 )
 def test_the_commands_run(page, readers_files):

@@ -148,7 +148,7 @@ def _place(op: _Builder, feature: Category, block: Block) -> str:
     cased = {to(key): at for key, at in wanted.items() for to in (str.lower, str.upper, str.title)}
     places = cased | {key: at for key, at in wanted.items() if key not in spelled} | labels
     places |= dict.fromkeys(("", MISSING, *feature.missing_codes), missing)
-    keys = {"keys_strings": list(places), "values_int64s": list(places.values())}
+    keys: Any = {"keys_strings": list(places), "values_int64s": list(places.values())}
     return op("LabelEncoder", feature.name, default_int64=other, **keys)
 
 

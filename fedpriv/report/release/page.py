@@ -75,6 +75,7 @@ def _verdict(facts: ReleaseFacts, about: About) -> Verdict:
     achieves = Card(wording.ACHIEVES, "Not measured", "There are no noisy counts of held-out rows.")
     if utility and utility.score is not None:
         margin = utility.margins.get(utility.metric) or utility.noise_margin or 0
+        margin = numbers.rounded_up(margin, 3)
         text = f"On unseen records, give or take {usefulness.shown(utility.metric, margin)}."
         constant = utility.constant_of(utility.metric)
         achieves = wording.achieves_card(utility.metric, utility.score, constant, text)

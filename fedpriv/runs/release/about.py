@@ -42,7 +42,7 @@ class About(Frozen):
     @property
     def lacking(self) -> list[str]:
         needed = {"a purpose": self.purpose, "a controller": self.controller}
-        needed["a sign-off"] = self.signed_off_on and self.signed_off_by
+        needed["a sign-off"] = self.signed_off_by if self.signed_off_on else None
         return [what for what, text in needed.items() if not (text and text.strip())]
 
 
