@@ -46,15 +46,27 @@ class ApproximateDpEvent(DpEvent):  # type: ignore[misc]
 
 
 class _Accountant(pld.PLDAccountant):  # type: ignore[misc]
-    """The library has the distribution of such a release, but no event for it."""
+    def add(self, step: DpEvent, count: int) -> None:
+        """As `compose`, which builds a step's distribution anew for every count."""
+        if (own := _one_step(step, self._value_discretization_interval)) is None:
+            self.compose(step, count)
+        else:
+            self._pld: Any = self._pld.compose(own.self_compose(count))
 
-    def compose_approximate(self, event: ApproximateDpEvent, count: int) -> None:
-        own = pld.privacy_loss_distribution.from_privacy_parameters(
-            pld.common.DifferentialPrivacyParameters(event.epsilon, event.delta),
-            self._value_discretization_interval,
+
+@lru_cache(maxsize=128)
+def _one_step(step: DpEvent, spacing: float) -> Any:
+    library = pld.privacy_loss_distribution
+    if isinstance(step, ApproximateDpEvent):  # the library has no event for it
+        parameters = pld.common.DifferentialPrivacyParameters(step.epsilon, step.delta)
+        return library.from_privacy_parameters(parameters, spacing)
+    if isinstance(step, dp_event.PoissonSampledDpEvent) and step.sampling_probability:
+        return library.from_gaussian_mechanism(
+            step.event.noise_multiplier,
+            value_discretization_interval=spacing,
+            sampling_prob=step.sampling_probability,
         )
-        for _ in range(count):
-            self._pld: Any = self._pld.compose(own)
+    return None
 
 
 @dataclass(frozen=True)
@@ -135,8 +147,7 @@ def loss_distribution(counts: Counts) -> pld.PLDAccountant:
     spacing = min(max(finest, widest / _MAX_GRID_POINTS), max(0.01, widest / 2000))
     accountant = _Accountant(value_discretization_interval=spacing)
     for step, count in counts:
-        approximate = isinstance(step, ApproximateDpEvent)
-        (accountant.compose_approximate if approximate else accountant.compose)(step, count)
+        accountant.add(step, count)
     return accountant
 
 

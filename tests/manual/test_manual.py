@@ -101,3 +101,12 @@ def test_every_setting_is_in_the_manual():
     for key in Settings.dotted_fields():
         section, _, name = key.removesuffix(".name").rpartition(".")
         assert f"{section}.{name}" in manual or f"`{name}`" in manual or f"`.{name}`" in manual, key
+
+
+def test_the_manual_names_no_setting_that_is_not_there():
+    keys = set(Settings.dotted_fields())
+    sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
+    files = ("model.safetensors", "model.onnx", "report.html")
+    for page in PAGES:
+        named = re.findall(rf"`'?((?:{sections})\.[a-z_]+)[`=]", page.read_text(encoding="utf-8"))
+        assert set(named) - keys <= set(files), page.name
