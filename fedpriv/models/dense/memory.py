@@ -28,7 +28,7 @@ def step_bytes(architecture: Architecture, batch_size: int) -> int:
 
 
 def round_bytes(architecture: Architecture, batch: int, steps: int, opacus: bool = False) -> int:
-    """Return what one model's round takes. Opacus forms every per-example gradient to clip it."""
+    """Return what one model's round takes. For Opacus, allow for every per-example gradient."""
     # Per slot and step: the row's number before and after padding, its label, its weight.
     per_slot = 32 * steps + (4 * architecture.size if opacus else 0)
     return step_bytes(architecture, batch) + _slots(batch) * per_slot

@@ -1,11 +1,12 @@
-"""The reference trainer: torch's autograd, with Opacus for per-example clipping."""
+"""The reference trainer: torch's autograd, with Opacus's ghost clipping."""
 
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from opacus import GradSampleModule
-from opacus.optimizers import DPOptimizer
+from opacus.grad_sample import GradSampleModuleFastGradientClipping
+from opacus.optimizers import DPOptimizerFastGradientClipping
 from opacus.validators import ModuleValidator
 from torch import nn
 
@@ -53,7 +54,7 @@ def train_module(
     optimizer = torch.optim.SGD(module.parameters(), lr=mechanism.step_size)
     if mechanism.record_clip is not None:
         ModuleValidator.validate(module, strict=True)
-        module = GradSampleModule(module, loss_reduction="sum")
+        module = GradSampleModuleFastGradientClipping(module, loss_reduction="sum")
         optimizer = _StreamOptimizer(
             optimizer,
             mechanism.record_clip,
@@ -61,15 +62,37 @@ def train_module(
         )
     for batch in mechanism.draw(table, job.members, job.stream).split():
         rows = torch.from_numpy(batch).to(x.device)
-        task.loss(module(x[rows]), y[rows]).backward()
+        if mechanism.record_clip is None:
+            task.loss(module(x[rows]), y[rows]).backward()
+        else:
+            _clipped_backward(module, task, x[rows], y[rows], mechanism.record_clip)
         optimizer.step()
-        # After the step: Opacus's hooks form a cycle, which would keep the last per-example
-        # gradients of every round in memory until Python collects it.
         optimizer.zero_grad(set_to_none=True)
     return nn.utils.parameters_to_vector(module.parameters()).detach().cpu().numpy()
 
 
-class _StreamOptimizer(DPOptimizer):  # type: ignore[misc]
+def _clipped_backward(
+    module: Any, task: Task, x: torch.Tensor, y: torch.Tensor, clip_norm: float
+) -> None:
+    """One pass gives each record's norm, and a second the sum of the clipped gradients."""
+    module.enable_hooks()
+    outputs = module(x)
+    # An error's square can underflow beside a huge input, so allow for what it may have lost.
+    tiny = torch.finfo(x.dtype).tiny
+    linear = [each for each in module.modules() if isinstance(each, nn.Linear)]
+    inputs = [(each.out_features * tiny, vars(each)["activations"][-1][0]) for each in linear]
+    lost = sum(least * values.square().sum(dim=1) for least, values in inputs)
+    first_bias = module.trainable_parameters[1]  # reaches every layer, and forms no weight's sum
+    errors, _ = torch.autograd.grad(task.loss(outputs, y), [outputs, first_bias])
+    norms = (module.get_norm_sample().square() + lost).sqrt()
+    module.disable_hooks()
+    # NaN would survive the noise and give its record away, even times 0.
+    kept = norms.isfinite()
+    factors = clip_norm / (norms[kept] + 1e-6).clamp(min=clip_norm)
+    module(x[kept]).backward(errors[kept] * factors[:, None])
+
+
+class _StreamOptimizer(DPOptimizerFastGradientClipping):  # type: ignore[misc]
     """Opacus's optimizer with the mechanism's noise, since its own secure mode no longer builds."""
 
     def __init__(
@@ -83,12 +106,6 @@ class _StreamOptimizer(DPOptimizer):  # type: ignore[misc]
             loss_reduction="sum",
         )
         self._noise = noise
-
-    def clip_and_accumulate(self) -> None:
-        # NaN would survive the noise and give its record away. Always, so that timing does not.
-        for parameter in self.params:
-            parameter.grad_sample.nan_to_num_(0.0, 0.0, 0.0)
-        super().clip_and_accumulate()
 
     def add_noise(self) -> None:
         sizes = [parameter.numel() for parameter in self.params]
