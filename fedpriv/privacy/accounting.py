@@ -207,6 +207,31 @@ def below_target(reached: float | None, target: float | None) -> str | None:
     )
 
 
+def _by_secants(ratio: Callable[[float], float]) -> float | None:
+    """Return the least noise of four digits at which `ratio` is at most 1, if it is found quickly.
+
+    Risk is nearly a power of the noise, so secants on a log scale need half of a bisection's steps.
+    """
+    noise, slope = 8.0, -1.1
+    for _ in range(8):
+        digits = 3 - math.floor(math.log10(noise))
+        below, above = (round(noise + side * 10.0**-digits, digits) for side in (-1, 1))
+        if not 0 < (now := ratio(noise)) < 1e6:
+            return None
+        aim = noise * now ** (-1 / slope)
+        if now <= 1 and aim > below and ratio(below) > 1:
+            return noise
+        if now > 1 and aim < above and ratio(above) <= 1:
+            return above
+        if not 0.5 < aim < _MOST_NOISE:  # where accounting is slow, and no power law holds
+            return None
+        aim = max(float(f"{aim:.4g}"), above) if now > 1 else min(float(f"{aim:.4g}"), below)
+        if (then := ratio(aim)) <= 0:
+            return None
+        noise, slope = aim, min(math.log(then / now) / math.log(aim / noise), -0.1)
+    return None
+
+
 def least_noise(
     plan: RegionPlan, rounds: int, risk: Callable[[DpEvent], float], target: float
 ) -> float:
@@ -217,6 +242,8 @@ def least_noise(
         event = training_event(plan.replace(noise_multiplier=noise), rounds)
         return min(risk(event), 1e12) - target
 
+    if found := _by_secants(lambda noise: excess(noise) / target + 1):
+        return found
     enough = 8.0
     while excess(enough) > 0:
         enough *= 4
