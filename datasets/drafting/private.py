@@ -14,7 +14,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import pandas as pd
 
-from fedpriv.core.arrays import Doubles, Ints
+from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets.conform import amounts, days
@@ -26,6 +26,7 @@ from fedpriv.datasets.schema import Schema, Target, fold
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.cells import matches
 from fedpriv.datasets.values.column import CODE, Column, levels, natural
+from fedpriv.datasets.wording import listed
 
 Entry = dict[str, Any]  # a feature, as a schema file has it
 
@@ -91,6 +92,13 @@ def draft_privately(table: Table, settings: DatasetSettings, selector: Selector)
         }
     )
     notices = [f"{name} is dropped: {reasons[name]}." for name in schema.dropped]
+    if labelled := [column.name for column in columns if column.labels]:
+        notices.append(
+            f"The value labels of {listed(labelled)} count as public, and ε does not cover them. "
+            "If they were made from the rows, as by Stata's encode, remove those that are rare."
+        )
+    if schema.classes:
+        notices.append(f"The classes are {listed(schema.classes)}. Rows of any other are not used.")
     return Draft(schema, reasons, tuple(notices))
 
 
@@ -145,9 +153,11 @@ def _entries(columns: Sequence[Column], task: str | None, selector: Selector) ->
     }
 
 
-def _tally(column: Column, book: Codebook, keys: Sequence[str]) -> dict[str, int]:
+def _tally(
+    column: Column, book: Codebook, keys: Sequence[str], also: Bools | bool = False
+) -> dict[str, int]:
     """Return the rows under each key, where each distinct cell has one."""
-    present = ~column.missing_or(book.non_answers)
+    present = ~column.missing_or(book.non_answers) | also
     rows = pd.Series(column.counts[present], np.array(keys, object)[present])
     return {str(key): int(count) for key, count in rows.groupby(level=0).sum().items()}
 
@@ -196,11 +206,10 @@ class _Kind:
 
 
 def _category(column: Column, book: Codebook, selector: Selector, share: float) -> Entry | None:
-    if len(book.answers) > 1 and not column.restated:
-        return {"categories": book.answers}
     # Each spelling must be common by itself, or one person's typing could be what is shown.
     spelled = column.words.to_pylist()
-    common = selector.common(_tally(column, book, spelled), share)
+    none = matches(column.keys, "^none$") & ~column.declared_missing  # an answer, among words
+    common = selector.common(_tally(column, book, spelled, none), share)
     kept: dict[str, str] = {}
     for label in sorted(common, key=lambda label: -common[label]):
         if label not in (MISSING, OTHER) and len(kept) < MOST_CATEGORIES:
@@ -212,7 +221,7 @@ def _range(
     column: Column, book: Codebook, kind: _Kind, selector: Selector, share: float
 ) -> Entry | None:
     read = days if kind.kind == "date" else amounts
-    values = read(column, tuple(book.non_answers), [])[column.index]
+    values = read(column, (*book.non_answers, *book.special), [])[column.index]
     grid = _grid(kind)
     values = np.sort(values[~np.isnan(values)]).clip(grid[0], grid[-1])
     # So many rows in from each end, a candidate beyond all rows is unlikely to win.
@@ -239,6 +248,7 @@ def _range(
         "max": float(f"{math.ceil(last / step) * step:.15g}"),
         "scale": "log" if log else "linear",
         "whole": kind.whole,
+        "missing_codes": [*book.non_answers, *book.special],
     }
 
 

@@ -31,7 +31,7 @@ NO_ANSWER = (
     r"|unknown|skip|inapplicable|no sabe|no contesta|^n\.?[sc]\b|keine angabe|wei(ß|ss) nicht"
     r"|verweigert|sait pas|sans réponse"
 )
-_NO_ANSWER_CODE = r"^(-[1-9]|-?(9*[789]|77+|88+))$"
+NO_ANSWER_CODE = r"^(-[1-9]|-?(9*[789]|77+|88+))$"
 _DATE_NAME = re.compile(r"(?i)date|datum|fecha|birth|born|dob|hired|start|since")
 
 
@@ -92,7 +92,7 @@ def _snake_case(name: str) -> str:
 
 def non_answers(column: Column) -> tuple[str, ...]:
     """Codes such as 98 whose labels say that there was no answer."""
-    coded = matches(column.cells, _NO_ANSWER_CODE) & matches(column.words, NO_ANSWER)
+    coded = matches(column.cells, NO_ANSWER_CODE) & matches(column.words, NO_ANSWER)
     return _cells(column, coded & column.labelled & ~column.missing)
 
 
@@ -145,7 +145,7 @@ def _as_number(column: Column, declared: tuple[str, ...]) -> Profile:
     if column.labels:
         plain = values[~column.labelled]
         outside = (values < np.nanmin(plain) - 1) | (values > np.nanmax(plain) + 1)
-        coded = outside & matches(column.cells, _NO_ANSWER_CODE)
+        coded = outside & matches(column.cells, NO_ANSWER_CODE)
         coded = (coded | matches(column.words, NO_ANSWER)) & column.labelled & ~column.missing
         codes, values = codes | coded, np.where(coded, np.nan, values)
     missing_codes = (*declared, *_cells(column, codes))

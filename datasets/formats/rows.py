@@ -168,7 +168,8 @@ def _records(
             f"Skipped {counted(footer)} of notes or totals at the end, from {text!r} on "
             "(dataset.footer_rows)."
         )
-    if options.strict:
+    # A private draft knows no class to tell a note by, and its thresholds hide stray rows anyway.
+    if options.strict and not (options.schema and not options.schema.features):
         others = keep & _non_records(columns, sizes, options)
         if others.any() and (keep & ~others).any():
             text = shortened(_texts(columns, int(others.argmax()))[0])

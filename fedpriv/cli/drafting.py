@@ -32,7 +32,11 @@ def write_private_draft(
 
     table = read_table(file, settings, schema=target_only(settings), strict=True)
     selector = Selector(epsilon, delta, settings.rows_per_person or 1, 2 * len(table.columns))
-    draft = draft_privately(table, settings, selector)
+    try:
+        draft = draft_privately(table, settings, selector)
+    except FedprivError as error:
+        spent = f" This attempt has used ε = {epsilon:g}, which no schema records."
+        raise FedprivError(error.cause, error.fix + spent * selector.was_asked) from error
     for notice in (*table.notices, *draft.notices):
         notify(notice)
     if not selector.was_asked:

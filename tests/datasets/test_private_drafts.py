@@ -127,6 +127,29 @@ def test_a_codebook_costs_nothing():
     assert party.categories[-1] == "Nobody chose this"
 
 
+def test_labels_that_are_no_list_of_answers_are_not_taken_for_one(capsys):
+    random = np.random.default_rng(0)
+    table = {"y": (1, 4), "age": (18, 90), "hours": (1, 80), "scale": (1, 6)}
+    table = pd.DataFrame({name: random.integers(*ends, 3000) for name, ends in table.items()})
+    labels = {"y": {1: "Approved", 2: "Declined", 3: "Pending"}, "scale": {1: "Low", 5: "High"}}
+    labels |= {"age": {998: "NIU", 999: "N/A"}, "hours": {-9: "Not in universe", -1: "Proxy"}}
+    pyreadstat.write_sav(table, "s.sav", variable_value_labels=labels)
+    schema = drafted("s.sav", "dataset.target=y", epsilon="8")
+    age, hours, _ = schema.features
+    assert schema.classes == ("Approved", "Declined", "Pending")
+    assert age.max > 80 and hours.max > 70 and set(age.missing_codes) == {"998", "999"}
+    assert "ε does not cover them" in capsys.readouterr().err
+    words = ("dataset.target=scale", "dataset.task=classification")
+    assert len(drafted("s.sav", *words, out="t.yaml", epsilon="8").classes) == 5
+
+
+def test_a_row_without_a_target_hides_no_row_of_words_and_none_is_an_answer():
+    rows = "nurse,None\nminer,Mild\nclerk,Severe\n" * 300
+    Path("s.csv").write_text(f"job,y\n{rows}nurse,\n")
+    schema = drafted("s.csv", "dataset.target=y")
+    assert schema.classes == ("Mild", "None", "Severe") and len(schema.features[0].categories) == 3
+
+
 def test_regions_drafts_merge_at_the_largest_cost():
     staff().to_csv("north.csv", index=False)
     south = staff(seed=1).replace("Tax", "Ports").assign(salary=lambda t: 10 * t["salary"])

@@ -31,6 +31,7 @@ def trained_on(facts: ReleaseFacts) -> str:
     where = "which kept them on their own machines" if facts.deployed else "all on one machine"
     regions = numbers.several(facts.regions, "region")
     text = f"About {numbers.count(facts.rows)} records of {regions}, {where}."
+    text += " Only those of one of the classes." * bool(facts.schema.classes)
     for rule in facts.schema.keep_rows:
         ends = [
             f"{word} {end}"
@@ -65,12 +66,14 @@ def against(facts: ReleaseFacts) -> str:
 def covered(facts: ReleaseFacts) -> str:
     text = "The model, its calibration and threshold, its effects, and every score shown."
     if cost := facts.schema.cost:
-        text += f" Also the ranges and categories, whose drafting took {cost.epsilon:g} of ε."
+        text += f" Also the ranges and categories drafted from the rows: {cost.epsilon:g} of ε."
     return text
 
 
 def outside(facts: ReleaseFacts) -> str:
-    public = "the columns' names" if facts.schema.cost else "the ranges and categories"
+    public = "the ranges and categories"
+    if facts.schema.cost:
+        public = "the columns' names, a file's value labels and any edit to the drafted schema"
     text = (
         f"The number of regions and of records in each, the settings, and {public}, which the "
         "publisher declares public. What the model reveals about people in general, which also "
@@ -141,7 +144,10 @@ def hazards(facts: ReleaseFacts) -> list[tuple[str, bool, str]]:
     delta = "That is above one in 100,000, or above one in a region's records." * large_delta
     bounds = "The publisher declares the ranges and categories public. That cannot be checked here."
     if schema.cost:
-        bounds = "They were drafted under differential privacy, and ε includes that."
+        bounds = (
+            "Those read from the rows were drafted under differential privacy, within ε. The "
+            "publisher declares value labels and later edits public. That cannot be checked here."
+        )
     groups = numbers.listing([f"“{each.name}”" for each in schema.groups])
     by_group = bool(groups and facts.utility and facts.utility.groups)
     bias = f"Scores by {groups} are shown." if by_group else "No group's scores were measured."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, Context
 from functools import cached_property
 from pathlib import Path
 
@@ -54,11 +55,13 @@ class SweepSpend(Frozen):
         text = "Every run of a sweep spends budget."
         if self.epsilon is not None:
             text += (
-                f" Together the {self.protected_runs} noisy runs spend ε = {self.epsilon:.3g}"
+                f" Together the {self.protected_runs} noisy runs spend ε = {_rounded_up(self.epsilon)}"
                 f" at δ = {self.delta:g} in the worst region."
             )
         if self.epsilon is not None and (alone := self.epsilon_without_aggregation):
-            text += f" If the aggregation of shared noise fails, they spend ε = {alone:.3g}."
+            text += (
+                f" If the aggregation of shared noise fails, they spend ε = {_rounded_up(alone)}."
+            )
         if count := self.damaged_runs:
             text += f" The total is unknown, because {count} of the runs cannot be read."
         if count := self.unprotected_runs:
@@ -139,6 +142,10 @@ class Sweep:
             protected_runs=len(protected),
             unprotected_runs=len(runs) - len(protected),
         )
+
+
+def _rounded_up(epsilon: float) -> str:
+    return f"{float(Context(3, ROUND_CEILING).create_decimal(repr(epsilon))):g}"
 
 
 def training_words(run: SavedRun) -> tuple[str, ...]:
