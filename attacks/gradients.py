@@ -163,7 +163,7 @@ def ghost_norms(errors: Sequence[Tensor], values: Sequence[Tensor], x_squares: T
 
 def first_layer_errors(architecture: Architecture, weights: Floats, rows: Rows) -> Floats:
     """Return (row, unit), as the gradient of a bias that each row has to itself."""
-    if architecture.binning:
+    if architecture.kind != "dense":
         model = model_for(architecture)
         return model.task.errors(model.outputs(weights, rows.x), rows.y)
     (weight, bias), *above = layers(architecture, weights)

@@ -51,10 +51,15 @@ def load(settings: DatasetSettings, seed: int, *, stable: bool = False) -> Feder
 
 
 def load_frame(
-    frame: pd.DataFrame, settings: DatasetSettings, seed: int, *, stable: bool = False
+    frame: pd.DataFrame,
+    settings: DatasetSettings,
+    seed: int,
+    *,
+    stable: bool = False,
+    schema: Schema | None = None,
 ) -> FederatedData:
     """As `load`, with the frame in place of dataset.path. Its index is ignored."""
-    return _load_table(frame, settings, seed, stable)
+    return _load_table(frame, settings, seed, stable, schema)
 
 
 def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> FederatedData:
@@ -74,9 +79,13 @@ def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> Federat
 
 
 def _load_table(
-    source: pd.DataFrame | str, settings: DatasetSettings, seed: int, stable: bool
+    source: pd.DataFrame | str,
+    settings: DatasetSettings,
+    seed: int,
+    stable: bool,
+    given: Schema | None = None,
 ) -> FederatedData:
-    schema = given_schema(settings)
+    schema = given = given_schema(settings, given)
     table = read_table(source, settings, schema=schema, strict=stable and schema is not None)
     notices = [*table.notices]
     if schema is None:
@@ -85,7 +94,7 @@ def _load_table(
         notices += draft.notices
     schema, told = _with_groups(schema, table, settings)
     notices += told
-    if settings.schema_path and (unused := unused_columns(table, schema)):
+    if given and (unused := unused_columns(table, schema)):
         notices.append(f"Not in the schema, and so not used: {listed(unused, 10)}.")
     records = select_records(table, schema)
     notices += [*records.notices, *records.warnings()]

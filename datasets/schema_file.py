@@ -82,6 +82,10 @@ def read_schema(path: Path | str) -> Schema:
     content = parse_yaml(path)
     if not isinstance(content, dict) or "format" not in content:
         raise FedprivError(f"{path} is not a schema: it has no `format`.", _DRAFT_ONE)
+    return schema_from(content, path)
+
+
+def schema_from(content: dict[str, Any], path: Path | str = "The schema") -> Schema:
     try:
         return Schema.model_validate({k: v for k, v in content.items() if v is not None})
     except ValidationError as error:
@@ -177,7 +181,7 @@ def parse_yaml(path: Path) -> object:
         raise FedprivError(f"{path} is not YAML text.", "Save it as UTF-8.") from error
 
 
-def _explain(path: Path, content: dict[str, Any], error: ValidationError) -> FedprivError:
+def _explain(path: Path | str, content: dict[str, Any], error: ValidationError) -> FedprivError:
     """Return the message for one error. A mistyped key is also a missing one, and says more."""
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     place = list(first["loc"])
@@ -200,11 +204,12 @@ def _explain(path: Path, content: dict[str, Any], error: ValidationError) -> Fed
     return FedprivError(f"{where} cannot be {reprlib.repr(first['input'])}.", f"{fix}.")
 
 
-def given_schema(settings: DatasetSettings) -> Schema | None:
+def given_schema(settings: DatasetSettings, schema: Schema | None = None) -> Schema | None:
     """The schema file, with what the settings add to it. They may not contradict it."""
-    if not settings.schema_path:
+    if settings.schema_path:
+        schema = read_schema(settings.schema_path)
+    if schema is None:
         return None
-    schema = read_schema(settings.schema_path)
     if settings.task and (settings.task == "regression") != bool(schema.target.amounts):
         has = "a range of amounts" if schema.target.amounts else "classes"
         raise FedprivError(

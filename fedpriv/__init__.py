@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Any
 from fedpriv.core import offline as _offline  # noqa: F401 - before anything can import Flower
 
 if TYPE_CHECKING:
-    from fedpriv.api import Run, open_run, train
+    from fedpriv.api import Run, open_run, plan, sweep, train
     from fedpriv.app.own import client_app
     from fedpriv.core.errors import FedprivError
+    from fedpriv.estimators import FederatedClassifier, FederatedRegressor
     from fedpriv.privacy.no_free_lunch import NoFreeLunch, no_free_lunch
     from fedpriv.strategies.strategy import PrivateFedAvg
 
 __version__ = "0.2.0"
 __all__ = [
+    "FederatedClassifier",
+    "FederatedRegressor",
     "FedprivError",
     "NoFreeLunch",
     "PrivateFedAvg",
@@ -24,10 +27,14 @@ __all__ = [
     "client_app",
     "no_free_lunch",
     "open_run",
+    "plan",
+    "sweep",
     "train",
 ]
 
 _HOMES = {
+    "FederatedClassifier": "estimators",
+    "FederatedRegressor": "estimators",
     "FedprivError": "core.errors",
     "NoFreeLunch": "privacy.no_free_lunch",
     "PrivateFedAvg": "strategies.strategy",

@@ -1,22 +1,34 @@
 """The Python API: a DataFrame in, a run out, results as DataFrames."""
 
+import contextlib
+import itertools
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
-from fedpriv.core.settings.overrides import with_values
+from fedpriv.core.metrics import METRICS
+from fedpriv.core.progress import notify
+from fedpriv.core.settings.overrides import MOST_JOBS, flat, overrides, with_values
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.load import load_frame
-from fedpriv.report.present import reported_on_failure, write_report
+from fedpriv.models.hardware import restoring_threads
+from fedpriv.models.module import sources
+from fedpriv.privacy.tolerance import Tolerance
+from fedpriv.report.present import reported_on_failure, write_report, write_sweep_report
 from fedpriv.runs import lifecycle as life
-from fedpriv.runs.create import create_run
+from fedpriv.runs.create import create_run, fresh_folder
 from fedpriv.runs.explain import explanation_of
+from fedpriv.runs.plan import plan_noise, training_rows
 from fedpriv.runs.predict import predict
+from fedpriv.runs.study import SchemaLike, Study
 from fedpriv.runs.summary import stored_summary
+from fedpriv.runs.sweeps.sweep import Job, Sweep, note_failure
 
 
 class Run:
@@ -30,11 +42,26 @@ class Run:
         ['prediction', 'probability_no', 'probability_yes']
     """
 
-    def __init__(self, saved: SavedRun) -> None:
-        self._saved = saved
+    def __init__(self, saved: SavedRun, module: sources.Source | None = None) -> None:
+        self._saved, self._module = saved, module
 
     def __repr__(self) -> str:
         return f"fedpriv.open_run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        from fedpriv.report.notebook import verdict_html
+
+        return verdict_html(self._saved)
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        with sources.given(self._saved.settings.model.path, self._module), restoring_threads():
+            yield
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The schema as a dict, which `train` takes. If it is `inferred`, ε does not cover it."""
+        return self._saved.manifest.table_schema.to_dict()
 
     @property
     def path(self) -> Path:
@@ -70,9 +97,10 @@ class Run:
         """
         values = {**(settings or {}), **({"attacks": names} if names else {})}
         chosen = with_values(life.attack_defaults(self._saved).to_dict(), values)
-        with reported_on_failure(self._saved):
-            life.attack(self._saved, chosen)
-        write_report(self._saved)
+        with self._working():
+            with reported_on_failure(self._saved):
+                life.attack(self._saved, chosen)
+            write_report(self._saved)
         return self.attacks
 
     def explain(self) -> pd.DataFrame:
@@ -81,7 +109,8 @@ class Run:
         It reads the model and its noisy counts alone, so it spends no budget. `effect_low` and
         `effect_high` are a 95% band for the noise, which is NaN for a dense network.
         """
-        return explanation_of(self._saved).to_frame()
+        with self._working():
+            return explanation_of(self._saved).to_frame()
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the model as ONNX, with its encoding, calibration and threshold inside.
@@ -105,7 +134,8 @@ class Run:
         """
         wanted = threshold if isinstance(threshold, Mapping) else {"probability": threshold}
         chosen = with_values({}, {f"threshold.{key}": value for key, value in wanted.items()})
-        return predict(self._saved, rows, threshold=chosen.threshold)
+        with self._working():
+            return predict(self._saved, rows, threshold=chosen.threshold)
 
 
 def train(
@@ -113,6 +143,8 @@ def train(
     *,
     target: str | None = None,
     region: str | None = None,
+    schema: SchemaLike | None = None,
+    model: sources.Source | None = None,
     out: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Run:
@@ -122,6 +154,8 @@ def train(
         table: All regions' rows. Without it, the dataset that `settings` names.
         target: The column to predict.
         region: The column that says where a row belongs. Without it, regions are simulated.
+        schema: The public ranges and categories: a file, or a dict with the file's keys.
+        model: A name such as "additive", or a torch module or its class.
         out: A new folder for the run. By default one under `runs/`.
         settings: The command line's keys and their values.
 
@@ -132,25 +166,130 @@ def train(
         >>> round(run.summary["privacy"]["epsilon"], 2)
         1.0
     """
-    named = {"dataset.target": target, "dataset.region": region, "out": out}
-    if table is not None:
-        named["dataset"] = "table"
-    values = {**(settings or {}), **{key: v for key, v in named.items() if v is not None}}
-    chosen = with_values({}, values)
-    stable = chosen.randomness == "secure"
-    data = None if table is None else load_frame(table, chosen.dataset, chosen.seed, stable=stable)
-    saved = create_run(chosen, data)
-    with reported_on_failure(saved):
-        life.complete(saved)
-    write_report(saved)
-    return Run(saved)
+    values = _values(table, target, region, schema, model, settings)
+    return _carry_out(Study.of(values if out is None else values | {"out": out}), table)
 
 
-def open_run(path: str | os.PathLike[str]) -> Run:
+def sweep(
+    table: pd.DataFrame | None = None,
+    *,
+    grid: Mapping[str, Iterable[Any]],
+    target: str | None = None,
+    region: str | None = None,
+    schema: SchemaLike | None = None,
+    model: sources.Source | None = None,
+    out: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Train a run for each combination in `grid`, and return a row for each.
+
+    A row has the grid's values, `epsilon`, the scores, the strongest `attack_auc`, `refuted`, the
+    run's `path`, and the `failure` if it has one. `sweep_epsilon` is what all runs spend together.
+
+    Args:
+        grid: The command line's keys, each with the values to try. The rest is as for `train`.
+
+    Example:
+        >>> settings = {"dataset.rows": 700, "train.rounds": 2, "attacks": []}
+        >>> runs = fedpriv.sweep(grid={"mechanism.epsilon": [0.5, 1]}, settings=settings)
+        >>> runs["epsilon"].round(1).tolist()
+        [0.5, 1.0]
+    """
+    shared, points = _values(table, target, region, schema, model, settings), _points(grid)
+    out = out or shared.pop("out", None)
+    folder = Path(out).expanduser() if out else fresh_folder("sweep")
+    studies = [
+        Study.of({**shared, **point, "out": folder.resolve() / str(number)})
+        for number, point in enumerate(points)
+    ]
+    words = [overrides(study.settings.replace(out=None)) for study in studies]
+    Sweep.create(folder, None, f"fedpriv.sweep(grid=...) over {', '.join(grid)}", words)
+    for number, study in enumerate(studies):
+        try:
+            _carry_out(study, table)
+        except FedprivError as error:
+            notify(f"Job {number} failed: {error}")
+            note_failure(folder / str(number), str(error))
+    done = Sweep.open(folder)
+    if not any(job.run for job in done.jobs):
+        raise FedprivError(f"No job of {folder} could start.", done.jobs[0].failure or "")
+    write_sweep_report(done)
+    notify((spend := done.spend()).describe())
+    rows = [{**point, **_job_row(job)} for point, job in zip(points, done.jobs, strict=True)]
+    totals = {"sweep_epsilon": spend.epsilon}
+    if any(job.summary and job.summary.privacy.colluders for job in done.jobs):
+        totals["sweep_epsilon_without_aggregation"] = spend.epsilon_without_aggregation
+    # The stored total leaves out the runs without noise.
+    known = {k: math.inf if v is None or spend.unprotected_runs else v for k, v in totals.items()}
+    return pd.DataFrame(rows).rename_axis("job").assign(**known)
+
+
+def plan(
+    sizes: Mapping[str, int],
+    *,
+    epsilon: float | None = None,
+    tpr: float | None = None,
+    fpr: float = 0.01,
+    auc: float | None = None,
+    leakage: float | None = None,
+    all_rows: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Return each region's least noise within the limits, and its proven risk. It reads no data.
+
+    Without a limit, return the risk of the noise in `settings`. The result's `attrs["settings"]`
+    are those of a run that follows the plan.
+
+    Args:
+        sizes: Each region's number of training rows.
+        epsilon: The largest ε.
+        tpr: The share of members that an attack may find, at `fpr` false positives.
+        auc: The largest AUC of any membership attack.
+        leakage: The largest leakage, as `fedpriv plan --leakage` takes it.
+        all_rows: Whether `sizes` count all rows, of which a run holds some out.
+        settings: The command line's keys and their values.
+
+    Example:
+        >>> found = fedpriv.plan({"North": 5000}, epsilon=1, settings={"train.rounds": 3})
+        >>> found["epsilon"].round(2).tolist()
+        [1.0]
+    """
+    named = dict(sizes) if isinstance(sizes, Mapping | pd.Series) else {}
+    if not named or not all(isinstance(n, Integral) and int(n) > 0 for n in named.values()):
+        raise FedprivError(
+            "sizes must give each region a whole number of rows above 0.",
+            'Write plan({"North": 5000, "South": 12000}, epsilon=1).',
+        )
+    study = Study.of(settings or {})
+    chosen, limits = (
+        study.settings,
+        {"epsilon": epsilon, "tpr": tpr, "auc": auc, "leakage": leakage},
+    )
+    if study.schema and study.schema.person and not chosen.dataset.rows_per_person:
+        most = study.schema.rows_per_person
+        chosen = chosen.replace(dataset=chosen.dataset.replace(rows_per_person=most))
+    rows = dict(sorted((str(name), int(count)) for name, count in named.items()))
+    if all_rows:
+        rows = {name: training_rows(count, chosen.dataset) for name, count in rows.items()}
+    found = plan_noise(chosen, rows, Tolerance.from_dict({**limits, "fpr": fpr}))
+    frame = _frame(found.to_dict()["regions"], "region")
+    frame["epsilon"] = frame["epsilon"].astype(float).fillna(math.inf)
+    if chosen.mechanism.name == "distributed":
+        alone = [region.epsilon_without_aggregation or math.inf for region in found.regions]
+        frame["epsilon_without_aggregation"] = alone
+    pinned = dict(flat(found.settings.to_dict()))
+    keys = ("mechanism.epsilon", "mechanism.noise_multiplier", "train.rounds", "train.batch_size")
+    frame.attrs["settings"] = {**(settings or {}), **{key: pinned[key] for key in keys}}
+    return frame
+
+
+def open_run(path: str | os.PathLike[str], module: sources.Source | None = None) -> Run:
     """Return the finished run in a folder.
 
     Args:
         path: The folder that `train` or `fedpriv run` wrote, in this or an earlier version.
+        module: The run's torch module, its class or its import path. A stored run imports no code
+            by itself, so without this such a run shows its results, and cannot predict.
 
     Example:
         >>> fedpriv.open_run("runs/first").summary["training"]["rounds"]
@@ -158,7 +297,57 @@ def open_run(path: str | os.PathLike[str]) -> Run:
     """
     saved = SavedRun.open(Path(path))
     saved.require_finished()
-    return Run(saved)
+    if module is not None and not saved.settings.model.path:
+        raise FedprivError(f"The model in {path} is not a module.", "Leave `module` out.")
+    return Run(saved, module)
+
+
+def _values(
+    table: pd.DataFrame | None,
+    target: str | None,
+    region: str | None,
+    schema: SchemaLike | None,
+    model: sources.Source | None,
+    settings: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    named = {"dataset.target": target, "dataset.region": region, "dataset.schema": schema}
+    more = {"model": model, "dataset": None if table is None else "table"}
+    return {**(settings or {}), **{k: v for k, v in {**named, **more}.items() if v is not None}}
+
+
+def _carry_out(study: Study, table: pd.DataFrame | None) -> Run:
+    with study.running():
+        saved = create_run(study.settings, study.load(table))
+        with reported_on_failure(saved):
+            life.complete(saved)
+        write_report(saved)
+    return Run(saved, study.module)
+
+
+def _points(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+    choices = {
+        key: list(values) if pd.api.types.is_list_like(values) else []
+        for key, values in (grid.items() if isinstance(grid, Mapping) else ())
+    }
+    if not (choices and 0 < math.prod(map(len, choices.values())) <= MOST_JOBS) or "out" in grid:
+        raise FedprivError(
+            f"The grid must give a list of values for each setting, and 1 to {MOST_JOBS:,} jobs.",
+            'Write grid={"mechanism.epsilon": [0.5, 1, 2]}.',
+        )
+    return [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
+
+
+def _job_row(job: Job) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    if summary := job.summary:
+        privacy, scores = summary.privacy, summary.utility.to_dict()
+        row["epsilon"] = math.inf if privacy.epsilon is None else privacy.epsilon
+        if privacy.colluders:
+            row["epsilon_without_aggregation"] = privacy.epsilon_without_aggregation or math.inf
+        row |= {name: scores[name] for name in METRICS if scores.get(name) is not None}
+        aucs = [each.result.auc for each in summary.strongest.values()]
+        row["attack_auc"] = max(aucs, default=math.nan)
+    return row | {"refuted": job.refuted, "path": job.folder, "failure": job.failure}
 
 
 def _frame(rows: Json, index: str) -> pd.DataFrame:

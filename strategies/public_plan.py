@@ -18,6 +18,7 @@ from fedpriv.core.stored.run import Manifest
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import read_schema
+from fedpriv.models.module import sources
 from fedpriv.models.planning import make_recipe
 from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.randomness import seeded_generator
@@ -32,6 +33,12 @@ def checked_recipe(settings: Settings, schema: Schema, sizes: Mapping[str, int])
     """Return the recipe for these regions, if their aggregation can protect them."""
     if schema.cost:
         schema.cost.require_below(settings.mechanism.delta, "mechanism.delta")
+    if settings.engine == "ray" and sources.is_object(settings.model.path or ""):
+        raise FedprivError(
+            "engine=ray trains in other processes, which cannot see a module given in Python.",
+            "Name it by its import path in model.path, or use engine=local.",
+        )
+    sources.permit_chosen(settings.model.path)
     recipe = make_recipe(
         settings, sizes, Encoding(schema).blocks, task_for(schema), schema.rows_per_person
     )

@@ -7,11 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
+from fedpriv.core.progress import notify
 from fedpriv.core.stored import region_files
 from fedpriv.datasets.encoding import Encoding, group_labels
 from fedpriv.datasets.schema import Schema
+from fedpriv.models.module import sources
+from fedpriv.models.module.model import ModuleModel, columns_of
 from fedpriv.models.registry import model_for, task_for
+from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import SecureStream, Stream
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.messages import Refusal, Request
@@ -68,6 +73,22 @@ def require_schema(request: Request, schema: Schema) -> None:
         or bins.target_bins != task_for(schema).bin_count
     ):
         raise Refusal("the model's bins do not fit its schema")
+    if (own := request.architecture.module) and own.columns != columns_of(Encoding(schema).blocks):
+        raise Refusal("the module's columns do not fit its schema")
+
+
+def load_module(request: Request, policy: Policy) -> None:
+    """Import the request's module, if it has one that the policy names. Nothing is charged yet."""
+    if not isinstance(model := model_for(request.architecture), ModuleModel):
+        return
+    if objection := policy.objection_to_model(request.architecture):
+        raise Refusal(objection)
+    sources.serve(model.spec.path)
+    try:
+        model.network()
+    except FedprivError as error:
+        notify(str(error))  # it may quote the node's own paths, so it stays here
+        raise Refusal("its module is not installed, or is not the one of the run") from error
 
 
 def release_and_keep(

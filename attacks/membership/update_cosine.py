@@ -18,6 +18,7 @@ from fedpriv.attacks.membership.interface import (
     release_series,
     require_rounds,
 )
+from fedpriv.attacks.membership.regression import module
 from fedpriv.attacks.membership.regression.binned import cosine_scores
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture
@@ -36,8 +37,11 @@ def attack(view: View, attacker: Attacker) -> Guesses:
     for release in track(releases, "Cosines"):
         for name in release.weights.keys() & listed.keys():
             for rows in np.array_split(listed[name], 1 + len(listed[name]) // _ROWS_AT_ONCE):
-                found = cosines(view.recipe.architecture, release, candidates.take(rows))
-                total[rows] += found.numpy()
+                records, architecture = candidates.take(rows), view.recipe.architecture
+                if architecture.module:
+                    total[rows] += module.cosines(view.recipe, release, records)
+                else:
+                    total[rows] += cosines(architecture, release, records).numpy()
                 rounds[rows] += 1
     return Guesses(total / np.maximum(rounds, 1))
 

@@ -17,6 +17,7 @@ from fedpriv.attacks.membership.interface import (
     senders,
 )
 from fedpriv.attacks.membership.references import resized
+from fedpriv.attacks.membership.regression import module
 from fedpriv.attacks.membership.regression.binned import regression_scores
 from fedpriv.attacks.membership.regression.solver import solve
 from fedpriv.attacks.membership.regression.system import build_system, units_used
@@ -64,6 +65,8 @@ def attack(view: View, attacker: Attacker) -> Guesses:
         raise CannotAttack("No region on the candidate list took part in a round.")
     if view.recipe.architecture.binning:
         return Guesses(regression_scores(view, attacker))
+    if view.recipe.architecture.module:
+        return Guesses(module.regression_scores(view, attacker))
     with torch.inference_mode():
         effort = _effort(view, attacker, 1.0)
         tuning, rehearsed_auc = _rehearse(view, attacker, attacked, effort)

@@ -22,7 +22,7 @@ _EXAMPLES = """
 
 choices:
   dataset      opinion, wages, adult, table
-  model        dense, additive, wide_deep, auto
+  model        dense, additive, wide_deep, auto, module
   mechanism    dp_sgd, distributed, gaussian, sparse, none
   aggregation  plain, secure, pinned, ckks
   trainer      opacus, fused
@@ -73,8 +73,10 @@ def resume(argv: list[str]) -> None:
 
     if (folder / SWEEP).exists():
         from fedpriv.cli.sweep import resume_sweep
+        from fedpriv.models.module.sources import stored_settings
 
-        return resume_sweep(folder)
+        with stored_settings():
+            return resume_sweep(folder)
     run = SavedRun.open(folder)
     from fedpriv.runs.lifecycle import complete
     from fedpriv.runs.sweeps.sweep import clear_failure

@@ -86,6 +86,18 @@ class Binning(Frozen):
         return self
 
 
+class ModuleSpec(Frozen):
+    """A user's own torch module, by its name and sizes. It holds no code."""
+
+    path: Annotated[str, Field(max_length=500)]
+    columns: tuple[tuple[str, Natural, Count], ...]  # each feature's name, start and stop
+    parameters: tuple[tuple[str, tuple[Natural, ...]], ...]  # each trained one's name and shape
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.parameters)
+
+
 class Architecture(Frozen):
     """A model as runs and requests store it. `models.registry.model_for` returns the model."""
 
@@ -94,6 +106,7 @@ class Architecture(Frozen):
     classes: Count  # the outputs: 1 for an amount
     amounts: Amounts | None = stored_when_set()
     binning: Binning | None = stored_when_set()
+    module: ModuleSpec | None = stored_when_set()
 
     @property
     def task(self) -> str:
@@ -101,6 +114,8 @@ class Architecture(Frozen):
 
     @property
     def kind(self) -> str:
+        if self.module is not None:
+            return "module"
         return "dense" if self.binning is None else "wide_deep" if self.hidden else "additive"
 
     @property
@@ -121,6 +136,8 @@ class Architecture(Frozen):
     @property
     def trained(self) -> int:
         """The number of weights: each layer's matrix, row by row, then its bias."""
+        if self.module is not None:
+            return self.module.size
         return sum(outputs * (inputs + 1) for outputs, inputs in self.shapes)
 
     @property
@@ -138,6 +155,8 @@ class Architecture(Frozen):
             len(self.hidden) > 1 or any(each.stop > self.inputs for each in self.binning.columns)
         ):
             raise ValueError("the bins do not fit the model")
+        if self.module is not None and (self.hidden or self.binning or not self.module.size):
+            raise ValueError("a module has weights of its own, and no others")
         return self
 
 

@@ -11,6 +11,7 @@ from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import MechanismSettings
 from fedpriv.datasets.encoding import Block
+from fedpriv.models.module.model import describe
 from fedpriv.models.tasks.task import Task
 from fedpriv.models.tuning import Tuning, asked_in_a_round, weighting
 from fedpriv.privacy.randomness import seeded_generator
@@ -43,6 +44,8 @@ def make_recipe(
     architecture = Architecture(
         inputs=inputs, hidden=hidden, classes=task.width, amounts=task.amounts, binning=binning
     )
+    if settings.model.path and blocks:  # a plan without features needs no code
+        architecture = architecture.replace(module=describe(settings.model.path, blocks, task))
     if (weights := settings.train.class_weights) and (task.amounts or len(weights) != task.width):
         has = "holds amounts" if task.amounts else f"has {task.width} classes"
         raise FedprivError(
@@ -53,7 +56,7 @@ def make_recipe(
         raise FedprivError(
             f"The model would have {architecture.size:,} parameters; "
             f"the limit is {_MAX_PARAMETERS:,}.",
-            "Make model.hidden smaller.",
+            f"Make {'the module' if architecture.module else 'model.hidden'} smaller.",
         )
     asked_when = schedule(settings, len(sizes))
     plans = region_plans(settings, sizes, rows_per_person)

@@ -42,6 +42,12 @@ class Predictor:
     def outputs(self, x: Floats) -> Floats:
         return self.calibration.apply(self.model.outputs(self.weights, x))
 
+    def outputs_for(self, encoding: Encoding, values: Values) -> Floats:
+        """Return `outputs` for features that are not yet encoded, a part at a time."""
+        parts = (slice(i, i + _ENCODED_AT_ONCE) for i in range(0, len(values[0]), _ENCODED_AT_ONCE))
+        inputs = (encoding.expand([column[part] for column in values]) for part in parts)
+        return np.concatenate([self.outputs(x) for x in inputs])
+
 
 def read_features(
     schema: Schema, rows: pd.DataFrame | Path | str, dialect: Dialect
@@ -69,11 +75,8 @@ def predict(
     A frame's index is kept, and its predictions compare equal to the values of the target's
     column, which `kept` may give. A file's are the labels.
     """
-    encoding, task = Encoding(schema), predictor.model.task
     table, values = read_features(schema, rows, dialect or Dialect())
-    parts = (slice(i, i + _ENCODED_AT_ONCE) for i in range(0, len(table), _ENCODED_AT_ONCE))
-    inputs = (encoding.expand([column[part] for column in values]) for part in parts)
-    outputs = np.concatenate([predictor.outputs(x) for x in inputs])
+    task, outputs = predictor.model.task, predictor.outputs_for(Encoding(schema), values)
     result = pd.DataFrame(
         task.probabilities(outputs).astype(np.float64),
         columns=[f"probability_{label}" for label in schema.classes],

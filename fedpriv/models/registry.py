@@ -7,6 +7,7 @@ from fedpriv.datasets.schema import Schema
 from fedpriv.models.binned.model import BinnedModel
 from fedpriv.models.dense.model import DenseNetwork
 from fedpriv.models.model import Model
+from fedpriv.models.module.model import ModuleModel
 from fedpriv.models.tasks.classification import Classification
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Task
@@ -15,6 +16,7 @@ MODELS: dict[str, type[Model]] = {
     "dense": DenseNetwork,
     "additive": BinnedModel,
     "wide_deep": BinnedModel,
+    "module": ModuleModel,
 }
 TASKS: dict[str, type[Task]] = {"classification": Classification, "regression": Regression}
 

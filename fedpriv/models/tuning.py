@@ -77,7 +77,7 @@ class Tuning:
     @cached_property
     def kind(self) -> str:
         if (name := self.given.model.name) != "auto":
-            return name
+            return "dense" if name == "module" else name
         signal = self._signal(self.given.train.rounds or _RULES["wide_deep"].rounds)
         worthwhile = signal >= _SIGNAL_FOR_INTERACTIONS and len(self.blocks) != 1
         return "wide_deep" if worthwhile else "additive"

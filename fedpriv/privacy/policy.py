@@ -34,6 +34,7 @@ class Policy(Frozen):
     colluders: Count = stored_when_set(1)  # under `distributed`, the fewest that a run allows for
     metrics: tuple[Literal["accuracy"], ...] = ()
     trainers: tuple[TrainerName, ...] = ("fused",)
+    modules: tuple[str, ...] = stored_when_set(())  # the import paths of those that may run
     max_parameters: Count = 1_000_000
     max_steps: Count = 10_000  # in one round
 
@@ -90,6 +91,8 @@ class Policy(Frozen):
         return self.objection_to_model(architecture)
 
     def objection_to_model(self, architecture: Architecture) -> str | None:
+        if architecture.module and architecture.module.path not in self.modules:
+            return f"its policy does not name that module (allowed: {_listed(self.modules)})"
         if len(architecture.hidden) > _MOST_HIDDEN_LAYERS:
             return f"a model may have at most {_MOST_HIDDEN_LAYERS} hidden layers"
         if architecture.size > self.max_parameters:

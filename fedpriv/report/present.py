@@ -44,6 +44,12 @@ def write_report(run: SavedRun) -> None:
         write_run_page(run, read_summary(run), run.settings.report.show_rows, ())
 
 
+def write_sweep_report(sweep: Sweep) -> None:
+    """Write the page and print nothing."""
+    with _sparing_results(sweep.path):
+        write_sweep_page(sweep)
+
+
 def present_sweep(sweep: Sweep) -> None:
     with _sparing_results():
         from fedpriv.report import terminal

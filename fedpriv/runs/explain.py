@@ -48,6 +48,7 @@ _METHODS = {
     "spread evenly over the schema's ranges. A dense network has no counts, so rare values weigh "
     "as much as common ones, and the noise's part is not known. model=auto gives both.",
 }
+_METHODS["module"] = _METHODS["dense"].replace("A dense network", "A module")
 
 
 def explanation_of(run: SavedRun) -> Explanation:

@@ -174,7 +174,8 @@ class Settings(Resources):
         mechanism, model, train, aggregation = map(dict, given)
         shared = mechanism.get("name") == "distributed"
         if train.get("rounds") is None:
-            train["rounds"] = None if shared or model.get("name", "dense") != "dense" else 30
+            network = model.get("name", "dense") in ("dense", "module")
+            train["rounds"] = 30 if network and not shared else None
         if aggregation.get("name") is None:
             aggregation["name"] = "pinned" if shared else "plain"
         return content | {"train": train, "aggregation": aggregation}

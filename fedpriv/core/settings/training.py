@@ -16,7 +16,7 @@ from fedpriv.core.settings.base import (
 )
 
 MechanismName = Literal["dp_sgd", "distributed", "gaussian", "sparse", "none"]
-ModelName = Literal["dense", "additive", "wide_deep", "auto"]
+ModelName = Literal["dense", "additive", "wide_deep", "auto", "module"]
 TrainerName = Literal["opacus", "fused"]
 Weighting = Literal["equal", "size"]
 
@@ -24,6 +24,7 @@ Weighting = Literal["equal", "size"]
 class ModelSettings(Frozen):
     name: ModelName = stored_when_set("dense")
     hidden: tuple[Count, ...] | None = (64,)
+    path: str | None = stored_when_set()  # of a user's torch module, as package.file:Class
 
     @property
     def is_binned(self) -> bool:
@@ -39,6 +40,12 @@ class ModelSettings(Frozen):
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
         layers = {"additive": "no hidden layer", "auto": "its own choice of layers"}
+        layers["module"] = "the layers of its own code"
+        if (self.name == "module") != bool(self.path):
+            raise FedprivError(
+                "model=module and model.path need each other.",
+                "Write model=module model.path=package.file:Class, or leave both out.",
+            )
         if self.hidden is not None and self.name in layers:
             raise FedprivError(
                 f"model={self.name} has {layers[self.name]}, so model.hidden would do nothing.",

@@ -33,7 +33,7 @@ from fedpriv.privacy.policy import LARGEST_WEIGHT, Policy
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.messages import Refusal, Request
-from fedpriv.strategies.region import require_schema
+from fedpriv.strategies.region import load_module, require_schema
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
 _MOST_COUNT_NOISE = 1e9
@@ -141,6 +141,7 @@ def _open(context: Context, request: Request) -> DeployedRegion:
     elif request.histogram.noise > _MOST_COUNT_NOISE:
         raise Refusal(f"the noise on a count is at most {_MOST_COUNT_NOISE:g}")
     _refuse_if(policy.objection_to_model(network) or feasibility.rounds_objection(request.round))
+    load_module(request, policy)
     return DeployedRegion(kit, policy, request.run_id)
 
 

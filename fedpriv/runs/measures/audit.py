@@ -25,6 +25,8 @@ _NOISE_TOLERANCE = 0.02  # on top of six standard errors
 
 def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
     """Yield the result. A failed audit is saved like any other, and then stops the command."""
+    if run.recipe.architecture.module:
+        raise CannotAttack("Its canaries are built for fedpriv's own models, and not for a module.")
     regions = privacy(run).regions
     spent = {name: math.inf if r.epsilon is None else r.epsilon for name, r in regions.items()}
     name = settings.canary.region or max(spent, key=spent.__getitem__)

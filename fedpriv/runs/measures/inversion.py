@@ -56,6 +56,8 @@ def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[In
         raise CannotAttack(
             "Its search needs a model that is smooth in its inputs, and bins are not."
         )
+    if run.recipe.architecture.module:
+        raise CannotAttack("Its search needs to know the layers, and a module's are its own.")
     if run.recipe.architecture.amounts:
         raise CannotAttack("Its search tries each class for a row, and this target is an amount.")
     cases, replay, note = _select(run, view, regions, settings)

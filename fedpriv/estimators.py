@@ -1,0 +1,380 @@
+"""scikit-learn estimators. Each `fit` is a simulated run, of which the model and its ε are kept."""
+
+import contextlib
+import math
+import numbers
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from fedpriv.app import engines
+from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.progress import notify
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.class_values import ClassValue, class_values
+from fedpriv.datasets.conform import feature_values
+from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.formats.frames import from_frame
+from fedpriv.datasets.load import FederatedData
+from fedpriv.datasets.schema import Schema, Target, fold
+from fedpriv.datasets.schema_file import read_schema
+from fedpriv.datasets.wording import each_once
+from fedpriv.models.module import sources
+from fedpriv.models.tasks.regression import Regression
+from fedpriv.report.present import reported_on_failure, write_report
+from fedpriv.runs import lifecycle
+from fedpriv.runs.create import create_run
+from fedpriv.runs.explain import explain
+from fedpriv.runs.guarantees import privacy
+from fedpriv.runs.scores import predictor_of, score_simulation
+from fedpriv.runs.study import SchemaLike, Study
+
+# From so many rows on, a classifier holds a share out, whose noisy counts calibrate it.
+_ROWS_TO_CALIBRATE, _CALIBRATION_SHARE = 2000, 0.1
+_PARAMETERS = {
+    "mechanism.epsilon": "epsilon",
+    "mechanism.delta": "delta",
+    "mechanism": "mechanism",
+    "mechanism.name": "mechanism",
+    "model": "model",
+    "model.name": "model",
+    "dataset.region": "region",
+    "dataset.schema": "schema",
+    "dataset.target": "y",
+    "randomness": "random_state",
+    "seed": "random_state",
+    "out": "out",
+}
+
+
+class _Refused(FedprivError, ValueError):
+    """scikit-learn's tools expect a ValueError for input that cannot be used."""
+
+
+@contextlib.contextmanager
+def _as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except FedprivError as error:
+        raise _Refused(error.cause, error.fix) from error.__cause__
+
+
+class _Federated(BaseEstimator):  # type: ignore[misc]
+    _task: ClassVar[str]
+
+    def __init__(
+        self,
+        epsilon: float | None = 1.0,
+        *,
+        delta: float = 1e-5,
+        region: str | int | None = None,
+        schema: SchemaLike | None = None,
+        model: sources.Source = "auto",
+        mechanism: str = "distributed",
+        settings: Mapping[str, Any] | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        out: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.epsilon = epsilon
+        self.delta = delta
+        self.region = region
+        self.schema = schema
+        self.model = model
+        self.mechanism = mechanism
+        self.settings = settings
+        self.random_state = random_state
+        self.out = out
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "epsilon_")
+
+    @_as_value_error()
+    def fit(self, X: Any, y: Any, region: Any = None) -> Self:
+        """Train one model over the regions. Every call spends ε again.
+
+        Args:
+            X: A DataFrame of numbers, categories and dates, or an array of numbers.
+            y: Each row's target.
+            region: Each row's region, if no column of `X` says it.
+        """
+        vars(self).pop("epsilon_", None)  # a fit that fails must not leave the last one's ε
+        table, name = self._frame(X, fitting=True), getattr(y, "name", None)
+        if y is None:
+            raise _Refused(
+                f"{type(self).__name__} requires y to be passed, but the target y is None.",
+                "Pass it to `fit`.",
+            )
+        y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(table, y, region)
+        values = self._values(len(table))
+        study = Study.of(values)
+        path = study.settings.dataset.schema_path
+        schema = study.schema or (read_schema(path) if path else None)
+        table, values["dataset.region"] = self._with_region(table, region, schema)
+        target = schema.target.column if schema else _unused(name, "y", table)
+        study = Study.of(values | {"dataset.target": target})
+        data = self._load(study, table, target, y, schema is None)
+        with study.running(), _trained(study, data) as run:
+            found, self._predictor = privacy(run), predictor_of(run)
+        self._recipe, self._module, self._schema = run.recipe, study.module, data.schema
+        self._dialect = study.settings.dataset
+        self.schema_ = data.schema.to_dict()
+        # These two are about the figures in a run's folder.
+        about_folder = () if self.out else ("measurements", "no_test_rows")
+        self.caveats_ = {
+            key: text for key, text in found.caveats.items() if key not in about_folder
+        }
+        if "seeded_noise" in self.caveats_:
+            self.caveats_["seeded_noise"] = (
+                "random_state seeds the noise, and whoever knows it can remove the noise, so ε "
+                "does not hold. Use random_state=None for a model that you release."
+            )
+            notify(self.caveats_["seeded_noise"])
+        alone = found.epsilon_without_aggregation if found.colluders else found.epsilon
+        self.epsilon_without_aggregation_ = math.inf if alone is None else alone
+        self.epsilon_ = math.inf if found.epsilon is None else found.epsilon
+        return self
+
+    def explain(self) -> pd.DataFrame:
+        """Return each feature's effect, as `Run.explain` does. It spends no budget."""
+        with self._model_at_hand():
+            weights, (slope, _) = self._predictor.weights, self._predictor.calibration.line
+            return explain(self._recipe, self._schema, weights, slope).to_frame()
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model to a new ONNX file, with its encoding, calibration and threshold."""
+        from fedpriv.models.export import write_onnx
+
+        with self._model_at_hand():
+            write_onnx(Path(path), self._schema, self._predictor)
+        return Path(path)
+
+    def _values(self, rows: int) -> dict[str, Any]:
+        """Return the command line's keys for these parameters."""
+        more = dict(self.settings or {})
+        for key in more.keys() & _PARAMETERS.keys():
+            raise _Refused(
+                f"An estimator's settings cannot hold {key}.", f"Use `{_PARAMETERS[key]}`."
+            )
+        other_noise = self.mechanism in ("none", "sparse") or "mechanism.noise_multiplier" in more
+        if other_noise != (self.epsilon is None):
+            raise _Refused(
+                "Either epsilon sets the noise, or mechanism.noise_multiplier, or there is none.",
+                "Set epsilon=None only with that setting, or with mechanism='none' or 'sparse'.",
+            )
+        seed = self.random_state
+        if not (seed is None or isinstance(seed, numbers.Integral)):
+            seed = check_random_state(seed).randint(2**31)
+        calibrates = self._task == "classification" and rows >= _ROWS_TO_CALIBRATE
+        usual = {"attacks": [], "trainer": "fused"}
+        usual["dataset.test_share"] = _CALIBRATION_SHARE if calibrates else 0.0
+        own = {
+            **{"dataset": "table", "dataset.task": self._task, "dataset.schema": self.schema},
+            **{"mechanism.epsilon": self.epsilon, "mechanism.delta": self.delta},
+            **{"randomness": "secure" if seed is None else "seeded", "seed": seed or 0},
+            **{"mechanism": self.mechanism, "model": self.model, "out": self.out},
+        }
+        return usual | more | own
+
+    def _frame(self, X: Any, fitting: bool) -> pd.DataFrame:
+        """Return `X` with the names that the schema has for its columns."""
+        if isinstance(X, pd.DataFrame):
+            validate_data(self, X, reset=fitting, skip_check_array=True)
+        else:
+            least = 2 if fitting else 1
+            X = validate_data(
+                self, X, reset=fitting, ensure_all_finite="allow-nan", ensure_min_samples=least
+            )
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
+        return pd.DataFrame(X).set_axis(list(names), axis=1).reset_index(drop=True)
+
+    def _with_region(
+        self, table: pd.DataFrame, given: Any, schema: Schema | None
+    ) -> tuple[pd.DataFrame, str | None]:
+        """Return the table, and the name of its column of regions."""
+        if given is not None and self.region is not None:
+            raise _Refused("The region is both a column and an argument of `fit`.", "Give one.")
+        if given is not None:
+            name = schema.region.column if schema and schema.region else None
+            name = name or _unused(None, "region", table)
+            return table.assign(**{name: column_or_1d(np.asarray(given, object))}), name
+        if not isinstance(self.region, int | np.integer):
+            return table, self.region
+        if not 0 <= self.region < table.shape[1]:
+            raise _Refused(
+                f"region is {self.region}, and X has {table.shape[1]} columns.",
+                "Give a column's name, or its position from 0.",
+            )
+        return table, table.columns[self.region]
+
+    def _load(
+        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any], inferred: bool
+    ) -> FederatedData:
+        data = study.load(table.assign(**{target: y}))
+        assert data is not None
+        return data
+
+    @contextlib.contextmanager
+    def _model_at_hand(self) -> Iterator[None]:
+        check_is_fitted(self)
+        module = self._recipe.architecture.module
+        with _as_value_error(), sources.given(module.path if module else None, self._module):
+            yield
+
+    def _outputs(self, X: Any) -> Floats:
+        with self._model_at_hand():
+            encoding = Encoding(self._schema)
+            table = from_frame(self._frame(X, fitting=False), self._dialect)
+            values, notices = feature_values(table, encoding)
+            for notice in each_once(notices):
+                warnings.warn(notice, stacklevel=3)
+            return self._predictor.outputs_for(encoding, values)
+
+
+class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
+    """A classifier that regions train together, under differential privacy.
+
+    Args:
+        epsilon: What one `fit` may spend in each region. None leaves the noise to `settings`.
+        delta: The guarantee's δ.
+        region: The name or position of the column that says where a row belongs. Without it, and
+            without one in `fit` or the schema, regions are simulated.
+        schema: The public ranges and categories, as a dict or a file. Without it they are read
+            off the rows, and ε does not cover them.
+        model: A name such as "additive", or a torch module or its class.
+        mechanism: How the noise is added, as on the command line.
+        settings: Further keys of the command line, as in {"train.rounds": 20}.
+        random_state: Seeds the noise, for experiments: whoever knows it can remove the noise.
+        out: A new folder, to keep the run and its report in.
+
+    Attributes:
+        classes_: The labels, sorted, in the type that `y` had.
+        epsilon_: The worst region's ε for this one fit. It is infinite without noise.
+        epsilon_without_aggregation_: The same, if the server gets to see each region's share.
+        caveats_: What ε does not cover, by name.
+        schema_: The schema that was used, as a dict.
+
+    Example:
+        >>> staff = pandas.read_csv("staff.csv")
+        >>> model = fedpriv.FederatedClassifier(epsilon=1, region="region")
+        >>> model.fit(staff.drop(columns="left"), staff["left"]).classes_.tolist()
+        ['no', 'yes']
+    """
+
+    _task = "classification"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = self.mechanism not in ("none", "sparse")
+        return tags
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return each row's label, at the threshold in `settings` if there is one."""
+        outputs = self._outputs(X)
+        predicted = self._predictor.model.task.predict(outputs, self._predictor.cut)
+        return np.asarray(self._labels[predicted])
+
+    def predict_proba(self, X: Any) -> Doubles:
+        """Return (row, class), in the order of `classes_`."""
+        outputs = self._outputs(X)
+        found = self._predictor.model.task.probabilities(outputs).astype(np.float64)
+        return np.asarray((found / found.sum(axis=1, keepdims=True))[:, np.argsort(self._labels)])
+
+    def _load(
+        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any], inferred: bool
+    ) -> FederatedData:
+        check_classification_targets(y)
+        if inferred:
+            # Read as a table's cells, NA would be missing, and a the same as A. Stand-ins are not.
+            labels, codes = np.unique(y, return_inverse=True)
+            if len(labels) < 2:
+                raise _Refused("y has one class only.", "Give rows of two or more.")
+            stand_ins = np.char.add("class ", codes.astype(str))
+            data = super()._load(study, table, target, stand_ins, inferred)
+            labels = labels[[int(each.split()[1]) for each in data.schema.classes]]
+            plain = [each.item() if isinstance(each, np.generic) else each for each in labels]
+            texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in plain]
+            named = Target(column=data.schema.target.column, classes=tuple(texts))
+            kept = tuple(plain) if all(isinstance(each, ClassValue) for each in plain) else ()
+            data = replace(data, schema=data.schema.replace(target=named), class_values=kept)
+        else:  # the schema says which classes there are, and `y` only of which type
+            data = super()._load(study, table, target, y, inferred)
+            frame = pd.DataFrame({target: y})
+            found = class_values(data.schema.target, frame, from_frame(frame))
+            labels = pd.Index(found).to_numpy()
+        self._labels, self.classes_ = labels, np.sort(labels)
+        return data
+
+
+class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
+    """A regressor that regions train together, under differential privacy.
+
+    It has the parameters and attributes of `FederatedClassifier`, but for `classes_`. Its
+    predictions lie within the range that the schema gives the target.
+
+    Example:
+        >>> staff = pandas.read_csv("staff.csv")
+        >>> model = fedpriv.FederatedRegressor(epsilon=1, region="region")
+        >>> round(model.fit(staff.drop(columns="age"), staff["age"]).epsilon_, 1)
+        1.0
+    """
+
+    _task = "regression"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = self.mechanism not in ("none", "sparse")
+        return tags
+
+    def predict(self, X: Any) -> Doubles:
+        """Return each row's amount, in the units of `y`."""
+        outputs, task = self._outputs(X), self._predictor.model.task
+        assert isinstance(task, Regression)
+        return task.in_own_units(task.predict(outputs))
+
+
+@contextlib.contextmanager
+def _trained(study: Study, data: FederatedData) -> Iterator[SavedRun]:
+    """Yield the trained run. Unless it is to be kept, it lies in a private temporary folder."""
+    settings = study.settings
+    if settings.out:
+        run = create_run(settings, data)
+        with reported_on_failure(run):
+            lifecycle.complete(run)
+        write_report(run)
+        yield run
+        return
+    if settings.attacks or settings.baselines or settings.leakage.trials:
+        raise _Refused("Attacks and baselines need a folder for their results.", "Give `out`.")
+    with tempfile.TemporaryDirectory(prefix="fedpriv-") as scratch:
+        run = create_run(settings.replace(out=str(Path(scratch) / "run")), data)
+        engines.train(run)
+        score_simulation(run)
+        yield run
+
+
+def _unused(name: object, otherwise: str, table: pd.DataFrame) -> str:
+    """Return a name for a new column of the table."""
+    found, taken = name if isinstance(name, str) and name.strip() else otherwise, table.columns
+    while fold(found) in map(fold, taken):
+        found += "_"
+    return found
