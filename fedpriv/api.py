@@ -199,7 +199,7 @@ def sweep(
     out = out or shared.pop("out", None)
     folder = Path(out).expanduser() if out else fresh_folder("sweep")
     studies = [
-        Study.of({**shared, **point, "out": folder.resolve() / str(number)})
+        Study.of({**shared, **_told_apart(point, number), "out": folder.resolve() / str(number)})
         for number, point in enumerate(points)
     ]
     words = [overrides(study.settings.replace(out=None)) for study in studies]
@@ -335,6 +335,15 @@ def _points(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
             'Write grid={"mechanism.epsilon": [0.5, 1, 2]}.',
         )
     return [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
+
+
+def _told_apart(point: dict[str, Any], number: int) -> dict[str, Any]:
+    """The total ε tells runs apart by their settings, in which code and dicts do not show."""
+    if isinstance(point.get("dataset.schema"), Mapping):
+        raise FedprivError("A grid cannot hold a schema as a dict.", "List schema files.")
+    if callable(module := point.get("model")):
+        return point | {"model.path": f"{sources.name_of(module)}_{number}"}
+    return point
 
 
 def _job_row(job: Job) -> dict[str, Any]:

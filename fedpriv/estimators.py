@@ -23,6 +23,7 @@ from fedpriv.app import engines
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
+from fedpriv.core.settings.training import SMALLEST_SUM
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.class_values import ClassValue, class_values
 from fedpriv.datasets.conform import feature_values
@@ -44,6 +45,7 @@ from fedpriv.runs.study import SchemaLike, Study
 
 # From so many rows on, a classifier holds a share out, whose noisy counts calibrate it.
 _ROWS_TO_CALIBRATE, _CALIBRATION_SHARE = 2000, 0.1
+_ROWS_FOR_ALL_REGIONS = 50  # with fewer, as few regions are simulated as can share the noise
 _PARAMETERS = {
     "mechanism.epsilon": "epsilon",
     "mechanism.delta": "delta",
@@ -115,7 +117,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
             y: Each row's target.
             region: Each row's region, if no column of `X` says it.
         """
-        vars(self).pop("epsilon_", None)  # a fit that fails must not leave the last one's ε
+        self.__dict__.pop("epsilon_", None)  # a fit that fails must not leave the last one's ε
         table, name = self._frame(X, fitting=True), getattr(y, "name", None)
         if y is None:
             raise _Refused(
@@ -130,6 +132,9 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         path = study.settings.dataset.schema_path
         schema = study.schema or (read_schema(path) if path else None)
         table, values["dataset.region"] = self._with_region(table, region, schema)
+        simulated = values["dataset.region"] is None and not (schema and schema.region)
+        if simulated and len(table) < _ROWS_FOR_ALL_REGIONS:
+            values.setdefault("dataset.regions", SMALLEST_SUM)
         target = schema.target.column if schema else _unused(name, "y", table)
         study = Study.of(values | {"dataset.target": target})
         data = self._load(study, table, target, y, schema is None)
@@ -185,7 +190,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         if not (seed is None or isinstance(seed, numbers.Integral)):
             seed = check_random_state(seed).randint(2**31)
         calibrates = self._task == "classification" and rows >= _ROWS_TO_CALIBRATE
-        usual = {"attacks": [], "trainer": "fused"}
+        usual: dict[str, Any] = {"attacks": [], "trainer": "fused"}
         usual["dataset.test_share"] = _CALIBRATION_SHARE if calibrates else 0.0
         own = {
             **{"dataset": "table", "dataset.task": self._task, "dataset.schema": self.schema},

@@ -22,7 +22,7 @@ from fedpriv.strategies.rounds import Federation, train_federations
 # Work is counted in records times parameters; a CPU second does about 2e10.
 _WORK, _MOST_SHADOWS = 2.4e11, 32
 _SMALLEST_NETWORK = 4000  # parameters below which a record costs no less
-_SLOWER_FOR_A_MODULE = 20  # its per-example gradients are formed in full
+_SLOWER_FOR_A_MODULE = 50  # its per-example gradients are formed in full
 _STEP_OVERHEAD = 40  # records that cost as much as a step's bookkeeping and noise
 _REHEARSALS = 3
 _SMALL_CELL = 30  # records, below which a class's shift is mostly its own records' doing

@@ -33,6 +33,10 @@ class Model(ABC):
     architecture: Architecture
     task: Task
 
+    def __reduce__(self) -> tuple[type["Model"], tuple[Architecture, Task]]:
+        """Pickle it without its caches, which may hold rows."""
+        return type(self), (self.architecture, self.task)
+
     @property
     def size(self) -> int:
         """The number of weights."""

@@ -33,7 +33,7 @@ class Study:
         if isinstance(values.get("dataset.schema"), Mapping):
             schema = schema_from({"format": 1, **_as_text(values.pop("dataset.schema"))})
         if callable(module := values.get("model")):
-            values |= {"model": "module", "model.path": sources.name_of(module)}
+            values = {"model.path": sources.name_of(module), **values, "model": "module"}
         settings = with_values({}, values)
         return Study(settings, schema, module if callable(module) else settings.model.path)
 

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from own_modules import Normed
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from torch import nn
@@ -20,10 +21,13 @@ from fedpriv.core.amounts import Amounts
 from fedpriv.core.recipe import Architecture, BinnedColumn, Binning
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
+from fedpriv.datasets.encoding import Block
 from fedpriv.models import model as model_module
 from fedpriv.models.binned.basis import basis_for
 from fedpriv.models.dense.model import DenseNetwork
 from fedpriv.models.model import LocalJob
+from fedpriv.models.module import sources
+from fedpriv.models.module.model import describe
 from fedpriv.models.registry import MODELS, TASKS, model_for
 from fedpriv.models.tasks.classification import Classification
 from fedpriv.privacy.mechanisms import Mechanism
@@ -31,6 +35,8 @@ from fedpriv.privacy.randomness import SeededStream
 from fedpriv.runs.estimates import with_margins
 
 ARCHITECTURE = Architecture(inputs=6, hidden=(5, 4), classes=3)
+
+OWN = "own_modules:Normed"
 
 EDGES = tuple(np.linspace(-1, 1, 11).tolist())
 COLUMNS = (
@@ -41,6 +47,10 @@ COLUMNS = (
 
 
 def architecture_of(kind, task):
+    if kind == "module":
+        sources.serve(OWN)  # the contract is what a node relies on
+        own = describe(OWN, [Block("x", "number", at, at + 1) for at in range(6)], task)
+        return ARCHITECTURE.replace(classes=task.width, amounts=task.amounts, hidden=(), module=own)
     if kind == "dense":
         return ARCHITECTURE.replace(classes=task.width, amounts=task.amounts)
     bins = {"target_bins": task.bin_count, "softness": 0.1, "roughness": 3.0, "count_noise": 0.01}
@@ -93,6 +103,7 @@ def dense_twin(model):
 
 # For each kind of model, the torch module that its state dict must load into.
 MODULES = {"dense": dense_twin, "additive": BinnedTwin, "wide_deep": BinnedTwin}
+MODULES["module"] = lambda model: Normed(6, model.task.width)
 
 
 class ClassificationReference:
@@ -363,6 +374,9 @@ def check_task(rule, name, task_type=None):
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("compiled", [True, False])
 def test_every_model(compiled, kind, task, rule, monkeypatch):
+    if kind == "module" and not compiled:
+        pytest.skip("a module has no compiled step to switch off")
+    monkeypatch.setattr(sources, "_served", set())
     monkeypatch.setattr(kernels, "available", compiled and kernels.available)
     rule(Case(kind, task))
 

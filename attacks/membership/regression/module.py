@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import solve_triangular
 
 from fedpriv.attacks.membership.interface import (
     Attacker,
@@ -21,8 +22,13 @@ from fedpriv.models.module.model import ModuleModel
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
 
-_COLUMNS = 4096  # of the linear system, at an effort of 1
-_MISFIT = 0.01  # a ridge for what one gradient a round cannot explain, in mean eigenvalues
+_WORK = 1e11  # multiplications for one series, at an effort of 1
+_FEW_RECORDS = 3000  # up to which the system is solved for the records, and else for the weights
+_PATH = (0.1, 0.3, 0.5, 0.7, 0.9)  # where along a round's local steps the gradients are taken
+# How far a record's part in a release may be off, as a variance relative to that part: after
+# local steps on random batches, and after one step on all rows.
+_MISFIT, _MISFIT_OF_ONE_STEP = 1.0, 0.01
+_UNRELATED = 0.3  # of the misfit: what falls on each weight by itself
 
 
 def cosines(recipe: Recipe, release: Release, records: Examples) -> Floats:
@@ -51,54 +57,89 @@ def regression_scores(view: View, attacker: Attacker) -> Doubles:
 def _excess(
     recipe: Recipe, attacker: Attacker, series: list[Release], records: Examples
 ) -> Doubles:
-    size, shares = recipe.architecture.size, attacker.member_share(recipe)[records.region]
-    fitting = attacker.resources.memory_mb * 2**20 // (8 * len(records))
-    most = max(1, min(int(_COLUMNS * math.sqrt(attacker.settings.effort)), fitting))
+    """Use generalised least squares: the misfit lies along the gradients, as sampling's does."""
+    count, size, plan = len(records), recipe.architecture.size, recipe.regions[0]
+    shares = attacker.member_share(recipe)[records.region]
+    prior = float(np.mean(shares * (1 - shares)))
+    misfit = _MISFIT_OF_ONE_STEP if (plan.steps, plan.batch_size) == (1, plan.rows) else _MISFIT
+    misfit += float(shares.mean()) * (1 / attacker.settings.known_share - 1)
+    work, few = _WORK * attacker.settings.effort / count, count <= _FEW_RECORDS
+    fitting = attacker.resources.memory_mb * 2**20 / (16 * count)
     # Neighbouring rounds are pooled. Of a module too large even so, some weights are read.
-    groups, read = min(len(series), max(1, most // size)), min(size, most)
+    columns = max(1, int(work / count if few else min(math.sqrt(work), fitting)))
+    read = max(1, int(min(size, columns, fitting)))
     kept = np.sort(seeded_generator("module weights").permutation(size)[:read])
-    moves, seen = np.zeros((len(records), groups, read), np.float32), np.zeros((groups, read))
-    variance = 0.0
-    for at, release in enumerate(series):
-        group, own = at * groups // len(series), _moves(recipe, release, records, kept)
-        update = release.update[kept]
-        if recipe.regions[0].mechanism == "gaussian":  # the whole update was scaled to a length
-            length = np.linalg.norm(shares @ own) * math.sqrt(size / read)
-            clipped = (recipe.regions[0].clip_norm or 0) * sum(release.weights.values())
+    groups = max(1, min(len(series), columns // (read + 2 * count * few)))
+    cuts = np.linspace(0, len(series), groups + 1).round().astype(int).tolist()
+    pooled = (
+        _pooled(recipe, series[start:stop], records, shares, kept, misfit / (stop - start))
+        for start, stop in pairwise(cuts)
+    )
+    if few:
+        precision, evidence = np.eye(count) / prior, np.zeros(count)
+        for moves, left, off in pooled:
+            inverse = np.linalg.inv(np.eye(count) + off * (moves @ moves.T))
+            precision += (np.eye(count) - inverse) / off
+            evidence += inverse @ (moves @ left)
+        return np.asarray(np.linalg.solve(precision, evidence), np.float64)
+    whitened = []
+    for moves, left, off in pooled:
+        root = np.linalg.cholesky(np.eye(read) + off * (moves.T @ moves))
+        whitened.append(solve_triangular(root, np.column_stack([moves.T, left]), lower=True))
+    both = np.concatenate(whitened)
+    matrix, left = both[:, :-1], both[:, -1]
+    return np.asarray(np.linalg.solve(matrix @ matrix.T + np.eye(len(left)) / prior, left) @ matrix)
+
+
+def _pooled(
+    recipe: Recipe,
+    releases: list[Release],
+    records: Examples,
+    shares: Doubles,
+    kept: Ints,
+    misfit: float,
+) -> tuple[Doubles, Doubles, float]:
+    """Return each record's part and what is left to explain, in units of noise, and the misfit."""
+    moves, left, noise = np.zeros((len(records), len(kept))), np.zeros(len(kept)), 0.0
+    for release in releases:
+        own, update = _moves(recipe, release, records, kept), release.update[kept]
+        if (plan := recipe.regions[0]).mechanism == "gaussian":  # it clipped the whole update
+            length = np.linalg.norm(shares @ own) * math.sqrt(len(release.update) / len(kept))
+            clipped = (plan.clip_norm or 0) * sum(release.weights.values())
             own *= min(1, clipped / max(float(length), 1e-30))
         if release.is_sparse(recipe):
             own *= update != 0
-        moves[:, group] += own
-        seen[group] += update - shares @ own
-        variance += sum((w * recipe.plan(n).update_noise) ** 2 for n, w in release.weights.items())
-    matrix, left = moves.reshape(len(records), -1), seen.ravel()
-    few_records = len(matrix) < len(left)
-    gram = (matrix @ matrix.T if few_records else matrix.T @ matrix).astype(np.float64)
-    if not (np.isfinite(gram).all() and np.isfinite(left).all() and gram.any()):
-        return np.zeros(len(records))  # a diverged model shows nothing
-    ridge = variance / groups / np.mean(shares * (1 - shares)) + _MISFIT * gram.diagonal().mean()
-    gram[np.diag_indices_from(gram)] += ridge
-    factor = scipy.linalg.lu_factor(gram, overwrite_a=True)
-    if few_records:
-        return np.asarray(scipy.linalg.lu_solve(factor, matrix @ left.astype(np.float32)))
-    return np.asarray(matrix @ scipy.linalg.lu_solve(factor, left).astype(np.float32), np.float64)
+        moves += own
+        left += update - shares @ own
+        noise += sum((w * recipe.plan(n).update_noise) ** 2 for n, w in release.weights.items())
+    squares = np.einsum("ij,ij->j", moves, moves)
+    if not (np.isfinite(squares).all() and np.isfinite(left).all() and squares.any()):
+        return np.zeros_like(moves), np.zeros_like(left), misfit  # a diverged model shows nothing
+    scale = np.sqrt(noise + _UNRELATED * misfit * (squares + 1e-4 * squares.mean()))
+    moves /= scale
+    return moves, left / scale, misfit
 
 
 def _moves(recipe: Recipe, release: Release, records: Examples, kept: Ints) -> Floats:
     """Return (record, kept weight): what each record adds to the release, if it is a member."""
     plan, total = recipe.regions[0], sum(release.weights.values())
-    halfway = release.before + release.update / total * (plan.steps - 1) / (2 * plan.steps)
-    parts = []
-    for part in _gradients(recipe, halfway.astype(np.float32), records):
-        if plan.clips_records and plan.clip_norm:
-            norms = np.linalg.norm(part, axis=1, keepdims=True)
-            part = part * (plan.clip_norm / np.maximum(norms, plan.clip_norm))
-        parts.append(part[:, kept])
+    # Under noise the path between a round's ends is not known well enough to repay the work.
+    path = (0.0,) if plan.steps == 1 else (0.5,) if plan.noise_multiplier else _PATH
+    found = np.zeros((len(records), len(kept)), np.float32)
+    for share in path:
+        weights, start = (release.before + release.update * (share / total)).astype(np.float32), 0
+        for part in _gradients(recipe, weights, records):
+            if plan.clips_records and plan.clip_norm:
+                norms = np.linalg.norm(part, axis=1, keepdims=True)
+                part *= plan.clip_norm / np.maximum(norms, plan.clip_norm)
+            found[start : start + len(part)] += part[:, kept]
+            start += len(part)
     rates = [
         -release.weights.get(each.name, 0) * each.learning_rate * each.steps / each.rows
         for each in recipe.regions
     ]
-    return np.concatenate(parts) * np.array(rates, np.float32)[records.region, None]
+    found *= np.array(rates, np.float32)[records.region, None] / len(path)
+    return found
 
 
 def _gradients(recipe: Recipe, weights: Floats, records: Examples) -> Iterator[Floats]:
