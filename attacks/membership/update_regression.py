@@ -66,7 +66,7 @@ def attack(view: View, attacker: Attacker) -> Guesses:
     if view.recipe.architecture.binning:
         return Guesses(regression_scores(view, attacker))
     if view.recipe.architecture.module:
-        return Guesses(module.regression_scores(view, attacker))
+        return module.regression(view, attacker)
     with torch.inference_mode():
         effort = _effort(view, attacker, 1.0)
         tuning, rehearsed_auc = _rehearse(view, attacker, attacked, effort)

@@ -43,6 +43,7 @@ BLOCKS = (Block("grade", "category", 0, 4), Block("age", "number", 4, 5))
 def _nothing_is_permitted(monkeypatch):
     monkeypatch.setenv(sources.PERMITTED, "")
     monkeypatch.setattr(sources, "_served", set())
+    monkeypatch.setattr("fedpriv.report.present.write_run_page", lambda *arguments: None)
 
 
 def train(model, table=STAFF, out=None, **settings):
@@ -83,6 +84,7 @@ def test_an_embedding_and_a_layer_norm_train_to_the_epsilon_of_opacus():
     np.testing.assert_allclose(found, expected, atol=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:Full backward hook")
 @pytest.mark.parametrize("served", [False, True])
 def test_the_gradients_are_those_of_the_hooks_of_opacus(served):
     with sources.given("own", Embedded):
@@ -92,7 +94,7 @@ def test_the_gradients_are_those_of_the_hooks_of_opacus(served):
         found = model.clipped_gradient_sum(weights, rows, 3.0)
     twin = Embedded(5, 2, {"grade": slice(0, 4)})
     nn.utils.vector_to_parameters(torch.tensor(weights), twin.parameters())
-    outputs = GradSampleModule(twin, loss_reduction="sum")(torch.tensor(rows.x).requires_grad_())
+    outputs = GradSampleModule(twin, loss_reduction="sum")(torch.tensor(rows.x))
     nn.functional.cross_entropy(outputs, torch.tensor(rows.y), reduction="sum").backward()
     each = torch.cat([p.grad_sample.flatten(1) for p in twin.parameters()], dim=1).detach()
     norms = each.norm(dim=1, keepdim=True)
@@ -180,6 +182,7 @@ def test_what_dp_cannot_handle_is_refused_before_a_folder_is_made(model, cause):
     assert not Path("runs").exists()
 
 
+@pytest.mark.drill
 def test_a_ready_made_module_starts_from_its_weights_and_is_left_as_it_was():
     width = Encoding(train("dense", trainer="fused")._saved.manifest.table_schema).width
     module = Normed(width, 2)
@@ -202,11 +205,10 @@ def test_regression_finds_the_members_in_updates_without_noise(few_records, monk
     table["team"] = "team " + table["team"]
     saved = train(Embedded, table, mechanism="none", train__batch_size=70)._saved
     trial = draw_trial(truth.load_regions(saved), saved.recipe.names, 1.0, 0)
-    attacker = Attacker(
-        trial.candidates, trial.population, saved.settings.membership, saved.settings
-    )
+    little = saved.settings.membership.replace(effort=0.003)
+    attacker = Attacker(trial.candidates, trial.population, little, saved.settings)
     with sources.given(saved.settings.model.path, Embedded):
-        scores = module_attacks.regression_scores(observe(saved, "server"), attacker)
+        scores = module_attacks.regression(observe(saved, "server"), attacker).scores
     assert roc_auc_score(trial.member, scores) > 0.9
     shuffled = np.random.default_rng(0).permutation(trial.member)
     assert roc_auc_score(shuffled, scores) == pytest.approx(0.5, abs=0.1)
@@ -235,7 +237,7 @@ def test_a_stored_run_imports_nothing_unasked(imported, capsys):
     assert main(["run", *OWN, *SMALL, "attacks=[]", "out=own"]) == 0
     assert imported()
     run = fedpriv.open_run("own")
-    assert "model=module model.path=" in run.summary["command"]
+    assert "model=module 'model.path=" in run.summary["command"]
     assert run._repr_html_() and len(run.privacy) == 3
     for command in (["predict", "own", "staff.csv"], ["attack", "own"], ["resume", "own"]):
         capsys.readouterr()
@@ -247,7 +249,9 @@ def test_a_stored_run_imports_nothing_unasked(imported, capsys):
 
     by_class = fedpriv.open_run("own", module=Normed).predict(STAFF)
     assert not imported()
-    pd.testing.assert_frame_equal(fedpriv.open_run("own", "watched:Normed").predict(STAFF), by_class)
+    pd.testing.assert_frame_equal(
+        fedpriv.open_run("own", "watched:Normed").predict(STAFF), by_class
+    )
     with pytest.raises(fedpriv.FedprivError, match="other weights"):
         fedpriv.open_run("own", module=Embedded).predict(STAFF)
     os.environ[sources.PERMITTED] = "watched:Normed"

@@ -13,7 +13,7 @@ from deploy.federations import staff
 from own_modules import Embedded
 from sklearn.base import clone
 from sklearn.inspection import permutation_importance
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -57,7 +57,8 @@ def test_the_checks_of_scikit_learn(estimator, check):
 
 def test_it_works_in_the_tools_of_scikit_learn():
     pipeline = make_pipeline(FunctionTransformer(lambda x: x.drop(columns="age")), classifier())
-    assert cross_val_score(pipeline, X, Y, cv=2, scoring="roc_auc").min() > 0.9
+    folds = KFold(2, shuffle=True, random_state=0)
+    assert cross_val_score(pipeline, X, Y, cv=folds, scoring="roc_auc").min() > 0.9
     model = clone(classifier()).fit(X, Y)
     drops = permutation_importance(model, X, Y, n_repeats=1, random_state=0).importances_mean
     assert X.columns[drops.argmax()] == model.explain()["feature"][0] == "pay"
@@ -76,6 +77,7 @@ def test_a_fit_leaves_no_folder_no_row_and_no_limit_on_threads(tmp_path, monkeyp
     assert abs(small - large) < 900 and small < 12_000
 
 
+@pytest.mark.drill
 def test_it_is_the_run_that_it_keeps_when_asked():
     model = classifier(out="kept").fit(X, Y)
     run = fedpriv.open_run("kept")

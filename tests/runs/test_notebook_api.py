@@ -23,7 +23,8 @@ ONE_STEP = QUICK | {"train.rounds": 1, "train.batch_size": 1000}
 
 
 @pytest.fixture(autouse=True)
-def _without_sweep_figures(monkeypatch):
+def _without_pages(monkeypatch):
+    monkeypatch.setattr("fedpriv.report.present.write_run_page", lambda *arguments: None)
     monkeypatch.setattr("fedpriv.report.present.write_sweep_page", lambda sweep: None)
 
 

@@ -10,10 +10,12 @@ from scipy.linalg import solve_triangular
 from fedpriv.attacks.membership.interface import (
     Attacker,
     Examples,
+    Guesses,
     Release,
     release_series,
     senders,
 )
+from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Recipe
@@ -42,20 +44,43 @@ def cosines(recipe: Recipe, release: Release, records: Examples) -> Floats:
     return np.nan_to_num(cosine, posinf=0, neginf=0)
 
 
-def regression_scores(view: View, attacker: Attacker) -> Doubles:
-    """Return how far ridge regression puts each candidate's weight above the expected one."""
+def regression(view: View, attacker: Attacker) -> Guesses:
+    """Score each candidate by how far its weight in the updates lies above the expected one."""
     recipe, candidates = view.recipe, attacker.candidates
     listed, scores = candidates.by_region(recipe), np.zeros(len(candidates))
+    fewest = size = recipe.architecture.size
     for series in track(release_series(view), "Regression on updates"):
         if own := [rows for name, rows in listed.items() if name in senders(series)]:
             rows = np.concatenate(own)
-            scores[rows] = _excess(recipe, attacker, series, candidates.take(rows))
-    return scores
+            read, groups = _affordable(attacker, len(rows), size, len(series))
+            scores[rows] = _excess(recipe, attacker, series, candidates.take(rows), read, groups)
+            fewest = min(fewest, read)
+    limited = (
+        f"To save time and memory it read {fewest:,} of the module's {size:,} weights. "
+        "Raise membership.effort and memory_mb for more."
+    )
+    return Guesses(
+        scores, details=AttackDetails(limited=limited) if fewest < size else AttackDetails()
+    )
+
+
+def _affordable(attacker: Attacker, count: int, size: int, rounds: int) -> tuple[int, int]:
+    """Return how many weights to read, and into how many groups to pool neighbouring rounds."""
+    work, few = _WORK * attacker.settings.effort / count, count <= _FEW_RECORDS
+    fitting = attacker.resources.memory_mb * 2**20 / (16 * count)
+    columns = int(work / count if few else min(math.sqrt(work / 3), fitting))
+    read = max(1, int(min(size, columns, fitting)))
+    return read, max(1, min(rounds, columns // (read + 2 * count * few)))
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _excess(
-    recipe: Recipe, attacker: Attacker, series: list[Release], records: Examples
+    recipe: Recipe,
+    attacker: Attacker,
+    series: list[Release],
+    records: Examples,
+    read: int,
+    groups: int,
 ) -> Doubles:
     """Use generalised least squares: the misfit lies along the gradients, as sampling's does."""
     count, size, plan = len(records), recipe.architecture.size, recipe.regions[0]
@@ -63,19 +88,13 @@ def _excess(
     prior = float(np.mean(shares * (1 - shares)))
     misfit = _MISFIT_OF_ONE_STEP if (plan.steps, plan.batch_size) == (1, plan.rows) else _MISFIT
     misfit += float(shares.mean()) * (1 / attacker.settings.known_share - 1)
-    work, few = _WORK * attacker.settings.effort / count, count <= _FEW_RECORDS
-    fitting = attacker.resources.memory_mb * 2**20 / (16 * count)
-    # Neighbouring rounds are pooled. Of a module too large even so, some weights are read.
-    columns = max(1, int(work / count if few else min(math.sqrt(work), fitting)))
-    read = max(1, int(min(size, columns, fitting)))
     kept = np.sort(seeded_generator("module weights").permutation(size)[:read])
-    groups = max(1, min(len(series), columns // (read + 2 * count * few)))
     cuts = np.linspace(0, len(series), groups + 1).round().astype(int).tolist()
     pooled = (
         _pooled(recipe, series[start:stop], records, shares, kept, misfit / (stop - start))
         for start, stop in pairwise(cuts)
     )
-    if few:
+    if count <= _FEW_RECORDS:
         precision, evidence = np.eye(count) / prior, np.zeros(count)
         for moves, left, off in pooled:
             inverse = np.linalg.inv(np.eye(count) + off * (moves @ moves.T))
