@@ -170,8 +170,9 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         from fedpriv.models.export import write_onnx
 
         with self._model_at_hand():
-            write_onnx(Path(path), self._schema, self._predictor)
-        return Path(path)
+            return write_onnx(
+                Path(path), self._schema, self._predictor, codes=self._dialect.missing_codes
+            )
 
     def _values(self, rows: int) -> dict[str, Any]:
         """Return the command line's keys for these parameters."""

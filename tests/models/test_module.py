@@ -2,8 +2,10 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from opacus import GradSampleModule
 from opacus.accountants import PRVAccountant
 from own_modules import Embedded, Normed, batch_normed
 from sklearn.metrics import roc_auc_score
+from support import REPOSITORY, fedpriv_command, loopback_only
 from torch import nn
 
 import fedpriv
@@ -24,6 +27,7 @@ from fedpriv.attacks.membership.regression import module as module_attacks
 from fedpriv.cli.main import main
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
+from fedpriv.core.settings.run import MembershipAttack
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.datasets.encoding import Block, Encoding
@@ -36,6 +40,7 @@ from fedpriv.runs.measures.trial import draw_trial
 
 STAFF = pd.concat([staff(name, 100) for name in ("East", "North", "South")], ignore_index=True)
 QUICK = {"train.rounds": 2, "train.batch_size": 35, "attacks": []}
+FEW_SHADOWS = {"membership.shadows": 4}
 BLOCKS = (Block("grade", "category", 0, 4), Block("age", "number", 4, 5))
 
 
@@ -291,3 +296,27 @@ def test_a_node_runs_a_module_only_if_its_policy_names_it(imported, tmp_path):
     run = submit(federation.coordinator, deployed_settings("own", *words), federation.connect)
     assert federation.rounds_charged("East") == [1]
     assert not np.array_equal(run.round(0).model, run.round(1).model)
+
+
+@pytest.mark.drill
+def test_ray_trains_a_module_as_this_process_does():
+    STAFF.to_csv("staff.csv", index=False)
+    words = ["run", "model=module", "model.path=own_modules:Embedded", "train.rounds=2", *SMALL]
+    command = loopback_only(fedpriv_command(*words, "attacks=[]", "engine=ray", "out=ray"))
+    folders = os.pathsep.join(map(str, [REPOSITORY, REPOSITORY / "tests"]))
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": folders}, check=True, timeout=300)
+    assert main([*words, "attacks=[]", "out=here"]) == 0
+    there, here = (fedpriv.open_run(name)._saved.round(2).model for name in ("ray", "here"))
+    np.testing.assert_array_equal(there, here)
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("mechanism", ["gaussian", "sparse", "distributed"])
+def test_every_attack_answers_on_a_module_that_predicts_amounts(mechanism):
+    attacks = [*get_args(MembershipAttack), "attribute"]
+    settings = {"mechanism": mechanism, "train.rounds": 2, "attacks": attacks}
+    run = fedpriv.train(
+        STAFF, target="pay", region="region", model=Embedded, settings=settings | FEW_SHADOWS
+    )
+    assert run.attacks["auc"][["loss", "lira", "update_cosine", "update_regression"]].notna().all()
+    assert run.explain()["effect"].notna().all()

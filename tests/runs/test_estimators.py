@@ -127,11 +127,13 @@ def test_the_region_may_be_a_position_or_an_argument():
     assert min(by_position.score(both, Y), by_argument.score(numbers, Y)) > 0.8
 
 
+@pytest.mark.drill
 def test_the_regressor_predicts_in_the_targets_units():
     y = 1000 + 20 * X["pay"]
     assert FederatedRegressor(5, region="region", random_state=0).fit(X, y).score(X, y) > 0.8
 
 
+@pytest.mark.drill
 def test_a_module_is_cloned_and_pickled_with_its_estimator():
     model = clone(classifier(model=Embedded, settings={"train.rounds": 10})).fit(X, Y)
     assert pickle.loads(pickle.dumps(model)).score(X, Y) > 0.8

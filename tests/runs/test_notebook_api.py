@@ -66,11 +66,13 @@ def test_a_sweep_gives_a_row_for_each_run_and_their_composed_epsilon():
     assert found["accuracy"][2] == run.summary["utility"]["accuracy"]
 
 
+@pytest.mark.drill
 def test_one_run_without_noise_leaves_the_sweep_without_a_guarantee():
     found = sweep({"mechanism": ["dp_sgd", "none"]})
     assert found["epsilon"][0] < found["epsilon"][1] == found["sweep_epsilon"][0] == math.inf
 
 
+@pytest.mark.drill
 def test_two_modules_of_one_name_and_size_are_both_counted():
     modules = [nn.Sequential(nn.LazyLinear(2), last) for last in (nn.Tanh(), nn.Identity())]
     total = sweep({"model": modules})["sweep_epsilon"][0]
