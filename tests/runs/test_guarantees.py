@@ -1,5 +1,7 @@
 """What a whole run and a whole sweep claim."""
 
+import re
+
 import numpy as np
 import pytest
 from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, SelfComposedDpEvent
@@ -99,7 +101,8 @@ def test_a_sweep_states_what_its_runs_spend_together(capsys):
     ]
     spent = sweep.spend().epsilon
     assert spent == pytest.approx(prv_epsilon(*smallest), abs=0.02)
-    assert f"{spent:.3g}" in capsys.readouterr().out
+    stated = re.search(r"spend\s+ε\s+=\s+([\d.]+)", capsys.readouterr().out)
+    assert spent <= float(stated[1]) < 1.01 * spent
     run = SavedRun.open("sweep/0")
     assert composed_epsilon([run, run], 1e-5) == pytest.approx(smallest[0]["epsilon"])
 

@@ -55,8 +55,8 @@ class SweepSpend(Frozen):
         text = "Every run of a sweep spends budget."
         if self.epsilon is not None:
             text += (
-                f" Together the {self.protected_runs} noisy runs spend ε = {_rounded_up(self.epsilon)}"
-                f" at δ = {self.delta:g} in the worst region."
+                f" Together the {self.protected_runs} noisy runs spend"
+                f" ε = {_rounded_up(self.epsilon)} at δ = {self.delta:g} in the worst region."
             )
         if self.epsilon is not None and (alone := self.epsilon_without_aggregation):
             text += (
