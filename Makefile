@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+TOOLS := .venv/.tools
 
 .PHONY: install system-packages run test drills lint bench
 
@@ -11,8 +12,13 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml setup.py $(wildcard fedpriv/core/kernels/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable .
 	printf '#!/bin/sh\nexec "$$(dirname "$$0")/python" -P -m fedpriv.app.offline_flwr "$$@"\n' > $(BIN)/flwr
+	touch $@
+
+# The tests' and linters' tools, which a user of fedpriv does without.
+$(TOOLS): $(INSTALLED)
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
 # A compiler, a deployment's proxy, and for the tests a browser and `ip`. Debian and derivatives.
@@ -29,13 +35,14 @@ system-packages:
 run: install
 	$(BIN)/fedpriv run $(ARGS)
 
-test: install
+test: $(TOOLS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not drill' $(ARGS)
 
-drills: install
+drills: $(TOOLS)
+	$(BIN)/pip install --quiet --editable '.[optuna,ray,submitit]'
 	$(BIN)/pytest -m drill $(ARGS)
 
-lint: install
+lint: $(TOOLS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

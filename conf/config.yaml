@@ -1,13 +1,3 @@
+# The content has a name of its own, so that a user's config.yaml can build on it.
 defaults:
-  - default_settings # fedpriv.core.settings.run.Settings
-  - dataset: opinion
-  - model: dense
-  - mechanism: dp_sgd
-  - aggregation: null # plain, or pinned under mechanism=distributed
-  - _self_
-  - experiment: null
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
-
-hydra:
-  output_subdir: null
+  - fedpriv

@@ -6,13 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from fedpriv.app.processes import (
-    child_environment,
-    free_port,
-    supervised,
-    wait_until_listening,
-    write_bundle,
-)
+from fedpriv.app.processes import free_port, supervised, wait_until_listening, write_bundle
+from fedpriv.app.ray_cluster import ADDRESS, is_cluster, ray_environment, require_ray
 from fedpriv.core import files
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.progress import track
@@ -37,6 +32,7 @@ def train(run: SavedRun) -> None:
 
 
 def train_on_ray(run: SavedRun) -> None:
+    require_ray(os.environ.get(ADDRESS))
     # Simulated regions log here too, so it lies with the private files.
     log = truth.private_folder(run).resolve() / "flower.log"
     with tempfile.TemporaryDirectory(prefix="fedpriv-") as scratch:
@@ -54,10 +50,8 @@ def train_on_ray(run: SavedRun) -> None:
 
 def simulate(home: Path, nodes: int, threads: int, log: Path, watched: SavedRun | None) -> None:
     """Run the bundle in home/app to its end. Progress is read from `watched`."""
-    environment, port = child_environment(home), free_port()
-    # Ray's sockets live under this folder, and their paths must stay short.
-    if len(str(home)) <= 30:
-        environment["RAY_TMPDIR"] = str(home)
+    cluster, port = os.environ.get(ADDRESS), free_port()
+    environment = ray_environment(home, cluster)
     config = Path(environment["FLWR_HOME"]) / "config.toml"
     config.parent.mkdir()
     config.write_text(
@@ -67,9 +61,9 @@ def simulate(home: Path, nodes: int, threads: int, log: Path, watched: SavedRun 
     superlink = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
     superlink += ["--port", str(port), "--control-api-address", f"127.0.0.1:{free_port()}"]
     cores = max(threads, min(os.cpu_count() or 1, nodes * threads))
-    layout = (
-        f"num-supernodes={nodes} client-resources-num-cpus={threads} init-args-num-cpus={cores}"
-    )
+    layout = f"num-supernodes={nodes} client-resources-num-cpus={threads}"
+    if not is_cluster(cluster):  # a cluster has its cores already
+        layout += f" init-args-num-cpus={cores}"
     submit = ["flwr", "run", "app", "--stream", "--federation-config", layout]
     with supervised(superlink, environment, home, log) as link:
         if wait_until_listening(port, link):

@@ -19,6 +19,7 @@ _EXAMPLES = """
   fedpriv run trainer=fused 'attacks=[lira,update_regression]' 'model.hidden=[100,100]'
   fedpriv run -m mechanism.noise_multiplier=2,4,6,8,10
   fedpriv run experiment=noise_sweep hydra/launcher=joblib hydra.launcher.n_jobs=2
+  fedpriv run --config-dir conf --config-name study 'out=runs/eps${mechanism.epsilon}'
 
 choices:
   dataset      opinion, wages, adult, table
@@ -42,26 +43,27 @@ def main(argv: list[str]) -> None:
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     arguments.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=a,b,c")
     arguments.add_argument("-c", "--cfg", choices=["job"], help="print the settings and stop")
+    arguments.add_argument(
+        "-cd", "--config-dir", type=Path, metavar="FOLDER", help="your own Hydra config files"
+    )
+    arguments.add_argument("-cn", "--config-name", metavar="NAME", help="the file to start from")
     given = arguments.parse_intermixed_args(argv)
-    words = given.settings
-    from fedpriv.cli import config
+    from fedpriv.cli import config, sweep
 
+    with config.hydra_session(given.config_dir, given.config_name):
+        if not given.cfg and (given.multirun or sweep.is_implied(given.settings)):
+            return sweep.start_sweep(given.settings, argv)
+        settings = config.to_settings(config.normalised(given.settings))
     if given.cfg:
         import yaml
 
-        print(yaml.safe_dump(config.settings_from(words).to_dict(), sort_keys=False))
-    elif given.multirun or any(word.lstrip("+").startswith("experiment=") for word in words):
-        from fedpriv.cli.sweep import start_sweep
+        return print(yaml.safe_dump(settings.to_dict(), sort_keys=False))
+    from fedpriv.runs.create import create_run
 
-        start_sweep(words, argv)
-    else:
-        settings = config.settings_from(words)
-        from fedpriv.runs.create import create_run
+    run = create_run(settings)
+    from fedpriv.runs.lifecycle import complete
 
-        run = create_run(settings)
-        from fedpriv.runs.lifecycle import complete
-
-        carry_out(run, complete)
+    return carry_out(run, complete)
 
 
 def resume(argv: list[str]) -> None:

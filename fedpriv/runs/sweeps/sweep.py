@@ -44,6 +44,7 @@ class Job:
 
 
 class SweepSpend(Frozen):
+    adaptive: bool = stored_when_set(False)  # whether earlier scores chose later settings
     damaged_runs: int = stored_when_set(0)
     epsilon: float | None  # of the runs that have a guarantee; the others are only counted
     epsilon_without_aggregation: float | None = stored_when_set()  # if any shares its noise
@@ -66,6 +67,11 @@ class SweepSpend(Frozen):
             text += f" The total is unknown, because {count} of the runs cannot be read."
         if count := self.unprotected_runs:
             text += f" With the {count} without noise, the sweep as a whole has no guarantee."
+        if self.adaptive:
+            text += (
+                " A sweeper chose the trials from exact scores on the held-out rows. ε does not"
+                " cover that choice, and is a bound only if all trials spend alike on one split."
+            )
         return text
 
 
@@ -75,6 +81,7 @@ class Sweep:
     experiment: str | None
     command: str
     jobs: tuple[Job, ...]
+    adaptive: bool = False  # whether a sweeper chose each job from the scores of those before
 
     @staticmethod
     def create(
@@ -82,6 +89,13 @@ class Sweep:
     ) -> None:
         content = {"format": FORMAT, "experiment": experiment, "command": command, "jobs": jobs}
         claim(path)
+        files.write_json(path / FILE, content)
+
+    @staticmethod
+    def add_trials(path: Path, jobs: Sequence[Sequence[str]]) -> None:
+        """List a sweeper's next jobs. Done before they start, so that the total misses none."""
+        content = files.read_versioned(path / FILE, FORMAT)
+        content |= {"jobs": [*content["jobs"], *jobs], "adaptive": True}
         files.write_json(path / FILE, content)
 
     @staticmethod
@@ -101,6 +115,7 @@ class Sweep:
         except (KeyError, TypeError) as error:
             raise files.damaged(path / FILE) from error
         own = (job.summary.utility.metric for job in jobs if job.summary)
+        found = replace(found, adaptive=bool(content.get("adaptive")))
         return found.judged_by(next(own, "accuracy"))
 
     def judged_by(self, metric: MetricName) -> "Sweep":
@@ -135,6 +150,7 @@ class Sweep:
             return worst([composed_epsilon(group, delta, aggregated) for group in groups])
 
         return SweepSpend(
+            adaptive=self.adaptive,
             damaged_runs=damaged,
             epsilon=total(aggregated=True),
             epsilon_without_aggregation=total(aggregated=False) if shared else None,

@@ -1,0 +1,170 @@
+"""A sweep's jobs on Hydra's launcher, which only places them: their settings are ready-made."""
+
+import contextlib
+import copy
+import os
+import traceback
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from hydra._internal.callbacks import Callbacks  # a launcher cannot be made without it
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from fedpriv.cli.config import config_loader
+from fedpriv.cli.references import escaped
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.progress import notify
+from fedpriv.core.settings.overrides import overrides
+from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored.run import MANIFEST, SWEEP, require_unused
+
+Checked = Settings | FedprivError
+# Takes each job's words, its settings, and the first one's number.
+Launch = Callable[[Sequence[Sequence[str]], Sequence[Checked], int], None]
+_Ready = tuple[str, Sequence[str], Settings]
+
+
+def varying_out() -> FedprivError:
+    return FedprivError(
+        "out refers to a setting that differs between the jobs, but it names the whole sweep.",
+        "Leave that reference out: each job gets a numbered folder under out.",
+    )
+
+
+def sweep_folder(outs: Collection[str | None], experiment: str | None) -> Path:
+    """Return the unused folder that all the jobs name as `out`."""
+    from fedpriv.runs.create import fresh_folder
+
+    if len(outs) > 1:
+        raise varying_out()
+    (out,) = outs
+    folder = Path(out).expanduser() if out else fresh_folder(experiment or "sweep")
+    require_unused(folder)
+    return folder
+
+
+def stored_words(typed: Sequence[str], settings: Settings, own_files: bool) -> list[str]:
+    """Return words that give the same job later, when files and variables may have changed."""
+    if own_files or any("${" in word for word in typed):
+        return overrides(settings.replace(out=None))
+    return list(typed)
+
+
+def hydra_context(config: DictConfig) -> HydraContext:
+    return HydraContext(config_loader(), Callbacks(config))
+
+
+@contextlib.contextmanager
+def launching(config: DictConfig, folder: Path) -> Iterator[Launch]:
+    """Yield a function that runs jobs of the sweep in `folder`, on the launcher of `config`."""
+    folder, here = folder.resolve(), Path.cwd()
+    config.hydra.sweep.dir = escaped(str(folder / ".hydra"))
+    variables = dict(config.hydra.job.env_set)
+    # The launcher composes a config for each job, which is to need none of the user's files.
+    placed = copy.deepcopy(config)
+    placed.hydra.job.config_name, placed.hydra.overrides.hydra = "placed", []
+
+    def launch(jobs: Sequence[Sequence[str]], checked: Sequence[Checked], first: int) -> None:
+        ready = list(_ready(folder, jobs, checked, first))
+        for_hydra = {"sweep": {"dir": str(folder / ".hydra")}, "job": {"env_set": variables}}
+        node = {"defaults": ["fedpriv", "_self_"], "hydra": escaped(for_hydra)}
+        ConfigStore.instance().store(name="placed", node=node)
+        task = partial(_task, ready, first, here)
+        launcher = Plugins.instance().instantiate_launcher(hydra_context(config), task, placed)
+        try:
+            results = launcher.launch([[]] * len(ready), initial_job_idx=first) if ready else []
+        except Exception as error:  # each launcher has errors of its own
+            raise FedprivError(
+                f"The launcher stopped: {str(error).strip() or type(error).__name__}",
+                f"What was finished is saved: continue with `fedpriv resume {folder}`.",
+            ) from error
+        for result in results:
+            result.return_value  # noqa: B018 - raises what escaped a job
+
+    with contextlib.ExitStack() as stack:
+        if config.hydra.launcher._target_.endswith(".RayLauncher"):
+            from fedpriv.app.ray_cluster import connected
+
+            options = OmegaConf.to_container(config.hydra.launcher.ray.init, resolve=True)
+            assert isinstance(options, dict)
+            variables = stack.enter_context(connected(options)) | variables
+        yield launch
+
+
+def _ready(
+    folder: Path, jobs: Sequence[Sequence[str]], checked: Sequence[Checked], first: int
+) -> Iterator[_Ready]:
+    from fedpriv.runs.sweeps.sweep import note_failure
+
+    shared = set.intersection(*map(set, jobs))
+    for number, (job, outcome) in enumerate(zip(jobs, checked, strict=True), first):
+        own = " ".join(word for word in job if word not in shared)
+        label = f"Job {number} ({own})" if own else f"Job {number}"
+        if isinstance(outcome, Settings):
+            yield label, job, outcome.replace(out=str(folder / str(number)))
+        else:
+            notify(f"{label} cannot run: {outcome}")
+            note_failure(folder / str(number), str(outcome))
+
+
+def _task(ready: Sequence[_Ready], first: int, here: Path, _: DictConfig) -> None:
+    number = HydraConfig.get().job.num
+    label, words, settings = ready[number - first]
+    if not (sweep := Path(str(settings.out)).parent).joinpath(SWEEP).exists():
+        raise FedprivError(
+            f"{label} was placed on {os.uname().nodename}, which does not see {sweep}.",
+            "Put out on a disk that every machine has under the same path.",
+        )
+    notify(f"[{number + 1}/{first + len(ready)}] {label}")
+    # A worker starts in a folder of its own, where a relative path would name another file.
+    if not here.is_dir() and any(
+        path and not Path(path).expanduser().is_absolute()
+        for path in (settings.dataset.path, settings.dataset.schema_path)
+    ):
+        raise FedprivError(
+            f"{label} was placed on {os.uname().nodename}, which does not see {here}.",
+            "Give the table and the schema by their full paths on the shared disk.",
+        )
+    with contextlib.chdir(here if here.is_dir() else sweep):
+        _run_job(label, words, settings)
+
+
+def _run_job(label: str, words: Sequence[str], settings: Settings) -> None:
+    """Run one job. Its failure is noted in its folder, and the others go on."""
+    from fedpriv.report.present import reported_on_failure, write_report
+    from fedpriv.runs.create import create_run
+    from fedpriv.runs.lifecycle import complete
+    from fedpriv.runs.sweeps.sweep import clear_failure, note_failure, open_job
+
+    folder = Path(str(settings.out))
+    try:
+        clear_failure(folder)
+        run = open_job(folder, words) if (folder / MANIFEST).exists() else create_run(settings)
+        with reported_on_failure(run):
+            complete(run)
+        write_report(run)
+    except FedprivError as error:
+        notify(f"{label} failed: {error}")
+        note_failure(folder, str(error))
+    except Exception as error:
+        notify(f"{label} failed:\n{traceback.format_exc()}")
+        note_failure(folder, f"An unexpected {type(error).__name__} stopped it.")
+
+
+def present(folder: Path) -> None:
+    """Show the sweep and write its page. Raises if a job failed."""
+    from fedpriv.report.present import present_sweep
+    from fedpriv.runs.sweeps.sweep import Sweep
+
+    sweep = Sweep.open(folder)
+    present_sweep(sweep)
+    if failed := [job for job in sweep.jobs if job.failure]:
+        raise FedprivError(
+            f"{len(failed)} of {len(sweep.jobs)} jobs failed, the first in {failed[0].folder}.",
+            failed[0].failure or "",
+        )
