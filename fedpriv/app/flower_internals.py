@@ -8,17 +8,20 @@ What `import flwr` does not load anyway is imported late: an in-process run must
 """
 
 import contextlib
+import math
 import os
 import secrets
 import ssl
 import sys
 import tempfile
 import threading
+import time
 import traceback
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import httpx
@@ -91,14 +94,35 @@ def flower_supernode() -> NoReturn:
     process alive. It would then look healthy for ever and fetch nothing.
     """
     try:
-        from flwr.supernode import cli
+        from flwr.supernode import cli, start_client_internal
 
+        poll_sooner(vars(start_client_internal))
         cli.flower_supernode()
     except Exception:
         traceback.print_exc()
     finally:
         sys.stderr.flush()
         os._exit(1)
+
+
+def poll_sooner(loop: dict[str, Any]) -> None:
+    """Make the SuperNode's `loop` pause briefly while a run is going on, and as ever when idle.
+
+    It sleeps 3 s between looks for a request, and 0.5 s between looks for the reply.
+    """
+    push, busy_at = loop["_push_messages"], -math.inf
+
+    def push_messages(**arguments: Any) -> None:
+        nonlocal busy_at
+        busy_at = time.monotonic()
+        push(**arguments)
+        busy_at = time.monotonic()
+
+    def sleep(seconds: float) -> None:
+        # A tenth of Flower's pause at first, then a quarter of the wait so far.
+        time.sleep(min(seconds, max(seconds / 10, (time.monotonic() - busy_at) / 4)))
+
+    loop.update(_push_messages=push_messages, time=SimpleNamespace(sleep=sleep))
 
 
 def sign_in_and_out(

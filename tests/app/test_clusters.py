@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -69,9 +70,9 @@ def on_two_nodes(*commands):
     """
     ray = f"{shlex.quote(sys.executable)} -m ray.scripts.scripts start"
     ray += " --node-ip-address 127.0.0.1 --object-store-memory 80000000"
-    apart = "mount -t tmpfs tmpfs /mnt && mount -t tmpfs tmpfs head && cd /"
+    apart = 'mount -t tmpfs tmpfs "$TMPDIR" && mount -t tmpfs tmpfs head && cd /'
     script = [
-        "mount -t tmpfs tmpfs /mnt && mkdir head && export TMPDIR=/mnt",
+        "mkdir head",
         f"{ray} --head --port 6379 --num-cpus 0 --include-dashboard false",
         "unshare -m sh -c " + shlex.quote(f"{apart} && {ray} --address {HEAD} --num-cpus 2"),
         f"export RAY_ADDRESS={HEAD}",
@@ -82,7 +83,9 @@ def on_two_nodes(*commands):
         "MPLCONFIGDIR": matplotlibs_cache(),
     }
     command = loopback_only(["sh", "-c", " && ".join(script)])
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    with tempfile.TemporaryDirectory() as scratch:  # short enough for Ray's sockets
+        environment["TMPDIR"] = scratch
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     logs = [Path(f"{n}.log").read_text() for n in range(len(commands))]
     return list(zip(map(int, Path("codes").read_text().split()), logs, strict=True))
