@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles the modules that it uses. Compiling all of them would add 400 MB.
+PIP := $(BIN)/pip install --quiet --no-compile
 INSTALLED := .venv/.installed
 TOOLS := .venv/.tools
 
@@ -11,14 +13,14 @@ install: $(INSTALLED)
 # Flower's own `flwr` calls outside hosts, so the checkout's runs it with that switched off.
 $(INSTALLED): pyproject.toml setup.py $(wildcard fedpriv/core/kernels/*.[ch])
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable .
+	$(PIP) torch==2.13.0
+	$(PIP) --editable .
 	printf '#!/bin/sh\nexec "$$(dirname "$$0")/python" -P -m fedpriv.app.offline_flwr "$$@"\n' > $(BIN)/flwr
 	touch $@
 
 # The tests' and linters' tools, which a user of fedpriv does without.
 $(TOOLS): $(INSTALLED)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(PIP) --editable '.[dev]'
 	touch $@
 
 # A compiler, a deployment's proxy, and for the tests a browser and `ip`. Debian and derivatives.
@@ -39,7 +41,7 @@ test: $(TOOLS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not drill' $(ARGS)
 
 drills: $(TOOLS)
-	$(BIN)/pip install --quiet --editable '.[optuna,ray,submitit]'
+	$(PIP) --editable '.[optuna,ray,submitit]'
 	$(BIN)/pytest -m drill $(ARGS)
 
 lint: $(TOOLS)
@@ -49,5 +51,5 @@ lint: $(TOOLS)
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(PIP) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)

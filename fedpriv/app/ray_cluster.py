@@ -24,7 +24,9 @@ def is_cluster(address: str | None) -> bool:
 def require_ray(address: str | None) -> None:
     """Fail now if Ray is missing, or its cluster is. Ray itself would try for many minutes."""
     if importlib.util.find_spec("ray") is None:
-        raise FedprivError("Ray is not installed.", "Install it with `pip install 'fedpriv[ray]'`.")
+        raise FedprivError(
+            "Ray is not installed.", "Install it with `pip install 'flwr[simulation]'`."
+        )
     host, _, port = (address or "").rpartition("//")[2].rpartition(":")
     if host and port.isdigit():
         try:

@@ -120,7 +120,7 @@ def _explained() -> Iterator[None]:
         close = difflib.get_close_matches(choice, options, n=1)
         fix = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(options)}."
         if extra := _EXTRAS.get(f"{group}/{choice}"):
-            fix = f"Install it with `pip install 'fedpriv[{extra}]'`."
+            fix = f"Install it with `pip install '.[{extra}]'` in fedpriv's checkout."
         elif not options:
             fix = "Check --config-dir and hydra.searchpath."
         raise FedprivError(f"There is no {group or 'config'} called {choice}.", fix) from error

@@ -21,6 +21,14 @@ from fedpriv.runs.sweeps.sweep import Sweep
 TABLE = ("dataset=table", "dataset.target=quit", "dataset.region=region", *SMALL[1:])
 SWEEP = ("run", "-m", *TABLE, "mechanism.noise_multiplier=2,3,4")
 HEAD = "127.0.0.1:6379"
+# Kept to loopback, `ray start` adds no second node. Otherwise it looks for a route to the outside.
+RAY_COMMAND = """
+from ray._private import ray_constants, services
+from ray.scripts import scripts
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.node_ip_address_from_perspective = lambda address=None: "127.0.0.1"
+scripts.main()
+"""
 
 
 def assert_same_training(first, second):
@@ -68,8 +76,7 @@ def on_two_nodes(*commands):
 
     The nodes have scratch folders of their own, and share the current folder but for `head/`.
     """
-    ray = f"{shlex.quote(sys.executable)} -m ray.scripts.scripts start"
-    ray += " --node-ip-address 127.0.0.1 --object-store-memory 80000000"
+    ray = shlex.join([sys.executable, "-c", RAY_COMMAND, "start", "--object-store-memory=80000000"])
     apart = 'mount -t tmpfs tmpfs "$TMPDIR" && mount -t tmpfs tmpfs head && cd /'
     script = [
         "mkdir head",
@@ -78,16 +85,14 @@ def on_two_nodes(*commands):
         f"export RAY_ADDRESS={HEAD}",
         *(f"({shlex.join(each)} 2> {n}.log; echo $? >> codes)" for n, each in enumerate(commands)),
     ]
-    environment = child_environment(Path("home").resolve()) | {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # or Ray takes no second node
-        "MPLCONFIGDIR": matplotlibs_cache(),
-    }
+    environment = child_environment(Path("home").resolve()) | {"MPLCONFIGDIR": matplotlibs_cache()}
     command = loopback_only(["sh", "-c", " && ".join(script)])
     with tempfile.TemporaryDirectory() as scratch:  # short enough for Ray's sockets
         environment["TMPDIR"] = scratch
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     logs = [Path(f"{n}.log").read_text() for n in range(len(commands))]
+    assert "external connectivity" not in "".join([*logs, done.stdout, done.stderr])
     return list(zip(map(int, Path("codes").read_text().split()), logs, strict=True))
 
 

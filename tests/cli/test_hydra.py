@@ -137,6 +137,7 @@ def test_an_experiment_without_jobs_is_one_run():
     assert SavedRun.open("eps3.0").settings.mechanism.epsilon == 3
 
 
+@pytest.mark.drill
 def test_a_file_can_ask_for_a_sweep_whose_values_the_command_replaces():
     assert main(["run", *OWN.split(), "-cn", "grid", *TINY, "mechanism.epsilon=4", "out=s"]) == 0
     found = [each.run.settings for each in Sweep.open("s").finished()]

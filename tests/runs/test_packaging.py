@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import REPOSITORY, SMALL
+from support import REPOSITORY, SMALL, unpack_stored
 
 LINKED = ("attacks", "conf", "datasets", "strategies")
 
@@ -60,3 +60,41 @@ def test_a_checkout_without_its_links_does_not_build():
     (source / "fedpriv" / "attacks").write_text("../attacks")
     done = build(source)
     assert done.returncode != 0 and "core.symlinks" in done.stdout + done.stderr
+
+
+@pytest.mark.drill
+def test_pip_installs_from_a_git_url_and_the_command_runs_outside_the_checkout():
+    source = checkout().resolve()
+    git = ["git", "-C", source, "-c", "user.name=A", "-c", "user.email=a@example.org"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    install = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target=site"]
+    install += ["--no-build-isolation", f"git+{source.as_uri()}"]
+    subprocess.run(install, check=True, capture_output=True)
+    shutil.rmtree(source)
+    Path("own").mkdir()
+    Path("own/study.yaml").write_text("mechanism: {epsilon: 1}\nout: eps${mechanism.epsilon}\n")
+    command = [sys.executable, "-S", "site/bin/fedpriv", "run", "-cd", "own", "-cn", "study"]
+    done = subprocess.run(
+        [*command, *SMALL[:-1], "attacks=[loss]"],
+        env={**os.environ, "PYTHONPATH": f"site:{sysconfig.get_path('platlib')}"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert Path("eps1.0/report.html").exists()
+
+
+@pytest.mark.drill
+def test_a_node_and_a_prediction_need_neither_ray_nor_the_extras():
+    unpack_stored("format-1")
+    script = (
+        "import sys\n"
+        "sys.modules.update(dict.fromkeys(['ray', 'onnx', 'optuna', 'submitit']))\n"
+        "import fedpriv.deploy.node.supernode, fedpriv.cli.deploy.region, flwr.supernode.cli\n"
+        "from fedpriv.cli.main import main\n"
+        "assert main(['predict', 'run', 'staff.csv']) == 0\n"
+        f"assert main(['run', *{SMALL}, 'engine=ray']) == 1"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0 and "Ray is not installed" in done.stderr, done.stderr

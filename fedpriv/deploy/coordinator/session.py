@@ -14,7 +14,7 @@ from fedpriv.deploy.coordinator.superlink import admitted_keys, controlling, run
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.strategies.messages import FAILED
 
-_POLL_SECONDS = 0.1  # nodes look for messages every 3 s, so asking sooner only burns time
+_POLL_SECONDS = 0.1  # a busy node looks for messages every 0.3 s, so sooner only burns time
 # A full line can crowd out a node's heartbeats, so being offline is not enough to give it up.
 _SILENT_SECONDS = 60
 
