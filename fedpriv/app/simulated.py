@@ -33,7 +33,7 @@ class SimulatedRegion:
     def open(context: Context, request: Request) -> "SimulatedRegion":
         if "partition-id" not in context.node_config:  # a real node reads no path from a message
             raise Refusal("it was not started with `fedpriv deploy node`")
-        if not Path(request.run_folder).exists():
+        if request.run_folder and not Path(request.run_folder).exists():
             raise Refusal(
                 f"its machine does not see {request.run_folder}; "
                 "put out on a disk that every machine has under the same path"
