@@ -16,7 +16,7 @@ from fedpriv.core.settings.training import TrainerName
 from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
 from fedpriv.models.queries import SharedSumQuery
-from fedpriv.privacy.randomness import SeededStream, Stream
+from fedpriv.privacy.randomness import SeededStream, Stream, seeded_generator
 
 _LEAST_NOISE = 0.01  # keeps the likelihoods finite where none is claimed
 _REPEATED = 0.9  # correlation between the noise of two releases
@@ -64,6 +64,22 @@ def watch(
             noise.append(np.concatenate(spare))
             steps.append(length)
     return Readouts(np.array(shown), np.array(noise), np.array(steps))
+
+
+def repeat(
+    canaries: Canaries, trials: int, threshold: float, seed: int, resources: Resources
+) -> Ints:
+    """Open one sum in each trial, on fresh coins. Return the counts that `trials` bounds ε by."""
+    coins, counts = seeded_generator(seed, "trial coins"), np.zeros((trials, 4), np.int64)
+    stream = SeededStream(seed, "trial noise")
+    for trial in track(range(trials), "Repeated trials"):
+        included = coins.random(len(canaries.rows)) < 0.5
+        job = LocalJob(canaries.model, canaries.members(included), canaries.mechanism, stream)
+        shown, _ = canaries.readout(_opened_sum(canaries, job, stream, resources))
+        passed = shown > threshold * canaries.step_noise
+        sides = (passed & included, included, passed & ~included, ~included)
+        counts[trial] = [each.sum() for each in sides]
+    return counts
 
 
 def _opened_sum(canaries: Canaries, job: LocalJob, peers: Stream, resources: Resources) -> Floats:

@@ -25,6 +25,7 @@ class Audit(Finding):
     noise_as_claimed: bool
     canaries: int
     tallies: tuple[GuessCount, ...]
+    trials: int | None = None  # if both bounds come from repeated trials, and not from `tallies`
     knowledge: str
     note: str
 

@@ -83,6 +83,7 @@ class Ties(Result):
     tied_share: float  # of records whose score also belongs to a record on the other side
     identical_share: float
     auc_ceiling: float  # the best that scores can do when identical records must share one
+    auc_without_twins: float | None = None
 
 
 class KnownLeak(Auc):
@@ -103,6 +104,7 @@ class AttackDetails(Result):
     ridge: float | None = None
     levelling: float | None = None
     round_groups: int | None = None
+    replays: int | None = None  # of the whole training, each with traps for other people
     limited: str | None = None  # what held it below its full strength, in a sentence
 
 
@@ -143,15 +145,24 @@ class Strongest:
         return max(self.own.items(), key=lambda each: each[1].auc_interval[0])
 
 
+def within_reach(observer: Observer) -> list[Observer]:
+    """Return the observer, and those whose view it has too."""
+    return [observer, "server", "model"] if observer == "malicious_server" else [observer, "model"]
+
+
 def strongest(attacks: Mapping[str, Mapping[Observer, Finding]]) -> dict[Observer, Strongest]:
     """Return the strongest membership attack of each observer that was tested.
 
     Whoever sees the rounds also has the final model, so the attacks on that count for them too.
+    So do the server's for a malicious one.
     """
     found = {}
     for observer in get_args(Observer):
         if any(isinstance(each.get(observer), Membership) for each in attacks.values()):
-            seen = {name: each.get(observer, each.get("model")) for name, each in attacks.items()}
+            seen = {
+                name: next((each[who] for who in within_reach(observer) if who in each), None)
+                for name, each in attacks.items()
+            }
             tried = {name: one for name, one in seen.items() if isinstance(one, Membership)}
             found[observer] = _best(observer, tried)
     return found

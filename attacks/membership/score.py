@@ -24,7 +24,7 @@ def figures(
     members, others = int(member.sum()), int((~member).sum())
     sizes = members / rows_per_person, others / rows_per_person
     hits, alarms = float(called[member].mean()), float(called[~member].mean())
-    (hits_low, hits_high), (alarms_low, alarms_high) = map(_share_interval, (hits, alarms), sizes)
+    (hits_low, hits_high), (alarms_low, alarms_high) = map(share_interval, (hits, alarms), sizes)
     advantage, curve = hits - alarms, roc(scores, member)
     (tpr, tpr_interval), (rare, rare_interval) = (
         _tpr(curve, at, *sizes) for at in FALSE_POSITIVE_RATES
@@ -56,7 +56,7 @@ def auc_figures(scores: Doubles, member: Bools, rows_per_person: int = 1) -> Auc
     pairs = min(len(inside), len(outside))
     # The variance is itself a guess in a small sample, so never claim more than pure chance would.
     worth = min(auc * (1 - auc) / variance, 1.5 * pairs) if variance > 0 else pairs
-    return Auc(auc=auc, auc_interval=_share_interval(auc, worth / rows_per_person))
+    return Auc(auc=auc, auc_interval=share_interval(auc, worth / rows_per_person))
 
 
 def roc(scores: Doubles, member: Bools) -> tuple[Doubles, Doubles]:
@@ -101,15 +101,15 @@ def _tpr(
     if rate * others < _FEWEST_FALSE_POSITIVES:
         return None, None
     found = float(_found_at(curve, rate))
-    low, high = _share_interval(found, members)
-    strict, lax = (float(_found_at(curve, each)) for each in _share_interval(rate, others))
+    low, high = share_interval(found, members)
+    strict, lax = (float(_found_at(curve, each)) for each in share_interval(rate, others))
     return found, (
         max(0.0, found - math.hypot(found - low, found - strict)),
         min(1.0, found + math.hypot(high - found, lax - found)),
     )
 
 
-def _share_interval(share: float, count: float) -> Interval:
+def share_interval(share: float, count: float) -> Interval:
     """Clopper and Pearson's."""
     hits, misses = share * count, (1 - share) * count
     low = float(betaincinv(hits, misses + 1, 0.025)) if hits > 0 else 0.0

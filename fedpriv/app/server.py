@@ -21,7 +21,7 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     """Train the saved run that the run config names."""
     try:
-        _Simulation(out=str(context.run_config["run"])).start(grid)
+        Simulation(out=str(context.run_config["run"])).start(grid)
     except FedprivError as error:
         # `flwr run` exits with 0 whatever happens, so the cause travels by file.
         if report := context.run_config.get("failure-file"):
@@ -38,13 +38,13 @@ def self_starting_app(
     @starting.main()
     def start(grid: Grid, context: Context) -> None:
         run = create(str(context.run_config["settings"]))
-        _Simulation(out=run.path).start(grid)
+        Simulation(out=run.path).start(grid)
         finish(run)
 
     return starting
 
 
-class _Simulation(PrivateFedAvg):
+class Simulation(PrivateFedAvg):
     _takes_any_run = True
 
     def _find_nodes(self, grid: Grid, number: int) -> Nodes:

@@ -24,9 +24,10 @@ _EXAMPLES = """
   fedpriv select runs/frontier --observer region --auc 0.55 --measured
 
 observers:
-  model    receives the final model
-  region   takes part: sees every global model, and its own updates
-  server   sees all that reaches the server
+  model             receives the final model
+  region            takes part: sees every global model, and its own updates
+  server            sees all that reaches the server
+  malicious_server  also chooses the weights that it sends
 """
 
 _HEADINGS = {"epsilon": "ε", "leakage": "Leakage", "tpr": "Found", "auc": "AUC"}
@@ -37,7 +38,9 @@ def main(argv: list[str]) -> None:
     arguments = parser("select", about, _EXAMPLES)
     arguments.add_argument("sweep", type=Path, metavar="SWEEP")
     arguments.add_argument(
-        "--observer", choices=["model", "region", "server"], help="default: all of them"
+        "--observer",
+        choices=["model", "region", "server", "malicious_server"],
+        help="default: all of them",
     )
     arguments.add_argument(
         "--measured", action="store_true", help="where nothing proves the budget, trust the attacks"

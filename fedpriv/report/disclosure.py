@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, TypeVar
 
+from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
 from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.membership.result import Membership
@@ -128,7 +129,7 @@ def shareable(run: SavedRun, summary: Summary) -> Summary:
         return {names.get(name, name): each for name, each in found.items() if name not in gone}
 
     def screened(attack: str, one: AttackResult) -> AttackResult:
-        if isinstance(one, Skipped | Audit):  # an audit's records are made up
+        if isinstance(one, Skipped | Audit | Inconsistency):  # these score no real record
             return one
         nothing = Withheld(observer=one.observer, leak=one.leak, contradicts=one.refuted)
         if not isinstance(one, Membership):
@@ -269,7 +270,12 @@ def _scored_part(cell: Cell | None, people: float) -> Cell:
     return Cell(people, people * cell.in_majority / cell.people if cell and cell.people else 0)
 
 
-def _with_shown_columns(one: Inversion | Attribute) -> Inversion | Attribute:
+def _with_shown_columns(one: Inversion | Attribute | TrapReconstruction) -> AttackResult:
+    if isinstance(one, TrapReconstruction):
+        if (read := one.hidden_column) is None:
+            return one
+        shown = shown_names([read.column], "column")[read.column]
+        return _with(one, hidden_column=_with(read, column=shown))
     names = shown_names(one.columns, "column")
     one = _with(one, columns={names[name]: each for name, each in one.columns.items()})
     return _with(one, column=names[one.column]) if isinstance(one, Attribute) else one

@@ -23,11 +23,13 @@ NAMES = {
     "model": "Whoever gets the final model",
     "region": "A participating region",
     "server": "The server",
+    "malicious_server": "A malicious server",
 }
 SEES = {
     "model": "Sees the trained model, and nothing of the training.",
     "region": "Sees the shared model after every round, and aims at the other regions' people.",
     "server": "Sees every region's update in every round.",
+    "malicious_server": "Chooses the weights that it sends, to make chosen people stand out.",
 }
 NO_PROOF = "Nothing. Without noise, anyone's record may be exposed."
 NOT_SAFE = "That does not show that nothing leaks."
@@ -36,11 +38,14 @@ QUESTIONS = {
     "inversion": "rebuilding records",
     "attribute": "guessing a hidden column",
     "canary": "an audit of ε",
+    "trap_reconstruction": "rebuilding records",
+    "inconsistency": "singling out a region's update",
 }
 _APPLICABLE = {
     "model": ("membership", "attribute"),
     "region": ("membership", "inversion"),
     "server": ("membership", "inversion", "canary"),
+    "malicious_server": ("membership", "trap_reconstruction", "inconsistency"),
 }
 
 ACHIEVES, COST, GUARANTEE = "What the model achieves", "What protection cost", "The guarantee"
@@ -158,7 +163,10 @@ def knowing_all_others(right: float) -> str:
 def untested(summaries: Sequence[Summary], observer: Observer, audit: bool = True) -> list[str]:
     """Return the questions that were not put for the observer, in all runs or in some."""
     sentences = []
+    hides_updates = any(each.training.aggregation != "plain" for each in summaries)
     for kind in _APPLICABLE[observer]:
+        if kind == "inconsistency" and not hides_updates:
+            continue
         missing = sum(not ran(each, kind, observer) for each in summaries)
         if missing and (audit or kind != "canary"):
             part = f", in {missing} of {len(summaries)} runs" if missing < len(summaries) else ""
@@ -211,7 +219,7 @@ def versions(run: SavedRun) -> str:
 
 Kind = TypeVar("Kind", bound=Finding)
 
-_OTHER_KINDS = ("inversion", "attribute", "canary")
+_OTHER_KINDS = QUESTIONS.keys() - {"membership"}
 
 
 def findings(
@@ -264,7 +272,14 @@ def _qualifications(result: AttackResult, with_note: bool) -> list[str | None]:
     if isinstance(result, Membership):
         missed = "It missed a known leak, so its finding nothing here means little."
         sound = result.controls.known_leak.found
-        return [result.knowledge, result.limited, None if sound else missed]
+        replays = result.replays and with_note
+        repeated = f"It replayed the training {result.replays} times, each for other people."
+        return [
+            result.knowledge,
+            result.limited,
+            repeated if replays else None,
+            None if sound else missed,
+        ]
     partial = isinstance(result, Inversion | Attribute) and result.partial
     interrupted = "It was interrupted, and its figures cover the part that it finished."
     return [result.knowledge, result.note if with_note else None, interrupted if partial else None]

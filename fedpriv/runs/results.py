@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, WrapSerializer
 
+from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
 from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.leakage.result import Leakage
@@ -201,7 +202,9 @@ def _fold(stored: dict[Observer, Json]) -> Json:
     return {**first, "observers": stored} if len(stored) > 1 else first
 
 
-AttackResult = Membership | Inversion | Attribute | Audit | Skipped
+AttackResult = (
+    Membership | Inversion | Attribute | Audit | TrapReconstruction | Inconsistency | Skipped
+)
 ByObserver = Annotated[
     dict[Observer, AttackResult],
     BeforeValidator(_unfold),

@@ -15,6 +15,7 @@ from fedpriv.core.settings.base import (
     Positive,
     ProperShare,
     Share,
+    stored_when_set,
 )
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.training import (
@@ -42,6 +43,8 @@ class CanarySettings(Frozen):
     # None: 32,768 under dp_sgd, and 1,024 where each canary needs a client of its own.
     count: Annotated[int, Field(strict=True, ge=16, le=1_000_000)] | None = None
     region: str | None = None  # whose mechanism is audited; None is the one with the largest ε
+    # Repeated trials under distributed. None: 2,500, or none if `count` is given.
+    trials: Natural | None = stored_when_set()
 
 
 # The search holds a matrix with a line and a column for each row.
@@ -111,7 +114,8 @@ class ReportSettings(Frozen):
 MembershipAttack = Literal[
     "loss", "gap", "shadow", "lira", "rmia", "update_cosine", "update_regression"
 ]
-AttackName = Literal[MembershipAttack, "canary", "inversion", "attribute"]
+ActiveAttack = Literal["trap_membership", "trap_reconstruction", "inconsistency"]
+AttackName = Literal[MembershipAttack, "canary", "inversion", "attribute", ActiveAttack]
 
 
 class Resources(Frozen):
@@ -142,6 +146,7 @@ class Settings(Resources):
         "lira",
         "update_regression",
         "inversion",
+        "trap_membership",
     )
     membership: MembershipSettings = MembershipSettings()
     canary: CanarySettings = CanarySettings()

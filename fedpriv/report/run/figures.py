@@ -107,7 +107,7 @@ def _roc(results: RunResults) -> Chart | None:
         position = OBSERVERS.index(observer)
         # Straight between the saved points on linear axes, as a coin can mix two thresholds.
         found = np.interp(rates, result.roc.fpr, result.roc.tpr)
-        dashes = ("-", "-.", "--")[position]
+        dashes = ("-", "-.", "--", "-")[position]
         axes.plot(rates, found, dashes, color=COLOURS[position], label=f"{observer}: {name}")
     shares = {observer: result.tpr_at_1pct_fpr for observer, (_, result) in quoted.items()}
     if found_text := [f"{percent(one)} ({who})" for who, one in shares.items() if one is not None]:

@@ -11,6 +11,7 @@ from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate, Finding, estimate
 from fedpriv.report.disclosure import hidden_in
+from fedpriv.report.run import malicious
 from fedpriv.report.run.usefulness import groups_table, scores_table
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE
@@ -44,7 +45,12 @@ _BLANKS = [""] * (len(_MEMBERSHIP) - 1)
 def main_tables(summary: Summary) -> list[ReportTable]:
     compared = summary.baselines.judged if summary.baselines else None
     found = [scores_table(summary.utility), groups_table(summary.utility, compared)]
-    makers = (_membership, _inversion, _attribute, _audit, _leakage)
+    active = (
+        malicious.reconstruction_table,
+        malicious.hidden_column_table,
+        malicious.inconsistency_table,
+    )
+    makers = (_membership, _inversion, _attribute, *active, _audit, _leakage)
     return [
         table for table in (*found, *(make(summary) for make in makers)) if table and table.rows
     ]
@@ -236,6 +242,7 @@ def _controls(summary: Summary) -> ReportTable:
         [
             *(attack, one.observer, one.controls.shuffled.auc_estimate),
             *(one.controls.known_leak.auc_estimate, one.ties.identical_share, one.members),
+            *(one.auc, one.ties.auc_ceiling, one.ties.auc_without_twins),
         ]
         for attack, one in findings(summary)
         if isinstance(one, Membership)
@@ -246,6 +253,9 @@ def _controls(summary: Summary) -> ReportTable:
         TableColumn("known_leak_auc", "AUC, known leak", numbers.score, NOT_TESTED),
         TableColumn("identical_share", "Rows with a twin", numbers.percent),
         TableColumn("members", "Members scored", numbers.count),
+        TableColumn("auc", "AUC", numbers.score),
+        TableColumn("auc_ceiling", "Most that twins allow", numbers.score),
+        TableColumn("auc_without_twins", "AUC without twins", numbers.score),
     )
     note = (
         "A sound attack reads 0.5 when membership is shuffled, and well above it on a training "

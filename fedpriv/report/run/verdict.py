@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
 from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.membership.result import Membership, MembershipBound, Strongest
@@ -10,7 +11,7 @@ from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
 from fedpriv.report.disclosure import Withheld, hidden_in
-from fedpriv.report.run import usefulness
+from fedpriv.report.run import malicious, usefulness
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, in_hundred_limit
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
@@ -29,6 +30,7 @@ from fedpriv.runs.sweeps import sweep
 
 # A limit above this share of the members rules out too little to lead with.
 _WEAK = 0.25
+_CAN_LEAK = Inversion | Attribute | TrapReconstruction | Inconsistency | Withheld
 _SERVER_SEES = {
     "secure": "Sees only the sum of the updates, provided that it follows the protocol.",
     "pinned": "Sees only the sum of the updates, under masks whose keys the regions made.",
@@ -104,6 +106,10 @@ def _finding(summary: Summary) -> str:
         if result.tpr_lower > 0.01:
             did = f"{_picked_out(result)}: it could tell that their records were used"
         sentences.append(f"An attack by {in_sentence(observer)} {did}.")
+        sentences += _against_limit(summary)
+    sentences += [malicious.rebuilt(one) for one in tested(TrapReconstruction, summary) if one.leak]
+    if any(one.leak for one in tested(Inconsistency, summary)):
+        sentences.append("A malicious server singled out one region's update from the sum.")
     for inversion in tested(Inversion, summary):
         if inversion.leak:
             where = "a worst-case replay" if inversion.replay else "saved updates"
@@ -122,6 +128,20 @@ def _finding(summary: Summary) -> str:
     if spared := [in_sentence(each) for each in OBSERVERS if not ran(summary, observer=each)]:
         sentences.append(f"No attack was run for {numbers.listing(spared)}.")
     return " ".join(sentences)
+
+
+def _against_limit(summary: Summary) -> list[str]:
+    """Return whether the membership attacks kept to the proven limit, if there is one."""
+    pairs = [(one, one.bound) for one in tested(Membership, summary) if one.bound]
+    if not pairs:
+        return []
+    if any(one.refuted for one, _ in pairs):
+        return ["That is beyond the proven limit."]
+    if any(one.auc_interval[0] > b.auc or one.tpr_lower > b.tpr_at_1pct_fpr for one, b in pairs):
+        return ["That is a little above the proven limit, by no more than chance may explain."]
+    if any(one.auc > b.auc or (one.tpr_at_1pct_fpr or 0) > b.tpr_at_1pct_fpr for one, b in pairs):
+        return ["That meets the proven limit, within the measurement's likely range."]
+    return ["That stays within the proven limit."]
 
 
 def _guarantee(privacy: Privacy) -> Card:
@@ -149,7 +169,11 @@ def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | Non
     for _, one in findings(summary, observer=observer):
         if isinstance(one, Inversion | Attribute | Audit):
             measured.append(_measured(one))
-        leaks |= isinstance(one, Inversion | Attribute | Withheld) and one.leak
+        elif isinstance(one, TrapReconstruction):
+            measured.append(malicious.rebuilt(one))
+        elif isinstance(one, Inconsistency):
+            measured.append(malicious.singled_out(one))
+        leaks |= isinstance(one, _CAN_LEAK) and one.leak
     measured += hidden_attacks(summary, observer=observer)
     if (right := wording.guessed_right([summary], observer)) is not None:
         measured.append(f"In replays, {wording.knowing_all_others(right)}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
 from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.reconstruction.result import Inversion
@@ -130,8 +131,10 @@ def _exposure(observer: Observer, bare: Sequence[Point], protected: Sequence[Poi
         leaks |= bool(leaking) or any(each.leak for each in rebuilt) or (right or 0) > 0.5
     summaries = _summaries([*bare, *protected])
     own = findings(*summaries, observer=observer)
-    shown = {name for name, one in own if isinstance(one, Attribute | Audit)}
-    if others := [QUESTIONS[kind] for kind in ("attribute", "canary") if kind in shown]:
+    active = [one for _, one in own if isinstance(one, TrapReconstruction | Inconsistency)]
+    shown = {name for name, one in own if isinstance(one, Attribute | Audit) or one in active}
+    leaks |= any(one.leak for one in active)
+    if others := [question for kind, question in QUESTIONS.items() if kind in shown]:
         measured.append(f"The runs' own reports show {numbers.listing(others)}.")
     hidden = any(summary.training.aggregation != "plain" for summary in summaries)
     return Exposure(

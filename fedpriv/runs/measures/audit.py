@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.audit.attack import evidence, noise_ratio, watch
+from fedpriv.attacks.audit.attack import evidence, noise_ratio, repeat, watch
 from fedpriv.attacks.audit.canaries import binned_canaries, canaries_for
 from fedpriv.attacks.audit.result import Audit, GuessCount
 from fedpriv.attacks.audit.score import CONFIDENCE, verdict
+from fedpriv.attacks.audit.trials import best_threshold, lower_bounds
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
@@ -21,6 +22,7 @@ from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import privacy
 
 _NOISE_TOLERANCE = 0.02  # on top of six standard errors
+_TRIALS, _CANARIES_IN_A_TRIAL = 2500, 4096
 
 
 def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
@@ -35,7 +37,12 @@ def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
     plan, hidden = run.recipe.plan(name), bool(run.recipe.architecture.hidden)
     if plan.summed:
         plan = plan.replace(summed=min(len(names) for _, names in run.rosters() if name in names))
-    yield (result := audit(plan, regions[name].rounds, settings, hidden))
+    result, trials = audit(plan, regions[name].rounds, settings, hidden), settings.canary.trials
+    if trials is None:
+        trials = 0 if settings.canary.count else math.ceil(_TRIALS / plan.rows_per_person)
+    if trials and plan.summed and plan.noise_multiplier and not result.refuted:
+        result = tightened(result, plan, regions[name].rounds, trials, settings)
+    yield result
     if result.refuted:
         raise FedprivError(
             f"THE AUDIT FAILED. {result.note}",
@@ -83,6 +90,34 @@ def audit(plan: RegionPlan, rounds: int, settings: Settings, hidden: bool = Fals
         knowledge="The auditor makes up the records and the model of throw-away clients that "
         f"run this region's sampler, clipping and noise, and sees {sees}.",
         note="",
+    )
+    return result.replace(note=_note(result))
+
+
+def tightened(
+    found: Audit, plan: RegionPlan, rounds: int, trials: int, settings: Settings
+) -> Audit:
+    """Return the audit of shared noise with its lower bounds taken from repeated trials.
+
+    Gaussian rounds add up to one with less noise, and a trial runs that one. Faults that span
+    rounds are left to `found`.
+    """
+    precision = sum(n / each.noise_multiplier**2 for each, n in plan.over(rounds).items())
+    pooled = plan.replace(noise_multiplier=precision**-0.5, counting=None, class_weights=None)
+    canaries = canaries_for(pooled, _CANARIES_IN_A_TRIAL)
+    shift, count = plan.rows_per_person * precision**0.5, trials * len(canaries.rows)
+    threshold = best_threshold(shift, count, found.delta)
+    counts = repeat(canaries, trials, threshold, settings.seed, settings)
+    least, gaussian = lower_bounds(counts, found.delta)
+    perfect = counts[:, [1, 1, 3, 3]] * [1, 1, 0, 1]
+    result = found.replace(
+        epsilon_lower_bound=least,
+        epsilon_lower_bound_gaussian=gaussian,
+        epsilon_ceiling=lower_bounds(perfect, found.delta)[0],
+        epsilon_refuted=found.claimed_epsilon is not None and least > found.claimed_epsilon,
+        trials=trials,
+        knowledge=f"{found.knowledge} The bounds come from {trials:,} more trials, each of one "
+        "round with the noise that all rounds leave together.",
     )
     return result.replace(note=_note(result))
 

@@ -46,7 +46,8 @@ def check(settings: Settings, recipe: Recipe, schema: Schema) -> None:
             f"but the run ends with round {recipe.rounds}.",
             "Choose that round or an earlier one.",
         )
-    if "attribute" in settings.attacks and settings.attribute.column is not None:
+    guessing = {"attribute", "trap_reconstruction"} & set(settings.attacks)
+    if guessing and settings.attribute.column is not None:
         _require_feature(settings.attribute.column, schema)
     if "canary" in settings.attacks and settings.canary.region not in (None, *recipe.names):
         raise FedprivError(
@@ -86,6 +87,18 @@ def measure(run: SavedRun, settings: Settings) -> None:
         from fedpriv.runs.measures.audit import measure_audit
 
         save("canary", "server", measure_audit(run, settings))
+    if "trap_membership" in settings.attacks:
+        from fedpriv.runs.measures.trap_membership import measure_trap_membership
+
+        save("trap_membership", "malicious_server", measure_trap_membership(run, settings))
+    if "trap_reconstruction" in settings.attacks:
+        from fedpriv.runs.measures.trap_reconstruction import measure_trap_reconstruction
+
+        save("trap_reconstruction", "malicious_server", measure_trap_reconstruction(run, settings))
+    if "inconsistency" in settings.attacks:
+        from fedpriv.runs.measures.inconsistency import measure_inconsistency
+
+        save("inconsistency", "malicious_server", measure_inconsistency(run))
     if settings.leakage.trials:
         from fedpriv.runs.measures.leakage import measure_leakage
 

@@ -9,7 +9,6 @@ would not hold for a later round, whose starting model already depends on the re
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture, Recipe
 from fedpriv.core.rows import Rows
-from fedpriv.core.settings.base import Observer
+from fedpriv.core.settings.base import HONEST_OBSERVERS, Observer
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import global_models
@@ -42,7 +41,6 @@ from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.runs.bounds import BASES, bound_for, region_risks
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
-OBSERVERS: tuple[Observer, ...] = get_args(Observer)
 _RECORDS = ("exposed", "typical")
 _TRIALS_AT_ONCE = 10
 _RIDGE = 0.01
@@ -56,7 +54,9 @@ def check_leakage(settings: Settings, recipe: Recipe) -> None:
             f"leakage.rounds is {wanted.rounds}, but the run has only {recipe.rounds} rounds.",
             f"Use at most {recipe.rounds}.",
         )
-    observers = [name for name in OBSERVERS if not _why_untested(name, recipe, wanted.rounds)]
+    observers = [
+        name for name in HONEST_OBSERVERS if not _why_untested(name, recipe, wanted.rounds)
+    ]
     # Besides the stored views, fitting holds some copies of one in double precision.
     vectors = len(observers) * (1 + len(_RECORDS)) * _views(wanted.rounds) + 6
     needed = wanted.trials * vectors * recipe.architecture.size * 4 // 2**20 + 1
@@ -73,14 +73,14 @@ def measure_leakage(run: SavedRun, settings: Settings) -> Leakage:
     risks = region_risks(run, _FPR, settings.mechanism.delta)
     asked = [plan for number in range(1, wanted.rounds + 1) for plan in recipe.asked(number)]
     victim = max(asked, key=lambda plan: (risks[plan.name].leakage, -plan.rows)).name
-    untested = {name: _why_untested(name, recipe, wanted.rounds) for name in OBSERVERS}
-    tested = [name for name in OBSERVERS if not untested[name]]
+    untested = {name: _why_untested(name, recipe, wanted.rounds) for name in HONEST_OBSERVERS}
+    tested = [name for name in HONEST_OBSERVERS if not untested[name]]
     try:
         seen = _observe(Replay(run, settings, victim), tested, wanted.trials)
     except CannotAttack as refusal:
         untested |= dict.fromkeys(tested, str(refusal))
     observers: dict[Observer, MeasuredLeakage | SkippedLeakage] = {}
-    for name in OBSERVERS:
+    for name in HONEST_OBSERVERS:
         bound = bound_for(run, name, _FPR, settings.mechanism.delta)
         limit = LeakageLimit(
             upper_bound=bound.risk.leakage,

@@ -99,9 +99,11 @@ def measure_membership(
         except CannotAttack as reason:
             return Skipped(observer=view.observer, skipped=str(reason))
         if count := membership.list_exposed:
-            _list_exposed(run, f"{name}-{view.observer}", view, trial, guesses, count)
+            list_exposed(
+                run, f"{name}-{view.observer}", view, trial, guesses, count, trial.attacked(view)
+            )
         control = _known_leak(attack, view, membership)
-        return _score(view, trial, guesses, membership.known_share, control, pooled, bounds)
+        return score(view, trial, guesses, membership.known_share, control, pooled, bounds)
 
     for name in names:
         trial = draw_trial(
@@ -122,11 +124,17 @@ def _known_leak(attack: Attack, real: View, settings: MembershipSettings) -> Kno
     return KnownLeak(**auc.given(), found=auc.leak)
 
 
-def _list_exposed(
-    run: SavedRun, label: str, view: View, trial: Trial, guesses: Guesses, count: int
+def list_exposed(
+    run: SavedRun,
+    label: str,
+    view: View,
+    trial: Trial,
+    guesses: Guesses,
+    count: int,
+    attacked: Bools,
 ) -> None:
     """List the members that stand out most from non-members, for the data's owner alone."""
-    names, region, attacked = view.recipe.names, trial.candidates.region, trial.attacked(view)
+    names, region = view.recipe.names, trial.candidates.region
     members = np.flatnonzero(trial.member & attacked)
     others = np.sort(guesses.scores[~trial.member & attacked])
     top = members[np.argsort(-guesses.scores[members], kind="stable")[:count]]
@@ -157,7 +165,7 @@ def _knowledge(view: View, known_share: float) -> str:
     )
 
 
-def _score(
+def score(
     view: View,
     trial: Trial,
     guesses: Guesses,
@@ -182,6 +190,8 @@ def _score(
         return figures(scores[part], called[part], member[part], per_person)
 
     shuffled = seeded_generator("shuffled membership").permutation(member)
+    single = np.bincount(twins)[twins][rows] == 1
+    apart = auc_figures(scores[single], member[single]) if len(set(member[single])) == 2 else None
     return Membership(
         **within(slice(None)).given(),
         **guesses.details.given(),
@@ -192,8 +202,9 @@ def _score(
         roc=roc_points(scores, member),
         ties=Ties(
             tied_share=tied_share(scores, member),
-            identical_share=float((np.bincount(twins)[twins][rows] > 1).mean()),
+            identical_share=float((~single).mean()),
             auc_ceiling=auc_figures(shared(trial.member), member).auc,
+            auc_without_twins=apart.auc if apart else None,
         ),
         controls=Controls(shuffled=auc_figures(scores, shuffled, per_person), known_leak=control),
         regions={

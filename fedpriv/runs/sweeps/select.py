@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from fedpriv.attacks.membership.result import FALSE_POSITIVE_RATES, Membership
+from fedpriv.attacks.membership.result import FALSE_POSITIVE_RATES, Membership, within_reach
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.metrics import MetricName
 from fedpriv.core.settings.base import (
+    HONEST_OBSERVERS,
     OBSERVERS,
     Frozen,
     Natural,
@@ -141,7 +142,9 @@ def read_selection(sweep: Sweep) -> Selection | None:
 def _reading(protection: Protection, question: Question, measure: Measure, delta: float) -> Reading:
     """Against the worst of the question's observers."""
     readings = []
-    for observer in question.observers:
+    # Unless it is named, a malicious server counts for the runs on which it was tried.
+    tried = any("trap_membership" in summary.attacks for summary in protection.summaries)
+    for observer in question.observers if question.observer or tried else HONEST_OBSERVERS:
         bound = protection.bound(observer, question.budget.fpr, delta)
         reading = Reading(bound.risk.of(measure), bound.basis)
         if question.measured and reading.value > question.budget.limits()[measure]:
@@ -171,8 +174,7 @@ def _measured(
         for summary in protection.summaries
         if observer in summary.strongest
         for _, result in summary.findings()
-        # Every observer has the final model.
-        if isinstance(result, Membership) and result.observer in (observer, "model")
+        if isinstance(result, Membership) and result.observer in within_reach(observer)
     ]
     return [high for _, (_, high) in filter(None, rates)]
 

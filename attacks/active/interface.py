@@ -1,0 +1,71 @@
+"""What a malicious server can do: send weights of its choice, and read what comes back."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from fedpriv.attacks import CannotAttack
+from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.recipe import Recipe, RegionPlan
+from fedpriv.datasets.schema import Schema
+
+
+class Ask(Protocol):
+    def __call__(self, region: str, model: Floats, rounds: int) -> Doubles:
+        """Send `model` in so many rounds, and return the region's mean update.
+
+        Where the regions share the noise, the updates of all but the colluders are added to it.
+        """
+
+
+@dataclass(frozen=True)
+class Access:
+    """The public plan, and the way to the regions. It holds no record and no seed."""
+
+    recipe: Recipe
+    schema: Schema
+    ask: Ask
+    weighted: bool = False  # whether the regions draw their rows by weight
+
+    def rounds(self, region: str) -> int:
+        """Return the region's training rounds: all that one replay may use."""
+        counted = sum(self.recipe.is_counting(1) for p in self.recipe.asked(1) if p.name == region)
+        return self.recipe.rounds_of(region) - counted
+
+    def summed_with(self, region: str) -> list[str]:
+        """Return the regions whose rows are in the answer. The largest others collude."""
+        if not (plan := self.recipe.plan(region)).summed:
+            return [region]
+        others = sorted((p for p in self.recipe.regions if p is not plan), key=lambda p: p.rows)
+        return [region, *(each.name for each in others[: plan.honest - 1])]
+
+    def is_one_sum(self, region: str) -> bool:
+        """Return whether rounds at the same weights differ in nothing but Gaussian noise."""
+        plan = self.recipe.plan(region)
+        whole = (plan.steps, plan.batch_size, plan.share) == (1, plan.rows, 1)
+        return whole and not self.weighted and plan.mechanism != "gaussian"
+
+    def noise(self, region: str) -> float:
+        """Return the standard deviation of the noise in each coordinate of one answer."""
+        plan = self.recipe.plan(region)
+        return float(plan.update_noise * plan.honest**0.5)
+
+
+def pull(plan: RegionPlan) -> float:
+    """Return the factor of a member's gradient in a round's update, on average."""
+    return -plan.learning_rate * plan.steps / plan.rows
+
+
+def require_readable(recipe: Recipe) -> None:
+    """Refuse what no trap can handle."""
+    if recipe.architecture.kind not in ("dense", "additive", "wide_deep"):
+        raise CannotAttack("No trap is known for this kind of model.")
+    if recipe.aggregation == "ckks":
+        raise CannotAttack(
+            "A server without the key reads no reply. With a region's key it could set traps: "
+            "test that with aggregation=plain."
+        )
+    if recipe.regions[0].mechanism == "gaussian":
+        raise CannotAttack(
+            "mechanism=gaussian clips the finished update, so that all traps would share one clip "
+            "norm. The canary audit tests its worst case."
+        )

@@ -1,0 +1,77 @@
+"""Try `inconsistency` on throw-away copies of a run's first training round."""
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedpriv.app.malicious import lead
+from fedpriv.attacks import CannotAttack
+from fedpriv.attacks.active.inconsistency import dead_model, tampered, tricks
+from fedpriv.attacks.active.result import Attempt, Inconsistency, Trick
+from fedpriv.attacks.active.score import is_singled_out, recovered
+from fedpriv.core.arrays import Floats
+from fedpriv.core.errors import RunStopped
+from fedpriv.core.rows import RegionRows
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.observers import observe
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.runs.measures.replay import simulated_regions
+from fedpriv.strategies.public_plan import initial_round
+
+_UNREADABLE = "The server got a ciphertext. A region's key would open it."
+_NOT_CANCELLED = "do not cancel"  # in the message on masks; any other stop is no defence
+
+
+def measure_inconsistency(run: SavedRun) -> Iterator[Inconsistency]:
+    if run.recipe.aggregation == "plain":
+        raise CannotAttack("aggregation=plain shows the server every region's update anyway.")
+    regions, attempts = simulated_regions(run), []
+    honest, _ = _one_round(run, regions, None)
+    for trick in tricks(run.recipe):
+        share, stopped = _one_round(run, regions, trick)
+        alone = is_singled_out(share, honest)
+        attempts.append(Attempt(trick=trick, recovered=share, stopped=stopped, singled_out=alone))
+    found = Inconsistency(
+        observer="malicious_server",
+        honest=honest,
+        attempts=tuple(attempts),
+        knowledge="The attacker sends one region other terms than the rest, in one round of the "
+        "real protocol. No region helps it.",
+        note="",
+    )
+    note = "An update that is singled out still has its region's own noise, if there is any."
+    yield found.replace(note=note) if found.leak else found
+
+
+def _one_round(
+    run: SavedRun, regions: list[RegionRows], trick: Trick | None
+) -> tuple[float | None, str | None]:
+    """Return how much of one region's update the server gets, or else why it gets nothing."""
+    recipe, last = run.recipe, 1 + run.recipe.is_counting(1)
+    target = recipe.asked(last)[0].name
+    plans = [tampered(plan, trick, plan.name == target) for plan in recipe.regions]
+    manifest = run.manifest.replace(
+        id=uuid.uuid4().hex,
+        settings=run.settings.replace(trainer="fused", randomness="seeded"),
+        recipe=recipe.replace(regions=plans, schedule=recipe.schedule[:last], server=None),
+    )
+
+    def choose(number: int, region: str, model: Floats) -> Floats:
+        return model if region == target or number < last else dead_model(recipe.architecture)
+
+    with tempfile.TemporaryDirectory(dir=truth.private_folder(run)) as folder:
+        with SavedRun.create(Path(folder), manifest) as copy:
+            copy.save_round(initial_round(manifest))
+            for region in regions:
+                truth.save_region(copy, region)
+        try:
+            lead(copy, choose if trick == "models" else None)
+        except RunStopped as error:
+            if trick and _NOT_CANCELLED in error.cause:
+                return None, "The masks did not cancel."
+            raise CannotAttack(f"The round failed for another reason. {error.cause}") from error
+        if not (seen := observe(copy, "server").rounds):
+            return None, _UNREADABLE
+        own = observe(copy, "region", target).rounds[-1].updates[target]
+        return recovered(seen[-1].aggregate, own), None
