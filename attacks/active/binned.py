@@ -71,7 +71,8 @@ def test(
     def ask(weights: Floats, count: int) -> Doubles:
         outputs, inputs = recipe.architecture.shapes[0]
         wide, bias = np.split(access.ask(region, weights, count), [outputs * inputs])
-        return np.column_stack([wide.reshape(outputs, inputs), bias[:outputs]]) / pull(plan)
+        found: Doubles = np.column_stack([wide.reshape(outputs, inputs), bias[:outputs]])
+        return found / pull(plan)
 
     scores = []
     for person in track(named.tolist(), "Setting traps"):

@@ -11,7 +11,7 @@ from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.models.dense.network import layers
 
-_SMALLEST_RATE, _MANY_STEPS = 1e-6, 40
+_SMALLEST_RATE, _MANY_STEPS = 1e-6, 400
 
 
 def tricks(recipe: Recipe) -> list[Trick]:

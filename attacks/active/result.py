@@ -52,13 +52,13 @@ Trick = Literal["models", "learning_rates", "steps"]
 
 class Attempt(Result):
     trick: Trick  # what the other regions were sent differently
-    recovered: float | None  # how much of the region's update the sum showed; None if stopped
+    part: float | None  # of the sum that is the one region's update; None if stopped
     stopped: str | None  # why the server got nothing
     singled_out: bool
 
 
 class Inconsistency(Finding):
-    honest: float | None  # `recovered` in a round without any trick; None under ckks
+    honest: float | None  # `part` in a round without any trick; None under ckks
     attempts: tuple[Attempt, ...]
     knowledge: str
     note: str

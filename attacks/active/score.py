@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 
 _EXACT = 1e-4  # in the inputs' units, where a number's range is 2: single precision's rounding
-_LEFT_OVER = 0.1
+SINGLED_OUT = 0.9  # from this `part_of_sum` on
 
 
 def occurs_in(x: Floats, y: Ints, others_x: Floats, others_y: Ints) -> Bools:
@@ -18,13 +18,7 @@ def occurs_in(x: Floats, y: Ints, others_x: Floats, others_y: Ints) -> Bools:
     return np.asarray(np.isfinite(distances))
 
 
-def is_singled_out(share: float | None, honest: float | None) -> bool:
-    """Return whether a trick showed nearly all of an update that an honest sum leaves hidden."""
-    return share is not None and 1 - share <= _LEFT_OVER * (1 - (honest or 0))
-
-
-def recovered(aggregate: Doubles, update: Floats) -> float:
-    """Return the share of a region's update that some multiple of the aggregate explains."""
-    own = update.astype(np.float64)
-    scale = float(aggregate @ aggregate) * float(own @ own)
-    return float(aggregate @ own) ** 2 / scale if scale else 0.0
+def part_of_sum(aggregate: Doubles, term: Doubles) -> float:
+    """Return a term's squared length, over that plus the squared length of all the rest."""
+    own, rest = (float(np.square(each).sum()) for each in (term, aggregate - term))
+    return own / (own + rest) if own else 0.0

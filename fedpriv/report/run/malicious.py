@@ -91,7 +91,7 @@ def hidden_column_table(summary: Summary) -> ReportTable:
 def inconsistency_table(summary: Summary) -> ReportTable:
     columns = (
         TableColumn("trick", "The other regions get"),
-        TableColumn("recovered", "Of one region's update, shown", numbers.percent, "nothing"),
+        TableColumn("part", "One region's part of the sum", numbers.percent, "no sum"),
         TableColumn("outcome", "Outcome"),
     )
     rows: list[list[object]] = []
@@ -99,6 +99,6 @@ def inconsistency_table(summary: Summary) -> ReportTable:
         rows.append(["the same (control)", one.honest, ""])
         for each in one.attempts:
             outcome = "Singled out." if each.singled_out else "Not singled out."
-            rows.append([_TRICKS[each.trick], each.recovered, each.stopped or outcome])
+            rows.append([_TRICKS[each.trick], each.part, each.stopped or outcome])
     title = "Inconsistency: can a malicious server single out a region?"
     return ReportTable("inconsistency", title, columns, rows)

@@ -109,7 +109,8 @@ def tightened(
     threshold = best_threshold(shift, count, found.delta)
     counts = repeat(canaries, trials, threshold, settings.seed, settings)
     least, gaussian = lower_bounds(counts, found.delta)
-    perfect = counts[:, [1, 1, 3, 3]] * [1, 1, 0, 1]
+    perfect = counts[:, [1, 1, 3, 3]]
+    perfect[:, 2] = 0
     result = found.replace(
         epsilon_lower_bound=least,
         epsilon_lower_bound_gaussian=gaussian,

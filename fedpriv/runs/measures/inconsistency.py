@@ -9,7 +9,7 @@ from fedpriv.app.malicious import lead
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active.inconsistency import dead_model, tampered, tricks
 from fedpriv.attacks.active.result import Attempt, Inconsistency, Trick
-from fedpriv.attacks.active.score import is_singled_out, recovered
+from fedpriv.attacks.active.score import SINGLED_OUT, part_of_sum
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.rows import RegionRows
@@ -30,8 +30,8 @@ def measure_inconsistency(run: SavedRun) -> Iterator[Inconsistency]:
     honest, _ = _one_round(run, regions, None)
     for trick in tricks(run.recipe):
         share, stopped = _one_round(run, regions, trick)
-        alone = is_singled_out(share, honest)
-        attempts.append(Attempt(trick=trick, recovered=share, stopped=stopped, singled_out=alone))
+        alone = (share or 0) >= SINGLED_OUT
+        attempts.append(Attempt(trick=trick, part=share, stopped=stopped, singled_out=alone))
     found = Inconsistency(
         observer="malicious_server",
         honest=honest,
@@ -47,7 +47,7 @@ def measure_inconsistency(run: SavedRun) -> Iterator[Inconsistency]:
 def _one_round(
     run: SavedRun, regions: list[RegionRows], trick: Trick | None
 ) -> tuple[float | None, str | None]:
-    """Return how much of one region's update the server gets, or else why it gets nothing."""
+    """Return how much of the server's sum is one region's update, or else why it gets nothing."""
     recipe, last = run.recipe, 1 + run.recipe.is_counting(1)
     target = recipe.asked(last)[0].name
     plans = [tampered(plan, trick, plan.name == target) for plan in recipe.regions]
@@ -74,4 +74,4 @@ def _one_round(
         if not (seen := observe(copy, "server").rounds):
             return None, _UNREADABLE
         own = observe(copy, "region", target).rounds[-1].updates[target]
-        return recovered(seen[-1].aggregate, own), None
+        return part_of_sum(seen[-1].aggregate, seen[-1].weights[target] * own.astype(float)), None
