@@ -19,6 +19,7 @@ from fedpriv.runs.measures.replay import access_to, simulated_regions, what_it_s
 from fedpriv.runs.measures.trial import draw_trial, leaky_federation
 
 _AS_EXPOSED = 0.97  # of the worst region's limit, above chance
+_ENOUGH_PEOPLE = 1000
 
 
 def measure_trap_membership(run: SavedRun, settings: Settings) -> Iterator[Membership]:
@@ -31,7 +32,8 @@ def measure_trap_membership(run: SavedRun, settings: Settings) -> Iterator[Membe
     access = access_to(recipe, schema, regions, resources, settings.seed)
     bounds = {name: bound(tradeoffs[name]) for name in recipe.names}
     asked = {name: limit for name, limit in bounds.items() if access.rounds(name)}
-    aimed_at = sorted(_least_protected(asked), key=lambda name: recipe.plan(name).rows)
+    named = np.bincount(trial.candidates.region[trial.scored], minlength=len(bounds)).tolist()
+    aimed_at = _least_protected(asked, dict(zip(recipe.names, named, strict=True)))
     attacker = Attacker(trial.candidates, trial.population, membership, resources)
     tested = attack(access, attacker, trial.scored, aimed_at)
     # A region's figures need people on both sides.
@@ -55,10 +57,18 @@ def measure_trap_membership(run: SavedRun, settings: Settings) -> Iterator[Membe
     yield found.replace(knowledge=knowledge)
 
 
-def _least_protected(bounds: Mapping[str, MembershipBound | None]) -> list[str]:
-    """Return the regions that the run's limit is about."""
+def _least_protected(
+    bounds: Mapping[str, MembershipBound | None], people: Mapping[str, int]
+) -> list[str]:
+    """Return the regions that the run's limit is about, the cheapest first, and then as many of
+    the next as it takes to have enough people."""
     reach = {name: limit.auc - 0.5 if limit else 1.0 for name, limit in bounds.items()}
-    return [name for name in reach if reach[name] >= _AS_EXPOSED * max(reach.values())]
+    level = _AS_EXPOSED * max(reach.values())
+    found: list[str] = []
+    for name in sorted(reach, key=lambda name: (-min(reach[name], level), people[name])):
+        if reach[name] >= level or sum(people[each] for each in found) < _ENOUGH_PEOPLE:
+            found.append(name)
+    return found
 
 
 def _known_leak(binned: bool) -> KnownLeak:

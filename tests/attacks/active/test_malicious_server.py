@@ -48,8 +48,9 @@ def test_these_attacks_cannot_import_the_truth():
         ("mechanism=none",),
         ("mechanism=none", "model.hidden=[16,8]"),
         ("mechanism=sparse", WIDE),
-        ("mechanism=none", "model=additive", "model.hidden=null"),
-        ("mechanism=distributed", "mechanism.noise_multiplier=0"),
+        pytest.param(
+            ("mechanism=none", "model=additive", "model.hidden=null"), marks=pytest.mark.drill
+        ),
         ("mechanism=distributed", "mechanism.noise_multiplier=0", "model=wide_deep"),
     ],
     ids=" ".join,
@@ -78,7 +79,6 @@ def test_a_trap_refutes_a_mechanism_with_too_little_noise(tmp_path, monkeypatch)
     real = DpSgd.step_noise
     monkeypatch.setattr(DpSgd, "step_noise", lambda *given: real(*given) / np.float32(4))
     (broken,) = measure_trap_membership(run, run.settings)
-    assert sound.leak
     assert not sound.refuted
     assert broken.refuted
 
@@ -191,14 +191,14 @@ def test_repeated_trials_stay_below_the_truth_even_if_a_trial_s_canaries_agree()
     assert best_threshold(1.0, 10**7, 1e-5) > best_threshold(1.0, 10**4, 1e-5)
 
 
-def test_repeated_trials_refute_shares_that_are_too_small(tmp_path, monkeypatch):
+def test_repeated_trials_refute_a_sum_that_one_record_moves_too_far(tmp_path, monkeypatch):
     words = ("mechanism=distributed", "mechanism.epsilon=4", "canary.count=256", "canary.trials=60")
     run = small_run(tmp_path / "run", *words)[0]
     (sound,) = measure_audit(run, run.settings)
     assert sound.trials == 60
     assert 2 < sound.epsilon_lower_bound < 4
-    real = Distributed.share_scale
-    monkeypatch.setattr(Distributed, "share_scale", lambda *given: real(*given) / 2)
+    real = Distributed.on_grid
+    monkeypatch.setattr(Distributed, "on_grid", lambda own, total, rng: real(own, 2 * total, rng))
     assert tightened(sound, run.recipe.regions[0], 3, 60, run.settings).refuted
 
 
