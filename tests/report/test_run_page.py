@@ -141,7 +141,7 @@ def test_a_run_without_noise_or_attacks(read_page, tmp_path, capsys):
     page = read_page(run.path)
     assert page.text("verdict").strip().startswith("This run has no privacy guarantee")
     assert "No attack was run" in page.text("verdict")
-    assert page.text("measured").count("no attack was run") == 3
+    assert page.text("measured").count("no attack was run") == 4
     assert "No attack can" not in page.text() and len(page.alts) >= 3
     assert read_csv(run.path / "tables" / "regions.csv")[0]["epsilon"] == "inf"
     assert "no guarantee" in capsys.readouterr().out

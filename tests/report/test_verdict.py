@@ -44,7 +44,9 @@ def test_failed_attacks_do_not_make_a_run_safe(summary):
 def test_a_leak_is_quoted_for_the_observer_who_found_it(summary):
     summary["attacks"] = {"loss": membership("model", 0.5), "lira": membership("server", 0.9, 0.4)}
     verdict = verdict_of(summary, None)
-    assert "No attack was run for a participating region." in verdict.remarks[0]
+    assert (
+        "No attack was run for a participating region and a malicious server." in verdict.remarks[0]
+    )
     assert [each.leaks for each in verdict.exposures] == [False, False, True]
     assert "the server" in verdict.remarks[0] and "picked out 40 of 100" in verdict.remarks[0]
     assert (

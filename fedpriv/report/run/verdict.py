@@ -201,7 +201,8 @@ def _picked_out(result: Membership) -> str:
     if (found := result.tpr_estimate) is None:
         return "had too few records to count the people picked out"
     share, low, high = map(in_hundred, (found.value, *found.ends))
-    return f"picked out {share} of 100 people in the data (likely range {low} to {high})"
+    whom = "chosen people" if result.replays else "people"
+    return f"picked out {share} of 100 {whom} in the data (likely range {low} to {high})"
 
 
 def _leaks(best: Strongest) -> bool:
