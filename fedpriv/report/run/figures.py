@@ -108,10 +108,13 @@ def _roc(results: RunResults) -> Chart | None:
         # Straight between the saved points on linear axes, as a coin can mix two thresholds.
         found = np.interp(rates, result.roc.fpr, result.roc.tpr)
         dashes = ("-", "-.", "--", "-")[position]
-        axes.plot(rates, found, dashes, color=COLOURS[position], label=f"{observer}: {name}")
+        label = observer if result.replays else f"{observer}: {name}"  # short, for two columns
+        axes.plot(rates, found, dashes, color=COLOURS[position], label=label)
     shares = {observer: result.tpr_at_1pct_fpr for observer, (_, result) in quoted.items()}
     if found_text := [f"{percent(one)} ({who})" for who, one in shares.items() if one is not None]:
         said.append(f"The attacks shown found {numbers.listing(found_text)}.")
+    if tradeoff is not None and "malicious_server" in quoted:
+        said.append("A curve that meets the limit can cross it by chance.")
     if not quoted:
         said.append("No membership attack was run.")
     axes.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.05))
