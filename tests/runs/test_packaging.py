@@ -52,6 +52,8 @@ def test_the_wheel_is_whole_adds_one_name_and_runs_outside_the_checkout(compiler
     assert done.returncode == 0, done.stderr
     assert "site/fedpriv/cli/main.py" in done.stdout
     assert done.stderr.count("install a C compiler") == (wants_kernels and not compiler)
+    if compiler:
+        fit_an_estimator_from_site()
 
 
 def test_a_checkout_without_its_links_does_not_build():
@@ -83,6 +85,18 @@ def test_pip_installs_from_a_git_url_and_the_command_runs_outside_the_checkout()
     )
     assert done.returncode == 0, done.stderr
     assert Path("eps1.0/report.html").exists()
+    fit_an_estimator_from_site()
+
+
+def fit_an_estimator_from_site():
+    script = (
+        "import fedpriv, numpy\n"
+        "x = numpy.random.default_rng(0).normal(size=(600, 2))\n"
+        "model = fedpriv.FederatedClassifier(epsilon=8, random_state=0).fit(x, x[:, 0] > 0)\n"
+        "assert 'site/fedpriv' in fedpriv.__file__ and model.score(x, x[:, 0] > 0) > 0.9"
+    )
+    path = {"PYTHONPATH": f"site:{sysconfig.get_path('platlib')}"}
+    subprocess.run([sys.executable, "-S", "-c", script], env=os.environ | path, check=True)
 
 
 @pytest.mark.drill
