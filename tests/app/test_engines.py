@@ -34,6 +34,7 @@ def test_ray_gives_the_model_of_the_local_engine():
     np.testing.assert_array_equal(SavedRun.open("on ray").round(3).model, local.round(3).model)
 
 
+@pytest.mark.drill
 def test_a_failure_on_ray_exits_non_zero_and_leaves_nothing_running():
     diverging = ("mechanism=none", "train.learning_rate=1e30", "engine=ray", "out=run")
     done, left = isolated(fedpriv_command("run", *SMALL, *diverging))

@@ -194,6 +194,7 @@ def test_the_noise_sweep_covers_both_mechanisms_and_resumes():
     assert len(Path("sweep/tables/sweep.csv").read_text().splitlines()) == 1 + 5
 
 
+@pytest.mark.drill
 def test_two_workers_give_the_serial_results():
     words = ["run", "-m", *SMALL, "mechanism.noise_multiplier=range(2,5)"]
     assert main([*words, "out=serial"]) == 0

@@ -66,7 +66,10 @@ def readers_files():
     [page for page in PAGES if commands(page) and page.stem not in ("deployment", "release")],
     ids=lambda page: page.name,
 )
-def test_the_commands_run(page, readers_files):
+def test_the_commands_run(page, readers_files, monkeypatch):
+    # Pages of a sweep's jobs, and PDFs, are slow, and tests/report has them.
+    monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
+    monkeypatch.setattr("fedpriv.report.present._ALL_KINDS", ())
     for words in commands(page):
         assert main(reduced(words)) == 0, shlex.join(words)
 

@@ -346,6 +346,21 @@ def states_a_margin_that_holds_19_times_in_20(task, reference, outputs, y):
     assert margins[name] < 0.1 * true
 
 
+def test_noise_in_a_far_band_does_not_pass_for_huge_errors():
+    task, counts = TASKS["regression"](1, RegressionReference.amounts), np.zeros(64)
+    counts[45:51] = 100
+    true, counts[-1] = task.outcome_metrics(counts, 0.0), 40
+    assert task.outcome_metrics(counts, 10.0) == pytest.approx(true)
+
+
+def test_an_evenly_spread_amount_keeps_its_spread():
+    shares = np.linspace(0.6, 1.25, 32)[np.random.default_rng(0).permutation(32)]
+    _, deviation = TASKS["regression"](1, RegressionReference.amounts).baseline(
+        shares / shares.sum()
+    )
+    assert deviation == pytest.approx(4 / 12**0.5, rel=0.05)
+
+
 def scores_a_diverged_model(task, reference, outputs, y):
     outputs[::3], outputs[1::3, 0] = np.nan, np.inf
     assert np.isfinite(task.confidence(outputs, y)).all()

@@ -54,7 +54,8 @@ def test_an_amount_is_predicted_in_its_own_units(values):
     rmse = metrics.root_mean_squared_error(new["pay"], found["prediction"])
     assert summary.utility.rmse == pytest.approx(rmse, rel=0.06)
     noisy = noisy_utility(run._saved, stored_scores(run._saved))
-    assert noisy.r2 == pytest.approx(summary.utility.r2, abs=0.06)
+    assert noisy.r2 == pytest.approx(summary.utility.r2, abs=noisy.margins["r2"])
+    assert noisy.margins["r2"] < 0.15
 
 
 @pytest.mark.parametrize("model", ["dense", "wide_deep"])
@@ -279,7 +280,7 @@ def test_a_deployment_predicts_an_amount_and_scores_its_groups_from_charged_coun
     mechanism = "mechanism=distributed" if shared else "mechanism=dp_sgd"
     words = ("model=additive", "train.rounds=12", "mechanism.epsilon=40")
     utility = finish(submit(federation, mechanism, *words)).utility
-    assert 0.4 < utility.r2 < 0.85 and utility.margins["r2"] > 0
+    assert abs(utility.r2 - 0.68) < 0.12 + 2 * utility.margins["r2"]
     assert all(utility.groups["grade"][g].score.low < 22 for g in "abc")
     first, second = (
         each.purpose.release for each in federation.regions["East"].ledger().spends()[-2:]

@@ -8,7 +8,7 @@ import numpy as np
 from fedpriv.core.amounts import REACH, STEP, Amounts
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.metrics import MetricName
-from fedpriv.models.tasks.task import Metrics, Task, Weights, occupied
+from fedpriv.models.tasks.task import Metrics, Task, Weights
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,7 +40,8 @@ class Regression(Task):
 
     def baseline(self, shares: Doubles) -> tuple[Doubles, float]:
         """Bins that hold next to nothing are left out: they hold noise, and lie far away."""
-        shares, centres = np.where(shares > 2 * shares.min(), shares, 1e-9), _centres(len(shares))
+        least = min(2 * shares.min(), shares.max() / 3)  # an even target has no empty bin
+        shares, centres = np.where(shares > least, shares, 1e-9), _centres(len(shares))
         mean = np.average(centres, weights=shares)
         variance = np.average((centres - mean) ** 2, weights=shares) + (2 * REACH / _BINS) ** 2 / 12
         return np.array([mean]), math.sqrt(variance)
@@ -95,7 +96,7 @@ class Regression(Task):
 
     def variance(self, bands: Doubles, noise: float) -> float | None:
         """Return the target's variance in its own units, from the first table."""
-        counts = np.maximum(bands, 0) * occupied(bands, noise)
+        counts = _bulk(bands, noise)
         amounts = self.rule.unscaled(_centres(len(bands)))
         if np.count_nonzero(counts) < 2:
             return None
@@ -109,12 +110,24 @@ class Regression(Task):
         return places, len(_ERROR_EDGES)
 
     def outcome_metrics(self, outcomes: Doubles, noise: float) -> Metrics:
-        counts = np.maximum(outcomes, 0) * occupied(outcomes, noise)
+        counts = _bulk(outcomes, noise)
         if not counts.any():
             return {"rmse": None, "mae": None}
         sizes = _ERROR_EDGES * (self.rule.max - self.rule.min) / math.sqrt(_WIDENING)
         mean, squared = (float(np.average(sizes**power, weights=counts)) for power in (1, 2))
         return {"rmse": math.sqrt(squared), "mae": mean}
+
+
+def _bulk(counts: Doubles, noise: float) -> Doubles:
+    """Return the run of bands that most exceeds the noise, and 0 elsewhere.
+
+    One far band that the noise has filled would outweigh all the others.
+    """
+    totals = np.append(0, np.cumsum(counts - 2 * noise))
+    start, stop = np.unravel_index(np.triu(totals - totals[:, None]).argmax(), (len(totals),) * 2)
+    places = np.arange(len(counts))
+    inside = (places >= start) & (places < stop)
+    return np.asarray(np.maximum(counts, 0) * inside if noise else counts)
 
 
 def _centres(count: int) -> Doubles:

@@ -19,6 +19,16 @@ SMALL = (
 )
 
 
+def test_with_two_classes_the_last_layers_gradient_follows_from_the_firsts():
+    architecture, random = Architecture(inputs=5, hidden=(7,), classes=2), np.random.default_rng(0)
+    module = to_module(architecture, random.normal(size=architecture.size).astype(np.float32))
+    x, y = torch.tensor(random.normal(size=(30, 5))).float(), torch.arange(30) % 2
+    torch.nn.functional.cross_entropy(module(x), y).backward()
+    first, _, last = module
+    from_first = (first.weight * first.weight.grad).sum(dim=1) + first.bias * first.bias.grad
+    torch.testing.assert_close(last.weight.grad[1] * (last.weight[1] - last.weight[0]), from_first)
+
+
 def regression(run, **settings):
     asked = run.settings.replace(membership=settings)
     ((_, results),) = membership.measure_membership(run, asked, ["update_regression"])
