@@ -14,6 +14,7 @@ import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core.files import digest
 from fedpriv.datasets.schema_file import read_schema
+from fedpriv.privacy.ledger import Ledger
 
 
 def stored_summary(folder):
@@ -98,3 +99,14 @@ def test_a_schema_keeps_its_fingerprint(name, fingerprint):
     """Seeded noise and a deployment's requests depend on it."""
     unpack_stored("runs-1")
     assert digest(read_schema(Path(name)).to_dict()).startswith(fingerprint)
+
+
+def test_a_run_a_schema_and_a_ledger_of_version_2_and_an_exported_model_open():
+    unpack_stored("format-2")
+    for number, model in enumerate(("run", "model.onnx")):
+        assert main(["predict", model, "staff.csv", "--out", f"{number}.csv"]) == 0
+        found, stored = pd.read_csv(f"{number}.csv"), pd.read_csv("predictions.csv")
+        pd.testing.assert_frame_equal(found, stored, atol=1e-5)
+    assert main(["release", "run", "out"]) == 0
+    first, *others = Ledger(Path("ledger.sqlite")).spends()
+    assert first.purpose.release == read_schema("schema.yaml").cost and len(others) == 5
