@@ -63,7 +63,11 @@ def readers_files():
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if commands(page) and page.stem not in ("deployment", "release")],
+    [
+        pytest.param(page, marks=[pytest.mark.drill] * (page.stem == "choosing-noise"))
+        for page in PAGES
+        if commands(page) and page.stem not in ("deployment", "release")
+    ],
     ids=lambda page: page.name,
 )
 def test_the_commands_run(page, readers_files, monkeypatch):

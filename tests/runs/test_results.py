@@ -22,7 +22,8 @@ def stored(pattern):
         with tarfile.open(path) as archive:
             for member in archive:
                 if Path(member.name).match(pattern):
-                    found[member.name] = json.load(archive.extractfile(member))
+                    name = f"{path.stem}/" * (member.name in found) + member.name
+                    found[name] = json.load(archive.extractfile(member))
     return found
 
 
@@ -32,6 +33,10 @@ SUMMARIES = stored("summary.json")
 def text(content):
     """Unlike ==, this tells 1 from 1.0 and from true, as the checksum does."""
     return json.dumps(content, sort_keys=True)
+
+
+def _unstamped(content):
+    return {key: value for key, value in content.items() if key != "sha256"}
 
 
 def untyped_keys(value):
@@ -54,7 +59,9 @@ RESULTS = stored("results/*.json")
 @pytest.mark.parametrize("path", RESULTS)
 def test_a_stored_result_is_typed_throughout_and_written_back_unchanged(path):
     name, written = Path(path).stem, {}
-    content = {k: v for k, v in RESULTS[path].items() if k not in ("format", "run", "file")}
+    content = {
+        k: v for k, v in RESULTS[path].items() if k not in ("format", "run", "file", "sha256")
+    }
     run = SimpleNamespace(results=lambda: {name: content}, save_result=written.__setitem__)
     saved = SavedResults.of(run)
     assert untyped_keys(saved) == []
@@ -105,7 +112,9 @@ def test_any_one_result_can_refute_the_guarantee(path, changes, refuted):
 
 def test_a_stored_schema_keeps_its_form_and_digest():
     for content in stored("run.json").values():
-        assert Manifest.from_dict(content).schema_digest == digest(content["table_schema"])
+        assert Manifest.from_dict(_unstamped(content)).schema_digest == digest(
+            content["table_schema"]
+        )
 
 
 def test_the_types_import_no_heavy_library():
