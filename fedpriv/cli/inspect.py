@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedpriv.cli.arguments import parser
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, require_new
 from fedpriv.datasets.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -94,13 +94,6 @@ def dataset_settings(words: Sequence[str]) -> DatasetSettings:
     from fedpriv.core.settings.run import Settings
 
     return changed(Settings(), words).dataset
-
-
-def require_new(path: Path, option: str) -> None:
-    if path.exists() or path.is_symlink():
-        raise FedprivError(
-            f"{path} exists, and fedpriv overwrites nothing.", f"Give {option} another name."
-        )
 
 
 def _next_command(

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from fedpriv.cli.arguments import parser
-from fedpriv.cli.inspect import dataset_settings, require_new
+from fedpriv.cli.inspect import dataset_settings
+from fedpriv.core.errors import require_new
 
 _ABOUT = """Apply a model to a file, and write CSV: for each row, in the file's order, the
 prediction and each class's probability. The file needs the features' columns, in any order.

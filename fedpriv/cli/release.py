@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fedpriv.cli.arguments import parser
-from fedpriv.cli.inspect import require_new
 from fedpriv.core.console import say
+from fedpriv.core.errors import require_new
 
 _ABOUT = """Write a folder that may be published: the model as ONNX, a page about it, and its
 guarantee as an entry for the OpenDP deployment registry. All of it is public, or covered by ε.

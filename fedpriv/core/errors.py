@@ -1,5 +1,7 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
+from pathlib import Path
+
 
 class FedprivError(Exception):
     """Something the user can put right: says what happened, then what to do.
@@ -27,3 +29,9 @@ class FedprivError(Exception):
 
 class RunStopped(FedprivError):
     """Training stopped early. Finished rounds are saved and the run can be resumed."""
+
+
+def require_new(path: Path, option: str | None = None) -> None:
+    if path.exists() or path.is_symlink():
+        fix = f"Give {option} another name." if option else "Give another name."
+        raise FedprivError(f"{path} exists, and fedpriv overwrites nothing.", fix)

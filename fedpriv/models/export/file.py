@@ -14,7 +14,7 @@ from onnx import helper
 
 from fedpriv import __version__
 from fedpriv.core import files
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, require_new
 from fedpriv.core.files import Json
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.encoding import Encoding
@@ -45,8 +45,7 @@ def onnx_bytes(
 
 
 def write_onnx(path: Path, schema: Schema, predictor: Predictor, **more: Any) -> Path:
-    if path.exists() or path.is_symlink():
-        raise FedprivError(f"{path} exists, and fedpriv overwrites nothing.", "Give another name.")
+    require_new(path)
     files.write_atomically(path, onnx_bytes(schema, predictor, **more))
     return path
 
