@@ -145,7 +145,7 @@ def _show(plan: "NoisePlan", named: bool, all_rows: bool) -> None:
 
 
 def _warnings(plan: "NoisePlan", named: bool, all_rows: bool) -> list[str]:
-    from fedpriv.privacy.accounting import below_target
+    from fedpriv.privacy.calibration import below_target
 
     settings, found = plan.settings, []
     reached = max(region.risk.of("epsilon") for region in plan.regions)

@@ -220,11 +220,6 @@ class RegionPlan(Frozen):
         first = min(rounds, self.counting is not None)
         return {plan: n for plan, n in ((self.in_round(1), first), (self, rounds - first)) if n}
 
-    def anonymous(self) -> "RegionPlan":
-        """Return the plan without what its cost does not depend on, so that regions share work."""
-        sizes = {"rows": 1, "batch_size": 1} if self.batch_size == self.rows else {}
-        return self.replace(name="", **sizes)
-
     def unshared(self, whole_noise: bool = False) -> "RegionPlan":
         """Return the plan of a region that is seen by itself, with its own share or all noise."""
         if self.mechanism != "distributed":

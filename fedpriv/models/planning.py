@@ -63,12 +63,13 @@ def make_recipe(
     if tuning and binning:
         plans = [plan.replace(counting=tuning.counting(plan)) for plan in plans]
     if (target := settings.mechanism.epsilon) is not None:
-        from fedpriv.privacy.accounting import noise_for_epsilon, track_regions
+        from fedpriv.privacy.accounting import epsilon
+        from fedpriv.privacy.calibration import calibrated
 
         rounds, delta = rounds_to_plan_for(plans, asked_when), settings.mechanism.delta
-        for position, plan in enumerate(track_regions(plans, "Calibrating the noise")):
-            noise = noise_for_epsilon(plan.anonymous(), rounds[position], target, delta)
-            plans[position] = plan.replace(noise_multiplier=noise)
+        plans = calibrated(
+            plans, rounds, lambda event: epsilon(event, delta) / target, f"ε = {target:g}"
+        )
     recipe = Recipe(
         architecture=architecture,
         regions=tuple(plans),

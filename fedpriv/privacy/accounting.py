@@ -1,23 +1,18 @@
-"""From DpEvents to ε, and from a target ε to the least noise that meets it.
-
-The accountants are dp-accounting's; this chooses their resolution.
-"""
+"""From DpEvents to ε. The accountants are dp-accounting's; this chooses their resolution."""
 
 import logging
 import math
 import sys
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
 from dp_accounting import DpEvent, dp_event, pld, rdp
-from scipy.optimize import brentq
 
-from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify, track
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.privacy.mechanisms import mechanism_for
@@ -135,7 +130,7 @@ def _epsilon(counts: Counts, delta: float) -> float:
     return float(loss_distribution(counts).get_epsilon(delta))
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=256)
 def loss_distribution(counts: Counts) -> pld.PLDAccountant:
     """Return the accountant after those steps. It is cached: compose nothing onto it."""
     # The grid rounds losses pessimistically, so its spacing trades tightness, never validity.
@@ -187,78 +182,3 @@ def _loss_scales(step: DpEvent, count: int) -> tuple[float, float]:
     if unsampled > 100:
         return rate * shift, unsampled
     return rate * shift, math.log1p(rate * math.expm1(unsampled))
-
-
-SMALLEST_NOISE, _MOST_NOISE = 0.1, 1e6
-
-
-@lru_cache(maxsize=1024)
-def noise_for_epsilon(plan: RegionPlan, rounds: int, target: float, delta: float) -> float:
-    return least_noise(plan, rounds, lambda event: epsilon(event, delta), target)
-
-
-def below_target(reached: float | None, target: float | None) -> str | None:
-    """Return a notice if calibration stopped short of the ε that was asked for."""
-    if reached is None or target is None or reached > 0.95 * target:
-        return None
-    return (
-        f"ε is {reached:,.4g}, not the {target:g} that was asked for: "
-        "no noise that the accountant can resolve comes closer."
-    )
-
-
-def _by_secants(ratio: Callable[[float], float]) -> float | None:
-    """Return the least noise of four digits at which `ratio` is at most 1, if it is found quickly.
-
-    Risk is nearly a power of the noise, so secants on a log scale need half of a bisection's steps.
-    """
-    noise, slope = 8.0, -1.1
-    for _ in range(8):
-        digits = 3 - math.floor(math.log10(noise))
-        below, above = (round(noise + side * 10.0**-digits, digits) for side in (-1, 1))
-        if not 0 < (now := ratio(noise)) < 1e6:
-            return None
-        aim = noise * now ** (-1 / slope)
-        if now <= 1 and aim > below and ratio(below) > 1:
-            return noise
-        if now > 1 and aim < above and ratio(above) <= 1:
-            return above
-        if not 0.5 < aim < _MOST_NOISE:  # where accounting is slow, and no power law holds
-            return None
-        aim = max(float(f"{aim:.4g}"), above) if now > 1 else min(float(f"{aim:.4g}"), below)
-        if (then := ratio(aim)) <= 0:
-            return None
-        noise, slope = aim, min(math.log(then / now) / math.log(aim / noise), -0.1)
-    return None
-
-
-def least_noise(
-    plan: RegionPlan, rounds: int, risk: Callable[[DpEvent], float], target: float
-) -> float:
-    """The multiplier, to four digits, at which `risk` of the whole training is at most `target`."""
-
-    @cache
-    def excess(noise: float) -> float:
-        event = training_event(plan.replace(noise_multiplier=noise), rounds)
-        return min(risk(event), 1e12) - target
-
-    if found := _by_secants(lambda noise: excess(noise) / target + 1):
-        return found
-    enough = 8.0
-    while excess(enough) > 0:
-        enough *= 4
-        if enough > _MOST_NOISE:
-            raise FedprivError(
-                f"No amount of noise meets that target for a region of {plan.rows:,} rows.",
-                "Allow a larger epsilon, delta or risk, or train for fewer rounds.",
-            )
-    while excess(too_little := enough / 2) <= 0:
-        if too_little < SMALLEST_NOISE:
-            return too_little
-        enough = too_little
-    noise = float(brentq(excess, too_little, enough, rtol=1e-4))
-    digits = 3 - math.floor(math.log10(noise))
-    noise = round(noise, digits)
-    while excess(noise) > 0:
-        noise = round(noise + 10.0**-digits, digits)
-    return noise

@@ -1,5 +1,6 @@
 """The most that any membership attack can reach under a guarantee."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,9 +9,17 @@ from dp_accounting import DpEvent
 from numpy.typing import ArrayLike
 
 from fedpriv.core.arrays import Doubles
-from fedpriv.privacy.accounting import CACHED_EVENTS, Counts, loss_distribution, step_counts
+from fedpriv.privacy.accounting import (
+    CACHED_EVENTS,
+    Counts,
+    epsilon,
+    loss_distribution,
+    step_counts,
+)
 
+_QUOTED_RATES = (0.01, 0.001)  # of false positives
 _LARGEST_EPSILON = 50.0
+_COMMON_POINTS, _REFINED_POINTS = 64, 9
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,15 @@ class Tradeoff:
     @staticmethod
     def of(event: DpEvent) -> "Tradeoff":
         return _curve(step_counts(event))
+
+    @staticmethod
+    def worst(events: Iterable[DpEvent], delta: float) -> "Tradeoff":
+        """Return a curve that holds for each of `events`, and so for figures that pool them.
+
+        It has few points, and most where the event with the largest ε at `delta` is quoted.
+        """
+        by_epsilon = sorted(events, key=lambda event: -epsilon(event, delta))
+        return _common_curve(tuple(dict.fromkeys(map(step_counts, by_epsilon))))
 
     def max_tpr(self, fpr: ArrayLike) -> Doubles:
         """The largest share of members that can be found at each false-positive rate."""
@@ -41,10 +59,32 @@ class Tradeoff:
 
 @lru_cache(maxsize=CACHED_EVENTS)
 def _curve(counts: Counts) -> Tradeoff:
-    """Attacks, the page and the terminal each ask for it, and it costs more than ε itself."""
-    accountant = loss_distribution(counts)
-    reach = min(max(accountant.get_epsilon(1e-10), 1e-3), _LARGEST_EPSILON)
-    epsilons = np.linspace(0, reach, 1000)
-    deltas = np.clip(np.broadcast_to(accountant.get_delta(epsilons), epsilons.shape), 0.0, 1.0)
-    epsilons.flags.writeable = deltas.flags.writeable = False
-    return Tradeoff(epsilons, deltas)
+    epsilons = np.linspace(0, _reach(counts), 1000)
+    return _frozen(epsilons, loss_distribution(counts).get_delta(epsilons))
+
+
+@lru_cache(maxsize=CACHED_EVENTS)
+def _common_curve(all_counts: tuple[Counts, ...]) -> Tradeoff:
+    def deltas(counts: Counts, epsilons: Doubles) -> Doubles:
+        # One by one: for a list, the library walks through every loss in Python.
+        return np.array([loss_distribution(counts).get_delta(float(each)) for each in epsilons])
+
+    top = all_counts[0]
+    coarse = _reach(top) * np.linspace(0, 1, _COMMON_POINTS) ** 1.5
+    found, parts = deltas(top, coarse), [coarse]
+    for rate in _QUOTED_RATES:
+        best = int(np.argmin(np.exp(coarse) * rate + found))
+        around = coarse[max(best - 1, 0) : best + 2]
+        parts.append(np.linspace(around[0], around[-1], _REFINED_POINTS + 2)[1:-1])
+    epsilons = np.unique(np.concatenate(parts))
+    return _frozen(epsilons, np.max([deltas(counts, epsilons) for counts in all_counts], axis=0))
+
+
+def _reach(counts: Counts) -> float:
+    return float(min(max(loss_distribution(counts).get_epsilon(1e-10), 1e-3), _LARGEST_EPSILON))
+
+
+def _frozen(epsilons: Doubles, deltas: ArrayLike) -> Tradeoff:
+    shares = np.clip(np.broadcast_to(deltas, epsilons.shape), 0.0, 1.0)
+    epsilons.flags.writeable = shares.flags.writeable = False
+    return Tradeoff(epsilons, shares)

@@ -1,10 +1,11 @@
 """The most that any attack could reach on a run, and on what grounds."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from dp_accounting import DpEvent
 
 from fedpriv.attacks.leakage.result import Basis
 from fedpriv.attacks.membership.result import Membership, MembershipBound
@@ -37,7 +38,7 @@ class RunResults:
         """The curve that no attack on any region can pass. None where nothing is guaranteed."""
         if self.summary.privacy.epsilon is None:
             return None
-        return worst_of(list(region_tradeoffs(self.run).values()))
+        return pooled_tradeoff(self.run)
 
     @cached_property
     def explanation(self) -> Explanation | None:
@@ -73,19 +74,22 @@ class RunResults:
         return curve | {recipe.rounds: spent.epsilon}
 
 
+def pooled_tradeoff(run: SavedRun, names: Collection[str] | None = None) -> Tradeoff:
+    """Return a curve that holds for any record of these regions, or of all."""
+    events = _events_of_records(run)
+    chosen = [event for name in names or events for event in events[name]]
+    return Tradeoff.worst(chosen, run.settings.mechanism.delta)
+
+
 def region_tradeoffs(run: SavedRun) -> dict[str, Tradeoff]:
-    curves = {name: Tradeoff.of(event) for name, event in region_events(run).items()}
-    for name, event in region_events(run, "test").items():
-        curves[name] = worst_of([curves[name], Tradeoff.of(event)])
-    return curves
+    events, delta = _events_of_records(run), run.settings.mechanism.delta
+    return {name: Tradeoff.worst(own, delta) for name, own in events.items()}
 
 
-def worst_of(tradeoffs: Sequence[Tradeoff]) -> Tradeoff:
-    """Return a curve that holds for a record of any region, and so for figures that pool them."""
-    widest = max(tradeoffs, key=lambda tradeoff: tradeoff.epsilons[-1]).epsilons
-    # δ is convex in e^ε, so a chord between two of its points lies above it.
-    deltas = [np.interp(np.exp(widest), np.exp(each.epsilons), each.deltas) for each in tradeoffs]
-    return Tradeoff(widest, np.max(deltas, axis=0))
+def _events_of_records(run: SavedRun) -> dict[str, list[DpEvent]]:
+    """A record is either trained on or held out."""
+    parts = region_events(run), region_events(run, "test")
+    return {name: [part[name] for part in parts if name in part] for name in parts[0]}
 
 
 def bound(tradeoff: Tradeoff) -> MembershipBound | None:

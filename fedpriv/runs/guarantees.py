@@ -12,12 +12,12 @@ from scipy.special import ndtri
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.queries import ScoringQuery, round_queries, scoring_noise
 from fedpriv.privacy.accounting import (
-    below_target,
     guarantee,
     loss_distribution,
     step_counts,
     track_regions,
 )
+from fedpriv.privacy.calibration import below_target
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose, event_of
 from fedpriv.privacy.tradeoff import Tradeoff

@@ -11,7 +11,8 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.stored.run import MANIFEST, REQUESTS, SUMMARY, SavedRun
 from fedpriv.models.planning import region_plans, schedule
-from fedpriv.privacy.accounting import SMALLEST_NOISE, epsilon, training_event
+from fedpriv.privacy.accounting import epsilon, training_event
+from fedpriv.privacy.calibration import SMALLEST_NOISE
 from fedpriv.runs.create import stream_salt
 
 _OUT_OF_REACH = 1000.0

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import partial
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
@@ -14,7 +14,8 @@ from fedpriv.datasets.schema_file import read_schema
 from fedpriv.models.planning import make_recipe, rounds_to_plan_for
 from fedpriv.models.queries import round_queries
 from fedpriv.models.tasks.classification import Classification
-from fedpriv.privacy.accounting import guarantee, least_noise, track_regions, training_event
+from fedpriv.privacy.accounting import guarantee, track_regions, training_event
+from fedpriv.privacy.calibration import calibrated
 from fedpriv.privacy.queries import compose
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
 from fedpriv.privacy.tolerance import Tolerance
@@ -81,17 +82,17 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Tolerance) 
     recipe = make_recipe(
         unweighted, sizes, (), Classification(2), rows_per_person(settings.dataset)
     )
-    planned_for = rounds_to_plan_for(recipe.regions, recipe.schedule)
+    if budget.limits():
+        planned_for = rounds_to_plan_for(recipe.regions, recipe.schedule)
+        spent = partial(overspend, budget=budget, delta=delta)
+        plans = calibrated(recipe.regions, planned_for, spent, budget.describe())
+        recipe = recipe.replace(regions=plans)
     regions = []
-    for position, plan in enumerate(track_regions(recipe.regions, "Planning")):
+    for plan in track_regions(recipe.regions, "Accounting"):
         rounds = recipe.rounds_of(plan.name)
-        if budget.limits():
-            noise = _least_noise(plan.anonymous(), planned_for[position], budget, delta)
-            plan = plan.replace(noise_multiplier=noise)
         risk = proven_risk(training_event(plan, rounds), delta, budget.fpr)
         regions.append(PlannedRegion(plan, rounds, risk, None))
     if settings.mechanism.name == "distributed":
-        recipe = recipe.replace(regions=[region.plan for region in regions])
         rosters = [(n, list(recipe.weights(n))) for n in range(1, recipe.rounds + 1)]
         for at, asked in enumerate(round_queries(recipe, rosters, "fused").values()):
             alone = guarantee(compose(asked, aggregated=False), delta).epsilon
@@ -133,17 +134,6 @@ def training_rows(rows: int, dataset: DatasetSettings) -> int:
         )
     rest = rows - min(round(rows * dataset.shadow_share), rows - 2)
     return rest - min(max(round(rest * dataset.test_share), dataset.test_share > 0), rest - 1)
-
-
-@lru_cache(maxsize=1024)
-def _least_noise(plan: RegionPlan, rounds: int, budget: Tolerance, delta: float) -> float:
-    try:
-        return least_noise(plan, rounds, lambda event: overspend(event, budget, delta), 1.0)
-    except FedprivError as error:
-        raise FedprivError(
-            f"No usable noise keeps a region of {plan.rows:,} rows to {budget.describe()}.",
-            error.fix,
-        ) from error
 
 
 def _refuse_contradictions(settings: Settings, budget: Tolerance) -> None:

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,10 +15,9 @@ from fedpriv.core.recipe import RegionPlan
 from fedpriv.privacy.accounting import (
     epsilon,
     guarantee,
-    least_noise,
-    noise_for_epsilon,
     training_event,
 )
+from fedpriv.privacy.calibration import calibrated
 from fedpriv.privacy.tradeoff import Tradeoff
 
 DELTA = 1e-5
@@ -67,15 +67,36 @@ def test_reference_values_over_thirty_rounds(rate, mechanism, expected, toleranc
     [(0.05, 1, 4.70), (0.05, 0.1, 37.7), (0.00625, 1, 1.79), (0.00625, 0.1, 13.4)],
 )
 def test_calibration_finds_the_least_noise(rate, target, expected):
-    noise = noise_for_epsilon(plan(rate=rate), 30, target, DELTA)
+    (found,) = calibrated([plan(rate=rate)], [30], lambda event: epsilon(event, DELTA) / target, "")
+    noise = found.noise_multiplier
     assert noise == pytest.approx(expected, rel=0.01)
     assert epsilon(training_event(plan(noise, rate), 30), DELTA) <= target
     assert epsilon(training_event(plan(0.995 * noise, rate), 30), DELTA) > target
 
 
 def test_an_unreachable_target_is_refused():
-    with pytest.raises(FedprivError, match="No amount of noise"):
-        least_noise(plan(), 30, lambda event: 1.0, 0.5)
+    with pytest.raises(FedprivError, match=r"No usable noise .* to ε = 1"):
+        calibrated([plan()], [30], lambda event: 2.0, "ε = 1")
+
+
+def unequal(count):
+    sizes = np.random.default_rng(count).integers(40, 2000, count).tolist()
+    return [plan().replace(rows=rows, batch_size=32, steps=-(-rows // 32)) for rows in sizes]
+
+
+def test_a_few_regions_each_get_the_noise_that_they_would_get_alone():
+    plans, spent = unequal(4), partial(epsilon, delta=DELTA)
+    assert calibrated(plans, [5] * 4, spent, "") == [
+        calibrated([p], [5], spent, "")[0] for p in plans
+    ]
+
+
+def test_many_regions_come_within_half_a_percent_of_the_target_in_about_one_try_each():
+    plans, tried = unequal(40), []
+    found = calibrated(plans, [5] * 40, lambda e: tried.append(e) or epsilon(e, DELTA), "")
+    assert [each.replace(noise_multiplier=0.0) for each in found] == plans
+    assert all(0.995 < epsilon(training_event(each, 5), DELTA) <= 1 for each in found)
+    assert len(tried) < 2 * len(plans)
 
 
 @settings(max_examples=25)

@@ -37,7 +37,7 @@ from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun, installed_versions
 from fedpriv.core.view import View
 from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.runs.bounds import bound, region_tradeoffs, worst_of
+from fedpriv.runs.bounds import bound, pooled_tradeoff, region_tradeoffs
 from fedpriv.runs.measures.trial import Trial, draw_trial, leaky_federation, seen_like
 
 Attack = Callable[[View, Attacker], Guesses]
@@ -83,7 +83,7 @@ def measure_membership(
     regions, membership = truth.load_regions(run), settings.membership
     tradeoffs = region_tradeoffs(run)
     bounds = {region.name: bound(tradeoffs[region.name]) for region in regions}
-    pooled = bound(worst_of([tradeoffs[name] for name in bounds]))
+    pooled = bound(pooled_tradeoff(run, bounds))
     # The region that attacks is the first one whose records are not at hand, or else the first.
     insider = min(run.recipe.names, key=lambda name: name in bounds)
     # A copy without the other settings, for those hold the seed.

@@ -13,7 +13,7 @@ from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.settings.run import MembershipSettings, Resources, Settings
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import View
-from fedpriv.runs.bounds import bound, region_tradeoffs, worst_of
+from fedpriv.runs.bounds import bound, pooled_tradeoff, region_tradeoffs
 from fedpriv.runs.measures.membership import list_exposed, score
 from fedpriv.runs.measures.replay import access_to, simulated_regions, what_it_sees
 from fedpriv.runs.measures.trial import draw_trial, leaky_federation
@@ -51,7 +51,7 @@ def measure_trap_membership(run: SavedRun, settings: Settings) -> Iterator[Membe
         f"holds a list with {100 * membership.known_share:g}% of each region's records, and tests "
         "people of the least protected regions whom a trap can tell from the rest of that list."
     )
-    pooled = bound(worst_of(list(tradeoffs.values())))
+    pooled = bound(pooled_tradeoff(run))
     control = _known_leak(recipe.architecture.binning is not None)
     found = score(view, trial, tested.guesses, membership.known_share, control, pooled, bounds)
     yield found.replace(knowledge=knowledge)

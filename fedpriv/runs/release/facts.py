@@ -9,7 +9,7 @@ from fedpriv.core.stored.run import SWEEP, SavedRun
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.explanation.result import Explanation
 from fedpriv.runs import export
-from fedpriv.runs.bounds import region_tradeoffs, worst_of
+from fedpriv.runs.bounds import pooled_tradeoff
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import privacy
@@ -51,7 +51,7 @@ def facts_of(run: SavedRun) -> ReleaseFacts:
     run.require_finished()
     _require_guarantee(run)
     utility, model, recipe = _utility(run), export.contents(run), run.recipe
-    curve, folder = worst_of(list(region_tradeoffs(run).values())), run.path.resolve().parent
+    curve, folder = pooled_tradeoff(run), run.path.resolve().parent
     return ReleaseFacts(
         schema=run.manifest.table_schema,
         model=model,

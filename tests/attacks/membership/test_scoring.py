@@ -11,7 +11,7 @@ from fedpriv.attacks.membership.score import figures, roc_points, tied_share
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.result import Skipped
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.runs.bounds import bound, worst_of
+from fedpriv.runs.bounds import bound
 
 few_levels = st.lists(st.integers(0, 5), min_size=1, max_size=30)
 
@@ -84,10 +84,19 @@ def test_the_bound_for_a_gaussian_is_its_closed_form():
 
 def test_the_pooled_bound_holds_for_every_region_where_curves_cross():
     spiky = SelfComposedDpEvent(PoissonSampledDpEvent(0.02, GaussianDpEvent(0.5)), 10)
-    curves, rates = [Tradeoff.of(spiky), Tradeoff.of(GaussianDpEvent(2.0))], [1e-4, 0.01, 0.3]
-    each = np.array([curve.max_tpr(rates) for curve in curves])
+    events, rates = [spiky, GaussianDpEvent(2.0)], [1e-4, 0.01, 0.3]
+    each = np.array([Tradeoff.of(event).max_tpr(rates) for event in events])
     assert len(set(each.argmax(axis=0))) == 2
-    assert (worst_of(curves).max_tpr(rates) >= each.max(axis=0) - 1e-4).all()
+    assert (Tradeoff.worst(events, 1e-5).max_tpr(rates) >= each.max(axis=0) - 1e-4).all()
+
+
+@pytest.mark.parametrize("shift", [0.02, 0.3, 1, 2.5, 6])
+def test_the_pooled_bound_lies_just_above_the_closed_form_of_its_worst_region(shift):
+    events = [GaussianDpEvent(2 / shift), GaussianDpEvent(1 / shift)]
+    found = bound(Tradeoff.worst(events, 1e-5))
+    assert 0 <= found.auc - norm.cdf(shift / 2**0.5) < 3e-4
+    for tpr, fpr in ((found.tpr_at_1pct_fpr, 0.01), (found.tpr_at_01pct_fpr, 0.001)):
+        assert 1 <= tpr / norm.sf(norm.isf(fpr) - shift) < 1.002
 
 
 def result(observer, auc, half_width=0.01):
