@@ -1,4 +1,9 @@
-"""Explain the updates as a weighted sum of the candidates' gradients, and score by weight."""
+"""Explain the updates as a weighted sum of the candidates' gradients, and score by weight.
+
+It tunes itself on a shadow run, and reads the first layer alone. With one hidden layer and two
+classes that loses next to nothing: a ReLU is homogeneous, so the last layer's gradient follows from
+the first's. Where many records share few inputs, the updates hold fewer numbers than candidates.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,13 @@
-"""Rebuild the rows behind an observed update, by the method that the update allows."""
+"""Rebuild the rows behind an observed update, by the method that the update allows.
+
+- Row space: without noise, and with fewer rows than the first layer has units and live inputs, that
+  layer's update spans the rows. The valid rows in the span are kept if their gradients add up.
+- Gradient matching: otherwise without noise. Restarts vote, and the vote gets a second pass.
+- Unrolled matching: over one region's local steps, that pass differentiates through them. In a
+  sum over regions they are not unrolled, and one model midway stands in.
+- Posterior sampling: under noise. Where the noise drowns the update, it gives the blind guess.
+- Prior alone: for an update that is zero or not finite.
+"""
 
 import contextlib
 import math

@@ -1,4 +1,8 @@
-"""One Flower run on the coordinator's SuperLink, whose ServerApp is this process."""
+"""One Flower run on the coordinator's SuperLink, whose ServerApp is this process.
+
+Whatever the timeout, the SuperLink drops an upload after 180 s without a whole chunk, a SuperNode
+repeats a call after 30 s and gives a download up after 500 tries, and HAProxy closes a silent line.
+"""
 
 import contextlib
 import time

@@ -1,6 +1,11 @@
 """The four steps of a session on the wire: advertise, share, mask, unmask.
 
 One message may carry a step of this round's session and one of the next round's.
+
+A region sends two fresh public keys; sealed shares of its mask key and of its own mask's seed; its
+masked update; and for each region one share, of the seed if that update arrived and else of the
+mask key, never both. One that drops out before its update arrives is left out, and the others'
+shares remove its pairwise masks. One that drops out later still counts.
 """
 
 import hashlib
