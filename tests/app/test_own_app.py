@@ -14,8 +14,9 @@ import pandas as pd
 import pytest
 from flwr.app import Array, ArrayRecord, Context, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
+from manual.pages import DOCS, commands, fenced
 from opacus.accountants import PRVAccountant
-from support import REPOSITORY, loopback_only, unpack_stored
+from support import loopback_only, unpack_stored
 
 import fedpriv
 from fedpriv.app.local_grid import LocalGrid
@@ -28,8 +29,7 @@ QUIET = {"mechanism": "none", "train.rounds": 3, "train.batch_size": 1000, "mode
 
 @pytest.fixture(autouse=True)
 def _the_manuals_files():
-    page = (REPOSITORY / "docs/flower.md").read_text(encoding="utf-8")
-    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.M | re.S))
+    blocks = dict(fenced(DOCS / "flower.md"))
     for kind, name in {
         "yaml": "schema.yaml",
         "python": "offices.py",
@@ -78,8 +78,9 @@ def test_the_manuals_app_trains_without_a_folder_and_gives_its_epsilon(capsys):
 @pytest.mark.drill
 def test_the_manuals_app_under_flwr_run(tmp_path, monkeypatch):
     monkeypatch.setenv("FLWR_HOME", str(tmp_path / "home/flwr"))
-    flwr = [sys.executable, "-m", "fedpriv.app.offline_flwr", "run", ".", "--stream"]
-    options = ["--run-config", f'data="{tmp_path}"', "--federation-config", "num-supernodes=3"]
+    ((_, *words),) = commands(DOCS / "flower.md")
+    flwr = [sys.executable, "-m", "fedpriv.app.offline_flwr"]
+    options = [word.replace("/srv/staff", str(tmp_path)) for word in words]
     done = subprocess.run(loopback_only([*flwr, *options]), capture_output=True, text=True)
     assert_the_manuals_output(done.stdout + done.stderr)
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import runpy
 import shlex
 import typing
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from manual.pages import DOCS, fenced, lines_of
 from sample_tables import refusal, shared, staff, written
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
@@ -125,13 +125,12 @@ def test_baselines_carry_none_of_the_runs_noise():
 
 
 def test_the_worked_example(capsys):
-    manual = (REPOSITORY / "docs/your-data.md").read_text(encoding="utf-8")
-    for language, block in re.findall(r"```(sh|yaml)\n(.*?)```", manual, re.DOTALL):
+    for language, block in fenced(DOCS / "your-data.md"):
         if language == "yaml":
             assert "inferred: true" in Path("survey.yaml").read_text(encoding="utf-8")
             written(block, "survey.yaml")
             continue
-        for program, *words in map(shlex.split, block.splitlines()):
+        for program, *words in lines_of(block):
             if program == "python":
                 runpy.run_path(str(REPOSITORY / words[0]))
             else:

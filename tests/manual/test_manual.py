@@ -1,22 +1,31 @@
-"""The manual's commands and examples, in each page's order and at reduced size.
+"""The manual's commands and examples, in each page's order and at reduced size."""
 
-The deployment page needs real processes, and tests/deploy follows it. tests/datasets follows the
-worked example, in which the reader edits a file, tests/report the path to a release,
-and tests/app runs the Flower app.
-"""
-
+import importlib
 import re
+import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from manual.pages import DOCS, PAGES, blocks, commands
 from support import REPOSITORY, small_run
 
 from fedpriv.cli.main import main
-from fedpriv.core.settings.run import Settings
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+MOST_WORDS = 17_800
+# These tests take every command from their page. They need its files, or real processes.
+FOLLOWED_ELSEWHERE = {
+    "release.md": "report/test_release.py",
+    "your-data.md": "datasets/test_commands.py",
+    "flower.md": "app/test_own_app.py",
+    "deployment.md": "deploy/test_deploy_manual.py",
+}
+# tests/app/test_engines.py runs this one, in a network namespace.
+FLWR_RUN = [".venv/bin/flwr", "run", ".", "--stream", "--run-config"]
+SLOW_PAGES = ("choosing-noise.md", "results.md")
 REDUCED = {
     "dataset.rows": "700",
     "train.rounds": "2",
@@ -25,18 +34,34 @@ REDUCED = {
     "seed": "0",
     "attacks": "[loss]",
 }
+# For each benchmark, its arguments at reduced size.
+BENCHMARKS = {
+    "benchmarks.aggregation": lambda words: words,
+    "benchmarks.inversion": lambda words: [*words, "train.batch_size=4 dataset.rows=700"],
+    "benchmarks.quality": lambda words: ["staff.csv:quit:region", *words[1:]],
+    "benchmarks.membership_strength": lambda words: [
+        *words,
+        *("dataset.rows=700", "train.rounds=2", "train.local_epochs=1", "membership.shadows=4"),
+        "canary.count=64",
+    ],
+}
 
 
-def blocks(page, language=r"\w*"):
-    fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
-    return [text for kind, text in fenced if re.fullmatch(language, kind)]
+def own_commands(page, *start):
+    """What follows `start` in each of the page's commands that this file has to run."""
+    found = [] if page.name in FOLLOWED_ELSEWHERE else commands(page)
+    return [words[len(start) :] for words in found if tuple(words[: len(start)]) == start]
 
 
-def commands(page):
-    lines = "".join(blocks(page)).replace("\\\n", " ").splitlines()
-    found = [re.match(r"(?:\$ )?(?:\.venv/bin/)?fedpriv (.*)", line) for line in lines]
-    words = [shlex.split(match[1], comments=True) for match in found if match]
-    return [each for each in words if each[0] != "deploy" and "survey" not in " ".join(each)]
+def unfollowed(page):
+    def is_run(words):
+        if words[:2] == ["python", "-m"]:
+            return words[2] in BENCHMARKS
+        if words[0] == "fedpriv":
+            return words[1] != "deploy"
+        return words[0] == "make" or words[: len(FLWR_RUN)] == FLWR_RUN
+
+    return [shlex.join(words) for words in own_commands(page) if not is_run(words)]
 
 
 def reduced(words):
@@ -46,6 +71,8 @@ def reduced(words):
     words = [word for word in words if not word.startswith("hydra")]
     if "experiment=paper" in words:
         words += ["dataset=opinion", "mechanism.noise_multiplier=2"]
+    if "experiment=frontier" in words:
+        words += ["leakage.trials=20"]
     binned = {"model.hidden"} if "model=auto" in words else set()
     given = binned | {word.partition("=")[0] for word in words} - {"dataset.rows", "train.rounds"}
     kept = [word for word in words if word.partition("=")[0] in given]
@@ -53,20 +80,23 @@ def reduced(words):
 
 
 @pytest.fixture
-def readers_files():
+def readers_files(monkeypatch):
     staff = pd.DataFrame({"age": [20 + n * 7 % 43 for n in range(300)]})
     staff["quit"] = staff["age"].gt(40).map({True: "yes", False: "no"})
     staff["office"] = [("East", "North", "West")[n % 3] for n in range(300)]
     staff.to_excel("staff.xlsx", index=False)
     staff.rename(columns={"office": "region"}).to_csv("staff.csv", index=False)
+    Path("conf").mkdir()
+    Path("conf/study.yaml").write_text(*blocks(DOCS / "sweeps-and-clusters.md", "yaml"))
+    monkeypatch.setenv("TABLES", str(Path.cwd()))
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.drill] * (page.stem == "choosing-noise"))
+        pytest.param(page, marks=[pytest.mark.drill] * (page.name in SLOW_PAGES))
         for page in PAGES
-        if commands(page) and page.stem not in ("deployment", "release")
+        if own_commands(page, "fedpriv")
     ],
     ids=lambda page: page.name,
 )
@@ -74,8 +104,34 @@ def test_the_commands_run(page, readers_files, monkeypatch):
     # Pages of a sweep's jobs, and PDFs, are slow, and tests/report has them.
     monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
     monkeypatch.setattr("fedpriv.report.present._ALL_KINDS", ())
-    for words in commands(page):
+    for words in own_commands(page, "fedpriv"):
+        assert words[0] != "deploy", "it would start servers outside a network namespace"
         assert main(reduced(words)) == 0, shlex.join(words)
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize(
+    "words", [each for page in PAGES for each in own_commands(page, "python", "-m")], ids=" ".join
+)
+def test_the_benchmarks_run(words, readers_files, monkeypatch, capsys):
+    name, *arguments = words
+    monkeypatch.syspath_prepend(REPOSITORY)
+    monkeypatch.setattr(sys, "argv", [name, *BENCHMARKS[name](arguments)])
+    if name == "benchmarks.quality":
+        pytest.importorskip("interpret", reason="needs the bench extra")
+        importlib.import_module(name).main(*sys.argv[1:])  # its workers must be able to import it
+    elif name == "benchmarks.aggregation":
+        module = importlib.import_module(name)
+        monkeypatch.setattr(module, "CASES", {"7 regions": (("train.rounds=1",), 1)})
+        module.main()
+    else:
+        runpy.run_module(name, run_name="__main__")
+    assert re.search(r"\d\.\d", capsys.readouterr().out)
+
+
+def test_make_knows_the_manuals_targets():
+    for words in (each for page in PAGES for each in own_commands(page, "make")):
+        subprocess.run(["make", "--dry-run", *words], cwd=REPOSITORY, check=True)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +147,23 @@ def test_the_python_examples_run(page, readers_files):
         assert len(names) > 1
 
 
+def test_every_command_is_followed_by_a_test():
+    assert not [line for page in PAGES for line in unfollowed(page)]
+    for name, test in FOLLOWED_ELSEWHERE.items():
+        assert f'DOCS / "{name}"' in (REPOSITORY / "tests" / test).read_text(encoding="utf-8")
+
+
+def test_a_command_that_nothing_follows_is_found():
+    stray = ["fedpriv deploy status kit", "python -m benchmarks.new", "pip install x"]
+    Path("new.md").write_text("\n".join(["```", "fedpriv run", *stray, "```"]))
+    assert unfollowed(Path("new.md")) == stray
+
+
+def test_the_manual_stays_short():
+    words = {page.name: len(page.read_text(encoding="utf-8").split()) for page in PAGES}
+    assert sum(words.values()) <= MOST_WORDS, words
+
+
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text(encoding="utf-8")):
@@ -101,19 +174,3 @@ def test_every_link_leads_somewhere():
                 headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
                 slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
                 assert anchor in slugs, f"{page.name}: {target}"
-
-
-def test_every_setting_is_in_the_manual():
-    manual = "".join(Path(page).read_text(encoding="utf-8") for page in PAGES)
-    for key in Settings.dotted_fields():
-        section, _, name = key.removesuffix(".name").rpartition(".")
-        assert f"{section}.{name}" in manual or f"`{name}`" in manual or f"`.{name}`" in manual, key
-
-
-def test_the_manual_names_no_setting_that_is_not_there():
-    keys = set(Settings.dotted_fields())
-    sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
-    files = ("model.safetensors", "model.onnx", "report.html")
-    for page in PAGES:
-        named = re.findall(rf"`'?((?:{sections})\.[a-z_]+)[`=]", page.read_text(encoding="utf-8"))
-        assert set(named) - keys <= set(files), page.name

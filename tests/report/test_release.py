@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -10,8 +9,9 @@ import pytest
 import yaml
 from datasets.test_private_drafts import staff
 from deploy.federations import LoopbackFederation
+from manual.pages import DOCS, blocks, commands, lines_of
 from scipy.stats import norm
-from support import REPOSITORY, audit_result, small_run, unpack_stored
+from support import audit_result, small_run, unpack_stored
 
 from fedpriv.cli.main import main
 from fedpriv.core import files
@@ -40,13 +40,12 @@ def text_of(release):
 
 
 def test_the_manuals_commands_lead_from_a_raw_file_to_a_release(capsys):
-    manual = (REPOSITORY / "docs" / "release.md").read_text()
-    block = re.search(r"```\w*\n(.*?)```", manual, re.S)[1].replace("\\\n", " ")
-    commands = [shlex.split(line, comments=True)[1:] for line in block.splitlines()]
+    page = DOCS / "release.md"
     table = staff(30_000)[["name", "team", "salary", "left"]]
     table.assign(region=table.index % 3).to_csv("staff.csv", index=False)
-    assert len(commands) <= 4
-    for words in commands:
+    assert len(lines_of(blocks(page)[0])) <= 4
+    for program, *words in commands(page):
+        assert program == "fedpriv"
         assert main(words + ["attacks=[]", "baselines=false"] * (words[0] == "run")) == 0
     release = {path.name: path.read_bytes() for path in Path("published").iterdir()}
     assert set(release) == {"model.onnx", "index.html", "guarantee.yaml"}
