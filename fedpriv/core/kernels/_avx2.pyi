@@ -35,3 +35,6 @@ def add_binned(
 
 def to_normal(words: Floats, /) -> None:
     """Turn random bits into standard normal draws in place, as `randomness._box_muller` does."""
+
+def allow_avx512(allowed: bool, /) -> bool:
+    """Return whether products use it from now on. They do by default, with the same results."""

@@ -1,15 +1,21 @@
-/* Products and transposes of matrices that fit in the cache. BLAS would first repack both
- * factors, which at these sizes costs a good part of the product itself. */
+/* Matrices that fit in the cache. */
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "vectors.h"
 
-/* Element (i, j) is at[i * down + j * across]. */
+enum { WORD = 64 };
+
+/* Element (i, j) is at[i * down + j * across].
+ *
+ * `used` may mark those that are not zero, with whole words of bits for each row. A product then
+ * skips the others, which changes none of its bits while the other factor is finite. */
 typedef struct {
     const float *at;
     size_t down, across;
+    const uint64_t *used;
 } Strided;
 
 /* Element (i, j) is at[i * down + j]. Each row has room for whole vectors. */
@@ -22,60 +28,53 @@ typedef struct {
     size_t rows, inner, columns;
 } Shape;
 
-/* Twelve sums, three vectors and one factor fill the sixteen registers. */
-enum { BLOCK_ROWS = 4, BLOCK_VECTORS = 3 };
+INLINED float *row(Matrix matrix, size_t i) { return matrix.at + i * matrix.down; }
 
-/* `rows` and `vectors` are constants wherever this is inlined, so only the inner loop remains. */
-INLINED void multiply_block(
-    Strided left, Matrix right, Matrix out, size_t inner, bool add, int rows, int vectors) {
-    __m256 sums[BLOCK_ROWS][BLOCK_VECTORS];
-#pragma GCC unroll 4
-    for (int i = 0; i < rows; i++)
-#pragma GCC unroll 3
-        for (int j = 0; j < vectors; j++) sums[i][j] = all(0);
-    for (size_t k = 0; k < inner; k++, left.at += left.across, right.at += right.down) {
-#pragma GCC unroll 4
-        for (int i = 0; i < rows; i++) {
-            Vector factor = all(left.at[i * left.down]);
-#pragma GCC unroll 3
-            for (int j = 0; j < vectors; j++)
-                sums[i][j] = _mm256_fmadd_ps(factor, AT(right.at + j * LANES), sums[i][j]);
-        }
-    }
-#pragma GCC unroll 4
-    for (int i = 0; i < rows; i++)
-#pragma GCC unroll 3
-        for (int j = 0; j < vectors; j++) {
-            float *place = out.at + i * out.down + j * LANES;
-            if (add) sums[i][j] += AT(place);
-            AT(place) = sums[i][j];
-        }
-}
+INLINED Matrix from_row(Matrix matrix, size_t i) { return (Matrix){row(matrix, i), matrix.down}; }
 
-INLINED void multiply_columns(
-    Strided left, Matrix right, Matrix out, Shape shape, bool add, int vectors) {
-    for (; shape.rows >= BLOCK_ROWS; shape.rows -= BLOCK_ROWS) {
-        multiply_block(left, right, out, shape.inner, add, BLOCK_ROWS, vectors);
-        left.at += BLOCK_ROWS * left.down;
-        out.at += BLOCK_ROWS * out.down;
-    }
-    if (shape.rows == 3) multiply_block(left, right, out, shape.inner, add, 3, vectors);
-    if (shape.rows == 2) multiply_block(left, right, out, shape.inner, add, 2, vectors);
-    if (shape.rows == 1) multiply_block(left, right, out, shape.inner, add, 1, vectors);
-}
+INLINED Strided as_is(Matrix matrix) { return (Strided){matrix.at, matrix.down, 1, NULL}; }
+
+INLINED Strided turned(Matrix matrix) { return (Strided){matrix.at, 1, matrix.down, NULL}; }
+
+/* Whether products use AVX-512. */
+extern bool wide_vectors;
 
 /* left × right, stored in `out` or added to it. */
-static void multiply(Strided left, Matrix right, Matrix out, Shape shape, bool add) {
-    for (size_t remaining = padded(shape.columns) / LANES; remaining;) {
-        /* Four are split two and two: a single vector leaves the processor waiting on its sums. */
-        size_t vectors = remaining == 4 ? 2 : smaller(remaining, BLOCK_VECTORS);
-        if (vectors == 3) multiply_columns(left, right, out, shape, add, 3);
-        if (vectors == 2) multiply_columns(left, right, out, shape, add, 2);
-        if (vectors == 1) multiply_columns(left, right, out, shape, add, 1);
-        right.at += vectors * LANES;
-        out.at += vectors * LANES;
-        remaining -= vectors;
+void multiply(Strided left, Matrix right, Matrix out, Shape shape, bool add);
+
+/* A long sum in float32 loses its small terms, so a lane takes no more than these at a time. */
+enum { MOST_TERMS = 128 };
+
+/* The inner products of eight pairs of rows, which end in zeros. All are rounded alike. */
+INLINED Vector dots(Matrix left, Matrix right, size_t columns) {
+    Vector total = all(0);
+    for (size_t j = 0; j < columns;) {
+        __m256 sums[LANES] = {0};
+        for (size_t end = smaller(columns, j + MOST_TERMS * LANES); j < end; j += LANES)
+#pragma GCC unroll 8
+            for (int i = 0; i < LANES; i++)
+                sums[i] = _mm256_fmadd_ps(AT(row(left, i) + j), AT(row(right, i) + j), sums[i]);
+#pragma GCC unroll 6
+        for (int i = 0; i < 6; i++) /* in pairs, and those in pairs again */
+            sums[i] = _mm256_hadd_ps(sums[2 * i % LANES], sums[2 * i % LANES + 1]);
+        total += _mm256_permute2f128_ps(sums[4], sums[5], 0x20) +
+                 _mm256_permute2f128_ps(sums[4], sums[5], 0x31);
     }
+    return total;
+}
+
+INLINED Vector squares(Matrix values, size_t columns) { return dots(values, values, columns); }
+
+/* The sums of squares down eight columns. */
+INLINED Vector column_squares(Matrix values, size_t rows) {
+    Vector total = all(0);
+    for (size_t i = 0; i < rows;) {
+        __m256 sum = all(0);
+        for (size_t end = smaller(rows, i + MOST_TERMS); i < end; i++)
+            sum = _mm256_fmadd_ps(AT(row(values, i)), AT(row(values, i)), sum);
+        total += sum;
+    }
+    return total;
 }
 
 /* Eight rows of four columns become four rows of eight. */
@@ -95,7 +94,7 @@ INLINED void transpose_block(Matrix from, Matrix to) {
 }
 
 /* Both matrices have room for whole vectors in both directions. */
-static void transpose(Matrix from, Matrix to, size_t rows, size_t columns) {
+static inline void transpose(Matrix from, Matrix to, size_t rows, size_t columns) {
     for (size_t i = 0; i < rows; i += LANES)
         for (size_t j = 0; j < columns; j += 4)
             transpose_block(

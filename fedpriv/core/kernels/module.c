@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include "binned.h"
+#include "matrices.h"
 #include "normal.h"
 #include "sgd.h"
 
@@ -75,9 +76,9 @@ static bool run_steps(const Py_buffer *arrays, Rule rule, PyObject *draw_noise) 
     size_t largest = 0;
     if (!check_model(arrays) || !check_batches(arrays, &largest)) return false;
     size_t depth = length(&arrays[WIDTHS]) - 1;
-    Network *network = network_new(arrays[WIDTHS].buf, depth, arrays[MODEL].buf, largest);
+    Table table = {arrays[X].buf, arrays[Y].buf, length(&arrays[Y])};
+    Network *network = network_new(arrays[WIDTHS].buf, depth, arrays[MODEL].buf, table, largest);
     if (!network) return PyErr_NoMemory();
-    Table table = {arrays[X].buf, arrays[Y].buf};
     const int64_t *batch = arrays[ROWS].buf, *sizes = arrays[SIZES].buf;
     bool going = true;
     for (size_t step = 0; going && step < length(&arrays[SIZES]); batch += sizes[step++]) {
@@ -91,6 +92,7 @@ static bool run_steps(const Py_buffer *arrays, Rule rule, PyObject *draw_noise) 
         }
         PyBuffer_Release(&noise);
     }
+    network_store(network, arrays[MODEL].buf);
     network_free(network);
     return going;
 }
@@ -171,10 +173,16 @@ static PyObject *to_normal(PyObject *Py_UNUSED(module), PyObject *argument) {
     return fine ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *allow_avx512(PyObject *Py_UNUSED(module), PyObject *allowed) {
+    wide_vectors = allowed == Py_True && __builtin_cpu_supports("avx512f");
+    return PyBool_FromLong(wide_vectors);
+}
+
 static PyMethodDef functions[] = {
     {"train", train, METH_VARARGS, NULL},
     {"add_binned", add_binned, METH_VARARGS, NULL},
     {"to_normal", to_normal, METH_O, NULL},
+    {"allow_avx512", allow_avx512, METH_O, NULL},
     {0},
 };
 
@@ -186,5 +194,6 @@ __attribute__((target("no-avx"))) PyMODINIT_FUNC PyInit__avx2(void) {
         PyErr_SetString(PyExc_ImportError, "this processor lacks AVX2 or FMA");
         return NULL;
     }
+    wide_vectors = __builtin_cpu_supports("avx512f");
     return PyModule_Create(&definition);
 }

@@ -1,6 +1,6 @@
 /* The compiled twin of models/dense/stacked.py, which explains the method.
  *
- * A batch passes through in tiles that stay in the cache. Within a tile each record has a lane of
+ * A batch passes through in tiles that stay in the cache. Within a tile each record has a row of
  * its own, and no record meets another before its gradient is clipped. Each goes through the same
  * roundings wherever it lies, so no model can make its gradient depend on the other records. */
 
@@ -13,113 +13,193 @@
 
 #include "matrices.h"
 
-enum { LARGEST_TILE = 96, CACHE_LINE = 64, FETCHED_AHEAD = 4 };
+enum { LARGEST_TILE = WORD, CACHE_LINE = 64, FETCHED_AHEAD = 8, SAMPLED_ROWS = 32 };
 
 /* A long sum in float32 loses more than one record adds, so longer ones are taken in parts. */
-enum { MOST_RECORDS_SUMMED = 4 * LARGEST_TILE, MOST_SQUARES_SUMMED = 512 };
+enum { MOST_RECORDS_SUMMED = 384 };
 
 static const float OPACUS_NORM_GUARD = 1e-6f;
 static const float AMOUNT_REACH = 2, AMOUNT_STEP = 0x1p-30f; /* as in core/amounts.py */
 
+/* The bias is the weight of one more input, which is 1. Zeros fill up the last vector.
+ *
+ * Vectors run along a hidden layer's units. The last layer has too few, so there they run along
+ * the records and the inputs, and its errors and sums are the transposes of a hidden layer's. */
 typedef struct {
     size_t inputs, outputs;
-    float *weight, *bias; /* in the model */
-    /* The layer's input is followed by a 1 for the bias, and then by zeros. */
-    Matrix by_unit;   /* (input, record) */
-    Matrix by_record; /* the same, as (record, input) */
-    Matrix errors;    /* (output, record) */
-    Matrix sums;      /* (output, input) */
+    size_t start;      /* of its parameters in the model */
+    Matrix weights;    /* (output, input) */
+    Matrix values;     /* (record, input) */
+    Matrix errors;     /* (record, output) */
+    Matrix sums;       /* (input, output) */
+    Matrix transposed; /* a hidden layer's weights, as (input, output) */
+    Matrix gradient;   /* the sums, as (output, input) */
 } Layer;
 
 struct Network {
-    size_t depth, tile;
+    size_t tile;
     size_t sum_count;
     float *sums;    /* of all layers, at the start of the working memory */
     double *totals; /* the same, over the finished parts of a large batch */
+    bool sparse;    /* whether to skip the zeros among the inputs, which changes no result */
+    size_t words;   /* of bits, for one record's inputs */
+    uint64_t *by_record, *by_input;
+    Layer *last;
     Layer layers[];
 };
 
-static Matrix take(float **memory, size_t rows, size_t columns) {
-    Matrix taken = {*memory, columns};
-    *memory += rows * columns;
+static Matrix take(float *memory, size_t *used, size_t rows, size_t columns) {
+    /* Rows a large power of two apart would all compete for the same few cache lines. */
+    Matrix taken = {memory ? memory + *used : NULL, columns + (columns % 128 ? 0 : 2 * LANES)};
+    *used += padded(rows * taken.down / 2) * 2; /* whole cache lines */
     return taken;
 }
 
-Network *network_new(const int64_t *widths, size_t depth, float *model, size_t largest_batch) {
-    size_t tile = smaller(padded(largest_batch), LARGEST_TILE), sum_count = 0, tile_count = 0;
-    for (size_t l = 0; l < depth; l++) {
-        sum_count += widths[l + 1] * padded(widths[l] + 1);
-        tile_count += tile * (2 * padded(widths[l] + 1) + widths[l + 1]);
+/* Places the matrices in `memory`, and returns how many floats they take. NULL only counts. */
+static size_t lay_out(Network *network, float *memory) {
+    size_t used = 0, tile = network->tile;
+    for (Layer *layer = network->layers; layer <= network->last; layer++) {
+        size_t inputs = padded(layer->inputs + 1);
+        layer->sums = layer < network->last ? take(memory, &used, inputs, padded(layer->outputs))
+                                            : take(memory, &used, layer->outputs, inputs);
     }
+    network->sum_count = used;
+    for (Layer *layer = network->layers; layer <= network->last; layer++) {
+        size_t inputs = padded(layer->inputs + 1), outputs = padded(layer->outputs);
+        bool hidden = layer < network->last;
+        layer->weights = take(memory, &used, hidden ? outputs : layer->outputs, inputs);
+        layer->values = take(memory, &used, tile, inputs);
+        layer->errors = take(memory, &used, hidden ? tile : outputs, hidden ? outputs : tile);
+        layer->transposed = take(memory, &used, hidden ? inputs : 0, outputs);
+        layer->gradient = hidden ? take(memory, &used, outputs, inputs) : layer->sums;
+    }
+    return used;
+}
+
+static bool mostly_zeros(Table table, size_t inputs) {
+    size_t cells = smaller(table.rows, SAMPLED_ROWS) * inputs, used = 0;
+    for (size_t i = 0; i < cells; i++) used += table.x[i] != 0;
+    return 3 * used < cells;
+}
+
+Network *network_new(
+    const int64_t *widths, size_t depth, const float *model, Table table, size_t largest_batch) {
     Network *network = calloc(1, sizeof(Network) + depth * sizeof(Layer));
     if (!network) return NULL;
-    network->depth = depth;
-    network->tile = tile;
-    network->sum_count = sum_count;
-    size_t bytes = (sum_count + tile_count) * sizeof(float);
-    network->sums = aligned_alloc(sizeof(Vector), bytes);
-    network->totals = calloc(largest_batch > MOST_RECORDS_SUMMED ? sum_count : 1, sizeof(double));
-    if (!network->sums || !network->totals) {
+    size_t tile = network->tile = smaller(padded(largest_batch), LARGEST_TILE);
+    network->last = &network->layers[depth - 1];
+    for (size_t l = 0, start = 0; l < depth; start += widths[l + 1] * (widths[l] + 1), l++)
+        network->layers[l] = (Layer){.inputs = widths[l], .outputs = widths[l + 1], .start = start};
+    size_t lines = lay_out(network, NULL) * sizeof(float) / CACHE_LINE + 1;
+    network->sums = aligned_alloc(CACHE_LINE, lines * CACHE_LINE);
+    size_t totals = largest_batch > MOST_RECORDS_SUMMED ? network->sum_count : 1;
+    network->totals = calloc(totals, sizeof(double));
+    network->sparse = depth > 1 && mostly_zeros(table, widths[0]);
+    size_t words = network->words = widths[0] / WORD + 1;
+    network->by_record = calloc(2 * WORD * words, sizeof(uint64_t));
+    network->by_input = network->by_record + WORD * words;
+    if (!network->sums || !network->totals || !network->by_record) {
         network_free(network);
         return NULL;
     }
-    float *sums = memset(network->sums, 0, bytes), *memory = sums + sum_count;
-    for (size_t l = 0; l < depth; l++) {
-        Layer *layer = &network->layers[l];
-        size_t inputs = layer->inputs = widths[l], outputs = layer->outputs = widths[l + 1];
-        layer->weight = model;
-        layer->bias = model + outputs * inputs;
-        model = layer->bias + outputs;
-        layer->by_unit = take(&memory, padded(inputs + 1), tile);
-        layer->by_record = take(&memory, tile, padded(inputs + 1));
-        layer->errors = take(&memory, outputs, tile);
-        layer->sums = take(&sums, outputs, padded(inputs + 1));
-        for (size_t record = 0; record < tile; record++) {
-            layer->by_unit.at[inputs * tile + record] = 1;
-            layer->by_record.at[record * layer->by_record.down + inputs] = 1;
+    lay_out(network, memset(network->sums, 0, lines * CACHE_LINE));
+    for (Layer *layer = network->layers; layer <= network->last; layer++) {
+        const float *weights = model + layer->start, *bias = weights + layer->outputs * layer->inputs;
+        for (size_t unit = 0; unit < layer->outputs; unit++, weights += layer->inputs) {
+            memcpy(row(layer->weights, unit), weights, layer->inputs * sizeof(float));
+            row(layer->weights, unit)[layer->inputs] = bias[unit];
         }
+        for (size_t record = 0; record < tile; record++)
+            row(layer->values, record)[layer->inputs] = 1;
     }
     return network;
 }
 
+void network_store(const Network *network, float *model) {
+    for (const Layer *layer = network->layers; layer <= network->last; layer++) {
+        float *weights = model + layer->start, *bias = weights + layer->outputs * layer->inputs;
+        for (size_t unit = 0; unit < layer->outputs; unit++, weights += layer->inputs) {
+            memcpy(weights, row(layer->weights, unit), layer->inputs * sizeof(float));
+            bias[unit] = row(layer->weights, unit)[layer->inputs];
+        }
+    }
+}
+
 void network_free(Network *network) {
+    free(network->by_record);
     free(network->sums);
     free(network->totals);
     free(network);
 }
 
-static void gather(Layer *first, Table table, const int64_t *rows, size_t records) {
+static void transpose_weights(Network *network) {
+    for (Layer *layer = network->layers; layer < network->last; layer++)
+        transpose(layer->weights, layer->transposed, layer->outputs, layer->inputs + 1);
+    if (!network->sparse) return;
+    /* Zero times an infinite weight is not zero. */
+    const Layer *first = network->layers;
+    __m256 lost = all(0);
+    for (size_t i = 0; i < first->outputs * first->weights.down; i += LANES)
+        lost = _mm256_or_ps(lost, AT(first->weights.at + i) - AT(first->weights.at + i));
+    network->sparse = _mm256_testz_si256((__m256i)lost, (__m256i)lost);
+}
+
+/* `rows` goes on for `known` records, of which the tile takes the first. */
+static void gather(Network *network, Table table, const int64_t *rows, size_t records, size_t known) {
+    Layer *first = network->layers;
     size_t bytes = first->inputs * sizeof(float);
     for (size_t record = 0; record < records; record++) {
-        if (record + FETCHED_AHEAD < records) {
+        if (record + FETCHED_AHEAD < known) {
             const char *next = (const char *)table.x + rows[record + FETCHED_AHEAD] * bytes;
             for (size_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch(next + at);
+            __builtin_prefetch(next + bytes - 1);
+            __builtin_prefetch(table.y + rows[record + FETCHED_AHEAD]);
         }
-        float *place = first->by_record.at + record * first->by_record.down;
-        memcpy(place, table.x + rows[record] * first->inputs, bytes);
+        memcpy(row(first->values, record), table.x + rows[record] * first->inputs, bytes);
     }
-    transpose(first->by_record, first->by_unit, records, first->inputs);
+}
+
+/* Marks the tile's inputs that are not zero, as most of a one-hot record's are. */
+static void mark_used(Network *network, size_t records) {
+    const Layer *first = network->layers;
+    uint8_t *by_record = (uint8_t *)network->by_record, flags[WORD] = {0};
+    for (size_t start = 0; start <= first->inputs; start += LANES) {
+        for (size_t record = 0; record < records; record++) {
+            Vector values = AT(row(first->values, record) + start);
+            flags[record] = _mm256_movemask_ps(_mm256_cmp_ps(values, all(0), _CMP_NEQ_UQ));
+            by_record[record * network->words * sizeof(uint64_t) + start / LANES] = flags[record];
+        }
+        __m256i early = (__m256i)AT(flags), late = (__m256i)AT(flags + WORD / 2);
+        for (int bit = 0; bit < LANES; bit++) {
+            uint32_t low = _mm256_movemask_epi8(_mm256_slli_epi16(early, 7 - bit));
+            uint32_t high = _mm256_movemask_epi8(_mm256_slli_epi16(late, 7 - bit));
+            network->by_input[start + bit] = (uint64_t)high << 32 | low;
+        }
+    }
 }
 
 /* Leaves the logits in the last layer's errors. */
 static void forward(Network *network, size_t records) {
-    for (size_t l = 0; l < network->depth; l++) {
-        Layer *layer = &network->layers[l];
-        bool last = l + 1 == network->depth;
-        Matrix out = last ? layer->errors : layer[1].by_unit;
-        Strided weight = {layer->weight, layer->inputs, 1};
-        Shape shape = {layer->outputs, layer->inputs, records};
-        multiply(weight, layer->by_unit, out, shape, false);
-        /* The maximum keeps a NaN in its second place, as torch's ReLU does. */
-        Vector least = all(last ? -INFINITY : 0);
-        for (size_t unit = 0; unit < shape.rows; unit++) {
-            Vector bias = all(layer->bias[unit]);
-            float *values = out.at + unit * out.down;
-            for (size_t record = 0; record < records; record += LANES)
-                AT(values + record) = _mm256_max_ps(least, AT(values + record) + bias);
+    for (Layer *layer = network->layers; layer < network->last; layer++) {
+        Matrix out = layer[1].values;
+        size_t units = layer->outputs;
+        Shape shape = {records, layer->inputs + 1, units};
+        Strided inputs = as_is(layer->values);
+        if (network->sparse && layer == network->layers) inputs.used = network->by_record;
+        multiply(inputs, layer->transposed, out, shape, false);
+        for (size_t record = 0; record < records; record++) {
+            float *values = row(out, record);
+            /* The maximum keeps a NaN in its second place, as torch's ReLU does. */
+            for (size_t unit = 0; unit < units; unit += LANES)
+                AT(values + unit) = _mm256_max_ps(all(0), AT(values + unit));
+            values[units] = 1;
         }
-        if (!last) transpose(out, layer[1].by_record, layer->outputs, records);
     }
+    const Layer *last = network->last;
+    for (size_t record = 0; record < records; record += LANES)
+        for (size_t k = 0; k < last->outputs; k++)
+            AT(row(last->errors, k) + record) = dots(
+                from_row(last->values, record), (Matrix){row(last->weights, k), 0}, last->inputs + 1);
 }
 
 /* Turns the logits into the cross-entropy's gradient: the softmax, less 1 at the label. A single
@@ -146,47 +226,46 @@ static void output_errors(Layer *last, Table table, const int64_t *rows, size_t 
 }
 
 static void backward(Network *network, size_t records) {
-    for (Layer *layer = &network->layers[network->depth - 1]; layer > network->layers; layer--) {
-        Matrix below = layer[-1].errors, inputs = layer->by_unit;
-        Strided weight = {layer->weight, 1, layer->inputs};
-        Shape shape = {layer->inputs, layer->outputs, records};
-        multiply(weight, layer->errors, below, shape, false);
-        for (size_t unit = 0; unit < shape.rows; unit++) {
-            float *errors = below.at + unit * below.down, *values = inputs.at + unit * inputs.down;
-            for (size_t record = 0; record < records; record += LANES) {
-                __m256 off = _mm256_cmp_ps(AT(values + record), all(0), _CMP_LE_OQ);
-                AT(errors + record) = _mm256_andnot_ps(off, AT(errors + record));
+    for (Layer *layer = network->last; layer > network->layers; layer--) {
+        Matrix below = layer[-1].errors;
+        size_t units = layer->inputs;
+        Strided errors = layer == network->last ? turned(layer->errors) : as_is(layer->errors);
+        multiply(errors, layer->weights, below, (Shape){records, layer->outputs, units}, false);
+        for (size_t record = 0; record < records; record++) {
+            float *own = row(below, record), *values = row(layer->values, record);
+            if (units % LANES) own[units] = 0; /* the bias is no unit of the layer below */
+            for (size_t unit = 0; unit < units; unit += LANES) {
+                __m256 off = _mm256_cmp_ps(AT(values + unit), all(0), _CMP_LE_OQ);
+                AT(own + unit) = _mm256_andnot_ps(off, AT(own + unit));
             }
         }
     }
 }
 
-/* For eight records, `plus` and the sum of their squares over `units`. */
-INLINED Vector squares(Matrix values, size_t units, size_t record, float plus) {
-    const float *at = values.at + record;
-    Vector total = all(plus);
-    for (size_t done = 0; done < units; done += MOST_SQUARES_SUMMED) {
-        size_t left = smaller(units - done, MOST_SQUARES_SUMMED);
-        __m256 sums[4] = {0}; /* four, so that none waits for the last */
-        for (; left >= 4; left -= 4)
-#pragma GCC unroll 4
-            for (int i = 0; i < 4; i++, at += values.down)
-                sums[i] = _mm256_fmadd_ps(AT(at), AT(at), sums[i]);
-        for (; left; left--, at += values.down) sums[0] = _mm256_fmadd_ps(AT(at), AT(at), sums[0]);
-        total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+/* Of eight records' whole gradients. */
+INLINED Vector squared_norms(const Network *network, size_t record) {
+    Vector total = all(0);
+    for (const Layer *layer = network->layers; layer <= network->last; layer++) {
+        /* An error's square counts as at least the smallest float, so it cannot underflow. */
+        Vector errors = all(layer->outputs * FLT_MIN);
+        if (layer < network->last) {
+            errors += squares(from_row(layer->errors, record), layer->outputs);
+        } else {
+            errors += column_squares((Matrix){layer->errors.at + record, layer->errors.down}, layer->outputs);
+        }
+        total += errors * squares(from_row(layer->values, record), layer->inputs + 1);
     }
     return total;
 }
 
-/* Of eight records' whole gradients. */
-INLINED Vector squared_norms(const Network *network, size_t record) {
-    Vector total = all(0);
-    for (const Layer *layer = network->layers; layer < network->layers + network->depth; layer++) {
-        /* An error's square counts as at least the smallest float, so it cannot underflow. */
-        Vector errors = squares(layer->errors, layer->outputs, record, layer->outputs * FLT_MIN);
-        total += errors * squares(layer->by_unit, layer->inputs, record, 1);
+static void leave_out(Network *network, size_t record) {
+    for (Layer *layer = network->layers; layer <= network->last; layer++) {
+        memset(row(layer->values, record), 0, layer->inputs * sizeof(float));
+        if (layer < network->last)
+            memset(row(layer->errors, record), 0, layer->errors.down * sizeof(float));
+        else
+            for (size_t k = 0; k < layer->outputs; k++) row(layer->errors, k)[record] = 0;
     }
-    return total;
 }
 
 static void clip(Network *network, size_t records, float clip_norm) {
@@ -194,30 +273,32 @@ static void clip(Network *network, size_t records, float clip_norm) {
         Vector squared = squared_norms(network, record);
         Vector norms = _mm256_sqrt_ps(squared) + OPACUS_NORM_GUARD;
         Vector factors = _mm256_min_ps(clip_norm / norms, all(1));
+        for (size_t k = 0; k < network->last->outputs; k++)
+            AT(row(network->last->errors, k) + record) *= factors;
+        for (Layer *layer = network->layers; layer < network->last; layer++)
+            for (size_t lane = 0; lane < LANES; lane++) {
+                float *errors = row(layer->errors, record + lane), factor = factors[lane];
+                for (size_t unit = 0, units = layer->outputs; unit < units; unit += LANES)
+                    AT(errors + unit) *= factor;
+            }
         /* NaN would survive the noise and give its record away, so that record counts as zero. */
-        __m256 finite = _mm256_cmp_ps(squared, all(INFINITY), _CMP_LT_OQ);
-        int broken = ~_mm256_movemask_ps(finite) & 0xFF;
-        for (Layer *layer = network->layers; layer < network->layers + network->depth; layer++) {
-            Matrix errors = layer->errors, inputs = layer->by_record;
-            for (size_t unit = 0, units = layer->outputs; unit < units; unit++) {
-                float *at = errors.at + unit * errors.down + record;
-                AT(at) = _mm256_and_ps(finite, AT(at) * factors);
-            }
-            for (size_t lane = 0; broken >> lane; lane++) {
-                float *values = inputs.at + (record + lane) * inputs.down;
-                if (broken >> lane & 1) memset(values, 0, layer->inputs * sizeof(float));
-            }
-        }
+        int finite = _mm256_movemask_ps(_mm256_cmp_ps(squared, all(INFINITY), _CMP_LT_OQ));
+        for (int broken = ~finite & 0xFF; broken; broken &= broken - 1)
+            leave_out(network, record + __builtin_ctz(broken));
     }
 }
 
-/* The lanes beyond `records` hold leftovers, which no sum reads. */
+/* The rows beyond `records` hold leftovers, which no sum reads. */
 static void add_gradients(Network *network, size_t records) {
-    for (Layer *layer = network->layers; layer < network->layers + network->depth; layer++) {
-        Strided errors = {layer->errors.at, layer->errors.down, 1};
-        Shape shape = {layer->outputs, records, layer->inputs + 1};
-        multiply(errors, layer->by_record, layer->sums, shape, true);
+    for (Layer *layer = network->layers; layer < network->last; layer++) {
+        Shape shape = {layer->inputs + 1, records, layer->outputs};
+        Strided inputs = turned(layer->values);
+        if (network->sparse && layer == network->layers) inputs.used = network->by_input;
+        multiply(inputs, layer->errors, layer->sums, shape, true);
     }
+    const Layer *last = network->last;
+    Shape shape = {last->outputs, records, last->inputs + 1};
+    multiply(as_is(last->errors), last->values, last->sums, shape, true);
 }
 
 static void set_sums_aside(Network *network) {
@@ -243,13 +324,15 @@ INLINED void move(
 }
 
 static void apply_sums(Network *network, const float *noise, float step_size) {
-    const float *model = network->layers->weight;
-    for (Layer *layer = network->layers; layer < network->layers + network->depth; layer++) {
+    for (Layer *layer = network->layers; layer <= network->last; layer++) {
+        size_t inputs = layer->inputs, biases = layer->start + layer->outputs * inputs;
+        if (layer < network->last)
+            transpose(layer->sums, layer->gradient, inputs + 1, layer->outputs);
         for (size_t unit = 0; unit < layer->outputs; unit++) {
-            float *weights = layer->weight + unit * layer->inputs, *bias = layer->bias + unit;
-            const float *sums = layer->sums.at + unit * layer->sums.down;
-            move(weights, sums, noise ? noise + (weights - model) : NULL, layer->inputs, step_size);
-            move(bias, sums + layer->inputs, noise ? noise + (bias - model) : NULL, 1, step_size);
+            float *weights = row(layer->weights, unit), *sums = row(layer->gradient, unit);
+            size_t start = layer->start + unit * inputs;
+            move(weights, sums, noise ? noise + start : NULL, inputs, step_size);
+            move(weights + inputs, sums + inputs, noise ? noise + biases + unit : NULL, 1, step_size);
         }
     }
     memset(network->sums, 0, network->sum_count * sizeof(float));
@@ -258,12 +341,14 @@ static void apply_sums(Network *network, const float *noise, float step_size) {
 void network_step(
     Network *network, Rule rule, Table table, const int64_t *batch, size_t size,
     const float *noise) {
+    transpose_weights(network);
     for (size_t done = 0; done < size; done += network->tile) {
         size_t records = smaller(network->tile, size - done);
         if (done && done % MOST_RECORDS_SUMMED == 0) set_sums_aside(network);
-        gather(network->layers, table, batch + done, records);
+        gather(network, table, batch + done, records, size - done);
+        if (network->sparse) mark_used(network, records);
         forward(network, records);
-        output_errors(&network->layers[network->depth - 1], table, batch + done, records);
+        output_errors(network->last, table, batch + done, records);
         backward(network, records);
         if (rule.clips) clip(network, records, rule.clip_norm);
         add_gradients(network, records);

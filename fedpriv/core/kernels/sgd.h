@@ -8,6 +8,7 @@
 typedef struct {
     const float *x; /* (rows, inputs) */
     const int64_t *y;
+    size_t rows;
 } Table;
 
 typedef struct {
@@ -18,9 +19,11 @@ typedef struct {
 
 typedef struct Network Network;
 
-/* Working memory for `model`, or NULL if there is none. `widths` runs from the inputs to the
+/* A copy of `model` with its working memory, or NULL if there is none. `widths` runs from the inputs to the
  * classes, and has `depth` + 1 entries. */
-Network *network_new(const int64_t *widths, size_t depth, float *model, size_t largest_batch);
+Network *network_new(const int64_t *widths, size_t depth, const float *model, Table table, size_t largest_batch);
+
+void network_store(const Network *network, float *model);
 
 void network_free(Network *network);
 
