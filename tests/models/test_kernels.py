@@ -52,7 +52,7 @@ def clipped_sum(architecture, model, table, clip_norm):
         hidden=st.lists(st.integers(1, 41), max_size=3).map(tuple),
         classes=st.integers(2, 19),
     ),
-    st.one_of(st.integers(1, 300), st.sampled_from([95, 96, 97, 384, 385, 768, 800])),
+    st.one_of(st.integers(1, 300), st.sampled_from([63, 64, 65, 384, 385, 768, 800])),
     st.sampled_from([0.01, 1.0, 2.5, np.inf]),
     st.integers(0, 99),
 )
@@ -122,6 +122,43 @@ def test_nothing_of_one_batch_is_left_for_the_next():
         train(one_by_one, rows, np.array([len(rows)]))
     assert np.isfinite(at_once).all() and (at_once != model).all()
     np.testing.assert_array_equal(at_once, one_by_one)
+
+
+def three_steps(architecture, model, x, y, rows):
+    moved, noise = model.copy(), SeededStream(0).normal(architecture.size)
+    sizes = np.array([len(part) for part in np.array_split(rows, 3)])
+    kernels.train(np.array(architecture.widths), moved, x, y, rows, sizes, 0.01, 1.0, lambda: noise)
+    return moved
+
+
+@needs_kernels
+@settings(max_examples=150)
+@given(
+    st.builds(
+        Architecture,
+        inputs=st.one_of(st.integers(1, 200), st.sampled_from([63, 64, 127, 128])),
+        hidden=st.lists(st.integers(1, 150), min_size=1, max_size=2).map(tuple),
+        classes=st.integers(2, 5),
+    ),
+    st.integers(1, 500),
+    st.sampled_from(["nothing", "an infinite weight", "a cell that is NaN", "a huge cell"]),
+    st.integers(0, 99),
+)
+def test_skipping_zeros_and_wider_vectors_change_no_bit(architecture, rows, fault, seed):
+    model, table = problem(architecture, 32 + rows, seed)
+    table.x[np.random.default_rng(seed).random(table.x.shape) < 0.85] = 0
+    if fault == "an infinite weight":
+        model[seed % architecture.inputs] = np.inf
+    elif fault != "nothing":
+        table.x[-1, 0] = np.nan if "NaN" in fault else 3e38
+    results = []
+    for wide in (False, True):
+        kernels.allow_avx512(wide)
+        for first_rows in (0, 1):  # they decide whether zeros are skipped, and are in no batch
+            table.x[:32] = first_rows
+            results.append(three_steps(architecture, model, table.x, table.y, table.source[32:]))
+    for other in results[1:]:
+        np.testing.assert_array_equal(other, results[0])
 
 
 @needs_kernels

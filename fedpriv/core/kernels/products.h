@@ -66,7 +66,8 @@ TARGET INLINED void NAMED(sparse)(
 }
 
 /* Takes whole vectors of columns, and returns how many columns those were. */
-TARGET static size_t NAMED(multiply)(Strided left, Matrix right, Matrix out, Shape shape, bool add) {
+TARGET static size_t NAMED(multiply)(
+    Strided left, Matrix right, Matrix out, Shape shape, bool add) {
     size_t remaining = shape.columns / WIDTH;
     for (size_t vectors; remaining; remaining -= vectors) {
         if (left.used && remaining >= SPARSE_COLUMNS / WIDTH)

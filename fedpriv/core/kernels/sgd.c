@@ -104,7 +104,8 @@ Network *network_new(
     }
     lay_out(network, memset(network->sums, 0, lines * CACHE_LINE));
     for (Layer *layer = network->layers; layer <= network->last; layer++) {
-        const float *weights = model + layer->start, *bias = weights + layer->outputs * layer->inputs;
+        const float *weights = model + layer->start,
+                    *bias = weights + layer->outputs * layer->inputs;
         for (size_t unit = 0; unit < layer->outputs; unit++, weights += layer->inputs) {
             memcpy(row(layer->weights, unit), weights, layer->inputs * sizeof(float));
             row(layer->weights, unit)[layer->inputs] = bias[unit];
@@ -145,7 +146,8 @@ static void transpose_weights(Network *network) {
 }
 
 /* `rows` goes on for `known` records, of which the tile takes the first. */
-static void gather(Network *network, Table table, const int64_t *rows, size_t records, size_t known) {
+static void gather(
+    Network *network, Table table, const int64_t *rows, size_t records, size_t known) {
     Layer *first = network->layers;
     size_t bytes = first->inputs * sizeof(float);
     for (size_t record = 0; record < records; record++) {
@@ -199,7 +201,8 @@ static void forward(Network *network, size_t records) {
     for (size_t record = 0; record < records; record += LANES)
         for (size_t k = 0; k < last->outputs; k++)
             AT(row(last->errors, k) + record) = dots(
-                from_row(last->values, record), (Matrix){row(last->weights, k), 0}, last->inputs + 1);
+                from_row(last->values, record), (Matrix){row(last->weights, k), 0},
+                last->inputs + 1);
 }
 
 /* Turns the logits into the cross-entropy's gradient: the softmax, less 1 at the label. A single
@@ -251,7 +254,8 @@ INLINED Vector squared_norms(const Network *network, size_t record) {
         if (layer < network->last) {
             errors += squares(from_row(layer->errors, record), layer->outputs);
         } else {
-            errors += column_squares((Matrix){layer->errors.at + record, layer->errors.down}, layer->outputs);
+            errors += column_squares(
+                (Matrix){layer->errors.at + record, layer->errors.down}, layer->outputs);
         }
         total += errors * squares(from_row(layer->values, record), layer->inputs + 1);
     }
@@ -332,7 +336,9 @@ static void apply_sums(Network *network, const float *noise, float step_size) {
             float *weights = row(layer->weights, unit), *sums = row(layer->gradient, unit);
             size_t start = layer->start + unit * inputs;
             move(weights, sums, noise ? noise + start : NULL, inputs, step_size);
-            move(weights + inputs, sums + inputs, noise ? noise + biases + unit : NULL, 1, step_size);
+            move(
+                weights + inputs, sums + inputs, noise ? noise + biases + unit : NULL, 1,
+                step_size);
         }
     }
     memset(network->sums, 0, network->sum_count * sizeof(float));

@@ -19,9 +19,10 @@ typedef struct {
 
 typedef struct Network Network;
 
-/* A copy of `model` with its working memory, or NULL if there is none. `widths` runs from the inputs to the
- * classes, and has `depth` + 1 entries. */
-Network *network_new(const int64_t *widths, size_t depth, const float *model, Table table, size_t largest_batch);
+/* A copy of `model` with its working memory, or NULL if there is none. `widths` runs from the
+ * inputs to the classes, and has `depth` + 1 entries. */
+Network *network_new(
+    const int64_t *widths, size_t depth, const float *model, Table table, size_t largest_batch);
 
 void network_store(const Network *network, float *model);
 
