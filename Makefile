@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Python compiles the modules that it uses. Compiling all of them would add 400 MB.
 PIP := $(BIN)/pip install --quiet --no-compile
+# Container images often set this, and every command would then compile them anew.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
 TOOLS := .venv/.tools
 
@@ -15,6 +17,8 @@ $(INSTALLED): pyproject.toml setup.py $(wildcard fedpriv/core/kernels/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(PIP) torch==2.13.0
 	$(PIP) --editable .
+	$(BIN)/python -c 'import opacus, sklearn.ensemble, fedpriv.app.client, fedpriv.cli.config, \
+	  fedpriv.runs.lifecycle, fedpriv.report.run.page'
 	printf '#!/bin/sh\nexec "$$(dirname "$$0")/python" -P -m fedpriv.app.offline_flwr "$$@"\n' > $(BIN)/flwr
 	touch $@
 

@@ -1,14 +1,13 @@
 """The reference trainer: torch's autograd, with Opacus's ghost clipping."""
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from opacus.grad_sample import GradSampleModuleFastGradientClipping
-from opacus.optimizers import DPOptimizerFastGradientClipping
 from opacus.validators import ModuleValidator
-from torch import nn
+from torch import Tensor, nn
 
 from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import Architecture
@@ -47,68 +46,57 @@ def to_module(architecture: Architecture, model: Floats) -> nn.Sequential:
 
 
 def train_module(
-    module: nn.Module, task: Task, table: Rows, x: torch.Tensor, y: torch.Tensor, job: LocalJob
+    module: nn.Module, task: Task, table: Rows, x: Tensor, y: Tensor, job: LocalJob
 ) -> Floats:
-    mechanism = job.mechanism
-    # The loss is a sum, and the step size divides by the expected batch size.
-    optimizer = torch.optim.SGD(module.parameters(), lr=mechanism.step_size)
-    if mechanism.record_clip is not None:
-        ModuleValidator.validate(module, strict=True)
-        module = GradSampleModuleFastGradientClipping(module, loss_reduction="sum")
-        optimizer = _StreamOptimizer(
-            optimizer,
-            mechanism.record_clip,
-            lambda size: mechanism.step_noise(size, job.stream),
-        )
+    mechanism, parameters = job.mechanism, list(module.parameters())
+    weights = nn.utils.parameters_to_vector(parameters).detach()
+    nn.utils.vector_to_parameters(weights, parameters)  # they are views of `weights` from now on
+    clipped = (
+        None if mechanism.record_clip is None else _GhostClipping(module, mechanism.record_clip)
+    )
     for batch in mechanism.draw(table, job.members, job.stream).split():
         rows = torch.from_numpy(batch).to(x.device)
-        if mechanism.record_clip is None:
-            task.loss(module(x[rows]), y[rows]).backward()
+        inputs, targets = x.index_select(0, rows), y.index_select(0, rows)
+        if clipped:
+            parts = clipped.gradient_sum(task, inputs, targets)
         else:
-            _clipped_backward(module, task, x[rows], y[rows], mechanism.record_clip)
-        optimizer.step()
-        optimizer.zero_grad(set_to_none=True)
-    return nn.utils.parameters_to_vector(module.parameters()).detach().cpu().numpy()
+            parts = torch.autograd.grad(task.loss(module(inputs), targets), parameters)
+        total = torch.cat([part.flatten() for part in parts])
+        # The mechanism's noise, since Opacus's own secure mode no longer builds.
+        if (noise := mechanism.step_noise(len(weights), job.stream)) is not None:
+            total += torch.from_numpy(noise).to(x.device)
+        # The loss is a sum, and the step size divides by the expected batch size.
+        weights.sub_(total, alpha=mechanism.step_size)
+    return weights.cpu().numpy()
 
 
-def _clipped_backward(
-    module: Any, task: Task, x: torch.Tensor, y: torch.Tensor, clip_norm: float
-) -> None:
-    """One pass gives each record's norm, and a second the sum of the clipped gradients."""
-    module.enable_hooks()
-    outputs = module(x)
-    # An error's square can underflow beside a huge input, so allow for what it may have lost.
-    tiny = torch.finfo(x.dtype).tiny
-    linear = [each for each in module.modules() if isinstance(each, nn.Linear)]
-    inputs = [(each.out_features * tiny, vars(each)["activations"][-1][0]) for each in linear]
-    lost = sum(least * values.square().sum(dim=1) for least, values in inputs)
-    first_bias = module.trainable_parameters[1]  # reaches every layer, and forms no weight's sum
-    errors, _ = torch.autograd.grad(task.loss(outputs, y), [outputs, first_bias])
-    norms = (module.get_norm_sample().square() + lost).sqrt()
-    module.disable_hooks()
-    # NaN would survive the noise and give its record away, even times 0.
-    kept = norms.isfinite()
-    factors = clip_norm / (norms[kept] + 1e-6).clamp(min=clip_norm)
-    module(x[kept]).backward(errors[kept] * factors[:, None])
+class _GhostClipping:
+    """Opacus finds each record's norm in one pass. Keeping that pass's errors saves its second:
+    Bu et al., "Differentially Private Optimization on Large Model at Small Cost"."""
 
+    def __init__(self, module: nn.Module, clip_norm: float) -> None:
+        ModuleValidator.validate(module, strict=True)
+        self._opacus = GradSampleModuleFastGradientClipping(module, loss_reduction="sum")
+        self._clip_norm = clip_norm
+        seen = self._seen = list[tuple[Tensor, Tensor]]()  # each layer's input and output
+        for layer in module.modules():
+            if isinstance(layer, nn.Linear):
+                layer.register_forward_hook(lambda _, x, out: seen.append((x[0].detach(), out)))
 
-class _StreamOptimizer(DPOptimizerFastGradientClipping):  # type: ignore[misc]
-    """Opacus's optimizer with the mechanism's noise, since its own secure mode no longer builds."""
-
-    def __init__(
-        self, inner: torch.optim.Optimizer, clip_norm: float, noise: Callable[[int], Floats | None]
-    ) -> None:
-        super().__init__(
-            inner,
-            noise_multiplier=0.0,
-            max_grad_norm=clip_norm,
-            expected_batch_size=None,
-            loss_reduction="sum",
-        )
-        self._noise = noise
-
-    def add_noise(self) -> None:
-        sizes = [parameter.numel() for parameter in self.params]
-        noise = torch.as_tensor(self._noise(sum(sizes)), device=self.params[0].device)
-        for parameter, part in zip(self.params, noise.split(sizes), strict=True):
-            parameter.grad = parameter.summed_grad + part.view_as(parameter)
+    def gradient_sum(self, task: Task, x: Tensor, y: Tensor) -> Sequence[Tensor]:
+        """Return the sum of the clipped gradients, for each weight and bias."""
+        self._seen.clear()
+        loss = task.loss(self._opacus(x), y)
+        inputs, outputs = zip(*self._seen, strict=True)
+        pairs = list(zip(torch.autograd.grad(loss, outputs), inputs, strict=True))
+        squares = self._opacus.get_norm_sample().square()
+        for errors, values in pairs:
+            # An error's square can underflow beside a huge input, so allow for what it has lost.
+            lost = errors.shape[1] * torch.finfo(x.dtype).tiny
+            squares.add_(torch.linalg.vecdot(values, values), alpha=lost)
+        factors = self._clip_norm / (squares.sqrt() + 1e-6).clamp(min=self._clip_norm)
+        pairs = [(errors * factors[:, None], values) for errors, values in pairs]
+        # NaN would survive the noise and give its record away, even times 0.
+        if not (kept := squares < math.inf).all():
+            pairs = [(errors[kept], values[kept]) for errors, values in pairs]
+        return [part for errors, values in pairs for part in (errors.T @ values, errors.sum(dim=0))]

@@ -1,5 +1,6 @@
 import itertools
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -142,12 +143,15 @@ def test_the_audit_runs_on_the_trainer_of_the_run(monkeypatch):
 
 
 def test_noise_that_a_trainer_draws_once_for_all_steps_is_caught(monkeypatch):
-    class Hoisting(reference._StreamOptimizer):
-        def __init__(self, inner, clip_norm, noise):
-            kept = {}
-            super().__init__(inner, clip_norm, lambda size: kept.setdefault(size, noise(size)))
+    honest = reference.train_module
 
-    monkeypatch.setattr(reference, "_StreamOptimizer", Hoisting)
+    def hoisting(*given):
+        job = given[-1]
+        noise = job.mechanism.step_noise(len(job.model), job.stream)
+        with mock.patch.object(type(job.mechanism), "step_noise", return_value=noise):
+            return honest(*given)
+
+    monkeypatch.setattr(reference, "train_module", hoisting)
     result = audited(trainer="opacus")
     assert not result["noise_as_claimed"]
     assert result["noise_ratio"] == pytest.approx(PLAN.steps**0.5, rel=0.15)
