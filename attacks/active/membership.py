@@ -46,6 +46,6 @@ def attack(access: Access, attacker: Attacker, named: Bools, regions: Sequence[s
         work, replays = work - each * needed, replays + needed
     if chosen.sum() < _FEWEST_PEOPLE:
         raise CannotAttack("Too few people on the list stand apart enough to get a trap each.")
-    twins = candidates.twins()  # they have one trap, and so one score
+    twins = candidates.twins  # they have one trap, and so one score
     scores = (np.bincount(twins, scores) / np.bincount(twins, chosen).clip(min=1))[twins]
     return Tested(Guesses(scores, 0.0, AttackDetails(replays=replays)), chosen)

@@ -7,6 +7,7 @@ each, and who can run it.
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -37,8 +38,9 @@ class Examples:
     def as_table(self) -> Rows:
         return Rows(self.x, self.y, np.arange(len(self)))
 
+    @cached_property
     def twins(self) -> Ints:
-        """Return one number for each set of records with the same region, features and class."""
+        """One number for each set of records with the same region, features and class."""
         numbers: dict[tuple[int, int, bytes], int] = {}
         contents = (hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in self.x)
         keys = zip(self.region.tolist(), self.y.tolist(), contents, strict=True)

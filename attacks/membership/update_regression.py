@@ -115,7 +115,7 @@ def _rehearse(
 
 def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_Tuning]) -> Doubles:
     """(choice, candidate): the estimated weight, less what the region's size alone suggests."""
-    recipe, twins = view.recipe, attacker.candidates.twins()
+    recipe, twins = view.recipe, attacker.candidates.twins
     scores, ridges = np.zeros((len(choices), twins.max() + 1)), sorted({k.ridge for k in choices})
     for series in track(release_series(view), "Regression on updates"):
         rows = _distinct(view, attacker, series, twins)
@@ -140,7 +140,7 @@ def _distinct(view: View, attacker: Attacker, series: list[Release], twins: Ints
 
 def _effort(view: View, attacker: Attacker, factor: float) -> _Effort:
     """Return as many groups of rounds as leave time to solve for them, and fit in memory."""
-    architecture, twins = view.recipe.architecture, attacker.candidates.twins()
+    architecture, twins = view.recipe.architecture, attacker.candidates.twins
     sizes = [len(_distinct(view, attacker, series, twins)) for series in release_series(view)]
     units, effort = units_used(architecture), attacker.settings.effort
     work = _WORK[view.observer] * effort * factor

@@ -33,6 +33,21 @@ def add_binned(
 ) -> None:
     """Add the records' clipped errors to the sums, as `binned.errors` does. binned.h has more."""
 
+def errors_along(
+    firsts: Floats,
+    heads: Floats,
+    x: Floats,
+    y: Ints,
+    reach: Floats,
+    means: Floats,
+    variances: Floats,
+    clip_norm: float,
+    walk: float,
+    noise: float,
+    /,
+) -> None:
+    """Fill `means` and `variances`, as `regression.path` does in torch. path.h has more."""
+
 def to_normal(words: Floats, /) -> None:
     """Turn random bits into standard normal draws in place, as `randomness._box_muller` does."""
 

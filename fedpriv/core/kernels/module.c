@@ -6,6 +6,7 @@
 #include "binned.h"
 #include "matrices.h"
 #include "normal.h"
+#include "path.h"
 #include "sgd.h"
 
 enum { WIDTHS, MODEL, X, Y, ROWS, SIZES, ARRAYS };
@@ -164,6 +165,48 @@ static PyObject *add_binned(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return fine ? Py_NewRef(Py_None) : NULL;
 }
 
+enum { FIRSTS, HEADS, INPUTS, LABELS, REACH, MEANS, VARIANCES, PATH_ARRAYS };
+
+static bool run_path(const Py_buffer *arrays, Path path) {
+    const Py_buffer *firsts = &arrays[FIRSTS], *heads = &arrays[HEADS];
+    if (!require(firsts->ndim == 3 && heads->ndim == 3, "expected three dimensions")) return false;
+    path.firsts = firsts->buf, path.inputs = firsts->shape[0], path.units = firsts->shape[2];
+    path.heads = heads->buf, path.segments = heads->shape[0], path.outputs = heads->shape[1];
+    size_t records = length(&arrays[LABELS]);
+    bool fits = length(firsts) && length(heads) && path.units % LANES == 0 &&
+                (size_t)firsts->shape[1] == path.segments + 1 &&
+                (size_t)heads->shape[2] == path.units + LANES &&
+                length(&arrays[INPUTS]) == records * path.inputs &&
+                length(&arrays[REACH]) == records &&
+                length(&arrays[MEANS]) == records * path.units &&
+                length(&arrays[VARIANCES]) == records * path.units;
+    if (!require(fits, "the arrays do not fit one another")) return false;
+    const int64_t *y = arrays[LABELS].buf;
+    for (size_t i = 0; path.outputs > 1 && i < records; i++)
+        if (!require((size_t)y[i] < path.outputs, "a label is not among the classes")) return false;
+    return path_errors(
+               path, arrays[INPUTS].buf, y, arrays[REACH].buf, records, arrays[MEANS].buf,
+               arrays[VARIANCES].buf) ||
+           PyErr_NoMemory();
+}
+
+static PyObject *errors_along(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given[PATH_ARRAYS];
+    Path path = {0};
+    if (!PyArg_ParseTuple(
+            arguments, "OOOOOOOfff", &given[FIRSTS], &given[HEADS], &given[INPUTS], &given[LABELS],
+            &given[REACH], &given[MEANS], &given[VARIANCES], &path.clip_norm, &path.walk,
+            &path.noise))
+        return NULL;
+    Py_buffer arrays[PATH_ARRAYS] = {0};
+    bool fine = true;
+    for (int i = 0; fine && i < PATH_ARRAYS; i++)
+        fine = borrow(given[i], &arrays[i], i == LABELS ? INTS : FLOATS, i >= MEANS);
+    fine = fine && run_path(arrays, path);
+    for (int i = 0; i < PATH_ARRAYS; i++) PyBuffer_Release(&arrays[i]);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *to_normal(PyObject *Py_UNUSED(module), PyObject *argument) {
     Py_buffer words = {0};
     bool fine = borrow(argument, &words, FLOATS, true) &&
@@ -181,6 +224,7 @@ static PyObject *allow_avx512(PyObject *Py_UNUSED(module), PyObject *allowed) {
 static PyMethodDef functions[] = {
     {"train", train, METH_VARARGS, NULL},
     {"add_binned", add_binned, METH_VARARGS, NULL},
+    {"errors_along", errors_along, METH_VARARGS, NULL},
     {"to_normal", to_normal, METH_O, NULL},
     {"allow_avx512", allow_avx512, METH_O, NULL},
     {0},

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "matrices.h"
+#include "loss.h"
 
 enum { LARGEST_TILE = WORD, CACHE_LINE = 64, FETCHED_AHEAD = 8, SAMPLED_ROWS = 32 };
 
@@ -19,7 +19,6 @@ enum { LARGEST_TILE = WORD, CACHE_LINE = 64, FETCHED_AHEAD = 8, SAMPLED_ROWS = 3
 enum { MOST_RECORDS_SUMMED = 384 };
 
 static const float OPACUS_NORM_GUARD = 1e-6f;
-static const float AMOUNT_REACH = 2, AMOUNT_STEP = 0x1p-30f; /* as in core/amounts.py */
 
 /* The bias is the weight of one more input, which is 1. Zeros fill up the last vector.
  *
@@ -205,29 +204,6 @@ static void forward(Network *network, size_t records) {
                 last->inputs + 1);
 }
 
-/* Turns the logits into the cross-entropy's gradient: the softmax, less 1 at the label. A single
- * output is an amount, under half the squared error. */
-static void output_errors(Layer *last, Table table, const int64_t *rows, size_t records) {
-    size_t classes = last->outputs, down = last->errors.down;
-    if (classes == 1) {
-        for (size_t record = 0; record < records; record++) {
-            float target = (float)table.y[rows[record]] * AMOUNT_STEP;
-            last->errors.at[record] -= fminf(fmaxf(target, -AMOUNT_REACH), AMOUNT_REACH);
-        }
-        return;
-    }
-    for (size_t record = 0; record < records; record += LANES) {
-        float *logits = last->errors.at + record;
-        Vector top = AT(logits), total = all(0);
-        for (size_t k = 1; k < classes; k++) top = _mm256_max_ps(top, AT(logits + k * down));
-        for (size_t k = 0; k < classes; k++)
-            total += AT(logits + k * down) = vector_exp(AT(logits + k * down) - top);
-        for (size_t k = 0; k < classes; k++) AT(logits + k * down) /= total;
-    }
-    for (size_t record = 0; record < records; record++)
-        last->errors.at[table.y[rows[record]] * down + record] -= 1;
-}
-
 static void backward(Network *network, size_t records) {
     for (Layer *layer = network->last; layer > network->layers; layer--) {
         Matrix below = layer[-1].errors;
@@ -354,7 +330,8 @@ void network_step(
         gather(network, table, batch + done, records, size - done);
         if (network->sparse) mark_used(network, records);
         forward(network, records);
-        output_errors(network->last, table, batch + done, records);
+        output_errors(
+            network->last->errors, network->last->outputs, table.y, batch + done, records);
         backward(network, records);
         if (rule.clips) clip(network, records, rule.clip_norm);
         add_gradients(network, records);
