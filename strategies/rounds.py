@@ -155,7 +155,9 @@ def train_federations(
     recipe = federations[0].recipe
 
     def exchange(asked: list[dict[str, LocalJob]]) -> list[dict[str, Floats]]:
-        jobs = {id(job): job for each in asked for job in each.values()}  # a shared job runs once
+        # Region by region, so that its rows stay in the cache. A shared job runs once.
+        named = sorted((pair for each in asked for pair in each.items()), key=lambda pair: pair[0])
+        jobs = {id(job): job for _, job in named}
         updates = local_updates(recipe.architecture, table, list(jobs.values()), "fused", resources)
         done = dict(zip(jobs, updates, strict=True))
         return [{name: done[id(job)] for name, job in each.items()} for each in asked]

@@ -110,6 +110,8 @@ class DpSgd(Mechanism):
         return poisson_batches(rows, self.sample_rate, self.steps, stream)
 
     def step_noise(self, size: int, stream: Stream) -> Floats:
+        if self.noise_multiplier == 0:
+            return np.zeros(size, np.float32)
         return stream.normal(size) * np.float32(self.noise_multiplier * self.clip_norm)
 
     def event(self) -> "DpEvent":

@@ -122,18 +122,24 @@ def poisson_batches(rows: int, rate: float, steps: int, stream: Stream) -> Batch
     trials = rows * steps
     hits = np.arange(trials) if rate == 1 else _bernoulli_hits(trials, rate, stream)
     sizes = np.diff(np.searchsorted(hits, np.arange(steps + 1) * rows))
-    return Batches(hits - np.repeat(np.arange(steps) * rows, sizes), sizes)
+    hits -= np.repeat(np.arange(steps) * rows, sizes)
+    return Batches(hits, sizes)
 
 
 def _bernoulli_hits(trials: int, rate: float, stream: Stream) -> Ints:
     """The gaps between successes are geometric, so the cost follows the hits, not the trials."""
     expected = trials * rate
     draws = int(expected + 4 * math.sqrt(expected)) + 8
-    hits = np.array([-1.0])
-    while hits[-1] < trials:
-        gaps = np.floor(np.log(stream.uniform(draws)) / math.log1p(-rate)) + 1
-        hits = np.concatenate([hits, hits[-1] + np.cumsum(gaps)])
-    return hits[1 : np.searchsorted(hits, trials)].astype(np.int64)
+    parts = [np.array([-1])]
+    while parts[-1][-1] < trials:
+        gaps = np.log(stream.uniform(draws))
+        gaps /= math.log1p(-rate)
+        whole = np.minimum(gaps, trials, out=gaps).astype(np.int64)  # a longer one ends it as well
+        whole += 1
+        whole[0] += parts[-1][-1]
+        parts.append(np.cumsum(whole, out=whole))
+    hits = parts[1] if len(parts) == 2 else np.concatenate(parts)[1:]
+    return hits[: np.searchsorted(hits, trials)]
 
 
 def shuffled_batches(rows: int, batch_size: int, steps: int, stream: Stream) -> Batches:

@@ -4,6 +4,7 @@ The path is guessed, since an observer sees at most its two ends.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.models.dense import network
 from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
-from fedpriv.privacy.mechanisms import mechanism_for
+from fedpriv.privacy.mechanisms import Mechanism, mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
 
 _SEGMENTS = 3  # one is much weaker
@@ -149,7 +150,7 @@ def _replay(
             LocalJob(
                 release.before + move[-1],
                 rows,
-                mechanism_for(_plain(plan, round(stop * plan.steps) - round(start * plan.steps))),
+                _plain(plan, round(stop * plan.steps) - round(start * plan.steps)),
                 SeededStream("replay", release.number, position, len(move)),
             )
             for position, (plan, rows, move) in enumerate(zip(twice, members, moves, strict=True))
@@ -160,10 +161,13 @@ def _replay(
     return {plan.name: np.array(moves[2 * i : 2 * i + 2]) for i, plan in enumerate(plans)}
 
 
-def _plain(plan: RegionPlan, steps: int) -> RegionPlan:
+@lru_cache(maxsize=1024)
+def _plain(plan: RegionPlan, steps: int) -> Mechanism:
     """The region's steps, without the noise and without what it does to the finished update."""
     plan = plan.replace(steps=max(1, steps), noise_multiplier=0.0, share=1.0)
-    return plan if plan.clips_records else plan.replace(mechanism="none", clip_norm=None)
+    return mechanism_for(
+        plan if plan.clips_records else plan.replace(mechanism="none", clip_norm=None)
+    )
 
 
 def _shrink(plan: RegionPlan, update: Floats) -> float:
