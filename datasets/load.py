@@ -15,6 +15,7 @@ from fedpriv.datasets import bundled, limits
 from fedpriv.datasets.class_values import ClassValue, texts_to_keep, values_to_keep
 from fedpriv.datasets.drafting.draft import draft_groups, draft_schema
 from fedpriv.datasets.formats.files import read_table
+from fedpriv.datasets.formats.text import read_clean
 from fedpriv.datasets.records import Records, select_records, unused_columns
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.schema_file import given_schema
@@ -71,7 +72,7 @@ def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> Federat
     own = settings.schema_path or str(bundled.schema_path(settings.name))
     schema = given_schema(settings.replace(schema_path=own))
     assert schema is not None
-    table = read_table(bundled.table_path(settings.name))
+    table = read_clean(bundled.table_path(settings.name))
     schema, told = _with_groups(schema, table, settings)
     # The data cards say what is clipped, so no run needs to.
     records = select_records(table, schema, quiet=not settings.schema_path)

@@ -3,18 +3,24 @@
 import codecs
 import csv
 import io
+import lzma
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from pathlib import Path
+
+import pyarrow.csv
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.formats.header import Row, by_names, find_header
 from fedpriv.datasets.formats.rows import tabulate
 from fedpriv.datasets.formats.source import SAMPLE_ROWS, SAVE_AS, ReadOptions, Source
 from fedpriv.datasets.table import Table, assemble
+from fedpriv.datasets.values.column import Column
 
 WESTERN = "Windows-1252"
 SET_ENCODING = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1251."
@@ -66,6 +72,16 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     form = f"{encoding} text, separated by {name}"
     # Spreadsheets put commas between cells only where the decimal mark is a point.
     return assemble(columns, dialect, form, notices, decimal="point" if separator == "," else None)
+
+
+def read_clean(path: Path) -> Table:
+    """Read one of our own compressed CSV files, which needs no guess and no check."""
+    data = lzma.decompress(path.read_bytes())
+    names = data[: data.index(b"\n")].decode().split(",")
+    as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, "string"))
+    cells = pyarrow.csv.read_csv(io.BytesIO(data), convert_options=as_text)
+    columns = list(map(Column.from_text, names, cells.columns))
+    return assemble(columns, Dialect(), "UTF-8 text, separated by commas")
 
 
 def _guess_encoding(source: Source, strict: bool) -> str:

@@ -58,9 +58,9 @@ def main(argv: list[str]) -> None:
         import yaml
 
         return print(yaml.safe_dump(settings.to_dict(), sort_keys=False))
-    from fedpriv.runs.create import create_run
+    from fedpriv.cli.overlap import start_run
 
-    run = create_run(settings)
+    run = start_run(settings)
     from fedpriv.runs.lifecycle import complete
 
     return carry_out(run, complete)

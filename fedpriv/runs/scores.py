@@ -28,7 +28,6 @@ from fedpriv.models.tasks.calibration import Bands, Calibration, cut_of
 from fedpriv.models.tasks.task import Task
 from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
-from fedpriv.runs.guarantees import gaussian_within_training
 
 FILE = "scores.json"
 
@@ -155,6 +154,8 @@ def score_simulation(run: SavedRun, calibrate: bool = True) -> None:
     """Ask a simulated run's regions, in this process: masks would cancel, and change nothing."""
     if not run.settings.dataset.test_share:
         return
+    from fedpriv.runs.guarantees import gaussian_within_training  # its accountant loads slowly
+
     noise = gaussian_within_training(run) / _OF_THE_TRAINING
     names, weights = [name for name, count in run.releases().items() if count], final_weights(run)
     released: list[dict[str, float]] = []
