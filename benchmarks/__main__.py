@@ -1,4 +1,4 @@
-"""Run the named benchmarks, or all of them, each in a process of its own."""
+"""Run the named benchmarks, or all but the longest, each in a process of its own."""
 
 import subprocess
 import sys
@@ -7,6 +7,8 @@ ALL = (
     "trainers",
     "rounds",
     "whole_run",
+    "first_release",
+    "growth",
     "inversion",
     "large_table",
     "aggregation",

@@ -1,11 +1,13 @@
 """Contenders take turns, several times over, so that a slow moment hits them all alike."""
 
 import contextlib
+import os
 import statistics
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -24,11 +26,11 @@ def timed(work: Callable[[], object]) -> Cost:
     return Cost(time.process_time() - cpu, time.perf_counter() - wall)
 
 
-def timed_command(command: Sequence[str]) -> Cost:
+def timed_command(command: Sequence[str], folder: Path | None = None) -> Cost:
     """The cost of a command and all that it starts. Memory is their summed proportional set."""
     started, peak, next_look = time.perf_counter(), 0, 0.0
-    cpu: dict[int, float] = {}
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    cpu, before = dict[int, float](), sum(os.times()[2:4])
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder) as process:
         root = psutil.Process(process.pid)
         while process.poll() is None:
             if time.perf_counter() >= next_look:
@@ -36,7 +38,9 @@ def timed_command(command: Sequence[str]) -> Cost:
             time.sleep(0.01)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(sum(cpu.values()), time.perf_counter() - started, peak / 2**20)
+    # The system's count lacks processes that nobody waited for, and ours their last moments.
+    seconds = max(sum(cpu.values()), sum(os.times()[2:4]) - before)
+    return Cost(seconds, time.perf_counter() - started, peak / 2**20)
 
 
 def _look(root: psutil.Process, cpu: dict[int, float]) -> int:

@@ -1,20 +1,16 @@
-"""A whole round on `wages`, with Flower's messages and saving, and how its cost grows."""
+"""A whole round on `wages`, with Flower's messages and saving."""
 
 import itertools
-import sys
 import tempfile
-from pathlib import Path
 
-import pandas as pd
 import torch
 
 from benchmarks import stock_opacus as stock
-from benchmarks.harness import Cost, interleaved, print_ratios, timed, timed_command
+from benchmarks.harness import Cost, interleaved, print_ratios, timed
 from fedpriv.app import engines
 from fedpriv.cli.config import settings_from
 from fedpriv.core.rows import Rows
 from fedpriv.core.stored import truth
-from fedpriv.datasets import bundled
 from fedpriv.models.hardware import use_threads
 from fedpriv.runs.create import create_run
 
@@ -41,29 +37,6 @@ def main() -> None:
         stock_epoch(), engines.train(first)  # warms up
         contenders = {"A bare stock Opacus epoch": stock_epoch, "A whole fused round": our_round}
         print_ratios(f"One round on `wages`, {len(rows):,} rows", interleaved(contenders, 5))
-
-        def whole_run(table: list[str]) -> Cost:
-            command = [sys.executable, "-m", "fedpriv", "run", *table, *FUSED, next(folders)]
-            return timed_command(command)
-
-        tables = {
-            "`wages`": _table(Path(scratch), copies=1, split=1),
-            "Ten times the rows": _table(Path(scratch), copies=10, split=1),
-            "70 regions, the same rows": _table(Path(scratch), copies=1, split=10),
-            "70 regions, ten times the rows": _table(Path(scratch), copies=10, split=10),
-        }
-        runs = {name: lambda table=table: whole_run(table) for name, table in tables.items()}
-        print_ratios("A whole run as the table grows (linear is 0.1×)", interleaved(runs, 1))
-
-
-def _table(folder: Path, copies: int, split: int) -> list[str]:
-    """Settings for `wages` repeated `copies` times, with each region cut into `split`."""
-    frame = pd.concat([pd.read_csv(bundled.table_path("wages"))] * copies, ignore_index=True)
-    frame["region"] += pd.Series(frame.index % split).astype(str)
-    path = folder / f"wages-{copies}-{split}.parquet"
-    frame.drop(columns="state").to_parquet(path)
-    target = f"dataset.target={frame.columns[-1]}"
-    return ["dataset=table", f"dataset.path={path}", target, "dataset.region=region"]
 
 
 if __name__ == "__main__":
