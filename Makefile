@@ -39,13 +39,21 @@ system-packages:
 	fi
 
 run: install
+ifdef ARGS
 	$(BIN)/fedpriv run $(ARGS)
+else
+	@echo "1 of 2. The reference study: seven large regions, each adding its own noise."
+	$(BIN)/fedpriv run
+	@echo; echo "2 of 2. Seventy offices of 60 people, with their own noise and sharing it."
+	$(BIN)/fedpriv run experiment=offices dataset.regions=70 seed=0 model=auto \
+	  'attacks=[update_regression]'
+endif
 
 test: $(TOOLS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not drill' $(ARGS)
 
 drills: $(TOOLS)
-	$(PIP) --editable '.[optuna,ray,submitit]'
+	$(PIP) --editable '.[bench,optuna,ray,submitit]'
 	$(BIN)/pytest -m drill $(ARGS)
 
 lint: $(TOOLS)

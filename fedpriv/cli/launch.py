@@ -156,13 +156,13 @@ def _run_job(label: str, words: Sequence[str], settings: Settings) -> None:
         note_failure(folder, f"An unexpected {type(error).__name__} stopped it.")
 
 
-def present(folder: Path) -> None:
+def present(folder: Path, details: bool) -> None:
     """Show the sweep and write its page. Raises if a job failed."""
     from fedpriv.report.present import present_sweep
     from fedpriv.runs.sweeps.sweep import Sweep
 
     sweep = Sweep.open(folder)
-    present_sweep(sweep)
+    present_sweep(sweep, details)
     if failed := [job for job in sweep.jobs if job.failure]:
         raise FedprivError(
             f"{len(failed)} of {len(sweep.jobs)} jobs failed, the first in {failed[0].folder}.",

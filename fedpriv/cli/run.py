@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedpriv.cli.arguments import parser
+from fedpriv.cli.arguments import add_details, parser
 
 if TYPE_CHECKING:
     from fedpriv.core.settings.run import Settings
@@ -30,7 +30,7 @@ choices:
   engine       local, ray
   experiment   noise_sweep, frontier, reconstruction, paper, offices
   attacks      loss, gap, shadow, lira, rmia, update_cosine, update_regression, canary,
-               inversion, attribute
+               inversion, attribute, trap_membership, trap_reconstruction, inconsistency
 """
 _ATTACK_EXAMPLES = """
   fedpriv attack runs/first
@@ -47,12 +47,13 @@ def main(argv: list[str]) -> None:
         "-cd", "--config-dir", type=Path, metavar="FOLDER", help="your own Hydra config files"
     )
     arguments.add_argument("-cn", "--config-name", metavar="NAME", help="the file to start from")
+    add_details(arguments)
     given = arguments.parse_intermixed_args(argv)
     from fedpriv.cli import config, sweep
 
     with config.hydra_session(given.config_dir, given.config_name):
         if not given.cfg and (given.multirun or sweep.is_implied(given.settings)):
-            return sweep.start_sweep(given.settings, argv)
+            return sweep.start_sweep(given.settings, argv, given.details)
         settings = config.to_settings(config.normalised(given.settings))
     if given.cfg:
         import yaml
@@ -63,14 +64,16 @@ def main(argv: list[str]) -> None:
     run = start_run(settings)
     from fedpriv.runs.lifecycle import complete
 
-    return carry_out(run, complete)
+    return carry_out(run, complete, details=given.details)
 
 
 def resume(argv: list[str]) -> None:
     about = "Continue an interrupted run or sweep from its last finished round."
     arguments = parser("resume", about, "  fedpriv resume runs/first")
     arguments.add_argument("run", type=Path, metavar="RUN")
-    folder = arguments.parse_args(argv).run
+    add_details(arguments)
+    given = arguments.parse_args(argv)
+    folder = given.run
     from fedpriv.core.stored.run import SWEEP, SavedRun
 
     if (folder / SWEEP).exists():
@@ -78,7 +81,7 @@ def resume(argv: list[str]) -> None:
         from fedpriv.models.module.sources import stored_settings
 
         with stored_settings():
-            return resume_sweep(folder)
+            return resume_sweep(folder, given.details)
     run = SavedRun.open(folder)
     from fedpriv.runs.lifecycle import complete
     from fedpriv.runs.sweeps.sweep import clear_failure
@@ -88,7 +91,7 @@ def resume(argv: list[str]) -> None:
         clear_failure(folder)
         return summary
 
-    return carry_out(run, complete_job)
+    return carry_out(run, complete_job, details=given.details)
 
 
 def attack(argv: list[str]) -> None:
@@ -96,7 +99,8 @@ def attack(argv: list[str]) -> None:
     arguments = parser("attack", about, _ATTACK_EXAMPLES)
     arguments.add_argument("run", type=Path, metavar="RUN")
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
-    given = arguments.parse_args(argv)
+    add_details(arguments)
+    given = arguments.parse_intermixed_args(argv)
     from fedpriv.cli.config import changed
     from fedpriv.core.stored.run import SavedRun
 
@@ -104,18 +108,21 @@ def attack(argv: list[str]) -> None:
     from fedpriv.runs import lifecycle
 
     settings = changed(lifecycle.attack_defaults(run), given.settings)
-    carry_out(run, lambda run: lifecycle.attack(run, settings), settings)
+    carry_out(run, lambda run: lifecycle.attack(run, settings), settings, given.details)
 
 
 def carry_out(
-    run: "SavedRun", work: Callable[["SavedRun"], "Summary"], settings: "Settings | None" = None
+    run: "SavedRun",
+    work: Callable[["SavedRun"], "Summary"],
+    settings: "Settings | None" = None,
+    details: bool = False,
 ) -> None:
     """Do `work`, which returns the run's summary, then write the report and print the results."""
     from fedpriv.report.present import present_run, reported_on_failure
 
     with reported_on_failure(run):
         summary = work(run)
-    present_run(run, summary, settings)
+    present_run(run, summary, settings, details)
 
 
 def finish(run: "SavedRun") -> None:

@@ -29,7 +29,9 @@ from fedpriv.core.settings.overrides import MOST_JOBS, key_of
 from fedpriv.core.settings.run import Settings
 
 
-def search(config: DictConfig, own: Sequence[str], common: Sequence[str], command: str) -> None:
+def search(
+    config: DictConfig, own: Sequence[str], common: Sequence[str], command: str, details: bool
+) -> None:
     """Let the sweeper of `config` choose among the values in `own`, by the runs' metric."""
     options = unresolved(config)["hydra"]["sweeper"]
     params = {key_of(key) for key in options.get("params") or {}}
@@ -62,7 +64,7 @@ def search(config: DictConfig, own: Sequence[str], common: Sequence[str], comman
         except Exception as error:  # each sweeper has errors of its own
             if trials.count:  # they have spent budget, so show how much
                 with contextlib.suppress(FedprivError):
-                    present(folder)
+                    present(folder, details)
             if isinstance(error, FedprivError | OSError):
                 raise
             cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
@@ -73,7 +75,7 @@ def search(config: DictConfig, own: Sequence[str], common: Sequence[str], comman
         metric = METRICS[trials.metric]
         best = max(trials.scores, key=lambda number: metric.sign * trials.scores[number])
         say(f"Best trial: {folder / str(best)} ({metric.title} {trials.scores[best]:.4g})")
-    present(folder)
+    present(folder, details)
 
 
 def _set_direction(config: DictConfig, metric: MetricName | None, words: Sequence[str]) -> None:

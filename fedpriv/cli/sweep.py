@@ -38,7 +38,7 @@ def is_implied(words: Sequence[str]) -> bool:
     return several or bool(_experiment(config)) or config.hydra.mode == RunMode.MULTIRUN
 
 
-def start_sweep(words: Sequence[str], argv: Sequence[str]) -> None:
+def start_sweep(words: Sequence[str], argv: Sequence[str], details: bool = False) -> None:
     """Needs a `hydra_session`."""
     words = normalised(words, sweeping=True)
     config, own_files = compose(words, RunMode.MULTIRUN), has_own_files(words)
@@ -54,7 +54,7 @@ def start_sweep(words: Sequence[str], argv: Sequence[str]) -> None:
             )
         from fedpriv.cli.search import search
 
-        return search(config, own, common, command)
+        return search(config, own, common, command, details)
     typed = set(map(key_of, own))
     params = flat(unresolved(config)["hydra"]["sweeper"]["params"] or {})
     listed = [f"{key}={value}" for key, value in params if key_of(key) not in typed]
@@ -75,16 +75,16 @@ def start_sweep(words: Sequence[str], argv: Sequence[str]) -> None:
     with launching(config, folder) as launch:
         Sweep.create(folder, name, command, jobs)
         launch(jobs, checked, 0)
-    return present(folder)
+    return present(folder, details)
 
 
-def resume_sweep(folder: Path) -> None:
+def resume_sweep(folder: Path, details: bool = False) -> None:
     from fedpriv.runs.sweeps.sweep import Sweep
 
     jobs = [job.overrides for job in Sweep.open(folder).jobs]
     with hydra_session(), launching(compose([], RunMode.MULTIRUN), folder) as launch:
         launch(jobs, [_checked(job) for job in jobs], 0)
-    present(folder)
+    present(folder, details)
 
 
 def _experiment(config: DictConfig) -> dict[str, Any]:

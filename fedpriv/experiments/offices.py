@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import Literal
 
-from fedpriv.core.errors import FedprivError
 from fedpriv.core.result import Estimate, estimate
 from fedpriv.runs.sweeps.groups import over_seeds
 from fedpriv.runs.sweeps.sweep import Sweep
@@ -22,10 +21,6 @@ def accuracies(sweep: Sweep) -> dict[Way, dict[int, Estimate]]:
         if summary.baselines and not shared:
             runs["alone", offices].append(summary.baselines.overall.alone)
             runs["pooled", offices].append(summary.baselines.overall.pooled)
-    if len({offices for _, offices in runs}) < 2:
-        raise FedprivError(
-            "All jobs have the same number of offices.", "Leave dataset.regions out."
-        )
     found: dict[Way, dict[int, Estimate]] = defaultdict(dict)
     for (way, offices), values in sorted(runs.items()):
         if mean := over_seeds(map(estimate, values)):

@@ -1,4 +1,4 @@
-"""What a finished run or sweep shows: tables on the terminal, and files beside its results."""
+"""What a finished run or sweep shows: a verdict on the terminal, and files beside its results."""
 
 import contextlib
 import shlex
@@ -22,8 +22,10 @@ _PAGE = "report.html"
 _ALL_KINDS = ("png", "pdf")
 
 
-def present_run(run: SavedRun, summary: Summary, settings: Settings | None = None) -> None:
-    """Write the page and print the tables. `settings` are those of a later `fedpriv attack`."""
+def present_run(
+    run: SavedRun, summary: Summary, settings: Settings | None = None, details: bool = False
+) -> None:
+    """Write the page and print the verdict. `settings` are those of a later `fedpriv attack`."""
     written = refuted = False
     with _sparing_results(run.path):
         refuted = is_refuted_in_sweep(run)
@@ -32,7 +34,7 @@ def present_run(run: SavedRun, summary: Summary, settings: Settings | None = Non
     with _sparing_results():
         from fedpriv.report import terminal
 
-        terminal.print_run(run, summary, refuted)
+        terminal.print_run(run, summary, refuted, details)
     say(f"\nSaved in {run.path}")
     if written:
         say(f"Report: {run.path / _PAGE}")
@@ -50,11 +52,11 @@ def write_sweep_report(sweep: Sweep) -> None:
         write_sweep_page(sweep)
 
 
-def present_sweep(sweep: Sweep) -> None:
+def present_sweep(sweep: Sweep, details: bool = False) -> None:
     with _sparing_results():
         from fedpriv.report import terminal
 
-        terminal.print_sweep(sweep)
+        terminal.print_sweep(sweep, details)
     say(f"\nSaved in {sweep.path}")
     with _sparing_results(sweep.path):
         write_sweep_page(sweep)

@@ -1,7 +1,7 @@
 """Tables and notes on the terminal."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import rich.box
@@ -16,19 +16,33 @@ from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable, shareabl
 from fedpriv.report.run.tables import main_tables, regions_table
 from fedpriv.report.run.verdict import caveats, verdict_of
 from fedpriv.report.sweep.tables import Point, failures, sweep_caveats, sweep_table
+from fedpriv.report.sweep.verdict import sweep_verdict
+from fedpriv.report.toolkit.page import Card, Verdict
 from fedpriv.report.toolkit.table import ReportTable
-from fedpriv.report.wording import COST, assumptions, warnings
+from fedpriv.report.wording import ACHIEVES, COST, PICKING_OUT, assumptions, warnings
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _PIPED_WIDTH = 100
 _MOST_REGIONS = 20
+_ROUTINE = ("public_sizes", "measurements")  # caveats of every run, left to the details
 
 
-def print_run(run: SavedRun, summary: Summary, refuted_in_sweep: bool) -> None:
+def print_run(run: SavedRun, summary: Summary, refuted_in_sweep: bool, details: bool) -> None:
     summary = shareable(run, summary)
-    results = RunResults(run, summary)
+    results, privacy = RunResults(run, summary), summary.privacy
+    verdict = verdict_of(summary, results.recorded_bound, refuted_in_sweep)
+    if details:
+        _print_tables(summary)
+    # Beside the baselines, a remark gives the score.
+    known = {ACHIEVES} if summary.baselines and summary.baselines.judged.overall_gain else set()
+    known |= {COST} if privacy.mechanism == "none" else set()
+    cards = [card for card in verdict.cards if card.title not in known]
+    _print_verdict(verdict, cards, caveats(results), [summary], details)
+
+
+def _print_tables(summary: Summary) -> None:
     regions = regions_table(summary)
     if len(regions.rows) > 1 + _MOST_REGIONS:
         everyone, *others = regions.rows
@@ -40,26 +54,41 @@ def print_run(run: SavedRun, summary: Summary, refuted_in_sweep: bool) -> None:
             print_table(table)
     _print_notes(HIDDEN_TITLE, explain(summary, briefly=True))
     _print_notes("What the attackers knew", assumptions(summary))
-    _print_notes("Caveats", caveats(results))
-    verdict = verdict_of(summary, results.recorded_bound, refuted_in_sweep)
-    cost = next(card for card in verdict.cards if card.title == COST)
-    said = warnings(summary.privacy.caveats)  # the caveats above say the same
-    remarks = [remark for remark in verdict.remarks if remark not in said]
-    lines = [verdict.headline, *remarks]
-    if summary.privacy.mechanism != "none":
-        lines.append(f"{COST}: {cost.figure.lower()}. {cost.text}")
-    _print_notes("Verdict", lines)
 
 
-def print_sweep(sweep: Sweep) -> None:
+def print_sweep(sweep: Sweep, details: bool) -> None:
     sweep = shareable_sweep(sweep)
-    print_table(sweep_table(Point.by_setting(sweep)))
-    for table in experiments.tables(sweep):
-        if not table.is_long:
-            print_table(table)
-    _print_notes(HIDDEN_TITLE, explain(*(each.summary for each in sweep.finished()), briefly=True))
+    points = Point.by_setting(sweep)
+    own = [table for table in experiments.tables(sweep) if not table.is_long]
+    for table in [sweep_table(points), *own] if details or not own else own:
+        print_table(table)
+    summaries = [each.summary for each in sweep.finished()]
+    if details:
+        _print_notes(HIDDEN_TITLE, explain(*summaries, briefly=True))
     _print_notes("Failed jobs", failures(sweep))
-    _print_notes("Caveats", sweep_caveats(sweep))
+    _print_verdict(sweep_verdict(sweep, points), (), sweep_caveats(sweep), summaries, details)
+
+
+def _print_verdict(
+    verdict: Verdict,
+    cards: Iterable[Card],
+    all_caveats: Sequence[str],
+    summaries: Sequence[Summary],
+    details: bool,
+) -> None:
+    named = [pair for each in summaries for pair in each.privacy.caveats.items()]
+    routine = {text for key, text in named if key in _ROUTINE}
+    if details:
+        _print_notes("Caveats", (text for text in all_caveats if text in routine))
+    headline = verdict.headline
+    if PICKING_OUT in verdict.remarks:
+        headline += " That is to tell that their records were used, at 1 false alarm in 100."
+    shown = [card for card in cards if card.figure != "Not measured"]
+    figures = [f"{card.title}: {card.figure}. {card.text}" for card in shown]
+    # The caveats say the same as the warnings, and how to mend it.
+    left_out = {PICKING_OUT, *warnings(dict(named)), *routine}
+    lines = (headline, *figures[-1:], *verdict.remarks, *figures[:-1], *all_caveats)
+    _print_notes("Verdict", (line for line in lines if line not in left_out))
 
 
 def print_table(table: ReportTable) -> None:

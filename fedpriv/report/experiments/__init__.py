@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 from types import ModuleType
+from typing import Any
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.report.disclosure import hidden_in
@@ -10,7 +11,7 @@ from fedpriv.report.toolkit.page import Section
 from fedpriv.report.toolkit.table import ReportTable
 from fedpriv.runs.sweeps.sweep import Sweep
 
-# Each names a module here, which has `charts(sweep)` and may have `tables(sweep)`.
+# Each names a module here, which has `charts(sweep)` and may have `tables` and `remarks`.
 _TITLES = {
     "frontier": "Leakage against the loss of accuracy",
     "reconstruction": "What stops reconstruction",
@@ -32,9 +33,18 @@ def section(sweep: Sweep) -> Section:
 
 
 def tables(sweep: Sweep) -> list[ReportTable]:
+    return _optional(sweep, "tables")
+
+
+def remarks(sweep: Sweep) -> list[str]:
+    """Return the experiment's answer, for the verdict."""
+    return _optional(sweep, "remarks")
+
+
+def _optional(sweep: Sweep, part: str) -> list[Any]:
     module = _module(sweep)
     with contextlib.suppress(FedprivError):  # `section` says why
-        return list(module.tables(sweep)) if module and hasattr(module, "tables") else []
+        return list(getattr(module, part)(sweep)) if hasattr(module, part) else []
     return []
 
 

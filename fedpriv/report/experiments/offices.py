@@ -1,5 +1,6 @@
 """The `offices` experiment's figure and table."""
 
+from fedpriv.core.result import Estimate
 from fedpriv.experiments.offices import Way, accuracies
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import COLOURS, GREY, MARKERS, Chart
@@ -15,8 +16,10 @@ _WAYS: dict[Way, tuple[str, str, str]] = {
 
 
 def charts(sweep: Sweep) -> list[Chart]:
-    found, (figure, axes) = accuracies(sweep), style.new_panel()
-    counts = sorted({offices for line in found.values() for offices in line})
+    found = accuracies(sweep)
+    if len(counts := _counts(found)) < 2:
+        return []
+    figure, axes = style.new_panel()
     for at, (way, (name, colour, dashes)) in enumerate(_WAYS.items()):
         if line := found[way]:
             aside = [
@@ -41,7 +44,29 @@ def tables(sweep: Sweep) -> list[ReportTable]:
     found = accuracies(sweep)
     columns = [TableColumn("offices", "Offices", numbers.count)]
     columns += [TableColumn(way, name, numbers.score) for way, (name, *_) in _WAYS.items()]
-    counts = sorted({offices for line in found.values() for offices in line})
-    rows = [[offices, *(found[way].get(offices) for way in _WAYS)] for offices in counts]
-    note = "Accuracy on held-out rows. One office adds all the noise, as a trusted curator would."
+    rows = [[offices, *(found[way].get(offices) for way in _WAYS)] for offices in _counts(found)]
+    note = "Accuracy on held-out rows."
+    if 1 in _counts(found):
+        note += " One office adds all the noise, as a trusted curator would."
     return [ReportTable("offices", "Sharing the noise", columns, rows, note, dense=True)]
+
+
+def remarks(sweep: Sweep) -> list[str]:
+    found = accuracies(sweep)
+    most = max(_counts(found), default=1)
+    right = {
+        way: numbers.in_hundred(line[most].value) for way, line in found.items() if most in line
+    }
+    if most == 1 or not {"shared", "local"} <= set(right):
+        return []
+    text = (
+        f"{most} offices get {right['shared']} of 100 right if they share the noise, and "
+        f"{right['local']} if each adds all of it."
+    )
+    if {"alone", "pooled"} <= set(right):
+        text += f" With no noise they get {right['alone']} alone, and {right['pooled']} pooled."
+    return [text]
+
+
+def _counts(found: dict[Way, dict[int, Estimate]]) -> list[int]:
+    return sorted({offices for line in found.values() for offices in line})

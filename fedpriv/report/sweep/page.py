@@ -6,19 +6,16 @@ from fedpriv.report import experiments
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
 from fedpriv.report.sweep import figures, tables
 from fedpriv.report.sweep.tables import Point
-from fedpriv.report.sweep.verdict import verdict_of
+from fedpriv.report.sweep.verdict import selected, sweep_verdict
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Page, Section
 from fedpriv.report.wording import assumptions, coverage, table_name, versions
-from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
 
 
 def sweep_page(sweep: Sweep, points: Sequence[Point]) -> Page:
     """Return the page. Call this within `style.styled`, on a sweep from `shareable_sweep`."""
-    selection = read_selection(sweep)
-    job = sweep.jobs[selection.job] if selection and selection.job is not None else None
-    chosen = next((point for point in points if job in point.jobs), None)
+    _, job, chosen = selected(sweep, points)
     runs, summaries = [e.run for e in sweep.finished()], [e.summary for e in sweep.finished()]
     protected = [each.privacy for each in summaries if each.privacy.epsilon is not None]
     terms = list(dict.fromkeys(fact for privacy in protected for fact in coverage(privacy)))
@@ -45,4 +42,4 @@ def sweep_page(sweep: Sweep, points: Sequence[Point]) -> Page:
     size = f"{numbers.several(len(sweep.jobs), 'run')} of {numbers.several(len(points), 'setting')}"
     subtitle = f"{size}, simulated on {runs[0].manifest.created[:10]}." if runs else f"{size}."
     title = f"Privacy report: a sweep on {names or 'no table yet'}"
-    return Page(title, subtitle, verdict_of(points, selection, chosen), sections)
+    return Page(title, subtitle, sweep_verdict(sweep, points), sections)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
 from fedpriv.attacks.attribute.result import Attribute
@@ -9,7 +10,7 @@ from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.metrics import METRICS
 from fedpriv.core.settings.base import OBSERVERS, Observer
-from fedpriv.report import wording
+from fedpriv.report import experiments, wording
 from fedpriv.report.sweep.tables import Point
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, several
@@ -26,10 +27,26 @@ from fedpriv.report.wording import (
     tested,
 )
 from fedpriv.runs.results import Summary
-from fedpriv.runs.sweeps.select import Selection
+from fedpriv.runs.sweeps.select import Selection, read_selection
+from fedpriv.runs.sweeps.sweep import Job, Sweep
 
 _BEYOND_GUESSING = 0.015  # of the members picked out, where guessing finds 0.01
+_AS_STRICT = 1.01  # settings calibrated to one budget differ by less
 _HIDDEN = "Sees every update; under secure aggregation their sum; under CKKS, ciphertexts."
+
+
+def selected(
+    sweep: Sweep, points: Sequence[Point]
+) -> tuple[Selection | None, Job | None, Point | None]:
+    selection = read_selection(sweep)
+    job = sweep.jobs[selection.job] if selection and selection.job is not None else None
+    return selection, job, next((point for point in points if job in point.jobs), None)
+
+
+def sweep_verdict(sweep: Sweep, points: Sequence[Point]) -> Verdict:
+    selection, _, chosen = selected(sweep, points)
+    verdict = verdict_of(points, selection, chosen)
+    return replace(verdict, remarks=[*experiments.remarks(sweep), *verdict.remarks])
 
 
 def verdict_of(
@@ -45,9 +62,10 @@ def verdict_of(
     bare = [point for point in finished if point.epsilon == math.inf]
     protected = [point for point in finished if point.epsilon != math.inf]
     # The one that the page leads with: the selected, or else the best of the strictest.
-    subject = chosen or min(
-        finished, key=lambda p: (p.refuted, float(f"{p.epsilon:.3g}"), -_merit(p))
-    )
+    sound = [point for point in finished if not point.refuted] or finished
+    least = min(point.epsilon or 0 for point in sound)
+    strictest = [point for point in sound if (point.epsilon or 0) <= _AS_STRICT * least]
+    subject = chosen or max(strictest, key=_merit)
     proven = subject.epsilon != math.inf and not subject.refuted
     remarks += [*([wording.PICKING_OUT] if proven else []), _worst_finding(bare, protected)]
     remarks += wording.warnings(subject.summaries[0].privacy.caveats if proven else ())

@@ -20,7 +20,7 @@ from fedpriv.attacks.reconstruction.score import BatchScore, match, score_batch,
 from fedpriv.core import files
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.progress import notify, track
+from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.run import InversionSettings
 from fedpriv.core.stored import truth
@@ -61,8 +61,6 @@ def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[In
     if run.recipe.architecture.amounts:
         raise CannotAttack("Its search tries each class for a row, and this target is an amount.")
     cases, replay, note = _select(run, view, regions, settings)
-    if replay:
-        notify(f"inversion: {note}")
     encoding = Encoding(view.table_schema)
     prior, others, knowledge = _prior(encoding, regions, settings.known_rows)
     trained = np.concatenate([region.train.x[:_SPREAD_ROWS] for region in regions.values()])
