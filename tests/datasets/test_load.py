@@ -12,6 +12,8 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import bundled
 from fedpriv.datasets.bundled import build
 from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.formats.files import read_table
+from fedpriv.datasets.formats.text import read_clean
 from fedpriv.datasets.load import load, load_region
 
 
@@ -44,6 +46,15 @@ def test_bundled_tables(name, rows, positive, smallest, largest):
         if block.kind == "category":
             assert (everyone.x[:, block.start : block.stop].sum(axis=1) == 1).all()
     assert f"{rows:,}" in (bundled.FOLDER / f"{name}.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["opinion", "wages", "adult"])
+def test_the_bundled_tables_shortcut_reads_what_the_full_reader_does(name):
+    quick, full = (read(bundled.table_path(name)) for read in (read_clean, read_table))
+    assert (quick.form, quick.notices) == (full.form, full.notices)
+    for one, other in zip(quick.columns, full.columns, strict=True):
+        assert one.name == other.name and one.cells.equals(other.cells)
+        np.testing.assert_array_equal(one.index, other.index)
 
 
 def test_the_build_refuses_a_wheel_with_another_checksum(tmp_path):
