@@ -120,7 +120,7 @@ def test_a_file_whose_name_looks_like_a_reference_is_read():
 
 def test_an_own_experiment_runs_and_resumes_without_its_files(monkeypatch):
     for page in ("present_sweep", "write_report"):  # drawing would take most of the time
-        monkeypatch.setattr(f"fedpriv.report.present.{page}", lambda _: None)
+        monkeypatch.setattr(f"fedpriv.report.present.{page}", lambda *_: None)
     search = "hydra.searchpath=[file://conf]"
     assert main(["run", search, "experiment=mine", *TINY, "out=sweep"]) == 0
     assert written() == ["conf", "sweep"]  # and no multirun/

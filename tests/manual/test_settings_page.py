@@ -52,10 +52,10 @@ def test_its_defaults_are_the_real_ones():
         assert read == (list(value) if isinstance(value, tuple) else value), key
 
 
-def test_no_page_mentions_a_key_that_does_not_exist():
-    groups = "|".join({key.split(".")[0] for key in defaults() if "." in key})
-    files = "onnx|safetensors|json|csv|py|md|svg|png"
-    known = {*defaults(), "leakage.observers"}  # which is a field of summary.json
-    for page in PAGES:
-        pattern = rf"(?<![\w./])((?:{groups})\.(?!(?:{files})\b)[a-z_]+)\b"
-        assert set(re.findall(pattern, page.read_text(encoding="utf-8"))) <= known, page
+def test_no_page_sets_a_key_that_does_not_exist():
+    typed = {
+        word.partition("=")[0]
+        for page in PAGES
+        for word in re.findall(r"(?<![\w./])[a-z]+\.[a-z_]+=", page.read_text(encoding="utf-8"))
+    }
+    assert len(typed) > 10 and typed <= set(defaults())

@@ -73,7 +73,7 @@ def test_small_and_uniform_regions_are_hidden_everywhere(mixed, read_page, capsy
     assert {name for name in REGIONS if name in drawing} == {"North", "South"}
     assert not any(name in page.text("cards") + page.text("observers") for name in hidden)
     assert "of 3 regions: Hamlet, Middle and Uniform." in page.text()
-    present.present_run(run, Summary.from_dict(summary))
+    present.present_run(run, Summary.from_dict(summary), details=True)
     assert "1.000" not in capsys.readouterr().out
     assert summary == json.loads((run.path / "summary.json").read_text())
     assert summary["utility"]["regions"]["Uniform"]["majority_accuracy"] == 1

@@ -73,7 +73,7 @@ def test_a_run_with_such_names(tmp_path, read_page, capsys):
     data = ("dataset=table", f"dataset.path='{path}'", "dataset.target=y", "dataset.region=where")
     words = ("dataset.rows=null", "train.rounds=1", "attacks=[loss,attribute]")
     run, summary = small_run(tmp_path / "run", *data, *words)
-    present_run(run, Summary.from_dict(summary))
+    present_run(run, Summary.from_dict(summary), details=True)
     printed, page = capsys.readouterr(), read_page(run.path)
     shared = [*run.path.glob("tables/*"), *run.path.glob("figures/*")]
     for text in (printed.out, printed.err, page.html, *(path.read_text() for path in shared)):

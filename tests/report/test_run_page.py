@@ -15,6 +15,7 @@ from fedpriv.core.console import printable
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.report.present import present_run, write_report
+from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit import page as pages
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.guarantees import region_events
@@ -144,13 +145,13 @@ def test_a_run_without_noise_or_attacks(read_page, tmp_path, capsys):
     assert page.text("measured").count("no attack was run") == 4
     assert "No attack can" not in page.text() and len(page.alts) >= 3
     assert read_csv(run.path / "tables" / "regions.csv")[0]["epsilon"] == "inf"
-    assert "no guarantee" in capsys.readouterr().out
+    assert "no privacy guarantee" in capsys.readouterr().out
 
 
 def test_seventy_regions(read_page, tmp_path, capsys):
     words = ("dataset=adult", "dataset.regions=70", "dataset.rows=4200", "train.rounds=1")
     run, summary = small_run(tmp_path / "run", *words)
-    present_run(run, Summary.from_dict(summary))
+    present_run(run, Summary.from_dict(summary), details=True)
     page = read_page(run.path)
     assert len(page.tables["regions"]) == 72 and len(page.tables["accounting"]) == 71
     assert len(page.html) < 1e6 and len(page.alts) >= 3
@@ -172,17 +173,28 @@ def test_a_deployment_has_no_records(read_page, tmp_path, mechanism):
     assert ("No attack can pick out" in page.text("proven")) == (mechanism == "dp_sgd")
 
 
-def test_the_terminal_shows_utility_epsilon_attacks_and_caveats(attacked, capsys, tmp_path):
+def test_the_terminal_ends_with_a_short_verdict_and_the_report(attacked, capsys, tmp_path):
     run, summary = copy_of(attacked[0], tmp_path / "run"), attacked[1]
-    present_run(run, Summary.from_dict(summary))
+    assert main(["resume", str(run.path)]) == 0
+    out, err = capsys.readouterr()
+    assert out.startswith("\nVerdict\n") and out.endswith(f"Report: {run.path}/report.html\n")
+    assert out.count("\n- ") <= 8 and not err
+    said = " ".join(out.split())
+    assert f"ε = {numbers.epsilon(summary['privacy']['epsilon'])}" in said
+    assert said.count("whoever knows the seed") == 1 and "at 1 false alarm in 100" in said
+
+
+def test_the_details_show_utility_epsilon_attacks_and_caveats_once(attacked, capsys, tmp_path):
+    run, summary = copy_of(attacked[0], tmp_path / "run"), attacked[1]
+    assert main(["report", "--details", str(run.path)]) == 0
     out = capsys.readouterr().out
     utility, loss = summary["utility"], summary["attacks"]["loss"]
     assert re.search(
         rf"All regions +[\d.]+ +{utility['accuracy']:.3f} +{utility['majority_accuracy']:.3f}", out
     )
     assert re.search(rf"loss +model +{loss['auc']:.3f}", out)
-    for text in (loss["knowledge"], "worst-case replay", *summary["privacy"]["caveats"].values()):
-        assert text in " ".join(out.split())
+    for text in (loss["knowledge"], "not a saved round", *summary["privacy"]["caveats"].values()):
+        assert " ".join(out.split()).count(text) == 1, text
     assert " \n" not in out and "\x1b" not in out and "<b id=x>Île</b>" in out
 
 
@@ -193,7 +205,7 @@ def test_a_failing_report_loses_nothing_and_leaves_no_older_page(tmp_path, monke
     assert main(["attack", str(run.path), "attacks=[loss]"]) == 0
     printed = capsys.readouterr()
     assert "fedpriv report" in printed.err and "Traceback" not in printed.err
-    assert "Membership attacks" in printed.out and "Report:" not in printed.out
+    assert "Verdict" in printed.out and "Report:" not in printed.out
     assert "loss" in json.loads((run.path / "summary.json").read_text())["attacks"]
     assert not (run.path / "report.html").exists()
 

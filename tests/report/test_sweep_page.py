@@ -92,7 +92,7 @@ def test_a_jobs_page_tells_of_another_seeds_failed_audit(tmp_path, read_page, mo
 def test_a_sweep_in_which_nothing_finished(copied, read_page, capsys):
     for number in range(3):
         (copied / str(number) / "summary.json").unlink()
-    present.present_sweep(Sweep.open(copied))
+    present.present_sweep(Sweep.open(copied), details=True)
     assert "No run of this sweep has finished" in read_page(copied).text("verdict")
     assert capsys.readouterr().err == ""
 

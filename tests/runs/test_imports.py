@@ -60,7 +60,7 @@ def test_no_module_imports_itself_by_way_of_others():
     """Imports within functions count too."""
     graph = grimp.build_graph("fedpriv", exclude_type_checking_imports=True, cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-    assert "fedpriv.runs.create" in imports["fedpriv.cli.run"]  # a late one
+    assert "fedpriv.cli.config" in imports["fedpriv.cli.run"]  # a late one
     graphlib.TopologicalSorter(imports).prepare()  # raises an error that names the circle
 
 

@@ -29,10 +29,13 @@ def contents(folder):
 
 def test_resume_after_a_kill_gives_the_unbroken_model():
     words = [word for word in SMALL if "rounds" not in word] + ["train.rounds=60"]
-    with subprocess.Popen(fedpriv_command("run", *words, "out=run")) as process:
+    with subprocess.Popen(
+        fedpriv_command("run", *words, "out=run"), stdout=subprocess.PIPE
+    ) as process:
         while not Path("run/rounds/0002.safetensors").exists() and process.poll() is None:
             time.sleep(0.002)
         process.kill()
+        process.communicate()  # until its child has gone too
     run = SavedRun.open("run")
     assert 2 <= run.finished_rounds() < 60
     assert main(["resume", "run"]) == 0

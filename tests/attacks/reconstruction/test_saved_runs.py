@@ -48,11 +48,11 @@ def test_rebuilt_rows_are_rows_of_the_table_and_stay_private(tmp_path):
     assert lines[0]["prayer"] not in json.dumps(run.results())
 
 
-def test_an_update_on_too_many_rows_gives_a_labelled_replay(tmp_path, capsys):
+def test_an_update_on_too_many_rows_gives_a_labelled_replay(tmp_path):
     run, result = inverted(tmp_path / "run", "train.local_steps=40", "inversion.max_rows=64")
     assert (result["replay"], result["rows_per_batch"], result["cell_accuracy"]) == (True, 8, 1)
     assert "too many to invert" in result["note"]
-    assert "not a saved round" in capsys.readouterr().err
+    assert "not a saved round" in result["note"]
     assert {line["batch"] for line in side_by_side(run)} == {"replay 1", "replay 2", "replay 3"}
 
 
