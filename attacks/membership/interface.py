@@ -42,7 +42,7 @@ class Examples:
     def twins(self) -> Ints:
         """One number for each set of records with the same region, features and class."""
         numbers: dict[tuple[int, int, bytes], int] = {}
-        contents = (hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in self.x)
+        contents = (hashlib.sha256(row.tobytes()).digest() for row in self.x)
         keys = zip(self.region.tolist(), self.y.tolist(), contents, strict=True)
         return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 

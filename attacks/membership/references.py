@@ -236,7 +236,8 @@ def _signals(
 
 def _fingerprint(view: View, shadows: Shadows) -> str:
     """Return a digest of all that decides the shadows' signals, apart from the code."""
-    arrays = [*vars(shadows.records).values(), shadows.inside]
+    records = shadows.records
+    arrays = [records.x, records.y, records.region, shadows.inside]
     arrays += [seen.before for seen in view.rounds[:1]]
     contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
     in_clear = sorted({name for seen in view.rounds for name in seen.updates})

@@ -25,6 +25,7 @@ _KEPT = 10  # states of each chain, from its second half
 _TEMPERATURE = 0.7  # whitening leaves less noise than the mean where the rows differ most
 
 
+@torch.inference_mode()
 def sample(problem: Problem, starts: Sequence[Answer], sweeps: int, seed: int) -> list[Answer]:
     """Run one chain from each start, and return states from their second halves."""
     generator = torch.Generator().manual_seed(seed)
@@ -61,6 +62,7 @@ class _Donors:
         self.columns, live = len(widths), problem.relaxation.live
         self.column_of = torch.tensor(np.arange(self.columns).repeat(widths)[live])
         self.features = torch.cat([self.x, one_hot(self.y, self.classes)], dim=1)
+        self.squares = self.features.square()
 
     def propose(self, x: Tensor, y: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """For each row (chain, slot, proposal), itself and then its variants."""
@@ -70,7 +72,7 @@ class _Donors:
         inputs, label = redrawn[..., self.column_of], redrawn[..., -1:]
         kept = ~torch.cat([inputs, label.expand(-1, -1, self.classes)], dim=-1)
         own = torch.cat([x, one_hot(y, self.classes)], dim=-1)
-        nearness = (2 * own * kept) @ self.features.T - kept.float() @ self.features.square().T
+        nearness = (2 * own * kept) @ self.features.T - kept.float() @ self.squares.T
         weights = (_RESEMBLANCE * nearness).softmax(dim=-1).cumsum(dim=-1)
         spots = torch.rand(*y.shape, _PROPOSALS, generator=generator)
         chosen = torch.searchsorted(weights, spots).clamp(max=len(self.y) - 1)

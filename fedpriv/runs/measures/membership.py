@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import assert_never
 
@@ -105,10 +105,10 @@ def measure_membership(
         control = _known_leak(attack, view, membership)
         return score(view, trial, guesses, membership.known_share, control, pooled, bounds)
 
+    draw = partial(draw_trial, regions, run.recipe.names, membership.known_share, settings.seed)
+    latest = lru_cache(maxsize=1)(draw)
     for name in names:
-        trial = draw_trial(
-            regions, run.recipe.names, membership.known_share, settings.seed, name == "shadow"
-        )
+        trial = latest(name == "shadow")
         able, usual = OBSERVERS[name]
         wanted = [each for each in membership.observers or () if each in able] or usual
         yield name, [attempt(name, observe(run, each, insider), trial) for each in wanted]
