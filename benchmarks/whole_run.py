@@ -32,7 +32,7 @@ def main() -> None:
             "`fedpriv run trainer=fused`": lambda: timed_command([*ours, next(folders)]),
             "Importing its libraries, and no more": lambda: timed_command(imports),
         }
-        print_ratios("A whole run of 30 rounds on `wages`", interleaved(contenders, 3), "wall")
+        print_ratios("A whole run of 30 rounds on `wages`", interleaved(contenders, 5), "wall")
 
 
 if __name__ == "__main__":

@@ -19,13 +19,14 @@ from fedpriv.core import kernels
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.models.hardware import uses_gpu
+from fedpriv.models.hardware import use_threads, uses_gpu
 
 
 def start_run(settings: Settings) -> SavedRun:
     """Return a new run, which is trained already if that saves time."""
     if not _pays(settings):
         return _create(settings)
+    use_threads(settings.threads)  # or each BLAS would spin up threads on the other's core
     # Calibrating leaves accountants in this process's cache, which the results need again.
     calibrated = _create(settings) if settings.mechanism.epsilon else None
 

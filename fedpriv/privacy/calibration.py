@@ -46,7 +46,8 @@ def calibrated(
     ):
         own, start = cache(partial(share, at)), _USUAL_NOISE
         if ideal:
-            start = math.exp(np.interp(exposure[at], *zip(*sorted(ideal.items()), strict=True)))
+            known = sorted(ideal)
+            start = math.exp(np.interp(exposure[at], known, [ideal[each] for each in known]))
         noise = _by_secants(own, _four_digits(start), slack) or _by_bracket(own)
         if noise is None:
             raise FedprivError(

@@ -17,7 +17,6 @@ from fedpriv.attacks.membership.interface import Attacker, Release
 from fedpriv.core import kernels
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
-from fedpriv.models.dense import network
 from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy.mechanisms import Mechanism, mechanism_for
@@ -101,9 +100,9 @@ def _compiled(
     firsts = np.zeros((inputs + 1, len(knots), width), np.float32)
     heads = np.zeros((len(knots), outputs, width + _LANES), np.float32)
     for number, knot in enumerate(knots):
-        (weight, bias), head = network.layers(architecture, knot)
-        firsts[:-1, number, :units], firsts[-1, number, :units] = weight.T, bias
-        heads[number, :, :units], heads[number, :, width] = head
+        (weight, bias), head = layers(architecture, knot)
+        firsts[:-1, number, :units], firsts[-1, number, :units] = weight.numpy().T, bias.numpy()
+        heads[number, :, :units], heads[number, :, width] = (part.numpy() for part in head)
     mean, variance = torch.empty(2, len(x), width)
     arrays = x.numpy(), y.numpy(), reach.numpy(), mean.numpy(), variance.numpy()
     kernels.errors_along(firsts, (heads[:-1] + heads[1:]) / 2, *arrays, *rule)
