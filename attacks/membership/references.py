@@ -237,8 +237,8 @@ def _signals(
 def _fingerprint(view: View, shadows: Shadows) -> str:
     """Return a digest of all that decides the shadows' signals, apart from the code."""
     records = shadows.records
-    initial = [seen.before for seen in view.rounds[:1]]
-    arrays = (records.x, records.y, records.region, shadows.inside, *initial)
+    arrays: list[Floats | Ints | Bools] = [records.x, records.y, records.region, shadows.inside]
+    arrays += [seen.before for seen in view.rounds[:1]]
     contents = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
     in_clear = sorted({name for seen in view.rounds for name in seen.updates})
     return digest([contents, shadows.recipe.to_dict(), len(view.rounds), in_clear])
