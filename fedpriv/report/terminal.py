@@ -19,14 +19,13 @@ from fedpriv.report.sweep.tables import Point, failures, sweep_caveats, sweep_ta
 from fedpriv.report.sweep.verdict import sweep_verdict
 from fedpriv.report.toolkit.page import Card, Verdict
 from fedpriv.report.toolkit.table import ReportTable
-from fedpriv.report.wording import ACHIEVES, COST, PICKING_OUT, assumptions, warnings
+from fedpriv.report.wording import ACHIEVES, COST, PICKING_OUT, assumptions, doubts, warnings
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _PIPED_WIDTH = 100
 _MOST_REGIONS = 20
-_ROUTINE = ("public_sizes", "measurements")  # caveats of every run, left to the details
 
 
 def print_run(run: SavedRun, summary: Summary, refuted_in_sweep: bool, details: bool) -> None:
@@ -53,7 +52,9 @@ def _print_tables(summary: Summary) -> None:
         if table.name != "scores":  # the verdict gives the one that counts
             print_table(table)
     _print_notes(HIDDEN_TITLE, explain(summary, briefly=True))
-    _print_notes("What the attackers knew", assumptions(summary))
+    in_verdict = doubts(summary)
+    known = (text for text in assumptions(summary) if text not in in_verdict)
+    _print_notes("What the attackers knew", known)
 
 
 def print_sweep(sweep: Sweep, details: bool) -> None:
@@ -66,7 +67,11 @@ def print_sweep(sweep: Sweep, details: bool) -> None:
     if details:
         _print_notes(HIDDEN_TITLE, explain(*summaries, briefly=True))
     _print_notes("Failed jobs", failures(sweep))
-    _print_verdict(sweep_verdict(sweep, points), (), sweep_caveats(sweep), summaries, details)
+    verdict = sweep_verdict(sweep, points)
+    # The sweep's table gives ε, but an experiment's own need not.
+    _print_verdict(
+        verdict, verdict.cards[-1:] if own else (), sweep_caveats(sweep), summaries, details
+    )
 
 
 def _print_verdict(
@@ -77,7 +82,9 @@ def _print_verdict(
     details: bool,
 ) -> None:
     named = [pair for each in summaries for pair in each.privacy.caveats.items()]
-    routine = {text for key, text in named if key in _ROUTINE}
+    # Left to the details. What the figures reveal matters once a run may be released.
+    minor = {"public_sizes", "measurements"} if "seeded_noise" in dict(named) else {"public_sizes"}
+    routine = {text for key, text in named if key in minor}
     if details:
         _print_notes("Caveats", (text for text in all_caveats if text in routine))
     headline = verdict.headline
@@ -87,7 +94,8 @@ def _print_verdict(
     figures = [f"{card.title}: {card.figure}. {card.text}" for card in shown]
     # The caveats say the same as the warnings, and how to mend it.
     left_out = {PICKING_OUT, *warnings(dict(named)), *routine}
-    lines = (headline, *figures[-1:], *verdict.remarks, *figures[:-1], *all_caveats)
+    lines = [headline, *figures[-1:], *verdict.remarks, *doubts(*summaries)]
+    lines += [*figures[:-1], *all_caveats]
     _print_notes("Verdict", (line for line in lines if line not in left_out))
 
 

@@ -62,6 +62,9 @@ WITHOUT_AGGREGATION = TableColumn("epsilon_without_aggregation", "ε unmasked", 
 REFUTED_CARD = Card(GUARANTEE, "Refuted", "The training did not behave as its ε assumes.")
 UNPROTECTED_CARD = Card(GUARANTEE, "None", "Keeping the records at home does not hide them.")
 
+_MISSED = "It missed a known leak, so its finding nothing here means little."
+_INTERRUPTED = "It was interrupted, and its figures cover the part that it finished."
+
 # Beyond this ε the limit can be small only because few records are drawn, and those lie open.
 LARGE_EPSILON = 10.0
 # The caveats that take the guarantee away, rather than qualify it.
@@ -266,11 +269,15 @@ def assumptions(*summaries: Summary) -> list[str]:
     return [f"{', '.join(what)} ({', '.join(who)}): {text}" for text, (what, who) in said.items()]
 
 
+def doubts(*summaries: Summary) -> list[str]:
+    """Return the assumptions without which a failed attack would read as safety."""
+    return [text for text in assumptions(*summaries) if text.endswith((_MISSED, _INTERRUPTED))]
+
+
 def _qualifications(result: AttackResult, with_note: bool) -> list[str | None]:
     if isinstance(result, Skipped):
         return [] if result.ran else [f"Not tested. {result.skipped}"]
     if isinstance(result, Membership):
-        missed = "It missed a known leak, so its finding nothing here means little."
         sound = result.controls.known_leak.found
         replays = result.replays and with_note
         repeated = f"It replayed the training {result.replays} times, each for other people."
@@ -278,8 +285,7 @@ def _qualifications(result: AttackResult, with_note: bool) -> list[str | None]:
             result.knowledge,
             result.limited,
             repeated if replays else None,
-            None if sound else missed,
+            None if sound else _MISSED,
         ]
     partial = isinstance(result, Inversion | Attribute) and result.partial
-    interrupted = "It was interrupted, and its figures cover the part that it finished."
-    return [result.knowledge, result.note if with_note else None, interrupted if partial else None]
+    return [result.knowledge, result.note if with_note else None, _INTERRUPTED if partial else None]

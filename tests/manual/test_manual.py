@@ -1,6 +1,7 @@
 """The manual's commands and examples, in each page's order and at reduced size."""
 
 import importlib
+import json
 import re
 import runpy
 import shlex
@@ -127,6 +128,27 @@ def test_the_benchmarks_run(words, readers_files, monkeypatch, capsys):
     else:
         runpy.run_module(name, run_name="__main__")
     assert re.search(r"\d\.\d", capsys.readouterr().out)
+
+
+def commands_of_make_run():
+    dry = ["make", "--dry-run", "--silent", "--old-file=install", "run", "ARGS="]
+    lines = subprocess.check_output(dry, cwd=REPOSITORY, text=True).replace("\\\n", "").splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith(".venv/bin/fedpriv")]
+
+
+def test_make_run_shows_the_study_and_what_sharing_the_noise_gains(capsys, monkeypatch):
+    monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
+    monkeypatch.setattr("fedpriv.report.present._ALL_KINDS", ())
+    study, offices = commands_of_make_run()
+    assert study == ["run"]
+    assert main([*offices, "attacks=[]", "out=offices"]) == 0
+    local, shared = (
+        json.loads(Path(f"offices/{job}/summary.json").read_text())["utility"]["accuracy"]
+        for job in (0, 1)
+    )
+    said = " ".join(capsys.readouterr().out.split())
+    assert shared > local + 0.02 and "The guarantee: ε = 1.00." in said
+    assert f"{100 * shared:.1f} of 100 right if they share the noise, and {100 * local:.1f}" in said
 
 
 def test_make_knows_the_manuals_targets():

@@ -43,6 +43,8 @@ def test_the_table_has_each_jobs_numbers_and_the_failed_job(swept, read_page):
     page = read_page(swept)
     assert "1 of 4 jobs failed" in page.text("verdict") and "cannot be -1" in page.text()
     assert page.tables["choices"][1][2] == "no limit" and "(failed)" in page.tables["choices"][4][0]
+    low, high = summary["attacks"]["loss"]["tpr_at_1pct_fpr_interval"]
+    assert f"{low:.1%}–{high:.1%}" in page.tables["choices"][3][3]
     assert "Every run of a sweep spends budget" in page.text()
     assert "one job of a sweep" in read_page(swept / "1").text()
     assert (swept / "figures" / "sweep.png").read_bytes().startswith(b"\x89PNG")

@@ -12,6 +12,7 @@ from support import membership_result as membership
 from fedpriv.attacks.membership.result import MembershipBound
 from fedpriv.report.run import tables
 from fedpriv.report.run import verdict as verdicts
+from fedpriv.report.terminal import print_run
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.wording import assumptions
 from fedpriv.runs.results import Summary
@@ -135,3 +136,28 @@ def test_an_attack_that_misses_its_control_is_flagged(summary):
         text.startswith("loss (model): It missed")
         for text in assumptions(Summary.from_dict(summary))
     )
+
+
+@pytest.mark.parametrize("details", [False, True])
+def test_the_terminal_says_once_why_an_attack_means_little(attacked, summary, capsys, details):
+    summary["attacks"]["loss"]["controls"]["known_leak"]["found"] = False
+    inversion = summary["attacks"]["inversion"]
+    inversion["partial"] = True
+    for each in inversion.get("observers", {}).values():
+        each["partial"] = True
+    print_run(attacked[0], Summary.from_dict(summary), False, details)
+    before, verdict = " ".join(capsys.readouterr().out.split()).split("Verdict - ")
+    for doubt in ("loss (model): It missed a known leak", "It was interrupted"):
+        assert doubt in verdict and doubt not in before
+
+
+def test_a_run_that_may_be_released_says_that_epsilon_leaves_out_its_figures(
+    attacked, summary, capsys
+):
+    def is_said():
+        print_run(attacked[0], Summary.from_dict(summary), False, details=False)
+        return "not these figures" in " ".join(capsys.readouterr().out.split())
+
+    assert not is_said()
+    del summary["privacy"]["caveats"]["seeded_noise"]
+    assert is_said()

@@ -209,12 +209,17 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
             point.name + _failures(point) + (" (selected)" if point is chosen else ""),
             point.utility_cell(point.score and point.score.value),
             point.limit_cell(point.limit.tpr),
-            found.value if (found := point.tpr()) else _why_no_rate(point),
+            point.tpr() or _why_no_rate(point),
             point.epsilon_cell(),
         ]
         for point in points
     ]
     notes = ["Blind guessing picks out 1% of the people in the data."]
+    if any(point.tpr() for point in points):
+        notes.append(
+            "A measurement is from a sample, so it may pass the limit by chance: beside it "
+            "stands its likely range."
+        )
     if any(LARGE_EPSILON < (point.epsilon or 0) < math.inf for point in points):
         notes.append(f"Above ε = {LARGE_EPSILON:g}, some people may be exposed almost outright.")
     attacked = [each for each in OBSERVERS if any(point.auc(each) for point in points)]
