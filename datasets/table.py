@@ -14,7 +14,7 @@ from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.values import dates
-from fedpriv.datasets.values.cells import as_cells, tidy
+from fedpriv.datasets.values.cells import tidy_texts
 from fedpriv.datasets.values.column import Column, Conventions
 from fedpriv.datasets.wording import listed
 
@@ -81,7 +81,7 @@ def distinct_names(written: list[str]) -> tuple[list[str], list[str]]:
     """The names, with a number for each that is blank or repeated, and notices of those."""
     names: dict[str, None] = {}
     notices = []
-    for number, given in enumerate(tidy(as_cells(written)).to_pylist(), start=1):
+    for number, given in enumerate(tidy_texts(written), start=1):
         name = given or f"column {number}"
         while name in names:
             name = f"{name} ({number})"

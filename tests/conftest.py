@@ -12,3 +12,17 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _without_waiting_for_the_disk():
+    """Only a power cut would tell. test_integrity.py checks what is synced, and when."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda descriptor: None)
+        yield
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are built but saved empty, for a test that does not look at them."""
+    monkeypatch.setattr("fedpriv.report.toolkit.style.Chart.render", lambda chart, kind: b"")

@@ -1,5 +1,6 @@
 """Arrays of text, and the outcome of parsing them. Python sees only cells beyond ASCII."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -64,6 +65,13 @@ def tidy(cells: Cells) -> Cells:
     # ="007" is how exports stop a spreadsheet from eating zeros.
     cells = substitute(pc.utf8_trim(cells, " "), r'^="([^"]*)"$', r"\1")
     return _beyond_ascii(cells, partial(unicodedata.normalize, "NFC"))
+
+
+def tidy_texts(texts: list[str]) -> list[str]:
+    """`tidy` for one row. Arrow compiles a pattern for each call, which costs more than a row."""
+    if not any(re.search(_UNTIDY, text) for text in texts):
+        return texts
+    return list(tidy(as_cells(texts)).to_pylist())
 
 
 def folded(cells: Cells) -> Cells:

@@ -86,6 +86,7 @@ def test_the_manuals_app_under_flwr_run(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", fedpriv.__all__)
+@pytest.mark.usefixtures("undrawn")
 def test_each_public_name_has_an_example_that_runs(name):
     unpack_stored("runs-1")
     Path("runs").mkdir()

@@ -135,6 +135,7 @@ def test_a_path_needs_no_second_layer_of_quotes():
     assert settings_from([f"dataset.path={path}"]).dataset.path == path
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_attack_adds_results_and_refuses_to_change_the_training(capsys):
     assert main(["run", *SMALL[:-1], "attacks=[gap]", "out=run"]) == 0
     assert main(["attack", "run", "attacks=[loss]"]) == 0
@@ -177,6 +178,7 @@ def test_failed_jobs_do_not_lose_the_others(capsys):
     assert "cannot be -1" in jobs[1].failure and "not finite" in jobs[2].failure
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_noise_sweep_covers_both_mechanisms_and_resumes():
     words = ["experiment=noise_sweep", *SMALL, "mechanism.noise_multiplier=2,10", "out=sweep"]
     assert main(["run", *words]) == 0

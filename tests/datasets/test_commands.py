@@ -124,6 +124,7 @@ def test_baselines_carry_none_of_the_runs_noise():
     assert found["noised"] == {"alone": False, "federated": True, "pooled": False}
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_worked_example(capsys):
     for language, block in fenced(DOCS / "your-data.md"):
         if language == "yaml":

@@ -101,10 +101,10 @@ def readers_files(monkeypatch):
     ],
     ids=lambda page: page.name,
 )
+@pytest.mark.usefixtures("undrawn")
 def test_the_commands_run(page, readers_files, monkeypatch):
-    # Pages of a sweep's jobs, and PDFs, are slow, and tests/report has them.
+    # Pages of a sweep's jobs are slow, and tests/report has them.
     monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
-    monkeypatch.setattr("fedpriv.report.present._ALL_KINDS", ())
     for words in own_commands(page, "fedpriv"):
         assert words[0] != "deploy", "it would start servers outside a network namespace"
         assert main(reduced(words)) == 0, shlex.join(words)
@@ -136,9 +136,9 @@ def commands_of_make_run():
     return [shlex.split(line)[1:] for line in lines if line.startswith(".venv/bin/fedpriv")]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_make_run_shows_the_study_and_what_sharing_the_noise_gains(capsys, monkeypatch):
     monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
-    monkeypatch.setattr("fedpriv.report.present._ALL_KINDS", ())
     study, offices = commands_of_make_run()
     assert study == ["run"]
     assert main([*offices, "attacks=[]", "out=offices"]) == 0

@@ -131,6 +131,7 @@ def test_a_run_without_noisy_scores_is_asked_for_them_once():
     assert len(SavedRun.open("run").scorings()) == 2
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_job_of_a_sweep_states_the_whole_sweeps_epsilon():
     words = ["dataset.rows=700", "train.rounds=2", "trainer=fused", "attacks=[]", "baselines=false"]
     assert main(["run", "-m", *words, *SECURE, "seed=0,1", "out=sweep"]) == 0

@@ -173,6 +173,7 @@ def test_a_deployment_has_no_records(read_page, tmp_path, mechanism):
     assert ("No attack can pick out" in page.text("proven")) == (mechanism == "dp_sgd")
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_terminal_ends_with_a_short_verdict_and_the_report(attacked, capsys, tmp_path):
     run, summary = copy_of(attacked[0], tmp_path / "run"), attacked[1]
     assert main(["resume", str(run.path)]) == 0
@@ -184,6 +185,7 @@ def test_the_terminal_ends_with_a_short_verdict_and_the_report(attacked, capsys,
     assert said.count("whoever knows the seed") == 1 and "at 1 false alarm in 100" in said
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_details_show_utility_epsilon_attacks_and_caveats_once(attacked, capsys, tmp_path):
     run, summary = copy_of(attacked[0], tmp_path / "run"), attacked[1]
     assert main(["report", "--details", str(run.path)]) == 0

@@ -92,6 +92,7 @@ def test_no_noise_claims_nothing():
     assert {region["epsilon"] for region in summary["privacy"]["regions"].values()} == {None}
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_sweep_states_what_its_runs_spend_together(capsys):
     words = ["dataset.rows=2100", "train.rounds=2", "trainer=fused", "attacks=[]", "out=sweep"]
     assert main(["run", "-m", *words, "mechanism.noise_multiplier=2,4"]) == 0

@@ -91,6 +91,7 @@ def test_a_changed_file_is_refused(runs, change, message, capsys):
         edited("summary.json", lambda c: c["utility"].update(accuracy=0.99)),
     ],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_a_changed_summary_is_refused_until_it_is_written_again(runs, change, capsys):
     true = fedpriv.open_run("run").summary["privacy"]["epsilon"]
     change()
@@ -163,6 +164,7 @@ def test_the_folder_is_synced_after_the_rename(monkeypatch):
 
 
 @pytest.mark.parametrize("sweep", [(), ("-m", "seed=0,1")])
+@pytest.mark.usefixtures("undrawn")
 def test_a_start_that_was_stopped_before_its_manifest_can_go_on(sweep, monkeypatch, capsys):
     def stopped(run, region, save=truth.save_region):
         save(run, region)

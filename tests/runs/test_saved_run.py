@@ -27,6 +27,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_resume_after_a_kill_gives_the_unbroken_model():
     words = [word for word in SMALL if "rounds" not in word] + ["train.rounds=60"]
     with subprocess.Popen(

@@ -80,6 +80,7 @@ def test_a_half_finished_run_ends_as_the_unbroken_one(halfway, unbroken):
     assert_same_model(halfway, unbroken)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_sweep_keeps_its_selection_and_resumes():
     unpack_stored("sweep-1")
     selection = json.loads(Path("sweep/selection.json").read_text())

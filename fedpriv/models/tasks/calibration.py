@@ -98,30 +98,36 @@ class Bands:
         from scipy.optimize import least_squares
 
         pieces = len(KNOTS) + 1 if classes == 2 else 1
-        lengths = _lengths(self.points.ravel(), pieces)
         # One slope on all logits moves the likeliest class's log-odds about those of a tie.
         tie = -math.log(classes - 1)
+        lengths = _lengths(self.points.ravel(), pieces) - tie
+        # Log-odds and prior are both linear in the values: the level, and then the slopes.
+        design = np.insert(lengths, 0, classes == 2, axis=1).reshape(*self.points.shape, -1)
+        unit = np.eye(1 + pieces)
+        bends = np.diff(unit[1:], axis=0) / _BEND_SPREAD
+        prior = np.vstack([bends, unit[0] / level_spread, unit[1:].mean(0) / _SLOPE_SPREAD])
+        usual = np.array([0.0, *[_USUAL_SLOPE] * pieces])
 
         def chances(values: Doubles) -> Doubles:
-            level = values[0] if classes == 2 else tie * (1 - values[1])
-            return np.asarray(
-                expit(level + lengths @ values[1:]).reshape(self.points.shape).mean(1)
-            )
+            return np.asarray(expit(tie + design @ values))
 
         def residuals(values: Doubles, deviations: Doubles) -> Doubles:
-            missed = (self.counts[:, 1] - self.rows * chances(values)) / deviations
-            slopes = values[1:]
-            prior = values[0] / level_spread, (slopes.mean() - _USUAL_SLOPE) / _SLOPE_SPREAD
-            return np.concatenate([missed[self.rows > 0], np.diff(slopes) / _BEND_SPREAD, prior])
+            missed = (self.counts[:, 1] - self.rows * chances(values).mean(1)) / deviations
+            return np.concatenate([missed[self.rows > 0], prior @ (values - usual)])
 
-        values = np.array([0.0, *[_USUAL_SLOPE] * pieces])
+        def jacobian(values: Doubles, deviations: Doubles) -> Doubles:
+            each = chances(values)
+            rise = ((each * (1 - each))[..., None] * design).mean(1)
+            return np.vstack([(-(self.rows / deviations)[:, None] * rise)[self.rows > 0], prior])
+
+        values = usual
         expected = np.full(len(self.counts), 0.5)
         for _ in range(3):
             sampling = self.rows * expected * (1 - expected)
             deviations = np.sqrt(sampling + self.noise**2 * (1 - 2 * expected * (1 - expected)) + 1)
             bounds = [-np.inf, *[_LEAST_SLOPE] * pieces], np.inf
-            values = least_squares(residuals, values, bounds=bounds, args=(deviations,)).x
-            expected = chances(values)
+            values = least_squares(residuals, values, jacobian, bounds, args=(deviations,)).x
+            expected = chances(values).mean(1)
         level, *slopes = (float(f"{value:.5g}") for value in values)
         return Calibration(level=level if classes == 2 else 0.0, slopes=tuple(slopes))
 

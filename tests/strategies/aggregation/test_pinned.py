@@ -237,6 +237,7 @@ def test_a_run_with_the_planned_noise_has_the_planned_figures(model, capsys):
     assert found.epsilon_without_aggregation == pytest.approx(plan["epsilon_without_aggregation"])
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_sweep_and_its_selection_show_both_figures(capsys):
     sweep = ["-m", "mechanism=dp_sgd,distributed", "mechanism.epsilon=1", "train.rounds=2"]
     assert main(["run", *sweep, "dataset.rows=2100", "trainer=fused", "attacks=[]", "out=s"]) == 0
