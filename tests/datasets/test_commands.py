@@ -206,5 +206,12 @@ def test_baselines_and_predictions_under_encryption():
 @pytest.mark.parametrize("attack", typing.get_args(AttackName))
 def test_every_attack_works_on_an_awkward_table(attack):
     words = ("dataset.person=person", "train.rounds=3", "model.hidden=[16]", f"attacks=[{attack}]")
-    _, summary = table_run(awkward(), "quit", *words)
+    frame = awkward()
+    if attack == "inconsistency":  # it undoes a sum
+        words += ("aggregation=secure",)
+    if attack == "trap_reconstruction":  # it needs categories that set rows apart
+        answers = np.random.default_rng(0).choice(list("abcdef"), (4, len(frame)))
+        frame = frame.assign(**{f"q{number}": each for number, each in enumerate(answers)})
+        words += ("train.rounds=12",)
+    _, summary = table_run(frame, "quit", *words)
     assert "skipped" not in summary["attacks"][attack]

@@ -151,7 +151,9 @@ def test_a_kill_at_each_step_of_a_round_is_paid_for_and_resumes(tmp_path):
     assert rounds_done() == 6
     assert_paid_for([*rounds, 6])
     lines = released.read_text().split()
-    assert (len(lines), len(set(lines))) == (7, 6)
+    # Six updates, one of them sent twice, and then the tables for calibration and scores.
+    tables = [spend for spend in east.ledger().spends() if spend.purpose.round is None]
+    assert (len(lines), len(set(lines)), len(tables)) == (9, 8, 2)
 
 
 @isolated
