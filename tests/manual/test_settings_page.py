@@ -59,3 +59,14 @@ def test_no_page_sets_a_key_that_does_not_exist():
         for word in re.findall(r"(?<![\w./])[a-z]+\.[a-z_]+=", page.read_text(encoding="utf-8"))
     }
     assert len(typed) > 10 and typed <= set(defaults())
+
+
+def test_no_page_mentions_a_key_that_does_not_exist():
+    groups = "|".join({key.split(".")[0] for key in defaults() if "." in key})
+    files = "onnx|safetensors|json|csv|py|md|svg|png"
+    pattern = rf"(?<![\w./])((?:{groups})\.(?!(?:{files})\b)[a-z_]+)\b"
+    # A field of summary.json, a file, and the Python examples' variable called model.
+    attributes = ("fit", "explain", "epsilon_", "caveats_", "load_state_dict")
+    known = {*defaults(), "leakage.observers", "report.html", *(f"model.{a}" for a in attributes)}
+    for page in PAGES:
+        assert set(re.findall(pattern, page.read_text(encoding="utf-8"))) <= known, page
