@@ -33,6 +33,23 @@ def fedpriv_command(*arguments):
     return [sys.executable, "-m", "fedpriv", *map(str, arguments)]
 
 
+def run_fresh(*commands):
+    """What the commands print in one new process, and the modules that it has loaded by then."""
+    script = (
+        "import sys\n"
+        "from fedpriv.cli.main import main\n"
+        f"for words in {commands!r}:\n"
+        "    try: code = main(words)\n"
+        "    except SystemExit as stop: code = stop.code\n"
+        "    assert code == 0, words\n"
+        "print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    *printed, modules = done.stdout.splitlines()
+    return "\n".join(printed), set(modules.split())
+
+
 def loopback_only(command):
     """`command` in a network namespace with loopback alone. Skips where there can be none."""
     if not _can_unshare():

@@ -27,7 +27,7 @@ from fedpriv.datasets.formats.text import (
 )
 from fedpriv.datasets.schema import Number, fold
 from fedpriv.datasets.table import Table, assemble, check_size
-from fedpriv.datasets.values.cells import as_cells, tidy
+from fedpriv.datasets.values.cells import as_cells, tidy_texts
 from fedpriv.datasets.values.column import Column
 
 # ReadStat hands each byte over as one character, and Python decodes: it knows other names than
@@ -171,7 +171,7 @@ def _date_column(
 
 def _labels(declared: Mapping[object, str]) -> dict[str, str]:
     codes = Column.from_text("", as_cells(map(cell_text, declared)))
-    words = tidy(as_cells(declared.values())).to_pylist()
+    words = tidy_texts(list(declared.values()))
     pairs = zip(codes.cells.take(codes.index).to_pylist(), words, strict=True)
     return {code: word for code, word in pairs if code and word}
 

@@ -1,14 +1,13 @@
 import json
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import SMALL, fedpriv_command, unpack_stored
+from support import SMALL, fedpriv_command, run_fresh, unpack_stored
 
 from fedpriv.cli.config import normalised, settings_from
 from fedpriv.cli.main import COMMANDS, main
@@ -74,16 +73,15 @@ def test_a_mistake_gets_one_message_before_anything_is_written(words, message, c
 
 
 def test_help_shows_examples_without_loading_the_libraries():
-    script = (
-        "import contextlib, sys\n"
-        "from fedpriv.cli.main import COMMANDS, main\n"
-        "for command in [[], *([name] for name in COMMANDS)]:\n"
-        "    with contextlib.suppress(SystemExit): main([*command, '--help'])\n"
-        "assert not {'torch', 'flwr', 'pandas', 'scipy'} & set(sys.modules)"
-    )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.lower().count("examples:") == len(COMMANDS) + 1
+    printed, loaded = run_fresh(["--help"], *([name, "--help"] for name in COMMANDS))
+    assert not {"torch", "flwr", "pandas", "scipy"} & loaded
+    assert printed.lower().count("examples:") == len(COMMANDS) + 1
+
+
+def test_plan_and_inspect_load_neither_torch_nor_flower():
+    Path("staff.csv").write_text("age,quit\n" + "31,yes\n45,no\n" * 20)
+    _, loaded = run_fresh(["plan", "--sizes", "900", "--epsilon", "1"], ["inspect", "staff.csv"])
+    assert "pandas" in loaded and not {"torch", "flwr"} & loaded
 
 
 @settings(max_examples=20)

@@ -141,10 +141,7 @@ def test_an_attack_that_misses_its_control_is_flagged(summary):
 @pytest.mark.parametrize("details", [False, True])
 def test_the_terminal_says_once_why_an_attack_means_little(attacked, summary, capsys, details):
     summary["attacks"]["loss"]["controls"]["known_leak"]["found"] = False
-    inversion = summary["attacks"]["inversion"]
-    inversion["partial"] = True
-    for each in inversion.get("observers", {}).values():
-        each["partial"] = True
+    summary["attacks"]["inversion"]["partial"] = True
     print_run(attacked[0], Summary.from_dict(summary), False, details)
     before, verdict = " ".join(capsys.readouterr().out.split()).split("Verdict - ")
     for doubt in ("loss (model): It missed a known leak", "It was interrupted"):

@@ -76,17 +76,3 @@ def test_flower_loads_offline_and_an_in_process_run_loads_no_more_of_it():
     unset = {name: value for name, value in os.environ.items() if not name.startswith("FLWR_")}
     done = subprocess.run([sys.executable, "-c", script], env=unset, capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stdout + done.stderr
-
-
-def test_help_plan_and_inspect_load_neither_torch_nor_flower(tmp_path):
-    (tmp_path / "staff.csv").write_text("age,quit\n" + "31,yes\n45,no\n" * 20)
-    script = (
-        "import contextlib, sys\n"
-        "from fedpriv.cli.main import main\n"
-        "with contextlib.suppress(SystemExit): main(['--help'])\n"
-        "assert main(['plan', '--sizes', '900', '--epsilon', '1']) == 0\n"
-        "assert main(['inspect', 'staff.csv']) == 0\n"
-        "assert not {'torch', 'flwr'} & set(sys.modules)"
-    )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -3,8 +3,6 @@
 import json
 import math
 import shlex
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opacus.accountants import PRVAccountant
 from scipy.special import ndtri
-from support import small_run, small_settings
+from support import run_fresh, small_run, small_settings
 
 from fedpriv.cli.main import main
 from fedpriv.core.settings.dataset import DatasetSettings
@@ -113,12 +111,8 @@ def test_training_rows_are_those_of_a_run(rows, test_share, shadow_share):
 
 
 def test_planning_needs_no_torch_and_no_data():
-    program = (
-        "import sys; from fedpriv.cli.main import main;"
-        "assert main('plan --sizes 50 --noise 2 dataset=table dataset.path=no.csv'.split()) == 0;"
-        "assert 'torch' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+    words = ["plan", "--sizes", "50", "--noise", "2", "dataset=table", "dataset.path=no.csv"]
+    assert "torch" not in run_fresh(words)[1]
 
 
 @pytest.mark.parametrize(
