@@ -13,6 +13,9 @@ class SchemaCost(Frozen):
     delta: Annotated[float, Field(gt=0, lt=1)]
     draft: str  # tells drafts apart, so that a sweep or a ledger counts each once
     person: str | None = stored_when_set()  # the column of the unit; else it is one row
+    # Its releases are together one Gaussian release of this μ, except with probability `delta`.
+    # A draft without it is any (epsilon, delta)-private release.
+    mu: Annotated[float, Field(gt=0)] | None = stored_when_set()
 
     def unshared(self) -> Self:
         return self

@@ -174,7 +174,7 @@ def _loss_scales(step: DpEvent, count: int) -> tuple[float, float]:
         shift = max(step.sensitivities) / step.standard_deviation
         pairs = zip(step.sensitivities, step.sampling_probs, strict=True)
         rate = sum(size * chance for size, chance in pairs) / max(step.sensitivities)
-    elif isinstance(step, ApproximateDpEvent):
+    elif isinstance(step, ApproximateDpEvent) and step.epsilon:
         return step.epsilon / 10, step.epsilon  # its two losses are rounded up to the grid
     else:
         return 1.0, 1.0

@@ -89,9 +89,13 @@ Terms = RegionPlan | NoisyHistogram  # all that decides a query's cost; a plan s
 
 def event_of(terms: Terms | SchemaCost) -> "DpEvent":
     if isinstance(terms, SchemaCost):
+        from dp_accounting import ComposedDpEvent, GaussianDpEvent
+
         from fedpriv.privacy.accounting import ApproximateDpEvent
 
-        return ApproximateDpEvent(terms.epsilon, terms.delta)
+        if terms.mu is None:
+            return ApproximateDpEvent(terms.epsilon, terms.delta)
+        return ComposedDpEvent((GaussianDpEvent(1 / terms.mu), ApproximateDpEvent(0, terms.delta)))
     return terms.event() if isinstance(terms, NoisyHistogram) else mechanism_for(terms).event()
 
 
