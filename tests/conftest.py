@@ -26,3 +26,10 @@ def _without_waiting_for_the_disk():
 def undrawn(monkeypatch):
     """Figures are built but saved empty, for a test that does not look at them."""
     monkeypatch.setattr("fedpriv.report.toolkit.style.Chart.render", lambda chart, kind: b"")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _with_a_scratch_state_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield

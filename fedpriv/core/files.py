@@ -61,6 +61,11 @@ def make_folder(path: Path, mode: int = 0o777) -> None:
         _sync_folder(path.parent)
 
 
+def state_folder() -> Path:
+    """Return the user's folder for records that must outlive any one run, table or kit."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "fedpriv"
+
+
 def _sync_folder(path: Path) -> None:
     """Until then a rename can be lost, and with it the record of a release that did happen."""
     # A drop folder may be written but not opened, and some network shares cannot sync one.
