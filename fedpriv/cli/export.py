@@ -18,6 +18,10 @@ def main(argv: list[str]) -> None:
     given = arguments.parse_args(argv)
     from fedpriv.core.stored.run import SavedRun
     from fedpriv.runs.export import export
+    from fedpriv.runs.marks import marks
 
-    say(f"Wrote {export(SavedRun.open(given.run), given.file)}.")
+    run = SavedRun.open(given.run)
+    say(f"Wrote {export(run, given.file)}.")
+    for caveat in marks(run).values():
+        say(caveat)
     say("That does not make it fit to publish: `fedpriv release` checks the guarantee.")

@@ -43,13 +43,19 @@ def main(argv: list[str]) -> None:
 
     exported = given.run / "model.onnx" if given.run.is_dir() else given.run
     if exported.is_file() and not (given.run.is_dir() and (given.run / MANIFEST).exists()):
+        from fedpriv.models.export import ExportedModel
         from fedpriv.runs.export import predict_exported
 
-        result = predict_exported(exported, given.file, dialect, threshold)
+        model = ExportedModel.open(exported)
+        result, caveats = predict_exported(model, given.file, dialect, threshold), model.caveats
     else:
+        from fedpriv.runs.marks import marks
         from fedpriv.runs.predict import predict
 
-        result = predict(SavedRun.open(given.run), given.file, dialect, threshold)
+        run = SavedRun.open(given.run)
+        result, caveats = predict(run, given.file, dialect, threshold), marks(run)
+    for caveat in caveats.values():
+        notify(caveat)
     header = list(result.columns)
     labels, probabilities = result.iloc[:, 0].tolist(), result.iloc[:, 1:].round(6)
     rows = zip(labels, *(column.tolist() for _, column in probabilities.items()), strict=True)

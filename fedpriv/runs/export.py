@@ -13,6 +13,7 @@ from fedpriv.models.export import ExportedModel, write_onnx
 from fedpriv.models.registry import task_for
 from fedpriv.models.tasks.calibration import Calibration
 from fedpriv.runs.integrity import verify
+from fedpriv.runs.marks import marks
 from fedpriv.runs.scores import (
     NoisyScores,
     predictor_of,
@@ -35,6 +36,7 @@ def contents(run: SavedRun) -> dict[str, Any]:
         "predictor": predictor_of(run),
         "codes": run.settings.dataset.missing_codes,
         "scores": scores.to_dict() if scores and len(schema.classes) == 2 else None,
+        "caveats": marks(run),
     }
 
 
@@ -43,9 +45,8 @@ def export(run: SavedRun, path: Path) -> Path:
 
 
 def predict_exported(
-    path: Path, rows: Path, dialect: Dialect, wanted: ThresholdSettings | None = None
+    model: ExportedModel, rows: Path, dialect: Dialect, wanted: ThresholdSettings | None = None
 ) -> pd.DataFrame:
-    model = ExportedModel.open(path)
     if not (wanted and wanted.given):
         return model.predict(rows, dialect)
     require_two_classes(wanted, task_for(model.schema))

@@ -1,5 +1,7 @@
 """The life of a run after its creation: train, evaluate, attack, summarise."""
 
+import json
+
 import safetensors.numpy
 
 from fedpriv.app import engines
@@ -13,6 +15,7 @@ from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads
 from fedpriv.runs.integrity import verify
+from fedpriv.runs.marks import marks
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
 from fedpriv.runs.results import AttackResult, SavedResults, Summary
@@ -96,4 +99,5 @@ def _export_model(run: SavedRun) -> None:
     if observe(run, "model").final_model is not None:
         predictor = predictor_of(run)
         state = predictor.model.exported(predictor.weights, *predictor.calibration.line)
-        files.write_atomically(run.path / "model.safetensors", safetensors.numpy.save(state))
+        content = safetensors.numpy.save(state, {"caveats": json.dumps(marks(run))})
+        files.write_atomically(run.path / "model.safetensors", content)

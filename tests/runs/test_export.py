@@ -1,13 +1,16 @@
 """The ONNX file, run by onnxruntime on raw columns, against the run's own predictions."""
 
 import io
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
+import safetensors
 
 import fedpriv
 from fedpriv.cli.main import main
@@ -58,10 +61,11 @@ def people(rows, seed=0):
     return pd.DataFrame(table).assign(two=two, three=three, amount=np.exp(level).round())
 
 
-def trained(target, model, **more):
-    Path("schema.yaml").write_text(SCHEMA.format(target=TARGETS[target]))
+def trained(target, model, schema=SCHEMA, **more):
+    Path("schema.yaml").write_text(schema.format(target=TARGETS[target]))
     settings = {"dataset.schema": "schema.yaml", "model": model, "mechanism": "distributed"}
     settings |= {"train.rounds": 6, "attacks": [], "baselines": False, "dataset.regions": 3}
+    settings |= {"randomness": "seeded"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fedpriv.api.write_report", lambda run: None)
         return fedpriv.train(people(3000), out="run", settings=settings | more)
@@ -109,3 +113,28 @@ def test_a_file_is_never_overwritten_and_a_damaged_one_is_refused(capsys):
         Path("other.onnx").write_bytes(damaged)
         assert main(["predict", "other.onnx", "new.csv"]) == 1
         assert "other.onnx is" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("more", "marks"),
+    [
+        ({}, {"seeded_noise"}),
+        ({"mechanism": "none"}, {"no_noise"}),
+        ({"schema": SCHEMA.replace("inferred: false", "inferred: true")}, {"inferred_schema"}),
+        ({"randomness": "secure"}, set()),
+    ],
+)
+def test_a_model_for_which_no_epsilon_holds_says_so_wherever_it_goes(more, marks, capsys):
+    trained("two", "additive", **{"train.rounds": 2}, **more)
+    people(5).to_csv("new.csv", index=False)
+    said = []
+    for words in ("export run model.onnx", "predict model.onnx new.csv", "predict run new.csv"):
+        capsys.readouterr()
+        assert main(words.split()) == 0
+        said.append(" ".join("".join(capsys.readouterr()).split()))
+    model = onnx.load("model.onnx")
+    caveats = json.loads(model.metadata_props[0].value)["caveats"]
+    assert marks <= set(caveats) and bool(marks) == bool(caveats)
+    assert all(text in each for text in caveats.values() for each in [*said, model.doc_string])
+    with safetensors.safe_open("run/model.safetensors", "numpy") as file:
+        assert json.loads(file.metadata()["caveats"]) == caveats

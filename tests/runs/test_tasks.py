@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from deploy.federations import BUDGET, SCHEMA, LoopbackFederation
 from deploy.test_deploy_shared_noise import SHARING, submit
+from safetensors.numpy import load_file
 from sklearn import metrics
 from support import small_run, unpack_stored
 
@@ -257,9 +258,9 @@ def test_a_schema_with_new_keys_is_drafted_at_format_2_and_reads_back():
 def test_a_finished_run_of_the_first_release_is_not_scored_again():
     unpack_stored("format-1")
     (folder,) = (path.parent for path in Path().glob("*/run.json"))
-    before = (folder / "model.safetensors").read_bytes()
+    before = load_file(folder / "model.safetensors")
     assert main(["resume", str(folder)]) == 0
-    assert (folder / "model.safetensors").read_bytes() == before
+    np.testing.assert_equal(load_file(folder / "model.safetensors"), before)
 
 
 @pytest.mark.parametrize("shared", [False, True])

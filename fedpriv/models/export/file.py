@@ -1,7 +1,7 @@
 """The .onnx file: the graph, and in its metadata what `fedpriv predict` needs to read a table."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,31 +22,52 @@ from fedpriv.datasets.schema import Schema
 from fedpriv.models.export.graph import graph_of
 from fedpriv.models.prediction import Predictor, read_features
 
-FORMAT = 1
+FORMAT = 2  # from 2 on, the notes have the caveats
 _KEY = "fedpriv"
 _AT_ONCE = 20_000
 
 
 def onnx_bytes(
-    schema: Schema, predictor: Predictor, codes: Sequence[str] = (), scores: Json | None = None
+    schema: Schema,
+    predictor: Predictor,
+    codes: Sequence[str] = (),
+    scores: Json | None = None,
+    caveats: Mapping[str, str] | None = None,
 ) -> bytes:
-    """Return the file. `scores` are noisy ones, from which another threshold can be read."""
+    """Return the file.
+
+    Args:
+        schema: The columns that the model reads, and its target.
+        predictor: The model, with its calibration and threshold.
+        codes: Cells that mean missing in every column.
+        scores: The noisy scores, from which another threshold can be read.
+        caveats: By name, each reason why no ε holds for the model.
+    """
+    caveats = dict(caveats or {})
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 2)]
     model = helper.make_model(
         graph_of(schema, predictor, codes), opset_imports=opsets, ir_version=8
     )
     model.producer_name, model.producer_version = "fedpriv", __version__
-    model.doc_string = f"Predicts {schema.target.column}."
+    model.doc_string = " ".join([f"Predicts {schema.target.column}.", *caveats.values()])
     read = Schema(target=schema.target, features=schema.features, inferred=schema.inferred)
     notes = {"format": FORMAT, "schema": read.to_dict(), "missing_codes": codes, "scores": scores}
-    notes = files.with_checksum(notes | {"graph": _digest(model)})
+    notes = files.with_checksum(notes | {"caveats": caveats, "graph": _digest(model)})
     helper.set_model_props(model, {_KEY: json.dumps(notes)})
     return bytes(model.SerializeToString())
 
 
-def write_onnx(path: Path, schema: Schema, predictor: Predictor, **more: Any) -> Path:
+def write_onnx(
+    path: Path,
+    schema: Schema,
+    predictor: Predictor,
+    codes: Sequence[str] = (),
+    scores: Json | None = None,
+    caveats: Mapping[str, str] | None = None,
+) -> Path:
+    """Write `onnx_bytes` to a new file."""
     require_new(path)
-    files.write_atomically(path, onnx_bytes(schema, predictor, **more))
+    files.write_atomically(path, onnx_bytes(schema, predictor, codes, scores, caveats))
     return path
 
 
@@ -60,6 +81,7 @@ class ExportedModel:
     schema: Schema
     missing_codes: tuple[str, ...]
     scores: Json | None
+    caveats: dict[str, str]
 
     @staticmethod
     def open(path: Path) -> "ExportedModel":
@@ -75,7 +97,8 @@ class ExportedModel:
         if not files.is_intact(notes) or notes["graph"] != _digest(model):
             raise FedprivError(f"{path} is damaged, or was edited.", "Export it again.")
         schema = Schema.from_dict(notes["schema"])
-        return ExportedModel(model, schema, tuple(notes["missing_codes"]), notes["scores"])
+        codes, caveats = tuple(notes["missing_codes"]), notes.get("caveats", {})
+        return ExportedModel(model, schema, codes, notes["scores"], caveats)
 
     def predict(self, rows: Path | str, dialect: Dialect) -> pd.DataFrame:
         """Return what the graph answers, in the columns that a run's predictions have."""
