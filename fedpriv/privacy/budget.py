@@ -89,6 +89,8 @@ def cost(release: Terms | SchemaCost, order: int) -> float:
     if isinstance(release, SchemaCost):
         # Outside its δ, which the ledger counts: Bun and Steinke, "Concentrated Differential
         # Privacy: Simplifications, Extensions, and Lower Bounds".
+        if release.mu is not None:
+            return max(order * release.mu**2 / 2, _LEAST_COST)
         return max(min(release.epsilon, order * release.epsilon**2 / 2), _LEAST_COST)
     accountant, event = rdp.RdpAccountant([order]), event_of(release)
     if not accountant.supports(event) and release.rows_per_person > 1:

@@ -23,7 +23,7 @@ from fedpriv.privacy.budget import Budget, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import Terms
 
-FORMAT = 2  # a ledger stays at 1 until it holds a spend that version 1 cannot read
+FORMAT = 3  # a ledger keeps a lower number until it holds a spend that needs a higher one
 _SEAL_FORMAT = 1
 
 _TABLES = """
@@ -151,8 +151,8 @@ class Ledger:
             raise OverBudget(shortfall(now, price))
         if (alone := purpose.release.unshared()) != purpose.release and math.isfinite(price):
             purpose = purpose.replace(cost_without_aggregation=cost(alone, now.order))
-        if not purpose.release.model_dump().keys() <= _TERMS_OF_FORMAT_1:
-            database.execute(f"PRAGMA user_version = {FORMAT}")
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        database.execute(f"PRAGMA user_version = {max(version, _format_for(purpose))}")
         time = datetime.now(UTC).isoformat(timespec="seconds")
         entry = [number, time, purpose.model_dump_json(), now.order, price]
         chain = files.digest([chain, *entry])
@@ -286,6 +286,14 @@ def shortfall(budget: Budget, price: float) -> str:
     share = budget.share(price)
     needs = f"{share:.1%}" if share < 100 else "many times all"
     return f"this needs {needs} of its privacy budget, and {budget.share_left:.1%} is left"
+
+
+def _format_for(purpose: Purpose) -> int:
+    """Return the lowest format whose readers understand this entry."""
+    keys = purpose.release.model_dump().keys()
+    if "mu" in keys:
+        return 3
+    return 1 if keys <= _TERMS_OF_FORMAT_1 else 2
 
 
 def _key(purpose: Purpose, request: bytes) -> str:

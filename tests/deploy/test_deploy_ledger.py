@@ -11,6 +11,7 @@ import sys
 
 import pytest
 
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy import ledger as module
 from fedpriv.privacy.budget import best_order, cost, total_at
 from fedpriv.privacy.ledger import Ledger, LedgerError, OverBudget, Purpose, budget_after
@@ -99,6 +100,14 @@ def test_the_first_spend_fixes_the_order(ledger):
     assert [entry.order for entry in ledger.spends()] == [ORDER, ORDER]
 
 
+@pytest.mark.parametrize(("mu", "divergence"), [(0.08, ORDER * 0.08**2 / 2), (None, 0.3)])
+def test_a_draft_is_charged_once_as_what_it_is_with_its_delta_set_aside(ledger, mu, divergence):
+    for _ in range(2):
+        ledger.note_draft(POLICY, SchemaCost(epsilon=0.3, delta=5e-6, draft="a", mu=mu))
+    budget = budget_after(ledger.spends(), POLICY)
+    assert budget.total - budget.spent == pytest.approx(total_at(ORDER, 1.0, 5e-6) - divergence)
+
+
 def test_a_release_without_noise_ends_every_later_budget(ledger):
     bare = PURPOSE.replace(release=NoisyHistogram(noise=0.0))
     with pytest.raises(OverBudget):
@@ -164,7 +173,7 @@ DAMAGE = {
     "table dropped": lambda ledger: sql(ledger, "DROP TABLE spends"),
     "older copy": lambda ledger: shutil.copy(ledger.path.with_name("backup"), ledger.path),
     "seal deleted": lambda ledger: ledger.seal.unlink(),
-    "newer format": lambda ledger: sql(ledger, "PRAGMA user_version = 3"),
+    "newer format": lambda ledger: sql(ledger, "PRAGMA user_version = 4"),
 }
 
 
