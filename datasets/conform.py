@@ -1,20 +1,26 @@
 """Hold a table's cells to a schema. Whatever does not fit is counted, for the owner's eyes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.encoding import EPOCH, MISSING, OTHER, Block, Encoding, Values
-from fedpriv.datasets.schema import Category, Condition, Date, Labels, Target
+from fedpriv.datasets.schema import Category, Condition, Date, Labels, Schema, Target
 from fedpriv.datasets.table import Table
-from fedpriv.datasets.values.cells import matches
+from fedpriv.datasets.values.cells import as_cells, matches
 from fedpriv.datasets.values.column import Column
+from fedpriv.datasets.values.majority import TOO_CLOSE, is_many, winner
+from fedpriv.datasets.values.numbers import CURRENCY
 from fedpriv.datasets.wording import counted, listed
 
 # With more unreadable cells than this, the file and the schema disagree about the column.
 _MOST_UNREADABLE = 0.25
+_MOST_UNREADABLE_IF_STRICT = 0.9
 
 
 def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]:
@@ -66,13 +72,10 @@ def amounts(
     missing = declared | marks.suppressed
     values = np.where(missing, np.nan, column.numbers.certain())
     notices += column.numbers.guesses
-    # Whether these are numbers would depend on the other rows' units, so nothing is assumed.
-    if (mixed_units := column.number_readings.mixed_units & ~missing).any():
-        raise FedprivError(
-            f"The numbers in {column.name} do not share one unit: "
-            f"it has {_described(column, mixed_units)}.",
-            "Write all in one unit, or with none.",
-        )
+    if column.strict:
+        values = np.where(_in_another_unit(column, values, notices), np.nan, values)
+    elif (mixed_units := column.number_readings.mixed_units & ~missing).any():
+        raise _mixed_units(column, mixed_units)
     if column.holds_ticks:
         notices.append(
             f"Warning: {about_ticks(column)}, but the schema reads it as numbers. If they are "
@@ -99,6 +102,43 @@ def amounts(
     return np.where(bottom, -values, values)
 
 
+def _mixed_units(column: Column, which: Bools) -> FedprivError:
+    return FedprivError(
+        f"The numbers in {column.name} do not share one unit: it has {_described(column, which)}.",
+        "Write all in one unit, or with none.",
+    )
+
+
+def _in_another_unit(column: Column, values: Doubles, notices: list[str]) -> Bools:
+    """The numbers whose unit is not that of a clear majority, which a strict read leaves out.
+
+    An amount may lack its currency, 0 needs no unit, and 64 may stand beside "90 years or older".
+    """
+    numbers, left_out = np.abs(values) > 0, np.zeros(len(values), np.bool_)
+    if not (matches(column.units, ".") & numbers).any():
+        return left_out
+    units, bounded = np.asarray(column.units, object), column.marks.bounded
+    is_money = matches(column.units, f"^(?:{CURRENCY})$")
+    for which, kinds in ((numbers, np.where(is_money, "", units)), (numbers & is_money, units)):
+        voters = which & ~bounded
+        if not voters.any():
+            continue
+        votes = pd.Series(column.counts[voters]).groupby(kinds[voters]).sum()
+        usual = votes.idxmax()
+        odd = which & (kinds != usual) & ~(bounded & ((kinds == "") | (usual == "")))
+        if not odd.any():
+            continue
+        verdict = None if column.by_person else winner(dict(zip(votes.index, votes, strict=True)))
+        error = _mixed_units(column, odd)
+        if verdict == TOO_CLOSE or is_many(column.counts[odd].sum(), column.counts[numbers].sum()):
+            raise error
+        if verdict is None:
+            notices.append(f"Warning: {error.cause} The units are ignored.")
+        else:
+            left_out |= odd
+    return left_out
+
+
 def about_ticks(column: Column) -> str:
     example = column.texts(matches(column.cells, r"\d\D+\d"))[0]
     return f"{column.name} looks like lists of ticked answers, such as {example!r}"
@@ -112,9 +152,10 @@ def _count_unreadable(
         return
     found = f"{column.name} should hold {what}, but has {_described(column, unreadable)}"
     fix = "Correct the file or dataset.decimal, or the schema's `kind` or `missing_codes`."
-    if column.counts[unreadable].sum() <= _MOST_UNREADABLE * column.counts[~missing].sum():
+    rows, present = column.counts[unreadable].sum(), column.counts[~missing].sum()
+    if rows <= _MOST_UNREADABLE * present:
         notices.append(f"{found}: read as missing.")
-    elif column.strict and not np.isnan(values).all():  # one row could tip a share
+    elif column.strict and not is_many(rows, present, _MOST_UNREADABLE_IF_STRICT):
         notices.append(f"Warning: {found}: read as missing. {fix}")
     else:
         raise FedprivError(f"{found}.", fix)
@@ -153,11 +194,21 @@ def survey_weights(column: Column, notices: list[str]) -> Doubles:
     """Each distinct cell as a weight, and NaN where it is missing."""
     values = amounts(column, (), notices)
     if (negative := values < 0).any():
-        raise FedprivError(
+        error = FedprivError(
             f"A weight cannot be negative, and {column.name} has {_described(column, negative)}.",
             "Correct them. If that is a code for missing, add it to dataset.missing_codes.",
         )
-    return values
+        _refuse_or_warn(error, column, negative, "read as missing", notices)
+    return np.where(negative, np.nan, values)
+
+
+def _refuse_or_warn(
+    error: FedprivError, column: Column, which: Bools, outcome: str, notices: list[str]
+) -> None:
+    """Raise the error about some cells, unless the read is strict and they are few."""
+    if not column.strict or is_many(column.counts[which].sum(), len(column.index)):
+        raise error
+    notices.append(f"Warning: {error.cause} Those are {outcome}.")
 
 
 def group_of(column: Column, groups: Sequence[Labels], codes: Labels) -> Ints:
@@ -187,22 +238,60 @@ def _described(column: Column, which: Bools) -> str:
     return f"{listed(map(repr, column.texts(which)), 3)} in {counted(column.counts[which].sum())}"
 
 
+def without_unlisted_rows(table: Table, schema: Schema) -> Table:
+    """Blank the target of the few rows with a value for which the schema has no input at all.
+
+    They are then dropped like any row without a target, and all rows keep their places.
+    """
+    described = (*schema.features, *schema.groups)
+    closed = [f for f in described if isinstance(f, Category) and not (f.other or f.missing)]
+    if not closed:
+        return table
+    target, notices = table.column(schema.target.column), [*table.notices]
+    used = targets_of(target, schema.target, [])[1][target.index]
+    for condition in schema.keep_rows:
+        used &= satisfies(table.column(condition.column), condition, [])
+    index = target.index.copy()
+    for feature in closed:
+        column = table.column(feature.name).take(np.flatnonzero(used))
+        if (outside := _listed(column, feature) < 0).any():
+            error = _unlisted(column, feature, outside)
+            _refuse_or_warn(error, column, outside, "dropped, as if without a target", notices)
+            index[np.flatnonzero(used)[outside[column.index]]] = len(target.cells)
+    if np.array_equal(index, target.index):
+        return table
+    cells = pa.concat_arrays([target.cells, as_cells([""])])
+    blanked = replace(target, index=index, cells=cells, stored=np.append(target.stored, np.nan))
+    columns = tuple(blanked if column is target else column for column in table.columns)
+    return replace(table, columns=columns, notices=tuple(notices))
+
+
+def _listed(column: Column, feature: Category) -> Ints:
+    return group_of(column, [(label,) for label in feature.categories], feature.missing_codes)
+
+
+def _unlisted(column: Column, feature: Category, which: Bools) -> FedprivError:
+    return FedprivError(
+        f"{column.name} has {_described(column, which)}, which the schema does not list.",
+        f"Use one of {listed(feature.categories, 12)}, or set `other: true` in the schema.",
+    )
+
+
 def _categories(column: Column, feature: Category, block: Block, notices: list[str]) -> Ints:
-    found = group_of(column, [(label,) for label in feature.categories], feature.missing_codes)
+    found = _listed(column, feature)
     missing = (found < 0) & column.missing_or(feature.missing_codes)
     if feature.missing:
         found[missing] = len(block.categories) - 1
     if (outside := found < 0).any():
-        problem = f"{column.name} has {_described(column, outside)}, which the schema does not list"
+        error = _unlisted(column, feature, outside)
+        if not (feature.other or feature.missing):
+            raise error
         if not feature.other:
-            raise FedprivError(
-                f"{problem}.",
-                f"Use one of {listed(feature.categories, 12)}, or set `other: true` in the schema.",
-            )
-        found[outside] = len(feature.categories)
+            _refuse_or_warn(error, column, outside, "read as missing", notices)
         # Decoded rows carry these two names, and are no surprise.
-        if (outside := outside & (column.match((OTHER, MISSING)) < 0)).any():
-            notices.append(f"{problem}: counted as other.")
+        elif (outside & (column.match((OTHER, MISSING)) < 0)).any():
+            notices.append(f"{error.cause.removesuffix('.')}: counted as other.")
+        found[outside] = len(feature.categories)
     return found
 
 

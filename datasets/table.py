@@ -1,22 +1,24 @@
 """A table as it was read, with the guesses that reading it took."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import pyarrow.compute as pc
 
-from fedpriv.core.arrays import Ints
+from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import fold
-from fedpriv.datasets.values import dates
 from fedpriv.datasets.values.cells import tidy_texts
 from fedpriv.datasets.values.column import Column, Conventions
+from fedpriv.datasets.values.majority import winner
 from fedpriv.datasets.wording import listed
+
+FRAME = "a DataFrame"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,20 +39,29 @@ class Table:
     def column(self, name: str) -> Column:
         if found := self.find(name):
             return found
-        names = [column.name for column in self.columns]
-        close = difflib.get_close_matches(name, names, n=1)
-        hint = f"Did you mean {close[0]}? " if close else ""
-        raise FedprivError(
-            f"The table has no column {name}.", f"{hint}Its columns are {listed(names, 30)}."
-        )
+        raise no_column(name, [column.name for column in self.columns])
 
-    def strictly(self, strict: bool = True) -> "Table":
-        """Return the table in which, if `strict`, no cell is read by the example of others."""
-        return replace(self, columns=tuple(replace(c, strict=strict) for c in self.columns))
+    def strictly(self, strict: bool = True, *, by_person: bool = False) -> "Table":
+        """Return the table in which, if `strict`, no row or person changes how another is read."""
+        if not strict:
+            return self
+        columns = [replace(c, strict=True, by_person=by_person) for c in self.columns]
+        # In a DataFrame one value can turn a whole column into text, and so cast many votes.
+        voters = [] if self.form == FRAME else columns
+        conventions = cache(lambda: _voted_conventions(voters, columns[0].format_decimal))
+        return replace(self, columns=tuple(replace(c, conventions=conventions) for c in columns))
 
     def take(self, rows: Ints) -> "Table":
         columns = tuple(column.take(rows) for column in self.columns)
         return replace(self, columns=columns, files=self.files and self.files.take(rows))
+
+
+def no_column(name: str, names: Sequence[str]) -> FedprivError:
+    close = difflib.get_close_matches(name, names, n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    return FedprivError(
+        f"The table has no column {name}.", f"{hint}Its columns are {listed(names, 30)}."
+    )
 
 
 def check_size(rows: int, columns: int, subject: object) -> None:
@@ -106,13 +117,31 @@ def _conventions(columns: Sequence[Column], decimal: str | None) -> Conventions:
             (marks if plain else weak_marks).update(column.number_readings.proven)
             fractions |= plain and bool((column.stored % 1 > 0).any())
             none_is_missing |= bool(pc.any(pc.equal(column.keys, "none")).as_py())
-        elif len(possible := dates.read_every_way(column.keys).possible) == 1:
+        elif len(possible := column.date_readings.possible) == 1:
             orders |= possible
     has_points = marks == {"point"} or (fractions and not marks)
     marks = marks or (set() if has_points else weak_marks)
     return Conventions(
         _only(marks) if marks else decimal, _only(orders), none_is_missing, has_points
     )
+
+
+def _voted_conventions(columns: Sequence[Column], decimal: str | None) -> Conventions:
+    """What a clear majority of the rows shows, in whichever columns."""
+    if not columns:
+        return Conventions(decimal)
+    marks = _votes(columns, (c.number_readings.votes_for_the_file() for c in columns))
+    orders = _votes(columns, (c.date_readings.two_ways().proofs for c in columns))
+    return Conventions(winner(marks, lambda: decimal), winner(orders))
+
+
+def _votes(columns: Sequence[Column], proofs: Iterable[Mapping[str, Bools]]) -> dict[str, int]:
+    """How many rows have a cell that speaks for each choice."""
+    rows: dict[str, Bools] = {}
+    for column, proof in zip(columns, proofs, strict=True):
+        for choice, cells in proof.items():
+            rows[choice] = cells[column.index] | rows.get(choice, False)
+    return {choice: int(found.sum()) for choice, found in rows.items()}
 
 
 def _only(choices: set[str]) -> str | None:

@@ -53,6 +53,10 @@ def profile(column: Column) -> Profile:
     codes = column.dialect.missing_codes  # the user's; only those that occur here are kept
     declared = tuple(codes[i] for i in np.unique(column.match(codes)[column.declared_missing]))
     present = ~column.missing
+    if column.categorical:
+        return Profile(
+            column, "category", column.unanswered, np.full(len(present), np.nan), declared
+        )
     if _holds_numbers(column, present):
         return _as_number(column, declared)
     if present.any() and not column.labels and _share(column, column.dates.readable) >= 0.9:

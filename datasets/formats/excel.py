@@ -15,11 +15,20 @@ import pyarrow.compute as pc
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import limits
 from fedpriv.datasets.formats.frames import cell_text
-from fedpriv.datasets.formats.header import UNSAVED, Row, by_names, filled, find_header, is_figure
-from fedpriv.datasets.formats.rows import Merged, tabulate
+from fedpriv.datasets.formats.header import (
+    UNSAVED,
+    Merged,
+    Row,
+    by_names,
+    filled,
+    find_header,
+    is_figure,
+)
+from fedpriv.datasets.formats.rows import tabulate
 from fedpriv.datasets.formats.source import ReadOptions, Source
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.table import Table, assemble
+from fedpriv.datasets.values.cells import substitute
 from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.wording import listed
 
@@ -92,7 +101,7 @@ def _without_unsaved(
         )
     notices.append(f"Warning: {cause} They are read as missing. {_RECALCULATE}")
     return [
-        replace(c, cells=pc.replace_substring(c.cells, UNSAVED, "")) if c in unsaved else c
+        replace(c, cells=substitute(c.cells, f"^{UNSAVED}$", "")) if c in unsaved else c
         for c in columns
     ]
 
@@ -111,9 +120,14 @@ def _choose(sheets: Sheets, hidden: set[str], options: ReadOptions, source: Sour
     most = options.sample_rows if options.strict else _COMPARED_ROWS
     samples = {name: list(islice(sheets[name]().rows(), most)) or [[]] for name in visible}
     if options.strict:
-        lacking = {name: by_names(rows, options).lacking for name, rows in samples.items()}
-        best = min(visible, key=lacking.__getitem__)
-        fitting = [name for name in visible if not lacking[name]]
+        found = {name: by_names(rows, options) for name, rows in samples.items()}
+        # A codebook names the target too, but has fewer columns than the table that it describes.
+        misfit = {
+            name: (header.lacking, -header.named if options.drafting else 0)
+            for name, header in found.items()
+        }
+        best = min(visible, key=misfit.__getitem__)
+        fitting = [name for name in visible if misfit[name] == misfit[best] and not misfit[name][0]]
     else:
         best = max(visible, key=lambda name: _fullness(samples[name]))
         headers = {name: set(filled(rows[find_header(rows)])) for name, rows in samples.items()}

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fedpriv.core.arrays import Doubles
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets import limits
+from fedpriv.datasets import conform, limits
 from fedpriv.datasets.formats.excel import read_workbook
 from fedpriv.datasets.formats.frames import from_frame, read_parquet
 from fedpriv.datasets.formats.labelled import read_labelled
@@ -52,16 +51,21 @@ def read_table(
     header are then those that have the `schema`'s columns.
     """
     options = ReadOptions(dialect or Dialect(), schema, strict)
-    if isinstance(path, pd.DataFrame):
-        return from_frame(path, dialect).strictly(strict)
-    path = Path(path).expanduser()
+    table = from_frame(path, dialect) if isinstance(path, pd.DataFrame) else _read(path, options)
+    if not strict:
+        return table
+    table = table.strictly(by_person=options.by_person)
+    return conform.without_unlisted_rows(table, schema) if schema else table
+
+
+def _read(name: Path | str, options: ReadOptions) -> Table:
+    path = Path(name).expanduser()
     try:
         files = _regional_files(path)
     except OSError as error:
         raise FedprivError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    sources = map(open_source, files or [path])
-    tables = {s.path: _READERS[s.kind](s, options).strictly(strict) for s in sources}
-    return _stack(tables, options.dialect).strictly(strict) if files else tables[path]
+    tables = {s.path: _READERS[s.kind](s, options) for s in map(open_source, files or [path])}
+    return _stack(tables, options) if files else tables[path]
 
 
 def _regional_files(path: Path) -> list[Path] | None:
@@ -79,7 +83,7 @@ def _regional_files(path: Path) -> list[Path] | None:
     return files
 
 
-def _stack(tables: dict[Path, Table], dialect: Dialect) -> Table:
+def _stack(tables: dict[Path, Table], options: ReadOptions) -> Table:
     (first_file, first), *_ = tables.items()
     for file, table in tables.items():
         ours, theirs = ({fold(column.name) for column in t.columns} for t in (first, table))
@@ -96,17 +100,21 @@ def _stack(tables: dict[Path, Table], dialect: Dialect) -> Table:
             f"Two of the files ({listed(map(str, tables))}) would name the same region.",
             "Keep one file for each region, and name it for the region.",
         )
-    columns = [_join([table.column(c.name) for table in tables.values()]) for c in first.columns]
+    commas = all(table.columns[0].format_decimal == "point" for table in tables.values())
+    columns = [
+        _join([_settled(table.column(c.name), options, commas) for table in tables.values()])
+        for c in first.columns
+    ]
     notices = []
     for file, table in tables.items():
-        guesses = (text for c in table.columns if _settles(c) for text in c.numbers.guesses)
+        settled = (c for c in table.columns if not options.strict and _settles(c))
+        guesses = (text for column in settled for text in column.numbers.guesses)
         notices += [f"{file.name}: {text}" for text in dict.fromkeys([*table.notices, *guesses])]
     index = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     files = Column("file", index, tidy(as_cells(regions)), np.full(len(sizes), np.nan))
     files = replace(files, dialect=Dialect(not_missing=tuple(regions)))
     form = f"{counted(len(tables), 'file')}, one for each region"
-    commas = all(table.columns[0].format_decimal == "point" for table in tables.values())
-    table = assemble(columns, dialect, form, notices, decimal="point" if commas else None)
+    table = assemble(columns, options.dialect, form, notices, decimal="point" if commas else None)
     return replace(table, files=files)
 
 
@@ -122,21 +130,26 @@ def _join(parts: Sequence[Column]) -> Column:
                     "Recode the files alike.",
                 )
     cells = [part.cells for part in parts]
-    stored = np.concatenate(list(map(_own_numbers, parts)))
+    stored = np.concatenate([part.stored for part in parts])
     starts = np.cumsum([0, *map(len, cells)])
     index = np.concatenate([part.index + start for part, start in zip(parts, starts, strict=False)])
     restated = frozenset().union(*(part.restated for part in parts))
     column = Column(parts[0].name, index.astype(np.int32), pa.concat_arrays(cells), stored, labels)
-    return replace(column, restated=restated)
+    return replace(column, restated=restated, categorical=all(part.categorical for part in parts))
 
 
-def _own_numbers(column: Column) -> Doubles:
-    """The numbers that a file settles for itself. In a strict read, each cell does so alone."""
-    if not column.strict:
-        return column.numbers.values if _settles(column) else column.stored
-    readings, mark = column.number_readings, column.dialect.decimal or column.format_decimal
-    written = getattr(readings, mark) if mark else readings.alone(None)
-    return np.fmax(column.stored, np.where(readings.has_unit, np.nan, written))
+def _settled(column: Column, options: ReadOptions, all_commas: bool) -> Column:
+    """Return a file's column, with the numbers stored that the file settles for itself.
+
+    In a strict read only the kind of file does that, and only where the kinds differ.
+    """
+    if not options.strict:
+        return replace(column, stored=column.numbers.values) if _settles(column) else column
+    if all_commas or column.dialect.decimal or not column.format_decimal:
+        return column
+    readings = replace(column, strict=True).number_readings
+    plain = readings.ambiguous & ~readings.has_unit
+    return replace(column, stored=np.where(plain, readings.point, column.stored))
 
 
 def _settles(column: Column) -> bool:

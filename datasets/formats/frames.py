@@ -14,14 +14,15 @@ import pyarrow.compute as pc
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.formats.decoding import OR_WESTERN
 from fedpriv.datasets.formats.source import ReadOptions, Source, check_unpacked
-from fedpriv.datasets.table import Table, assemble, check_size
-from fedpriv.datasets.values.cells import as_cells, spell
+from fedpriv.datasets.table import FRAME, Table, assemble, check_size
+from fedpriv.datasets.values.cells import as_cells, as_meant, spell
 from fedpriv.datasets.values.column import STORED, Column
 
 
 def from_frame(frame: pd.DataFrame, dialect: Dialect | None = None) -> Table:
-    return assemble(_columns(frame, "The DataFrame"), dialect or Dialect(), "a DataFrame")
+    return assemble(_columns(frame, "The DataFrame"), dialect or Dialect(), FRAME)
 
 
 def read_parquet(source: Source, options: ReadOptions) -> Table:
@@ -55,8 +56,8 @@ def _convertible(values: Any) -> Any:
 
 def cell_text(value: object) -> str:
     """A typed value as `Column.from_text` takes it."""
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str):  # Arrow refuses half of a surrogate pair
+        return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None or value is pd.NaT or value is pd.NA:
         return ""
     if isinstance(value, bool | np.bool_):
@@ -67,7 +68,7 @@ def cell_text(value: object) -> str:
         return "" if math.isnan(value) else f"{STORED}{float(value)!r}"
     if isinstance(value, datetime.date):
         return value.isoformat()[:10]
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return value.decode(errors=OR_WESTERN) if isinstance(value, bytes) else str(value)
 
 
 def check_frame(frame: pd.DataFrame, subject: object) -> None:
@@ -99,11 +100,8 @@ def from_series(name: str, series: "pd.Series[Any]") -> Column:
     exact = values.dtype.kind in "iu" and not ((values >= 2**53) | (values <= -(2**53))).any()
     if values.dtype.kind == "f" or exact:
         numbers = values.to_numpy(np.float64, na_value=np.nan)
-        if str(values.dtype).lower() == "float32":  # 0.1 was meant, not 0.10000000149
-            numbers = np.asarray(pa.array(numbers.astype(np.float32)).cast("str").cast("float64"))
+        numbers = as_meant(numbers)
         stored = np.where(np.isinf(numbers), np.nan, numbers)
         return Column(name, index.astype(np.int32), spell(numbers), stored)
     column = from_texts(name, map(cell_text, values.tolist()), index)
-    # Numbers that the user made categorical are codes, and their own labels.
-    codes = column.cells.filter(~np.isnan(column.stored)).to_pylist()
-    return replace(column, labels={c: c for c in codes}) if series.dtype == "category" else column
+    return replace(column, categorical=isinstance(series.dtype, pd.CategoricalDtype))

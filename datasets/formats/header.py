@@ -13,11 +13,12 @@ from itertools import zip_longest
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.formats.source import ReadOptions
 from fedpriv.datasets.schema import fold
-from fedpriv.datasets.table import distinct_names
+from fedpriv.datasets.table import distinct_names, no_column
 from fedpriv.datasets.values.column import MISSING_SPELLINGS, STORED
 from fedpriv.datasets.wording import shortened
 
 Row = list[str]
+Merged = Sequence[tuple[range, range]]  # the rows and columns of each merged cell, counted from 0
 _LONGEST_PREAMBLE = 30
 UNSAVED = "UNCALCULATED"  # stands for a spreadsheet's formula without a saved value
 FIGURE = rf"{UNSAVED}|[-+(]?[$€£]? ?\d[\d.,:/' -]*[%)€]?"
@@ -231,9 +232,19 @@ class Header:
     def start(self) -> int:
         return self.last + 1 + self.skipped
 
+    @property
+    def named(self) -> int:
+        """How many columns there are, up to the last that has a name."""
+        return max((i + 1 for i, name in enumerate(self.names) if name.strip()), default=0)
+
 
 def locate(
-    sample: list[Row], options: ReadOptions, subject: object, *, plain: bool = False
+    sample: list[Row],
+    options: ReadOptions,
+    subject: object,
+    *,
+    plain: bool = False,
+    merged: Merged = (),
 ) -> Header:
     """Find the header. In `plain` text, a comma within a cell may have gone unquoted."""
     dialect = options.dialect
@@ -246,6 +257,10 @@ def locate(
         )
     if options.strict:
         header = by_names(sample, options)
+        if header.lacking:
+            raise _lacks_a_column(sample, header, options)
+        if options.drafting:
+            header = _with_its_other_rows(sample, header, options, merged)
     else:
         header = _by_looks(sample, options, subject, plain)
         if _lacking(header.names, options.needed):
@@ -274,6 +289,8 @@ def by_names(sample: Sequence[Row], options: ReadOptions) -> Header:
     for last in range(at - 1 if at else 0, min(at or len(sample), len(sample))):
         if not filled(sample[last]):
             continue
+        if options.drafting and not at and len(filled(sample[last])) == 1:
+            continue  # a title, even if it is the target's name
         tops = range(last, max(last - TALLEST, -1), -1)
         stacks = {first: lead + combine(sample[first : last + 1]) for first in tops}
         first = min(tops, key=lambda top: _lacking(stacks[top], options.used))
@@ -284,8 +301,37 @@ def by_names(sample: Sequence[Row], options: ReadOptions) -> Header:
     return best
 
 
+def _lacks_a_column(sample: Sequence[Row], best: Header, options: ReadOptions) -> FedprivError:
+    some_found = best.lacking < len(options.needed) or options.dialect.header_row
+    names = distinct_names(best.names if some_found else sample[find_header(sample)])[0]
+    lacking = options.needed - set(map(fold, names)) or options.needed
+    return no_column(next(name for name in options.columns if fold(name) in lacking), names)
+
+
+def _with_its_other_rows(
+    sample: Sequence[Row], header: Header, options: ReadOptions, merged: Merged
+) -> Header:
+    """Extend the row that names the target to the whole header, without a look at any record."""
+    last = header.last
+    if not options.dialect.header_row:
+        tall = (rows[-1] for rows, _ in merged if header.last in rows)
+        last = min(max(tall, default=last + is_survey(sample[last])), len(sample) - 1)
+    any_record = ["0"] * len(header.names)
+    first = top_of([*sample[: last + 1], any_record], last, header.first)
+    names = [""] * bool(options.dialect.row_names) + combine(sample[first : last + 1])
+    return header if _lacking(names, options.needed) else Header(first, last, names)
+
+
 def _lacking(names: Row, wanted: set[str]) -> int:
-    return len(wanted and wanted - set(map(fold, distinct_names(names)[0])))
+    """How many of `wanted` are not among the names. A sheet's rows end with their last value."""
+    absent = wanted and wanted - set(map(fold, distinct_names(names)[0]))
+    return sum(column_number(name) <= len(names) for name in absent)
+
+
+def column_number(name: str) -> int:
+    """N for the name `column N`, which a column without a name gets, and otherwise 0."""
+    found = re.fullmatch(r"column (\d{1,4})", name)
+    return int(found[1]) if found else 0
 
 
 def _by_looks(sample: list[Row], options: ReadOptions, subject: object, plain: bool) -> Header:

@@ -15,16 +15,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles
-from fedpriv.core.errors import FedprivError
+from fedpriv.datasets.formats.decoding import OR_WESTERN, codec, stray_notice
 from fedpriv.datasets.formats.frames import cell_text, check_frame, from_series, from_texts
 from fedpriv.datasets.formats.source import ReadOptions, Source
-from fedpriv.datasets.formats.text import (
-    SET_ENCODING,
-    WESTERN,
-    codec,
-    decode_leniently,
-    stray_notice,
-)
 from fedpriv.datasets.schema import Number, fold
 from fedpriv.datasets.table import Table, assemble, check_size
 from fedpriv.datasets.values.cells import as_cells, tidy_texts
@@ -65,11 +58,10 @@ class _Decoder:
         if text.isascii():
             return text
         data = text.encode(_BYTES)
-        with suppress(UnicodeError):
-            decoder = codecs.getincrementaldecoder(codec(self.encoding))()
-            return decoder.decode(data, final=not self.truncating)
-        self.strays = True
-        return decode_leniently(data, self.encoding)
+        decoder = codecs.getincrementaldecoder(codec(self.encoding))(OR_WESTERN)
+        decoded = decoder.decode(data, final=not self.truncating)
+        self.strays |= not data.startswith(decoded.encode(codec(self.encoding), "replace"))
+        return decoded
 
 
 def read_labelled(source: Source, options: ReadOptions) -> Table:
@@ -100,29 +92,25 @@ def read_labelled(source: Source, options: ReadOptions) -> Table:
         unit = _unit_of(display)
         if kind == "string":
             index, texts = pd.factorize(series.fillna(""))
-            # pandas writes a strL as UTF-8 even into the formats from before Unicode.
-            unicode = decode.encoding == WESTERN and not facts.variable_storage_width[key]
-            read = _Decoder(named or "UTF-8", truncating=False) if unicode else decode
-            column = from_texts(name, list(map(read, texts)), index)
+            column = from_texts(name, list(map(decode, texts)), index)
         elif unit and fold(name) not in as_numbers:
             columns.append(_date_column(name, series, unit, labels))
             continue
         else:
-            column = from_series(name, series.astype(np.float32 if kind == "float" else float))
+            column = from_series(name, series.astype(float))
             if unit or re.match("%-?tb", display or ""):
                 notices.append(f"{name} holds dates ({display}), read as the numbers stored.")
         words = _labels(labels)
         columns.append(replace(column, labels=words, restated=_restated(words)))
     if decode.strays:
-        if named and not options.strict:
-            raise FedprivError(f"Some of the text in {source.path} is not {named}.", SET_ENCODING)
-        notices.append(stray_notice(decode.encoding))
+        refuse = bool(named) and not options.strict
+        notices.append(stray_notice(source.path, decode.encoding, refuse=refuse))
     return assemble(columns, options.dialect, source.kind, notices)
 
 
 def _declared_encoding(source: Source, reader: Any) -> str:
     if source.kind == "Stata":
-        return "UTF-8" if re.match(rb"<stata_dta>.{17}(?!117)", source.data) else WESTERN
+        return "UTF-8"
     import pyreadstat
 
     with suppress(pyreadstat.ReadstatError, UnicodeError):  # a label that belies the declaration

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -13,15 +13,24 @@ import pyarrow.compute as pc
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import limits
-from fedpriv.datasets.formats.header import FIGURE, Header, Row, filled, is_figure, locate
+from fedpriv.datasets.formats.header import (
+    FIGURE,
+    Header,
+    Merged,
+    Row,
+    column_number,
+    filled,
+    is_figure,
+    locate,
+)
 from fedpriv.datasets.formats.source import ReadOptions
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.table import check_size, distinct_names
 from fedpriv.datasets.values.cells import among, as_cells, folded, matches, tidy
 from fedpriv.datasets.values.column import Column
+from fedpriv.datasets.values.majority import is_many
 from fedpriv.datasets.wording import counted, listed, shortened
 
-Merged = Sequence[tuple[range, range]]  # the rows and columns of each merged cell, counted from 0
 _BATCH_ROWS = 300  # so few that the garbage collector never has to scan them
 _LONGEST_FOOTER = 30
 _NOTE = re.compile(r"(?i)[#*©`]|(source|note|quelle|fuente|fonte|nota|bron)s? ?:|\(\d+ rows?")
@@ -43,17 +52,19 @@ def tabulate(
         check_size(0, max(map(len, sample), default=0), subject)
     if sheet:  # its rows end with their last value, so their lengths say nothing
         options = replace(options, dialect=dialect.replace(row_names=False))
-    header = locate(sample, options, subject, plain=plain)
+    header = locate(sample, options, subject, plain=plain, merged=merged or ())
     names, notices = header.names, [*header.notices]
     check_size(0, len(names), subject)
-    named = max((i + 1 for i, name in enumerate(names) if name.strip()), default=0)
+    named = header.named
     body: Iterator[Row] = islice(chain(sample, rows), header.start, None)
     if merged:
         body = _spread(body, header, merged)
     if sheet:
         width = _last_numbered(options) if options.strict else max(map(len, sample))
         names = names + [""] * (width - len(names))
-        body = (row[: len(names)] for row in body) if options.strict else body
+        if options.strict:  # whatever stands beside the table goes into one column without a name
+            width, names = len(names), [*names, ""]
+            body = ([*row[:width], "".join(row[width:])] for row in body)
     tolerated = limits.ROWS.most if options.strict else _LONGEST_FOOTER + (dialect.footer_rows or 0)
     columns, ragged = _collect(body, names, 0 if sheet else named, tolerated, subject)
     keep = _records(columns, ragged, options, notices)
@@ -66,13 +77,18 @@ def tabulate(
         keep[list(faults)] = False
         i, cells = next(iter(faults.items()))
         error = _ragged(header.start + 1 + i, cells, len(names), subject)
-        if not (options.strict and keep.any()):
+        # A few rows of one cell are notes, and so many cannot be.
+        single = sum(length == 1 for length in ragged.values())
+        wrong = sum(length > 1 for length in faults.values()) + max(single - _LONGEST_FOOTER, 0)
+        if not (options.strict and keep.any()) or is_many(wrong, len(keep)):
             raise error
         notices.append(f"Warning: left out {counted(len(faults))} of the wrong length. {error}")
     if not keep.any():
         raise FedprivError(f"{subject} has a header but no rows.", "Export the table again.")
     kept = [column.take(np.flatnonzero(keep)) for column in columns]
     if options.strict:
+        if options.drafting and not dialect.header_row:
+            _require_names(kept, header, subject)
         return _named_or_numbered(kept, named, options, subject), notices
     return [column for column in kept if column.name.strip() or not column.blank.all()], notices
 
@@ -93,10 +109,23 @@ def _spread(rows: Iterator[Row], header: Header, merged: Merged) -> Iterator[Row
         yield row
 
 
+def _require_names(columns: list[Column], header: Header, subject: object) -> None:
+    """Refuse a full column without a name: the row below, which may be a record, may name it.
+
+    A first column without a name holds row numbers, as R and pandas write them.
+    """
+    full = [c for c in columns if is_many(c.counts[~c.blank].sum(), len(c.index), share=0.5)]
+    if any(not column.name.strip() for column in full[1:]):
+        raise FedprivError(
+            f"Row {header.last + 1} of {subject} names only some of the columns.",
+            f"If the next row names the others, add dataset.header_row={header.last + 2}. To "
+            f"leave them out, add dataset.header_row={header.last + 1}.",
+        )
+
+
 def _last_numbered(options: ReadOptions) -> int:
     """The highest N for which the schema uses a `column N`."""
-    numbers = (re.fullmatch(r"column (\d{1,4})", name) for name in options.used)
-    return max((int(found[1]) for found in numbers if found), default=0)
+    return max(map(column_number, options.used), default=0)
 
 
 def _named_or_numbered(
@@ -169,7 +198,7 @@ def _records(
             "(dataset.footer_rows)."
         )
     # A private draft knows no class to tell a note by, and its thresholds hide stray rows anyway.
-    if options.strict and not (options.schema and not options.schema.features):
+    if options.strict and not options.drafting:
         others = keep & _non_records(columns, sizes, options)
         if others.any() and (keep & ~others).any():
             text = shortened(_texts(columns, int(others.argmax()))[0])

@@ -14,7 +14,7 @@ from typing import IO
 from xopen import xopen
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.dataset import Dialect
+from fedpriv.core.settings.dataset import DatasetSettings, Dialect
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import Category, Schema, fold
 from fedpriv.datasets.wording import listed
@@ -32,7 +32,7 @@ _SIGNATURES = {
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "image",
     rb"SQLite format 3": "SQLite",
     rb"\x00{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "SAS",
-    rb"(?s).{99}\x00.{157}ustar[\x00 ]": "tar",
+    rb"(?s)[^\r\n]{99}\x00.{157}ustar[\x00 ]": "tar",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|table|\?xml)": "HTML or XML",
     rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"': "JSON",
 }
@@ -119,13 +119,13 @@ def _unzipped(file: IO[bytes], path: Path) -> IO[bytes]:
 
 
 def _read_within_limits(file: io.BufferedReader, path: Path) -> bytes:
-    content, is_text = io.BytesIO(), None
+    content = io.BytesIO()
     with _explaining(path, "compressed file"):
         is_zip = file.peek().startswith(b"PK\x03\x04")
         stream = _unzipped(file, path) if is_zip else xopen(file, "rb", threads=0)
         while chunk := stream.read(limits.LINE_BYTES.most + 1):
-            is_text = _kind(chunk) == "text" if is_text is None else is_text
-            if is_text and b"\n" not in chunk and b"\r" not in chunk:
+            is_header = not content.tell() and _kind(chunk) == "text"
+            if is_header and b"\n" not in chunk and b"\r" not in chunk:
                 limits.LINE_BYTES.check(len(chunk), path)
             content.write(chunk)
             check_unpacked(path, content.tell(), packed=file.tell())
@@ -163,25 +163,45 @@ class ReadOptions:
     strict: bool = False  # no record may decide how another is read
 
     @cached_property
-    def needed(self) -> set[str]:
-        """The folded names of the columns that the file must have. A node's may lack the region."""
+    def columns(self) -> list[str]:
+        """The columns that the file must have. A node's may lack the region."""
         if not (schema := self.schema):
-            return set()
+            return []
         rules = (schema.target, schema.person, schema.weight, *schema.keep_rows)
         names = [rule.column for rule in rules if rule]
-        names += [part.name for part in (*schema.features, *schema.groups)]
-        return set(map(fold, names))
+        return names + [part.name for part in (*schema.features, *schema.groups)]
+
+    @cached_property
+    def needed(self) -> set[str]:
+        """`columns`, folded."""
+        return set(map(fold, self.columns))
+
+    @property
+    def drafting(self) -> bool:
+        """Whether the schema names the target alone, as it does before a private draft."""
+        return self.schema is not None and not self.schema.features
+
+    @property
+    def settings(self) -> DatasetSettings:
+        """The settings that name columns, if the dialect came with them."""
+        return self.dialect if isinstance(self.dialect, DatasetSettings) else DatasetSettings()
+
+    @property
+    def by_person(self) -> bool:
+        return bool(self.settings.person or (self.schema and self.schema.person))
 
     @cached_property
     def used(self) -> set[str]:
-        """`needed`, and the region."""
-        region = self.schema.region if self.schema else None
-        return self.needed | ({fold(region.column)} if region else set())
+        """`needed`, the region, and the columns to which the settings give a role."""
+        region, given = self.schema.region if self.schema else None, self.settings
+        names = (region.column if region else None, given.region, given.person, given.weight)
+        return self.needed | {fold(name) for name in (*names, *given.groups) if name}
 
     @cached_property
     def mentioned(self) -> set[str]:
-        """`used`, and the columns that the schema leaves out by name."""
-        return self.used | set(map(fold, self.schema.dropped if self.schema else ()))
+        """`used`, and the columns that are left out by name."""
+        dropped = (*(self.schema.dropped if self.schema else ()), *self.settings.drop)
+        return self.used | set(map(fold, dropped))
 
     @cached_property
     def answers(self) -> set[str]:

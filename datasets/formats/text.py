@@ -1,8 +1,8 @@
 """Delimited text: its encoding, its separator and its quotes."""
 
-import codecs
 import csv
 import io
+import json
 import lzma
 import re
 from collections import Counter
@@ -16,38 +16,42 @@ import pyarrow.csv
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.formats.header import Row, by_names, find_header
+from fedpriv.datasets.formats.decoding import (
+    OR_WESTERN,
+    SET_ENCODING,
+    codec,
+    is_valid,
+    stray_notice,
+)
+from fedpriv.datasets.formats.header import Row, by_names, find_header, locate
+from fedpriv.datasets.formats.lines import LineReader
 from fedpriv.datasets.formats.rows import tabulate
 from fedpriv.datasets.formats.source import SAMPLE_ROWS, SAVE_AS, ReadOptions, Source
 from fedpriv.datasets.table import Table, assemble
 from fedpriv.datasets.values.column import Column
+from fedpriv.datasets.values.majority import is_many
+from fedpriv.datasets.wording import counted, shortened
 
-WESTERN = "Windows-1252"
-SET_ENCODING = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1251."
-_STRAYS = {0xDC00 + byte: bytes([byte]).decode(WESTERN, "replace") for byte in range(128, 256)}
 # The first wins a tie: commas are common inside cells, and the others are not.
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 _GUESSED = "\t;|,"
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-    codecs.BOM_UTF8: "UTF-8",
-}
 _reader = partial(csv.reader, skipinitialspace=True)
 _SAMPLE_BYTES = 2**20
 _QUOTED_NAMES = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # as from R's write.table
+_ACCENTS_ONLY = re.compile(r"(?m)^.*?[¡-ÿ]{4}")  # as Cyrillic or Greek looks in Windows-1252
 
 
 def read_text(source: Source, options: ReadOptions) -> Table:
     dialect = options.dialect
-    encoding = dialect.encoding or _guess_encoding(source, options.strict)
-    data, strays = _as_utf8(source, encoding, options.strict)
+    # The byte order mark or the first two characters tell UTF-8, UTF-16 and UTF-32 apart.
+    encoding = dialect.encoding or json.detect_encoding(source.data).removesuffix("-sig").upper()
+    data = (
+        source.data.decode(codec(encoding), OR_WESTERN)
+        .removeprefix("\ufeff")
+        .encode(errors="replace")
+    )
     head = data[:_SAMPLE_BYTES].decode(errors="ignore")
-    shown = head.splitlines()[0] if options.strict and head else head
-    if len(re.findall(r"[\x01-\x08\x0e-\x19]", shown)) > len(shown) / 100 + 2:
-        raise _not_text(source)
+    notices = _check_text(source, head, encoding, options)
     declared = re.match(r'(?i)"?sep=([^\r\n"])"?[,;\t]*(?=[\r\n])', head)
     if declared:  # its line stays, empty, so that rows keep their numbers
         data, head = data[len(declared[0].encode()) :], head[declared.end() :]
@@ -62,11 +66,13 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     else:
         separator = max(_GUESSED, key=lambda mark: _fit(head, mark))
     plain = separator in ", " and not head.startswith('"')
-    columns, notices = tabulate(_rows(source, data, separator), options, source.path, plain=plain)
-    notices += strays
+    if options.strict:
+        rows = _separate_rows(source, data, head, separator, options, notices)
+    else:
+        rows = _rows(source, data, separator)
+    columns, skipped = tabulate(rows, options, source.path, plain=plain)
+    notices += skipped
     name = next((f"{name}s" for name, mark in SEPARATORS.items() if mark == separator), separator)
-    if not dialect.encoding and encoding == WESTERN:
-        notices.append("The file is not UTF-8, so it is read as Windows-1252 (dataset.encoding).")
     if not dialect.separator and separator != ",":
         notices.append(f"Cells are separated by {name} (dataset.separator).")
     form = f"{encoding} text, separated by {name}"
@@ -84,85 +90,18 @@ def read_clean(path: Path) -> Table:
     return assemble(columns, Dialect(), "UTF-8 text, separated by commas")
 
 
-def _guess_encoding(source: Source, strict: bool) -> str:
-    """Return a Unicode encoding or Windows-1252. Detection libraries garble short tables."""
-    data = source.data
-    if strict:  # only the first line is surely no record
-        data = re.split(rb"(?<=[^\r\n\0])\0*[\r\n]", data[:_SAMPLE_BYTES], maxsplit=1)[0]
-    head = data[:4096]
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 20 and min(even, odd) < max(even, odd) / 10:
-        return "UTF-16-BE" if even > odd else "UTF-16-LE"
-    if data.isascii():
-        return "UTF-8"
-    as_utf8 = data.decode(errors="replace")
-    broken = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
-    beyond_ascii = len(as_utf8) - len(as_utf8.encode("ascii", "ignore"))
-    if broken <= beyond_ascii / 2:  # the rest is damage, which decoding will point at
-        return "UTF-8"
-    if re.search(rb"[\x00-\x08]", head):
-        raise _not_text(source)
-    # Western languages have accents here and there, not whole words of them.
-    runs = re.findall(rb"[\x80-\xff]+", data[:_SAMPLE_BYTES])
-    if sum(len(run) > 3 for run in runs) > len(runs) / 4:
-        raise FedprivError(f"{source.path} is neither UTF-8 nor Windows-1252.", SET_ENCODING)
-    return WESTERN
-
-
-def _as_utf8(source: Source, encoding: str, strict: bool) -> tuple[bytes, list[str]]:
-    """The text as UTF-8, and a notice if a strict read had to pass over stray bytes."""
-    try:
-        if encoding == "UTF-8" and source.data.isascii():
-            return source.data, []
-        return source.data.decode(codec(encoding)).removeprefix("\ufeff").encode(), []
-    except UnicodeDecodeError as error:
-        if strict:
-            text = decode_leniently(source.data, codec(encoding))
-            return text.removeprefix("\ufeff").encode(), [stray_notice(encoding)]
-        line = source.data.count(b"\n", 0, error.start) + 1
-        raise FedprivError(
-            f"Line {line:,} of {source.path} is not {encoding} text: the file is cut short there, "
-            "or in another encoding.",
-            SET_ENCODING,
-        ) from error
-    except UnicodeError as error:
-        raise _no_encoding(encoding) from error
-
-
-def codec(name: str) -> str:
-    """Return Python's name for an encoding. Files declare theirs as iconv does: WINDOWS-874."""
-    for spelling in (name, re.sub(r"(?i)^windows", "cp", name).replace("-", "")):
-        with suppress(LookupError, ValueError):
-            b"\0\0\0\0".decode(spelling, "replace")
-            return codecs.lookup(spelling).name
-    raise _no_encoding(name)
-
-
-def _no_encoding(name: str) -> FedprivError:
-    fix = "Give a name such as utf-8 or cp1250."
-    return FedprivError(f"dataset.encoding cannot be {name!r}.", fix)
-
-
-def decode_leniently(data: bytes, encoding: str) -> str:
-    """The text. A byte that is not UTF-8 is Windows-1252; in other encodings it becomes U+FFFD."""
-    if codec(encoding) == "utf-8":
-        return data.decode("utf-8", "surrogateescape").translate(_STRAYS)
-    return data.decode(encoding, "replace")
-
-
-def stray_notice(encoding: str) -> str:
-    instead = WESTERN if codec(encoding) == "utf-8" else "\ufffd"
-    return (
-        f"Warning: some of the text is not {encoding}, and those bytes are read as {instead}. "
-        "If that is wrong, name the encoding, as in dataset.encoding=cp1251."
-    )
-
-
-def _not_text(source: Source) -> FedprivError:
-    return FedprivError(f"{source.path} is not text, nor any table that fedpriv knows.", SAVE_AS)
+def _check_text(source: Source, head: str, encoding: str, options: ReadOptions) -> list[str]:
+    """Refuse what is no text, or is garbled throughout. Return a notice of any stray bytes."""
+    shown = head.splitlines()[0] if options.strict and head else head
+    if len(re.findall(r"[\x01-\x08\x0e-\x19]", shown)) > len(shown) / 100 + 2:
+        raise FedprivError(f"{source.path} is not text, nor any table that fedpriv knows.", SAVE_AS)
+    if is_valid(source.data, codec(encoding)):
+        return []
+    garbled = len(_ACCENTS_ONLY.findall(head))
+    if is_many(garbled, head.count("\n")) or _ACCENTS_ONLY.match(head):
+        raise FedprivError(f"{source.path} is neither {encoding} nor Windows-1252.", SET_ENCODING)
+    named = bool(options.dialect.encoding)
+    return [stray_notice(source.path, encoding, refuse=named and not options.strict)]
 
 
 def _misfit(head: str, separator: str, options: ReadOptions) -> tuple[int, int, int, bool]:
@@ -194,10 +133,38 @@ def _sample(head: str, separator: str, most: int) -> tuple[list[Row], bool]:
     return rows, False
 
 
-def _rows(source: Source, data: bytes, separator: str) -> Iterator[Row]:
-    if b'" ' in data:  # padding after a closing quote, which a strict reader refuses
+def _lines(data: bytes, separator: str) -> Iterator[str]:
+    if b'" ' in data:  # padding after a closing quote, which the csv module refuses
         data = re.sub(rb'" +(?=%s|[\r\n]|\Z)' % re.escape(separator.encode()), b'"', data)
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+
+
+def _separate_rows(
+    source: Source, data: bytes, head: str, separator: str, options: ReadOptions, notices: list[str]
+) -> Iterator[Row]:
+    """Yield the rows of a strict read, in which no quote reaches from one record into another."""
+    header = locate(_sample(head, separator, options.sample_rows)[0], options, source.path)
+    lines = _lines(data, separator)
+    with suppress(csv.Error):
+        yield from islice(_reader(lines, delimiter=separator), header.start)
+    reader = LineReader(separator, header.named, len(header.names))
+    yield from reader.rows(lines)
+    if broken := reader.broken:
+        cause = (
+            f'{source.path} has {counted(len(broken))} with a quote (") that is not closed at the '
+            f"end of its cell, or a cell of over {csv.field_size_limit():,} characters, such as "
+            f"{shortened(broken[0])!r}."
+        )
+        fix = (
+            "Mend the quotes. If those cells hold line breaks, save the table as Excel or Parquet."
+        )
+        if is_many(len(broken), max(data.count(b"\n"), data.count(b"\r"))):
+            raise FedprivError(cause, fix)
+        notices.append(f"Warning: {cause} {fix}")
+
+
+def _rows(source: Source, data: bytes, separator: str) -> Iterator[Row]:
+    lines = _lines(data, separator)
     done = 0
     try:
         for row in _reader(lines, delimiter=separator, strict=True):

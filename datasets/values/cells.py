@@ -57,6 +57,20 @@ def spell(numbers: Doubles) -> Cells:
     return pc.if_else(whole, integers, others).fill_null("")
 
 
+def as_meant(numbers: Doubles) -> Doubles:
+    """Return 0.1 for 0.10000000149011612, which is a float32's 0.1, whatever type holds it now."""
+    with np.errstate(over="ignore"):
+        narrow = numbers.astype(np.float32)
+    widened = (narrow == numbers) & (numbers != np.round(numbers))
+    if not widened.any():
+        return numbers
+    # Halves and eighths are exact in both types, and have few digits.
+    widened[widened] = matches(pa.array(numbers[widened]).cast("str"), r"[\d.]{16}")
+    meant = numbers.copy()
+    meant[widened] = np.asarray(pa.array(narrow[widened]).cast("str").cast("float64"))
+    return meant
+
+
 def tidy(cells: Cells) -> Cells:
     """Remove what cannot be seen: padding, control characters and the form of accents."""
     if not matches(cells, _UNTIDY).any():
@@ -90,8 +104,6 @@ class Parsed:
     values: Doubles  # NaN where a cell is unreadable or in doubt
     readable: Bools  # under at least one convention
     guesses: Sequence[str] = ()
-    # A setting, as in "dates=dmy", that other cells decided for some.
-    inferred_setting: str | None = None
     ambiguity: FedprivError | None = None
 
     def certain(self) -> Doubles:

@@ -25,6 +25,7 @@ from fedpriv.datasets.values.cells import (
     Parsed,
     among,
     as_cells,
+    as_meant,
     folded,
     matches,
     positions,
@@ -33,6 +34,7 @@ from fedpriv.datasets.values.cells import (
     tidy,
     to_doubles,
 )
+from fedpriv.datasets.values.majority import TwoWays, is_many
 from fedpriv.datasets.values.numbers import NOT_AVAILABLE, Marks, find_marks
 
 MISSING_SPELLINGS = (
@@ -45,6 +47,7 @@ MISSING_SPELLINGS = (
 STORED = "\ufdd0"
 _STORED_NUMBER = rf"^{STORED}-?\d+(\.\d+)?(e[-+]?\d+)?$"
 CODE = r"^0\d+$|^\d{16,}$"  # digits that a number would change
+_WHOLE = r"^(-?[1-9]\d*|0)[.,](0|00|0000+)$"  # not three zeros: 1.000 may be a thousand
 _FLAG_OR_UNIT = r"^-?[\d.,]+ [cdfs]$"  # degrees, days and seconds
 
 
@@ -69,7 +72,9 @@ class Column:
     conventions: Callable[[], Conventions] = Conventions
     format_decimal: str | None = None  # the mark that the kind of file implies, whatever its rows
     restated: frozenset[str] = frozenset()  # codes whose label only says the number again
-    strict: bool = False  # refuse to read a cell by the example of others
+    categorical: bool = False  # its type says that the cells are codes, even if they are numbers
+    strict: bool = False  # no single row may change how another is read
+    by_person: bool = False  # nor may all the rows of one person
 
     @classmethod
     def from_text(cls, name: str, texts: Cells) -> "Column":
@@ -80,7 +85,7 @@ class Column:
         cells = encoded.dictionary.cast(pa.large_string())
         is_stored = np.asarray(pc.starts_with(cells, STORED)) & matches(cells, _STORED_NUMBER)
         cells = pc.utf8_ltrim(cells, STORED)
-        stored = to_doubles(cells, is_stored)
+        stored = as_meant(to_doubles(cells, is_stored))
         if is_stored.any():
             cells = pc.if_else(is_stored, spell(stored), cells)
         return cls(name, np.asarray(encoded.indices, np.int32), tidy(cells), stored)
@@ -144,7 +149,8 @@ class Column:
     def marks(self) -> Marks:
         found = find_marks(self.cells, self.keys)
         # A flag is the exception. If every number has such a letter, these are its units.
-        if found.flagged.any() and matches(self.keys, rf"{_FLAG_OR_UNIT}|^\D*$").all():
+        flagged = found.flagged.any() and not self.strict
+        if flagged and matches(self.keys, rf"{_FLAG_OR_UNIT}|^\D*$").all():
             return replace(found, bare=self.keys, flagged=np.zeros_like(found.flagged))
         return found
 
@@ -169,19 +175,48 @@ class Column:
     @cached_property
     def numbers(self) -> Parsed:
         readings = self.number_readings
-        text = numbers.decide(self.name, readings, self.dialect.decimal, self._usual_decimal)
+        mark = self.dialect.decimal
+        if not self.strict:
+            text = numbers.decide(self.name, readings, mark, lambda: self.conventions().decimal)
+        elif mark:
+            text = Parsed(getattr(readings, mark), ~np.isnan(getattr(readings, mark)))
+        else:
+            two_ways = readings.two_ways(self.format_decimal)
+            text = self._settle(two_ways, lambda: self.conventions().decimal)
         values = np.fmax(self.stored, text.values) + 0.0
         readable = text.readable | ~np.isnan(self.stored)
-        guesses = () if self.holds_ticks else text.guesses
-        return self._checked(replace(text, values=values, readable=readable, guesses=guesses))
+        guesses = [] if self.holds_ticks else [*text.guesses]
+        if readings.unit:
+            guesses.insert(0, f"{self.name}: numbers are read without their {readings.unit!r}.")
+        return replace(text, values=values, readable=readable, guesses=guesses)
+
+    @cached_property
+    def units(self) -> Cells:
+        """Each cell's unit, in the singular, or ""."""
+        return substitute(self.number_readings.units, "(...)s$", r"\1")
+
+    @cached_property
+    def date_readings(self) -> dates.DateReadings:
+        return dates.read_every_way(self.keys)
 
     @cached_property
     def dates(self) -> Parsed:
-        readings = dates.read_every_way(self.keys)
-        found = dates.decide(
-            self.name, readings, self.dialect.dates, lambda: self.conventions().dates
-        )
-        return self._checked(found)
+        readings, order = self.date_readings, self.dialect.dates
+        if order or not self.strict:
+            found = dates.decide(self.name, readings, order, lambda: self.conventions().dates)
+        else:
+            found = self._settle(readings.two_ways(), lambda: self.conventions().dates)
+            year_first = readings.only_year_first
+            found = replace(found, readable=found.readable | year_first)
+            if is_many(self.counts[year_first].sum(), self.counts[found.readable].sum()):
+                cause = f"Column {self.name} has dates such as {self.texts(year_first)[0]}."
+                fix = "If the year stands first, add dataset.dates=ymd."
+                found = replace(found, ambiguity=FedprivError(cause, fix))
+        centuries = readings.about_centuries(self.name, found.values)
+        return replace(found, guesses=[*found.guesses, *centuries])
+
+    def _settle(self, two_ways: TwoWays, usual: Callable[[], str | None]) -> Parsed:
+        return two_ways.settle(self.name, self.cells, self.counts, usual, by_person=self.by_person)
 
     @cached_property
     def words(self) -> Cells:
@@ -190,8 +225,7 @@ class Column:
             uses = Counter(self.labels.values())
             named = {c: w if uses[w] == 1 else f"{w} ({c})" for c, w in self.labels.items()}
             return as_cells([named.get(cell, cell) for cell in self.cells.to_pylist()])
-        # Not three zeros: 1.000 may be a thousand.
-        whole = substitute(self.cells, r"^(-?[1-9]\d*|0)[.,](0|00|0000+)$", r"\1")
+        whole = self.cells if self.categorical else substitute(self.cells, _WHOLE, r"\1")
         return pc.if_else(matches(self.keys, "^(true|false)$"), self.keys, whole)
 
     def match(self, wanted: Sequence[str]) -> Ints:
@@ -221,20 +255,6 @@ class Column:
         # "99+" is not the code 99.
         ours = np.where(self.marks.bounded, np.nan, np.fmax(self.stored, alone) + 0.0)
         return np.where(np.isnan(ours), -1, positions(pa.array(ours), pa.array(wanted)))
-
-    def _checked(self, found: Parsed) -> Parsed:
-        setting = found.inferred_setting
-        if not self.strict or setting in (None, f"decimal={self.format_decimal}"):
-            return found
-        cause = (
-            f"Column {self.name} seems to need {setting}, but that is a guess from the rows, and "
-            "one row could change it for all others."
-        )
-        fix = f"If it is right, add dataset.{setting}."
-        return replace(found, ambiguity=FedprivError(cause, fix))
-
-    def _usual_decimal(self) -> str | None:
-        return (self.strict and self.format_decimal) or self.conventions().decimal
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from fedpriv.core.arrays import Doubles
+from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.values.cells import (
     Cells,
@@ -17,6 +17,7 @@ from fedpriv.datasets.values.cells import (
     substitute,
     to_doubles,
 )
+from fedpriv.datasets.values.majority import TwoWays
 
 FIRST_SHORT_YEAR = 1940  # two-digit years run for a century from here
 
@@ -51,6 +52,7 @@ _ORDERED_FORMS = {
     "mdy": rf"^(?P<m>\d\d?)[-/.] ?(?P<d>\d\d?)[-/.] ?{_YEAR}$",
     "ymd": r"^(?P<y>\d\d)[-/.](?P<m>\d\d)[-/.](?P<d>\d\d)$",
 }
+_BETWEEN_POINTS = r"^\d+\."  # where nobody puts the month first
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
@@ -68,6 +70,24 @@ class DateReadings:
         needed = ~np.isnan(np.fmax.reduce(list(self.ordered.values())))
         orders = {order for order, days in self.ordered.items() if not np.isnan(days[needed]).any()}
         return orders - {"ymd"} or orders
+
+    @property
+    def only_year_first(self) -> Bools:
+        others = np.fmax(self.clear, np.fmax(self.ordered["dmy"], self.ordered["mdy"]))
+        return np.isnan(others) & ~np.isnan(self.ordered["ymd"])
+
+    def two_ways(self) -> TwoWays:
+        days = {order: np.fmax(self.clear, self.ordered[order]) for order in ("dmy", "mdy")}
+        dmy, mdy = (~np.isnan(self.ordered[order]) for order in days)
+        proofs = {"dmy": dmy & (~mdy | matches(self.cells, _BETWEEN_POINTS)), "mdy": mdy & ~dmy}
+        return TwoWays("dates", days, proofs)
+
+    def about_centuries(self, name: str, days: Doubles) -> list[str]:
+        if matches(self.cells.filter(~np.isnan(days)), r"\d{4}").all():
+            return []
+        return [
+            f"{name}: two-digit years are read as {FIRST_SHORT_YEAR} to {FIRST_SHORT_YEAR + 99}."
+        ]
 
 
 def read_every_way(cells: Cells) -> DateReadings:
@@ -87,17 +107,14 @@ def decide(
     """Read by the order that is set, else the one the column proves, else the likely one."""
     needs_order = ~np.isnan(np.fmax.reduce(list(readings.ordered.values())))
     guesses = []
-    if guessed := needs_order.any() and order is None:
+    if needs_order.any() and order is None:
         order = _likely_order(readings, readings.cells.filter(needs_order), usual)
         if order is None:
             readable = needs_order | ~np.isnan(readings.clear)
             return Parsed(readings.clear, readable, ambiguity=_ambiguity(name, readings))
         guesses.append(f"{name}: dates are read {_ORDER_NAMES[order]} (dataset.dates={order}).")
     days = np.fmax(readings.clear, readings.ordered[order or "dmy"])
-    if not matches(readings.cells.filter(~np.isnan(days)), r"\d{4}").all():
-        century = f"{FIRST_SHORT_YEAR} to {FIRST_SHORT_YEAR + 99}"
-        guesses.append(f"{name}: two-digit years are read as {century}.")
-    return Parsed(days, ~np.isnan(days), guesses, f"dates={order}" if guessed else None)
+    return Parsed(days, ~np.isnan(days), guesses)
 
 
 def _likely_order(
@@ -110,7 +127,7 @@ def _likely_order(
         return "dmy"
     if order := usual():
         return order
-    if matches(cells, r"^\d+\.").all():  # nobody puts the month first between points
+    if matches(cells, _BETWEEN_POINTS).all():
         return "dmy"
     monthly = {"dmy": r"^0?1\D", "mdy": r"^\d+\D0?1\D"}
     firsts = (order for order, form in monthly.items() if matches(cells, form).all())

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.values.cells import Cells, Parsed, matches, substitute, to_doubles
+from fedpriv.datasets.values.majority import TwoWays
 from fedpriv.datasets.wording import DECIMAL_COMMA
 
 _EXPONENT = r"(?:e[-+]?\d+)?"
@@ -24,11 +26,11 @@ _WRITTEN = {
     "comma": rf"^-?((\d+|[1-9]\d{{0,2}}([. ']\d{{3}})+)(,\d+)?|,\d+){_EXPONENT}$",
 }
 _THOUSANDS = {"point": ", '", "comma": ". '"}
-_CURRENCY = r"(?:r|us)?\p{Sc}|eur|usd|gbp|chf|kr\.?"
+CURRENCY = r"(?:r|us)?\p{Sc}|eur|usd|gbp|chf|kr\.?"
 _DRESSED = (
-    rf"^(?P<open>\(?)(?P<sign>[-+]?)(?P<before>(?:{_CURRENCY})?) ?(?P<inner>-?)"
+    rf"^(?P<open>\(?)(?P<sign>[-+]?)(?P<before>(?:{CURRENCY})?) ?(?P<inner>-?)"
     rf"(?P<digits>[\d.,](?:[\d.,' ]*\d)?{_EXPONENT})(?P<minus>-?)"
-    rf"(?P<after>(?: ?(?:{_CURRENCY}|%)| [\pL/]+)?)(?P<close>\)?)$"
+    rf"(?P<after>(?: ?(?:{CURRENCY}|%)| [\pL/]+)?)(?P<close>\)?)$"
 )
 _LONG_WORD = r"[^\d )]{9}"  # no unit; counting letters in _DRESSED makes it slow to compile
 
@@ -77,6 +79,7 @@ _CODE = r"(?:[1-9]?\d)"
 _ANSWER = rf"^(?:-?\d{{1,3}}|{_CODE}(?:(?:[,;|] ?| ){_CODE})+[,;]?|\D*)$"
 _LIST = r"\d\D+\d"
 _PAIR = r"^\d+,\d+$"
+_TWO_OPTIONS = r"^([1-9]|1\d|2[0-5]),([1-9]|1\d|2[0-5])$"
 _MOST_OPTIONS = 25  # with more codes, the column is more likely ages or weights
 
 
@@ -87,8 +90,12 @@ class NumberReadings:
     cells: Cells
     point: Doubles
     comma: Doubles
-    has_unit: Bools  # the readings leave it off
+    units: Cells  # each cell's, which the readings leave off
     unit: str  # the one that the column has; empty if it has none, or a mix of them
+
+    @property
+    def has_unit(self) -> Bools:
+        return np.asarray(pc.not_equal(self.units, "")) & ~np.isnan(np.fmax(self.point, self.comma))
 
     @property
     def mixed_units(self) -> Bools:
@@ -119,18 +126,27 @@ class NumberReadings:
     def example(self, which: Bools) -> str:
         return str(self.cells[int(which.argmax())])
 
+    def two_ways(self, default: str | None) -> TwoWays:
+        point, comma = ~np.isnan(self.point), ~np.isnan(self.comma)
+        proofs = {"point": point & ~comma, "comma": comma & ~point}
+        return TwoWays("decimal", {"point": self.point, "comma": self.comma}, proofs, default)
+
+    def votes_for_the_file(self) -> dict[str, Bools]:
+        """The cells that show the decimal mark of other columns too. 1,3 may be ticked answers."""
+        proofs = self.two_ways(None).proofs
+        return {**proofs, "comma": proofs["comma"] & ~matches(self.cells, _TWO_OPTIONS)}
+
 
 def read_both_ways(cells: Cells, bounded: Bools) -> NumberReadings:
     """Read folded, unmarked `cells` under each decimal mark. `bounded` ones may lack the unit."""
     candidate = matches(cells, r"\d")
     point, comma = np.full((2, len(cells)), np.nan)
-    has_unit, unit = np.zeros(len(cells), np.bool_), ""
+    units, unit = pa.repeat(pa.scalar("", cells.type), len(cells)), ""
     if candidate.any():
-        digits, has_unit[candidate], unit = _strip_units(
-            cells.filter(candidate), bounded[candidate]
-        )
+        digits, found, unit = _strip_units(cells.filter(candidate), bounded[candidate])
+        units = pc.replace_with_mask(units, candidate, found)
         point[candidate], comma[candidate] = _read(digits, "point"), _read(digits, "comma")
-    return NumberReadings(cells, point, comma, has_unit & ~np.isnan(np.fmax(point, comma)), unit)
+    return NumberReadings(cells, point, comma, units, unit)
 
 
 def decide(
@@ -138,11 +154,8 @@ def decide(
 ) -> Parsed:
     """Read by the mark that is set, else the one the column proves, else the file's `usual` one."""
     guesses = []
-    if readings.unit:
-        guesses.append(f"{name}: numbers are read without their {readings.unit!r}.")
     proven = readings.proven
     ambiguous = readings.ambiguous & ~readings.mixed_units
-    guessed = decimal is None and ambiguous.any()
     if decimal is None and len(proven) == 1:
         (decimal,) = proven
         if decimal == "comma":
@@ -157,7 +170,7 @@ def decide(
             )
     if decimal:
         values = np.where(readings.mixed_units, np.nan, getattr(readings, decimal))
-        return Parsed(values, ~np.isnan(values), guesses, f"decimal={decimal}" if guessed else None)
+        return Parsed(values, ~np.isnan(values), guesses)
     agreed = np.where(
         readings.readable & (readings.point == readings.comma), readings.point, np.nan
     )
@@ -187,10 +200,10 @@ def _read(digits: Cells, mark: str) -> Doubles:
     return np.where(np.isinf(numbers), np.nan, numbers)
 
 
-def _strip_units(cells: Cells, bounded: Bools) -> tuple[Cells, Bools, str]:
-    """Signed digits, the cells that had a unit taken off, and that unit if they agree on one."""
+def _strip_units(cells: Cells, bounded: Bools) -> tuple[Cells, Cells, str]:
+    """Signed digits, the unit that was taken off each cell, and that unit if they agree on one."""
     if matches(cells, r"^-?[\d.,]+$").all():
-        return cells, np.zeros(len(cells), np.bool_), ""
+        return cells, pa.repeat(pa.scalar("", cells.type), len(cells)), ""
     cells = substitute(substitute(cells, "[−–]", "-"), "’", "'")
     nothing = pc.cast("", cells.type)
     found = pc.extract_regex(pc.if_else(matches(cells, _LONG_WORD), nothing, cells), _DRESSED)
@@ -203,12 +216,12 @@ def _strip_units(cells: Cells, bounded: Bools) -> tuple[Cells, Bools, str]:
     # An amount may lack its currency, and 64 the unit of "90 years or older". But 50% beside 0.5
     # is no unit.
     bare = (has["digits"] & ~has_unit & ~bounded).any() and (has_unit & ~bounded).any()
-    one_unit = len(singulars) == 1 and (not bare or matches(kinds, f"^(?:{_CURRENCY})$").all())
+    one_unit = len(singulars) == 1 and (not bare or matches(kinds, f"^(?:{CURRENCY})$").all())
     negative = matches(part["sign"], "-") | has["inner"] | has["minus"] | has["open"]
     signs = pc.if_else(negative, pc.cast("-", cells.type), nothing)
     digits = pc.binary_join_element_wise(signs, part["digits"], nothing)
     valid = has["digits"] & (has["open"] == has["close"])
-    return pc.if_else(valid, digits, cells), has_unit, str(kinds[0]) if one_unit else ""
+    return pc.if_else(valid, digits, cells), units, str(kinds[0]) if one_unit else ""
 
 
 @dataclass(frozen=True)

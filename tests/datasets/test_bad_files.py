@@ -28,7 +28,6 @@ CASES = [
     ("id,age\n1,30,5\n2,30,2\n3,50,1\n", "t.csv", "dataset.row_names=true"),
     (GOOD + 'Cy,50,"Rye\nDi,20,Ely\n', "t.csv", "Row 4 of t.csv has a quote"),
     ("Ann,30,Ely\nBo,40,Hove\nCy,50,Ely\n", "t.csv", "looks like a record"),
-    ("name,town\nÉva,Malmö\nZoë,Genè".encode()[:-3] + b"\xc3", "t.csv", "Line 3"),
     ("имя,город\nАнна,Москва\n".encode("cp1251"), "t.csv", "dataset.encoding"),
     (np.random.default_rng(0).bytes(5000), "t.csv", "not text"),
     (bytes(5000), "t.csv", "is empty"),

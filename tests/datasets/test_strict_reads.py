@@ -166,7 +166,8 @@ def test_a_region_may_be_a_frame_and_is_read_as_strictly_as_its_file():
     frame = pd.DataFrame(ROWS, columns=NAMES)
     ours, theirs = (load_region(each, SCHEMA, "North", 0, 0.3) for each in (frame, as_text(ROWS)))
     assert ours.train.x.tolist() == theirs.train.x.tolist()
-    message = refusal(on_node, frame.assign(pay=["1.005", "2,5", "7"] * 2))
+    mixed = pd.concat([frame] * 5).assign(pay=["1.005", "2,5", "7.5"] * 10)
+    message = refusal(on_node, mixed)
     assert "dataset.decimal" in message
     assert "local.yaml" not in message
 
@@ -212,4 +213,7 @@ def test_a_record_cannot_renumber_a_column_without_a_name(stray):
     rows = [["town", "", "note", "y"], *ROWS, ["Ély", 1, "", "no", stray]]
     assert on_node(write_xlsx("t.xlsx", {"S": rows}), schema)[0] == 7
     shifted = [["", *row] for row in rows[:-1]] + [[stray, *ROWS[0]]]
-    assert "a name of its own" in refusal(on_node, write_xlsx("t.xlsx", {"S": shifted}), schema)
+    path = write_xlsx("t.xlsx", {"S": shifted})
+    assert "no column column 2" in refusal(on_node, path, schema)
+    schema = Schema.from_dict({**RULES, "features": [number | {"name": "column 3"}]})
+    assert "a name of its own" in refusal(on_node, path, schema)
