@@ -33,7 +33,10 @@ from fedpriv.datasets.wording import counted, listed, shortened
 
 _BATCH_ROWS = 300  # so few that the garbage collector never has to scan them
 _LONGEST_FOOTER = 30
-_NOTE = re.compile(r"(?i)[#*©`]|(source|note|quelle|fuente|fonte|nota|bron)s? ?:|\(\d+ rows?")
+_NOTE = re.compile(
+    r"(?i)[#*]+(?![#*]| ?\d+\b|n/?a$)|[©`]"  # not "#7 shift" or "#N/A"
+    r"|(source|note|quelle|fuente|fonte|nota|bron)s? ?:|\(\d+ rows?"
+)
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|insgesamt):?")
 
 
@@ -242,13 +245,25 @@ def _footer(columns: list[Column], rows: Ints, sizes: Ints, ragged: Container[in
         texts = _texts(columns, row)
         if (len(texts) > 1 and row not in ragged) or is_figure(texts[0]):
             break
-        if _NOTE.match(texts[0]) or (sizes[row - 1] == 0 and len(texts) == 1 and " " in texts[0]):
+        if row not in ragged and _is_like_a_record(columns, row, rows[:-back], sizes):
+            break
+        # A blank row sets notes apart, unless as much stands below it as above.
+        set_apart = sizes[row - 1] == 0 and (row in ragged or 2 * back < len(rows))
+        if _NOTE.match(texts[0]) or (set_apart and len(texts) == 1 and " " in texts[0]):
             notes = back
     last = rows[-notes - 1]
     first = next(column for column in columns if not column.blank[column.index[last]])
     label, *rest = _texts(columns, last)
     once = first.counts[first.index[last]] == 1
     return notes + bool(once and _TOTAL.fullmatch(label) and all(map(is_figure, rest)))
+
+
+def _is_like_a_record(columns: list[Column], row: int, above: Ints, sizes: Ints) -> bool:
+    """Whether a record above has a row's only text too, or one that starts with the same sign."""
+    column = next(column for column in columns if not column.blank[column.index[row]])
+    key = str(column.keys[column.index[row]])
+    alike = pc.starts_with(column.keys, key[0]) if key[0] in "#*" else pc.equal(column.keys, key)
+    return bool(np.asarray(alike)[column.index[above[sizes[above] > 1]]].any())
 
 
 def _texts(columns: list[Column], row: int) -> list[str]:

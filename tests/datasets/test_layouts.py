@@ -188,3 +188,16 @@ def test_a_formula_without_a_saved_value_is_never_a_silent_blank():
     assert "every formula has the saved value 0" in " ".join(zeros.notices)
     write_xlsx("t.xlsx", {"S": [NAMES, *ROWS, ["Total", "", "=SUM(C2:C25)"]]})
     assert np.array_equal(contents("t.xlsx")[1:], texts(ROWS))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "rows"),
+    [
+        *(("day", last, 4) for last in ("#7 shift,", "# 12,", "#N/A,", "\nday shift,")),
+        *((first, last, 4) for first, last in (("#red", "#blue,"), ("*Ann", "*Bo,"))),
+        *(("day", last, 3) for last in ("# made in May,", "*provisional,", "\nAs of May,")),
+    ],
+)
+def test_a_last_record_that_starts_like_a_note_is_still_a_record(first, last, rows):
+    path = written(f"a,b\n{first},1\nday shift,2\nnight,3\n{last}\n")
+    assert len(read_table(path)) == rows

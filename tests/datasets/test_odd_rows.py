@@ -109,13 +109,13 @@ def as_workbook(odd, at):
 
 
 def as_frame(odd, at):
-    """One odd value turns a column of numbers or dates into one of objects."""
+    """The odd row turns the columns of numbers and dates into columns of objects."""
     frame = pd.DataFrame(TRUTH, columns=NAMES).astype({"day": "datetime64[s]", "w": "float32"})
     frame["w"] += np.float32(0.1)
     if not odd:
         return frame
     added = pd.DataFrame([list(map(typed, odd))], columns=NAMES, dtype=object)
-    return pd.concat([frame[:at], added, frame[at:]]).infer_objects()
+    return pd.concat([frame[:at], added, frame[at:]])
 
 
 WRITERS = {
