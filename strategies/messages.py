@@ -13,7 +13,7 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.console import printable
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.core.settings.base import Count, Frozen, stored_when_set
+from fedpriv.core.settings.base import Count, Frozen, Natural, stored_when_set
 from fedpriv.core.settings.training import AggregationName, TrainerName
 from fedpriv.core.stored.run import Manifest, SavedRun
 from fedpriv.models.queries import ScoringQuery, round_query
@@ -70,6 +70,8 @@ class Request(Wire):
     run_folder: str | None = None  # where simulated regions find their rows; a real one ignores it
     histogram: NoisyHistogram | None = None  # asks for the model's score, and not for training
     roster: Roster | None = stored_when_set()
+    # How often the question was given up before. Each attempt has new masks, noise and charge.
+    attempt: Natural = stored_when_set(0)
 
     @property
     def query(self) -> Query:

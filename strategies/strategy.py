@@ -6,12 +6,21 @@ import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
@@ -23,11 +32,12 @@ from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.queries import round_queries
 from fedpriv.models.registry import model_for
-from fedpriv.privacy.queries import compose
+from fedpriv.privacy.queries import compose, event_of
+from fedpriv.privacy.sizes import released_sizes
 from fedpriv.strategies import public_plan, quorum
-from fedpriv.strategies.aggregation.base import RoundTask
+from fedpriv.strategies.aggregation.base import Aggregate, RoundTask
 from fedpriv.strategies.aggregation.kinds import AGGREGATORS
-from fedpriv.strategies.messages import requests_for
+from fedpriv.strategies.messages import HELLO, requests_for
 from fedpriv.strategies.public_plan import PathLike
 from fedpriv.strategies.rounds import FedAvg, run_rounds
 from fedpriv.strategies.transport import Nodes, Transport, find_regions
@@ -96,14 +106,24 @@ class PrivateFedAvg(FedAvg, Strategy):
 
     @property
     def epsilon(self) -> float:
-        """The worst region's ε so far, at `mechanism.delta`; infinite without a guarantee."""
+        """The worst region's ε so far, at `mechanism.delta`; infinite without a guarantee.
+
+        It includes what drafting the schema has cost, as the saved run's does.
+        """
+        from dp_accounting import ComposedDpEvent
+
         from fedpriv.privacy.accounting import guarantee
 
         recipe, settings = self._recipe, self._manifest.settings
         rosters = self._run.rosters() if self._run else self._requests
-        asked = round_queries(recipe, rosters, settings.trainer).values()
-        spent = [guarantee(compose(queries), settings.mechanism.delta) for queries in asked]
-        return max(math.inf if each.epsilon is None else each.epsilon for each in spent)
+        draft = [event_of(cost)] if (cost := self._manifest.table_schema.cost) else []
+        sizes = released_sizes(self._run) if self._run else {}
+        worst = 0.0
+        for name, queries in round_queries(recipe, rosters, settings.trainer).items():
+            events = [compose(queries), *draft, *([sizes[name].event()] if name in sizes else [])]
+            spent = guarantee(ComposedDpEvent(events), settings.mechanism.delta).epsilon
+            worst = max(worst, math.inf if spent is None else spent)
+        return worst
 
     def predict(self, rows: "pd.DataFrame") -> "pd.DataFrame":
         """Return the latest global model's predictions, as `Run.predict` does."""
@@ -191,13 +211,10 @@ class PrivateFedAvg(FedAvg, Strategy):
                 Transport(grid, self._find_nodes(grid, server_round), self._timeout),
                 {name: np.asarray(each, np.float32) for name, each in sent.items()},
                 server_round < recipe.rounds and recipe.weights(server_round + 1) == weights,
+                partial(self._can_pay_again, grid, server_round),
             )
-            contents = self._aggregator.configure(task)
-        messages = task.transport.address(MessageType.TRAIN, contents)
-        self._requests.append((server_round, list(messages)))
-        if self._run and contents:  # before sending: a lost reply was released all the same
-            self._run.note_request(server_round, list(messages))
-        self._open = task, list(contents), messages, started
+            asked, messages = self._address(task)
+        self._open = task, asked, messages, started
         return list(messages.values())
 
     def aggregate_train(
@@ -206,11 +223,17 @@ class PrivateFedAvg(FedAvg, Strategy):
         """Take the step and record the round. Return the model, and how many regions took part."""
         assert self._open is not None, "configure_train comes first"
         (task, asked, messages, started), self._open = self._open, None
-        read = task.transport.check(
-            asked, messages, replies, lambda content: self._aggregator.read(task, content)
-        )
         with self._stopping():
-            total = self._aggregator.aggregate(task, read)
+            total = self._aggregate(task, asked, messages, replies)
+            while total.mean is None and asked:
+                notify(
+                    f"An attempt at round {server_round} is void, and counts towards ε all the "
+                    f"same: {quorum.listed(total.failures)}."
+                )
+                task.transport.nodes = self._find_nodes(task.transport.grid, server_round)
+                asked, messages = self._address(task)
+                replies = task.transport.exchange(messages.values())
+                total = self._aggregate(task, asked, messages, replies)
         before, model, mean, encrypted = self._last.model, None, None, None
         if isinstance(total.mean, EncryptedModel):
             encrypted = total.mean
@@ -237,7 +260,7 @@ class PrivateFedAvg(FedAvg, Strategy):
         self._aggregator.forget()
         without = quorum.listed(total.failures)
         if total.mean is None:
-            notify(f"Round {server_round} is void, and counts towards ε all the same: {without}.")
+            notify(f"The model goes without round {server_round}: {without}.")
         elif total.failures and total.failures != told:
             notify(f"Round {server_round} went on without some regions: {without}.")
         return self._arrays(), MetricRecord({"num-regions": len(total.weights)})
@@ -262,9 +285,36 @@ class PrivateFedAvg(FedAvg, Strategy):
             f"mechanism={mechanism}, aggregation={recipe.aggregation}."
         )
 
+    def _address(self, task: RoundTask) -> tuple[list[str], dict[str, Message]]:
+        """Begin an attempt at a round. Return who is asked, and a message for those connected."""
+        contents = self._aggregator.configure(task)
+        messages = task.transport.address(MessageType.TRAIN, contents)
+        self._requests.append((task.number, list(messages)))
+        if self._run and contents:  # before sending: a lost reply was released all the same
+            self._run.note_request(task.number, list(messages), self._aggregator.attempt)
+        return list(contents), messages
+
+    def _aggregate(
+        self,
+        task: RoundTask,
+        asked: list[str],
+        messages: Mapping[str, Message],
+        replies: Iterable[Message],
+    ) -> Aggregate:
+        read = partial(self._aggregator.read, task)
+        return self._aggregator.aggregate(
+            task, task.transport.check(asked, messages, replies, read)
+        )
+
+    def _can_pay_again(self, grid: Grid, number: int) -> bool:
+        """Return whether a void round may be asked again. Simulated regions have no budget."""
+        return True
+
     def _catch_up(self, saved: list[SavedRound]) -> None:
         """Continue from the saved rounds, with the momentum and the average that they built up."""
         last = saved[-1]
+        if self._run and last.number < self._recipe.rounds:
+            self._run.require_counts()
         if self._recipe.server and not self._requests:
             self._begin(self._recipe)
             for before, each in pairwise(saved):
@@ -274,13 +324,29 @@ class PrivateFedAvg(FedAvg, Strategy):
 
     def _find_nodes(self, grid: Grid, number: int) -> Nodes:
         """Return the node of each connected region. A user's nodes say which region they are."""
+        from fedpriv.strategies import fit
+        from fedpriv.strategies.standing import Standing
+
         names, schema = list(self._recipe.weights(number)), self._manifest.schema_digest
         needed = quorum.quorum(self._manifest.settings, len(names))
         absent = find_regions(
-            grid, self._nodes, self._recipe.names, names, needed, schema, self._timeout
+            grid,
+            self._nodes,
+            self._recipe.names,
+            names,
+            needed,
+            schema,
+            self._timeout,
+            Standing.read,
         )
         # A round that cannot finish must not cost the regions that are there.
         quorum.require_quorum(number, needed, len(names) - len(absent), absent)
+        # Nor must a run that would be refused halfway.
+        if not (self._run.rosters() if self._run else self._requests):
+            hellos = {name: RecordDict() for name in self._recipe.names}
+            said = Transport(grid, self._nodes, self._timeout).ask(HELLO, hellos, Standing.read)
+            fit.require_allowed(self._manifest.settings, self._recipe, said.valid)
+            fit.require_affordable(self._manifest.settings, self._recipe, said.valid)
         return self._nodes
 
     @property

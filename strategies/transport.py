@@ -118,6 +118,7 @@ def find_regions(
     needed: int,
     schema: str,
     timeout: float,
+    read: Callable[[RecordDict], Greeting],
 ) -> dict[str, str]:
     """Greet new nodes, and keep `nodes` up to date. Return why each absent region is absent.
 
@@ -134,7 +135,7 @@ def find_regions(
         new = {str(node): node for node in sorted(online - greeted) if not complete}
         greeted |= online
         contents = {key: RecordDict() for key in new}
-        replies = Transport(grid, new, timeout).ask(HELLO, contents, Greeting.read)
+        replies = Transport(grid, new, timeout).ask(HELLO, contents, read)
         strangers += replies.failures.values()
         for key, said in replies.valid.items():
             if said.schema_digest != schema:

@@ -1,94 +1,152 @@
 """The client half for a user's own Flower app: a region whose rows are a DataFrame."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import pandas as pd
-from flwr.app import Context
+from flwr.app import ConfigRecord, Context
 from flwr.clientapp import ClientApp
 from numpy.typing import NDArray
 
-from fedpriv import __version__
 from fedpriv.app.client import build_app
+from fedpriv.app.guard import Guard
+from fedpriv.app.own_folder import OwnFolder, OwnNode
 from fedpriv.core import files
 from fedpriv.core.arrays import Floats
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.rows import RegionRows
-from fedpriv.core.settings.run import Resources
-from fedpriv.core.settings.training import SMALLEST_SUM
+from fedpriv.core.settings.training import MechanismName
 from fedpriv.datasets.load import load_region
+from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
-from fedpriv.strategies.messages import Greeting, Refusal, Request
+from fedpriv.strategies.messages import Refusal, Request
 from fedpriv.strategies.public_plan import PathLike, public_schema
-from fedpriv.strategies.region import require_schema
+
+_STATE = "fedpriv"  # the key in a node's own `Context.state`
 
 
 def client_app(
     schema: PathLike,
     load: Callable[[Context], tuple[str, pd.DataFrame]],
     folder: PathLike | None = None,
+    *,
+    epsilon: float | Literal["unlimited"] | None = None,
+    delta: float = 1e-5,
+    policy: Mapping[str, Any] | None = None,
+    ledgers: PathLike | None = None,
 ) -> ClientApp:
-    """Return the Flower ClientApp that answers `PrivateFedAvg`.
+    """Return the Flower ClientApp that answers `PrivateFedAvg`, within the node's own budget.
 
-    Its noise cannot be repeated. It adds as much as the server asks for, and keeps no budget: to
-    bind a server that the regions do not trust, use `fedpriv deploy`.
+    Each answer is charged to the region's ledger first. A request without noise, or one past the
+    budget, is refused and costs nothing.
 
     Args:
         schema: The public schema's file, the same as the strategy's.
         load: Gets a node's context, and returns its region's name and training rows.
-        folder: Where regions keep their secrets between messages. `aggregation=secure` needs it.
+        folder: Where regions keep the secrets of `aggregation=secure`. By default with the ledger.
+        epsilon: Each region's budget for all runs together. It is required, and pays for runs of
+            about a fifth less. "unlimited" is for a trial on data that needs no protection.
+        delta: The budget's δ.
+        policy: Other keys of a region's policy, such as `{"modules": ["nets:Small"]}`.
+        ledgers: Where each region gets a folder for its ledger. By default
+            `~/.local/state/fedpriv/regions`, so that a region's name has one budget on a machine.
 
     Example:
         >>> def load(context):
         ...     name = context.node_config["region"]
         ...     return name, pandas.read_csv(f"{name}.csv")
-        >>> app = fedpriv.client_app("schema.yaml", load)
+        >>> app = fedpriv.client_app("schema.yaml", load, epsilon=2)
     """
-    public, loaded = public_schema(schema), dict[int, RegionRows]()
+    public, loaded = public_schema(schema), dict[tuple[int, int], RegionRows]()
+    own_policy, ledger_root = _policy(epsilon, delta, policy or {}), _ledger_root(ledgers)
+    if public.cost:
+        public.cost.require_below(own_policy.delta, "the `delta` of `client_app`")
 
     def rows(context: Context) -> RegionRows:
-        if context.node_id not in loaded:
+        if (node := (context.run_id, context.node_id)) not in loaded:
             name, frame = load(context)
-            loaded[context.node_id] = load_region(frame, public, name, 0, 0.0, notify=notify)
-        return loaded[context.node_id]
+            loaded[node] = load_region(frame, public, name, 0, 0.0, notify=notify)
+        if _STATE in context.state and context.state[_STATE]["region"] != loaded[node].name:
+            raise Refusal("its `load` has named two regions")
+        return loaded[node]
 
-    def greet(context: Context) -> Greeting:
-        digest = files.digest(public.to_dict())
-        return Greeting(version=__version__, region=rows(context).name, schema_digest=digest)
+    def guard(context: Context) -> Guard:
+        # Flower starts a process for each message. Reading the rows each time would let a server
+        # time that reading for free, so the name is kept.
+        if _STATE not in context.state:
+            context.state[_STATE] = ConfigRecord({"region": rows(context).name})
+        name = str(context.state[_STATE]["region"])
+        home, person = OwnFolder.of(name, ledger_root), public.person and public.person.column
+        home.prepare(OwnNode(region=name, policy=own_policy, person=person))
+        return Guard(name, public, own_policy, home.ledger())
 
     def open_region(context: Context, request: Request) -> _OwnRegion:
-        require_schema(request, public)
-        if request.plan.name != (own := rows(context)).name:
-            raise Refusal(f"it is the region {own.name}")
+        (own := guard(context)).admit(request)
+        runs = own.ledger.path.parent / "runs" if folder is None else Path(folder)
         # The run's id is the server's text, and the name the user's: neither is part of a path.
         place = files.digest([request.run_id, own.name])[:32]
-        return _OwnRegion(own, None if folder is None else Path(folder) / place)
+        return _OwnRegion(own, partial(rows, context), runs / place)
 
-    return build_app(open_region, greet)
+    return build_app(open_region, lambda context: guard(context).standing())
+
+
+def _policy(epsilon: float | str | None, delta: float, more: Mapping[str, Any]) -> Policy:
+    if epsilon is None:
+        raise FedprivError(
+            "client_app needs the node's own privacy budget.",
+            "Write client_app(schema, load, epsilon=2). That is the total for all runs, "
+            "and one run may ask for about a fifth less.",
+        )
+    known = [key for key in Policy.model_fields if key not in ("format", "epsilon", "delta")]
+    if unknown := [key for key in more if key not in known]:
+        raise FedprivError(f"policy cannot set {unknown[0]}.", f"Its keys are {', '.join(known)}.")
+    usual: dict[str, Any] = {
+        "epsilon": epsilon,
+        "delta": delta,
+        "aggregations": ["plain", "secure"],
+    }
+    if epsilon == "unlimited":
+        usual["mechanisms"] = get_args(MechanismName)
+    return Policy.from_dict({**usual, **more})
+
+
+def _ledger_root(ledgers: PathLike | None) -> Path:
+    if ledgers is None:
+        return files.state_folder() / "regions"
+    if not (root := Path(ledgers).expanduser()).is_absolute():
+        raise FedprivError(
+            f"ledgers={str(ledgers)!r} depends on the folder in which Flower starts the node, and "
+            "each new one would bring a new budget.",
+            "Give an absolute path, or leave it out.",
+        )
+    return root
 
 
 @dataclass(frozen=True)
 class _OwnRegion:
-    rows: RegionRows
-    home: Path | None
-    smallest_sum: int = SMALLEST_SUM
+    guard: Guard
+    rows: Callable[[], RegionRows]
+    home: Path
 
     def release(self, request: Request, model: Floats) -> NDArray[Any]:
-        rows = getattr(self.rows, request.query.part)
-        return request.query.answer(model, rows, SecureStream(), Resources())
+        return self.guard.release(request, model, self.rows, SecureStream())
 
     def is_seeded(self, request: Request) -> bool:
         return False
 
     @property
     def folder(self) -> Path:
-        if self.home is None:
-            raise Refusal("secure aggregation needs a `folder` in its `client_app`")
         files.make_folder(self.home, 0o700)
         return self.home
+
+    @property
+    def smallest_sum(self) -> int:
+        return self.guard.policy.min_regions
 
     def ckks_key(self) -> Path:
         raise Refusal("it has no CKKS key")

@@ -12,9 +12,10 @@ from fedpriv.app.processes import Process, free_port, supervised, wait_until_lis
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import bundled
 from fedpriv.datasets.schema_file import read_schema
+from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.creation import create_kits
 from fedpriv.deploy.kits.kit import Address, CoordinatorKit, Kit, RegionKit
-from fedpriv.deploy.node.joining import join
+from fedpriv.deploy.node.joining import TEST_SHARE, join
 from fedpriv.privacy.policy import Policy
 
 _TABLE = "opinion"
@@ -44,8 +45,10 @@ def survey_federation(
     (folder / "data").mkdir()
     for name, kit in kits.items():
         file = folder / "data" / f"{kit.folder.name}.csv"
-        table[table[rule.column] == name].to_csv(file, index=False)
-        join(kit, file, test_seed=test_seed)
+        (own := table[table[rule.column] == name]).to_csv(file, index=False)
+        declared = round(len(own) * (1 - TEST_SHARE))  # the survey is public
+        join(kit, file, rows=declared if test_seed is None else None, test_seed=test_seed)
+        coordinator.set_key(name, keys.read_public_key(kit.public_key))
     return LoopbackFederation(coordinator, kits)
 
 

@@ -7,19 +7,28 @@ and the conversion to (ε, δ), is dp-accounting's.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 
 import numpy as np
 from dp_accounting import rdp
 
+from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy.queries import Terms, event_of
+from fedpriv.privacy.sizes import NoisySize
 
 # Whole orders, at which the divergence of a sampled Gaussian is a finite sum.
 ORDERS: list[int] = sorted({round(order) for order in np.geomspace(2, 8192, 240)})
-# Rounding can make a tiny divergence zero or negative, and no request may be free.
+# Rounding can make a tiny divergence zero or negative.
 _LEAST_COST = 1e-10
+# However much noise a request has, the server sees how long it takes. So a budget answers no more.
+MOST_REQUESTS = 20_000
+_SIZE_SHARE = 0.01  # of a budget, for the noise on an undeclared size
+_LEAST_SIZE_NOISE = 30.0  # so that it adds about a hundredth to the cost of a run at ε = 1
+_LEAST_NOISE, _MOST_NOISE = 0.1, 1e6
 # What a ledger's first request may do to later runs: see `order_for`.
 _LEAST_CAPACITY = 0.5
 _ENOUGH_ROUNDS = 1000
@@ -30,6 +39,11 @@ class Budget:
     order: int
     total: float  # infinite where the policy sets no limit
     spent: float
+
+    def price(self, release: Terms) -> float:
+        """Return what a request is charged: its cost, but never less than the least charge."""
+        least = self.total / MOST_REQUESTS if math.isfinite(self.total) else 0.0
+        return max(cost(release, self.order), least)
 
     def affords(self, cost: float) -> bool:
         return self.total == math.inf or self.spent + cost <= self.total
@@ -55,6 +69,15 @@ def capacity(order: int, epsilon: float, delta: float) -> float:
     return total_at(order, epsilon, delta) / order / (total_at(best, epsilon, delta) / best)
 
 
+def open_orders(epsilon: float, delta: float) -> list[int]:
+    """Return the orders that a ledger's first request may fix, from `best_order` downwards."""
+    best = best_order(epsilon, delta)
+    if total_at(best, epsilon, delta) <= 0:
+        return [best]
+    descending = reversed(ORDERS[: ORDERS.index(best) + 1])
+    return list(takewhile(lambda at: capacity(at, epsilon, delta) >= _LEAST_CAPACITY, descending))
+
+
 def order_for(release: Terms, epsilon: float, delta: float) -> int:
     """The order at which the budget pays for the most releases like this one.
 
@@ -66,11 +89,9 @@ def order_for(release: Terms, epsilon: float, delta: float) -> int:
     def share(order: int) -> float:
         return max(cost(release, order) / total_at(order, epsilon, delta), 1 / _ENOUGH_ROUNDS)
 
-    order = best_order(epsilon, delta)
-    if total_at(order, epsilon, delta) <= 0:
-        return order
-    for lower in reversed(ORDERS[: ORDERS.index(order)]):
-        if capacity(lower, epsilon, delta) < _LEAST_CAPACITY or share(lower) >= share(order):
+    order, *lower_ones = open_orders(epsilon, delta)
+    for lower in lower_ones:
+        if share(lower) >= share(order):
             break
         order = lower
     return order
@@ -104,3 +125,59 @@ def cost(release: Terms | SchemaCost, order: int) -> float:
     except (ZeroDivisionError, OverflowError):  # noise too small to square
         return math.inf
     return math.inf if math.isnan(divergence) else max(divergence, _LEAST_COST)
+
+
+def size_within(epsilon: float, delta: float) -> NoisySize:
+    """Return the noise on an undeclared size, at which it takes a small share of this budget."""
+    if math.isinf(epsilon):
+        return NoisySize(size_noise=_LEAST_SIZE_NOISE)
+    order = best_order(epsilon, delta)
+    allowed = max(_SIZE_SHARE * total_at(order, epsilon, delta), _LEAST_COST)
+    return NoisySize(size_noise=max(math.sqrt(order / 2 / allowed), _LEAST_SIZE_NOISE))
+
+
+@lru_cache(maxsize=64)
+def size_cost(size: NoisySize | None, order: int, epsilon: float, delta: float) -> float:
+    """Return a size's divergence, and the price of fixing the order only after it was seen.
+
+    The filter rests on the mean of exp((order - 1) (loss - cost)) being at most 1. For a Gaussian
+    that is exp(t Z - t² / 2), with t = (order - 1) μ and a standard normal Z. A server that picks
+    the worst t for each Z, from a range of width w, raises the mean to 1 + w / √(2π).
+    """
+    if size is None:
+        return 0.0
+    if math.isinf(size.mu) or math.isinf(epsilon):
+        return order * size.mu**2 / 2
+    orders = open_orders(epsilon, delta)
+    width = (max(*orders, order) - min(*orders, order)) * size.mu
+    return order * size.mu**2 / 2 + math.log1p(width / math.sqrt(2 * math.pi)) / (order - 1)
+
+
+def least_noise(fits: Callable[[float], bool]) -> float | None:
+    """Return the least noise multiplier that `fits`, to a thousandth. None if none is enough."""
+    low, high = _LEAST_NOISE, _MOST_NOISE
+    if not fits(high):
+        return None
+    while high > 1.001 * low:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if fits(middle) else (middle, high)
+    return high
+
+
+def shortfall(budget: Budget, price: float) -> str:
+    share = budget.share(price)
+    needs = f"{share:.1%}" if share < 100 else "many times all"
+    return f"this needs {needs} of its privacy budget, and {budget.share_left:.1%} is left"
+
+
+def what_would_fit(asked: Terms, budget_for: Callable[[Terms], Budget]) -> str:
+    """Return the noise at which one request like `asked` could still be paid for, in words."""
+    key = "noise_multiplier" if isinstance(asked, RegionPlan) else "noise"
+
+    def fits(noise: float) -> bool:
+        budget = budget_for(noisier := asked.replace(**{key: noise}))
+        return budget.affords(budget.price(noisier))
+
+    if (noise := least_noise(fits)) is None:
+        return "no noise is enough"
+    return f"this one request would fit with {key}={1.01 * noise:.3g}"

@@ -1,30 +1,43 @@
 """A region's ledger: every spend, on disk before anything is computed from the records.
 
-Entries form a hash chain, so a changed or removed one shows. A second file, the seal, names the
-newest entry, so an older copy of the ledger shows as well.
+Entries form a hash chain, so a changed or removed one shows. The seal beside the ledger names the
+newest entry and cannot be copied, so a backup or a second copy shows as well. A second seal, the
+witness, lies in the user's state folder and has every entry, so that a backup can be caught up.
 """
 
 import contextlib
 import hashlib
+import json
 import math
 import secrets
+import shlex
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import locked
 from fedpriv.core.schema_cost import SchemaCost
-from fedpriv.core.settings.base import Count, Frozen, NonNegative, stored_when_set
-from fedpriv.privacy.budget import Budget, best_order, cost, order_for, total_at
+from fedpriv.privacy.budget import cost, open_orders, shortfall, what_would_fit
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import Terms
+from fedpriv.privacy.seals import Entry, Seal, is_original, read_seal, write_seal
+from fedpriv.privacy.sizes import NoisySize
+from fedpriv.privacy.spends import (
+    NO_ORDER,
+    LostSpends,
+    Purpose,
+    Spend,
+    budget_after,
+    fixed_order,
+)
 
+FILE = "ledger.sqlite"
 FORMAT = 3  # a ledger keeps a lower number until it holds a spend that needs a higher one
-_SEAL_FORMAT = 1
 
 _TABLES = """
 CREATE TABLE origin (chain TEXT NOT NULL);
@@ -35,7 +48,6 @@ CREATE TABLE replies (
     number INTEGER PRIMARY KEY, request TEXT NOT NULL, reply BLOB NOT NULL, sha256 TEXT NOT NULL);
 """
 _KEPT_REPLIES = 8  # only an unfinished round is asked for again; an older one is charged anew
-_ORDER_WITHOUT_LIMIT = 8
 _TERMS_OF_FORMAT_1 = {
     *("name", "rows", "batch_size", "steps", "learning_rate", "mechanism", "noise_multiplier"),
     *("clip_norm", "share", "rows_per_person", "noise"),
@@ -46,6 +58,10 @@ class LedgerError(FedprivError):
     """The ledger cannot be trusted or cannot be written, so nothing may be released."""
 
 
+class NotTheOriginal(LedgerError):
+    """The ledger is whole, but another copy of it may have spent more."""
+
+
 class OverBudget(Exception):
     """The text depends on earlier requests alone, and may go to the server."""
 
@@ -54,28 +70,37 @@ class AlreadyAnswered(OverBudget):
     """A round under pinned masks was asked again, and its reply cannot be repeated."""
 
 
-class Purpose(Frozen):
-    run: str
-    round: Count | None  # None for the accuracy after the last round
-    release: Terms | SchemaCost
-    rows: str  # a fingerprint of the records used; it decides nothing that leaves the region
-    person: str | None = None  # the column that said whose rows they were
-    # Under shared noise: what it would cost if the region's own share were all the noise.
-    cost_without_aggregation: NonNegative | None = stored_when_set()
+@dataclass
+class _Book:
+    """An open ledger whose entries were checked."""
+
+    database: sqlite3.Connection
+    origin: str
+    entries: list[Entry]
+    seal: Seal
 
     @property
-    def question(self) -> tuple[str, int | None, bool]:
-        """The run, with its round or which of its two scorings."""
-        return self.run, self.round, getattr(self.release, "bands", None) is None
+    def chains(self) -> list[str]:
+        return [self.origin, *(entry[-1] for entry in self.entries)]
 
+    @property
+    def spends(self) -> list[Spend]:
+        return [
+            Spend(time, Purpose.model_validate_json(purpose), order, price, chain)
+            for _, time, purpose, order, price, chain in self.entries
+        ]
 
-@dataclass(frozen=True)
-class Spend:
-    time: str
-    purpose: Purpose
-    order: int
-    cost: float
-    chain: str
+    def add(self, purpose: Purpose, order: int, price: float) -> None:
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        line = len(self.entries) + 1, time, purpose.model_dump_json(), order, price
+        self.insert((*line, files.digest([self.chains[-1], *line])))
+
+    def insert(self, entry: Entry) -> None:
+        (version,) = self.database.execute("PRAGMA user_version").fetchone()
+        needed = _format_for(Purpose.model_validate_json(entry[2]))
+        self.database.execute(f"PRAGMA user_version = {max(version, needed)}")
+        self.database.execute("INSERT INTO spends VALUES (?, ?, ?, ?, ?, ?)", entry)
+        self.entries.append(entry)
 
 
 @dataclass(frozen=True)
@@ -86,22 +111,39 @@ class Ledger:
     def seal(self) -> Path:
         return self.path.with_suffix(".seal")
 
-    def create(self) -> None:
-        """The only way in which a ledger comes to be. It never replaces one, even a lost one."""
+    def create(self, origin: str | None = None) -> None:
+        """The only way in which a ledger comes to be. It never replaces one, even a lost one.
+
+        If this machine has had a ledger of the same `origin`, the new one takes over its spends.
+        """
         if self.path.exists() or self.seal.exists():
             raise LedgerError(f"{self.path} was created before.", "A ledger is never reset.")
-        origin = secrets.token_hex(32)
+        origin = origin or secrets.token_hex(32)
+        witness = self._witness(origin)
+        if witness and not _knows_all(witness, origin):
+            raise LedgerError(
+                "This region has had a ledger on this machine, and what it has spent is unknown.",
+                "Get that kit or a backup of it, and use `fedpriv deploy restore`.",
+            )
         with contextlib.closing(sqlite3.connect(":memory:")) as database:
             database.executescript(f"PRAGMA user_version = 1;{_TABLES}")
             database.execute("INSERT INTO origin VALUES (?)", [origin])
+            book = _Book(database, origin, [], Seal(entries=0, chain=origin))
+            _catch_up(book, witness)
             database.commit()
+            self._write_witness(book, seal := _next_seal(book))
             files.write_atomically(self.path, database.serialize(), private=True)
-        self._write_seal(0, origin)
+        write_seal(self.seal, seal)
 
     def spends(self) -> list[Spend]:
         """Every entry, after checking them all."""
-        with self._opened() as database:
-            return self._verified(database)[0]
+        with self._original() as book:
+            return book.spends
+
+    def renew_seal(self) -> None:
+        """Seal the ledger as it is. From then on a copy of it shows, also of an older format."""
+        with self._original() as book:
+            self._commit(book)
 
     def spend(
         self,
@@ -113,20 +155,28 @@ class Ledger:
     ) -> bytes:
         """The stored reply to `request`, or else a new one, paid for before it is computed.
 
-        With `once`, a run's round gets no second reply: fresh noise under the same masks would let
-        the server average this region's share away, and with it what protects the others.
+        A stored reply is free, as it reads no record. With `once`, a question gets no second
+        reply: fresh noise under the same masks would let the server average this region's share
+        away, and with it what protects the others.
         """
-        with self._opened() as database:
-            spends, chain = self._verified(database)
-            if (stored := _stored_reply(database, spends, purpose, request)) is not None:
+        asked = purpose.release
+        assert isinstance(asked, Terms)
+        with self._original() as book:
+            spends = book.spends
+            if (stored := _stored_reply(book.database, spends, purpose, request)) is not None:
                 return stored
             if once and any(each.purpose.question == purpose.question for each in spends):
                 raise AlreadyAnswered("it has been asked this round before, and answers it once")
-            number = len(spends) + 1
-            assert not isinstance(purpose.release, SchemaCost)
-            budget = budget_after(spends, policy, purpose.release)
-            self._charge(database, number, chain, purpose, budget)
-        reply = compute()
+            budget = budget_after(spends, policy, asked)
+            if not budget.affords(price := budget.price(asked)):
+                advice = what_would_fit(asked, partial(budget_after, spends, policy))
+                raise OverBudget(f"{shortfall(budget, price)} ({advice})")
+            charged = purpose
+            if (alone := asked.unshared()) != asked and math.isfinite(price):
+                charged = purpose.replace(cost_without_aggregation=budget.price(alone))
+            book.add(charged, budget.order, price)
+            self._commit(book)
+        reply, number = compute(), len(book.entries)
         with self._opened() as database:
             database.execute("DELETE FROM replies WHERE number <= ?", [number - _KEPT_REPLIES])
             row = [number, _key(purpose, request), reply, hashlib.sha256(reply).hexdigest()]
@@ -136,29 +186,119 @@ class Ledger:
 
     def note_draft(self, policy: Policy, draft: SchemaCost) -> None:
         """Record what the schema has cost, once. It is spent, whether or not the budget allows."""
-        with self._opened() as database:
-            spends, chain = self._verified(database)
+        with self._original() as book:
+            spends = book.spends
             if all(each.purpose.release != draft for each in spends):
-                purpose = Purpose(run="", round=None, release=draft, rows="", person=draft.person)
-                unlimited = Budget(budget_after(spends, policy).order, math.inf, 0)
-                self._charge(database, len(spends) + 1, chain, purpose, unlimited)
+                order = budget_after(spends, policy).order
+                book.add(Purpose.outside_runs(draft, draft.person), order, cost(draft, order))
+                self._commit(book)
 
-    def _charge(
-        self, database: sqlite3.Connection, number: int, chain: str, purpose: Purpose, now: Budget
-    ) -> None:
-        price = cost(purpose.release, now.order)
-        if not now.affords(price):
-            raise OverBudget(shortfall(now, price))
-        if (alone := purpose.release.unshared()) != purpose.release and math.isfinite(price):
-            purpose = purpose.replace(cost_without_aggregation=cost(alone, now.order))
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        database.execute(f"PRAGMA user_version = {max(version, _format_for(purpose))}")
-        time = datetime.now(UTC).isoformat(timespec="seconds")
-        entry = [number, time, purpose.model_dump_json(), now.order, price]
-        chain = files.digest([chain, *entry])
-        database.execute("INSERT INTO spends VALUES (?, ?, ?, ?, ?, ?)", [*entry, chain])
-        database.commit()
-        self._write_seal(number, chain)
+    def note_size(self, size: NoisySize, person: str | None) -> None:
+        """Record a release of the region's size. `budget_after` prices it."""
+        with self._original() as book:
+            book.add(Purpose.outside_runs(size, person), NO_ORDER, 0.0)
+            self._commit(book)
+
+    def pack(self) -> None:
+        """Stop spending here, so that `restore` can take one copy up elsewhere as it is."""
+        with self._original() as book:
+            book.seal = book.seal.replace(packed_in=str(self.path.resolve().parent))
+            self._commit(book)
+
+    def restore(self, policy: Policy, person: str | None, left: float | None = None) -> None:
+        """Make this copy the one that spends.
+
+        Unless it `is_complete`, that needs `left`: the share of the budget that was left at last.
+        """
+        with self._opened() as database:
+            book = self._verified(database)
+            witness = self._witness(book.origin)
+            _catch_up(book, witness)
+            if left is None and not self._is_complete(book, witness):
+                raise LedgerError(
+                    f"Nothing on this machine shows what was spent after {self.path} was copied.",
+                    "Add --left PERCENT: what was left of the budget when the region last "
+                    "answered, by its node's log or `fedpriv deploy ledger`. "
+                    "If you cannot tell, give 0.",
+                )
+            if left is not None:
+                _charge_lost(book, policy, person, left)
+            book.seal = book.seal.replace(holder=None, packed_in=None)
+            self._commit(book)
+
+    def is_complete(self) -> bool:
+        """Return whether this copy and the witness together have every spend. Change nothing."""
+        with self._opened() as database:
+            book = self._verified(database)
+            _catch_up(book, witness := self._witness(book.origin))
+            return self._is_complete(book, witness)
+
+    def _is_complete(self, book: _Book, witness: Seal | None) -> bool:
+        """Whether no other copy can have spent what `book` lacks, once it has caught up."""
+        seal = book.seal
+        if witness and witness.chain not in book.chains:
+            return False
+        if self._objection(book, witness) is None:
+            return True
+        if witness and _knows_all(witness, book.origin):
+            # The kit is ahead of the witness after a crash, or after it has spent elsewhere.
+            in_step = witness.chain == book.chains[-1] or witness.holder == seal.holder
+            return in_step or seal.packed_in is not None
+        if seal.packed_in is None or seal.chain != book.chains[-1]:
+            return False
+        # What stays behind after a move looks just like the copy that has moved.
+        here = seal.packed_in == str(self.path.resolve().parent)
+        return not (here and witness and witness.holder == seal.holder)
+
+    def _objection(self, book: _Book, witness: Seal | None) -> str | None:
+        """Return why this copy may not spend."""
+        seal = book.seal
+        if seal.packed_in:
+            return "was packed for a move"
+        if seal.format > 1 and not is_original(self.seal, seal):
+            return "is a copy or a backup, or its files' owner or mode has changed"
+        if witness and (witness.chain not in book.chains or witness.holder != seal.holder):
+            return "is not the copy that has last spent on this machine"
+        return None
+
+    @contextlib.contextmanager
+    def _original(self) -> Iterator[_Book]:
+        with self._opened() as database:
+            book = self._verified(database)
+            if objection := self._objection(book, self._witness(book.origin)):
+                folder = shlex.quote(str(self.path.parent))
+                raise NotTheOriginal(
+                    f"The ledger {self.path} {objection}, so it may not show all that was spent.",
+                    f"To go on with this copy and no other, run `fedpriv deploy restore {folder}`.",
+                )
+            yield book
+
+    def _commit(self, book: _Book) -> None:
+        """After a crash the seals may lag behind, but then nothing was released."""
+        book.database.commit()
+        try:
+            write_seal(self.seal, seal := _next_seal(book))
+        except FedprivError as error:
+            raise LedgerError(error.cause, error.fix) from error
+        self._write_witness(book, seal)
+
+    def _witness(self, origin: str) -> Seal | None:
+        path = _witness_file(origin)
+        try:
+            return read_seal(path) if path.exists() else None
+        except FedprivError as error:
+            raise LedgerError(error.cause, f"Without {path}, no backup can catch up.") from error
+
+    def _write_witness(self, book: _Book, seal: Seal) -> None:
+        lines = [json.dumps(entry) for entry in book.entries]
+        try:
+            write_seal(_witness_file(book.origin), seal.replace(lines=lines))
+        except FedprivError as error:
+            raise LedgerError(
+                error.cause,
+                f"A ledger keeps a second record in {files.state_folder()}. Make that writable, or "
+                "set XDG_STATE_HOME. `fedpriv deploy restore KIT` writes a new systemd unit.",
+            ) from error
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
@@ -183,43 +323,32 @@ class Ledger:
         except OSError as error:
             raise self._unwritable(error.strerror or "") from error
 
-    def _verified(self, database: sqlite3.Connection) -> tuple[list[Spend], str]:
-        """The entries, and the end of their chain."""
+    def _verified(self, database: sqlite3.Connection) -> _Book:
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             raise LedgerError(f"{self.path} has format {version}.", "Upgrade fedpriv.")
         chains = [chain for (chain,) in database.execute("SELECT chain FROM origin")]
         if version < 1 or len(chains) != 1:
             raise self._untrusted("is damaged")
-        spends = []
-        for *entry, chain in database.execute("SELECT * FROM spends ORDER BY number"):
-            _, time, purpose, order, price = entry
-            if bytes in map(type, [chains[-1], *entry]) or chain != files.digest(
-                [chains[-1], *entry]
-            ):
+        entries = database.execute("SELECT * FROM spends ORDER BY number").fetchall()
+        for *line, chain in entries:
+            hashed = [chains[-1], *line]
+            if bytes in map(type, hashed) or chain != files.digest(hashed):
                 raise self._untrusted("is damaged")
             chains.append(chain)
-            spends.append(Spend(time, Purpose.model_validate_json(purpose), order, price, chain))
         try:
-            seal = files.read_json(self.seal)
+            seal = read_seal(self.seal)
         except FedprivError as error:
             raise self._untrusted(f"has lost its seal, {self.seal.name}") from error
         # After a crash the seal may lag behind. It can never be ahead.
-        if seal.get("chain") not in chains:
+        if seal.chain not in chains:
             raise self._untrusted("is older than its seal, or is another region's")
-        return spends, chains[-1]
-
-    def _write_seal(self, entries: int, chain: str) -> None:
-        try:
-            seal = {"format": _SEAL_FORMAT, "entries": entries, "chain": chain}
-            files.write_json(self.seal, seal, private=True)
-        except FedprivError as error:
-            raise LedgerError(error.cause, error.fix) from error
+        return _Book(database, chains[0], entries, seal)
 
     def _untrusted(self, state: str) -> LedgerError:
         return LedgerError(
             f"The ledger {self.path} {state}, so what was spent is unknown.",
-            "Put back a copy that holds every spend. Without one, count the budget as used up.",
+            "Put back the ledger and its seal from one backup, and run `fedpriv deploy restore`.",
         )
 
     def _unwritable(self, reason: str) -> LedgerError:
@@ -238,60 +367,53 @@ _CANNOT_WRITE = {
 }
 
 
-def budget_after(spends: Sequence[Spend], policy: Policy, asked: Terms | None = None) -> Budget:
-    """The budget that `asked` would be charged to. The first spend fixes the order for good."""
-    order = spends[0].order if spends else first_order(policy, asked)
-    spent = math.fsum(spend.cost for spend in spends) + _for_drafts(spends, order, policy.delta)
-    return budget_at(order, spent, policy)
+def _witness_file(origin: str) -> Path:
+    return files.state_folder() / "witnesses" / f"{files.digest(origin)[:32]}.seal"
 
 
-def _for_drafts(spends: Sequence[Spend], order: int, delta: float) -> float:
-    """Return what the total loses by the part of δ that drafts of the schema have taken."""
-    releases = (spend.purpose.release for spend in spends)
-    left = delta - sum(each.delta for each in releases if isinstance(each, SchemaCost))
-    return total_at(order, 0, delta) - total_at(order, 0, left) if left > 0 else math.inf
+def _knows_all(witness: Seal, origin: str) -> bool:
+    """Whether the ledger has stayed on this machine, and the witness is no backup itself."""
+    return witness.packed_in is None and is_original(_witness_file(origin), witness)
 
 
-def spent_without_aggregation(spends: Sequence[Spend], delta: float) -> float | None:
-    """Return the ε of all spends, if each share of a noise had been seen by itself."""
-    total = math.fsum(each.purpose.cost_without_aggregation or each.cost for each in spends)
-    total += _for_drafts(spends, spends[0].order, delta)
-    return total - total_at(spends[0].order, 0.0, delta) if math.isfinite(total) else None
+def _next_seal(book: _Book) -> Seal:
+    return Seal(
+        entries=len(book.entries),
+        chain=book.chains[-1],
+        holder=book.seal.holder or secrets.token_hex(16),
+        packed_in=book.seal.packed_in,
+    )
 
 
-def unit_caveat(spends: Sequence[Spend], person: str | None) -> str | None:
-    """A cap on a person's rows protects nobody in releases that were made before it."""
-    if earlier := sum(spend.purpose.person != person for spend in spends) if person else 0:
-        return (
-            f"{earlier:,} spends were made before the schema named persons by {person}. "
-            "For those, ε covers single rows only, so it does not hold for a person."
-        )
-    return None
+def _catch_up(book: _Book, witness: Seal | None) -> None:
+    """Add the witness's entries that follow on from the ledger's last one."""
+    for text in witness.lines[len(book.entries) :] if witness else ():
+        *line, chain = json.loads(text)
+        if chain != files.digest([book.chains[-1], *line]):
+            return
+        book.insert((*line, chain))
 
 
-def first_order(policy: Policy, asked: Terms | None) -> int:
-    """The order of an empty ledger. Nothing has left the region yet, so no record decides it."""
-    if math.isinf(policy.limit):
-        return _ORDER_WITHOUT_LIMIT
-    if asked is None:
-        return best_order(policy.limit, policy.delta)
-    return order_for(asked, policy.limit, policy.delta)
-
-
-def budget_at(order: int, spent: float, policy: Policy) -> Budget:
-    return Budget(order, total_at(order, policy.limit, policy.delta), spent)
-
-
-def shortfall(budget: Budget, price: float) -> str:
-    share = budget.share(price)
-    needs = f"{share:.1%}" if share < 100 else "many times all"
-    return f"this needs {needs} of its privacy budget, and {budget.share_left:.1%} is left"
+def _charge_lost(book: _Book, policy: Policy, person: str | None, left: float) -> None:
+    """Bring the budget down to the share `left`, with one entry for the unknown spends."""
+    spends = book.spends
+    budget = budget_after(spends, policy)
+    purpose = Purpose.outside_runs(LostSpends(lost=True), person)
+    if math.isinf(budget.total):
+        book.add(purpose, budget.order, math.inf)
+    elif left < round(budget.share_left, 3):  # as it is printed
+        order, price = budget.order, (1 - left) * budget.total
+        if fixed_order(spends):
+            price -= budget.spent
+        else:  # the lost spends fixed an order, and cost no more at any lower one
+            order = open_orders(policy.limit, policy.delta)[-1]
+        book.add(purpose, order, price)
 
 
 def _format_for(purpose: Purpose) -> int:
     """Return the lowest format whose readers understand this entry."""
     keys = purpose.release.model_dump().keys()
-    if "mu" in keys:
+    if purpose.attempt or keys & {"mu", "size_noise", "lost"}:
         return 3
     return 1 if keys <= _TERMS_OF_FORMAT_1 else 2
 

@@ -66,8 +66,12 @@ class Policy(Frozen):
         plan: RegionPlan,
         trainer: TrainerName,
         aggregation: AggregationName,
+        compiled: bool = True,
     ) -> str | None:
-        """Why such a round is refused, whatever is left of the budget."""
+        """Why such a round is refused, whatever is left of the budget.
+
+        `compiled` says whether the node has the compiled step.
+        """
         choices: list[tuple[str, str, tuple[str, ...]]] = [
             ("mechanism", plan.mechanism, self.mechanisms),
             ("aggregation", aggregation, self.aggregations),
@@ -76,6 +80,14 @@ class Policy(Frozen):
         for kind, asked, allowed in choices:
             if asked not in allowed:
                 return f"its policy does not allow {kind}={asked} (allowed: {_listed(allowed)})"
+        # Every other model and mechanism rounds each record alike without the compiled step too.
+        in_torch = not compiled and (architecture.kind, plan.mechanism) == ("dense", "dp_sgd")
+        if in_torch and "opacus" not in self.trainers:
+            return (
+                "it lacks the compiled step, so a dense network's DP-SGD would run in torch, which "
+                "its policy allows only with opacus among its trainers (use model=auto, or "
+                "install fedpriv there with a C compiler)"
+            )
         if plan.noise_multiplier == 0 and self.epsilon != "unlimited":
             return "its policy does not allow training without noise"
         if plan.steps > self.max_steps:

@@ -1,7 +1,7 @@
 """What every aggregation takes and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic
 
@@ -30,6 +30,8 @@ class RoundTask:
     transport: Transport
     sent: Mapping[str, Floats] = field(default_factory=dict)  # to those who do not get `model`
     repeats: bool = False  # whether the next round asks the same regions
+    # Whether the regions can pay for another attempt at this round, and still for all later ones.
+    can_pay_again: Callable[[], bool] = lambda: True
 
     @property
     def request(self) -> Request:
@@ -75,6 +77,8 @@ class Aggregate:
 
 class Aggregator(ABC, Generic[Reply]):
     """`answer` is the client half. An instance is the server half, for one run."""
+
+    attempt = 0  # at the round that was last configured, where the regions tell attempts apart
 
     def __init__(self, run: SavedRun | None = None) -> None:
         """`run` is where to keep what must outlast a restart."""

@@ -21,14 +21,18 @@ from support import loopback_only, unpack_stored
 import fedpriv
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.cli.main import main
+from fedpriv.core import files
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.privacy.ledger import Ledger
+from fedpriv.runs.guarantees import privacy
 
 SIZES = {"East": 1000, "North": 1000, "West": 1000}
 QUIET = {"mechanism": "none", "train.rounds": 3, "train.batch_size": 1000, "model.hidden": [4]}
 
 
 @pytest.fixture(autouse=True)
-def _the_manuals_files():
+def _the_manuals_files(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     blocks = dict(fenced(DOCS / "flower.md"))
     for kind, name in {
         "yaml": "schema.yaml",
@@ -45,11 +49,12 @@ def staff(name):
     return pd.DataFrame({"age": age, "quit": np.where(age > 44, "yes", "no")})
 
 
-def grid(names=tuple(SIZES), schema="schema.yaml", folder=None, wrap=lambda app: app):
+def grid(names=tuple(SIZES), schema="schema.yaml", folder=None, wrap=lambda app: app, **budget):
     def load(context):
         return (name := names[context.node_config["partition-id"]]), staff(name)
 
-    return LocalGrid(wrap(fedpriv.client_app(schema, load, folder)), len(names))
+    app = fedpriv.client_app(schema, load, folder, **budget or {"epsilon": "unlimited"})
+    return LocalGrid(wrap(app), len(names))
 
 
 def flat(result):
@@ -189,7 +194,6 @@ def test_nodes_that_do_not_fit_stop_the_run_before_anything_is_spent(nodes, mess
         (SIZES, {"randomness": "seeded"}, {}, "does not apply"),
         (SIZES, {"aggregation": "ckks"}, {}, "never gets the model"),
         (SIZES, {"aggregation": "secure", "aggregation.min_regions": 2}, {}, "fewer than 3"),
-        (SIZES, {"aggregation": "secure"}, {}, "needs a `folder`"),
         (SIZES, {"train.rounds": 2}, {"num_rounds": 3}, "planned for 2 rounds"),
         (SIZES, {}, {"initial_arrays": ArrayRecord([np.zeros(3)])}, "not those of this model"),
     ],
@@ -223,9 +227,95 @@ def test_a_round_of_some_regions_waits_for_nodes_that_are_late(monkeypatch):
 
 
 def test_a_secure_round_that_was_interrupted_succeeds_at_the_next_try(monkeypatch):
-    nodes = grid(folder="secrets")
+    nodes = grid()
     strategy = fedpriv.PrivateFedAvg("schema.yaml", SIZES, {**QUIET, "aggregation": "secure"})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(strategy, "aggregate_train", lambda *_: 1 / 0)
         strategy.start(nodes)
     assert list(strategy.start(nodes).train_metrics_clientapp) == [1, 2, 3]
+
+
+def ledger_folder(name="East"):
+    (folder,) = (files.state_folder() / "regions").glob(f"{name.lower()}-*")
+    return folder
+
+
+def charged():
+    return len(Ledger(ledger_folder() / "ledger.sqlite").spends())
+
+
+@pytest.mark.parametrize(
+    ("budget", "message"),
+    [
+        ({}, "epsilon=2"),
+        ({"epsilon": math.inf}, "epsilon cannot be"),
+        ({"epsilon": 1, "policy": {"mechanisms": ["none"]}}, "no budget can pay"),
+        ({"epsilon": 1, "policy": {"epsilon": "unlimited"}}, "cannot set epsilon"),
+        ({"epsilon": 1, "ledgers": "here"}, "absolute path"),
+    ],
+)
+def test_a_node_needs_a_sound_budget_of_its_own(budget, message):
+    with pytest.raises(fedpriv.FedprivError, match=message):
+        fedpriv.client_app("schema.yaml", None, **budget)
+
+
+@pytest.mark.parametrize("asks_first", [True, False])
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"mechanism": "none"}, "does not allow mechanism=none"),
+        ({"mechanism.noise_multiplier": 0}, "without noise"),
+        ({"mechanism.noise_multiplier": 0.5, "train.rounds": 1}, "would fit"),
+    ],
+)
+def test_too_little_noise_is_refused_and_costs_nothing(monkeypatch, settings, message, asks_first):
+    if not asks_first:  # as a server that does not care
+        monkeypatch.setattr("fedpriv.strategies.fit.require_allowed", lambda *_: None)
+        monkeypatch.setattr("fedpriv.strategies.fit.require_affordable", lambda *_: None)
+    with pytest.raises(fedpriv.FedprivError, match=message):
+        fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings).start(grid(epsilon=1))
+    assert charged() == 0
+
+
+def test_a_budget_outlasts_the_app_and_the_schema_and_a_refusal_says_what_fits(capsys):
+    def train(epsilon):
+        settings = {"mechanism.epsilon": epsilon, "train.rounds": 2, "train.batch_size": 1000}
+        fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings).start(grid(epsilon=1))
+
+    train(0.7)
+    Path("schema.yaml").write_text(Path("schema.yaml").read_text().replace("70", "80"))
+    with pytest.raises(fedpriv.FedprivError, match="Nothing was spent") as refused:
+        train(0.7)
+    assert charged() == 2
+    train(float(re.search(r"epsilon=(\S+) would fit", refused.value.fix)[1]))
+    assert main(["deploy", "ledger", str(ledger_folder())]) == 0
+    assert float(re.search(r"(\S+)% is left", capsys.readouterr().out)[1]) < 3
+    (ledger_folder() / "ledger.sqlite").unlink()
+    with pytest.raises(fedpriv.FedprivError, match="ledger is damaged"):
+        train(0.1)
+
+
+def test_a_process_for_each_message_reads_the_rows_only_to_greet_and_when_paid():
+    loads = []
+
+    def load(context):
+        loads.append(1)
+        return "East", staff("East")
+
+    def node(message, context):
+        return fedpriv.client_app("schema.yaml", load, epsilon=4)(message, context)
+
+    settings = {"mechanism.epsilon": 1, "train.rounds": 2, "train.batch_size": 1000}
+    fedpriv.PrivateFedAvg("schema.yaml", {"East": 1000}, settings).start(LocalGrid(node, 1))
+    assert (len(loads), charged()) == (3, 2)
+
+
+@pytest.mark.parametrize("mu", ["", ", mu: 0.5"])
+def test_epsilon_includes_the_draft_as_the_saved_run_does(mu):
+    cost = f"cost: {{epsilon: 2.0, delta: 1.0e-6, draft: abc{mu}}}\n"
+    Path("schema.yaml").write_text(Path("schema.yaml").read_text() + cost)
+    settings = {"mechanism.noise_multiplier": 6, "train.rounds": 2, "train.batch_size": 1000}
+    strategy = fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings, out="run")
+    strategy.start(grid(epsilon=6))
+    assert strategy.epsilon == privacy(SavedRun.open("run")).epsilon > 2.1
+    assert charged() == 3

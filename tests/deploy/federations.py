@@ -15,6 +15,7 @@ from fedpriv.app.local_grid import LocalGrid
 from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.deploy.coordinator import submit as deployed
+from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.creation import create_kits
 from fedpriv.deploy.kits.kit import Address, CoordinatorKit, RegionKit
 from fedpriv.deploy.node.joining import join
@@ -79,7 +80,9 @@ class LoopbackFederation:
     def create(folder, regions=3, policy=BUDGET, port=1, **joining):
         coordinator, kits = new_kits(folder, regions, policy, port)
         for name, kit in kits.items():
-            join(kit, folder / "data" / f"{name}.csv", **joining)
+            declared = {} if "test_seed" in joining else {"rows": 280}
+            join(kit, folder / "data" / f"{name}.csv", **declared | joining)
+            coordinator.set_key(name, keys.read_public_key(kit.public_key))
         return LoopbackFederation(coordinator, kits)
 
     def connect(self, _=None):

@@ -12,9 +12,12 @@ from scipy.stats import binom, norm
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.models.queries import scoring_noise
 from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.budget import best_order, cost, total_at
+from fedpriv.privacy.budget import best_order, cost, open_orders, size_cost, size_within, total_at
+from fedpriv.privacy.calibration import calibrated
+from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.randomness import SecureStream
+from fedpriv.privacy.spends import budget_after
 
 
 def plan(**changes):
@@ -98,3 +101,27 @@ def test_a_full_budget_is_within_its_epsilon_and_wastes_little(limit, noise):
     order, each = best_order(limit, 1e-5), plan(noise_multiplier=noise, steps=1)
     rounds = int(total_at(order, limit, 1e-5) / cost(each, order))
     assert 0.85 * limit < epsilon(training_event(each, rounds), 1e-5) < limit
+
+
+@pytest.mark.parametrize(("limit", "asked"), [(1.0, 0.2), (4.0, 0.6), (4.0, 1.0), (8.0, 1.2)])
+def test_the_least_charge_leaves_a_run_of_400_rounds_at_its_cost(limit, asked):
+    (each,) = calibrated(
+        [plan(batch_size=1000, steps=1)], [400], lambda e: epsilon(e, 1e-5) / asked, ""
+    )
+    budget = budget_after([], Policy(epsilon=limit), each)
+    assert budget.price(each) == cost(each, budget.order)
+
+
+@pytest.mark.parametrize("limit", [0.3, 1.0, 4.0, 8.0])
+def test_a_size_is_cheap_and_pays_for_a_server_that_picks_the_order_after_seeing_it(limit):
+    size, orders = size_within(limit, 1e-5), open_orders(limit, 1e-5)
+    z, step = np.linspace(-12, 12, 48_001, retstep=True)
+    loss = size.mu**2 / 2 + size.mu * z
+
+    def worst_mean(price):
+        exponents = [(order - 1) * (loss - price(order)) for order in orders]
+        return np.sum(np.exp(np.max(exponents, axis=0)) * norm.pdf(z)) * step
+
+    assert 0.99 < worst_mean(lambda order: size_cost(size, order, limit, 1e-5)) <= 1 + 1e-9
+    assert worst_mean(lambda order: order * size.mu**2 / 2) > 1.01  # its divergence is not enough
+    assert size_cost(size, orders[0], limit, 1e-5) < 0.02 * total_at(orders[0], limit, 1e-5)

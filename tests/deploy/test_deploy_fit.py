@@ -8,13 +8,14 @@ from deploy.test_deploy_budget import plan
 from deploy.test_deploy_node import MODEL, refusal
 from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 
+from fedpriv.app import guard
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
-from fedpriv.deploy.node import region
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.budget import ORDERS, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import NoisyHistogram
+from fedpriv.strategies import feasibility
 
 BOTH_TRAINERS = Policy(epsilon=4.0, trainers=("fused", "opacus"))
 
@@ -30,7 +31,7 @@ def nothing_spent(federation):
 def test_a_round_too_large_for_memory_costs_nothing(
     tmp_path, monkeypatch, trainer, batch, hidden, steps
 ):
-    monkeypatch.setattr(region, "_memory_mb", lambda: 2000)
+    monkeypatch.setattr(guard, "_memory_mb", lambda: 2000)
     federation = LoopbackFederation.create(tmp_path, 1, BOTH_TRAINERS, rows=20_000)
     words = [f"train.batch_size={batch}", f"model.hidden=[{hidden}]", f"train.local_steps={steps}"]
     with pytest.raises(FedprivError, match=r"East would refuse: .* MB with .*Nothing was spent"):
@@ -43,8 +44,8 @@ def test_a_round_too_large_for_memory_costs_nothing(
 
 
 def test_the_node_serves_each_size_up_to_the_one_that_it_refuses(tmp_path, monkeypatch):
-    small = region.feasibility.NODE_RESOURCES.replace(memory_mb=1)
-    monkeypatch.setattr(region.feasibility, "NODE_RESOURCES", small)
+    small = feasibility.NODE_RESOURCES.replace(memory_mb=1)
+    monkeypatch.setattr(feasibility, "NODE_RESOURCES", small)
     federation = LoopbackFederation.create(tmp_path, 1, rows=280)
     asked = {"batch_size": 200, "steps": 1, "noise_multiplier": 50.0}
     replies = [

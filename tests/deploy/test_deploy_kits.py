@@ -1,8 +1,10 @@
 """The kits and the commands that need no server."""
 
+import re
 import shutil
 import stat
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,7 +15,8 @@ from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.coordinator import superlink
 from fedpriv.deploy.kits import keys
-from fedpriv.deploy.kits.kit import Address, CoordinatorKit, RegionKit
+from fedpriv.deploy.kits.kit import AWAITED, Address, CoordinatorKit, RegionKit
+from fedpriv.deploy.node.records import records
 
 
 @pytest.fixture
@@ -37,16 +40,13 @@ def init(deploy, tmp_path):
     )
 
 
-def test_each_kit_has_its_own_secrets_and_no_others(init, tmp_path):
+def test_the_coordinator_makes_no_secret_but_its_own(init, tmp_path):
     init("--regions", "North", "South")
     contents = {path: path.read_bytes() for path in tmp_path.glob("kits/**/*") if path.is_file()}
     secret = sorted(path for path, content in contents.items() if b"PRIVATE KEY" in content)
     assert [str(path.relative_to(tmp_path / "kits")) for path in secret] == [
         "coordinator/private/ca.key",
-        "regions/north/node.key",
-        "regions/south/node.key",
     ]
-    assert len({contents[path] for path in secret}) == 3
     assert {stat.S_IMODE(path.stat().st_mode) for path in secret} == {0o600}
     north = RegionKit.open(tmp_path / "kits/regions/north")
     assert (north.policy().epsilon, north.policy().delta) == (2, 1e-5)
@@ -109,10 +109,11 @@ def test_a_server_for_loopback_listens_there_alone(server, listener):
     assert str(Address.parse(server).default_listener()) == listener
 
 
-def test_a_region_brings_its_own_key(deploy, tmp_path):
+@pytest.mark.parametrize("flag", [[], ["--own-key"]])
+def test_a_region_makes_its_own_key(deploy, tmp_path, flag):
     coordinator, kits = new_kits(tmp_path, 2)
     east, before = kits["East"], coordinator.admitted()
-    joined = deploy("join", east.folder, "data/East.csv", "--own-key", "--rows", 300)
+    joined = deploy("join", east.folder, "data/East.csv", *flag, "--rows", 300)
     deploy("admit", coordinator.folder, "East", east.key, fails="never leaves the region")
     admitted = deploy("admit", coordinator.folder, "East", east.public_key)
     key = keys.public_line(keys.read_private_key(east.key).public_key())
@@ -125,14 +126,14 @@ def test_a_region_brings_its_own_key(deploy, tmp_path):
     assert list(CoordinatorKit.open(coordinator.folder).admitted()) == ["East"]
 
 
-def test_join_declares_a_rounded_size_and_takes_a_dialect(deploy, tmp_path):
+def test_join_takes_a_dialect(deploy, tmp_path):
     east = new_kits(tmp_path, 1)[1]["East"]
     staff("East", 1234).to_csv("east.txt", index=False, sep=";", decimal=",")
     deploy("join", east.folder, "absent.csv", fails="absent.csv")
     deploy("join", east.folder, "east.txt", "--test-seed", 1, fails="trial without protection")
     deploy("join", east.folder, "east.txt", "seed=1", fails="cannot be set here")
     deploy("join", east.folder, "east.txt", "dataset.decimal=comma", "--test-share", 0)
-    assert (east.local().rows, east.local().dialect.decimal) == (1200, "comma")
+    assert (len(records(east).rows.train), east.local().dialect.decimal) == (1234, "comma")
 
 
 def test_a_delta_of_one_in_the_regions_size_is_refused(deploy, tmp_path):
@@ -209,3 +210,19 @@ def test_the_coordinator_is_told_what_it_cannot_do(deploy, tmp_path, monkeypatch
     deploy("node", kits["East"].folder, fails="deploy join")
     monkeypatch.setattr(superlink.shutil, "which", lambda *_, **__: None)
     deploy("server", coordinator.folder, fails="HAProxy is not installed")
+
+
+def test_a_run_does_not_quietly_leave_out_a_region_that_awaits_admission(tmp_path):
+    federation = LoopbackFederation.create(tmp_path, 2)
+    federation.coordinator.set_key("North", AWAITED)
+    with pytest.raises(FedprivError, match="No key has been admitted for North"):
+        federation.submit("run")
+
+
+@pytest.mark.parametrize(
+    ("open_files", "least", "most"), [(524_288, 4000, 1e4), (4096, 1000, 2030)]
+)
+def test_the_proxy_has_room_for_a_thousand_regions(tmp_path, monkeypatch, open_files, least, most):
+    monkeypatch.setattr("resource.getrlimit", lambda _: (1024, open_files))
+    superlink._prepare(new_kits(tmp_path, 1)[0], tmp_path / "home")
+    assert least < int(re.search(r"maxconn (\d+)", Path("home/haproxy.cfg").read_text())[1]) < most

@@ -13,10 +13,12 @@ import pytest
 
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy import ledger as module
+from fedpriv.privacy import seals
 from fedpriv.privacy.budget import best_order, cost, total_at
-from fedpriv.privacy.ledger import Ledger, LedgerError, OverBudget, Purpose, budget_after
+from fedpriv.privacy.ledger import Ledger, LedgerError, OverBudget
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import NoisyHistogram
+from fedpriv.privacy.spends import Purpose, budget_after
 
 POLICY = Policy(epsilon=1.0)
 ORDER = best_order(1.0, 1e-5)
@@ -92,6 +94,15 @@ def test_old_replies_are_forgotten_and_then_charged_again(ledger):
     assert len(ledger.spends()) == 11
 
 
+def test_a_refusal_names_the_noise_that_would_fit(ledger):
+    spend(ledger, 0)
+    with pytest.raises(OverBudget, match="would fit with noise=") as refused:
+        spend(ledger, 1, purpose=PURPOSE.replace(release=NoisyHistogram(noise=1.0)))
+    noise = float(str(refused.value).rpartition("=")[2].rstrip(")"))
+    spend(ledger, 1, purpose=PURPOSE.replace(release=NoisyHistogram(noise=noise)))
+    assert budget_after(ledger.spends(), POLICY).share_left < 0.03
+
+
 def test_the_first_spend_fixes_the_order(ledger):
     generous = Policy(epsilon=8.0)
     assert budget_after([], generous).order != ORDER
@@ -129,12 +140,19 @@ def test_processes_cannot_overspend_together(ledger, tmp_path):
     assert len(ledger.spends()) == AFFORDABLE
 
 
-def test_a_kill_at_any_line_leaves_no_release_unpaid(tmp_path):
+@pytest.mark.parametrize("everywhere", [False, pytest.param(True, marks=pytest.mark.drill)])
+def test_a_kill_at_any_line_leaves_no_release_unpaid(tmp_path, everywhere):
     def killed_at(line, ledger, computed):
         lines = itertools.count()
 
         def trace(frame, event, _):
-            if frame.f_code.co_filename not in (module.__file__, module.files.__file__):
+            if frame.f_code.co_filename not in (
+                module.__file__,
+                module.files.__file__,
+                seals.__file__,
+            ):
+                return None
+            if not everywhere and frame.f_code.co_name not in ("spend", "_commit", "write_seal"):
                 return None
             if event == "line" and next(lines) == line:
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -58,6 +58,8 @@ def test_the_deployment_page_from_start_to_end(tmp_path):
                     shutil.move(f"kits/regions/{words[1]}", words[1])
                 elif step == "status":
                     until(lambda words=words: command(*words).count(" connected") == len(REGIONS))
+                elif step == "move":
+                    running.close()
                 elif step == "attack":
                     shutil.rmtree(words[2], ignore_errors=True)
                     shutil.copytree("runs/first", words[2])

@@ -12,6 +12,7 @@ from training_support import rounding_model
 
 from fedpriv.app.processes import write_bundle
 from fedpriv.core import kernels
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.deploy.node import supernode
 from fedpriv.deploy.node.check import check_node
@@ -121,7 +122,7 @@ def test_a_test_seed_never_decides_noise(tmp_path):
 @pytest.mark.parametrize("trainer", ["fused", "opacus"])
 def test_huge_weights_cannot_round_the_noise_away(tmp_path, trainer):
     """With weights so large that only the bare gradient's side of a threshold could show."""
-    federation = LoopbackFederation.create(tmp_path, 1, UNLIMITED, test_share=0.0)
+    federation = LoopbackFederation.create(tmp_path, 1, UNLIMITED, test_share=0.0, rows=400)
     kit, linear = federation.regions["East"], MODEL.replace(hidden=())
     edit(kit.policy_file, trainers=[trainer])
     rows = records(kit).rows.train
@@ -214,10 +215,39 @@ def test_a_batch_too_large_to_sum_exactly_is_refused():
     assert objection(MODEL, larger.replace(mechanism="gaussian"), "fused", "plain") is None
 
 
-def test_a_node_without_the_compiled_step_is_told_what_it_risks(east, monkeypatch):
-    for available in (True, False):
-        monkeypatch.setattr(kernels, "available", available)
-        assert ("hostile server" in next(check_node(east.regions["East"])).text) != available
+def test_a_node_without_the_compiled_step_refuses_to_train_in_torch(east, monkeypatch):
+    monkeypatch.setattr(kernels, "available", False)
+    kit = east.regions["East"]
+    assert "lacks the compiled step" in refusal(east.ask_to_train("East"))
+    with pytest.raises(FedprivError, match=r"East would refuse: it lacks the compiled step"):
+        east.submit("run", "mechanism.epsilon=1")
+    assert "refuses DP-SGD" in next(check_node(kit)).text
+    assert kit.ledger().spends() == []
+    assert update(
+        east.ask_to_train("East", plan={"mechanism": "gaussian", "noise_multiplier": 9.0})
+    ).any()
+    edit(kit.policy_file, trainers=["fused", "opacus"])
+    assert update(east.ask_to_train("East")).any()
+    assert "hostile server" in next(check_node(kit)).text
+
+
+def test_a_binned_model_and_its_scores_need_neither_the_compiled_step_nor_torch(east, monkeypatch):
+    monkeypatch.setattr(kernels, "available", False)
+    monkeypatch.setattr("fedpriv.models.dense.stacked.train", None)
+    run = east.submit("run", "model=wide_deep", "mechanism.epsilon=1", "train.batch_size=null")
+    assert run.results()["utility"]["scored_by"] == ["East"]
+
+
+def test_very_noisy_questions_still_use_up_the_budget_and_a_repeat_reads_no_record(
+    east, monkeypatch
+):
+    for number in range(1, 6):
+        last = update(east.ask_to_train("East", plan={"noise_multiplier": 1e5}, round=number))
+    budget = Introduction.read(east.send("East", HELLO, RecordDict()).content).budget
+    assert budget.share(budget.spent) == pytest.approx(5 / 20_000)
+    monkeypatch.setattr(queries, "local_update", None)
+    again = update(east.ask_to_train("East", plan={"noise_multiplier": 1e5}, round=5))
+    assert np.array_equal(again, last) and len(east.rounds_charged("East")) == 5
 
 
 def test_a_bundle_with_code_or_another_app_is_refused(east, tmp_path):
@@ -254,4 +284,4 @@ def test_scoring_opens_no_aggregation_that_the_policy_forbids(east):
     edit(kit.policy_file, aggregations=["secure"])
     content = train_content(kit, aggregation="ckks", histogram=NoisyHistogram(noise=1000.0))
     assert "does not allow aggregation=ckks" in refusal(east.send("East", "train", content))
-    assert len(confusion(east.send("East", "train", evaluation(kit, 1000.0)))) == 4
+    assert "aggregation=plain" in refusal(east.send("East", "train", evaluation(kit, 1000.0)))

@@ -11,10 +11,10 @@ from deploy.test_deploy_node import MODEL, confusion, evaluation, update
 from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 from flwr.app import Error, Message
 
+from fedpriv.app import guard
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.deploy.node import region as node
 from fedpriv.deploy.node.records import add_own_records, identity, records
 from fedpriv.models import queries
 from fedpriv.strategies.messages import FAILED, Request
@@ -120,7 +120,7 @@ def test_replies_keep_the_keys_of_the_first_version(tmp_path, monkeypatch):
         text = text.replace("RUN", "a" * 32).replace("ROWS", records(kit).fingerprint)
         text = text.replace("SCHEMA", identity(kit).schema_digest)
         assert key == hashlib.sha256(text.encode() + model.tobytes()).hexdigest()
-    monkeypatch.setattr(node, "__version__", "9.0")
+    monkeypatch.setattr(guard, "__version__", "9.0")
     assert np.array_equal(update(federation.ask_to_train("East", version="9.0")), first)
 
 

@@ -3,14 +3,17 @@
 import math
 
 import pytest
-from deploy.federations import LoopbackFederation, edit
+from deploy.federations import BUDGET, LoopbackFederation, edit
 from flwr.app import Error, Message
 from scipy.optimize import brentq
 from scipy.stats import norm
 
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.deploy.kits import roster
+from fedpriv.deploy.node.records import records
 from fedpriv.runs.bounds import region_tradeoffs
 from fedpriv.runs.lifecycle import finish
+from fedpriv.runs.scores import stored_scores
 from fedpriv.strategies.messages import Request
 
 
@@ -61,3 +64,24 @@ def test_a_region_that_only_scored_shows_what_its_counts_cost(late, lost):
 def test_counts_that_a_policy_keeps_home_cost_nothing(late):
     edit(late.regions["South"].policy_file, metrics=[])
     assert train(late)[1]["South"]["epsilon"] == 0
+
+
+@pytest.mark.parametrize("aggregation", ["secure", "pinned"])
+def test_the_tables_travel_under_the_runs_own_aggregation(tmp_path, aggregation):
+    policy = BUDGET.replace(epsilon=30.0, aggregations=[aggregation])
+    federation, seen = LoopbackFederation.create(tmp_path, 3, policy), set()
+    roster.pin_all(federation.regions)
+
+    def watch(message, answer):
+        if "model" in message.content and (request := Request.read(message.content)).histogram:
+            seen.add(request.aggregation)
+        return answer()
+
+    federation.faults["East"] = watch
+    words = (f"aggregation={aggregation}", "mechanism.epsilon=10", "train.rounds=1")
+    found = stored_scores(federation.submit("run", *words))
+    assert seen == {aggregation}
+    held_out = sum(len(records(kit).rows.test) for kit in federation.regions.values())
+    for table in (found.bands, found.outcomes):
+        margin = 5 * table.noise * math.sqrt(len(table.counts))
+        assert abs(sum(table.counts) - held_out) < margin < held_out / 2

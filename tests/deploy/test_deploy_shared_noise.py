@@ -14,12 +14,14 @@ from flwr.app import RecordDict
 from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.coordinator import submit as deployed
 from fedpriv.deploy.kits import roster
 from fedpriv.deploy.node.records import identity
 from fedpriv.deploy.node.region import DeployedRegion
 from fedpriv.privacy.budget import cost
 from fedpriv.runs.lifecycle import finish
+from fedpriv.runs.scores import stored_scores
 from fedpriv.strategies.aggregation.pinned import client
 from fedpriv.strategies.messages import KEY_EXCHANGE, Request, Roster, read_vector
 
@@ -202,7 +204,7 @@ def test_a_deployed_run_learns_and_each_ledger_records_both_costs(federation, mo
     assert finish(run).utility.accuracy > 0.75
 
 
-def test_a_run_starts_without_an_absent_office_and_survives_a_drop_out(federation):
+def test_a_run_starts_without_an_absent_office_and_survives_a_drop_out(federation, monkeypatch):
     def dies_in_round_2(message, answer):
         reply = answer()
         if "model" in message.content and Request.read(message.content).round == 2:
@@ -212,10 +214,11 @@ def test_a_run_starts_without_an_absent_office_and_survives_a_drop_out(federatio
 
     federation.faults["West"] = dies_in_round_2
     run = submit(federation)
-    assert [len(saved.weights) for saved in run.rounds()[1:]] == [4, 0, 3, 3]
-    assert [federation.rounds_charged(n) for n in ("East", "West")] == [[1, 2, 3, 4], [1, 2]]
-    assert finish(run).privacy.epsilon <= 1
-    assert submit(federation, "federation.timeout=0.1", out="next").recipe.names == list(NAMES[:3])
+    assert [len(saved.weights) for saved in run.rounds()[1:]] == [4, 3, 3, 3]
+    assert [federation.rounds_charged(n) for n in ("East", "West")] == [[1, 2, 2, 3, 4], [1, 2]]
+    assert finish(run).privacy.regions["East"].rounds == 5
+    monkeypatch.setattr(deployed, "_PATIENCE_SECONDS", 0)
+    assert submit(federation, "train.rounds=1", out="next").recipe.names == list(NAMES[:3])
 
 
 @pytest.mark.parametrize(
@@ -284,3 +287,50 @@ def test_a_wrong_card_pins_nothing(federation, tmp_path, keys, message):
     with pytest.raises(FedprivError, match=message):
         roster.pin(kit, [card])
     assert kit.roster_file.read_bytes() == before
+
+
+def losing_once(federation, name, wanted):
+    """The region's first reply that `wanted` picks is charged, and then neither sent nor stored."""
+
+    def fault(message, answer):
+        reply = answer()
+        if "model" in message.content and wanted(Request.read(message.content)):
+            del federation.faults[name]
+            path = federation.regions[name].ledger().path
+            with contextlib.closing(sqlite3.connect(path)) as database, database:
+                database.execute("DELETE FROM replies")
+            raise KeyboardInterrupt
+        return reply
+
+    federation.faults[name] = fault
+
+
+def test_a_node_killed_while_counting_is_asked_again_and_charged_again(federation):
+    losing_once(federation, "West", lambda request: request.round == 1)
+    with pytest.raises(SystemExit):
+        submit(federation, "model=additive", "mechanism.epsilon=2", "train.rounds=2")
+    federation.resume(run := SavedRun.open("run"))
+    assert len(run.round(1).weights) == 4
+    assert [federation.rounds_charged(name) for name in NAMES] == [[1, 1, 2]] * 4
+    assert run.releases() == dict.fromkeys(NAMES, 3)
+
+
+def test_a_run_killed_while_scoring_gets_both_tables_and_counts_what_was_released(federation):
+    losing_once(federation, "West", lambda request: request.histogram is not None)
+    with pytest.raises(SystemExit):
+        submit(federation, "mechanism.epsilon=2", "train.rounds=1")
+    federation.resume(run := SavedRun.open("run"))
+    found = stored_scores(run)
+    assert found.bands.regions == found.outcomes.regions == NAMES
+    assert len(run.scorings()) == 3 and spends(federation) == [4] * 4
+
+
+def test_a_round_that_cannot_be_paid_for_twice_is_left_out_so_that_the_run_finishes(federation):
+    def drops_out_of_round_2(message, answer):
+        if "model" in message.content and Request.read(message.content).round == 2:
+            raise ConnectionError
+        return answer()
+
+    federation.faults["West"] = drops_out_of_round_2
+    run = submit(federation, "mechanism.epsilon=3.4", "train.rounds=3")
+    assert run.void_rounds() == [2] and federation.rounds_charged("East") == [1, 2, 3]

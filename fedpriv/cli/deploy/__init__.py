@@ -25,10 +25,12 @@ _STEPS = {
     "revoke": ("coordinator", "shut a region out"),
     "status": ("coordinator", "show who is connected, and what each has left"),
     "submit": ("coordinator", "train a run, or continue one"),
-    "join": ("region", "name the data file and open the ledger"),
+    "join": ("region", "name the data file, make a key and open the ledger"),
     "check": ("region", "try the file, schema, versions, certificate and connection"),
     "node": ("region", "start the node"),
     "ledger": ("region", "show what was spent, on what, and what is left"),
+    "move": ("region", "stop answering here, before the kit goes to another machine"),
+    "restore": ("region", "go on with a kit that was moved, or put back from a backup"),
     "key": ("region", "make or take in the regions' shared key for aggregation=ckks"),
     "roster": ("region", "make the region's mask key, or pin the others', to share the noise"),
     "attack": ("region", "attack a copy of a finished run with the region's own records"),
@@ -65,14 +67,16 @@ def _add_arguments(steps: dict[str, argparse.ArgumentParser]) -> None:
     add = steps["join"].add_argument
     add("file", type=Path, metavar="FILE", help="the region's table")
     add("dialect", nargs="*", metavar="dataset.KEY=VALUE", help="how the file is written")
-    add("--own-key", action="store_true", help="make a key that the coordinator has never seen")
-    add("--rows", type=int, metavar="N", help="the size to declare; default: rounded to two digits")
+    add("--own-key", action="store_true", help="make the region's own key, as join always does")
+    add("--rows", type=int, metavar="N", help="the public size; default: counted, with noise")
     add("--test-share", type=float, default=0.3, metavar="SHARE", help="held out; default: 0.3")
     add("--test-seed", type=int, metavar="SEED", help="for a trial: repeat a noise-free simulation")
     for name in ("admit", "revoke"):
         steps[name].add_argument("region", metavar="REGION")
     add = steps["admit"].add_argument
     add("key", type=Path, metavar="FILE", help="the region's node.pub")
+    add = steps["restore"].add_argument
+    add("--left", type=float, metavar="PERCENT", help="of the budget at last, if no record has it")
     add = steps["key"].add_argument
     add("file", type=Path, nargs="?", metavar="FILE", help="another region's key")
     add = steps["roster"].add_argument

@@ -82,7 +82,7 @@ def status(given: Namespace) -> None:
         states = {key: _STATES.get(node.status) for key, node in control.nodes().items()}
     table = []
     for name, key in sorted(kit.config().regions.items()):
-        state, rows, total, left = "revoked", "", "", ""
+        state, rows, total, left = "revoked" if key is None else "not admitted yet", "", "", ""
         if key:
             state = states.get(keys.public_pem(key)) or "awaits a restart of the server"
             state = failures.get(name, state)

@@ -1,11 +1,12 @@
 """`fedpriv deploy demo`: every party as a process of its own, on loopback and over TLS."""
 
+import os
 import tempfile
 from argparse import Namespace
 from pathlib import Path
+from unittest import mock
 
 from fedpriv.cli.deploy.coordinator import run_settings
-from fedpriv.cli.deploy.region import show_ledger
 from fedpriv.cli.deploy.signals import orderly_stop
 from fedpriv.cli.run import finish
 from fedpriv.core import files
@@ -22,6 +23,7 @@ def demo(given: Namespace) -> None:
     mechanism = settings.mechanism
     if mechanism.adds_noise and mechanism.epsilon is mechanism.noise_multiplier is None:
         settings = settings.replace(mechanism=mechanism.replace(epsilon=1.0))
+    from fedpriv.cli.deploy.ledger import show_kits_ledger
     from fedpriv.deploy.coordinator.submit import submit
     from fedpriv.deploy.coordinator.superlink import find_proxy
     from fedpriv.deploy.kits.roster import pin_all
@@ -34,7 +36,11 @@ def demo(given: Namespace) -> None:
     if pinned := settings.aggregation.name == "pinned":
         allowed = {"mechanisms": [mechanism.name], "aggregations": ["pinned"]}
         policy = policy.replace(**allowed, colluders=mechanism.colluders or 1)
-    with orderly_stop(), tempfile.TemporaryDirectory(prefix="fedpriv-demo-") as scratch:
+    with (
+        orderly_stop(),
+        tempfile.TemporaryDirectory(prefix="fedpriv-demo-") as scratch,
+        mock.patch.dict(os.environ, XDG_STATE_HOME=scratch),  # for the ledgers' second records
+    ):
         notify(
             f"Writing a kit and a file for {given.regions} regions. Budget: ε = {policy.epsilon}."
         )
@@ -58,6 +64,6 @@ def demo(given: Namespace) -> None:
                     error.cause, "A demo cannot be resumed: start it again."
                 ) from error
         finish(run)
-        show_ledger(first)
+        show_kits_ledger(first)
     kept = f"The run is in {run.path}." if settings.out else "Add out=FOLDER to keep the run."
     say(f"Every process has ended, and the kits and files are deleted. {kept}")

@@ -1,22 +1,27 @@
 """A region's steps of `fedpriv deploy`."""
 
-import math
 import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedpriv.cli.deploy.signals import orderly_stop
 from fedpriv.core import files
-from fedpriv.core.console import say, show_table
+from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.deploy.kits.kit import RegionKit, person_column
+from fedpriv.deploy.kits.kit import RegionKit
+
+if TYPE_CHECKING:
+    from fedpriv.app.own_folder import OwnFolder
 
 
 def join(given: Namespace) -> None:
     kit = RegionKit.open(given.kit)
     from fedpriv.deploy.kits import keys
     from fedpriv.deploy.node import joining
+    from fedpriv.privacy.spends import budget_after
 
     local = joining.join(
         kit,
@@ -25,18 +30,20 @@ def join(given: Namespace) -> None:
         test_share=given.test_share,
         test_seed=given.test_seed,
         dialect=_dialect(given.dialect),
-        own_key=given.own_key,
     )
     authority = keys.fingerprint(keys.read_certificate(kit.ca_cert))
-    say(f"{kit.config().region} declares {local.rows:,} training rows. That number is public.")
-    if given.rows is None:
-        say("It comes from the file, and ε does not cover it. A published figure is safer.")
-    policy = kit.policy()
+    name, policy = kit.config().region, kit.policy()
+    if given.rows is None and not local.trial:
+        say(f"{name} reports {local.rows:,} training rows. That is their number with noise.")
+    else:
+        say(f"{name} declares {local.rows:,} training rows. That number is public.")
     say(f"Its budget is ε = {policy.epsilon} at δ = {policy.delta:g}, set in {kit.policy_file}.")
+    if policy.epsilon != "unlimited" and (spends := kit.ledger().spends()):
+        left = budget_after(spends, policy).share_left
+        say(f"{left:.1%} of it is left. `fedpriv deploy ledger` shows what took the rest.")
     say(f"The certificate's fingerprint is {authority}.")
-    if given.own_key:
-        fingerprint = keys.fingerprint(keys.read_public_key(kit.public_key))
-        say(f"Send {kit.public_key} to the coordinator. Its fingerprint is {fingerprint}.")
+    fingerprint = keys.fingerprint(keys.read_public_key(kit.public_key))
+    say(f"Send {kit.public_key} to the coordinator to admit. Its fingerprint is {fingerprint}.")
     say("Next: `fedpriv deploy check`, then start.sh.")
 
 
@@ -72,57 +79,48 @@ def node(given: Namespace) -> None:
 
 
 def ledger(given: Namespace) -> None:
-    show_ledger(RegionKit.open(given.kit))
+    from fedpriv.cli.deploy.ledger import show_kits_ledger, show_ledger
 
-
-def show_ledger(kit: RegionKit) -> None:
-    from dp_accounting import ComposedDpEvent
-
-    from fedpriv.core.schema_cost import SchemaCost
-    from fedpriv.privacy.accounting import guarantee
-    from fedpriv.privacy.ledger import Spend, budget_after, spent_without_aggregation, unit_caveat
-    from fedpriv.privacy.queries import NoisyHistogram, Terms, event_of
-    from fedpriv.report.trust import shared_noise
-
-    kit.require_joined()
-    policy, spends = kit.policy(), kit.ledger().spends()
-    budget, rows, colluders = budget_after(spends, policy), [], list[int]()
-    groups: dict[tuple[str, Terms | SchemaCost], list[Spend]] = {}
-    for spend in spends:
-        groups.setdefault((spend.purpose.run, spend.purpose.release), []).append(spend)
-    for (run, release), alike in groups.items():
-        if isinstance(release, SchemaCost):
-            what = "the schema's draft"
-        elif isinstance(release, NoisyHistogram):
-            what = f"{'calibration' if release.bands else 'accuracy'}, noise {release.noise:.3g}"
-        else:
-            kind = "counts" if release.counts else "round"
-            what = f"{release.mechanism} {kind}, noise {release.noise_multiplier:.4g}"
-        if not isinstance(release, SchemaCost) and release.summed:
-            what += f", among {release.summed}"
-            colluders.append(release.colluders or 1)
-        epsilon = guarantee(ComposedDpEvent([event_of(release)] * len(alike)), policy.delta).epsilon
-        alone = "none" if epsilon is None else f"{epsilon:.3g}"
-        cost = math.fsum(spend.cost for spend in alike)
-        share = f"{budget.share(cost):.1%}" if math.isfinite(budget.total) else ""
-        since = alike[0].time[:16].replace("T", " ")
-        rows.append([since, run[:8], what, str(len(alike)), alone, share])
-    say(f"The ledger of {kit.config().region}" + (":" if rows else " is empty."))
-    if rows:
-        header = ["Since (UTC)", "Run", "What", "Times", "ε alone", "Of budget"]
-        show_table(header, rows, figures=False)
-    if policy.epsilon == "unlimited":
-        say("The policy sets no limit, so nothing is guaranteed.")
-        return
-    say(f"Spent {budget.share(budget.spent):.1%} of the budget; {budget.share_left:.1%} is left.")
-    if budget.affords(0):
-        say(f"All of it together stays within ε = {policy.epsilon:g} at δ = {policy.delta:g}.")
+    if own := _own_folder(given.kit):
+        show_ledger(own.node().region, own.node().policy, own.ledger(), own.node().person)
     else:
-        say(f"That is more than the policy now allows: ε = {policy.epsilon:g} does not hold.")
-    if colluders:
-        say(shared_noise(min(colluders), spent_without_aggregation(spends, policy.delta)))
-    if caveat := unit_caveat(spends, person_column(kit.schema())):
-        say(caveat)
+        show_kits_ledger(RegionKit.open(given.kit))
+
+
+def move(given: Namespace) -> None:
+    from fedpriv.deploy.node import restoring
+
+    if own := _own_folder(given.kit):
+        own.ledger().pack()
+    else:
+        restoring.pack(RegionKit.open(given.kit))
+    say(f"{given.kit} no longer answers. Copy it to its new place, and delete it here.")
+    say("There, run `fedpriv deploy restore` on it.")
+
+
+def restore(given: Namespace) -> None:
+    from fedpriv.deploy.node import restoring
+
+    if given.left is not None and not 0 <= given.left <= 100:
+        raise FedprivError(f"--left cannot be {given.left:g}.", "Give a percentage from 0 to 100.")
+    left = None if given.left is None else given.left / 100
+    if own := _own_folder(given.kit):
+        own.ledger().restore(own.node().policy, own.node().person, left)
+    elif restoring.restore(RegionKit.open(given.kit), left):
+        say(
+            "Its mask key is deleted, as it might repeat a mask. Make a new one with "
+            "`fedpriv deploy roster`, and have every region pin the roster again."
+        )
+    say(f"{given.kit} answers from now on. Delete every other copy that could be started.")
+    ledger(given)
+
+
+def _own_folder(path: Path) -> "OwnFolder | None":
+    """Return the folder if it is that of a node of a user's own Flower app."""
+    from fedpriv.app.own_folder import OwnFolder
+
+    own = OwnFolder(path.expanduser().resolve())
+    return own if own.node_file.exists() else None
 
 
 def key(given: Namespace) -> None:

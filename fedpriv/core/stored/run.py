@@ -26,6 +26,7 @@ from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.datasets.schema import Schema
 
 FORMAT = 2  # from 2 on, every JSON file of a run has a checksum
+_LOG_FORMAT = 3  # of a log of requests that has repeated attempts or released sizes
 
 _PACKAGES = ("fedpriv", "flwr", "torch", "opacus", "dp-accounting", "numpy")
 
@@ -136,8 +137,8 @@ class SavedRun:
         self._require_own(name, notes)
         return tensors, notes
 
-    def write_json(self, name: str, content: Json) -> None:
-        stamp = {"format": FORMAT, "run": self.manifest.id, "file": name}
+    def write_json(self, name: str, content: Json, version: int = FORMAT) -> None:
+        stamp = {"format": max(version, FORMAT), "run": self.manifest.id, "file": name}
         files.write_json(self.path / name, files.with_checksum({**content, **stamp}))
 
     def read_json(self, name: str) -> Json:
@@ -178,11 +179,28 @@ class SavedRun:
                 "Finish it with `fedpriv resume`.",
             )
 
-    def note_request(self, round_number: int, regions: Sequence[str]) -> None:
+    def void_rounds(self) -> list[int]:
+        """Return the finished rounds that yielded no sum, and so left the model as it was."""
+        if self.recipe.aggregation != "pinned":
+            return []
+        return [each.number for each in self.rounds()[1:] if not each.weights]
+
+    def require_counts(self) -> None:
+        """Refuse a run that went on after a void counting round, as earlier versions let it."""
+        counted = self.recipe.is_counting(1) and self.finished_rounds()
+        if counted and not self.round(1).weights:
+            raise FedprivError(
+                f"The counting round of {self.path} was interrupted, and the run went on with "
+                "even counts in place of the real ones. Its effects would be wrong.",
+                "Train again into a new folder.",
+            )
+
+    def note_request(self, round_number: int, regions: Sequence[str], attempt: int = 0) -> None:
         """Record, before asking, who is asked: a late or lost reply was released all the same."""
         log = self._log()
-        log["requests"].append({"round": round_number, "regions": list(regions)})
-        self.write_json(REQUESTS, log)
+        repeated = {"attempt": attempt} if attempt else {}
+        log["requests"].append({"round": round_number, "regions": list(regions), **repeated})
+        self._save_log(log)
 
     def requests(self) -> list[tuple[int, str]]:
         """Return the round and the region of each request to train."""
@@ -191,34 +209,46 @@ class SavedRun:
             raise files.damaged(self.path / REQUESTS)
         return asked
 
-    def asked_in(self, round_number: int) -> list[str]:
-        """Return the regions that were last asked for a round, if any were."""
-        asked = [ask["regions"] for ask in self._log()["requests"] if ask["round"] == round_number]
-        return asked[-1] if asked else []
+    def last_attempt(self, round_number: int) -> tuple[int, list[str]] | None:
+        """Return the number and the regions of the last attempt at a round, if there was one."""
+        asked = [ask for ask in self._log()["requests"] if ask["round"] == round_number]
+        return (asked[-1].get("attempt", 0), asked[-1]["regions"]) if asked else None
 
     def rosters(self) -> list[tuple[int, list[str]]]:
         """Return the round and the regions of each request that may have released something new."""
         self.requests()
-        asked = [(ask["round"], ask["regions"]) for ask in self._log()["requests"]]
-        # A seeded round repeats the same update, and under pinned masks so does any other.
+        asked = self._log()["requests"]
+        # A seeded round repeats the same update, and under pinned masks so does the same attempt.
         if self.settings.randomness == "secure" and self.recipe.aggregation != "pinned":
-            return asked
-        distinct: dict[int, dict[str, None]] = {}
-        for number, names in asked:
-            distinct.setdefault(number, {}).update(dict.fromkeys(names))
-        return [(number, list(names)) for number, names in distinct.items()]
+            return [(ask["round"], ask["regions"]) for ask in asked]
+        distinct: dict[tuple[int, int], dict[str, None]] = {}
+        for ask in asked:
+            names = distinct.setdefault((ask["round"], ask.get("attempt", 0)), {})
+            names.update(dict.fromkeys(ask["regions"]))
+        return [(number, list(names)) for (number, _), names in distinct.items()]
 
     def releases(self) -> Counter[str]:
         """How many different updates each region may have released."""
         return Counter(name for _, names in self.rosters() for name in names)
 
     def save_scorings(self, scorings: Sequence[Mapping[str, float]]) -> None:
-        self.write_json(REQUESTS, {**self._log(), "scorings": scorings})
+        self._save_log({**self._log(), "scorings": scorings})
 
     def scorings(self) -> list[dict[str, float]] | None:
         """Return, for each request for accuracy counts, the noise by region. None: no record."""
         found: list[dict[str, float]] | None = self._log().get("scorings")
         return found
+
+    def save_size_noises(self, noises: Mapping[str, float]) -> None:
+        self._save_log({**self._log(), "size_noises": dict(noises)})
+
+    def size_noises(self) -> dict[str, float]:
+        """Return the noise, in persons, on each size that a node released and did not declare."""
+        return dict(self._log().get("size_noises", {}))
+
+    def _save_log(self, log: Json) -> None:
+        newer = "size_noises" in log or any("attempt" in ask for ask in log["requests"])
+        self.write_json(REQUESTS, log, _LOG_FORMAT if newer else FORMAT)
 
     def _log(self) -> Json:
         if not (self.path / REQUESTS).exists() and self.finished_rounds() == 0:
@@ -254,16 +284,19 @@ def claim(path: Path) -> None:
 def _is_unused(path: Path) -> bool:
     def is_leftover(entry: Path) -> bool:
         name = entry.relative_to(path).as_posix() + "/" * entry.is_dir()
-        if name == CLASS_VALUES:  # a user's file might have that name, but not the checksum
+        # A user's file might have such a name, but not the checksum.
+        if name in (CLASS_VALUES, REQUESTS):
             with contextlib.suppress(FedprivError):
-                return files.is_intact(files.read_json(entry))
+                content = files.read_json(entry)
+                return files.is_intact(content) and not content.get("requests")
         return bool(_LEFTOVER.fullmatch(name)) and not entry.is_symlink()
 
     return not path.exists() or (path.is_dir() and all(map(is_leftover, path.rglob("*"))))
 
 
 def _read_checked(path: Path) -> Json:
-    content = files.read_versioned(path, FORMAT)
+    newest = max(FORMAT, _LOG_FORMAT) if path.name == REQUESTS else FORMAT
+    content = files.read_versioned(path, newest)
     if (content["format"] > 1 or "sha256" in content) and not files.is_intact(content):
         raise files.damaged(path)
     content.pop("sha256", None)

@@ -14,12 +14,10 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.settings.run import Settings
-from fedpriv.deploy import feasibility
 from fedpriv.deploy.protocol import Introduction
 from fedpriv.models.queries import CALIBRATION_COSTS, dearest_histogram
-from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.budget import capacity, cost
-from fedpriv.privacy.ledger import shortfall
+from fedpriv.privacy.budget import capacity
+from fedpriv.strategies import fit
 from fedpriv.strategies.messages import HELLO
 from fedpriv.strategies.quorum import listed, quorum, require_quorum
 from fedpriv.strategies.strategy import PrivateFedAvg
@@ -59,6 +57,17 @@ class Deployment(PrivateFedAvg):
         require_quorum(number, needed, len(names) - len(absent), absent)
         return nodes
 
+    def _can_pay_again(self, grid: Grid, number: int) -> bool:
+        """A model that lacks one step is better than a run that can never finish."""
+        recipe = self._recipe
+        to_come = [name for at in range(number, recipe.rounds + 1) for name in recipe.weights(at)]
+        names, schema = list(recipe.weights(number)), self._manifest.schema_digest
+        for name, said in greet(grid, names, schema, self._timeout).valid.items():
+            price = to_come.count(name) * said.budget.price(recipe.plan(name))
+            if not said.budget.affords(price * fit.ROUNDING):
+                return False
+        return True
+
 
 def greet(
     grid: Grid, names: Sequence[str], schema_digest: str, timeout: float
@@ -76,27 +85,13 @@ def greet(
     return replies
 
 
-_MOST_NOISE = 1e6
 _CAPACITY_WORTH_TELLING = 0.9
-_WHY_LESS = (
-    "A budget pays for less than its own ε, because a ledger adds up Rényi divergences at one "
-    "order, which its first run fixes. That is a looser bound than a run's ε: by about a tenth "
-    "over many rounds, and by a fifth or more over a few. More rounds or larger batches narrow it."
-)
 
 
 def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduction]) -> float:
     """Return the largest share of a region's budget that the run will take."""
-    objections = {
-        plan.name: f"would refuse: {objection}"
-        for plan in recipe.regions
-        if (objection := _objection(settings, recipe, plan, said[plan.name]))
-    }
-    if objections:
-        raise FedprivError(
-            f"{listed(objections)}.",
-            "Nothing was spent. Change the run, or ask the region's operator.",
-        )
+    fit.require_allowed(settings, recipe, said)
+    fit.refuse({plan.name: _missing_keys(recipe, plan, said[plan.name]) for plan in recipe.regions})
     keys = {name: f"has {said[name].ckks_key_id}" for name in recipe.names}
     if recipe.aggregation == "ckks" and len(set(keys.values())) > 1:
         raise FedprivError(
@@ -109,20 +104,9 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             f"The regions must have pinned one roster, but {listed(rosters)}.",
             "Nothing was spent. The regions compare theirs with `fedpriv deploy roster`.",
         )
+    fit.require_affordable(settings, recipe, said)
     budgets = {plan.name: said[plan.name].budget_for(plan.in_round(1)) for plan in recipe.regions}
-    prices = {plan.name: _price(recipe, plan, said[plan.name]) for plan in recipe.regions}
-    short = {
-        name: f"would refuse: {shortfall(budgets[name], price)}"
-        for name, price in prices.items()
-        if not budgets[name].affords(price)
-    }
-    if short:
-        largest = min(
-            _affordable_epsilon(recipe, plan, said[plan.name], settings.mechanism.delta)
-            for plan in recipe.regions
-        )
-        fix = f"mechanism.epsilon={largest:g} would fit" if largest else "No noise is enough"
-        raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}. {_WHY_LESS}")
+    prices = {plan.name: fit.price_of(recipe, plan, said[plan.name]) for plan in recipe.regions}
     planned = recipe.regions[0].colluders or 1
     if lax := [name for name in recipe.names if said[name].policy.colluders < planned]:
         notify(
@@ -133,7 +117,7 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
     capacities = [
         capacity(budgets[name].order, said[name].policy.limit, said[name].policy.delta)
         for name in limited
-        if said[name].spent == 0
+        if not said[name].order_is_fixed
     ]
     if (least := min(capacities, default=1.0)) < _CAPACITY_WORTH_TELLING:
         notify(
@@ -141,7 +125,7 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             f"order, at which later runs with much noise cost up to {1 / least:.1f} times as much."
         )
     for plan in recipe.regions:  # calibration is paid for where the budget allows
-        dearer = _price(recipe, plan, said[plan.name], 1 + CALIBRATION_COSTS)
+        dearer = fit.price_of(recipe, plan, said[plan.name], 1 + CALIBRATION_COSTS)
         prices[plan.name] = dearer if budgets[plan.name].affords(dearer) else prices[plan.name]
     return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
 
@@ -149,21 +133,11 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
 def can_calibrate(recipe: Recipe, plan: RegionPlan, said: Introduction) -> bool:
     """Return whether a region that has trained can pay for both of its tables."""
     budget = said.budget_for(plan.in_round(1))
-    price = (1 + CALIBRATION_COSTS) * cost(dearest_histogram(recipe, plan), budget.order)
-    return budget.affords(price * (1 + 1e-9))
+    price = (1 + CALIBRATION_COSTS) * budget.price(dearest_histogram(recipe, plan))
+    return budget.affords(price * fit.ROUNDING)
 
 
-def _objection(
-    settings: Settings, recipe: Recipe, plan: RegionPlan, said: Introduction
-) -> str | None:
-    policy = said.policy
-    if found := (
-        policy.objection(recipe.architecture, plan, settings.trainer, recipe.aggregation)
-        or feasibility.rounds_objection(recipe.rounds)
-        or feasibility.memory_objection(recipe.architecture, plan, settings.trainer, said.memory_mb)
-        or feasibility.range_objection(plan, recipe.aggregation, recipe.rounds)
-    ):
-        return found
+def _missing_keys(recipe: Recipe, plan: RegionPlan, said: Introduction) -> str | None:
     if recipe.aggregation == "ckks" and said.ckks_key_id is None:
         return "it has no CKKS key (see `fedpriv deploy key`)"
     if recipe.aggregation == "pinned":
@@ -173,42 +147,4 @@ def _objection(
             return f"it has not pinned {', '.join(strangers)}"
         if not plan.noise_multiplier and len(said.roster_names) > len(recipe.names):
             return "without noise it joins no sum but that of all regions that it has pinned"
-    fewest = quorum(settings, min(map(len, recipe.schedule)))
-    if recipe.aggregation != "plain" and fewest < policy.min_regions:
-        return f"its policy needs {policy.min_regions} regions in a sum, and the quorum is {fewest}"
     return None
-
-
-def _price(recipe: Recipe, plan: RegionPlan, said: Introduction, scorings: float = 1) -> float:
-    rounds, order = recipe.rounds_of(plan.name), said.budget_for(plan.in_round(1)).order
-    price = math.fsum(count * cost(each, order) for each, count in plan.over(rounds).items())
-    if "accuracy" in said.policy.metrics and recipe.aggregation != "ckks":
-        price += scorings * cost(dearest_histogram(recipe, plan), order)
-    return price * (1 + 1e-9)  # the ledger adds in another order
-
-
-def _affordable_epsilon(
-    recipe: Recipe, plan: RegionPlan, said: Introduction, delta: float
-) -> float:
-    """Return the largest mechanism.epsilon that the region can pay for, rounded down, or 0.
-
-    It is below what is left of the policy's ε, because the filter is stricter than the accountant.
-    """
-
-    def fits(noise: float) -> bool:
-        noisier = plan.replace(noise_multiplier=noise)
-        return said.budget_for(noisier.in_round(1)).affords(_price(recipe, noisier, said))
-
-    if math.isinf(said.budget.total):
-        return math.inf
-    low, high = 0.1, _MOST_NOISE
-    if not fits(high):
-        return 0.0
-    while high > 1.001 * low:
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if fits(middle) else (middle, high)
-    event = training_event(plan.replace(noise_multiplier=high), max(1, recipe.rounds_of(plan.name)))
-    if (largest := 0.995 * epsilon(event, delta)) <= 0:
-        return 0.0
-    unit = 10.0 ** (math.floor(math.log10(largest)) - 1)
-    return float(f"{math.floor(largest / unit) * unit:.2g}")

@@ -3,24 +3,33 @@
 import contextlib
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from dp_accounting import ComposedDpEvent, DpEvent
+
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify
+from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun, require_unused
+from fedpriv.core.stored.run import Manifest, SavedRun, require_unused
 from fedpriv.deploy.coordinator import preflight
 from fedpriv.deploy.coordinator.preflight import Grid, require_fit
 from fedpriv.deploy.coordinator.scoring import ask_for_scores
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
+from fedpriv.models.planning import rounds_to_plan_for
+from fedpriv.privacy.accounting import epsilon, training_event
+from fedpriv.privacy.calibration import calibrated
+from fedpriv.privacy.queries import event_of
+from fedpriv.privacy.sizes import NoisySize
 from fedpriv.runs.create import fresh_folder
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
+from fedpriv.runs.scores import stored_scores
 from fedpriv.strategies import quorum
 from fedpriv.strategies.public_plan import deployed_manifest, initial_round
 from fedpriv.strategies.transport import NOT_CONNECTED
@@ -50,7 +59,9 @@ def resume(kit: CoordinatorKit, run: SavedRun, connect: Connect = connect) -> No
         raise FedprivError(
             f"{run.path} has another schema than {kit.folder}.", "Use the kit that started it."
         )
-    if run.finished_rounds() < run.recipe.rounds or "utility" not in run.results():
+    # Format 1 kept no noisy tables, and under ckks the coordinator has no model to score.
+    scored = run.manifest.format == 1 or run.recipe.aggregation == "ckks" or stored_scores(run)
+    if run.finished_rounds() < run.recipe.rounds or not (scored and "utility" in run.results()):
         with _resumable(kit, run), connect(kit) as grid:
             _train(run, grid)
 
@@ -75,6 +86,12 @@ def _resumable(kit: CoordinatorKit, run: SavedRun) -> Iterator[None]:
 def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, Introduction]:
     """The regions of the new run: all that are admitted, or with a quorum, all that are ready."""
     names, timeout = list(kit.admitted()), settings.federation.timeout
+    if (awaited := kit.awaited()) and not settings.federation.quorum:
+        raise FedprivError(
+            f"No key has been admitted for {', '.join(awaited)}.",
+            "Get each one's node.pub, and use `fedpriv deploy admit`. To go without them, "
+            "revoke them or set federation.quorum.",
+        )
     needed = settings.federation.quorum or max(1, len(names))
     if settings.aggregation.name == "pinned":  # among many offices, one is always down
         needed = settings.federation.quorum or min(quorum.quorum(settings, len(names)), needed)
@@ -112,12 +129,41 @@ def _create(
 ) -> SavedRun:
     sizes = {name: region.rows for name, region in said.items()}
     manifest = deployed_manifest(settings, kit.schema(), sizes)
+    released = {name: region.size for name, region in said.items() if region.size}
+    manifest = manifest.replace(recipe=_with_room_for(released.values(), manifest))
     dispatch.check(manifest.settings, manifest.recipe, manifest.table_schema)
     if share := require_fit(settings, manifest.recipe, said):
         notify(f"The run fits. It takes at most {share:.1%} of a region's whole budget.")
     with SavedRun.create(folder, manifest) as run:
         run.save_round(initial_round(manifest))
+        if released:
+            run.save_size_noises({name: size.size_noise for name, size in released.items()})
     return run
+
+
+def _with_room_for(sizes: Iterable[NoisySize], manifest: Manifest) -> Recipe:
+    """Return the recipe with so much more noise that the released sizes fit inside its ε."""
+    recipe, mechanism = manifest.recipe, manifest.settings.mechanism
+    size = min(sizes, key=lambda each: each.size_noise, default=None)
+    if size is None or size.size_noise == 0 or mechanism.epsilon is None:
+        return recipe
+    draft = [event_of(cost)] if (cost := manifest.table_schema.cost) else []
+
+    def spent(*events: DpEvent) -> float:
+        return epsilon(ComposedDpEvent([*events, *draft]), mechanism.delta)
+
+    rounds = rounds_to_plan_for(recipe.regions, recipe.schedule)
+    target = max(map(spent, map(training_event, recipe.regions, rounds)))
+    if (floor := spent(size.event())) >= target:
+        raise FedprivError(
+            f"Before any round, ε is {floor:.2g}: a region has released its size with noise, "
+            "as it declared none.",
+            "Nothing was spent. Ask for a larger mechanism.epsilon.",
+        )
+    plans = calibrated(
+        recipe.regions, rounds, lambda event: spent(event, size.event()) / target, f"ε = {target:g}"
+    )
+    return recipe.replace(regions=plans)
 
 
 def _train(run: SavedRun, grid: Grid) -> None:

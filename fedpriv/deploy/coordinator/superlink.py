@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import shutil
 import socket
 import tempfile
@@ -22,6 +23,7 @@ from fedpriv.deploy.kits.creation import check_names, write_template
 from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, Address, CoordinatorKit
 
 _LINK = "link.json"  # tells the coordinator's other commands where the running SuperLink is
+_CONNECTIONS = 8000  # for 1,000 regions: a node keeps a few open, and adds more while it uploads
 
 
 class ServerDown(FedprivError):
@@ -75,12 +77,19 @@ def _prepare(kit: CoordinatorKit, home: Path) -> Endpoint:
         home / "haproxy.cfg",
         "haproxy.cfg",
         listen=config.listen,
+        connections=_most_connections(),
         superlink=endpoint.address,
         version_header=VERSION_HEADER,
         schema_header=SCHEMA_HEADER,
         schema=kit.schema_digest(),
     )
     return endpoint
+
+
+def _most_connections() -> int:
+    """Return how many the proxy takes. Each needs two open files, and it starts only with those."""
+    _, open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return min(_CONNECTIONS, open_files // 2 - 64)
 
 
 def _require_free(listen: Address) -> None:

@@ -17,6 +17,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import fold
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import (
+    AWAITED,
     Address,
     CoordinatorConfig,
     CoordinatorKit,
@@ -51,20 +52,21 @@ def create_kits(
     keys.create_authority(coordinator.ca_cert, coordinator.ca_key)
     files.write_atomically(coordinator.schema_file, schema_file.read_bytes())
     authority = keys.fingerprint(keys.read_certificate(coordinator.ca_cert))
-    kits, public_keys = {}, {}
+    kits = {}
     for name, stem in zip(regions, _folder_names(regions), strict=True):
         kit = kits[name] = RegionKit(folder / "regions" / stem)
         make_private(kit.folder)
         for shared in (coordinator.ca_cert, coordinator.schema_file):
             files.write_atomically(kit.folder / shared.name, shared.read_bytes())
-        public_keys[name] = keys.create_node_key(kit.key, kit.public_key)
         write_template(kit.policy_file, "policy.yaml", policy=proposal)
         write_launchers(kit.folder, "node", here=False)
         write_template(
             kit.folder / "README.md", "region.md", region=name, server=server, authority=authority
         )
         files.write_json(kit.config_file, RegionConfig(server=server, region=name).to_dict())
-    config = CoordinatorConfig(server=server, listen=listen, regions=dict(public_keys))
+    config = CoordinatorConfig(
+        server=server, listen=listen, regions=dict.fromkeys(regions, AWAITED)
+    )
     write_launchers(coordinator.folder, "server", here=True)
     write_template(
         coordinator.folder / "README.md", "coordinator.md", config=config, authority=authority
@@ -135,5 +137,6 @@ def write_launchers(folder: Path, command: str, *, here: bool) -> None:
         program=program,
         command=command,
         kit=str(folder.resolve() if here else "/var/lib/fedpriv/kit"),
+        state=str(files.state_folder()) if here and command == "node" else None,
         user=getpass.getuser() if here else "fedpriv",
     )

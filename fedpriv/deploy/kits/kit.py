@@ -28,6 +28,7 @@ CONFIG = "kit.json"
 # The coordinator's proxy adds these to each response, for a node to compare with its own.
 VERSION_HEADER, SCHEMA_HEADER = "fedpriv-version", "fedpriv-schema"
 DEFAULT_PORT = 8443
+AWAITED = ""  # in place of the key of a region that has not sent one yet
 
 Content = TypeVar("Content", bound=Frozen)
 
@@ -87,7 +88,7 @@ class CoordinatorConfig(Frozen):
     role: Literal["coordinator"] = "coordinator"
     server: Address
     listen: Address
-    regions: dict[str, str | None]  # each one's public key; None once it is revoked
+    regions: dict[str, str | None]  # each one's public key; AWAITED at first, None once revoked
 
 
 class RegionConfig(Frozen):
@@ -102,7 +103,7 @@ class LocalSettings(Frozen):
 
     format: int = FORMAT
     data: str
-    rows: Count  # the declared number of training rows, which is public
+    rows: Count  # the public number of training rows: declared, or released with noise
     test_share: Annotated[float, Field(strict=True, ge=0, lt=1)]
     seed: Natural  # picks the held-out rows, and the batches of a run without noise
     trial: bool = False  # hold out the same rows as a simulation with that seed
@@ -177,6 +178,10 @@ class CoordinatorKit(Kit):
         """Return the public key of each region that is not revoked, in the order of their names."""
         return {name: key for name, key in sorted(self.config().regions.items()) if key}
 
+    def awaited(self) -> list[str]:
+        """Return the regions whose key has not been admitted yet."""
+        return [name for name, key in sorted(self.config().regions.items()) if key == AWAITED]
+
     def set_key(self, region: str, key: str | None) -> None:
         config = self.config()
         changed = config.replace(regions={**config.regions, region: key})
@@ -208,9 +213,9 @@ class RegionKit(Kit):
         return _read(self.local_file, LocalSettings)
 
     def ledger(self) -> "Ledger":
-        from fedpriv.privacy.ledger import Ledger
+        from fedpriv.privacy.ledger import FILE, Ledger
 
-        return Ledger(self.folder / "ledger.sqlite")
+        return Ledger(self.folder / FILE)
 
     def run_folder(self, run_id: str) -> Path:
         # A run's id is the server's text, and no part of a path.

@@ -17,15 +17,22 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.kits import keys, roster
 from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, RegionKit, person_column
 from fedpriv.deploy.node.records import read_records
-from fedpriv.privacy.ledger import budget_after, unit_caveat
+from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.spends import budget_after, unit_caveat
 
 _FLOWER_SERIES = "1.42."
 _SIZE_TOLERANCE = 0.25
 
-NO_COMPILED_STEP = (
-    "WARNING: this node trains in torch, whose rounding a hostile server can exploit to learn more "
-    "than ε allows. Install fedpriv with a C compiler, on an x86-64 machine with AVX2."
-)
+
+def without_compiled_step(policy: Policy) -> str:
+    """Return what it means for a node with this policy that it lacks the compiled step."""
+    effect = "refuses DP-SGD on a dense network"
+    if "opacus" in policy.trainers:
+        effect = "trains in torch, whose rounding a hostile server can exploit"
+    return (
+        f"This node lacks the compiled step, so it {effect}. "
+        "Install fedpriv with a C compiler, on an x86-64 machine with AVX2."
+    )
 
 
 class Unreachable(FedprivError):
@@ -69,7 +76,7 @@ def _versions(kit: RegionKit) -> str:
     if not (flower := importlib.metadata.version("flwr")).startswith(_FLOWER_SERIES):
         raise FedprivError(f"Flower is at {flower}.", f"Install flwr {_FLOWER_SERIES}x.")
     found = f"fedpriv {__version__}, Flower {flower}"
-    return found if kernels.available else f"{found}. {NO_COMPILED_STEP}"
+    return found if kernels.available else f"{found}. {without_compiled_step(kit.policy())}"
 
 
 def _policy(kit: RegionKit) -> str:
@@ -91,7 +98,7 @@ def _file(kit: RegionKit) -> str:
     text = f"{len(rows.train):,} rows to train on, {len(rows.test):,} held out"
     text += f"; the coordinator is told {local.rows:,}"
     if abs(len(rows.train) / local.rows - 1) > _SIZE_TOLERANCE:
-        text += ". So large a gap costs accuracy: consider `rows` in local.yaml"
+        text += ". So large a gap costs accuracy: declare a published figure in local.yaml"
     return text
 
 

@@ -10,9 +10,13 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.creation import make_private, write_launchers
-from fedpriv.deploy.kits.kit import LocalSettings, RegionKit
+from fedpriv.deploy.kits.kit import LocalSettings, RegionKit, person_column
 from fedpriv.deploy.node.records import read_records
+from fedpriv.privacy.budget import size_within
+from fedpriv.privacy.randomness import SecureStream
+from fedpriv.privacy.sizes import NoisySize
 
+TEST_SHARE = 0.3
 _HEAD = """\
 # This region's own settings. Of these, the coordinator learns `rows` alone.
 # `seed` picks the held-out rows, and the batches of a run without noise. It never decides noise.
@@ -24,12 +28,11 @@ def join(
     data: Path,
     *,
     rows: int | None = None,
-    test_share: float = 0.3,
+    test_share: float = TEST_SHARE,
     test_seed: int | None = None,
     dialect: Dialect | None = None,
-    own_key: bool = False,
 ) -> LocalSettings:
-    """Name the data, open the ledger, and write the start files anew for this machine."""
+    """Name the data, make a key, open the ledger, and write the start files for this machine."""
     ledger = kit.ledger()
     # Refusing these also keeps a kit's author from planting a seed, a path or a shared key.
     for trace in (kit.local_file, kit.private, ledger.path, ledger.seal):
@@ -51,22 +54,26 @@ def join(
         }
     )
     found = len(read_records(kit, local).rows.train)
-    if rows is None:
-        # Rounding makes it unlikely, not impossible, that one person changes the public figure.
-        local = local.replace(rows=max(1, found if local.trial else int(float(f"{found:.2g}"))))
+    schema, size = kit.schema(), None
+    if rows is None and local.trial:  # it must train as the simulation does
+        size, local = NoisySize(size_noise=0.0), local.replace(rows=max(1, found))
+    elif rows is None:
+        size = size_within(policy.limit, policy.delta)
+        local = local.replace(rows=size.release(found, schema.rows_per_person, SecureStream()))
     policy.require_small_delta(local.rows)
-    if draft := kit.schema().cost:
-        draft.require_below(policy.delta, "`delta` in policy.yaml")
+    if schema.cost:
+        schema.cost.require_below(policy.delta, "`delta` in policy.yaml")
     make_private(kit.folder)
-    if own_key:
-        keys.create_node_key(kit.key, kit.public_key)
-    elif kit.key.exists():
-        kit.key.chmod(0o600)  # an archive or a mail may have lost the mode
+    # A second copy of the kit as it arrived gets the same origin, and so no second budget.
+    authority = keys.fingerprint(keys.read_certificate(kit.ca_cert))
+    ledger.create(files.digest([authority, kit.config().region]))
+    if schema.cost:
+        ledger.note_draft(policy, schema.cost)
+    if size:  # before local.yaml has it, from where it would leave
+        ledger.note_size(size, person_column(schema))
+    keys.create_node_key(kit.key, kit.public_key)
     write_launchers(kit.folder, "node", here=True)
     make_private(kit.private)
-    ledger.create()
-    if draft:
-        ledger.note_draft(policy, draft)
     content = local.to_dict() | {
         "dialect": local.dialect.model_dump(mode="json", exclude_defaults=True)
     }

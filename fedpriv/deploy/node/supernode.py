@@ -23,9 +23,10 @@ from fedpriv.core.progress import notify
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import RegionKit
 from fedpriv.deploy.node import region
-from fedpriv.deploy.node.check import NO_COMPILED_STEP, Unreachable, check_connection
+from fedpriv.deploy.node.check import Unreachable, check_connection, without_compiled_step
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.models.hardware import use_threads
+from fedpriv.privacy.spends import budget_after
 from fedpriv.strategies.messages import REFUSED
 
 _BUSY_POLL, _IDLE_POLL, _IDLE_AFTER = 0.2, 1.0, 20.0  # seconds
@@ -42,7 +43,7 @@ def run_node(kit: RegionKit) -> NoReturn:
     running = FedprivError(f"A node is already running with {kit.folder}.", "Stop it first.")
     with kit.exclusive("node", running):
         kit.policy()
-        kit.ledger().spends()
+        kit.ledger().renew_seal()
         keys.read_private_key(kit.key)
         records(kit)  # now, so that an error in the file is never the answer to a request
         identity(kit)
@@ -58,7 +59,7 @@ def _import_trainers(kit: RegionKit) -> None:
     """Import ahead of the first round, whose timeout should not have to allow for it."""
     use_threads(1)
     if not kernels.available:
-        notify(NO_COMPILED_STEP)
+        notify(without_compiled_step(kit.policy()))
         importlib.import_module("fedpriv.models.dense.stacked")
     if "opacus" in kit.policy().trainers:
         importlib.import_module("fedpriv.models.dense.reference")
@@ -89,22 +90,31 @@ def _serve(kit: RegionKit) -> None:
         endpoint.dispatcher(CLIENT_APP) as acquire,
     ):
         notify(f"{config.region} is connected to {config.server}.")
-        last_task = 0.0
+        last_task, told = 0.0, 1.0
         while supernode.poll() is None:
             if acquired := acquire():
                 with endpoint.task(*acquired) as task:
                     _answer_task(task, kit)
-                _require_sound_ledger(kit)
+                left = _share_left(kit, told)
+                if left != told:  # the log then shows it, should the kit ever be lost
+                    notify(f"{left:.1%} of the budget is left.")
+                told = left
                 last_task = time.monotonic()
             time.sleep(_BUSY_POLL if time.monotonic() - last_task < _IDLE_AFTER else _IDLE_POLL)
 
 
-def _require_sound_ledger(kit: RegionKit) -> None:
+def _share_left(kit: RegionKit, earlier: float) -> float:
+    """Return what is left of the budget. Raises if the ledger is no longer sound."""
     try:
-        kit.ledger().spends()
+        spends = kit.ledger().spends()
     except FedprivError:
         time.sleep(2)  # for the SuperNode to pass on the refusal, so that the server learns why
         raise
+    try:
+        policy = kit.policy()
+    except FedprivError:  # each request is refused until its operator has put it right
+        return earlier
+    return earlier if policy.epsilon == "unlimited" else budget_after(spends, policy).share_left
 
 
 def _answer_task(task: RuntimeTask, kit: RegionKit) -> None:

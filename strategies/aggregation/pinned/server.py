@@ -1,7 +1,8 @@
 """The server's half of `aggregation=pinned`. A round's roster is the regions that are there.
 
-Masks cancel only if the whole roster answers. If one drops out, the round is void: it counts
-towards ε, because a late reply could still complete the sum, and the next round goes on without it.
+Masks cancel only if the whole roster answers. If one drops out, the attempt is void. It counts
+towards ε, because a late reply could still complete the sum. The round is then asked again of those
+that are left, as a new attempt with new masks and noise.
 """
 
 from collections import Counter
@@ -23,7 +24,7 @@ from fedpriv.strategies.transport import NOT_CONNECTED, Replies
 _MOST_MISSES = 2  # of one region, before it is no longer asked
 _MOST_VOID_IN_A_ROW = 3
 _READY_SECONDS = 60
-_NOT_REPEATED = "was in a roster that cannot be asked again"
+_NOT_REPEATED = "could not pay for this round again and still for all later ones"
 # With its masks gone, a sum of shares lies far below this. With one left, half its values do not.
 _LARGEST_SUM = 2**62
 
@@ -37,34 +38,30 @@ class PinnedAggregator(Aggregator[Words]):
         self._misses: Counter[str] = Counter()
         self._absent: dict[str, str] = {}
         self._roster: list[str] = []
-        self._asked_before = False
+        self._failures: dict[str, str] = {}  # each region's last
+        self._replayed = False
         self._void_in_a_row = 0
 
     def configure(self, task: RoundTask) -> dict[str, RecordDict]:
         if self._void_in_a_row >= _MOST_VOID_IN_A_ROW:
-            raise RoundFailed(f"Regions dropped out of {self._void_in_a_row} rounds in a row.")
+            raise RoundFailed(
+                f"Regions dropped out of {self._void_in_a_row} attempts in a row at round "
+                f"{task.number}: {listed(self._failures)}."
+            )
         self._absent = self._not_ready(task)
         self._roster = [name for name in task.requests if name not in self._absent]
         task.require_quorum(len(self._roster), self._absent)
         if len({self._ready[name] for name in self._roster}) > 1:
             held = {name: f"has {self._ready[name]}" for name in self._roster}
             raise RoundFailed(f"The regions must have pinned one roster, but {listed(held)}.")
-        earlier = self.run.asked_in(task.number) if self.run else []
-        self._asked_before = bool(earlier)
-        if earlier and task.query.noise:
-            # A region answers a round on one set of terms. Only a stored or seeded reply repeats.
-            assert self.run is not None
-            repeats = self.run.manifest.origin != "simulation"
-            repeats |= self.run.settings.randomness == "seeded"
-            if not (repeats and set(earlier) <= set(self._roster)):
-                self._absent = self._absent or dict.fromkeys(earlier, _NOT_REPEATED)
-                earlier = []
-            self._roster = earlier
+        self.attempt, self._replayed = task.request.attempt, False
+        if self.run and (earlier := self.run.last_attempt(task.number)):
+            self._follow(task, *earlier)
         weights = {name: task.weights[name] for name in self._roster}
         requests = {}
         for name in self._roster:
             request, roster = task.requests[name], Roster(pinned=self._ready[name], weights=weights)
-            requests[name] = request.among(roster)
+            requests[name] = request.among(roster).replace(attempt=self.attempt)
         sized = replace(task, requests=requests)
         return {name: sized.content(name) for name in requests}
 
@@ -75,9 +72,8 @@ class PinnedAggregator(Aggregator[Words]):
     def aggregate(self, task: RoundTask, replies: Replies[Words]) -> Aggregate:
         failures, query = {**self._absent, **replies.failures}, task.query
         if replies.failures or not self._roster:
-            self._note_misses(task, replies)
+            self._note_misses(replies)
             return Aggregate(None, {}, failures)
-        self._void_in_a_row = 0
         total = sum(replies.valid.values(), np.zeros(query.size, np.uint64))
         if query.is_share:
             whole = total.view(np.int64)
@@ -93,6 +89,23 @@ class PinnedAggregator(Aggregator[Words]):
             )
         return Aggregate(mean, task.shares(self._roster), failures)
 
+    def _follow(self, task: RoundTask, attempt: int, roster: list[str]) -> None:
+        """Choose how to go on after an earlier attempt at this round."""
+        assert self.run is not None
+        # A node has stored its reply, and a seed gives the same again. Neither is a new release.
+        repeats = self.run.manifest.origin != "simulation"
+        repeats |= self.run.settings.randomness == "seeded"
+        if repeats and not self._void_in_a_row and set(roster) <= set(self._roster):
+            self.attempt, self._roster, self._replayed = attempt, roster, True
+        elif task.request.plan.counts or task.can_pay_again():  # no model is right without counts
+            self.attempt = attempt + 1
+        else:
+            self._absent |= dict.fromkeys(self._roster, _NOT_REPEATED)
+            self._roster = []
+
+    def forget(self) -> None:
+        self._void_in_a_row = 0
+
     def _not_ready(self, task: RoundTask) -> dict[str, str]:
         """Return why each region cannot be asked. One that is new or has failed is tried first."""
         nodes = task.transport.nodes
@@ -101,7 +114,7 @@ class PinnedAggregator(Aggregator[Words]):
             if name in absent:
                 self._ready.pop(name, None)
             elif self._misses[name] >= _MOST_MISSES:
-                absent[name] = "was left out, as it had refused or dropped out twice"
+                absent[name] = f"{self._failures[name]}, and was left out since"
         untried = task.requests.keys() - absent.keys() - self._ready.keys()
         contents = {
             name: RecordDict({"request": request.record()})
@@ -113,14 +126,11 @@ class PinnedAggregator(Aggregator[Words]):
         self._ready |= {name: ready.pinned for name, ready in replies.valid.items()}
         return absent | replies.failures
 
-    def _note_misses(self, task: RoundTask, replies: Replies[Words]) -> None:
-        """Stop where waiting is better than a void round: without noise, and for the counts."""
-        if task.query.noise == 0 or (task.request.plan.counts and not self._asked_before):
-            raise RoundFailed(
-                f"Round {task.number} needs every reply of its roster: {listed(replies.failures)}."
-            )
+    def _note_misses(self, replies: Replies[Words]) -> None:
         self._void_in_a_row += 1
+        self._failures |= replies.failures
         for name in replies.failures:
             del self._ready[name]
-            refused = name in replies.refused and not self._asked_before
-            self._misses[name] += _MOST_MISSES if refused else 1
+            # A node that was killed before it had stored its reply refuses to repeat that attempt.
+            if not (self._replayed and name in replies.refused):
+                self._misses[name] += _MOST_MISSES if name in replies.refused else 1

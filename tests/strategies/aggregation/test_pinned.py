@@ -17,6 +17,7 @@ from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.settings.overrides import overrides, with_values
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.stored import truth
+from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.queries import SharedSumQuery
 from fedpriv.models.registry import model_for
@@ -24,6 +25,7 @@ from fedpriv.privacy.randomness import SecureStream, discrete_gaussian
 from fedpriv.runs.create import create_run
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.lifecycle import complete
+from fedpriv.strategies.messages import Request
 
 pytestmark = pytest.mark.filterwarnings("ignore:Optimal order", "ignore:divide by zero")
 
@@ -34,11 +36,12 @@ def new_run(*words, out="run"):
     return create_run(small_settings(out, *SHARED, *words))
 
 
-def dropping(rounds_of):
-    """Each named region drops out after its answer has been computed."""
+def dropping(attempts_of):
+    """Each named region drops out of these (round, attempt), once its answer has been computed."""
 
     def lose(call):
-        if call.round in rounds_of.get(call.region, ()) and "model" in call.message.content:
+        now = call.round, Request.read(call.message.content).attempt
+        if now in attempts_of.get(call.region, ()) and "model" in call.message.content:
             raise ConnectionError
 
     return Network(after=lose)
@@ -118,27 +121,26 @@ def test_a_second_accountant_confirms_both_figures(model):
     assert 0.995 < stated["epsilon"] <= 1 and stated["colluders"] == 1
 
 
-def test_a_drop_out_voids_its_round_and_the_run_ends_within_its_epsilon(capsys):
-    run = dropping({"Pacific": (2, 3)}).train(new_run("mechanism.epsilon=1"))
-    rounds = run.rounds()
-    assert [len(saved.weights) for saved in rounds[1:]] == [7, 0, 0, 6, 6, 6]
-    np.testing.assert_array_equal(rounds[3].model, rounds[1].model)
-    assert "Round 2 is void" in capsys.readouterr().err
-    spent = privacy(run).regions
-    assert spent["Pacific"].rounds == 3 and spent["Mountain"].rounds == 6
-    assert 0.995 < spent["Mountain"].epsilon <= 1
+def test_a_round_with_a_drop_out_is_asked_again_and_every_attempt_is_counted(capsys):
+    run = dropping({"Pacific": [(2, 0), (2, 1)]}).train(new_run("mechanism.epsilon=1"))
+    assert [len(saved.weights) for saved in run.rounds()[1:]] == [7, 6, 6, 6, 6, 6]
+    assert "An attempt at round 2 is void" in capsys.readouterr().err
+    spent, accountant = privacy(run).regions, PRVAccountant()
+    assert spent["Pacific"].rounds == 3 and spent["Mountain"].rounds == 8
+    accountant.history = [(spent["Mountain"].noise_multiplier, 1.0, 8)]
+    assert spent["Mountain"].epsilon == pytest.approx(accountant.get_epsilon(1e-5), abs=0.02)
     attacks = "attacks=[lira,update_cosine,update_regression,canary]"
     assert main(["attack", "run", attacks, "canary.count=256", "membership.shadows=4"]) == 0
 
 
 def test_a_region_that_comes_back_takes_part_again():
-    run = dropping({"Pacific": (2,)}).train(new_run())
-    assert [len(saved.weights) for saved in run.rounds()[1:]] == [7, 0, 7, 7, 7, 7]
+    run = dropping({"Pacific": [(2, 0)]}).train(new_run())
+    assert [len(saved.weights) for saved in run.rounds()[1:]] == [7] * 6
 
 
-def test_three_void_rounds_in_a_row_stop_the_run():
-    network = dropping({"Pacific": (1,), "Mountain": (2,), "Northeast": (3,)})
-    with pytest.raises(RunStopped, match="3 rounds in a row"):
+def test_three_void_attempts_in_a_row_stop_the_run():
+    network = dropping({"Pacific": [(1, 0)], "Mountain": [(1, 1)], "Northeast": [(1, 2)]})
+    with pytest.raises(RunStopped, match="3 attempts in a row"):
         network.train(new_run())
 
 
@@ -162,21 +164,30 @@ def test_resuming_keeps_the_momentum_and_the_average(model):
     assert privacy(run).epsilon <= 8
 
 
-def test_fresh_noise_is_never_asked_for_a_round_twice():
-    network, run = Network(), stopped_in_round(3, "randomness=secure", "mechanism.epsilon=1")
+@pytest.mark.parametrize("number", [1, 3])
+def test_a_killed_round_is_asked_again_under_new_masks_and_counted_twice(number):
+    words = ("model=additive", "model.hidden=null", "randomness=secure", "train.rounds=3")
+    network, run = Network(), stopped_in_round(number, *words, "mechanism.epsilon=8")
     network.train(run)
-    assert not [
-        call for call in network.calls if call.round == 3 and "model" in call.message.content
-    ]
-    assert not run.round(3).weights and 0.995 < privacy(run).epsilon <= 1
+    asked = [Request.read(c.message.content) for c in network.calls if "model" in c.message.content]
+    assert {request.attempt for request in asked if request.round == number} == {1}
+    assert run.void_rounds() == [] and set(run.releases().values()) == {4}
+    assert privacy(run).epsilon > 8.1
+    assert json.loads((run.path / "requests.json").read_text())["format"] >= 3
+    targets = np.concatenate([region.train.y for region in truth.load_regions(run)])
+    np.testing.assert_allclose(
+        run.round(3).model[-2:], np.bincount(targets) / len(targets), atol=0.05
+    )
+    run.require_counts()
 
 
-def test_the_counting_round_waits_for_its_roster():
-    run = new_run("model=wide_deep")
-    with pytest.raises(RunStopped, match="Round 1 needs every reply"):
-        dropping({"Pacific": (1,)}).train(run)
-    assert len(Network().train(run).round(1).weights) == 7
-    assert run.releases()["Pacific"] == 6
+def test_a_stored_run_whose_counting_round_was_void_is_recognised_and_goes_no_further():
+    run = stopped_in_round(1, "model=wide_deep")
+    run.save_round(SavedRound(1, run.round(0).model))
+    assert run.void_rounds() == [1]
+    for step in (run.require_counts, lambda: Network().train(run)):
+        with pytest.raises(FedprivError, match="even counts"):
+            step()
 
 
 def test_regions_asked_in_turns_share_one_noise_that_suits_the_busiest():
