@@ -14,6 +14,7 @@ from fedpriv.datasets.schema import Category, Condition, Date, Labels, Schema, T
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.cells import as_cells, matches
 from fedpriv.datasets.values.column import Column
+from fedpriv.datasets.values.dates import is_open_ended
 from fedpriv.datasets.values.majority import TOO_CLOSE, is_many, winner
 from fedpriv.datasets.values.numbers import CURRENCY
 from fedpriv.datasets.wording import counted, listed
@@ -21,6 +22,7 @@ from fedpriv.datasets.wording import counted, listed
 # With more unreadable cells than this, the file and the schema disagree about the column.
 _MOST_UNREADABLE = 0.25
 _MOST_UNREADABLE_IF_STRICT = 0.9
+_WIDEST_YES_OR_NO = 3  # a draft may end the range of a column of 0 and 1 so far out
 
 
 def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]:
@@ -36,7 +38,7 @@ def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]
             spelled[column.name] = column.texts(column.spelled_missing & unlisted)
         else:
             if isinstance(feature, Date):
-                of_cell = days(column, feature.missing_codes, notices)
+                of_cell = days(column, feature.missing_codes, notices, open_ended=True)
             else:
                 of_cell = amounts(column, feature.missing_codes, notices, block.low, block.high)
             notices += _range_notices(column, of_cell, block)
@@ -51,13 +53,21 @@ def spelled_missing_notice(spellings: Mapping[str, Sequence[str]]) -> list[str]:
     return [f"Read as missing in {listed(found, 10)}. {advice}"] if found else []
 
 
-def days(column: Column, codes: Labels, notices: list[str]) -> Doubles:
-    """Each distinct cell as days since 1970, and NaN where it is missing."""
+def days(column: Column, codes: Labels, notices: list[str], *, open_ended: bool = False) -> Doubles:
+    """Each distinct cell as days since 1970, and NaN where it is missing.
+
+    Stand-ins such as 9999-12-31 would stretch a range, so they are NaN too unless `open_ended`.
+    """
     missing = column.missing_or(codes)
     values = np.where(missing, np.nan, column.dates.certain())
     notices += column.dates.guesses
     _count_unreadable(column, values, missing, "dates", notices)
-    return values
+    if (stand_ins := is_open_ended(values)).any():
+        notices.append(
+            f"{column.name} has {_described(column, stand_ins)}: taken for an open end or start, "
+            "and read as the nearer end of the schema's range."
+        )
+    return values if open_ended else np.where(stand_ins, np.nan, values)
 
 
 def amounts(
@@ -74,8 +84,12 @@ def amounts(
     notices += column.numbers.guesses
     if column.strict:
         values = np.where(_in_another_unit(column, values, notices), np.nan, values)
-    elif (mixed_units := column.number_readings.mixed_units & ~missing).any():
+    elif (mixed_units := column.mixed_units & ~missing).any():
         raise _mixed_units(column, mixed_units)
+    if low <= 0 and high <= _WIDEST_YES_OR_NO:
+        values = _words_as_digits(column, values, missing, notices)
+    if high <= 1:
+        values = _percent_as_fractions(column, values, high, notices)
     if column.holds_ticks:
         notices.append(
             f"Warning: {about_ticks(column)}, but the schema reads it as numbers. If they are "
@@ -100,6 +114,32 @@ def amounts(
         if which.any():
             notices.append(f"{column.name} has {_described(column, which)}: {how}.")
     return np.where(bottom, -values, values)
+
+
+def _words_as_digits(
+    column: Column, values: Doubles, missing: Bools, notices: list[str]
+) -> Doubles:
+    """Return 1 for true or yes, and 0 for their opposites."""
+    words = np.isnan(values) & ~missing
+    if words.any() and (words := words & ~np.isnan(column.truths)).any():
+        notices.append(f"{column.name} has {_described(column, words)}: read as 0 or 1.")
+        return np.where(words, column.truths, values)
+    return values
+
+
+def _percent_as_fractions(
+    column: Column, values: Doubles, high: float, notices: list[str]
+) -> Doubles:
+    """Return 0.4 for 40%, where most percentages lie beyond a range that ends at 1 or below."""
+    percent = matches(column.units, "^%$") & ~np.isnan(values)
+    beyond, rows = column.counts[percent & (values > 1)].sum(), column.counts[percent].sum()
+    cause = f"{column.name} has percentages, and the schema's range ends at {high:g}"
+    if column.strict and is_many(beyond, rows, share=0.5):
+        raise FedprivError(f"{cause}.", "Give the range in percent, as in `max: 100`.")
+    if column.strict or beyond <= rows / 2:
+        return values
+    notices.append(f"{cause}, so 40% is read as 0.4.")
+    return np.where(percent, values / 100, values)
 
 
 def _mixed_units(column: Column, which: Bools) -> FedprivError:
@@ -216,21 +256,50 @@ def group_of(column: Column, groups: Sequence[Labels], codes: Labels) -> Ints:
     owners = [i for i, members in enumerate(groups) for _ in members]
     members = [member for members in groups for member in members]
     # In one match, so that a cell goes to the entry that it fits best.
-    found = np.array([*[-1] * len(codes), *owners, -1])[column.match([*codes, *members])]
-    return np.where(column.declared_missing | (column.match(codes) >= 0), -1, found)
+    found = np.array([*[-1] * len(codes), *range(len(members)), -1])[
+        column.match([*codes, *members])
+    ]
+    coded = column.declared_missing | (column.match(codes) >= 0)
+    found = _with_yes_and_no(column, members, found, coded)
+    return np.where(coded, -1, np.array([*owners, -1])[found])
+
+
+def _with_yes_and_no(column: Column, wanted: Sequence[str], found: Ints, coded: Bools) -> Ints:
+    """Match true, yes and 1 to one another, if `wanted` is a yes, a no or both.
+
+    `found` has each cell's position in `wanted` so far, and `coded` cells mean missing.
+    """
+    left = (found < 0) & ~coded & ~column.missing
+    if len(wanted) > 2 or not left.any():
+        return found
+    answers = Column.from_text("", as_cells(wanted))
+    truths = answers.truths[answers.index]
+    if np.isnan(truths).any() or len(set(truths)) < len(truths):
+        return found
+    reworded = left & np.isin(column.truths, truths)
+    # The 1 of a column of 1 and 2 need not mean yes, nor the F of F and M false.
+    unknown, rows = left & np.isnan(column.truths), len(column.index)
+    if all(is_many(column.counts[which].sum(), rows, share=0.05) for which in (reworded, unknown)):
+        raise FedprivError(
+            f"{column.name} has {_described(column, reworded | unknown)}, and the schema has "
+            f"{listed(wanted)}.",
+            "Write them alike in both, and put codes for no answer under `missing_codes`.",
+        )
+    return np.where(reworded, (column.truths[:, None] == truths).argmax(axis=1), found)
 
 
 def satisfies(column: Column, condition: Condition, notices: list[str]) -> Bools:
     """Whether each row passes."""
     if condition.values:
-        return (column.match(condition.values) >= 0)[column.index]
+        found, coded = column.match(condition.values), column.declared_missing
+        return (_with_yes_and_no(column, condition.values, found, coded) >= 0)[column.index]
     bounds = (condition.min, condition.max)
     first, last = (b if b is None or isinstance(b, float) else (b - EPOCH).days for b in bounds)
     low, high = -np.inf if first is None else first, np.inf if last is None else last
     if any(isinstance(bound, float) for bound in bounds):
         values = _for_comparing(column, amounts(column, (), notices, low))
     else:
-        values = days(column, (), notices)
+        values = days(column, (), notices, open_ended=True)
     return ((values >= low) & (values <= high))[column.index]
 
 
@@ -277,9 +346,34 @@ def _unlisted(column: Column, feature: Category, which: Bools) -> FedprivError:
     )
 
 
+def _require_the_same_answers(
+    column: Column, feature: Category, found: Ints, missing: Bools
+) -> None:
+    """Refuse a column that is written in other terms than the schema's, as in codes for labels.
+
+    Most of its cells then match nothing. So may those of a column with many rare values, or of one
+    whose schema singles out a few. But there the listed values occur, or no other is common.
+    """
+    unlisted = (found < 0) & ~missing
+    if not is_many(column.counts[unlisted].sum(), column.counts[~missing].sum(), share=0.5):
+        return
+    unlisted &= column.match((OTHER, MISSING)) < 0
+    commonest, commonest_listed = (column.counts[w].max(initial=0) for w in (unlisted, found >= 0))
+    few_occur = len(np.unique(found[found >= 0])) < len(feature.categories) / 2
+    if few_occur and is_many(commonest, commonest_listed, share=2):
+        raise FedprivError(
+            f"Most of {column.name} matches nothing in the schema: it has "
+            f"{_described(column, unlisted)}.",
+            f"Write it as the schema does: {listed(feature.categories, 12)}. A value that really "
+            f"is none of these can be written {OTHER}.",
+        )
+
+
 def _categories(column: Column, feature: Category, block: Block, notices: list[str]) -> Ints:
     found = _listed(column, feature)
     missing = (found < 0) & column.missing_or(feature.missing_codes)
+    if not column.strict:
+        _require_the_same_answers(column, feature, found, missing)
     if feature.missing:
         found[missing] = len(block.categories) - 1
     if (outside := found < 0).any():

@@ -130,9 +130,14 @@ def _voted_conventions(columns: Sequence[Column], decimal: str | None) -> Conven
     """What a clear majority of the rows shows, in whichever columns."""
     if not columns:
         return Conventions(decimal)
-    marks = _votes(columns, (c.number_readings.votes_for_the_file() for c in columns))
+    marks = _votes(columns, map(_decimal_proofs, columns))
     orders = _votes(columns, (c.date_readings.two_ways().proofs for c in columns))
     return Conventions(winner(marks, lambda: decimal), winner(orders))
+
+
+def _decimal_proofs(column: Column) -> dict[str, Bools]:
+    proofs = column.number_readings.two_ways(None).proofs
+    return {mark: cells & ~column.may_be_ticks for mark, cells in proofs.items()}
 
 
 def _votes(columns: Sequence[Column], proofs: Iterable[Mapping[str, Bools]]) -> dict[str, int]:

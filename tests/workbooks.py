@@ -1,4 +1,4 @@
-"""Write workbooks, new and old, from lists of rows."""
+"""Write workbooks, new and old, from lists of rows. A cell may be (number, number format)."""
 
 import struct
 from pathlib import Path
@@ -14,19 +14,32 @@ def write_xlsx(path, sheets, merged=()):
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
-            sheet.append([None if cell == "" else cell for cell in row])
+            sheet.append([_cell(sheet, cell) for cell in row])
     for area in merged:
         sheet.merge_cells(area)
     book.save(path)
     return path
 
 
+def _cell(sheet, content):
+    if not isinstance(content, tuple):
+        return None if content == "" else content
+    cell = openpyxl.cell.Cell(sheet, value=content[0])
+    cell.number_format = content[1]
+    return cell
+
+
 def write_xls(path, sheets, merged=()):
     """A BIFF8 stream under a compound file's header, with one sector table and one directory."""
-    bodies = [
-        _sheet(rows, merged if name == [*sheets][-1] else ()) for name, rows in sheets.items()
-    ]
-    start = _begin(0x05) + _record(0x42, struct.pack("<H", 1200)) + _record(0xE0, bytes(20)) * 16
+    cells = (cell for rows in sheets.values() for row in rows for cell in row)
+    forms = sorted({cell[1] for cell in cells if isinstance(cell, tuple)})
+    last = [*sheets][-1]
+    bodies = [_sheet(rows, merged if name == last else (), forms) for name, rows in sheets.items()]
+    start = _begin(0x05) + _record(0x42, struct.pack("<H", 1200))
+    for key, form in enumerate(forms, start=164):
+        start += _record(0x41E, struct.pack("<HHB", key, len(form), 0) + form.encode())
+    for key in [0] * 16 + [*range(164, 164 + len(forms))]:
+        start += _record(0xE0, struct.pack("<HH16x", 0, key))
     at, entries = len(start) + sum(12 + len(name) for name in sheets) + 4, b""
     for name, body in zip(sheets, bodies, strict=True):
         entries += _record(0x85, struct.pack("<IHBB", at, 0, len(name), 0) + name.encode())
@@ -58,11 +71,12 @@ def _begin(kind):
     return _record(0x809, struct.pack("<HHHH8x", 0x600, kind, 0, 1997))
 
 
-def _sheet(rows, merged):
+def _sheet(rows, merged, forms):
     records = [_begin(0x10)]
     for r, row in enumerate(rows):
-        for c, cell in enumerate(row):
-            place = struct.pack("<HHH", r, c, 15)
+        for c, content in enumerate(row):
+            cell, form = content if isinstance(content, tuple) else (content, None)
+            place = struct.pack("<HHH", r, c, 16 + forms.index(form) if form else 15)
             if isinstance(cell, int | float):
                 records.append(_record(0x203, place + struct.pack("<d", cell)))
             elif cell:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.datasets import conform, limits
 from fedpriv.datasets.drafting.profile import (
@@ -16,9 +18,9 @@ from fedpriv.datasets.drafting.profile import (
     profile,
 )
 from fedpriv.datasets.records import copies_notice, select_records, unused_columns
-from fedpriv.datasets.schema import Schema
+from fedpriv.datasets.schema import Category, Date, Feature, Number, Schema
 from fedpriv.datasets.table import Table
-from fedpriv.datasets.values.column import levels
+from fedpriv.datasets.values.column import Column, levels
 from fedpriv.datasets.wording import each_once
 
 FORMAT = 1
@@ -71,12 +73,63 @@ def describe_under(table: Table, schema: Schema) -> Description:
     unused = unused_columns(table, schema)
     status = "still marked as inferred" if schema.inferred else "declared public"
     verdict = f"The schema is {status}, and {len(records.y):,} rows are usable under it."
-    return replace(
-        describe(table, skip=[*unused, *filter(table.find, schema.dropped)]),
+    declared = {}
+    for part in (*_roles(schema), *schema.groups, *schema.features):
+        column = table.column(part.name)
+        try:
+            declared[column.name] = _column_under(column, part)
+        except FedprivError:  # about rows that are not used, or `select_records` had raised it
+            declared[column.name] = _column_under(column.take(records.source), part)
+    skipped = {table.column(name).name for name in (*unused, *filter(table.find, schema.dropped))}
+    shown = [c for c in table.columns if c.name in declared or c.name not in skipped]
+    others = {c.name: profile(c) for c in shown if c.name not in declared}
+    return Description(
+        rows=len(table),
+        form=table.form,
+        columns=tuple(declared.get(c.name) or _column(others[c.name]) for c in shown),
         target=schema.target.column,
         region=schema.region.column if schema.region else None,
+        identifiers=tuple(name for name, found in others.items() if is_identifier(found)),
         notices=(*table.notices, *records.notices, *records.warnings(), verdict),
     )
+
+
+def _roles(schema: Schema) -> list[Feature]:
+    """The target, the region and the weight, each described as if it were a feature."""
+    target, roles = schema.target, list[Feature]()
+    common: dict[str, Any] = {"name": target.column, "missing_codes": target.missing_codes}
+    if target.amounts or target.threshold is not None:
+        low, high = (target.min, target.max) if target.amounts else (-np.inf, np.inf)
+        roles.append(Number.model_construct(**common, min=low, max=high))
+    else:
+        roles.append(
+            Category.model_construct(**common, categories=() if target.groups else target.classes)
+        )
+    if region := schema.region:
+        codes = region.missing_codes
+        roles.append(
+            Category.model_construct(name=region.column, missing_codes=codes, categories=())
+        )
+    if weight := schema.weight:
+        roles.append(Number.model_construct(name=weight.column, min=-np.inf, max=np.inf))
+    return roles
+
+
+def _column_under(column: Column, feature: Feature) -> Json:
+    """Describe a column as the kind that the schema gives it."""
+    codes = feature.missing_codes
+    if isinstance(feature, Category):
+        listed = conform.group_of(column, [(label,) for label in feature.categories], codes)
+        missing = (listed < 0) & column.missing_or(codes)
+        present = [feature.categories[i] for i in np.unique(listed[listed >= 0])]
+        unlisted = levels(column, missing | (listed >= 0)).labels
+        found = Profile(column, "category", missing, np.full(len(missing), np.nan))
+        return _column(found) | {"categories": [*present, *unlisted]}
+    if isinstance(feature, Date):
+        values = conform.days(column, codes, [], open_ended=True)
+    else:
+        values = conform.amounts(column, codes, [], feature.min, feature.max)
+    return _column(Profile(column, feature.kind, np.isnan(values), values))
 
 
 def _column(found: Profile) -> Json:

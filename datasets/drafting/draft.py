@@ -38,10 +38,13 @@ from fedpriv.datasets.schema import (
 )
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.column import Column, levels
+from fedpriv.datasets.values.dates import is_open_ended
 from fedpriv.datasets.wording import listed
 
 MOST_CATEGORIES = 100
 _MOST_NUMBERED_CLASSES = 30
+# A model of logarithms predicts far too little on average, if many of the amounts are 0.
+_MOST_ZEROS_FOR_A_LOG_TARGET = 0.1
 _YES = ("yes", "y", "true", "ja", "oui", "si", "sí", "sim", "wahr", "vrai")
 
 
@@ -158,9 +161,7 @@ def _feature(found: Profile, *, missing: bool) -> Feature:
     rows = found.values[column.index]
     rows = rows[~np.isnan(rows)]
     if found.kind == "date":
-        first, last = (EPOCH + datetime.timedelta(days) for days in _bulk(rows))
-        years = {"min": first.replace(month=1, day=1), "max": last.replace(month=12, day=31)}
-        return Date.from_dict(common | years)
+        return Date.from_dict(common | _date_range(rows))
     number = Number.from_dict(common | _number_range(rows))
     # Under a range without negatives, a trailing minus would be read as a bottom code.
     if number.min >= 0 and (found.values[column.marks.trailing_minus] < 0).any():
@@ -168,12 +169,26 @@ def _feature(found: Profile, *, missing: bool) -> Feature:
     return number
 
 
-def _number_range(rows: Doubles) -> dict[str, object]:
+def _date_range(rows: Doubles) -> dict[str, datetime.date]:
+    """Whole years. Stand-ins such as 9999-12-31 get room of their own, a little beyond the rest."""
+    stand_ins = is_open_ended(rows)
+    low, high = _bulk(rows if stand_ins.all() else rows[~stand_ins])
+    room = max((high - low) / 5, 366)
+    low, high = (
+        low - room * (rows[stand_ins] < low).any(),
+        high + room * (rows[stand_ins] > high).any(),
+    )
+    earliest, latest = ((day - EPOCH).days for day in (datetime.date.min, datetime.date.max))
+    first, last = (EPOCH + datetime.timedelta(d) for d in (max(low, earliest), min(high, latest)))
+    return {"min": first.replace(month=1, day=1), "max": last.replace(month=12, day=31)}
+
+
+def _number_range(rows: Doubles, *, allow_log: bool = True) -> dict[str, object]:
     rows = np.clip(rows, -1e300, 1e300)  # so that the range itself is finite
     low, high = _bulk(rows)
     # A log scale where it spreads the rows much better; it needs amounts well above 1.
     logs = np.sign(rows) * np.log1p(np.abs(rows))
-    log = low < high and _spread(logs) > 1.6 * _spread(rows)
+    log = allow_log and low < high and _spread(logs) > 1.6 * _spread(rows)
     if math.isclose(low, high, rel_tol=1e-12):
         low, high = min(low, 0), max(high, 0) or float(low == 0)
     whole = is_whole(rows)
@@ -220,7 +235,7 @@ def _target(column: Column, task: str | None, to_edit: bool) -> Target:
         rule = {"threshold": f"{median:.15g}", "missing_codes": found.missing_codes}
         return Target.from_dict({"column": column.name, **rule})
     codes = (*found.missing_codes, *non_answers(column))
-    classes = levels(column, found.missing | (column.match(codes) >= 0)).labels
+    classes = levels(found.column, found.missing | (column.match(codes) >= 0)).labels
     limits.CLASSES.check(len(classes), f"The target {column.name}")
     if len(classes) > max(10, len(column.index) / 3):
         raise FedprivError(
@@ -248,7 +263,8 @@ def _amounts(found: Profile) -> Target:
             f"The target {column.name} is the same in every row, so there is nothing to predict.",
             "Choose a dataset.target that differs between rows.",
         )
-    bounds = {key: value for key, value in _number_range(rows).items() if key != "whole"}
+    bounds = _number_range(rows, allow_log=bool(np.mean(rows == 0) <= _MOST_ZEROS_FOR_A_LOG_TARGET))
+    del bounds["whole"]
     return Target.from_dict({"column": column.name, "missing_codes": found.missing_codes, **bounds})
 
 

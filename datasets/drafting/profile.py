@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,7 +13,7 @@ from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.datasets import limits
 from fedpriv.datasets.conform import about_ticks
 from fedpriv.datasets.schema import fold
-from fedpriv.datasets.values.cells import matches, spell
+from fedpriv.datasets.values.cells import matches, spell, substitute
 from fedpriv.datasets.values.column import CODE, Column, levels
 from fedpriv.datasets.wording import counted, listed
 
@@ -32,6 +32,8 @@ NO_ANSWER = (
     r"|verweigert|sait pas|sans réponse"
 )
 NO_ANSWER_CODE = r"^(-[1-9]|-?(9*[789]|77+|88+))$"
+_CODE_NAME = re.compile(r"(^|_)(icd\d*|diagnos[ei]s?|dx\d*|code|nace|isic)(_|$)")
+_DAYS_IN_A_MONTH = 31
 _DATE_NAME = re.compile(r"(?i)date|datum|fecha|birth|born|dob|hired|start|since")
 
 
@@ -53,13 +55,13 @@ def profile(column: Column) -> Profile:
     codes = column.dialect.missing_codes  # the user's; only those that occur here are kept
     declared = tuple(codes[i] for i in np.unique(column.match(codes)[column.declared_missing]))
     present = ~column.missing
-    if column.categorical:
-        return Profile(
-            column, "category", column.unanswered, np.full(len(present), np.nan), declared
-        )
-    if _holds_numbers(column, present):
+    if _holds_dotted_codes(column, present):
+        column = replace(column, categorical=True)
+    numeric = _holds_numbers(column, present)
+    if numeric and not (column.categorical or _holds_compact_dates(column, present)):
         return _as_number(column, declared)
-    if present.any() and not column.labels and _share(column, column.dates.readable) >= 0.9:
+    may_be_dates = present.any() and not column.labels and not (numeric and column.categorical)
+    if may_be_dates and _share(column, column.dates.readable) >= 0.9:
         days = np.where(present, column.dates.certain(), np.nan)
         return Profile(column, "date", np.isnan(days), days, declared)
     kind: Kind = "text" if _is_text(column, present) else "category"
@@ -104,10 +106,37 @@ def is_whole(values: Doubles) -> bool:
     return not np.any(np.abs(values - np.round(values)) > 0)
 
 
+def _holds_dotted_codes(column: Column, present: Bools) -> bool:
+    """True of codes such as 038.9, 345.1 and 345.10, which would lose their zeros as numbers."""
+    dotted = matches(column.cells, r"^\d+\.\d+$") & present & np.isnan(column.stored)
+    if not dotted.any() or column.labels:
+        return False
+    cells = column.cells.filter(dotted)
+    wholes, decimals = (pc.utf8_length(substitute(cells, part, "")) for part in (r"\..*", r".*\."))
+    recurring = dotted.sum() <= max(_FEW, column.counts[dotted].sum() / 5)
+    if (column.dotted_code & present).any():  # unless they are amounts, padded to one width
+        padded = len(decimals.unique()) == 1 and not recurring
+        return not padded and _share(column, column.dotted_code) >= 0.01
+    if not (recurring and len(wholes.unique()) == 1 and wholes[0].as_py() > 1):
+        return False
+    twins = len(np.unique(column.number_readings.point[dotted])) < dotted.sum()
+    return bool(twins or (_CODE_NAME.search(_snake_case(column.name))))
+
+
+def _holds_compact_dates(column: Column, present: Bools) -> bool:
+    """True of 20240131. Numbers of eight digits are not all dates by chance, if they are many."""
+    shaped = matches(column.cells, r"^\d{8}(\d{4}|\d{6})?$") & present
+    if _share(column, shaped) < 0.9 or not column.dates.readable[shaped].all():
+        return False
+    return bool(shaped.sum() > _DAYS_IN_A_MONTH or _DATE_NAME.search(column.name))
+
+
 def _holds_numbers(column: Column, present: Bools) -> bool:
     numeric = column.numbers.readable & present
     if not numeric.any() or matches(column.cells.filter(present), CODE).any():
         return False
+    if numeric.sum() <= _FEW and matches(column.cells.filter(numeric), ":").all():
+        return False  # a few times of day, as of shifts
     if column.holds_ticks or _marks_make_categories(column, numeric):
         return False
     if column.labelled.any():  # a scale with named ends, or an age with a code for "refused"
@@ -145,7 +174,7 @@ def _as_number(column: Column, declared: tuple[str, ...]) -> Profile:
     if not (values[~column.marks.trailing_minus] < 0).any() and _has_bottom_code(column, values):
         values = np.abs(values)
     unreadable = ~column.missing & ~column.marks.suppressed & np.isnan(values)
-    codes = unreadable & ((unreadable.sum() <= 3) | column.number_readings.mixed_units)
+    codes = unreadable & ((unreadable.sum() <= 3) | column.mixed_units)
     if column.labels:
         plain = values[~column.labelled]
         outside = (values < np.nanmin(plain) - 1) | (values > np.nanmax(plain) + 1)
@@ -200,9 +229,13 @@ def about_feature(found: Profile) -> Iterator[str]:
     column, present = found.column, ~found.missing
     if found.kind == "category" and present.any():
         yield from about_spellings(column)
-        plain = not column.labels and not column.number_readings.has_unit.any()
+        plain = (
+            not (column.labels or column.categorical) and not column.number_readings.has_unit.any()
+        )
         numeric = column.numbers.readable & ~column.marks.marked
-        if column.holds_ticks:
+        if column.categorical and numeric[present].any():
+            yield f"{column.name} holds codes, so it is read as categories and not as numbers."
+        elif column.holds_ticks:
             certain = column.tick_likeness == "certain"
             fix = "" if certain else " If they are numbers, add dataset.decimal=comma."
             yield f"{about_ticks(column)}, so it is read as categories.{fix}"

@@ -29,11 +29,15 @@ from fedpriv.datasets.formats.source import ReadOptions, Source
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.table import Table, assemble
 from fedpriv.datasets.values.cells import substitute
-from fedpriv.datasets.values.column import Column
+from fedpriv.datasets.values.column import STORED, Column
 from fedpriv.datasets.wording import listed
 
 _COMPARED_ROWS = 1_000
 _ZEROS = re.compile("00+")
+_LITERAL = re.compile(r'"[^"]*"|[\\_*].')  # in a number format
+# Strict Open XML differs from the usual kind in these names, and writes dates as openpyxl can read.
+_STRICT_NAMES = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/")
+_USUAL_NAMES = rb"http://schemas.openxmlformats.org/\1/2006/"
 _RECALCULATE = "Open the workbook in Excel or LibreOffice, and save it again."
 # openpyxl's streaming reader shows neither merged cells nor which values come from formulas.
 _MERGED = re.compile(rb"""mergeCell\s[^<>]*?ref=["']([A-Z]+\d+:[A-Z]+\d+)["'][^<>]*>""")
@@ -146,14 +150,32 @@ def _fullness(rows: list[Row]) -> int:
 
 
 def _row(cells: Iterable[tuple[object, str | None]]) -> Row:
-    """Return the text of values with their number formats. A 42 shown as 00042 keeps its zeros."""
-    row = [
-        f"{v:0{len(form)}d}" if type(v) is int and form and _ZEROS.fullmatch(form) else cell_text(v)
-        for v, form in cells
-    ]
+    row = [_shown(value, form or "") for value, form in cells]
     while row and not row[-1]:
         row.pop()
     return row
+
+
+def _shown(value: object, form: str) -> str:
+    """Return a value's text. Its number format can make 0.1 mean 10%, and 42 the code 00042."""
+    if type(value) is int and _ZEROS.fullmatch(form):
+        return f"{value:0{len(form)}d}"
+    if "%" in form and isinstance(value, int | float) and not isinstance(value, bool):
+        percent = value * 100 if "%" in _LITERAL.sub("", form) else value
+        return f"{STORED}{percent:.15g}%"
+    return cell_text(value)
+
+
+def _as_usual_xml(data: bytes) -> bytes:
+    """Return the workbook, with the usual names if it was saved as Strict Open XML."""
+    with zipfile.ZipFile(io.BytesIO(data)) as strict:
+        if not _STRICT_NAMES.search(strict.read("_rels/.rels")):
+            return data
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as usual:
+            for name in strict.namelist():
+                usual.writestr(name, _STRICT_NAMES.sub(_USUAL_NAMES, strict.read(name)))
+    return content.getvalue()
 
 
 def _xlsx_sheets(data: bytes) -> tuple[Sheets, set[str]]:
@@ -186,7 +208,7 @@ def _xlsx_sheets(data: bytes) -> tuple[Sheets, set[str]]:
             notices.append(f"Warning: every formula has the saved value 0. {_RECALCULATE}")
         return _Sheet(partial(rows, sheet, unsaved), merged, notices)
 
-    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+    book = openpyxl.load_workbook(io.BytesIO(_as_usual_xml(data)), read_only=True, data_only=True)
     hidden = {sheet.title for sheet in book.worksheets if sheet.sheet_state != "visible"}
     return {sheet.title: cache(partial(opened, sheet)) for sheet in book.worksheets}, hidden
 
@@ -200,20 +222,27 @@ def _awaits_calculation(data: bytes) -> bool:
 
 def _xls_sheets(data: bytes) -> tuple[Sheets, set[str]]:
     import xlrd
+    from openpyxl.styles.numbers import is_timedelta_format
+    from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
 
     book = xlrd.open_workbook(file_contents=data, formatting_info=True, logfile=io.StringIO())
 
     def typed(cell: Any) -> tuple[object, str | None]:
         value = cell.value
-        if cell.ctype == xlrd.XL_CELL_DATE:
-            value = xlrd.xldate_as_datetime(value, book.datemode)
-        elif cell.ctype == xlrd.XL_CELL_BOOLEAN:
-            value = bool(value)
-        elif cell.ctype == xlrd.XL_CELL_ERROR:
-            value = xlrd.error_text_from_code[value]
-        elif cell.ctype == xlrd.XL_CELL_NUMBER and value.is_integer():
-            return int(value), book.format_map[book.xf_list[cell.xf_index].format_key].format_str
-        return value, None
+        if cell.ctype == xlrd.XL_CELL_BOOLEAN:
+            return bool(value), None
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return xlrd.error_text_from_code[value], None
+        if cell.ctype not in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
+            return value, None
+        form = book.format_map[book.xf_list[cell.xf_index].format_key].format_str
+        if cell.ctype == xlrd.XL_CELL_NUMBER:
+            return int(value) if value.is_integer() else value, form
+        epoch = MAC_EPOCH if book.datemode else WINDOWS_EPOCH
+        try:
+            return from_excel(value, epoch, timedelta=is_timedelta_format(form)), None
+        except (OverflowError, ValueError):
+            return "#VALUE!", None
 
     def opened(sheet: Any) -> _Sheet:
         merged = [(range(*area[:2]), range(*area[2:])) for area in sheet.merged_cells]

@@ -13,8 +13,9 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import conform, limits
 from fedpriv.datasets.formats.excel import read_workbook
-from fedpriv.datasets.formats.frames import from_frame, read_parquet
+from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.formats.labelled import read_labelled
+from fedpriv.datasets.formats.parquet import parts_in, read_parquet, read_parts
 from fedpriv.datasets.formats.source import (
     SAVE_AS,
     ReadOptions,
@@ -34,6 +35,7 @@ _READERS = {
     "Excel": read_workbook,
     "SPSS": read_labelled,
     "Stata": read_labelled,
+    "SAS": read_labelled,
     "Parquet": read_parquet,
 }
 
@@ -61,6 +63,8 @@ def read_table(
 def _read(name: Path | str, options: ReadOptions) -> Table:
     path = Path(name).expanduser()
     try:
+        if path.is_dir() and (parts := parts_in(path)):
+            return read_parts(path, parts, options)
         files = _regional_files(path)
     except OSError as error:
         raise FedprivError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error

@@ -1,4 +1,4 @@
-"""Tables whose columns already have types: DataFrames and Parquet."""
+"""Tables whose columns already have types: DataFrames, and the files that are read into one."""
 
 import datetime
 import decimal
@@ -10,48 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.formats.decoding import OR_WESTERN
-from fedpriv.datasets.formats.source import ReadOptions, Source, check_unpacked
 from fedpriv.datasets.table import FRAME, Table, assemble, check_size
 from fedpriv.datasets.values.cells import as_cells, as_meant, spell
 from fedpriv.datasets.values.column import STORED, Column
+from fedpriv.datasets.values.durations import DIGITS, MINUTES
 
 
 def from_frame(frame: pd.DataFrame, dialect: Dialect | None = None) -> Table:
-    return assemble(_columns(frame, "The DataFrame"), dialect or Dialect(), FRAME)
-
-
-def read_parquet(source: Source, options: ReadOptions) -> Table:
-    import pyarrow.parquet
-
-    with source.parsing():
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(source.data))
-        facts = file.metadata
-        check_size(facts.num_rows, facts.num_columns, source.path)
-        groups = map(facts.row_group, range(facts.num_row_groups))
-        check_unpacked(source.path, sum(group.total_byte_size for group in groups))
-        content = file.read()
-        # pandas stores an index without a name under a name like this one.
-        kept = [i for i, name in enumerate(content.column_names) if "__index_level_" not in name]
-        content = content.select(kept)
-        content = pa.table(list(map(_convertible, content.columns)), content.column_names)
-        frame = content.to_pandas(integer_object_nulls=True, date_as_object=False)
-    return assemble(_columns(frame, source.path), options.dialect, "Parquet")
-
-
-def _convertible(values: Any) -> Any:
-    """The values in a type that pandas takes whatever they are: a stray byte, the year 99999."""
-    if pa.types.is_timestamp(values.type) and values.type.tz:
-        return pc.local_timestamp(values)
-    try:
-        values.validate(full=True)
-    except pa.ArrowInvalid:
-        return values.cast(pa.large_binary())
-    return values
+    return assemble(columns_of(frame, "The DataFrame"), dialect or Dialect(), FRAME)
 
 
 def cell_text(value: object) -> str:
@@ -60,6 +30,9 @@ def cell_text(value: object) -> str:
         return value if value.isascii() else value.encode(errors="replace").decode()
     if value is None or value is pd.NaT or value is pd.NA:
         return ""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        minutes = float(np.timedelta64(value) / np.timedelta64(1, "m"))
+        return "" if math.isnan(minutes) else f"{STORED}{round(minutes, DIGITS)!r} {MINUTES}"
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, int | np.integer):
@@ -77,9 +50,18 @@ def check_frame(frame: pd.DataFrame, subject: object) -> None:
         raise FedprivError(f"{subject} has no rows.", "Give a table with records in it.")
 
 
-def _columns(frame: pd.DataFrame, subject: object) -> list[Column]:
+def columns_of(frame: pd.DataFrame, subject: object) -> list[Column]:
     check_frame(frame, subject)
-    return [from_series(str(name), series) for name, series in frame.items()]
+    return [
+        replace(from_series(str(name), series), categorical=_is_categorical(series.dtype))
+        for name, series in frame.items()
+    ]
+
+
+def _is_categorical(dtype: object) -> bool:
+    if isinstance(dtype, pd.ArrowDtype):
+        return bool(pa.types.is_dictionary(dtype.pyarrow_dtype))
+    return isinstance(dtype, pd.CategoricalDtype)
 
 
 def from_texts(name: str, texts: Iterable[str], index: np.ndarray) -> Column:
@@ -103,5 +85,4 @@ def from_series(name: str, series: "pd.Series[Any]") -> Column:
         numbers = as_meant(numbers)
         stored = np.where(np.isinf(numbers), np.nan, numbers)
         return Column(name, index.astype(np.int32), spell(numbers), stored)
-    column = from_texts(name, map(cell_text, values.tolist()), index)
-    return replace(column, categorical=isinstance(series.dtype, pd.CategoricalDtype))
+    return from_texts(name, map(cell_text, values.tolist()), index)

@@ -1,4 +1,4 @@
-"""SPSS and Stata files: their text, their dates and their value labels."""
+"""SPSS, Stata and SAS files: their text, their dates and their value labels."""
 
 import codecs
 import io
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from fedpriv.core.arrays import Doubles
 from fedpriv.datasets.formats.decoding import OR_WESTERN, codec, stray_notice
 from fedpriv.datasets.formats.frames import cell_text, check_frame, from_series, from_texts
-from fedpriv.datasets.formats.source import ReadOptions, Source
+from fedpriv.datasets.formats.source import XPORT, ReadOptions, Source
 from fedpriv.datasets.schema import Number, fold
 from fedpriv.datasets.table import Table, assemble, check_size
 from fedpriv.datasets.values.cells import as_cells, tidy_texts
@@ -46,6 +46,15 @@ _UNITS = {
     r"([AEJS]?DATE|DATETIME|YMDHMS|QYR|MOYR|WKYR)[\d.]*": "seconds since 1582",
     r"D?TIME[\d.]*": "seconds",
 }
+_SAS_UNITS = {
+    r"(DATETIME|DATEAMPM|MDYAMPM|DT[A-Z]+|[BE]8601(D[NTXZ]|LX)|IS8601D[NTZ]|NLDATM\w*|EURDFDT)"
+    r"[\d.]*": "seconds since 1960",
+    r"(TIME|TIMEAMPM|TOD|HHMM|MMSS|HOUR|[BE]8601(T[MXZ]|LZ)|IS8601(T[MZ]|LZ)|NLTIM\w*)"
+    r"[\d.]*": "seconds",
+    r"(DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|MONYY|YYMON|WEEKDAT[EX]|WORDDAT[EX]"
+    r"|JULIAN|YEAR|([BE]|IS)8601DA|NLDATE\w*|EURDF(DD|DE|MY|WDX|WKX))[\d.]*": "d",
+}
+_XPORT_RECORD = 80  # bytes
 
 
 @dataclass
@@ -65,12 +74,11 @@ class _Decoder:
 
 
 def read_labelled(source: Source, options: ReadOptions) -> Table:
-    """Read SPSS or Stata. Values that the file declares missing arrive as blanks."""
-    import pyreadstat
-
-    reader = pyreadstat.read_sav if source.kind == "SPSS" else pyreadstat.read_dta
-    named = options.dialect.encoding
+    """Read SPSS, Stata or SAS. Values that the file declares missing arrive as blanks."""
+    reader, named = _reader(source), options.dialect.encoding
     with source.parsing():
+        if source.data.startswith(XPORT) and len(source.data) % _XPORT_RECORD:
+            raise EOFError("it ends within a record")
         decode = _Decoder(named or _declared_encoding(source, reader), source.kind == "SPSS")
         codec(decode.encoding)
         _, facts = reader(io.BytesIO(source.data), metadataonly=True, encoding=_BYTES)
@@ -89,7 +97,7 @@ def read_labelled(source: Source, options: ReadOptions) -> Table:
             decode(code) if isinstance(code, str) else code: decode(str(label))
             for code, label in facts.variable_value_labels.get(key, {}).items()
         }
-        unit = _unit_of(display)
+        unit = _unit_of(display, _SAS_UNITS if source.kind == "SAS" else _UNITS)
         if kind == "string":
             index, texts = pd.factorize(series.fillna(""))
             column = from_texts(name, list(map(decode, texts)), index)
@@ -106,6 +114,14 @@ def read_labelled(source: Source, options: ReadOptions) -> Table:
         refuse = bool(named) and not options.strict
         notices.append(stray_notice(source.path, decode.encoding, refuse=refuse))
     return assemble(columns, options.dialect, source.kind, notices)
+
+
+def _reader(source: Source) -> Any:
+    import pyreadstat
+
+    if source.kind == "SAS":
+        return pyreadstat.read_xport if source.data.startswith(XPORT) else pyreadstat.read_sas7bdat
+    return pyreadstat.read_sav if source.kind == "SPSS" else pyreadstat.read_dta
 
 
 def _declared_encoding(source: Source, reader: Any) -> str:
@@ -178,14 +194,15 @@ def _restated(labels: Mapping[str, str]) -> frozenset[str]:
     return frozenset(code for code in units if units[code] == unit)
 
 
-def _unit_of(display: str | None) -> str | None:
+def _unit_of(display: str | None, units: Mapping[str, str]) -> str | None:
     """What a display format says that its numbers count. A year (%ty) stays a number."""
-    return next((unit for form, unit in _UNITS.items() if re.fullmatch(form, display or "")), None)
+    return next((unit for form, unit in units.items() if re.fullmatch(form, display or "")), None)
 
 
 def _days(counts: Doubles, unit: str) -> NDArray[np.datetime64]:
-    if unit == "seconds since 1582":
-        return np.asarray(_SPSS_EPOCH + (counts // _DAY).astype(np.int64))
+    if unit.startswith("seconds since"):
+        epoch = _SPSS_EPOCH if unit.endswith("1582") else _STATA_EPOCH
+        return np.asarray(epoch + (counts // _DAY).astype(np.int64))
     if unit == "C":
         ends = (np.array(_LEAPS.split(), "datetime64[ms]") - _STATA_EPOCH).astype(np.int64)
         leaps = np.searchsorted(ends + 1000 * np.arange(len(ends)), counts, "right")

@@ -20,7 +20,8 @@ from fedpriv.datasets.schema import Category, Schema, fold
 from fedpriv.datasets.wording import listed
 
 SAMPLE_ROWS = 200
-SAVE_AS = "Save the table as CSV, Excel, SPSS, Stata or Parquet."
+SAVE_AS = "Save the table as CSV, Excel, SPSS, Stata, SAS or Parquet."
+XPORT = b"HEADER RECORD*"  # how a SAS transport file starts
 
 _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _SIGNATURES = {
@@ -41,6 +42,7 @@ SUFFIXES = {
     "Excel": (".xlsx", ".xlsm", ".xls"),
     "SPSS": (".sav", ".zsav"),
     "Stata": (".dta",),
+    "SAS": (".sas7bdat", ".xpt"),
     "Parquet": (".parquet", ".pq"),
 }
 # Small files may pack as well as they like.
@@ -54,7 +56,7 @@ class Source:
     data: bytes
 
     def parsing(self) -> AbstractContextManager[None]:
-        return _explaining(self.path, f"{self.kind} file")
+        return explaining(self.path, f"{self.kind} file")
 
 
 def plain_name(path: Path) -> Path:
@@ -86,7 +88,7 @@ def open_source(path: Path) -> Source:
     if kind not in SUFFIXES:
         raise FedprivError(f"{path} holds {kind} data, which fedpriv does not read.", SAVE_AS)
     if (claimed := named_kind(path)) not in (None, kind):
-        suffix = ".xls" if data.startswith(b"\xd0") else SUFFIXES[kind][0]
+        suffix = SUFFIXES[kind][-1 if data.startswith((b"\xd0", XPORT)) else 0]
         held = "holds no such data" if kind == "text" else f"holds {kind} data"
         raise FedprivError(
             f"{path} is named like {claimed} data, but {held}.",
@@ -120,7 +122,7 @@ def _unzipped(file: IO[bytes], path: Path) -> IO[bytes]:
 
 def _read_within_limits(file: io.BufferedReader, path: Path) -> bytes:
     content = io.BytesIO()
-    with _explaining(path, "compressed file"):
+    with explaining(path, "compressed file"):
         is_zip = file.peek().startswith(b"PK\x03\x04")
         stream = _unzipped(file, path) if is_zip else xopen(file, "rb", threads=0)
         while chunk := stream.read(limits.LINE_BYTES.most + 1):
@@ -139,7 +141,7 @@ def check_unpacked(path: Path, size: int, packed: int = 0) -> None:
 
 
 @contextmanager
-def _explaining(path: Path, what: str) -> Iterator[None]:
+def explaining(path: Path, what: str) -> Iterator[None]:
     """Explain whatever a library raises on a damaged file: they share no error type."""
     try:
         with warnings.catch_warnings(action="ignore"):

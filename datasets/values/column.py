@@ -19,7 +19,7 @@ from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.schema import fold
-from fedpriv.datasets.values import dates, numbers
+from fedpriv.datasets.values import dates, durations, numbers
 from fedpriv.datasets.values.cells import (
     Cells,
     Parsed,
@@ -45,7 +45,12 @@ MISSING_SPELLINGS = (
 )  # fmt: skip
 # Among text, this noncharacter leads a number that the file stores as a number.
 STORED = "\ufdd0"
-_STORED_NUMBER = rf"^{STORED}-?\d+(\.\d+)?(e[-+]?\d+)?$"
+_STORED_UNIT = rf"(%| {durations.MINUTES})"  # of a spreadsheet's percentage, and of a duration
+_STORED_NUMBER = rf"^{STORED}-?\d+(\.\d+)?(e[-+]?\d+)?{_STORED_UNIT}?$"
+_DOTTED_CODE = r"^0\d+\.\d+$"
+_TWO_OPTIONS = r"^([1-9]|1\d|2[0-5]),([1-9]|1\d|2[0-5])$"
+_TRUE = ("1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "waar")
+_FALSE = ("0", "false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "onwaar")
 CODE = r"^0\d+$|^\d{16,}$"  # digits that a number would change
 _WHOLE = r"^(-?[1-9]\d*|0)[.,](0|00|0000+)$"  # not three zeros: 1.000 may be a thousand
 _FLAG_OR_UNIT = r"^-?[\d.,]+ [cdfs]$"  # degrees, days and seconds
@@ -85,9 +90,12 @@ class Column:
         cells = encoded.dictionary.cast(pa.large_string())
         is_stored = np.asarray(pc.starts_with(cells, STORED)) & matches(cells, _STORED_NUMBER)
         cells = pc.utf8_ltrim(cells, STORED)
-        stored = as_meant(to_doubles(cells, is_stored))
+        stored = np.full(len(cells), np.nan)
         if is_stored.any():
-            cells = pc.if_else(is_stored, spell(stored), cells)
+            stored = as_meant(to_doubles(substitute(cells, f"{_STORED_UNIT}$", ""), is_stored))
+            units, nothing = substitute(cells, r"^[-+.e\d]+", ""), pc.cast("", cells.type)
+            spelled = pc.binary_join_element_wise(spell(stored), units, nothing)
+            cells = pc.if_else(is_stored, spelled, cells)
         return cls(name, np.asarray(encoded.indices, np.int32), tidy(cells), stored)
 
     def take(self, rows: Ints) -> "Column":
@@ -185,15 +193,67 @@ class Column:
             text = self._settle(two_ways, lambda: self.conventions().decimal)
         values = np.fmax(self.stored, text.values) + 0.0
         readable = text.readable | ~np.isnan(self.stored)
+        if not self.strict:
+            values, readable = (
+                np.where(self.mixed_units, np.nan, values),
+                readable & ~self.mixed_units,
+            )
         guesses = [] if self.holds_ticks else [*text.guesses]
-        if readings.unit:
-            guesses.insert(0, f"{self.name}: numbers are read without their {readings.unit!r}.")
+        if (self.is_duration & readable).any():
+            guesses.insert(0, f"{self.name}: times and durations are read as minutes.")
+        elif unit := readings.unit or "%" * bool((self._is_percent & readable).any()):
+            guesses.insert(0, f"{self.name}: numbers are read without their {unit!r}.")
         return replace(text, values=values, readable=readable, guesses=guesses)
 
     @cached_property
     def units(self) -> Cells:
         """Each cell's unit, in the singular, or ""."""
-        return substitute(self.number_readings.units, "(...)s$", r"\1")
+        written = substitute(self.number_readings.units, "(...)s$", r"\1")
+        if np.isnan(self.stored).all():
+            return written
+        stored = substitute(self.cells, f"^.*?(%|{durations.MINUTES})?$", r"\1")
+        return pc.if_else(np.isnan(self.stored), written, stored)
+
+    @cached_property
+    def _is_percent(self) -> Bools:
+        return np.asarray(pc.equal(self.units, "%"))
+
+    @cached_property
+    def is_duration(self) -> Bools:
+        return ~np.isnan(self._minutes)
+
+    @cached_property
+    def _minutes(self) -> Doubles:
+        stored = np.where(pc.equal(self.units, durations.MINUTES), self.stored, np.nan)
+        return np.fmax(stored, durations.minutes(self.keys))
+
+    @cached_property
+    def mixed_units(self) -> Bools:
+        """The cells that are no numbers because of the others' units. It looks at all rows."""
+        readings, special = self.number_readings, self._is_percent | self.is_duration
+        if np.isnan(self.stored).all() or not special.any():
+            return readings.mixed_units
+        # A stored 0.5 beside 50% may mean the same, or a hundredth of it. The rarer kind gives way.
+        values = np.fmax(self.stored, readings.alone("point"))
+        plain = ~special & (np.abs(values) > 0) & ~self.marks.bounded
+        rarer = min(plain, special, key=lambda which: self.counts[which].sum())
+        return readings.mixed_units | rarer
+
+    @cached_property
+    def dotted_code(self) -> Bools:
+        """Cells such as 038.9, whose leading zero shows by itself that they are no numbers."""
+        return matches(self.cells, _DOTTED_CODE)
+
+    @cached_property
+    def may_be_ticks(self) -> Bools:
+        """Cells such as 1,3, which may as well be two ticked answers as one number."""
+        return matches(self.cells, _TWO_OPTIONS)
+
+    @cached_property
+    def truths(self) -> Doubles:
+        """1 for cells such as true, yes and 1, 0 for their opposites, and otherwise NaN."""
+        words = folded(self.words)
+        return np.select([among(words, _TRUE), among(words, _FALSE)], [1.0, 0.0], np.nan)
 
     @cached_property
     def date_readings(self) -> dates.DateReadings:
@@ -252,9 +312,19 @@ class Column:
     def _match_numbers(self, keys: Cells) -> Ints:
         wanted = to_doubles(keys, matches(keys, r"^-?\d{1,15}(\.\d+)?$"))
         alone = self.number_readings.alone(self.dialect.decimal or self.format_decimal)
-        # "99+" is not the code 99.
-        ours = np.where(self.marks.bounded, np.nan, np.fmax(self.stored, alone) + 0.0)
-        return np.where(np.isnan(ours), -1, positions(pa.array(ours), pa.array(wanted)))
+        known = wanted[~np.isnan(wanted)]
+        if len(np.unique(known)) < len(known) or matches(keys, _DOTTED_CODE).any():
+            alone = np.full(len(alone), np.nan)  # among such codes, 345.10 is not 345.1
+        # "99+" is not the code 99, and nor is 1:39.
+        ours = np.where(self.marks.bounded | self.is_duration, np.nan, np.fmax(self.stored, alone))
+        found = _positions_of(ours, wanted)
+        if not self.is_duration.any():
+            return found
+        return np.maximum(found, _positions_of(self._minutes, durations.minutes(keys)))
+
+
+def _positions_of(values: Doubles, wanted: Doubles) -> Ints:
+    return np.where(np.isnan(values), -1, positions(pa.array(values + 0.0), pa.array(wanted)))
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ _MONTH_NAMES = (
     "dec december dez dezember déc décembre dic diciembre dicembre dezembro",
 )
 _MONTHS = {name: i + 1 for i, names in enumerate(_MONTH_NAMES) for name in names.split()}
-_TIME = r",?[t ]\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?$"
+_TIME = r",?[t :]\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:z|utc|[-+]\d\d(?::?\d\d)?)?$"
 _DAY, _NAME, _YEAR = r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<m>\pL{3,})\.?", r"(?P<y>\d{4}|\d\d)"
 _GAP = r"(?:[-/., ]*| de )"
 _CLEAR_FORMS = (
@@ -45,7 +45,8 @@ _CLEAR_FORMS = (
     rf"^{_DAY}{_GAP}{_NAME}{_GAP}{_YEAR}$",
     rf"^{_NAME}{_GAP}{_DAY}[-/., ]+{_YEAR}$",
     r"^(?P<y>(?:19|20)\d\d)[-/](?P<m>\d\d)(?P<d>)$",
-    rf"^(?P<d>){_NAME}[- ](?P<y>\d{{4}})$",
+    rf"^(?P<d>){_NAME}[- ]?(?P<y>\d{{4}})$",
+    r"^(?P<y>1[89]\d\d|2\d\d\d|9999)(?P<m>\d\d)(?P<d>\d\d)(?:[t ]?[0-2]\d[0-5]\d(?:\d\dz?)?)?$",
 )
 _ORDERED_FORMS = {
     "dmy": rf"^(?P<d>\d\d?)[-/.] ?(?P<m>\d\d?)[-/.] ?{_YEAR}$",
@@ -54,6 +55,16 @@ _ORDERED_FORMS = {
 }
 _BETWEEN_POINTS = r"^\d+\."  # where nobody puts the month first
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+# Databases write such dates for "no end yet" and "not known".
+_FIRST_OPEN_END, _LAST_OPEN_START = "2099-12-31", "0001-12-31"
+_OTHER_OPEN_STARTS = ("1753-01-01", "1899-12-30", "1900-01-01")
+
+
+def is_open_ended(days: Doubles) -> Bools:
+    """Which days are no real ones, but stand-ins such as 9999-12-31."""
+    texts = [_FIRST_OPEN_END, _LAST_OPEN_START, *_OTHER_OPEN_STARTS]
+    end, start, *others = np.array(texts, "datetime64[D]").astype(np.int64)
+    return np.asarray((days >= end) | (days <= start) | np.isin(days, others))
 
 
 @dataclass(frozen=True)
@@ -92,7 +103,7 @@ class DateReadings:
 
 def read_every_way(cells: Cells) -> DateReadings:
     """Read folded `cells` under each order of day, month and year."""
-    candidate = matches(cells, r"\d[-/. ]+\d+[-/.]|\d{4}[-/]\d|\pL{3}.*\d\d")
+    candidate = matches(cells, r"\d[-/. ]+\d+[-/.]|\d{4}[-/]\d|\pL{3}.*\d\d|^\d{8}")
     days = np.full((1 + len(_ORDERED_FORMS), len(cells)), np.nan)
     if candidate.any():
         dates = substitute(cells.filter(candidate), _TIME, "")

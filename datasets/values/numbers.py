@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.values.cells import Cells, Parsed, matches, substitute, to_doubles
+from fedpriv.datasets.values import durations
+from fedpriv.datasets.values.cells import Cells, Parsed, as_cells, matches, substitute, to_doubles
 from fedpriv.datasets.values.majority import TwoWays
 from fedpriv.datasets.wording import DECIMAL_COMMA
 
@@ -79,7 +80,6 @@ _CODE = r"(?:[1-9]?\d)"
 _ANSWER = rf"^(?:-?\d{{1,3}}|{_CODE}(?:(?:[,;|] ?| ){_CODE})+[,;]?|\D*)$"
 _LIST = r"\d\D+\d"
 _PAIR = r"^\d+,\d+$"
-_TWO_OPTIONS = r"^([1-9]|1\d|2[0-5]),([1-9]|1\d|2[0-5])$"
 _MOST_OPTIONS = 25  # with more codes, the column is more likely ages or weights
 
 
@@ -131,11 +131,6 @@ class NumberReadings:
         proofs = {"point": point & ~comma, "comma": comma & ~point}
         return TwoWays("decimal", {"point": self.point, "comma": self.comma}, proofs, default)
 
-    def votes_for_the_file(self) -> dict[str, Bools]:
-        """The cells that show the decimal mark of other columns too. 1,3 may be ticked answers."""
-        proofs = self.two_ways(None).proofs
-        return {**proofs, "comma": proofs["comma"] & ~matches(self.cells, _TWO_OPTIONS)}
-
 
 def read_both_ways(cells: Cells, bounded: Bools) -> NumberReadings:
     """Read folded, unmarked `cells` under each decimal mark. `bounded` ones may lack the unit."""
@@ -143,10 +138,18 @@ def read_both_ways(cells: Cells, bounded: Bools) -> NumberReadings:
     point, comma = np.full((2, len(cells)), np.nan)
     units, unit = pa.repeat(pa.scalar("", cells.type), len(cells)), ""
     if candidate.any():
-        digits, found, unit = _strip_units(cells.filter(candidate), bounded[candidate])
+        digits, found, unit = _strip_units(_in_minutes(cells.filter(candidate)), bounded[candidate])
         units = pc.replace_with_mask(units, candidate, found)
         point[candidate], comma[candidate] = _read(digits, "point"), _read(digits, "comma")
     return NumberReadings(cells, point, comma, units, unit)
+
+
+def _in_minutes(cells: Cells) -> Cells:
+    """The cells, with each duration as a number and its unit, written without a decimal mark."""
+    minutes, digits = durations.minutes(cells), durations.DIGITS
+    which = ~np.isnan(minutes)
+    written = (f"{n * 10**digits:.0f}e-{digits} {durations.MINUTES}" for n in minutes[which])
+    return pc.replace_with_mask(cells, which, as_cells(written)) if which.any() else cells
 
 
 def decide(
