@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
@@ -15,8 +14,8 @@ from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.cells import as_cells, matches
 from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.values.dates import is_open_ended
-from fedpriv.datasets.values.majority import TOO_CLOSE, is_many, winner
-from fedpriv.datasets.values.numbers import CURRENCY
+from fedpriv.datasets.values.majority import TwoWays, is_many
+from fedpriv.datasets.values.units import in_one_unit, percent_as_fractions
 from fedpriv.datasets.wording import counted, listed
 
 # With more unreadable cells than this, the file and the schema disagree about the column.
@@ -61,10 +60,12 @@ def days(column: Column, codes: Labels, notices: list[str], *, open_ended: bool 
     missing = column.missing_or(codes)
     values = np.where(missing, np.nan, column.dates.certain())
     notices += column.dates.guesses
+    if column.strict and column.dialect.dates:
+        _check_setting(column, values, column.date_readings.two_ways(), missing)
     _count_unreadable(column, values, missing, "dates", notices)
     if (stand_ins := is_open_ended(values)).any():
         notices.append(
-            f"{column.name} has {_described(column, stand_ins)}: taken for an open end or start, "
+            f"{column.name} has {column.described(stand_ins)}: taken for an open end or start, "
             "and read as the nearer end of the schema's range."
         )
     return values if open_ended else np.where(stand_ins, np.nan, values)
@@ -82,14 +83,13 @@ def amounts(
     missing = declared | marks.suppressed
     values = np.where(missing, np.nan, column.numbers.certain())
     notices += column.numbers.guesses
-    if column.strict:
-        values = np.where(_in_another_unit(column, values, notices), np.nan, values)
-    elif (mixed_units := column.mixed_units & ~missing).any():
-        raise _mixed_units(column, mixed_units)
+    if column.strict and column.dialect.decimal:
+        _check_setting(column, values, column.number_readings.two_ways(None), missing)
+    values = in_one_unit(column, values, missing, notices)
     if low <= 0 and high <= _WIDEST_YES_OR_NO:
         values = _words_as_digits(column, values, missing, notices)
     if high <= 1:
-        values = _percent_as_fractions(column, values, high, notices)
+        values = percent_as_fractions(column, values, high, notices)
     if column.holds_ticks:
         notices.append(
             f"Warning: {about_ticks(column)}, but the schema reads it as numbers. If they are "
@@ -112,7 +112,7 @@ def amounts(
     )
     for which, how in readings:
         if which.any():
-            notices.append(f"{column.name} has {_described(column, which)}: {how}.")
+            notices.append(f"{column.name} has {column.described(which)}: {how}.")
     return np.where(bottom, -values, values)
 
 
@@ -122,66 +122,26 @@ def _words_as_digits(
     """Return 1 for true or yes, and 0 for their opposites."""
     words = np.isnan(values) & ~missing
     if words.any() and (words := words & ~np.isnan(column.truths)).any():
-        notices.append(f"{column.name} has {_described(column, words)}: read as 0 or 1.")
+        notices.append(f"{column.name} has {column.described(words)}: read as 0 or 1.")
         return np.where(words, column.truths, values)
     return values
-
-
-def _percent_as_fractions(
-    column: Column, values: Doubles, high: float, notices: list[str]
-) -> Doubles:
-    """Return 0.4 for 40%, where most percentages lie beyond a range that ends at 1 or below."""
-    percent = matches(column.units, "^%$") & ~np.isnan(values)
-    beyond, rows = column.counts[percent & (values > 1)].sum(), column.counts[percent].sum()
-    cause = f"{column.name} has percentages, and the schema's range ends at {high:g}"
-    if column.strict and is_many(beyond, rows, share=0.5):
-        raise FedprivError(f"{cause}.", "Give the range in percent, as in `max: 100`.")
-    if column.strict or beyond <= rows / 2:
-        return values
-    notices.append(f"{cause}, so 40% is read as 0.4.")
-    return np.where(percent, values / 100, values)
-
-
-def _mixed_units(column: Column, which: Bools) -> FedprivError:
-    return FedprivError(
-        f"The numbers in {column.name} do not share one unit: it has {_described(column, which)}.",
-        "Write all in one unit, or with none.",
-    )
-
-
-def _in_another_unit(column: Column, values: Doubles, notices: list[str]) -> Bools:
-    """The numbers whose unit is not that of a clear majority, which a strict read leaves out.
-
-    An amount may lack its currency, 0 needs no unit, and 64 may stand beside "90 years or older".
-    """
-    numbers, left_out = np.abs(values) > 0, np.zeros(len(values), np.bool_)
-    if not (matches(column.units, ".") & numbers).any():
-        return left_out
-    units, bounded = np.asarray(column.units, object), column.marks.bounded
-    is_money = matches(column.units, f"^(?:{CURRENCY})$")
-    for which, kinds in ((numbers, np.where(is_money, "", units)), (numbers & is_money, units)):
-        voters = which & ~bounded
-        if not voters.any():
-            continue
-        votes = pd.Series(column.counts[voters]).groupby(kinds[voters]).sum()
-        usual = votes.idxmax()
-        odd = which & (kinds != usual) & ~(bounded & ((kinds == "") | (usual == "")))
-        if not odd.any():
-            continue
-        verdict = None if column.by_person else winner(dict(zip(votes.index, votes, strict=True)))
-        error = _mixed_units(column, odd)
-        if verdict == TOO_CLOSE or is_many(column.counts[odd].sum(), column.counts[numbers].sum()):
-            raise error
-        if verdict is None:
-            notices.append(f"Warning: {error.cause} The units are ignored.")
-        else:
-            left_out |= odd
-    return left_out
 
 
 def about_ticks(column: Column) -> str:
     example = column.texts(matches(column.cells, r"\d\D+\d"))[0]
     return f"{column.name} looks like lists of ticked answers, such as {example!r}"
+
+
+def _check_setting(column: Column, values: Doubles, ways: TwoWays, missing: Bools) -> None:
+    """Refuse a setting such as dataset.dates that much of the column contradicts."""
+    for choice, proof in ways.proofs.items():
+        unread = proof & np.isnan(values) & ~missing & ~column.may_be_ticks
+        if is_many(column.counts[unread].sum(), column.counts[~missing].sum(), _MOST_UNREADABLE):
+            raise FedprivError(
+                f"{column.name} has {column.described(unread)}, which dataset.{ways.setting} "
+                "does not fit.",
+                f"Correct them, or set dataset.{ways.setting}={choice}.",
+            )
 
 
 def _count_unreadable(
@@ -190,7 +150,7 @@ def _count_unreadable(
     unreadable = ~missing & np.isnan(values)
     if not unreadable.any():
         return
-    found = f"{column.name} should hold {what}, but has {_described(column, unreadable)}"
+    found = f"{column.name} should hold {what}, but has {column.described(unreadable)}"
     fix = "Correct the file or dataset.decimal, or the schema's `kind` or `missing_codes`."
     rows, present = column.counts[unreadable].sum(), column.counts[~missing].sum()
     if rows <= _MOST_UNREADABLE * present:
@@ -235,7 +195,7 @@ def survey_weights(column: Column, notices: list[str]) -> Doubles:
     values = amounts(column, (), notices)
     if (negative := values < 0).any():
         error = FedprivError(
-            f"A weight cannot be negative, and {column.name} has {_described(column, negative)}.",
+            f"A weight cannot be negative, and {column.name} has {column.described(negative)}.",
             "Correct them. If that is a code for missing, add it to dataset.missing_codes.",
         )
         _refuse_or_warn(error, column, negative, "read as missing", notices)
@@ -281,7 +241,7 @@ def _with_yes_and_no(column: Column, wanted: Sequence[str], found: Ints, coded: 
     unknown, rows = left & np.isnan(column.truths), len(column.index)
     if all(is_many(column.counts[which].sum(), rows, share=0.05) for which in (reworded, unknown)):
         raise FedprivError(
-            f"{column.name} has {_described(column, reworded | unknown)}, and the schema has "
+            f"{column.name} has {column.described(reworded | unknown)}, and the schema has "
             f"{listed(wanted)}.",
             "Write them alike in both, and put codes for no answer under `missing_codes`.",
         )
@@ -301,10 +261,6 @@ def satisfies(column: Column, condition: Condition, notices: list[str]) -> Bools
     else:
         values = days(column, (), notices, open_ended=True)
     return ((values >= low) & (values <= high))[column.index]
-
-
-def _described(column: Column, which: Bools) -> str:
-    return f"{listed(map(repr, column.texts(which)), 3)} in {counted(column.counts[which].sum())}"
 
 
 def without_unlisted_rows(table: Table, schema: Schema) -> Table:
@@ -341,7 +297,7 @@ def _listed(column: Column, feature: Category) -> Ints:
 
 def _unlisted(column: Column, feature: Category, which: Bools) -> FedprivError:
     return FedprivError(
-        f"{column.name} has {_described(column, which)}, which the schema does not list.",
+        f"{column.name} has {column.described(which)}, which the schema does not list.",
         f"Use one of {listed(feature.categories, 12)}, or set `other: true` in the schema.",
     )
 
@@ -363,7 +319,7 @@ def _require_the_same_answers(
     if few_occur and is_many(commonest, commonest_listed, share=2):
         raise FedprivError(
             f"Most of {column.name} matches nothing in the schema: it has "
-            f"{_described(column, unlisted)}.",
+            f"{column.described(unlisted)}.",
             f"Write it as the schema does: {listed(feature.categories, 12)}. A value that really "
             f"is none of these can be written {OTHER}.",
         )

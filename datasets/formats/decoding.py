@@ -1,4 +1,4 @@
-"""From bytes to text. Only its neighbours decide what a byte means, and never another row."""
+"""From bytes to text. What a byte means depends on its own line, and never on another."""
 
 import codecs
 import re
@@ -8,11 +8,16 @@ from fedpriv.core.errors import FedprivError
 
 SET_ENCODING = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1251."
 OR_WESTERN = "fedpriv-windows-1252"  # an error handler, for `bytes.decode`
+_REST_OF_LINE = re.compile(rb"[^\r\n]*")
 
 
 def _as_western(error: UnicodeError) -> tuple[str, int]:
+    """Read the rest of a line that is not UTF-8 as Windows-1252. Otherwise, mark the gap."""
     assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+    rest = _REST_OF_LINE.match(error.object, error.start)
+    if error.encoding == "utf-8" and rest:
+        return rest[0].decode("cp1252", "replace"), rest.end()
+    return "\ufffd", error.end
 
 
 codecs.register_error(OR_WESTERN, _as_western)
@@ -41,4 +46,5 @@ def stray_notice(subject: object, encoding: str, *, refuse: bool) -> str:
     cause = f"Some of the text in {subject} is not {encoding}"
     if refuse:
         raise FedprivError(f"{cause}.", SET_ENCODING)
-    return f"{cause}, and is read as Windows-1252. If that is wrong, set dataset.encoding."
+    instead = "Windows-1252" if codec(encoding) == "utf-8" else "\ufffd"
+    return f"{cause}, and is read as {instead}. If that is wrong, set dataset.encoding."

@@ -28,8 +28,9 @@ from fedpriv.datasets.formats.rows import tabulate
 from fedpriv.datasets.formats.source import ReadOptions, Source
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.table import Table, assemble
-from fedpriv.datasets.values.cells import substitute
+from fedpriv.datasets.values.cells import among, substitute
 from fedpriv.datasets.values.column import STORED, Column
+from fedpriv.datasets.values.majority import is_many
 from fedpriv.datasets.wording import listed
 
 _COMPARED_ROWS = 1_000
@@ -93,13 +94,15 @@ def read_workbook(source: Source, options: ReadOptions) -> Table:
 def _without_unsaved(
     columns: list[Column], options: ReadOptions, subject: str, notices: list[str]
 ) -> list[Column]:
-    """Refuse formulas that have no value. One record may not cause that, so strictly: warn."""
+    """Refuse formulas that have no value. A strict read does so only if many rows have them."""
     unsaved = [c for c in columns if c.name == UNSAVED or pc.index(c.cells, UNSAVED).as_py() >= 0]
     if not unsaved:
         return columns
     cause = f"{subject} has formulas without saved values, in {listed(c.name for c in unsaved)}."
-    unused = options.schema and not any(fold(c.name) in options.used for c in unsaved)
-    if not (options.strict or unused or UNSAVED in options.dialect.missing_codes):
+    used = [c for c in unsaved if options.uses(c.name)]
+    if options.strict:
+        used = [c for c in used if is_many(c.counts[among(c.cells, [UNSAVED])].sum(), len(c.index))]
+    if used and UNSAVED not in options.dialect.missing_codes:
         raise FedprivError(
             cause, f"{_RECALCULATE} To read them as missing: 'dataset.missing_codes=[{UNSAVED}]'."
         )

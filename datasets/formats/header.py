@@ -304,7 +304,8 @@ def by_names(sample: Sequence[Row], options: ReadOptions) -> Header:
 def _lacks_a_column(sample: Sequence[Row], best: Header, options: ReadOptions) -> FedprivError:
     some_found = best.lacking < len(options.needed) or options.dialect.header_row
     names = distinct_names(best.names if some_found else sample[find_header(sample)])[0]
-    lacking = options.needed - set(map(fold, names)) or options.needed
+    if not (lacking := options.needed - set(map(fold, names))):
+        return FedprivError("The table has only one column.", "Check it, or set dataset.separator.")
     return no_column(next(name for name in options.columns if fold(name) in lacking), names)
 
 
@@ -314,7 +315,7 @@ def _with_its_other_rows(
     """Extend the row that names the target to the whole header, without a look at any record."""
     last = header.last
     if not options.dialect.header_row:
-        tall = (rows[-1] for rows, _ in merged if header.last in rows)
+        tall = (rows[-1] for rows, _ in merged if header.last in rows and len(rows) <= TALLEST)
         last = min(max(tall, default=last + is_survey(sample[last])), len(sample) - 1)
     any_record = ["0"] * len(header.names)
     first = top_of([*sample[: last + 1], any_record], last, header.first)

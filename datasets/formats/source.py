@@ -170,7 +170,7 @@ class ReadOptions:
         if not (schema := self.schema):
             return []
         rules = (schema.target, schema.person, schema.weight, *schema.keep_rows)
-        names = [rule.column for rule in rules if rule]
+        names = [rule.column for rule in rules if rule and rule.column]
         return names + [part.name for part in (*schema.features, *schema.groups)]
 
     @cached_property
@@ -198,6 +198,12 @@ class ReadOptions:
         region, given = self.schema.region if self.schema else None, self.settings
         names = (region.column if region else None, given.region, given.person, given.weight)
         return self.needed | {fold(name) for name in (*names, *given.groups) if name}
+
+    def uses(self, name: str) -> bool:
+        """Whether a column is used. Until a schema lists the features, any may be."""
+        if self.schema and not self.drafting:
+            return fold(name) in self.used
+        return fold(name) not in self.mentioned - self.used
 
     @cached_property
     def mentioned(self) -> set[str]:

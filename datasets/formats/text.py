@@ -52,6 +52,8 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     )
     head = data[:_SAMPLE_BYTES].decode(errors="ignore")
     notices = _check_text(source, head, encoding, options)
+    if notices and encoding == "UTF-8":
+        encoding = "Windows-1252"
     declared = re.match(r'(?i)"?sep=([^\r\n"])"?[,;\t]*(?=[\r\n])', head)
     if declared:  # its line stays, empty, so that rows keep their numbers
         data, head = data[len(declared[0].encode()) :], head[declared.end() :]

@@ -36,6 +36,7 @@ from fedpriv.datasets.values.cells import (
 )
 from fedpriv.datasets.values.majority import TwoWays, is_many
 from fedpriv.datasets.values.numbers import NOT_AVAILABLE, Marks, find_marks
+from fedpriv.datasets.wording import counted, listed
 
 MISSING_SPELLINGS = (
     "none", "na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "\\n",
@@ -152,6 +153,10 @@ class Column:
 
     def texts(self, which: Bools) -> list[str]:
         return sorted(self.words.filter(which).unique().to_pylist()) if which.any() else []
+
+    def described(self, which: Bools) -> str:
+        """Some cells and their rows, for a notice: "'x', 'y' in 3 rows"."""
+        return f"{listed(map(repr, self.texts(which)), 3)} in {counted(self.counts[which].sum())}"
 
     @cached_property
     def marks(self) -> Marks:

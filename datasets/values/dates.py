@@ -107,7 +107,9 @@ def read_every_way(cells: Cells) -> DateReadings:
     days = np.full((1 + len(_ORDERED_FORMS), len(cells)), np.nan)
     if candidate.any():
         dates = substitute(cells.filter(candidate), _TIME, "")
-        days[0, candidate] = np.fmax.reduce([_read(dates, form) for form in _CLEAR_FORMS])
+        named = matches(dates, r"[^\d./ -]").any()  # the forms with names are slow to compile
+        forms = [form for form in _CLEAR_FORMS if named or _NAME not in form]
+        days[0, candidate] = np.fmax.reduce([_read(dates, form) for form in forms])
         days[1:, candidate] = [_read(dates, form) for form in _ORDERED_FORMS.values()]
     return DateReadings(cells, days[0], dict(zip(_ORDERED_FORMS, days[1:], strict=True)))
 

@@ -160,9 +160,18 @@ def test_an_ordinary_file_needs_no_setting(name):
     assert notes.cells.take(notes.index).to_pylist() == [" ".join(r[6].split()) for r in TRUTH]
 
 
-@pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.drill)])
-@pytest.mark.parametrize("read", [trained_on, drafted_from])
-@pytest.mark.parametrize("name", WRITERS)
+QUICK = [("American", trained_on), ("German", drafted_from), ("Excel", trained_on)]
+QUICK += [("DataFrame", trained_on), ("DataFrame", drafted_from)]
+ALL = [(name, read) for name in WRITERS for read in (trained_on, drafted_from)]
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "every"),
+    [
+        *((*case, False) for case in QUICK),
+        *(pytest.param(*case, True, marks=pytest.mark.drill) for case in ALL),
+    ],
+)
 def test_one_odd_row_changes_no_other_and_is_never_refused(name, read, every):
     write, rng = WRITERS[name], random.Random(name + read.__name__)
     # A row that is odd in every cell tries many kinds at once.
@@ -171,7 +180,7 @@ def test_one_odd_row_changes_no_other_and_is_never_refused(name, read, every):
     lines = [] if name in ("Excel", "DataFrame") else RAW_LINES
     before = read(write(None, 0))
     assert before.total() == len(TRUTH)
-    for odd in [*ODD_ROWS, *lines] if every else [*mixed[1:], *rng.sample(lines, len(lines) // 6)]:
+    for odd in [*ODD_ROWS, *lines] if every else [*mixed[1:], *lines[:2]]:
         at = rng.choice([0, 2, 3, 4, 5, len(TRUTH)])
         after = read(write(odd, at))
         assert not before - after, (str(odd)[:99], at)
@@ -247,6 +256,18 @@ def test_one_person_may_have_many_rows_and_so_votes_decide_nothing():
     assert "dataset.dates" in refusal(simple, DATE, [*cells * 3, *["01/31/1970"] * 9])
 
 
+def test_a_setting_that_the_column_contradicts_is_refused():
+    assert "dataset.dates=mdy" in refusal(
+        simple, DATE, ["01/02/1970", "01/31/1970"] * 9, dates="dmy"
+    )
+    assert "dataset.decimal=comma" in refusal(simple, NUMBER, ["7", "72,5"] * 9, decimal="point")
+
+
+def test_one_odd_date_changes_the_kind_of_no_other_column():
+    path = written("a,b,y\n" + "01/02/2020,x,no\n" * 20 + "01/02/2020,45-01-02,no\n")
+    assert read_table(path, schema=TARGET_ONLY, strict=True).column("a").dates.readable.all()
+
+
 def test_an_unclosed_quote_swallows_no_rows_and_is_named():
     rows = [f"{i},no,fine" for i in range(50)]
     rows[40] = '40,no,monitor 27"'
@@ -263,6 +284,8 @@ def test_a_fault_of_the_whole_file_is_refused():
     assert "line breaks" in refusal(read, ["a,b,y", *['1,"High Street\nEly, Cambs",no'] * 9])
     assert "has 4 cells" in refusal(read, ["a,b,y", *["1,2,no", "1,Ely, Cambs,no"] * 9])
     assert "Did you mean yy?" in refusal(read, ["Staff", "", "a,b,yy", *["1,2,no"] * 9])
+    formulas = write_xlsx("t.xlsx", {"S": [["a", "y"], *[["=1+1", "no"]] * 9]})
+    assert "without saved values" in refusal(read_table, formulas, schema=TARGET_ONLY, strict=True)
     stacked = ["a,Job,,y", ",pay,grade,", *["1,2,3,no"] * 9]
     assert "dataset.header_row=2" in refusal(read, stacked)
 
@@ -292,7 +315,7 @@ def test_the_targets_name_is_enough_to_find_the_whole_header():
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_rows_in_two_encodings_are_each_read_in_their_own(strict):
-    path = written("town,y\nŁódź,no\n".encode() + "Genève €,yes\n".encode("cp1252"))
+    path = written("town,y\nŁódź,no\n".encode() + "„Groß“ €,yes\n".encode("cp1252"))
     table = read_table(path, schema=TARGET_ONLY, strict=strict)
-    assert table.column("town").cells.to_pylist() == ["Łódź", "Genève €"]
+    assert table.column("town").cells.to_pylist() == ["Łódź", "„Groß“ €"]
     assert "Windows-1252" in " ".join(table.notices)
