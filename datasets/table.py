@@ -45,7 +45,9 @@ class Table:
         """Return the table in which, if `strict`, no row or person changes how another is read."""
         if not strict:
             return self
-        columns = [replace(c, strict=True, by_person=by_person) for c in self.columns]
+        columns = [
+            replace(c, strict=True, by_person=by_person or c.by_person) for c in self.columns
+        ]
         # In a DataFrame one value can turn a whole column into text, and so cast many votes.
         voters = [] if self.form == FRAME else columns
         conventions = cache(lambda: _voted_conventions(voters, columns[0].format_decimal))

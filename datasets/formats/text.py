@@ -38,7 +38,7 @@ _GUESSED = "\t;|,"
 _reader = partial(csv.reader, skipinitialspace=True)
 _SAMPLE_BYTES = 2**20
 _QUOTED_NAMES = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # as from R's write.table
-_ACCENTS_ONLY = re.compile(r"(?m)^.*?[¡-ÿ]{4}")  # as Cyrillic or Greek looks in Windows-1252
+_ACCENTS_ONLY = re.compile(r"[¡-ÿ]{4}[^\r\n]*")  # as Cyrillic or Greek looks in Windows-1252
 
 
 def read_text(source: Source, options: ReadOptions) -> Table:
@@ -94,13 +94,14 @@ def read_clean(path: Path) -> Table:
 
 def _check_text(source: Source, head: str, encoding: str, options: ReadOptions) -> list[str]:
     """Refuse what is no text, or is garbled throughout. Return a notice of any stray bytes."""
-    shown = head.splitlines()[0] if options.strict and head else head
+    lines = head.splitlines() or [""]
+    shown = lines[0] if options.strict else head
     if len(re.findall(r"[\x01-\x08\x0e-\x19]", shown)) > len(shown) / 100 + 2:
         raise FedprivError(f"{source.path} is not text, nor any table that fedpriv knows.", SAVE_AS)
     if is_valid(source.data, codec(encoding)):
         return []
     garbled = len(_ACCENTS_ONLY.findall(head))
-    if is_many(garbled, head.count("\n")) or _ACCENTS_ONLY.match(head):
+    if is_many(garbled, len(lines)) or _ACCENTS_ONLY.search(lines[0]):
         raise FedprivError(f"{source.path} is neither {encoding} nor Windows-1252.", SET_ENCODING)
     named = bool(options.dialect.encoding)
     return [stray_notice(source.path, encoding, refuse=named and not options.strict)]

@@ -95,7 +95,8 @@ class NumberReadings:
 
     @property
     def has_unit(self) -> Bools:
-        return np.asarray(pc.not_equal(self.units, "")) & ~np.isnan(np.fmax(self.point, self.comma))
+        written = np.asarray(pc.not_equal(self.units, ""))
+        return np.asarray(written & ~np.isnan(np.fmax(self.point, self.comma)))
 
     @property
     def mixed_units(self) -> Bools:
