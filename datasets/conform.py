@@ -230,7 +230,7 @@ def _with_yes_and_no(column: Column, wanted: Sequence[str], found: Ints, coded: 
     `found` has each cell's position in `wanted` so far, and `coded` cells mean missing.
     """
     left = (found < 0) & ~coded & ~column.missing
-    if len(wanted) > 2 or not left.any():
+    if len(wanted) not in (1, 2) or not left.any():
         return found
     answers = Column.from_text("", as_cells(wanted))
     truths = answers.truths[answers.index]
