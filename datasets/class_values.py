@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.conform import classes_of
 from fedpriv.datasets.schema import Labels, Target, fold
 from fedpriv.datasets.table import Table
+from fedpriv.datasets.values.cells import among
+from fedpriv.datasets.wording import listed
 
 ClassValue = str | int | float | bool
 
-_TYPED_FILES = ("Parquet", "SPSS", "Stata")
+_TYPED_FORMS = ("a DataFrame", "Parquet", "SPSS", "Stata", "SAS")
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?(e[-+]?[0-9]{1,2})?")
 
@@ -33,21 +38,44 @@ def class_values(
     return [own.get(i, value) for i, value in enumerate(usual)]
 
 
-def values_to_keep(target: Target, frame: pd.DataFrame, table: Table) -> tuple[ClassValue, ...]:
-    """Return the frame's value for each class, or nothing if the labels imply the same."""
-    values = [] if target.amounts else class_values(target, frame, table)
-    plain = tuple(value for value in values if isinstance(value, ClassValue))
-    implied = list(plain) == _implied(target.classes)
-    return () if implied or len(plain) < len(values) else plain
+def values_to_keep(target: Target, table: Table) -> tuple[ClassValue, ...]:
+    """Return the classes as text, if the table has them so and they look like numbers or booleans.
 
-
-def texts_to_keep(target: Target, table: Table) -> tuple[ClassValue, ...]:
-    """Return the labels if they spell numbers that a file with types stores as text."""
-    if table.form not in _TYPED_FILES or target.groups or target.threshold is not None:
+    The choice is among a few public spellings, by most rows. One row's own could give it away.
+    """
+    if table.form not in _TYPED_FORMS or target.groups or target.threshold is not None:
         return ()
-    numerals = all(map(_NUMBER.fullmatch, target.classes))
-    is_text = np.isnan(table.column(target.column).stored).all()
-    return target.classes if numerals and is_text else ()
+    column = table.column(target.column)
+    is_text = np.isnan(column.stored) & ~column.missing
+    half = column.counts[~column.missing].sum() / 2
+    if all(map(_NUMBER.fullmatch, target.classes)) and column.counts[is_text].sum() > half:
+        padded = tuple(f"{label}.0" for label in target.classes)
+        return padded if column.counts[among(column.cells, padded)].sum() > half else target.classes
+    if sorted(map(fold, target.classes)) == ["false", "true"]:
+        for spell in (str.title, str.upper):
+            spelled = tuple(map(spell, target.classes))
+            if column.counts[among(column.cells, spelled)].sum() > half:
+                return spelled
+    return ()
+
+
+def typed_labels(target: Target, y: NDArray[Any]) -> list[ClassValue]:
+    """Return the classes as text if most of `y` is text, and otherwise as their labels imply.
+
+    They are spelled as the schema has them, never as a row does.
+    """
+    values = pd.Series(y, dtype=object).value_counts()
+    is_text = np.array([isinstance(value, str) for value in values.index])
+    if values[is_text].sum() <= len(y) / 2:
+        return _implied(target.classes)
+    alike = values.index.map(str).map(fold).isin(list(map(fold, target.classes)))
+    if not target.groups and values[alike & ~values.index.isin(target.classes)].sum() > len(y) / 10:
+        raise FedprivError(
+            f"Many values of y are spelled otherwise than the classes {listed(target.classes)}, "
+            "so no prediction would equal them.",
+            "Spell each class in one way, in y and in the schema.",
+        )
+    return list(target.classes)
 
 
 def _implied(classes: Labels) -> list[ClassValue]:

@@ -1,7 +1,7 @@
 """From settings to each region's encoded rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,37 +12,35 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import RegionRows
 from fedpriv.core.settings.dataset import DatasetSettings, Dialect
 from fedpriv.datasets import bundled, limits
-from fedpriv.datasets.class_values import ClassValue, texts_to_keep, values_to_keep
+from fedpriv.datasets.class_values import values_to_keep
+from fedpriv.datasets.division import (
+    FederatedData,
+    divide,
+    require_fitting,
+    require_usable_weights,
+)
 from fedpriv.datasets.drafting.draft import draft_groups, draft_schema
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.formats.text import read_clean
 from fedpriv.datasets.records import Records, select_records, unused_columns
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.schema_file import given_schema
-from fedpriv.datasets.split import ExactDraws, StableDraws, cap_people
+from fedpriv.datasets.split import StableDraws, cap_people
 from fedpriv.datasets.table import Table
+from fedpriv.datasets.unit import repeated_identifiers, require_unit
 from fedpriv.datasets.wording import counted, listed
 
 _INFERRED = (
-    "The schema is inferred from the rows, and ε does not cover its ranges and categories. "
-    "`fedpriv inspect FILE --schema OUT` drafts one to edit and declare public."
+    "The schema is inferred from the rows, so no ε holds for this run. For a guarantee, leave "
+    "dataset.schema out, or declare a schema public with `inferred: false`."
 )
 
 
-@dataclass(frozen=True)
-class FederatedData:
-    schema: Schema
-    regions: tuple[RegionRows, ...]  # sorted by name
-    rows: int
-    fingerprint: str  # of the table's content and the schema; the same for every seed
-    notices: tuple[str, ...]  # for the data's owner alone: they count private rows
-    class_values: tuple[ClassValue, ...] = ()  # the table's own, if the labels do not imply them
-
-
 def load(settings: DatasetSettings, seed: int, *, stable: bool = False) -> FederatedData:
-    """Return each region's encoded rows, with the shares cut exactly.
+    """Return each region's encoded rows, for a table that is public or a run that states no ε.
 
-    If `stable`, each row draws for itself, so that under a schema one more row changes no other.
+    Without a schema, one is read off the rows. The shares are cut exactly, unless each row is to
+    draw for itself (`stable`).
     """
     if settings.name != "table":
         return _load_bundled(settings, seed, stable)
@@ -69,14 +67,20 @@ def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> Federat
             f"dataset.path is set, but dataset={settings.name} is a bundled table.",
             "Add dataset=table.",
         )
+    if settings.infers_schema:
+        raise FedprivError(
+            f"dataset={settings.name} comes with a public schema.", "Leave dataset.schema out."
+        )
     own = settings.schema_path or str(bundled.schema_path(settings.name))
     schema = given_schema(settings.replace(schema_path=own))
     assert schema is not None
     table = read_clean(bundled.table_path(settings.name))
-    schema, told = _with_groups(schema, table, settings)
+    if more := undescribed_groups(table, schema, settings):
+        schema = schema.replace(groups=[*schema.groups, *draft_groups(table, more)])
+    require_fitting(settings, schema, bool(schema.region))
     # The data cards say what is clipped, so no run needs to.
     records = select_records(table, schema, quiet=not settings.schema_path)
-    return _divide(replace(records, notices=(*told, *records.notices)), settings, seed, stable)
+    return divide(records, settings, seed, stable=stable)
 
 
 def _load_table(
@@ -84,117 +88,51 @@ def _load_table(
     settings: DatasetSettings,
     seed: int,
     stable: bool,
-    given: Schema | None = None,
+    schema: Schema | None = None,
 ) -> FederatedData:
-    schema = given = given_schema(settings, given)
+    given = schema = given_schema(settings, schema)
     table = read_table(source, settings, schema=schema, strict=stable and schema is not None)
-    notices = [*table.notices]
+    notices: list[str] = []
     if schema is None:
         draft = draft_schema(table, settings)
-        schema = draft.schema
-        notices += draft.notices
-    schema, told = _with_groups(schema, table, settings)
-    notices += told
-    if given and (unused := unused_columns(table, schema)):
+        schema, notices = draft.schema, [*draft.notices]
+    if more := undescribed_groups(table, schema, settings):
+        schema = schema.replace(groups=[*schema.groups, *draft_groups(table, more)], inferred=True)
+        notices.append(
+            f"The schema does not describe {listed(more)}, so it now counts as inferred. "
+            "To keep it public, list them under `groups`, as features are listed."
+        )
+    require_fitting(settings, schema, bool(schema.region or table.files))
+    records = table_records(table, schema, settings, notices, declared=given is not None)
+    data = divide(records, settings, seed, stable=stable)
+    return replace(
+        data,
+        notices=(*data.notices, *[_INFERRED] * schema.inferred),
+        class_values=values_to_keep(schema.target, table),
+    )
+
+
+def undescribed_groups(table: Table, schema: Schema, settings: DatasetSettings) -> list[str]:
+    """Return the columns in dataset.groups that the schema says nothing about."""
+    known = {fold(group.name) for group in schema.groups}
+    return [name for name in settings.groups if fold(table.column(name).name) not in known]
+
+
+def table_records(
+    table: Table, schema: Schema, settings: DatasetSettings, told: list[str], *, declared: bool
+) -> Records:
+    """Return the usable rows of a user's table, with all that its owner should hear of them."""
+    notices = [*table.notices, *told]
+    if declared and (unused := unused_columns(table, schema)):
         notices.append(f"Not in the schema, and so not used: {listed(unused, 10)}.")
+    if not (schema.person or schema.inferred):
+        notices += repeated_identifiers(table, schema)
     records = select_records(table, schema)
+    require_usable_weights(records)
     notices += [*records.notices, *records.warnings()]
     if not records.names:
         notices.append(f"There is no dataset.region, so {settings.regions} regions are simulated.")
-    data = _divide(replace(records, notices=tuple(notices)), settings, seed, stable)
-    if isinstance(source, pd.DataFrame):
-        return replace(data, class_values=values_to_keep(schema.target, source, table))
-    return replace(data, class_values=texts_to_keep(schema.target, table))
-
-
-def _with_groups(
-    schema: Schema, table: Table, settings: DatasetSettings
-) -> tuple[Schema, list[str]]:
-    """Add the groups that the schema does not describe. They are read off the rows."""
-    known = {fold(group.name) for group in schema.groups}
-    if not (
-        more := [name for name in settings.groups if fold(table.column(name).name) not in known]
-    ):
-        return schema, []
-    notice = (
-        f"The schema does not describe {listed(more)}, so it now counts as inferred. "
-        "To keep it public, list them under `groups`, as features are listed."
-    )
-    groups = [*schema.groups, *draft_groups(table, more)]
-    return schema.replace(groups=groups, inferred=True), [notice] * (not schema.inferred)
-
-
-def _divide(records: Records, settings: DatasetSettings, seed: int, stable: bool) -> FederatedData:
-    schema, notices = records.encoding.schema, [*records.notices]
-    _check_whole_table(records, settings)
-    draws = StableDraws.of(records, seed) if stable else ExactDraws(records.person, seed)
-    rows = np.arange(len(records.y))
-    if rule := schema.person:
-        rows = cap_people(records.person, records.region, rule.max_rows, draws.per_row(rows, "cap"))
-        notices.append(
-            f"Each {rule.column} keeps at most {counted(rule.max_rows)} (dataset.rows_per_person), "
-            f"all in one region: {counted(len(records.y) - len(rows))} left out."
-        )
-    if settings.rows:
-        rows = np.sort(draws.shuffled(rows)[: settings.rows])
-    limits.ENCODED.check(len(rows) * records.encoding.width, "The table")
-    names, region = records.names, records.region[rows]
-    if not names:
-        count = settings.regions
-        limits.REGIONS.check(count, "dataset.regions")
-        _, firsts, owner = np.unique(records.person[rows], return_index=True, return_inverse=True)
-        region = draws.regions(rows[firsts], records.strata[rows[firsts]], count, settings.skew)[
-            owner
-        ]
-        names = tuple(f"Region {i + 1:0{len(str(count))}}" for i in range(count))
-    ends = np.cumsum(np.bincount(region, minlength=len(names)))[:-1]
-    members = np.split(rows[np.argsort(region, kind="stable")], ends)
-    regions, used, tested = {}, 0, settings.test_share > 0
-    for name, own in zip(names, members, strict=True):
-        if len(np.unique(records.person[own])) >= 1 + tested:
-            parts = draws.split(own, name, settings.test_share, settings.shadow_share)
-            if (
-                len(parts[0]) and len(parts[1]) >= tested
-            ):  # someone to train on, and someone to test
-                regions[name] = RegionRows(name, *(records.rows(own[part]) for part in parts))
-                used += len(own)
-    if not regions:
-        raise FedprivError(
-            "No region has two people, one to train on and one to test.",
-            "Check dataset.region, or raise dataset.rows.",
-        )
-    if tiny := [name for name in names if name not in regions]:
-        notices.append(f"Regions too small to split are left out: {listed(tiny)}.")
-    if schema.inferred:
-        notices.append(_INFERRED)
-    ordered = tuple(regions[name] for name in sorted(regions))
-    return FederatedData(schema, ordered, used, records.fingerprint(), tuple(notices))
-
-
-def _check_whole_table(records: Records, settings: DatasetSettings) -> None:
-    schema = records.encoding.schema
-    if len(np.unique(records.y)) < 2:
-        same = f"class {schema.classes[records.y[0]]!r}" if schema.classes else "same amount"
-        raise FedprivError(
-            f"Every usable row has the {same}.",
-            f"Check the target {schema.target.column}, its rule and the row filter.",
-        )
-    if empty := sorted(set(range(len(records.names))) - set(np.unique(records.region))):
-        raise FedprivError(
-            f"The region {listed(records.names[i] for i in empty)} has no usable row.",
-            f"Give it rows with a value of {schema.target.column}, or take it out of the table "
-            "and the schema.",
-        )
-    if settings.rows_per_person and not schema.person:
-        raise FedprivError("dataset.rows_per_person needs a person.", "Add dataset.person=COLUMN.")
-    if settings.weight_cap and not schema.weight:
-        raise FedprivError("dataset.weight_cap needs weights.", "Add dataset.weight=COLUMN.")
-    simulating = settings.skew or settings.regions != DatasetSettings().regions
-    if simulating and records.names:
-        raise FedprivError(
-            "dataset.regions and dataset.skew simulate regions, and this table has real ones.",
-            "Leave them out, or use a table without regions, such as dataset=adult.",
-        )
+    return replace(records, notices=tuple(notices))
 
 
 def load_region(
@@ -208,7 +146,7 @@ def load_region(
 ) -> RegionRows:
     """Return one region's rows, read strictly from its own DataFrame or file.
 
-    One more record is at most one more in training, or the table is refused. Each person is held
+    One more record is at most one more in training. Each person is held
     out with probability `test_share`, so either part may be empty. If the table has the schema's
     region column, only the rows that say `name` are used. `notify` gets the guesses and counts,
     which must stay on this machine.
@@ -217,6 +155,7 @@ def load_region(
     path = "The DataFrame" if is_frame else str(source)
     try:
         table = read_table(source, dialect, schema=schema, strict=True)
+        require_unit(table, schema)
         has_column = schema.region and table.find(schema.region.column)
         records = select_records(table, schema if has_column else schema.replace(region=None))
     except FedprivError as error:
@@ -227,7 +166,9 @@ def load_region(
         raise FedprivError(error.cause, f"{error.fix} {where}") from error
     notices = [*table.notices, *records.notices]
     own = _own_rows(records, name, path, notices)
-    draws = StableDraws.of(records, seed)
+    # The node's own name, and not the file's commonest spelling of it, which a row could change.
+    names = [name if fold(each) == fold(name) else each for each in records.names]
+    draws = StableDraws.of(records, seed, names)
     most, priority = schema.rows_per_person, draws.per_row(own, "cap")
     rows = own[cap_people(records.person[own], records.region[own], most, priority)]
     if len(rows) < len(own):

@@ -22,13 +22,14 @@ from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import conform, limits
 from fedpriv.datasets.encoding import Encoding, Grouping, Values
 from fedpriv.datasets.formats.source import ReadOptions
-from fedpriv.datasets.schema import RegionColumn, Schema, fold
+from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.cells import folded
 from fedpriv.datasets.values.column import Column, levels
 from fedpriv.datasets.wording import counted, each_once, listed
 
 _RARE_CLASS = 10
+_AMOUNT_STRATA = 8
 
 _SAMPLE = 20_000
 _LEAST_EXPECTED = 12  # disagreements; with fewer, chance alone could hide them all
@@ -56,6 +57,7 @@ class Records:
     notices: tuple[str, ...]
     weight: Floats | None = None  # these two as in `Rows`
     groups: Ints | None = None
+    home: NDArray[np.object_] | None = None  # each row's region as it is spelled there
 
     @property
     def extras(self) -> list[NDArray[Any]]:
@@ -64,11 +66,16 @@ class Records:
         return [*weight, *(() if self.groups is None else self.groups.T)]
 
     @property
+    def strata_count(self) -> int:
+        return len(self.encoding.schema.classes) or _AMOUNT_STRATA
+
+    @property
     def strata(self) -> Ints:
         """Each row's class, or the eighth of the range in which its amount lies."""
         if self.encoding.schema.target.amounts is None:
             return self.y
-        return np.asarray(np.clip((self.y * STEP / REACH + 1) * 4, 0, 7), np.int64)
+        place = (self.y * STEP / REACH + 1) / 2 * _AMOUNT_STRATA
+        return np.asarray(np.clip(place, 0, _AMOUNT_STRATA - 1), np.int64)
 
     def rows(self, which: Ints) -> Rows:
         x = self.encoding.expand([column[which] for column in self.values])
@@ -109,7 +116,7 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     encoding, notices = Encoding(schema), list[str]()
     _require_distinct_columns(table, schema)
     source = _filtered(table, schema, notices)
-    table = table.take(source)
+    files, table = table.files, table.take(source)
     target = table.column(schema.target.column)
     encoded, known = conform.targets_of(target, schema.target, notices)
     y, what = encoded[target.index], "amount" if schema.target.amounts else "class"
@@ -123,7 +130,11 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
         weight = np.minimum(weight / rule.max, 1)
     region, names = np.zeros(len(y), np.int64), list[str]()
     if home := (table.column(schema.region.column) if schema.region else table.files):
-        region, names = _regions(home, schema.region)
+        region, names = _regions(home, schema)
+        if files and not schema.region and table.columns[0].strict:
+            # A file is a region even if the filter leaves it no row.
+            everywhere, names = _regions(files, schema)
+            region = everywhere[source]
         usable &= _present(home, region >= 0, "region", notices)
     person, keys = np.arange(len(y)), None
     if schema.person:
@@ -153,6 +164,7 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     return Records(
         *(encoding, values, y[kept], source[kept], person, keys, region[kept], tuple(names)),
         *(told, shares, places),
+        home=np.asarray(home.words, object)[home.index[kept]] if home else None,
     )
 
 
@@ -207,10 +219,13 @@ def _present(column: Column, has: Bools, what: str, notices: list[str]) -> Bools
     return has
 
 
-def _regions(column: Column, rule: RegionColumn | None) -> tuple[Ints, list[str]]:
-    codes = rule.missing_codes if rule else ()
-    if rule and rule.groups:
-        names, of_cell = list(rule.groups), conform.group_of(column, [*rule.groups.values()], codes)
+def _regions(column: Column, schema: Schema) -> tuple[Ints, list[str]]:
+    rule = schema.region
+    codes, groups = (rule.missing_codes, rule.groups) if rule else ((), None)
+    if rule and not groups and isinstance(schema.sizes, dict):
+        groups = {name: (name,) for name in schema.sizes}
+    if groups:
+        names, of_cell = list(groups), conform.group_of(column, [*groups.values()], codes)
     else:
         found = levels(column, column.missing_or(codes))
         names, of_cell = found.labels, found.of_cell

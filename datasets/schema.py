@@ -19,10 +19,9 @@ from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Frozen, stored_when_set
 from fedpriv.datasets import limits
 
-FORMAT = (
-    2  # a schema without amounts, weights, groups or a cost stays at 1, and so keeps its digest
-)
+FORMAT = 3  # a schema has the lowest format that knows its keys, and so keeps its digest
 Labels = tuple[str, ...]
+Size = Annotated[int, Field(ge=1, le=limits.ROWS.most)]
 SomeLabels = Annotated[Labels, Field(min_length=1)]
 
 
@@ -194,6 +193,15 @@ class Schema(Frozen):
     weight: Weight | None = stored_when_set()
     groups: tuple[Feature, ...] = stored_when_set(())  # to break the scores down by
     cost: SchemaCost | None = stored_when_set()  # if it was drafted under differential privacy
+    drafted: str | None = stored_when_set()  # the cost's checksum, so that no edit loses it
+    # Public numbers of usable rows: of each region by its name, or of a table without regions.
+    sizes: dict[str, Size] | Size | None = stored_when_set()
+
+    def __hash__(self) -> int:
+        return hash((self.target.column, self.features))  # a dict has no hash
+
+    def with_cost(self, cost: SchemaCost | None) -> "Schema":
+        return self.replace(cost=cost, drafted=cost.checksum if cost else None)
 
     @property
     def classes(self) -> Labels:
@@ -218,6 +226,13 @@ class Schema(Frozen):
     def _check(self) -> Self:
         if not self.features:
             raise FedprivError("The schema has no features.", "List at least one.")
+        gaussian = self.cost is not None and self.cost.mu is not None
+        if (self.drafted or gaussian) and self.drafted != (self.cost and self.cost.checksum):
+            raise FedprivError(
+                "The schema was drafted from private rows, and its `cost` was changed or removed. "
+                "That budget is spent, whatever the file says.",
+                "Put `cost` and `drafted` back as they were written. You may edit all else.",
+            )
         if self.cost and fold(self.cost.person or "") != fold(
             self.person.column if self.person else ""
         ):
@@ -228,7 +243,10 @@ class Schema(Frozen):
             )
         _require_distinct((group.name for group in self.groups), "the groups")
         new = bool(self.target.amounts or self.weight or self.groups or self.cost)
-        object.__setattr__(self, "format", FORMAT if new else 1)
+        object.__setattr__(self, "format", 3 if self.drafted or self.sizes else 2 if new else 1)
+        if isinstance(self.sizes, dict):
+            _require_distinct(map(fold, self.sizes), "the regions in `sizes`")
+            limits.REGIONS.check(len(self.sizes), "The schema's `sizes`")
         roles = [
             part.column for part in (self.target, self.region, self.person, self.weight) if part
         ]

@@ -33,8 +33,8 @@ _READ_OFF = """\
 """
 _COVERED = """\
 #
-# It shows the columns' names, a codebook's labels, and only what many rows have in common.
-# You may edit it from what is public. Keep any `cost`: runs and ledgers count it.
+# It shows the columns' names, and only what many rows have in common. You may edit it from what is
+# public, except for `drafted` and `cost`: every run on it counts what the draft has spent.
 """
 _TARGET_HELP = """\
   # Of two classes, the second is the positive one. Or make the classes by a rule:
@@ -44,6 +44,9 @@ _TARGET_HELP = """\
 _REGION_HELP = """\
   # Each value is a region, unless groups gather values (codes or labels) into regions:
   # groups: {North: [11, 12], South: [21, 22]}"""
+_SIZES_HELP = """\
+# The regions' names and rough numbers of rows, if they are public. Else each run counts with noise.
+# sizes: {North: 1200, South: 800}"""
 _FILTER_HELP = """\
 # Keep only the rows that meet every condition.
 # keep_rows:
@@ -98,6 +101,8 @@ def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
     """A draft as commented YAML. `reasons` says why each dropped column is."""
     origin = _READ_OFF if drafted.inferred else _COVERED
     lines = [_HEAD.format(origin=origin, format=drafted.format, inferred=_plain(drafted.inferred))]
+    if drafted.drafted:
+        lines.append(f"drafted: {drafted.drafted}")
     if drafted.cost:
         lines += ["cost:", *_entries(drafted.cost, "  "), ""]
     lines += ["target:", *_entries(drafted.target, "  "), _TARGET_HELP, ""]
@@ -105,6 +110,10 @@ def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
         lines += ["region:", *_entries(drafted.region, "  "), _REGION_HELP, ""]
     else:
         lines += ["# region:", "#   column: NAME", ""]
+    if drafted.sizes:
+        lines += [f"sizes: {json.dumps(drafted.sizes, ensure_ascii=False)}", ""]
+    else:
+        lines += [_SIZES_HELP, ""]
     lines.append("# Where one person can have several rows, ε covers up to max_rows of them.")
     if drafted.person:
         lines += ["person:", *_entries(drafted.person, "  "), ""]
@@ -196,6 +205,11 @@ def _explain(path: Path | str, content: dict[str, Any], error: ValidationError) 
         close = difflib.get_close_matches(str(place[-1]), keys - {str(place[-1])}, n=1)
         fix = f"Did you mean {close[0]}?" if close else "Remove it."
         return FedprivError(f"{where} does not belong there.", fix)
+    if place[0] == "sizes":
+        return FedprivError(
+            f"{path}: `sizes` cannot be read.",
+            "Give numbers of rows, as in `sizes: {North: 1200, South: 800}` or `sizes: 2000`.",
+        )
     if first["type"] == "missing":
         return FedprivError(f"{where} is not given.", "Add it.")
     if first["type"].startswith("union_tag"):
@@ -206,8 +220,8 @@ def _explain(path: Path | str, content: dict[str, Any], error: ValidationError) 
 
 def given_schema(settings: DatasetSettings, schema: Schema | None = None) -> Schema | None:
     """The schema file, with what the settings add to it. They may not contradict it."""
-    if settings.schema_path:
-        schema = read_schema(settings.schema_path)
+    if settings.schema_file:
+        schema = read_schema(settings.schema_file)
     if schema is None:
         return None
     if settings.task and (settings.task == "regression") != bool(schema.target.amounts):

@@ -5,6 +5,7 @@ every row is a person.
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +15,7 @@ import pandas as pd
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.records import Hashes, Records
+from fedpriv.datasets.schema import fold
 
 # A simulated region gets this many people before the skew deals out the rest.
 _SMALLEST_SIMULATED = 20
@@ -65,8 +67,8 @@ class ExactDraws:
     def per_row(self, rows: Ints, *purpose: str) -> Doubles:
         return stream(self.seed, *purpose).random(len(rows))
 
-    def shuffled(self, rows: Ints) -> Ints:
-        return stream(self.seed, "sample").permutation(rows)
+    def sample(self, rows: Ints, wanted: int, total: float) -> Ints:
+        return np.sort(stream(self.seed, "sample").permutation(rows)[:wanted])
 
     def split(
         self, rows: Ints, name: str, test_share: float, shadow_share: float
@@ -105,10 +107,12 @@ class StableDraws:
     seed: int
 
     @classmethod
-    def of(cls, records: Records, seed: int) -> Self:
+    def of(cls, records: Records, seed: int, names: Sequence[str] = ()) -> Self:
+        """`names` stand for the records' own, whose spelling one row could change."""
         content = [*records.values, records.y, *records.extras]
         if records.names:
-            content.append(pd.util.hash_array(np.array(records.names, object))[records.region])
+            spelled = np.array(names or list(map(fold, records.names)), object)
+            content.append(pd.util.hash_array(spelled)[records.region])
         if records.person_keys is not None:
             content.append(records.person_keys)
         alike = pd.Series(_hashed(*content))
@@ -120,8 +124,9 @@ class StableDraws:
         """A number in [0, 1) for each of `rows`."""
         return self._uniform(self.row_keys[rows], *purpose)
 
-    def shuffled(self, rows: Ints) -> Ints:
-        return rows[np.argsort(self.per_row(rows, "sample"))]
+    def sample(self, rows: Ints, wanted: int, total: float) -> Ints:
+        """Return about `wanted` of a public `total` of rows. Each is drawn by itself."""
+        return rows[self.per_row(rows, "sample") < wanted / total]
 
     def split(
         self, rows: Ints, name: str, test_share: float, shadow_share: float = 0.0
@@ -140,9 +145,15 @@ class StableDraws:
             return (draws * count).astype(np.int64)
         region = np.empty(len(rows), np.int64)
         for label in np.unique(y):
-            shares = stream(self.seed, "regions", str(label)).dirichlet(np.full(count, skew))
-            region[y == label] = np.searchsorted(np.cumsum(shares)[:-1], draws[y == label])
+            ends = np.cumsum(self.shares(label, count, skew))[:-1]
+            region[y == label] = np.searchsorted(ends, draws[y == label])
         return region
+
+    def shares(self, label: int, count: int, skew: float | None) -> Doubles:
+        """The fraction of a class that each simulated region can expect."""
+        if skew is None:
+            return np.full(count, 1 / count)
+        return stream(self.seed, "regions", str(label)).dirichlet(np.full(count, skew))
 
     def _uniform(self, keys: Hashes, *purpose: str) -> Doubles:
         salt = stream(self.seed, "stable", *purpose).integers(2**64, dtype=np.uint64)

@@ -43,6 +43,10 @@ _HOMES = {
 }
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 def __getattr__(name: str) -> Any:
     # On first use, so that `fedpriv --help` and a deployed node do not wait for torch.
     if name not in __all__:

@@ -26,6 +26,7 @@ from fedpriv.runs.create import create_run, fresh_folder
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.plan import plan_noise, training_rows
 from fedpriv.runs.predict import predict
+from fedpriv.runs.preparation import share_among
 from fedpriv.runs.study import SchemaLike, Study
 from fedpriv.runs.summary import stored_summary
 from fedpriv.runs.sweeps.sweep import Job, Sweep, note_failure
@@ -60,7 +61,7 @@ class Run:
 
     @property
     def schema(self) -> dict[str, Any]:
-        """The schema as a dict, which `train` takes. If it is `inferred`, ε does not cover it."""
+        """The schema as a dict, which `train` takes. If it is `inferred`, no ε holds."""
         return self._saved.manifest.table_schema.to_dict()
 
     @property
@@ -155,6 +156,8 @@ def train(
         target: The column to predict.
         region: The column that says where a row belongs. Without it, regions are simulated.
         schema: The public ranges and categories: a file, or a dict with the file's keys.
+            Without it they are drafted privately, within the run's ε. "inferred" reads them off
+            the rows, and the run then states no ε.
         model: A name such as "additive", or a torch module or its class.
         out: A new folder for the run. By default one under `runs/`.
         settings: The command line's keys and their values.
@@ -204,8 +207,11 @@ def sweep(
     ]
     words = [overrides(study.settings.replace(out=None)) for study in studies]
     Sweep.create(folder, None, f"fedpriv.sweep(grid=...) over {', '.join(grid)}", words)
+    refused = share_among([study.preparation(table) for study in studies])
     for number, study in enumerate(studies):
         try:
+            if number in refused:
+                raise refused[number]
             _carry_out(study, table)
         except FedprivError as error:
             notify(f"Job {number} failed: {error}")
@@ -277,7 +283,7 @@ def plan(
     if chosen.mechanism.name == "distributed":
         alone = [region.epsilon_without_aggregation or math.inf for region in found.regions]
         frame["epsilon_without_aggregation"] = alone
-    pinned = dict(flat(found.settings.to_dict()))
+    pinned = dict(flat(found.settings_for_own_table.to_dict()))
     keys = ("mechanism.epsilon", "mechanism.noise_multiplier", "train.rounds", "train.batch_size")
     frame.attrs["settings"] = {**(settings or {}), **{key: pinned[key] for key in keys}}
     return frame
@@ -317,7 +323,7 @@ def _values(
 
 def _carry_out(study: Study, table: pd.DataFrame | None) -> Run:
     with study.running():
-        saved = create_run(study.settings, study.load(table))
+        saved = create_run(study.settings, study.preparation(table))
         with reported_on_failure(saved):
             life.complete(saved)
         write_report(saved)

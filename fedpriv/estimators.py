@@ -17,7 +17,12 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_array,
+    check_is_fitted,
+    validate_data,
+)
 
 from fedpriv.app import engines
 from fedpriv.core.arrays import Doubles, Floats
@@ -25,11 +30,11 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.training import SMALLEST_SUM
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.datasets.class_values import ClassValue, class_values
-from fedpriv.datasets.conform import feature_values
+from fedpriv.datasets.class_values import ClassValue, typed_labels
+from fedpriv.datasets.conform import classes_of, feature_values
+from fedpriv.datasets.division import FederatedData
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.formats.frames import from_frame
-from fedpriv.datasets.load import FederatedData
 from fedpriv.datasets.schema import Schema, Target, fold
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.datasets.wording import each_once
@@ -40,12 +45,13 @@ from fedpriv.runs import lifecycle
 from fedpriv.runs.create import create_run
 from fedpriv.runs.explain import explain
 from fedpriv.runs.guarantees import privacy
+from fedpriv.runs.marks import marks
 from fedpriv.runs.scores import predictor_of, score_simulation
 from fedpriv.runs.study import SchemaLike, Study
 
-# From so many rows on, a classifier holds a share out, whose noisy counts calibrate it.
-_ROWS_TO_CALIBRATE, _CALIBRATION_SHARE = 2000, 0.1
-_ROWS_FOR_ALL_REGIONS = 50  # with fewer, as few regions are simulated as can share the noise
+_HELD_OUT = 0.1  # of the rows, whose noisy counts calibrate the model
+# A smaller table that needs no protection keeps all its rows, in as few regions as can share noise.
+_FEW_ROWS = 50
 _PARAMETERS = {
     "mechanism.epsilon": "epsilon",
     "mechanism.delta": "delta",
@@ -56,7 +62,6 @@ _PARAMETERS = {
     "dataset.region": "region",
     "dataset.schema": "schema",
     "dataset.target": "y",
-    "randomness": "random_state",
     "seed": "random_state",
     "out": "out",
 }
@@ -109,13 +114,15 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "epsilon_")
 
     @_as_value_error()
-    def fit(self, X: Any, y: Any, region: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, region: Any = None, sample_weight: Any = None) -> Self:
         """Train one model over the regions. Every call spends ε again.
 
         Args:
             X: A DataFrame of numbers, categories and dates, or an array of numbers.
             y: Each row's target.
             region: Each row's region, if no column of `X` says it.
+            sample_weight: Each row's survey weight. One above the cap counts as the cap, which is
+                the schema's, or settings["dataset.weight_cap"], or else found with noise.
         """
         self.__dict__.pop("epsilon_", None)  # a fit that fails must not leave the last one's ε
         table, name = self._frame(X, fitting=True), getattr(y, "name", None)
@@ -127,19 +134,24 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         y = column_or_1d(y, warn=True)
         check_consistent_length(table, y, region)
-        values = self._values(len(table))
+        values = self._values()
         study = Study.of(values)
-        path = study.settings.dataset.schema_path
+        path = study.settings.dataset.schema_file
         schema = study.schema or (read_schema(path) if path else None)
         table, values["dataset.region"] = self._with_region(table, region, schema)
-        simulated = values["dataset.region"] is None and not (schema and schema.region)
-        if simulated and len(table) < _ROWS_FOR_ALL_REGIONS:
-            values.setdefault("dataset.regions", SMALLEST_SUM)
+        is_private = study.preparation(table).is_private
+        if sample_weight is not None:
+            table, more = _with_weights(table, sample_weight, study, schema, is_private)
+            values |= more
+        if not is_private and len(table) < _FEW_ROWS:
+            values["dataset.test_share"] = (self.settings or {}).get("dataset.test_share", 0.0)
+            if values["dataset.region"] is None and not (schema and schema.region):
+                values.setdefault("dataset.regions", SMALLEST_SUM)
         target = schema.target.column if schema else _unused(name, "y", table)
         study = Study.of(values | {"dataset.target": target})
-        data = self._load(study, table, target, y, schema is None)
+        data = self._load(study, table, target, y, schema)
         with study.running(), _trained(study, data) as run:
-            found, self._predictor = privacy(run), predictor_of(run)
+            found, self._predictor, self._marks = privacy(run), predictor_of(run), marks(run)
         self._recipe, self._module, self._schema = run.recipe, study.module, data.schema
         self._dialect = study.settings.dataset
         self.schema_ = data.schema.to_dict()
@@ -149,15 +161,24 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
             key: text for key, text in found.caveats.items() if key not in about_folder
         }
         if "seeded_noise" in self.caveats_:
-            self.caveats_["seeded_noise"] = (
-                "random_state seeds the noise, and whoever knows it can remove the noise, so ε "
-                "does not hold. Use random_state=None for a model that you release."
-            )
             notify(self.caveats_["seeded_noise"])
         alone = found.epsilon_without_aggregation if found.colluders else found.epsilon
         self.epsilon_without_aggregation_ = math.inf if alone is None else alone
         self.epsilon_ = math.inf if found.epsilon is None else found.epsilon
         return self
+
+    @property
+    def feature_importances_(self) -> Doubles:
+        """Each column's fraction of all effects' sizes. It spends no budget."""
+        found = self.explain().groupby("feature")["importance"].first()
+        sizes = found.rename(fold).reindex(map(fold, self._names), fill_value=0.0).to_numpy(float)
+        return np.asarray(sizes / (sizes.sum() or 1.0))
+
+    @property
+    def _names(self) -> list[str]:
+        """The names that the schema has for the columns of `X`."""
+        numbered = (f"x{at}" for at in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", numbered))
 
     def explain(self) -> pd.DataFrame:
         """Return each feature's effect, as `Run.explain` does. It spends no budget."""
@@ -170,11 +191,10 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         from fedpriv.models.export import write_onnx
 
         with self._model_at_hand():
-            return write_onnx(
-                Path(path), self._schema, self._predictor, codes=self._dialect.missing_codes
-            )
+            codes = self._dialect.missing_codes
+            return write_onnx(Path(path), self._schema, self._predictor, codes, caveats=self._marks)
 
-    def _values(self, rows: int) -> dict[str, Any]:
+    def _values(self) -> dict[str, Any]:
         """Return the command line's keys for these parameters."""
         more = dict(self.settings or {})
         for key in more.keys() & _PARAMETERS.keys():
@@ -190,28 +210,34 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         if not (seed is None or isinstance(seed, numbers.Integral)):
             seed = check_random_state(seed).randint(2**31)
-        calibrates = self._task == "classification" and rows >= _ROWS_TO_CALIBRATE
-        usual: dict[str, Any] = {"attacks": [], "trainer": "fused"}
-        usual["dataset.test_share"] = _CALIBRATION_SHARE if calibrates else 0.0
+        usual = {"attacks": [], "trainer": "fused", "dataset.test_share": _HELD_OUT}
         own = {
             **{"dataset": "table", "dataset.task": self._task, "dataset.schema": self.schema},
             **{"mechanism.epsilon": self.epsilon, "mechanism.delta": self.delta},
-            **{"randomness": "secure" if seed is None else "seeded", "seed": seed or 0},
-            **{"mechanism": self.mechanism, "model": self.model, "out": self.out},
+            **{"mechanism": self.mechanism, "model": self.model},
+            **{"seed": seed or 0, "out": self.out},
         }
         return usual | more | own
 
     def _frame(self, X: Any, fitting: bool) -> pd.DataFrame:
         """Return `X` with the names that the schema has for its columns."""
         if isinstance(X, pd.DataFrame):
+            X = X if fitting else self._with_unused_columns(X)
             validate_data(self, X, reset=fitting, skip_check_array=True)
         else:
             least = 2 if fitting else 1
             X = validate_data(
                 self, X, reset=fitting, ensure_all_finite="allow-nan", ensure_min_samples=least
             )
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
-        return pd.DataFrame(X).set_axis(list(names), axis=1).reset_index(drop=True)
+        return pd.DataFrame(X).set_axis(self._names, axis=1).reset_index(drop=True)
+
+    def _with_unused_columns(self, X: pd.DataFrame) -> pd.DataFrame:
+        """A prediction needs no weight, region or person, so `X` may lack those columns."""
+        features = {fold(feature.name) for feature in self._schema.features}
+        lacking = {name for name in self._names if fold(name) not in features} - set(X.columns)
+        if lacking and [name for name in self._names if name not in lacking] == list(X.columns):
+            return X.reindex(columns=self._names)
+        return X
 
     def _with_region(
         self, table: pd.DataFrame, given: Any, schema: Schema | None
@@ -233,11 +259,9 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         return table, table.columns[self.region]
 
     def _load(
-        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any], inferred: bool
+        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any], schema: Schema | None
     ) -> FederatedData:
-        data = study.load(table.assign(**{target: y}))
-        assert data is not None
-        return data
+        return study.preparation(table.assign(**{target: y}), verbatim=True).data()
 
     @contextlib.contextmanager
     def _model_at_hand(self) -> Iterator[None]:
@@ -264,20 +288,22 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
         delta: The guarantee's δ.
         region: The name or position of the column that says where a row belongs. Without it, and
             without one in `fit` or the schema, regions are simulated.
-        schema: The public ranges and categories, as a dict or a file. Without it they are read
-            off the rows, and ε does not cover them.
+        schema: The public ranges and categories, as a dict or a file. Without it they are
+            drafted privately, within `epsilon`. "inferred" reads them off the rows, for exploring:
+            `epsilon_` is then infinite.
         model: A name such as "additive", or a torch module or its class.
         mechanism: How the noise is added, as on the command line.
         settings: Further keys of the command line, as in {"train.rounds": 20}.
-        random_state: Seeds the noise, for experiments: whoever knows it can remove the noise.
+        random_state: Decides the split and the initial weights, and never the noise.
         out: A new folder, to keep the run and its report in.
 
     Attributes:
         classes_: The labels, sorted, in the type that `y` had.
-        epsilon_: The worst region's ε for this one fit. It is infinite without noise.
+        epsilon_: The worst region's ε for this one fit. It is infinite without a guarantee.
         epsilon_without_aggregation_: The same, if the server gets to see each region's share.
         caveats_: What ε does not cover, by name.
         schema_: The schema that was used, as a dict.
+        feature_importances_: How much each column of `X` moves the predictions. They add up to 1.
 
     Example:
         >>> staff = pandas.read_csv("staff.csv")
@@ -306,29 +332,54 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
         return np.asarray((found / found.sum(axis=1, keepdims=True))[:, np.argsort(self._labels)])
 
     def _load(
-        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any], inferred: bool
+        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any], schema: Schema | None
     ) -> FederatedData:
         check_classification_targets(y)
-        if inferred:
-            # Read as a table's cells, NA would be missing, and a the same as A. Stand-ins are not.
-            labels, codes = np.unique(y, return_inverse=True)
-            if len(labels) < 2:
-                raise _Refused("y has one class only.", "Give rows of two or more.")
-            stand_ins = np.char.add("class ", codes.astype(str))
-            data = super()._load(study, table, target, stand_ins, inferred)
-            labels = labels[[int(each.split()[1]) for each in data.schema.classes]]
-            plain = [each.item() if isinstance(each, np.generic) else each for each in labels]
-            texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in plain]
-            named = Target(column=data.schema.target.column, classes=tuple(texts))
-            kept = tuple(plain) if all(isinstance(each, ClassValue) for each in plain) else ()
-            data = replace(data, schema=data.schema.replace(target=named), class_values=kept)
-        else:  # the schema says which classes there are, and `y` only of which type
-            data = super()._load(study, table, target, y, inferred)
-            frame = pd.DataFrame({target: y})
-            found = class_values(data.schema.target, frame, from_frame(frame))
-            labels = pd.Index(found).to_numpy()
-        self._labels, self.classes_ = labels, np.sort(labels)
+        if schema and (codes := _codes_for(schema.target, y)) is not None:
+            labels = np.array(schema.classes, object)[np.argsort(codes)]
+            known = (y >= 0) & (y < len(codes))
+            decoded = np.where(known, labels[np.where(known, y, 0)], None)
+            data, values = super()._load(study, table, target, decoded, schema), list(codes)
+        elif schema or study.preparation(table).is_private:
+            data = super()._load(study, table, target, y, schema)
+            values = typed_labels(data.schema.target, y)
+        else:
+            data, values = self._load_inferring(study, table, target, y)
+        self._labels = pd.Index(values).to_numpy()
+        if y.dtype.kind == "U":  # at their own width: that of `y` would tell of its longest
+            self._labels = self._labels.astype(str)
+        elif y.dtype.kind == "f" and self._labels.dtype.kind in "if":
+            self._labels = self._labels.astype(y.dtype)
+        self.classes_ = np.sort(self._labels)
         return data
+
+    def _load_inferring(
+        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any]
+    ) -> tuple[FederatedData, list[Any]]:
+        """Return the data with each of `y`'s values as a class, and those values."""
+        # Read as a table's cells, NA would be missing, and a the same as A. Stand-ins are not.
+        labels, codes = np.unique(y, return_inverse=True)
+        if len(labels) < 2:
+            raise _Refused("y has one class only.", "Give rows of two or more.")
+        data = super()._load(study, table, target, np.char.add("class ", codes.astype(str)), None)
+        values = labels[[int(each.split()[1]) for each in data.schema.classes]].tolist()
+        texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values]
+        named = Target(column=data.schema.target.column, classes=tuple(texts))
+        kept = tuple(values) if all(isinstance(each, ClassValue) for each in values) else ()
+        return replace(data, schema=data.schema.replace(target=named), class_values=kept), values
+
+
+def _codes_for(target: Target, y: NDArray[Any]) -> NDArray[Any] | None:
+    """Return each class's code, if `y` holds codes: scikit-learn's ensembles and cross-validation
+    number the sorted classes from 0 before they call `fit`."""
+    if y.dtype.kind not in "iu" or target.threshold is not None:
+        return None
+    frame = pd.DataFrame({target.column: y})
+    column = from_frame(frame).columns[0]
+    as_labels = column.counts[classes_of(column, target, []) >= 0].sum()
+    if ((y >= 0) & (y < len(target.classes))).sum() <= as_labels:
+        return None
+    return np.argsort(np.argsort(typed_labels(target, y)))
 
 
 class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
@@ -376,6 +427,21 @@ def _trained(study: Study, data: FederatedData) -> Iterator[SavedRun]:
         engines.train(run)
         score_simulation(run)
         yield run
+
+
+def _with_weights(
+    table: pd.DataFrame, given: Any, study: Study, schema: Schema | None, is_private: bool
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Return the table with a column of weights, and the settings that name it."""
+    dataset, rule = study.settings.dataset, schema.weight if schema else None
+    weights = _check_sample_weight(given, np.empty((len(table), 0)), ensure_non_negative=True)
+    name = dataset.weight or (rule.column if rule else _unused(None, "sample_weight", table))
+    if name in table.columns:
+        raise _Refused(f"The weights are both the column {name} and `sample_weight`.", "Give one.")
+    more: dict[str, Any] = {"dataset.weight": name}
+    if not (is_private or rule or dataset.weight_cap):
+        more["dataset.weight_cap"] = float(weights.max())
+    return table.assign(**{name: weights}), more
 
 
 def _unused(name: object, otherwise: str, table: pd.DataFrame) -> str:

@@ -1,7 +1,7 @@
 """A run that is planned from a schema and declared sizes alone, and its initial model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
 from fedpriv.core.recipe import Recipe
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Settings
@@ -29,8 +30,13 @@ PathLike = str | os.PathLike[str]
 _OWN_SETTINGS = ("model", "train", "trainer", "mechanism", "aggregation", "federation", "seed")
 
 
-def checked_recipe(settings: Settings, schema: Schema, sizes: Mapping[str, int]) -> Recipe:
-    """Return the recipe for these regions, if their aggregation can protect them."""
+def checked_recipe(
+    settings: Settings, schema: Schema, sizes: Mapping[str, int], charged: Sequence[SchemaCost] = ()
+) -> Recipe:
+    """Return the recipe for these regions, if their aggregation can protect them.
+
+    The training gets what `charged` leaves of the ε in `settings`.
+    """
     if schema.cost:
         schema.cost.require_below(settings.mechanism.delta, "mechanism.delta")
     if settings.engine == "ray" and sources.is_object(settings.model.path or ""):
@@ -40,7 +46,7 @@ def checked_recipe(settings: Settings, schema: Schema, sizes: Mapping[str, int])
         )
     sources.permit_chosen(settings.model.path)
     recipe = make_recipe(
-        settings, sizes, Encoding(schema).blocks, task_for(schema), schema.rows_per_person
+        settings, sizes, Encoding(schema).blocks, task_for(schema), schema.rows_per_person, charged
     )
     quorum.check(settings, recipe)
     return recipe

@@ -34,14 +34,14 @@ def merged(schemas: Sequence[Schema]) -> Draft:
             epsilon=max(each.epsilon for each in costs),
             delta=max(each.delta for each in costs),
             draft=digest(sorted(each.draft for each in costs))[:16],
+            mu=max(each.mu or 0 for each in costs) if all(each.mu for each in costs) else None,
         )
-    schema = first.replace(
+    schema = first.with_cost(cost).replace(
         inferred=any(each.inferred for each in schemas),
         target=target,
         features=features,
         groups=_features([group for each in schemas for group in each.groups]),
         dropped=tuple(dropped),
-        cost=cost,
     )
     return Draft(schema, dropped, ())
 

@@ -26,28 +26,39 @@ def write_private_draft(
         raise FedprivError(
             "--epsilon must be above 0, and --delta from 1e-12 to under 0.01.", "Try --epsilon 0.1."
         )
+    from fedpriv.datasets.division import require_fitting
     from fedpriv.datasets.drafting.private import draft_privately, target_only
     from fedpriv.datasets.formats.files import read_table
-    from fedpriv.privacy.selection import Selector
+    from fedpriv.privacy.randomness import SecureStream
+    from fedpriv.privacy.selection import THRESHOLD_FRACTION, Selector, gaussian_cost, mu_of
+    from fedpriv.runs.draft_log import DraftLog
 
     table = read_table(file, settings, schema=target_only(settings), strict=True)
-    selector = Selector(epsilon, delta, settings.rows_per_person or 1, 2 * len(table.columns))
+    require_fitting(settings, None, bool(settings.region or table.files))
+    log, mu = DraftLog.of(file, settings.person), mu_of(epsilon, (1 - THRESHOLD_FRACTION) * delta)
+    log.add_unclaimed(())  # a record that cannot be written must stop the draft before it spends
+    selector = Selector(mu, THRESHOLD_FRACTION * delta, SecureStream())
+    name = f"schema-{secrets.token_hex(8)}"
     try:
         draft = draft_privately(table, settings, selector)
     except FedprivError as error:
-        spent = f" This attempt has used ε = {epsilon:g}, which no schema records."
-        raise FedprivError(error.cause, error.fix + spent * selector.was_asked) from error
+        if not selector.spent_mu:
+            raise
+        spent = gaussian_cost(selector.spent_mu, delta * (1 - selector.left), name, settings.person)
+        log.add_unclaimed([spent])
+        counted = f"The attempt spent ε = {spent.epsilon:.2g}, which the next draft of it counts."
+        raise FedprivError(f"{error.cause} {counted}", error.fix) from error
     for notice in (*table.notices, *draft.notices):
         notify(notice)
-    if not selector.was_asked:
+    if not selector.spent_mu:
         _write(draft, path)
         return notify(f"Drafted {path} from the file's codebook alone, which costs nothing.")
-    person = draft.schema.person.column if draft.schema.person else None
-    cost = {"epsilon": epsilon, "delta": delta, "draft": secrets.token_hex(8), "person": person}
-    _write(Draft(draft.schema.replace(cost=cost), draft.reasons, ()), path)
+    cost = log.add_written(own := gaussian_cost(mu, delta, name, settings.person))
+    _write(Draft(draft.schema.with_cost(cost), draft.reasons, ()), path)
+    earlier = " With the earlier drafts of this file, that is" * (cost != own)
     return notify(
-        f"Drafted {path} at ε = {epsilon:g} and δ = {delta:g}, which every run on it counts. "
-        "Keep it: drafting again spends that again."
+        f"Drafted {path}.{earlier or ' That cost'} ε = {cost.epsilon:.3g} at δ = {cost.delta:.3g}, "
+        "which every run on it counts. Keep it: drafting again spends more."
     )
 
 

@@ -51,7 +51,7 @@ def main(argv: list[str]) -> None:
         raise FedprivError("Merging drafts, or --epsilon, makes a schema.", "Add --schema OUT.")
     settings = dataset_settings([] if merging else given.settings)
     if given.schema:
-        if settings.schema_path:
+        if settings.schema_file:
             raise FedprivError("--schema drafts a schema, and dataset.schema has one.", "Give one.")
         require_new(given.schema, "--schema")
     from fedpriv.cli import drafting
@@ -61,7 +61,7 @@ def main(argv: list[str]) -> None:
     if given.epsilon is not None:
         drafting.write_private_draft(given.file, settings, given.schema, given.epsilon, given.delta)
         command = _next_command(given.file, given.settings, {}, given.schema, settings)
-        print(f"Next:\n  {command} randomness=secure mechanism.epsilon=1")
+        print(f"Next:\n  {command} mechanism.epsilon=1")
         return None
     from fedpriv.datasets.drafting.describe import describe, describe_under
     from fedpriv.datasets.formats.files import read_table
@@ -108,7 +108,7 @@ def _next_command(
     values: dict[str, str | None] = {"path": file}
     if drafted:
         values["schema"] = str(drafted)
-    elif not settings.schema_path:
+    elif not settings.schema_file:
         values |= chosen | {"target": chosen["target"] or "COLUMN"}
     # What a draft records must not be said twice: its owner may edit it.
     said = ("target", "region", *(("person", "rows_per_person", "drop") if drafted else ()))

@@ -99,14 +99,23 @@ def launching(config: DictConfig, folder: Path) -> Iterator[Launch]:
 def _ready(
     folder: Path, jobs: Sequence[Sequence[str]], checked: Sequence[Checked], first: int
 ) -> Iterator[_Ready]:
+    from fedpriv.runs.preparation import Preparation, share_among
     from fedpriv.runs.sweeps.sweep import note_failure
 
+    placed = {
+        number: each.replace(out=str(folder / str(number)))
+        for number, each in enumerate(checked, first)
+        if isinstance(each, Settings)
+    }
+    failures = share_among([Preparation(settings) for settings in placed.values()])
+    refused = {number: failures[at] for at, number in enumerate(placed) if at in failures}
     shared = set.intersection(*map(set, jobs))
-    for number, (job, outcome) in enumerate(zip(jobs, checked, strict=True), first):
+    for number, (job, given) in enumerate(zip(jobs, checked, strict=True), first):
+        outcome = refused.get(number) or placed.get(number) or given
         own = " ".join(word for word in job if word not in shared)
         label = f"Job {number} ({own})" if own else f"Job {number}"
         if isinstance(outcome, Settings):
-            yield label, job, outcome.replace(out=str(folder / str(number)))
+            yield label, job, outcome
         else:
             notify(f"{label} cannot run: {outcome}")
             note_failure(folder / str(number), str(outcome))
@@ -124,7 +133,7 @@ def _task(ready: Sequence[_Ready], first: int, here: Path, _: DictConfig) -> Non
     # A worker starts in a folder of its own, where a relative path would name another file.
     if not here.is_dir() and any(
         path and not Path(path).expanduser().is_absolute()
-        for path in (settings.dataset.path, settings.dataset.schema_path)
+        for path in (settings.dataset.path, settings.dataset.schema_file)
     ):
         raise FedprivError(
             f"{label} was placed on {os.uname().nodename}, which does not see {here}.",

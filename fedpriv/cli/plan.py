@@ -165,6 +165,9 @@ def _warnings(plan: "NoisePlan", named: bool, all_rows: bool) -> list[str]:
         )
     if settings.mechanism.delta * max(region.plan.rows for region in plan.regions) >= 1:
         found.append("δ is not below one in the largest region's size: lower --delta.")
-    if settings.randomness == "seeded":
-        found.append("Add randomness=secure for a model that you release.")
+    if (epsilon := plan.settings_for_own_table.mechanism.epsilon) != settings.mechanism.epsilon:
+        found.append(
+            f"On your own table, give mechanism.epsilon={epsilon:g} in place of the noise. What "
+            "the run learns of the table's schema and sizes is then within this risk too."
+        )
     return found

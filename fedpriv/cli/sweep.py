@@ -81,9 +81,10 @@ def start_sweep(words: Sequence[str], argv: Sequence[str], details: bool = False
 def resume_sweep(folder: Path, details: bool = False) -> None:
     from fedpriv.runs.sweeps.sweep import Sweep
 
-    jobs = [job.overrides for job in Sweep.open(folder).jobs]
+    sweep = Sweep.open(folder)
     with hydra_session(), launching(compose([], RunMode.MULTIRUN), folder) as launch:
-        launch(jobs, [_checked(job) for job in jobs], 0)
+        checked = [_checked(sweep.words_of(job)) for job in sweep.jobs]
+        launch([job.overrides for job in sweep.jobs], checked, 0)
     present(folder, details)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from fedpriv.core.amounts import Amounts
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import (
     Count,
     Frozen,
@@ -171,7 +172,7 @@ class RegionPlan(Frozen):
     """What one region does in a round."""
 
     name: str
-    rows: Count  # the declared, public number of training rows
+    rows: Count  # the public number of training rows: declared, or counted with noise
     batch_size: Count  # expected, under Poisson sampling
     steps: Count
     learning_rate: Positive
@@ -260,6 +261,8 @@ class Recipe(Frozen):
     weighting: Weighting = "equal"
     aggregation: AggregationName = "plain"
     server: ServerStep | None = stored_when_set()
+    # What learning the schema and the sizes took of the ε that was asked for.
+    charged: tuple[SchemaCost, ...] = stored_when_set(())
 
     @property
     def rounds(self) -> int:

@@ -1,10 +1,11 @@
-"""What drafting a schema under differential privacy has spent."""
+"""What learning a table's schema or sizes under differential privacy has spent."""
 
 from typing import Annotated, Self
 
 from pydantic import Field
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import digest
 from fedpriv.core.settings.base import Frozen, stored_when_set
 
 
@@ -16,6 +17,11 @@ class SchemaCost(Frozen):
     # Its releases are together one Gaussian release of this μ, except with probability `delta`.
     # A draft without it is any (epsilon, delta)-private release.
     mu: Annotated[float, Field(gt=0)] | None = stored_when_set()
+
+    @property
+    def checksum(self) -> str:
+        """It starts with a letter, so that no YAML reader takes it for a number."""
+        return f"c{digest(self.to_dict())[:15]}"
 
     def unshared(self) -> Self:
         return self

@@ -8,12 +8,13 @@ from typing import Any
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import MechanismSettings
 from fedpriv.datasets.encoding import Block
 from fedpriv.models.module.model import describe
 from fedpriv.models.tasks.task import Task
-from fedpriv.models.tuning import Tuning, asked_in_a_round, weighting
+from fedpriv.models.tuning import DEFAULT_EPSILON, Tuning, asked_in_a_round, weighting
 from fedpriv.privacy.randomness import seeded_generator
 
 _MAX_PARAMETERS = 20_000_000
@@ -33,9 +34,17 @@ def make_recipe(
     blocks: Sequence[Block],
     task: Task,
     rows_per_person: int = 1,
+    charged: Sequence[SchemaCost] = (),
 ) -> Recipe:
-    """Return the recipe for rows of these features. `sizes` holds each region's declared rows."""
-    tuning = None
+    """Return the recipe for rows of these features.
+
+    `sizes` holds each region's public number of rows. `charged` is what was already spent of the ε
+    in `settings`.
+    """
+    target, tuning = asked_epsilon(settings.mechanism), None
+    if target and charged:  # the defaults go by what is left for the training
+        left = _epsilon_left(target, settings.mechanism.delta, charged)
+        settings = settings.replace(mechanism=settings.mechanism.replace(epsilon=left))
     if settings.model.is_binned or settings.is_full_batch:
         tuning = Tuning.of(settings, region_plans(settings, sizes, rows_per_person), blocks, task)
         settings = tuning.settings
@@ -62,13 +71,17 @@ def make_recipe(
     plans = region_plans(settings, sizes, rows_per_person)
     if tuning and binning:
         plans = [plan.replace(counting=tuning.counting(plan)) for plan in plans]
-    if (target := settings.mechanism.epsilon) is not None:
+    if target is not None:
         from fedpriv.privacy.accounting import epsilon
         from fedpriv.privacy.calibration import calibrated
+        from fedpriv.privacy.queries import after
 
         rounds, delta = rounds_to_plan_for(plans, asked_when), settings.mechanism.delta
         plans = calibrated(
-            plans, rounds, lambda event: epsilon(event, delta) / target, f"ε = {target:g}"
+            plans,
+            rounds,
+            lambda event: epsilon(after(charged, event), delta) / target,
+            f"ε = {target:g}",
         )
     recipe = Recipe(
         architecture=architecture,
@@ -77,9 +90,23 @@ def make_recipe(
         weighting=weighting(settings),
         aggregation=settings.aggregation.name,
         server=tuning.server if tuning else None,
+        charged=tuple(charged),
     )
     rate = settings.train.learning_rate or learning_rate(recipe)
     return recipe.replace(regions=[plan.replace(learning_rate=rate) for plan in plans])
+
+
+def asked_epsilon(mechanism: MechanismSettings) -> float | None:
+    """Return the ε that the noise is to be calibrated to, or None if a multiplier sets it."""
+    by_default = mechanism.name == "distributed" and not mechanism.multipliers
+    return mechanism.epsilon or (DEFAULT_EPSILON if by_default else None)
+
+
+def _epsilon_left(epsilon: float, delta: float, charged: Sequence[SchemaCost]) -> float:
+    from fedpriv.privacy.selection import epsilon_of, mu_of
+
+    left = mu_of(epsilon, delta) ** 2 - sum((cost.mu or 0) ** 2 for cost in charged)
+    return max(epsilon_of(math.sqrt(max(left, 1e-12)), delta), epsilon / 100)
 
 
 def rounds_to_plan_for(plans: Sequence[RegionPlan], asked: Sequence[Sequence[int]]) -> list[int]:

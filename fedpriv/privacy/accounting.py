@@ -105,8 +105,12 @@ def guarantee(event: DpEvent, delta: float) -> Guarantee:
 
 def _renyi(counts: Counts, delta: float) -> tuple[float, float]:
     """Return the Rényi bound on ε and its order. It falls, then rises, as the order grows."""
-    event = dp_event.ComposedDpEvent([dp_event.SelfComposedDpEvent(*each) for each in counts])
-    if not rdp.RdpAccountant([2]).supports(event):
+    # A release that is (0, δ)-private only takes its δ away.
+    failures = [(s, n) for s, n in counts if isinstance(s, ApproximateDpEvent) and not s.epsilon]
+    delta -= math.fsum(step.delta * count for step, count in failures)
+    steps = [dp_event.SelfComposedDpEvent(*each) for each in counts if each not in failures]
+    event = dp_event.ComposedDpEvent(steps)
+    if delta <= 0 or not rdp.RdpAccountant([2]).supports(event):
         return math.inf, 0.0
 
     @cache

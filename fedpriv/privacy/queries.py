@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -97,6 +97,14 @@ def event_of(terms: Terms | SchemaCost) -> "DpEvent":
             return ApproximateDpEvent(terms.epsilon, terms.delta)
         return ComposedDpEvent((GaussianDpEvent(1 / terms.mu), ApproximateDpEvent(0, terms.delta)))
     return terms.event() if isinstance(terms, NoisyHistogram) else mechanism_for(terms).event()
+
+
+def after(costs: Iterable[SchemaCost], event: "DpEvent") -> "DpEvent":
+    """Return `event` together with what was spent before it. An equal cost counts once."""
+    from dp_accounting import ComposedDpEvent
+
+    earlier = [event_of(cost) for cost in dict.fromkeys(costs)]
+    return ComposedDpEvent((event, *earlier)) if earlier else event
 
 
 class Query(ABC):

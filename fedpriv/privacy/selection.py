@@ -1,66 +1,111 @@
-"""Choices from private rows within one (ε, δ), by OpenDP's mechanisms, composed under zCDP.
+"""Noisy counts that describe a table before training: its schema, its regions and their sizes.
 
-Half of δ goes to the thresholds, and half to the conversion. A share of ρ may depend on earlier
-answers: Feldman and Zrnic, "Individual Privacy Accounting via a Rényi Filter".
+Every answer is a Gaussian release, so that together they are one Gaussian release whose μ² is the
+sum of theirs. That holds even if each question depends on the answers before it: Smith and
+Thakurta, "Fully Adaptive Composition for Gaussian Differential Privacy".
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from opendp import domains, measurements, measures, metrics, mod
+from dp_accounting.gaussian_mechanism import get_epsilon_gaussian, get_sigma_gaussian
 from scipy.special import ndtri
 
-from fedpriv.core.arrays import Ints
-from fedpriv.core.errors import FedprivError
-from fedpriv.privacy.budget import best_order, total_at
+from fedpriv.core.arrays import Doubles, Ints
+from fedpriv.core.schema_cost import SchemaCost
+from fedpriv.privacy.randomness import Stream, discrete_gaussian
+
+# Of a draft's δ, the thresholds take this fraction. The rest is for stating its μ as an ε.
+THRESHOLD_FRACTION = 0.8
+# Noise is drawn in steps of 1 / _GRID, which is so fine that it is a continuous Gaussian's equal.
+_GRID = 2**16
+_LARGEST_EPSILON = 100.0  # beyond it counts are exact anyway
+
+
+def mu_of(epsilon: float, delta: float) -> float:
+    """Return the μ of the Gaussian release that is (epsilon, delta)-private."""
+    with np.errstate(divide="ignore"):
+        return float(1 / get_sigma_gaussian(min(epsilon, _LARGEST_EPSILON), delta))
+
+
+def epsilon_of(mu: float, delta: float) -> float:
+    with np.errstate(divide="ignore"):  # the search passes points at which δ is 0
+        return float(get_epsilon_gaussian(1 / mu, delta))
+
+
+def gaussian_cost(mu: float, delta: float, draft: str, person: str | None) -> SchemaCost:
+    """Return the record of releases that spent `mu`, and `delta` on thresholds and conversion."""
+    epsilon = max(epsilon_of(mu, (1 - THRESHOLD_FRACTION) * delta), 1e-9)
+    return SchemaCost(
+        epsilon=float(f"{epsilon:.6g}"), delta=delta, draft=draft, person=person, mu=mu
+    )
+
+
+def combined(costs: Sequence[SchemaCost]) -> SchemaCost:
+    """Return one record of several Gaussian costs, under the name of the last."""
+    mu = math.hypot(*(cost.mu or math.inf for cost in costs))
+    delta = math.fsum(cost.delta for cost in costs)
+    return gaussian_cost(mu, delta, costs[-1].draft, costs[-1].person)
 
 
 class Selector:
-    """`rows` is the most that one person has, and `lists` the most calls of `common`."""
+    """A budget, and the noisy counts that can be had for fractions of it.
 
-    def __init__(self, epsilon: float, delta: float, rows: int, lists: int) -> None:
-        order = best_order(epsilon, delta / 2)
-        self._rho, self._delta = total_at(order, epsilon, delta / 2) / order, delta / 2
-        if self._rho <= 0:
-            raise FedprivError(f"ε = {epsilon:g} buys nothing at δ = {delta:g}.", "Raise either.")
-        self._rows, self._delta_each = rows, self._delta / lists
-        self._spent = np.zeros(2)
-        mod.enable_features("contrib")
+    Args:
+        mu: The Gaussian privacy parameter of all answers together.
+        delta: The largest chance that `common` shows a key that only one person has.
+        stream: Where the noise comes from.
+        rows: The most rows that one person has in the counts.
+    """
+
+    def __init__(self, mu: float, delta: float, stream: Stream, rows: int = 1) -> None:
+        self.rows = rows
+        self._mu, self._delta, self._stream = mu, delta, stream
+        self._spent = 0.0
 
     @property
-    def was_asked(self) -> bool:
-        return bool(self._spent.any())
+    def left(self) -> float:
+        """The fraction of μ² that is not spent yet."""
+        return max(1 - self._spent, 0.0)
 
-    def noise(self, share: float) -> float:
-        """Return the scale, in rows, of a question that takes this share of the budget."""
-        return 1.000001 * self._rows / math.sqrt(2 * self._rho * share)
+    @property
+    def spent_mu(self) -> float:
+        return self._mu * math.sqrt(min(self._spent, 1))
 
-    def common(self, counts: Mapping[str, int], share: float) -> dict[str, int]:
-        """Return the keys that many rows have, with noisy counts. Each row has at most one."""
-        scale, rows = self.noise(share), self._rows
-        threshold = math.ceil(rows + 2 - scale * ndtri(0.9 * self._delta_each / rows))
-        mechanism = measurements.make_gaussian_threshold(
-            domains.map_domain(domains.atom_domain(T=str), domains.atom_domain(T="i64")),
-            metrics.l02inf_distance(metrics.absolute_distance(T="i64")),
-            scale,
-            threshold,
-        )
-        self._charge(*mechanism.map((rows, rows, rows)))
-        return dict(sorted(mechanism(dict(counts)).items())) if counts else {}
+    def stddev(self, fraction: float = 1.0) -> float:
+        """Return the noise, in rows, on each count of a question that takes this fraction."""
+        return self.rows / (self._mu * math.sqrt(fraction))
 
-    def best(self, scores: Ints, share: float) -> int:
-        """Return the place of a high score. One row may move each by at most 1."""
-        mechanism = measurements.make_noisy_max(
-            domains.vector_domain(domains.atom_domain(T="i64")),
-            metrics.linf_distance(T="i64"),
-            measures.zero_concentrated_divergence(),
-            self.noise(share),
-        )
-        self._charge(mechanism.map(self._rows), 0.0)
-        return int(mechanism(scores.tolist()))
+    def threshold(self, fraction: float = 1.0) -> float:
+        """Return the noisy count that a key must reach in `common`."""
+        # A person can lift `rows` keys from `rows`, where they are not even counted, to twice that.
+        chance = self._delta * fraction / self.rows
+        return float(2 * self.rows + 1 / _GRID - self.stddev(fraction) * ndtri(chance))
 
-    def _charge(self, rho: float, delta: float) -> None:
-        self._spent += rho, delta
-        if (self._spent > (self._rho, self._delta)).any():
-            raise RuntimeError("The draft would pass its budget.")
+    def counts(self, counts: Ints, fraction: float) -> Doubles:
+        """Return noisy counts of public cells. Each row may be in at most one."""
+        self._charge(fraction)
+        noise = discrete_gaussian(self._stream, counts.size, _GRID * self.stddev(fraction))
+        return np.asarray(counts + noise.reshape(counts.shape) / _GRID)
+
+    def common(self, counts: Mapping[str, int], fraction: float) -> dict[str, float]:
+        """Return the keys that many rows have, with noisy counts. Each row may have one key."""
+        keys = sorted(key for key, count in counts.items() if count > self.rows)
+        noisy = self.counts(np.array([counts[key] for key in keys], np.int64), fraction)
+        least = self.threshold(fraction)
+        return {key: n for key, n in zip(keys, noisy.tolist(), strict=True) if n >= least}
+
+    def split(self, fraction: float, parts: int = 1, rows: int | None = None) -> list["Selector"]:
+        """Hand a fraction of the budget to each of `parts` selectors, and charge it once.
+
+        No row may be counted by two of them. Each row then pays for one alone.
+        """
+        self._charge(fraction)
+        mu, delta = self._mu * math.sqrt(fraction), self._delta * fraction
+        return [Selector(mu, delta, self._stream, rows or self.rows) for _ in range(parts)]
+
+    def _charge(self, fraction: float) -> None:
+        if not 0 < fraction <= self.left + 1e-12:
+            raise RuntimeError("The counts would pass their budget.")
+        self._spent += fraction

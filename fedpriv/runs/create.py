@@ -8,37 +8,49 @@ from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import Manifest, SavedRun, require_unused
-from fedpriv.datasets.load import FederatedData, load
+from fedpriv.datasets.division import FederatedData
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.predict import save_class_values
+from fedpriv.runs.preparation import Preparation
 from fedpriv.strategies.public_plan import checked_recipe, initial_round
 
 
-def create_run(settings: Settings, data: FederatedData | None = None) -> SavedRun:
-    """A run with its rows and its initial model saved, and no round trained."""
+def create_run(settings: Settings, data: FederatedData | Preparation | None = None) -> SavedRun:
+    """Return a run with its rows and its initial model saved, and no round trained."""
     folder = Path(settings.out).expanduser() if settings.out else fresh_folder("run")
     require_unused(folder)
-    data = data or load(settings.dataset, settings.seed, stable=settings.randomness == "secure")
+    uses_gpu(settings)  # refuses a device that is not there
+    if isinstance(data, FederatedData):
+        return _create(settings.replace(out=str(folder)), data)
+    with (data or Preparation(settings)).for_a_run() as prepared:
+        return _create(settings.replace(out=str(folder)), prepared)
+
+
+def _create(settings: Settings, data: FederatedData) -> SavedRun:
     for notice in data.notices:
         notify(notice)
-    schema = data.schema
-    sizes = {region.name: len(region.train) for region in data.regions}
-    recipe = checked_recipe(settings, schema, sizes)
-    dispatch.check(settings, recipe, schema)
-    uses_gpu(settings)  # refuses a device that is not there
+    recipe = checked_recipe(settings, data.schema, data.sizes, data.charged)
+    dispatch.check(settings, recipe, data.schema)
     manifest = Manifest(
-        settings=settings.replace(out=str(folder)),
+        settings=settings,
         recipe=recipe,
-        table_schema=schema,
+        table_schema=data.schema,
         fingerprint=data.fingerprint,
         rows=data.rows,
         test_rows={region.name: len(region.test) for region in data.regions},
         stream_salt=stream_salt(settings, data.fingerprint),
     )
-    with SavedRun.create(folder, manifest) as run:
+    if data.public_sizes:  # run.json then holds no exact fact about the rows
+        manifest = manifest.replace(
+            fingerprint=digest([data.schema.to_dict(), settings.dataset.path]),
+            rows=sum(data.public_sizes.values()),
+            test_rows={},
+            stream_salt=manifest.stream_salt if settings.randomness == "seeded" else "",
+        )
+    with SavedRun.create(Path(str(settings.out)), manifest) as run:
         for region in data.regions:
-            truth.save_region(run, region)
+            truth.save_region(run, region, data.fingerprint)
         save_class_values(run, data.class_values)
         run.save_round(initial_round(manifest))
     return run

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import get_args
 
 import numpy as np
-from dp_accounting import ComposedDpEvent, DpEvent
+from dp_accounting import ComposedDpEvent, DpEvent, NonPrivateDpEvent
 from scipy.special import ndtri
 
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.sizes import has_public_names
 from fedpriv.models.queries import ScoringQuery, round_queries, scoring_noise
 from fedpriv.privacy.accounting import (
     guarantee,
@@ -19,7 +21,7 @@ from fedpriv.privacy.accounting import (
 )
 from fedpriv.privacy.calibration import below_target
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
-from fedpriv.privacy.queries import NoisyHistogram, Part, Query, compose, event_of
+from fedpriv.privacy.queries import NoisyHistogram, Part, Query, after, compose
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.results import Privacy, RegionPrivacy, SavedResults
 
@@ -58,17 +60,36 @@ def region_events(
 ) -> dict[str, DpEvent]:
     """Return all that each region may have released about one part of its rows.
 
-    Unless `aggregated`, each of its answers counts as seen by itself. Unless `drafted`, the cost
-    of the schema is left out.
+    Unless `aggregated`, each of its answers counts as seen by itself. Unless `drafted`, what was
+    learned of the table before the training is left out.
     """
-    found, cost = {}, run.manifest.table_schema.cost
+    found = {}
     for name, asked in queries(run).items():
         reading = {query: count for query, count in asked.items() if query.part == part}
         if reading or part == "train":
             found[name] = compose(reading, aggregated=aggregated)
-            if cost and drafted:
-                found[name] = ComposedDpEvent((found[name], event_of(cost)))
+            if drafted:
+                found[name] = _after_preparation([run], found[name])
     return found
+
+
+def costs_before_training(run: SavedRun) -> list[SchemaCost]:
+    """Return what the schema, the regions' names and their sizes have cost."""
+    return [*dict.fromkeys(filter(None, (*run.recipe.charged, run.manifest.table_schema.cost)))]
+
+
+def is_exploratory(run: SavedRun) -> bool:
+    """Whether its schema was read off the rows, so that no ε holds.
+
+    A run from before format 3 stated one all the same, and keeps it with its caveat.
+    """
+    return run.manifest.table_schema.inferred and run.manifest.format >= 3
+
+
+def _after_preparation(runs: Sequence[SavedRun], event: DpEvent) -> DpEvent:
+    if any(map(is_exploratory, runs)):
+        return NonPrivateDpEvent()
+    return after((cost for run in runs for cost in costs_before_training(run)), event)
 
 
 def scorings_of(run: SavedRun) -> list[dict[str, float]]:
@@ -120,7 +141,6 @@ def privacy(run: SavedRun) -> Privacy:
         if plan.name in scored:
             more["epsilon_scoring"] = parts[-1].epsilon
         regions[plan.name] = regions[plan.name].replace(**more)
-    per_person = run.recipe.regions[0].rows_per_person
     epsilon, found = worst([region.epsilon for region in regions.values()]), caveats(run)
     # Missed rounds leave ε below its target too, but for another reason.
     if releases.total() >= sum(map(len, run.recipe.schedule)) and (
@@ -131,7 +151,7 @@ def privacy(run: SavedRun) -> Privacy:
         mechanism=run.settings.mechanism.name,
         delta=delta,
         epsilon=epsilon,
-        unit="one record" if per_person == 1 else f"one person, up to {per_person} records",
+        unit=_unit(run),
         neighbours="added or removed",
         caveats=found,
         regions=regions,
@@ -146,6 +166,13 @@ def privacy(run: SavedRun) -> Privacy:
     )
 
 
+def _unit(run: SavedRun) -> str:
+    if (rows := run.recipe.regions[0].rows_per_person) > 1:
+        return f"one person, up to {rows} records"
+    named = run.manifest.table_schema.person and run.manifest.format >= 3
+    return "one person, with one record" if named else "one record"
+
+
 def worst(epsilons: Sequence[float | None]) -> float | None:
     """A person is in one region, so the regions' budgets never add up."""
     known = [epsilon for epsilon in epsilons if epsilon is not None]
@@ -153,8 +180,14 @@ def worst(epsilons: Sequence[float | None]) -> float | None:
 
 
 def caveats(run: SavedRun) -> dict[str, str]:
-    found = {}
-    if run.manifest.table_schema.inferred:
+    found, schema = {}, run.manifest.table_schema
+    if is_exploratory(run):
+        found["inferred_schema"] = (
+            "The schema was read off the rows, so no ε holds for this run, whatever its noise. "
+            "Leave the schema out to have one drafted privately, or declare one with "
+            "`inferred: false`."
+        )
+    elif schema.inferred:
         found["inferred_schema"] = (
             "The schema was inferred from the data, and ε does not cover it. "
             "Draft one with `fedpriv inspect FILE --schema OUT`, and declare it public."
@@ -172,12 +205,13 @@ def caveats(run: SavedRun) -> dict[str, str]:
             "remove the noise. "
             "Use randomness=secure for a model that you release."
         )
-    if cost := run.manifest.table_schema.cost:
+    if (cost := schema.cost) and cost not in run.recipe.charged:
         found["drafted_schema"] = (
             f"ε includes the {cost.epsilon:g} that drafting the schema spent, "
             "on top of what mechanism.epsilon allows the training."
         )
-    found["public_sizes"] = "The number of rows in each region is treated as public."
+    if has_exact_sizes(run):
+        found["public_sizes"] = "The number of rows in each region is treated as public."
     if run.manifest.origin == "simulation":
         found["measurements"] = (
             "Scores, attack results and the data's fingerprint come from the records without "
@@ -193,6 +227,11 @@ def caveats(run: SavedRun) -> dict[str, str]:
     return found
 
 
+def has_exact_sizes(run: SavedRun) -> bool:
+    """Whether it was planned on true sizes: a public table, seeded noise, or an earlier format."""
+    return bool(run.manifest.test_rows) or run.manifest.format < 3
+
+
 def composed_epsilon(
     runs: Sequence[SavedRun], delta: float, aggregated: bool = True
 ) -> float | None:
@@ -201,15 +240,14 @@ def composed_epsilon(
         # The same seeded run twice is one release.
         runs = list({_identity(run): run for run in runs}.values())
     events = [region_events(run, aggregated=aggregated, drafted=False) for run in runs]
-    costs = dict.fromkeys(run.manifest.table_schema.cost for run in runs)
-    drafts = [event_of(cost) for cost in costs if cost]
     names = sorted({name for each in events for name in each})
     if _regions_are_fixed(runs):
         totals = [[each[name] for each in events if name in each] for name in names]
     else:
         # Simulated regions differ between runs, so a record may meet each run's worst one.
         totals = [[event for each in events for event in _possibly_worst(each, delta)]]
-    return worst([guarantee(ComposedDpEvent(total + drafts), delta).epsilon for total in totals])
+    composed = (_after_preparation(runs, ComposedDpEvent(total)) for total in totals)
+    return worst([guarantee(event, delta).epsilon for event in composed])
 
 
 def _identity(run: SavedRun) -> object:
@@ -219,9 +257,13 @@ def _identity(run: SavedRun) -> object:
 
 
 def _regions_are_fixed(runs: Sequence[SavedRun]) -> bool:
+    if len({tuple(run.recipe.names) for run in runs}) > 1:
+        return False
     if len({(run.settings.seed, run.settings.dataset) for run in runs}) == 1:
-        return True
+        return len({(run.manifest.table_schema, bool(run.manifest.test_rows)) for run in runs}) == 1
     schemas = [run.manifest.table_schema for run in runs]
+    if not (all(map(has_exact_sizes, runs)) or all(map(has_public_names, schemas))):
+        return False  # the seed deals out the rows of regions that are too small to be named
     columns = {schema.region for schema in schemas}
     # The seed picks the region of a person who has rows in several.
     return len(columns) == 1 and None not in columns and not any(s.person for s in schemas)

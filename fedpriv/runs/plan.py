@@ -1,7 +1,9 @@
 """From public sizes and a tolerated risk to each region's noise, and back. It reads no data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR, Context
 from functools import partial
 
 from fedpriv.core.errors import FedprivError
@@ -45,6 +47,17 @@ class NoisePlan:
     def epsilon_without_aggregation(self) -> float | None:
         found = [region.epsilon_without_aggregation for region in self.regions]
         return max((each for each in found if each is not None), default=None)
+
+    @property
+    def settings_for_own_table(self) -> Settings:
+        """Its ε in place of its noise, so that a run's schema and sizes are paid for out of it."""
+        least = min(region.risk.epsilon or math.inf for region in self.regions)
+        if not (self.budget.limits() and 0 < least < math.inf):
+            return self.settings
+        epsilon = self.budget.epsilon if len(self.budget.limits()) == 1 else None
+        epsilon = epsilon or float(Context(4, ROUND_FLOOR).create_decimal(least))
+        mechanism = self.settings.mechanism.replace(epsilon=epsilon, noise_multiplier=None)
+        return self.settings.replace(mechanism=mechanism)
 
     def to_dict(self) -> Json:
         shared = {"epsilon_without_aggregation": self.epsilon_without_aggregation}
@@ -106,14 +119,16 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Tolerance) 
         ),
         train=settings.train.replace(batch_size=batch, rounds=recipe.rounds),
     )
-    return NoisePlan(budget, tuple(regions), pinned)
+    found = NoisePlan(budget, tuple(regions), pinned)
+    is_own = settings.dataset.name == "table"
+    return replace(found, settings=found.settings_for_own_table) if is_own else found
 
 
 def rows_per_person(dataset: DatasetSettings) -> int:
     """As a run would find it. A schema is public, so planning may read one."""
     if dataset.rows_per_person:
         return dataset.rows_per_person
-    declared = read_schema(dataset.schema_path).person if dataset.schema_path else None
+    declared = read_schema(dataset.schema_file).person if dataset.schema_file else None
     if dataset.person and not declared:
         raise FedprivError(
             "The noise depends on how many rows one person has.", "Add dataset.rows_per_person=N."

@@ -11,11 +11,11 @@ import pandas as pd
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Settings
-from fedpriv.datasets.load import FederatedData, load_frame
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import schema_from
 from fedpriv.models.hardware import restoring_threads
 from fedpriv.models.module import sources
+from fedpriv.runs.preparation import Preparation
 
 SchemaLike = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -37,21 +37,18 @@ class Study:
         settings = with_values({}, values)
         return Study(settings, schema, module if callable(module) else settings.model.path)
 
-    def load(self, table: pd.DataFrame | None) -> FederatedData | None:
-        """Return the table's regions. Without a table, a run reads the one in its settings."""
+    def preparation(self, table: pd.DataFrame | None, verbatim: bool = False) -> Preparation:
+        """Return the table as the settings ask for it. Without one, they name a file."""
         if table is None and self.schema:
             raise FedprivError(
                 "A schema as a dict describes a DataFrame, and there is none.",
                 "Pass the table, or name a schema file.",
             )
-        if table is None:
-            return None
-        if not isinstance(table, pd.DataFrame):
+        if table is not None and not isinstance(table, pd.DataFrame):
             raise FedprivError(
                 f"The table is a {type(table).__name__}.", "Pass a pandas DataFrame."
             )
-        settings, stable = self.settings, self.settings.randomness == "secure"
-        return load_frame(table, settings.dataset, settings.seed, stable=stable, schema=self.schema)
+        return Preparation(self.settings, table, self.schema, verbatim)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.core.settings.overrides import overrides, repeat_command
 from fedpriv.core.settings.run import Settings
+from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import SUMMARY, SavedRun
 from fedpriv.privacy.accounting import guarantee
 from fedpriv.runs.guarantees import caveats, privacy, region_events, worst
@@ -44,6 +45,14 @@ def write_summary(run: SavedRun) -> Summary:
 
 def _dataset(run: SavedRun) -> DatasetSummary:
     manifest = run.manifest
+    if exact := truth.exact_sizes(run):
+        fingerprint, sizes = exact
+        return DatasetSummary(
+            name=run.settings.dataset.name,
+            rows=sum(map(sum, sizes.values())),
+            fingerprint=fingerprint,
+            regions={name: RegionSizes(train=own[0], test=own[1]) for name, own in sizes.items()},
+        )
     return DatasetSummary(
         name=run.settings.dataset.name,
         rows=manifest.rows,

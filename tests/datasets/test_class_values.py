@@ -33,9 +33,9 @@ def table(values):
         (pd.Categorical([2, 1]), True),
         (pd.Categorical(["b", "a"]), True),
         (["010", "120"], True),
-        (["1.1", "1.10"], True),
+        (["1.1", "1.10"], False),
         (["1", "2", "3+"], True),
-        (np.array([0.1, 0.2], np.float32), False),
+        (np.array([0.5, 0.25], np.float32), True),
         (["1", "2"], False),
         (pd.Categorical(["1", "2"]), False),
         (["True", "False"], False),
@@ -46,7 +46,7 @@ def test_each_class_is_the_columns_own_value(values, implied):
     frame = table(values)
     read = from_frame(frame)
     target = draft_schema(read, DatasetSettings(target="y")).schema.target
-    kept = values_to_keep(target, frame, read)
+    kept = values_to_keep(target, read)
     assert bool(kept) != implied
     own = set(frame.y.tolist())
     for rows in (frame, frame[["x"]], frame[:1], frame.assign(y=None)):

@@ -28,12 +28,13 @@ from fedpriv.runs.lifecycle import complete
 from fedpriv.runs.predict import predict
 
 QUICK = ["trainer=fused", "attacks=[]"]
+EXPLORING = ["dataset.region=region", "dataset.schema=inferred", "randomness=seeded"]
 
 
 def table_run(frame, target, *words):
     frame.to_csv("table.csv", index=False)
     table = ["dataset=table", "dataset.path=table.csv", f"dataset.target={target}"]
-    run = create_run(settings_from([*table, "dataset.region=region", *QUICK, "out=run", *words]))
+    run = create_run(settings_from([*table, *EXPLORING, *QUICK, "out=run", *words]))
     return run, complete(run).to_dict()
 
 

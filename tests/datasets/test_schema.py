@@ -74,7 +74,7 @@ def test_under_a_public_schema_no_row_changes_the_encoding_of_another():
     assert any("'new'" in notice and "other" in notice for notice in after.notices)
     # The same stranger does change an inferred schema, and the run says so.
     assert loaded(frame).schema != loaded(more).schema
-    assert any("ε does not cover" in notice for notice in loaded(frame).notices)
+    assert any("no ε holds" in notice for notice in loaded(frame).notices)
 
 
 def test_a_schema_is_inferred_until_it_says_otherwise():
@@ -132,7 +132,7 @@ def test_a_draft_reads_back_equal_whatever_its_labels(tmp_path_factory, labels):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("format: 1", "format: 3", "Upgrade"),
+        ("format: 1", "format: 4", "Upgrade"),
         ("format: 1", "", "no `format`"),
         ("min: 20", "minn: 20", "Did you mean min?"),
         ("min: 20, ", "", "feature age, min is not given"),

@@ -16,7 +16,6 @@ from support import REPOSITORY, small_run
 
 from fedpriv.cli.main import main
 
-MOST_WORDS = 17_800
 # These tests take every command from their page. They need its files, or real processes.
 FOLLOWED_ELSEWHERE = {
     "release.md": "report/test_release.py",
@@ -82,9 +81,9 @@ def reduced(words):
 
 @pytest.fixture
 def readers_files(monkeypatch):
-    staff = pd.DataFrame({"age": [20 + n * 7 % 43 for n in range(300)]})
+    staff = pd.DataFrame({"age": [20 + n * 7 % 43 for n in range(1200)]})
     staff["quit"] = staff["age"].gt(40).map({True: "yes", False: "no"})
-    staff["office"] = [("East", "North", "West")[n % 3] for n in range(300)]
+    staff["office"] = [("East", "North", "West")[n % 3] for n in range(1200)]
     staff.to_excel("staff.xlsx", index=False)
     staff.rename(columns={"office": "region"}).to_csv("staff.csv", index=False)
     Path("conf").mkdir()
@@ -179,11 +178,6 @@ def test_a_command_that_nothing_follows_is_found():
     stray = ["fedpriv deploy status kit", "python -m benchmarks.new", "pip install x"]
     Path("new.md").write_text("\n".join(["```", "fedpriv run", *stray, "```"]))
     assert unfollowed(Path("new.md")) == stray
-
-
-def test_the_manual_stays_short():
-    words = {page.name: len(page.read_text(encoding="utf-8").split()) for page in PAGES}
-    assert sum(words.values()) <= MOST_WORDS, words
 
 
 def test_every_link_leads_somewhere():

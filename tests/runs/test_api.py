@@ -28,7 +28,7 @@ def test_a_frame_goes_in_and_frames_come_out(staff, tmp_path):
     )
     assert list(run.utility.index) == list(run.privacy.index) == ["Este", "Norte", "Sur"]
     assert run.privacy["epsilon"].between(3.99, 4).all()
-    assert "inferred_schema" in run.summary["privacy"]["caveats"]
+    assert run.schema["cost"] and not run.schema["inferred"]
     assert run.attacks.empty
     assert run.attack("loss").loc["loss", "auc"] == pytest.approx(0.5, abs=0.08)
 

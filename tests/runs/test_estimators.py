@@ -12,8 +12,9 @@ import pytest
 from deploy.federations import staff
 from own_modules import Embedded
 from sklearn.base import clone
+from sklearn.ensemble import VotingClassifier
 from sklearn.inspection import permutation_importance
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -45,8 +46,8 @@ def classifier(**changes):
 @pytest.mark.drill
 @parametrize_with_checks(
     [
-        FederatedClassifier(),
-        FederatedRegressor(),
+        FederatedClassifier(schema="inferred", settings={"randomness": "seeded"}),
+        FederatedRegressor(schema="inferred", settings={"randomness": "seeded"}),
         FederatedClassifier(None, mechanism="none"),
         FederatedRegressor(None, mechanism="none"),
     ]
@@ -79,23 +80,68 @@ def test_a_fit_leaves_no_folder_no_row_and_no_limit_on_threads(tmp_path, monkeyp
 
 @pytest.mark.drill
 def test_it_is_the_run_that_it_keeps_when_asked():
-    model = classifier(out="kept").fit(X, Y)
+    seeded = SHORT | {"randomness": "seeded"}
+    model = classifier(out="kept", settings=seeded).fit(X, Y)
     run = fedpriv.open_run("kept")
     privacy = run.summary["privacy"]
     assert model.epsilon_ == privacy["epsilon"] == pytest.approx(5, rel=0.01)
     assert model.epsilon_without_aggregation_ == privacy["epsilon_without_aggregation"] > 6
     np.testing.assert_array_equal(model.predict(X), run.predict(X)["prediction"])
-    np.testing.assert_array_equal(model.predict_proba(X), classifier().fit(X, Y).predict_proba(X))
+    unkept = classifier(settings=seeded).fit(X, Y)
+    np.testing.assert_array_equal(model.predict_proba(X), unkept.predict_proba(X))
 
 
-def test_the_noise_is_secure_unless_seeded_and_the_caveats_say_what_is_not_covered(capsys):
-    first, second = (classifier(random_state=None, schema=SCHEMA).fit(X, Y) for _ in range(2))
-    assert not np.allclose(first.predict_proba(X), second.predict_proba(X))
-    assert list(first.caveats_) == ["public_sizes"]
-    assert "random_state" not in capsys.readouterr().err
-    assert {"seeded_noise", "inferred_schema"} < set(classifier().fit(X, Y).caveats_)
-    assert "random_state seeds the noise" in capsys.readouterr().err
+def test_seeded_noise_is_asked_for_by_name_and_marked(capsys):
+    seeded = classifier(settings=SHORT | {"randomness": "seeded"})
+    first, second = (clone(seeded).fit(X, Y) for _ in range(2))
+    np.testing.assert_array_equal(first.predict_proba(X), second.predict_proba(X))
+    assert "seeded_noise" in first.caveats_ and "knows the seed" in capsys.readouterr().err
+    assert b"knows the seed" in first.export("model.onnx").read_bytes()
     assert classifier(epsilon=None, mechanism="none").fit(X, Y).epsilon_ == math.inf
+
+
+@pytest.mark.parametrize("classes", [[1, 2, 3], ["c", "a", "b"]])
+def test_classes_that_scikit_learn_has_numbered_keep_their_meaning(classes):
+    y = np.array(classes)[np.digitize(X["pay"], np.quantile(X["pay"], [0.33, 0.66]))]
+    schema = SCHEMA | {"target": {"column": "left", "classes": classes}}
+    model = classifier(epsilon=None, mechanism="none", schema=schema, settings=None)
+    folds = KFold(2, shuffle=True, random_state=0)
+    found = cross_val_predict(model, X, y, cv=folds, method="predict_proba")
+    assert (np.unique(y)[found.argmax(axis=1)] == y).mean() > 0.85
+    assert VotingClassifier([("one", model)]).fit(X, y).score(X, y) > 0.85
+
+
+def test_one_rows_spelling_is_no_class_and_another_spelling_throughout_is_refused():
+    y = np.append(Y.to_numpy(str)[1:], "UNSURE")
+    assert classifier(schema=SCHEMA).fit(X, y).classes_.tolist() == ["no", "unsure", "yes"]
+    with pytest.raises(ValueError, match="spelled otherwise"):
+        classifier(schema=SCHEMA).fit(X, Y.str.upper())
+
+
+@pytest.mark.parametrize("schema", [None, SCHEMA])
+def test_sample_weights_move_the_mean_prediction(schema):
+    x, y = pd.concat([X] * 3)[["region", "grade"]].assign(pay=50), pd.concat([Y] * 3)
+    weights = np.where(y == "yes", 1.0, 4.0)
+    seeded = SHORT | {"train.rounds": 8}
+    model = classifier(schema=schema, settings=seeded).fit(x, y, sample_weight=weights)
+    assert model.schema_["weight"]["max"] == 4 and model.epsilon_ <= 5
+    share = np.average(y == "yes", weights=weights)
+    assert model.predict_proba(x)[:, -1].mean() == pytest.approx(share, abs=0.1)
+
+
+def test_weights_far_under_their_cap_are_refused():
+    model = classifier(schema=SCHEMA, settings=SHORT | {"dataset.weight_cap": 5})
+    with pytest.raises(ValueError, match="under 2% of their cap"):
+        model.fit(X, Y, sample_weight=np.full(len(X), 0.001))
+
+
+def test_a_prediction_needs_no_weight_or_region_and_importances_follow_the_columns():
+    settings = SHORT | {"dataset.weight": "w", "dataset.weight_cap": 1}
+    model = classifier(settings=settings).fit(X.assign(w=1), Y)
+    np.testing.assert_array_equal(model.predict(X.drop(columns="region")), model.predict(X))
+    importances = pd.Series(model.feature_importances_, model.feature_names_in_)
+    assert importances.idxmax() == "pay" and importances.sum() == pytest.approx(1)
+    assert importances["region"] == 0 and "FederatedRegressor" in dir(fedpriv)
 
 
 def test_a_schema_decides_the_classes_and_their_probabilities_come_sorted():

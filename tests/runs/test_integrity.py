@@ -166,7 +166,7 @@ def test_the_folder_is_synced_after_the_rename(monkeypatch):
 @pytest.mark.parametrize("sweep", [(), ("-m", "seed=0,1")])
 @pytest.mark.usefixtures("undrawn")
 def test_a_start_that_was_stopped_before_its_manifest_can_go_on(sweep, monkeypatch, capsys):
-    def stopped(run, region, save=truth.save_region):
+    def stopped(run, region, fingerprint, save=truth.save_region):
         save(run, region)
         run.write_json("classes.json", {"values": [1, 2]})
         (run.path / ".run.json.77.partial").write_text("{")

@@ -30,11 +30,12 @@ def _without_pages(monkeypatch):
 
 def test_a_schema_as_a_dict_is_the_schema_in_its_file():
     Path("schema.yaml").write_text(SCHEMA)
+    seeded = QUICK | {"randomness": "seeded"}
     runs = [
-        fedpriv.train(STAFF, schema=each, settings=QUICK)
+        fedpriv.train(STAFF, schema=each, settings=seeded)
         for each in ("schema.yaml", yaml.safe_load(SCHEMA))
     ]
-    runs.append(fedpriv.train(STAFF, schema=runs[0].schema, settings=QUICK))
+    runs.append(fedpriv.train(STAFF, schema=runs[0].schema, settings=seeded))
     for run in runs[1:]:
         assert run.schema == runs[0].schema and not run.schema["inferred"]
         pd.testing.assert_frame_equal(run.predict(STAFF), runs[0].predict(STAFF))
@@ -46,13 +47,14 @@ def test_a_run_shows_its_verdict_and_users_text_stays_text():
     undeclared = {key: each for key, each in yaml.safe_load(SCHEMA).items() if key != "inferred"}
     run = fedpriv.train(STAFF, schema=undeclared, out="<b>", settings=QUICK | {"mechanism": "none"})
     shown = run._repr_html_()
-    assert "This run has no privacy guarantee" in shown and "schema was inferred" in shown
+    assert "This run has no privacy guarantee" in shown and "schema was read off the rows" in shown
     assert "&lt;b&gt;/report.html" in shown
 
 
 def sweep(grid, **settings):
     chosen = ONE_STEP | settings
-    return fedpriv.sweep(STAFF, grid=grid, target="left", region="region", settings=chosen)
+    schema = yaml.safe_load(SCHEMA) | {"sizes": {"East": 100, "North": 100, "South": 100}}
+    return fedpriv.sweep(STAFF, grid=grid, schema=schema, settings=chosen)
 
 
 def test_a_sweep_gives_a_row_for_each_run_and_their_composed_epsilon():
@@ -94,8 +96,8 @@ def test_a_plan_is_that_of_the_command_and_a_run_follows_it(capsys):
     words = ["--sizes=East=70,North=70,South=70", "--rounds=1", "--batch-size=70", "--tpr=5%"]
     assert main(["plan", *words, "--json"]) == 0
     assert plan.to_dict("index") == json.loads(capsys.readouterr().out)["regions"]
-    run = fedpriv.train(STAFF, target="left", region="region", settings=plan.attrs["settings"])
-    assert run.privacy["epsilon"].tolist() == pytest.approx(plan["epsilon"].tolist())
+    run = fedpriv.train(STAFF, schema=yaml.safe_load(SCHEMA), settings=plan.attrs["settings"])
+    assert 0.99 * plan["epsilon"].min() < run.privacy["epsilon"].max() <= plan["epsilon"].min()
     with pytest.raises(fedpriv.FedprivError, match="whole number"):
         fedpriv.plan({"East": 0.5}, epsilon=1)
 

@@ -84,13 +84,18 @@ def test_a_half_finished_run_ends_as_the_unbroken_one(halfway, unbroken):
 def test_a_sweep_keeps_its_selection_and_resumes():
     unpack_stored("sweep-1")
     selection = json.loads(Path("sweep/selection.json").read_text())
-    epsilon = stored_summary("sweep/1")["privacy"]["epsilon"]
+    before = stored_summary("sweep/1")
     assert main(["select", "sweep", "--epsilon", "2"]) == 0
     assert json.loads(Path("sweep/selection.json").read_text()) == selection
+    assert main(["report", "sweep"]) == 0
+    assert "Selected: “noise=16”" in Path("sweep/report.html").read_text()
     shutil.rmtree("sweep/1")
     assert main(["resume", "sweep"]) == 0
-    assert stored_summary("sweep/1")["privacy"]["epsilon"] == pytest.approx(epsilon, rel=0.01)
-    assert "Selected: “noise=16”" in Path("sweep/report.html").read_text()
+    # It is trained as its sweep was, with an inferred schema, for which no ε is stated any more.
+    again = stored_summary("sweep/1")
+    assert again["dataset"] == before["dataset"] and again["privacy"]["epsilon"] is None
+    assert {"seeded_noise", "inferred_schema"} <= set(again["privacy"]["caveats"])
+    assert stored_summary("sweep/0")["privacy"]["epsilon"] > 0
 
 
 @pytest.mark.parametrize(

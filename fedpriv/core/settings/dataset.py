@@ -12,6 +12,8 @@ from fedpriv.core.settings.base import (
     stored_when_set,
 )
 
+INFERRED = "inferred"
+
 
 class Dialect(Frozen):
     """How a file is written. Whatever is left unset is worked out from the file, and shown."""
@@ -41,9 +43,20 @@ class DatasetSettings(Dialect):
     weight_cap: Positive | None = stored_when_set()  # public; a larger weight counts as this
     groups: tuple[str, ...] = stored_when_set(())  # columns to break the scores down by
     drop: tuple[str, ...] = ()  # columns that are not to be features
+    # A file, or INFERRED to read one off the rows. Without either, a noisy run drafts it privately.
     schema_path: str | None = Field(default=None, alias="schema")
+    # Whether a file's value labels come from a codebook. Otherwise they may be made from the rows.
+    codebook: Literal["public", "private"] = stored_when_set("private")
     regions: Count = 7  # how many to simulate when the table has none
     skew: Positive | None = None  # Dirichlet concentration of simulated regions; None is even
     rows: Count | None = None  # a random sample of the table
     test_share: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.3
     shadow_share: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
+
+    @property
+    def infers_schema(self) -> bool:
+        return self.schema_path == INFERRED
+
+    @property
+    def schema_file(self) -> str | None:
+        return None if self.infers_schema else self.schema_path

@@ -67,12 +67,13 @@ def repeat_command(settings: Settings) -> str:
 
 
 def overrides(settings: Settings) -> list[str]:
-    """Each setting that is not at its default, which may depend on the mechanism and the model."""
-    chosen = {name: {"name": getattr(settings, name).name} for name in ("mechanism", "model")}
+    """Each setting that is not at its default, which may depend on the three main choices."""
+    choices = ("dataset", "mechanism", "model")
+    chosen = {name: {"name": getattr(settings, name).name} for name in choices}
     chosen["model"]["path"] = settings.model.path
     defaults = dict(flat(Settings.from_dict(chosen).to_dict()))
     defaults.pop("model.path", None)
-    defaults |= {"mechanism.name": Settings().mechanism.name, "model.name": Settings().model.name}
+    defaults |= {f"{name}.name": getattr(Settings(), name).name for name in choices}
     return [
         f"{key.removesuffix('.name')}={literal(value)}"
         for key, value in flat(settings.to_dict())

@@ -133,7 +133,7 @@ class Settings(Resources):
     aggregation: AggregationSettings = AggregationSettings()
     federation: FederationSettings = FederationSettings()
     engine: Literal["local", "ray"] = "local"
-    randomness: Literal["seeded", "secure"] = "seeded"
+    randomness: Literal["seeded", "secure"] = "seeded"  # but secure for noise on a user's table
     seed: Natural = 0
     out: str | None = None
     metric: MetricName | None = None  # what verdicts, sweeps and `select` judge by
@@ -170,20 +170,24 @@ class Settings(Resources):
     @model_validator(mode="before")
     @classmethod
     def _default_by_choice(cls, content: Any) -> Any:
-        """Fill in the defaults that depend on the mechanism or the model."""
+        """Fill in the defaults that depend on the table, the mechanism or the model."""
         if not isinstance(content, dict):
             return content
-        given = [content.get(key, {}) for key in ("mechanism", "model", "train", "aggregation")]
+        keys = ("dataset", "mechanism", "model", "train", "aggregation")
+        given = [content.get(key, {}) for key in keys]
         if not all(isinstance(section, dict | Frozen) for section in given):
             return content
-        mechanism, model, train, aggregation = map(dict, given)
+        dataset, mechanism, model, train, aggregation = map(dict, given)
         shared = mechanism.get("name") == "distributed"
         if train.get("rounds") is None:
             network = model.get("name", "dense") in ("dense", "module")
             train["rounds"] = 30 if network and not shared else None
         if aggregation.get("name") is None:
             aggregation["name"] = "pinned" if shared else "plain"
-        return content | {"train": train, "aggregation": aggregation}
+        if (randomness := content.get("randomness")) is None:
+            noisy = mechanism.get("name") not in ("none", "sparse")
+            randomness = "secure" if noisy and dataset.get("name") == "table" else "seeded"
+        return content | {"train": train, "aggregation": aggregation, "randomness": randomness}
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:

@@ -96,6 +96,17 @@ class MechanismSettings(Frozen):
     def adds_noise(self) -> bool:
         return self.name in ("dp_sgd", "distributed", "gaussian")
 
+    @property
+    def multipliers(self) -> tuple[float, ...]:
+        """Those that are set: one for all regions, one for each, or none."""
+        given = self.noise_multiplier
+        return given if isinstance(given, tuple) else () if given is None else (given,)
+
+    @property
+    def guarantees(self) -> bool:
+        """Whether every region's update has noise."""
+        return self.adds_noise and all(self.multipliers)
+
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
         if self.epsilon is not None and self.noise_multiplier is not None:

@@ -25,7 +25,7 @@ from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.datasets.schema import Schema
 
-FORMAT = 2  # from 2 on, every JSON file of a run has a checksum
+FORMAT = 3  # from 2 on, every JSON file of a run has a checksum
 _LOG_FORMAT = 3  # of a log of requests that has repeated attempts or released sizes
 
 _PACKAGES = ("fedpriv", "flwr", "torch", "opacus", "dp-accounting", "numpy")

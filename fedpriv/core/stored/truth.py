@@ -20,14 +20,14 @@ def private_folder(run: SavedRun) -> Path:
     return folder
 
 
-def save_region(run: SavedRun, region: RegionRows) -> None:
+def save_region(run: SavedRun, region: RegionRows, fingerprint: str | None = None) -> None:
     private_folder(run)
     tensors = {
         f"{part}/{key}": array
         for part in _PARTS
         for key, array in _pack(getattr(region, part)).items()
     }
-    run.write_tensors(_file(run, region.name), tensors, {})
+    run.write_tensors(_file(run, region.name), tensors, {"fingerprint": fingerprint})
 
 
 def known_regions(run: SavedRun) -> list[str]:
@@ -40,6 +40,20 @@ def known_regions(run: SavedRun) -> list[str]:
 def load_region(run: SavedRun, name: str) -> RegionRows:
     tensors, _ = run.read_tensors(_file(run, name))
     return RegionRows(name, *(_unpack(tensors, part) for part in _PARTS))
+
+
+def exact_sizes(run: SavedRun) -> tuple[str, dict[str, list[int]]] | None:
+    """Return the table's fingerprint, and each region's training, test and shadow rows.
+
+    None if this copy of the run has no records, or if run.json holds those figures itself.
+    """
+    if run.manifest.origin != "simulation" or run.manifest.test_rows or not known_regions(run):
+        return None
+    sizes = {}
+    for name in run.recipe.names:
+        tensors, notes = run.read_tensors(_file(run, name))
+        sizes[name] = [len(tensors[f"{part}/y"]) for part in _PARTS]
+    return notes["fingerprint"], sizes
 
 
 def load_regions(run: SavedRun) -> list[RegionRows]:

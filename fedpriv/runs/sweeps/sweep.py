@@ -10,16 +10,16 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.settings.base import Frozen, stored_when_set
-from fedpriv.core.settings.overrides import flat, overrides
+from fedpriv.core.settings.overrides import flat, key_of, overrides
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored.run import MANIFEST, REQUESTS, SWEEP, SavedRun, claim
 from fedpriv.runs.bounds import RunResults
-from fedpriv.runs.guarantees import composed_epsilon, worst
+from fedpriv.runs.guarantees import composed_epsilon, is_exploratory, worst
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.results import Summary
 from fedpriv.runs.summary import read_summary
 
-FORMAT = 1
+FORMAT = 2  # from 2 on, a job on a user's table is private unless its words say otherwise
 FILE = SWEEP
 _FAILURE = "failure.json"
 
@@ -66,7 +66,7 @@ class SweepSpend(Frozen):
         if count := self.damaged_runs:
             text += f" The total is unknown, because {count} of the runs cannot be read."
         if count := self.unprotected_runs:
-            text += f" With the {count} without noise, the sweep as a whole has no guarantee."
+            text += f" With the {count} that have no ε, the sweep as a whole has no guarantee."
         if self.adaptive:
             text += (
                 " A sweeper chose the trials from exact scores on the held-out rows. ε does not"
@@ -82,6 +82,15 @@ class Sweep:
     command: str
     jobs: tuple[Job, ...]
     adaptive: bool = False  # whether a sweeper chose each job from the scores of those before
+    format: int = FORMAT
+
+    def words_of(self, job: Job) -> list[str]:
+        """Return the words under which an unstarted job runs as its sweep meant it to."""
+        words, keys = list(job.overrides), set(map(key_of, job.overrides))
+        if self.format == 1 and "dataset=table" in words:
+            usual = ("randomness=seeded", "dataset.schema=inferred")
+            words += [word for word in usual if key_of(word) not in keys]
+        return words
 
     @staticmethod
     def create(
@@ -115,7 +124,7 @@ class Sweep:
         except (KeyError, TypeError) as error:
             raise files.damaged(path / FILE) from error
         own = (job.summary.utility.metric for job in jobs if job.summary)
-        found = replace(found, adaptive=bool(content.get("adaptive")))
+        found = replace(found, adaptive=bool(content.get("adaptive")), format=content["format"])
         return found.judged_by(next(own, "accuracy"))
 
     def judged_by(self, metric: MetricName) -> "Sweep":
@@ -134,7 +143,9 @@ class Sweep:
         """Return what the runs spend together: each table's, composed. Failed ones count."""
         runs = [job.run for job in self.jobs if job.run]
         protected = [
-            run for run in runs if all(plan.noise_multiplier for plan in run.recipe.regions)
+            run
+            for run in runs
+            if all(plan.noise_multiplier for plan in run.recipe.regions) and not is_exploratory(run)
         ]
         delta = min((run.settings.mechanism.delta for run in runs), default=None)
         # Different settings can read the same people, so only the bundled tables count as apart.
@@ -191,7 +202,7 @@ def is_refuted_in_sweep(run: SavedRun) -> bool:
 
 
 def note_failure(folder: Path, message: str) -> None:
-    files.write_json(folder / _FAILURE, {"format": FORMAT, "message": message})
+    files.write_json(folder / _FAILURE, {"format": 1, "message": message})
 
 
 def clear_failure(folder: Path) -> None:

@@ -1,0 +1,55 @@
+"""Whose rows a table holds. ε protects one record, unless a column says whose it is."""
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.dataset import DatasetSettings
+from fedpriv.datasets.drafting.profile import has_identifier_name
+from fedpriv.datasets.records import unused_columns
+from fedpriv.datasets.schema import Schema, fold
+from fedpriv.datasets.table import Table
+from fedpriv.datasets.wording import counted
+
+_ROW_NUMBERS = ("column 1", "Unnamed: 0", "...1")  # as fedpriv, pandas and readr name them
+
+
+def require_unit(table: Table, told: Schema | DatasetSettings) -> None:
+    """Refuse a column that is named like an identifier, if the user has said nothing about it.
+
+    It goes by the name alone: whether values repeat is a fact about the rows.
+    """
+    if told.person:
+        return
+    if isinstance(told, Schema):
+        undecided = unused_columns(table, told)
+    else:
+        named = (told.target, told.region, told.weight, *told.groups, *told.drop)
+        decided = {fold(name) for name in named if name}
+        undecided = [column.name for column in table.columns if fold(column.name) not in decided]
+    for name in undecided:
+        if has_identifier_name(table.column(name)) and name not in _ROW_NUMBERS:
+            protect = f"add dataset.person={name} dataset.rows_per_person=N"
+            leave_out = f"add 'dataset.drop=[{name}]'"
+            if isinstance(told, Schema):
+                protect = f"write `person: {{column: {name}, max_rows: N}}` in the schema"
+                leave_out = f"write `dropped: [{name}]`"
+            raise FedprivError(
+                f"{name} is named like an identifier, so fedpriv must know whose rows these are.",
+                f"If {name} tells people apart, {protect}, where N is the most rows that one of "
+                f"them has. ε then protects people. If it does not, {leave_out}. ε then protects "
+                "single records.",
+            )
+
+
+def repeated_identifiers(table: Table, schema: Schema) -> list[str]:
+    """Return a warning for each dropped identifier whose values repeat, for the owner alone."""
+    dropped = set(map(fold, schema.dropped))
+    repeats = (
+        (column.name, int((column.counts[~column.missing] - 1).clip(0).sum()))
+        for column in table.columns
+        if has_identifier_name(column) and fold(column.name) in dropped
+    )
+    return [
+        f"Warning: {name} repeats in {counted(rows)}. ε protects one record. If {name} tells "
+        "people apart, name it in dataset.person to protect each person."
+        for name, rows in repeats
+        if rows
+    ]
