@@ -27,16 +27,16 @@ Entry = dict[str, Any]  # a feature, as a schema file has it
 
 _WORDS_FOR_A_CATEGORY = 0.25  # of the rows; with fewer they are codes among numbers
 _LARGEST_CLASS = 16  # a target with larger numbers is an amount
+_LEADING_ZERO = r"^0\d+(\.\d+)?$"  # of a code such as 038.9, whose like are codes too
 _MOSTLY_ZERO = 0.2
 _MOST_MISSING_CODES = 5
 
 
 def require_readable(column: Column) -> None:
     """Refuse a column of numbers or dates that can be read in two ways, before any is counted."""
-    for parsed in (column.numbers, column.dates):
-        rows = column.counts[parsed.readable & ~column.missing].sum()
-        if not column.labels and rows > column.counts[~column.missing].sum() / 2:
-            parsed.certain()
+    if not column.categorical:
+        column.numbers.certain()
+        column.dates.certain()
 
 
 def feature_entry(
@@ -64,6 +64,7 @@ def feature_entry(
     answers = sum(rows for word, rows in words.items() if word not in non_answers)
     number_rows, date_rows = (each.rows if each else 0.0 for each in (extent, period))
     has_words = answers > _WORDS_FOR_A_CATEGORY * (answers + number_rows + date_rows)
+    has_words |= any(re.search(_LEADING_ZERO, word) for word in words)
     if period and date_rows > number_rows and not has_words:
         first, last = (
             EPOCH + datetime.timedelta(end) for end in ranges.date_range(*dated, period, for_dates)
@@ -137,12 +138,14 @@ def spelled_once(common: Mapping[str, float]) -> list[str]:
 
 def _is_labelled(column: Column) -> Bools:
     """A labelled cell counts by its label alone. Its code may have been made from all the rows."""
-    return among(column.cells, column.labels.keys())
+    return among(column.cells, column.labels.keys()) | column.categorical
 
 
 def _numbers(column: Column) -> Doubles:
     """Each distinct cell's number, or NaN."""
-    no_number = column.missing | _is_labelled(column) | matches(column.cells, CODE)
+    no_number = (
+        column.missing | _is_labelled(column) | matches(column.cells, f"{CODE}|{_LEADING_ZERO}")
+    )
     return np.where(no_number, np.nan, column.numbers.values)
 
 

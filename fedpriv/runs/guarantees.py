@@ -22,6 +22,7 @@ from fedpriv.privacy.accounting import (
 from fedpriv.privacy.calibration import below_target
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.queries import NoisyHistogram, Part, Query, after, compose
+from fedpriv.privacy.sizes import released_sizes
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.results import Privacy, RegionPrivacy, SavedResults
 
@@ -63,11 +64,13 @@ def region_events(
     Unless `aggregated`, each of its answers counts as seen by itself. Unless `drafted`, what was
     learned of the table before the training is left out.
     """
-    found = {}
+    found, sizes = {}, released_sizes(run)
     for name, asked in queries(run).items():
         reading = {query: count for query, count in asked.items() if query.part == part}
         if reading or part == "train":
             found[name] = compose(reading, aggregated=aggregated)
+            if drafted and name in sizes and part == "train":  # a node counted its training rows
+                found[name] = ComposedDpEvent((found[name], sizes[name].event()))
             if drafted:
                 found[name] = _after_preparation([run], found[name])
     return found

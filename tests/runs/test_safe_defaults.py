@@ -202,7 +202,21 @@ def test_a_failed_draft_is_counted_by_the_next_and_a_mistyped_setting_costs_noth
 
 
 def test_a_sweep_drafts_once_within_its_smallest_epsilon():
-    assert main([*command(staff(), "mechanism.epsilon=2,4", "seed=0,1", "mechanism=distributed", "out=sweep"), "-m"]) == 0
+    assert (
+        main(
+            [
+                *command(
+                    staff(),
+                    "mechanism.epsilon=2,4",
+                    "seed=0,1",
+                    "mechanism=distributed",
+                    "out=sweep",
+                ),
+                "-m",
+            ]
+        )
+        == 0
+    )
     runs = [fedpriv.open_run(f"sweep/{job}") for job in range(4)]
     assert len({json.dumps(each.schema) for each in runs}) == 1
     assert len({each._saved.recipe.charged for each in runs}) == 1
