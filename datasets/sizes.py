@@ -56,7 +56,7 @@ def declared_sizes(records: Records) -> Sizes | None:
     if isinstance(sizes, dict) and set(map(fold, sizes)) == set(map(fold, records.names)):
         by_name = {fold(name): rows for name, rows in sizes.items()}
         return Sizes(named={name: by_name[fold(name)] for name in records.names})
-    if records.names:
+    if records.names or isinstance(sizes, dict):
         raise FedprivError(
             "The schema's `sizes` must give the rows of each region, and of no other.",
             "Write them by name, as in `sizes: {North: 1200, South: 800}`.",

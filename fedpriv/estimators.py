@@ -171,7 +171,8 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
     def feature_importances_(self) -> Doubles:
         """Each column's fraction of all effects' sizes. It spends no budget."""
         found = self.explain().groupby("feature")["importance"].first()
-        sizes = found.rename(fold).reindex(map(fold, self._names), fill_value=0.0).to_numpy(float)
+        names = [fold(name) for name in self._names]
+        sizes = found.rename(fold).reindex(names, fill_value=0.0).to_numpy(float)
         return np.asarray(sizes / (sizes.sum() or 1.0))
 
     @property
@@ -336,9 +337,7 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
     ) -> FederatedData:
         check_classification_targets(y)
         if schema and (codes := _codes_for(schema.target, y)) is not None:
-            labels = np.array(schema.classes, object)[np.argsort(codes)]
-            known = (y >= 0) & (y < len(codes))
-            decoded = np.where(known, labels[np.where(known, y, 0)], None)
+            decoded = pd.Series(y).map(dict(zip(codes, schema.classes, strict=True))).to_numpy()
             data, values = super()._load(study, table, target, decoded, schema), list(codes)
         elif schema or study.preparation(table).is_private:
             data = super()._load(study, table, target, y, schema)

@@ -24,7 +24,7 @@ from fedpriv.datasets.drafting.private_column import (
 )
 from fedpriv.datasets.drafting.profile import has_identifier_name
 from fedpriv.datasets.drafting.selector import Selector
-from fedpriv.datasets.schema import Category, Person, Schema, Target, fold
+from fedpriv.datasets.schema import Category, Schema, Target, fold
 from fedpriv.datasets.schema_file import given_schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import require_unit
@@ -47,8 +47,7 @@ def target_only(settings: DatasetSettings) -> Schema:
             "`fedpriv inspect FILE` lists the columns.",
         )
     target = Target.model_construct(column=settings.target)
-    person = Person(column=settings.person, max_rows=1) if settings.person else None
-    return Schema.model_construct(target=target, person=person, features=())
+    return Schema.model_construct(target=target, features=())
 
 
 def draft_privately(

@@ -107,7 +107,7 @@ def amounts_entry(column: Column, selector: Selector, fraction: float) -> Entry 
     numbers = _numbers(column)
     is_number = ~np.isnan(numbers)
     extent = ranges.rough_extent(numbers[is_number], column.counts[is_number], own)
-    return extent and _number(column, extent, own, as_target=True)
+    return _number(column, extent, own, as_target=True) if extent else None
 
 
 def weight_cap(column: Column, selector: Selector, fraction: float) -> float:

@@ -113,9 +113,8 @@ def number_range(
     """
     values, rows = values[values != 0], rows[values != 0]
     if rough.low == rough.high:  # nearly all rows are 0, and the others too few for a fine grid
-        noisy = _histogram(
-            values, rows, np.append(0, _ENDS_OF_FEW[:-1] + 0.5), selector, selector.left
-        )
+        edges: Doubles = np.array([0, *_ENDS_OF_FEW[:-1] + 0.5])
+        noisy = _histogram(values, rows, edges, selector, selector.left)
         high = _ENDS_OF_FEW[noisy[1:] > 2.5 * selector.stddev(1 - _FOR_MAGNITUDES)].max(initial=0)
         return 0.0, float(high), high > _LARGEST_LINEAR
     # The rough ends may have missed a thin tail.

@@ -352,7 +352,7 @@ def share_among(jobs: Sequence[Preparation]) -> dict[int, FedprivError]:
         with contextlib.suppress(FedprivError):  # the job fails by itself, and says why
             if job.is_private and not Path(job.settings.out or "", MANIFEST).exists():
                 alike.setdefault(job.key, []).append(at)
-    failures = {}
+    failures: dict[int, FedprivError] = {}
     for places in alike.values():
         own = [jobs[at] for at in places]
         secure = [job for job in own if job.settings.randomness == "secure"]
