@@ -1,4 +1,4 @@
-"""On a node and in a stable load, one more row or person changes no other, or is refused."""
+"""On a node and in a stable load, one more row or person changes no other."""
 
 from collections import Counter
 
@@ -13,8 +13,10 @@ from support import small_run
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
+from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.load import load, load_frame, load_region
 from fedpriv.datasets.schema import Schema
+from fedpriv.runs.preparation import Preparation
 
 RULES = {
     "inferred": False,
@@ -73,22 +75,17 @@ def test_however_a_row_is_written_it_changes_no_other(usual, added, separator, d
 
 
 @pytest.mark.parametrize(
-    ("usual", "added", "cause"),
-    [
-        ({"pay": "$1005"}, {"pay": "€900"}, "do not share one unit"),
-        ({"pay": "$1005"}, {"pay": "900 approx"}, "do not share one unit"),
-        ({"pay": "1.005"}, {"pay": "1,5"}, "dataset.decimal=comma"),
-    ],
+    ("usual", "added"), [("$1005", "€900"), ("$1005", "900 approx"), ("1.005", "1,5")]
 )
-def test_a_row_that_would_change_how_others_are_read_is_refused(usual, added, cause):
-    assert on_node(usual_rows(**usual)).total() == 30
-    assert cause in refusal(on_node, [*usual_rows(**usual), stranger(**added)])
+def test_a_row_written_otherwise_is_no_reason_to_refuse_the_others(usual, added):
+    before = on_node(usual_rows(pay=usual))
+    assert before.total() == 30 and not before - on_node([*usual_rows(usual), stranger(added)])
 
 
-def test_a_guess_is_refused_until_it_is_set():
-    rows = usual_rows(day="31/01/2020")
-    assert "dataset.dates=dmy" in refusal(on_node, rows)
-    assert on_node(rows, dates="dmy").total() == 30
+def test_a_node_reads_its_own_regions_rows_in_any_spelling():
+    tied = [[n, *row[1:]] for n, row in enumerate([*usual_rows(), *usual_rows(region="NORTH")])]
+    for spelled in ("North", "NORTH"):
+        assert not on_node(tied) - on_node([*tied, stranger(region=spelled)])
     assert on_node(usual_rows(code="é"), encoding="cp1252") == on_node(usual_rows(code="é"))
     assert "none of North" in refusal(on_node, usual_rows(region="N"))
 
@@ -123,6 +120,27 @@ def test_in_a_stable_load_one_more_person_moves_nobody(more):
     # Exact shares do move others, so this test can fail.
     exact = (contents(load_frame(rows, chosen, 5).regions) for rows in (frame[~gone], frame))
     assert next(exact) - next(exact)
+
+
+def test_a_tie_between_two_spellings_of_a_region_moves_nobody():
+    frame = staff(600).assign(region=["North", "NORTH", "South"] * 200)
+    rules = loaded(frame).schema.replace(inferred=False, sizes={"North": 400, "South": 200})
+    chosen = Settings.from_dict({"dataset": {"name": "table"}})
+    before = contents(Preparation(chosen, frame, rules).data().regions)
+    for row in (0, 1):
+        more = pd.concat([frame, frame[row : row + 1]])
+        after = contents(Preparation(chosen, more, rules).data().regions)
+        assert not before - after and (after - before).total() == 1
+
+
+def test_a_sample_takes_each_row_by_itself():
+    frame = staff(600).drop(columns="region")
+    rules = loaded(frame, region=None).schema.replace(inferred=False, sizes=600)
+    chosen = Settings.from_dict({"dataset": {"name": "table", "rows": 300}})
+    whole = contents(Preparation(chosen, frame, rules).data().regions)
+    assert 260 < whole.total() < 340
+    for row in range(6):
+        assert not contents(Preparation(chosen, frame.drop(row), rules).data().regions) - whole
 
 
 def test_a_secure_run_loads_stably():
