@@ -7,6 +7,7 @@ can be asked with the column's whole budget. The largest set decides the column'
 import datetime
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,16 +28,16 @@ Entry = dict[str, Any]  # a feature, as a schema file has it
 
 _WORDS_FOR_A_CATEGORY = 0.25  # of the rows; with fewer they are codes among numbers
 _LARGEST_CLASS = 16  # a target with larger numbers is an amount
-_LEADING_ZERO = r"^0\d+(\.\d+)?$"  # of a code such as 038.9, whose like are codes too
-_MOSTLY_ZERO = 0.2
+# Such as 038.9, or the ticked answers 1,3,4. The numbers beside them are then codes too.
+_SURELY_A_CODE = r"^0\d+(\.\d+)?$|^\d\d?(,\d\d?){2,}$"
+_MOSTLY_ZERO = 0.1
 _MOST_MISSING_CODES = 5
 
 
 def require_readable(column: Column) -> None:
     """Refuse a column of numbers or dates that can be read in two ways, before any is counted."""
-    if not column.categorical:
-        column.numbers.certain()
-        column.dates.certain()
+    _numbers(column)
+    _days(column)
 
 
 def feature_entry(
@@ -48,8 +49,8 @@ def feature_entry(
     """
     for_words, for_numbers, for_dates = selector.split(fraction, 3)
     numbers, days = _numbers(column), _days(column)
-    is_number = ~np.isnan(numbers)
-    is_date = ~np.isnan(days) & ~is_number
+    is_date = ~np.isnan(days)  # first, since 20240131 is a number too
+    is_number = ~np.isnan(numbers) & ~is_date
     words = _common(column, ~is_number & ~is_date, for_words)
     numeric, dated = (
         (numbers[is_number], column.counts[is_number]),
@@ -64,7 +65,8 @@ def feature_entry(
     answers = sum(rows for word, rows in words.items() if word not in non_answers)
     number_rows, date_rows = (each.rows if each else 0.0 for each in (extent, period))
     has_words = answers > _WORDS_FOR_A_CATEGORY * (answers + number_rows + date_rows)
-    has_words |= any(re.search(_LEADING_ZERO, word) for word in words)
+    has_codes = any(re.search(_SURELY_A_CODE, word) for word in words)
+    has_words |= has_codes
     if period and date_rows > number_rows and not has_words:
         first, last = (
             EPOCH + datetime.timedelta(end) for end in ranges.date_range(*dated, period, for_dates)
@@ -80,7 +82,8 @@ def feature_entry(
         and max(-extent.low, extent.high) <= _LARGEST_CLASS
     )
     if has_words or is_class:
-        return _category(words | _common(column, is_number, for_numbers))
+        spelled = replace(column, categorical=True) if has_codes else column  # 250.0 is not 250.00
+        return _category(words | _common(spelled, is_number, for_numbers))
     # A labelled code that is an answer, such as 90 for "90 or older", stays a number.
     codes = [word for word in words if word in non_answers or not column.labels]
     found = _number(column, extent, for_numbers, as_target)
@@ -138,19 +141,23 @@ def spelled_once(common: Mapping[str, float]) -> list[str]:
 
 def _is_labelled(column: Column) -> Bools:
     """A labelled cell counts by its label alone. Its code may have been made from all the rows."""
-    return among(column.cells, column.labels.keys()) | column.categorical
+    return among(column.cells, column.labels.keys())
 
 
 def _numbers(column: Column) -> Doubles:
     """Each distinct cell's number, or NaN."""
+    if column.categorical:
+        return np.full(len(column.cells), np.nan)
     no_number = (
-        column.missing | _is_labelled(column) | matches(column.cells, f"{CODE}|{_LEADING_ZERO}")
+        column.missing | _is_labelled(column) | matches(column.cells, CODE) | column.dotted_code
     )
-    return np.where(no_number, np.nan, column.numbers.values)
+    return np.where(no_number, np.nan, column.numbers.certain())
 
 
 def _days(column: Column) -> Doubles:
-    return np.where(column.missing | _is_labelled(column), np.nan, column.dates.values)
+    if column.categorical:
+        return np.full(len(column.cells), np.nan)
+    return np.where(column.missing | _is_labelled(column), np.nan, column.dates.certain())
 
 
 def _common(column: Column, which: Bools, selector: Selector) -> dict[str, float]:

@@ -27,6 +27,7 @@ Checked = Settings | FedprivError
 # Takes each job's words, its settings, and the first one's number.
 Launch = Callable[[Sequence[Sequence[str]], Sequence[Checked], int], None]
 _Ready = tuple[str, Sequence[str], Settings]
+_SUBMITIT_MINUTES, _MINUTES_IN_A_YEAR = 60, 525_600
 
 
 def varying_out() -> FedprivError:
@@ -65,6 +66,7 @@ def launching(config: DictConfig, folder: Path) -> Iterator[Launch]:
     folder, here = folder.resolve(), Path.cwd()
     config.hydra.sweep.dir = escaped(str(folder / ".hydra"))
     variables = dict(config.hydra.job.env_set)
+    at_once = _submitit_limits(config)
     # The launcher composes a config for each job, which is to need none of the user's files.
     placed = copy.deepcopy(config)
     placed.hydra.job.config_name, placed.hydra.overrides.hydra = "placed", []
@@ -77,10 +79,18 @@ def launching(config: DictConfig, folder: Path) -> Iterator[Launch]:
         task = partial(_task, ready, first, here)
         launcher = Plugins.instance().instantiate_launcher(hydra_context(config), task, placed)
         try:
-            results = launcher.launch([[]] * len(ready), initial_job_idx=first) if ready else []
+            step = at_once or len(ready) or 1
+            results = [
+                result
+                for start in range(0, len(ready), step)
+                for result in launcher.launch(
+                    [[]] * len(ready[start : start + step]), first + start
+                )
+            ]
         except Exception as error:  # each launcher has errors of its own
             raise FedprivError(
-                f"The launcher stopped: {str(error).strip() or type(error).__name__}",
+                f"The launcher stopped: {str(error).strip() or type(error).__name__}"
+                + _about_time_limit(config),
                 f"What was finished is saved: continue with `fedpriv resume {folder}`.",
             ) from error
         for result in results:
@@ -94,6 +104,24 @@ def launching(config: DictConfig, folder: Path) -> Iterator[Launch]:
             assert isinstance(options, dict)
             variables = stack.enter_context(connected(options)) | variables
         yield launch
+
+
+def _submitit_limits(config: DictConfig) -> int | None:
+    """Lift submitit's limits that suit no local run, and return how many jobs may run at once.
+
+    On one machine it would end each job after an hour, and start all of them together.
+    """
+    launcher = config.hydra.launcher
+    if not launcher._target_.endswith(".LocalLauncher"):
+        return None
+    if launcher.timeout_min == _SUBMITIT_MINUTES:
+        launcher.timeout_min = _MINUTES_IN_A_YEAR
+    return max(len(os.sched_getaffinity(0)) // config.threads, 1)
+
+
+def _about_time_limit(config: DictConfig) -> str:
+    minutes = config.hydra.launcher.get("timeout_min")
+    return f" (It ends a job after hydra.launcher.timeout_min={minutes}.)" if minutes else ""
 
 
 def _ready(

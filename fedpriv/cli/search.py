@@ -44,7 +44,11 @@ def search(
     if options.get("n_trials", 0) > MOST_JOBS:
         raise FedprivError(f"A sweep has at most {MOST_JOBS:,} jobs.", "Use fewer trials.")
     if options.get("storage"):
-        notify("The sweep's ε leaves out the trials that an earlier sweep put into this storage.")
+        raise FedprivError(
+            "Optuna's storage would carry over trials that this sweep's ε does not count, and the "
+            "sweeper's version of Optuna cannot use it beside Flower.",
+            "Leave hydra.sweeper.storage out. The sweep's folder keeps every trial.",
+        )
     written = to_settings([*fixed, *common], paths=False).out or ""
     if searched & set(re.findall(r"\$\{\s*([\w.]+)\s*\}", written)):
         raise varying_out()
@@ -138,7 +142,9 @@ class _Trials:
         Sweep.add_trials(self.folder, jobs)
         first, self.count = self.count, self.count + len(jobs)
         self.run(jobs, settings, first)
-        for job, result in zip(Sweep.open(self.folder).jobs[first:], started, strict=True):
+        for job, result in zip(
+            Sweep.open(self.folder).for_choosing().jobs[first:], started, strict=True
+        ):
             if job.summary:
                 self.metric = self.metric or job.summary.utility.metric
             score = job.summary.utility.of(self.metric) if job.summary and self.metric else None

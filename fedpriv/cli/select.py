@@ -160,7 +160,9 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     notes += [
         caveats[key] for key in ("inferred_schema", "large_delta", "seeded_noise") if key in caveats
     ]
-    return [*notes, "The choice reads scores that have no noise, and no ε covers it."]
+    if decision.is_covered:
+        return [*notes, "The scores come from noisy counts, so the sweep's ε covers the choice."]
+    return [*notes, "The choice reads figures without noise, so the job cannot be released."]
 
 
 def _nothing_qualifies(decision: "Decision") -> FedprivError:

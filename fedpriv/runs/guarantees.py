@@ -239,6 +239,14 @@ def composed_epsilon(
     runs: Sequence[SavedRun], delta: float, aggregated: bool = True
 ) -> float | None:
     """What releasing all of `runs`, trained on one table, spends together in the worst region."""
+    events = composed_events(runs, delta, aggregated)
+    return worst([guarantee(event, delta).epsilon for event in events])
+
+
+def composed_events(
+    runs: Sequence[SavedRun], delta: float, aggregated: bool = True
+) -> list[DpEvent]:
+    """Return all that `runs` release together, for each place in which a record can be."""
     if any(run.settings.randomness == "seeded" for run in runs):
         # The same seeded run twice is one release.
         runs = list({_identity(run): run for run in runs}.values())
@@ -249,8 +257,7 @@ def composed_epsilon(
     else:
         # Simulated regions differ between runs, so a record may meet each run's worst one.
         totals = [[event for each in events for event in _possibly_worst(each, delta)]]
-    composed = (_after_preparation(runs, ComposedDpEvent(total)) for total in totals)
-    return worst([guarantee(event, delta).epsilon for event in composed])
+    return [_after_preparation(runs, ComposedDpEvent(total)) for total in totals]
 
 
 def _identity(run: SavedRun) -> object:

@@ -22,7 +22,7 @@ from fedpriv.privacy.tolerance import Measure, Tolerance
 from fedpriv.runs.sweeps.groups import Protection, protections
 from fedpriv.runs.sweeps.sweep import Sweep
 
-FORMAT = 1
+FORMAT = 2  # for a selection that has `covered`
 FILE = "selection.json"
 
 Grounds = Literal["proven", "assumed", "trivial", "measured", "not tested"]
@@ -51,10 +51,11 @@ class Question(Frozen):
 class Selection(Frozen):
     """selection.json: the latest question put to a sweep, and its answer."""
 
-    format: int = FORMAT
+    format: int = 1
     question: Question
     job: Natural | None  # None if nothing qualified
     run: str | None  # that job's id, so that the choice cannot pass to another run
+    covered: bool = stored_when_set(False)  # whether the sweep's ε covers all that the choice read
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,13 @@ class Candidate:
 class Decision:
     question: Question
     candidates: tuple[Candidate, ...]  # from the least utility loss to the most
+    noisy: bool = False  # whether private jobs were ranked by their noisy scores
+
+    @property
+    def is_covered(self) -> bool:
+        """Whether the choice read only what the jobs' ε covers. Attacks read the records."""
+        within = (job for each in self.candidates if each.qualifies for job in each.protection.jobs)
+        return self.noisy and not self.question.measured and all(job.is_private for job in within)
 
     @property
     def chosen(self) -> Candidate | None:
@@ -92,11 +100,13 @@ class Decision:
         if self.chosen is None:
             return Selection(question=self.question, job=None, run=None)
         job, run = self.chosen.protection.jobs[0], self.chosen.protection.finished[0].run
-        return Selection(question=self.question, job=job.number, run=run.manifest.id)
+        found = Selection(question=self.question, job=job.number, run=run.manifest.id)
+        return found.replace(format=FORMAT, covered=True) if self.is_covered else found
 
 
 def decide(sweep: Sweep, question: Question) -> Decision:
     _refuse_contradictions(question)
+    sweep = sweep.for_choosing()
     found = protections(sweep.judged_by(question.metric) if question.metric else sweep)
     if question.metric not in (None, found[0].metric):
         raise FedprivError(
@@ -110,7 +120,8 @@ def decide(sweep: Sweep, question: Question) -> Decision:
         readings = {name: _reading(protection, question, name, delta) for name in limits}
         within = all(readings[name].value <= limit for name, limit in limits.items())
         candidates.append(Candidate(protection, readings, within and not protection.refuted))
-    paired = all(each.loss for each in found)
+    # A loss is measured against a run without noise, and so against exact scores.
+    paired = all(each.loss for each in found) and not sweep.is_private
 
     def rank(candidate: Candidate) -> tuple[float, ...]:
         each = candidate.protection
@@ -118,7 +129,7 @@ def decide(sweep: Sweep, question: Question) -> Decision:
         risks = (reading.value for reading in candidate.readings.values())
         return round(loss, 12), *risks, each.bytes_per_round
 
-    return Decision(question, tuple(sorted(candidates, key=rank)))
+    return Decision(question, tuple(sorted(candidates, key=rank)), sweep.is_private)
 
 
 def save_selection(sweep: Sweep, selection: Selection) -> None:

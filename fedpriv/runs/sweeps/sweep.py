@@ -14,9 +14,11 @@ from fedpriv.core.settings.overrides import flat, key_of, overrides
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored.run import MANIFEST, REQUESTS, SWEEP, SavedRun, claim
 from fedpriv.runs.bounds import RunResults
+from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.guarantees import composed_epsilon, is_exploratory, worst
 from fedpriv.runs.integrity import verify
-from fedpriv.runs.results import Summary
+from fedpriv.runs.results import Summary, Utility
+from fedpriv.runs.scores import stored_scores
 from fedpriv.runs.summary import read_summary
 
 FORMAT = 2  # from 2 on, a job on a user's table is private unless its words say otherwise
@@ -38,13 +40,20 @@ class Job:
     def number(self) -> int:
         return int(self.folder.name)
 
+    @property
+    def is_private(self) -> bool:
+        if self.run is None or is_exploratory(self.run):
+            return False
+        return self.run.settings.randomness == "secure" and self.run.settings.mechanism.guarantees
+
     @cached_property
     def results(self) -> RunResults | None:
         return RunResults(self.run, self.summary) if self.run and self.summary else None
 
 
 class SweepSpend(Frozen):
-    adaptive: bool = stored_when_set(False)  # whether earlier scores chose later settings
+    # Whether earlier scores chose later settings in a way that `epsilon` does not cover.
+    adaptive: bool = stored_when_set(False)
     damaged_runs: int = stored_when_set(0)
     epsilon: float | None  # of the runs that have a guarantee; the others are only counted
     epsilon_without_aggregation: float | None = stored_when_set()  # if any shares its noise
@@ -69,8 +78,8 @@ class SweepSpend(Frozen):
             text += f" With the {count} that have no ε, the sweep as a whole has no guarantee."
         if self.adaptive:
             text += (
-                " A sweeper chose the trials from exact scores on the held-out rows. ε does not"
-                " cover that choice, and is a bound only if all trials spend alike on one split."
+                " A sweeper chose the trials, from exact scores or with differing budgets. No ε"
+                " covers that choice, so none of them can be released."
             )
         return text
 
@@ -136,8 +145,28 @@ class Sweep:
 
         return replace(self, jobs=tuple(replace(job, metric=of(job)) for job in self.jobs))
 
+    @property
+    def is_private(self) -> bool:
+        """Whether some job protects its rows for real, so that a choice among them must too."""
+        return any(job.is_private for job in self.jobs)
+
+    def for_choosing(self) -> "Sweep":
+        """Return the sweep with each private job's noisy scores, which its ε covers, as its own."""
+        if not self.is_private:
+            return self
+        jobs = tuple(_with_noisy_scores(job) if job.is_private else job for job in self.jobs)
+        metrics = (job.summary.utility.metric for job in jobs if job.is_private and job.summary)
+        return replace(self, jobs=jobs).judged_by(next(metrics, "accuracy"))
+
     def finished(self) -> list[RunResults]:
         return [job.results for job in self.jobs if job.results]
+
+    def _search_is_covered(self) -> bool:
+        """A sweeper reads noisy scores of private jobs, but may not choose what they spend."""
+        runs = [job.run for job in self.jobs if job.run]
+        budgets = {(r.settings.mechanism.epsilon, r.settings.mechanism.delta) for r in runs}
+        is_fixed = len(budgets) == 1 and all(run.settings.mechanism.epsilon for run in runs)
+        return self.format > 1 and is_fixed and all(job.is_private for job in self.jobs if job.run)
 
     def spend(self) -> SweepSpend:
         """Return what the runs spend together: each table's, composed. Failed ones count."""
@@ -161,7 +190,7 @@ class Sweep:
             return worst([composed_epsilon(group, delta, aggregated) for group in groups])
 
         return SweepSpend(
-            adaptive=self.adaptive,
+            adaptive=self.adaptive and not self._search_is_covered(),
             damaged_runs=damaged,
             epsilon=total(aggregated=True),
             epsilon_without_aggregation=total(aggregated=False) if shared else None,
@@ -169,6 +198,16 @@ class Sweep:
             protected_runs=len(protected),
             unprotected_runs=len(runs) - len(protected),
         )
+
+
+def _with_noisy_scores(job: Job) -> Job:
+    if job.run is None or job.summary is None:
+        return job
+    if scores := stored_scores(job.run):
+        utility = noisy_utility(job.run, scores)
+    else:
+        utility = Utility.of_metrics({}, metric=job.run.settings.metric or "accuracy")
+    return replace(job, summary=job.summary.model_copy(update={"utility": utility}))
 
 
 def _rounded_up(epsilon: float) -> str:
