@@ -68,7 +68,7 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     else:
         separator = max(_GUESSED, key=lambda mark: _fit(head, mark))
     plain = separator in ", " and not head.startswith('"')
-    if options.strict:
+    if options.strict and not dialect.line_breaks:
         rows = _separate_rows(source, data, head, separator, options, notices)
     else:
         rows = _rows(source, data, separator)
@@ -158,9 +158,7 @@ def _separate_rows(
             f"end of its cell, or a cell of over {csv.field_size_limit():,} characters, such as "
             f"{shortened(broken[0])!r}."
         )
-        fix = (
-            "Mend the quotes. If those cells hold line breaks, save the table as Excel or Parquet."
-        )
+        fix = "Mend the quotes. If those cells hold line breaks, add dataset.line_breaks=true."
         if is_many(len(broken), max(data.count(b"\n"), data.count(b"\r"))):
             raise FedprivError(cause, fix)
         notices.append(f"Warning: {cause} {fix}")

@@ -277,6 +277,14 @@ def test_an_unclosed_quote_swallows_no_rows_and_is_named():
     assert "never again" in " ".join(table.notices)
 
 
+def test_sound_quotes_can_be_declared():
+    path = written("a,b,y\n" + '1,"High Street\nEly, Cambs",no\n' * 9)
+    options = {"schema": TARGET_ONLY, "strict": True}
+    assert "dataset.line_breaks=true" in refusal(read_table, path, **options)
+    table = read_table(path, DatasetSettings(line_breaks=True), **options)
+    assert (len(table), table.column("b").cells.to_pylist()) == (9, ["High Street Ely, Cambs"])
+
+
 def test_a_fault_of_the_whole_file_is_refused():
     def read(lines):
         return read_table(written("\n".join(lines)), schema=TARGET_ONLY, strict=True)

@@ -26,6 +26,7 @@ class Dialect(Frozen):
     header_row: Count | None = None  # counted from 1, as an editor or a spreadsheet shows it
     skip_rows: Natural | None = stored_when_set()  # questions or units
     row_names: bool | None = stored_when_set()  # the header is a cell short
+    line_breaks: bool | None = stored_when_set()  # every quote is sound, and may span lines
     footer_rows: Natural | None = None  # notes and totals below the table
     missing_codes: tuple[str, ...] = ()  # further values that mean missing, in every column
     not_missing: tuple[str, ...] = ()  # spellings such as NA that are real answers here
