@@ -4,6 +4,9 @@ Every rule is a power of one number, the signal: the clip norm over the noise th
 training leaves in one coordinate of the mean gradient. For a single curator it is rows × μ, where μ
 is the Gaussian privacy parameter. The constants were fitted on twelve public tables at ε = 0.1
 and 1; docs/models.md names them.
+
+Without noise nothing is clipped, so nothing damps an overshoot, and a round costs only time. The
+rate is then one that is stable however the columns are correlated, and the rounds make up for it.
 """
 
 import math
@@ -26,6 +29,11 @@ _COUNTING_SHARE = 0.08  # of the budget, in μ²
 _FEWEST_ROUNDS, _MOST_MOMENTUM = 12, 0.95
 _MOST_BINS, _BINS_OF_ALL_NUMBERS = 256, 4096
 _TYPICAL_COLUMNS = 12
+# Nesterov's method is stable, at any momentum, while rate × curvature stays below this.
+_STABLE_STEP = 4 / 3
+# Momentum remembers 1 / (1 − momentum) rounds. Its swings die down over so many such spans.
+_SPANS_TO_SETTLE = 7
+_MOST_ROUNDS_WITHOUT_NOISE = 300
 
 
 class _Rule(NamedTuple):
@@ -86,10 +94,12 @@ class Tuning:
     def rounds(self) -> int:
         """No more than the horizon needs. A noise multiplier says too little to tell."""
         given, most = self.given, self._rule.rounds
+        if not (given.train.rounds or given.mechanism.adds_noise):
+            return min(max(self._rounds_to_settle, most), _MOST_ROUNDS_WITHOUT_NOISE)
         if given.train.rounds or given.mechanism.epsilon is None:
             return given.train.rounds or most
-        needed = self._rule.horizon * (self._signal(most) / _TYPICAL_SIGNAL) ** 0.6
-        return min(max(math.ceil(needed / self._rule.rate), _FEWEST_ROUNDS), most)
+        needed = math.ceil(self._horizon_for(most) / self._rule.rate)
+        return min(max(needed, _FEWEST_ROUNDS), most)
 
     @property
     def hidden(self) -> tuple[int, ...]:
@@ -151,20 +161,45 @@ class Tuning:
 
     @property
     def _horizon(self) -> float:
-        return self._rule.horizon * self._power(0.6)
+        return self._horizon_for(self.rounds)
+
+    def _horizon_for(self, rounds: int) -> float:
+        return float(self._rule.horizon * (self._signal(rounds) / _TYPICAL_SIGNAL) ** 0.6)
+
+    @property
+    def _rounds_to_settle(self) -> int:
+        """Return the fewest rounds that reach the horizon with a momentum that has died down."""
+        in_a_round = self._largest_rate * self._steps_in_a_round
+        horizon = self._horizon_for(self._rule.rounds)  # without noise, any rounds give the same
+        return 1 + math.ceil(math.sqrt(_SPANS_TO_SETTLE * horizon / in_a_round))
+
+    @property
+    def _steps_in_a_round(self) -> float:
+        return sum(plan.steps for plan in self.plans) / len(self.plans)
 
     @property
     def _steps(self) -> float:
-        steps = sum(plan.steps for plan in self.plans) / len(self.plans)
-        return steps * (self.rounds - (self.kind != "dense"))
+        return self._steps_in_a_round * (self.rounds - (self.kind != "dense"))
 
     @property
     def _largest_rate(self) -> float:
         """Columns that say the same add up their curvature. Clipping damps an overshoot."""
+        if not self.given.mechanism.adds_noise:
+            return _STABLE_STEP / self._most_curvature
         rate = self._rule.rate
         if self.kind != "dense":
             rate *= math.sqrt(_TYPICAL_COLUMNS / max(len(self.blocks), _TYPICAL_COLUMNS / 2))
-        return rate if self.given.mechanism.adds_noise else rate / (3 - self.task.has_classes)
+        if self.kind == "wide_deep" and not self.task.has_classes:
+            rate *= min(self._power(-0.2), 1.0)  # more signal is clipped less, and so damped less
+        return rate
+
+    @property
+    def _most_curvature(self) -> float:
+        """A whitened column adds at most 1 to the curvature of a squared error, and ½ under a
+        softmax. A hidden layer sees every column again, and has no such bound."""
+        columns = len(self.blocks) + 1  # with the bias
+        layers = 2 if self.kind == "wide_deep" else 1
+        return columns * layers * (0.5 if self.task.has_classes else 1.0)
 
     def _power(self, exponent: float) -> float:
         return float((self._signal(self.rounds) / _TYPICAL_SIGNAL) ** exponent)

@@ -175,13 +175,19 @@ def _as_codes(blocks: Sequence[Block], x: Floats) -> Floats:
 
 
 def _without_noise(run: SavedRun, regions: Sequence[RegionRows], x: Floats) -> list[Floats]:
-    """Return the outputs after each round of the same federation with no protection."""
+    """Return the outputs after each round of the same federation with no protection.
+
+    A binned model's rate and rounds suit clipped gradients, so they are chosen afresh.
+    """
     settings, schema, seed = run.settings, run.manifest.table_schema, run.settings.seed
+    train = settings.train.replace(rounds=run.recipe.rounds, class_weights=None)
+    if settings.model.is_binned:
+        train = train.replace(rounds=None, learning_rate=None)
     plain = settings.replace(
         mechanism={"name": "none"},
         aggregation={},
         federation=settings.federation.replace(weighting=run.recipe.weighting),
-        train=settings.train.replace(rounds=run.recipe.rounds, class_weights=None),
+        train=train,
     )
     table, members = one_table({region.name: region.train for region in regions})
     sizes = {name: len(rows) for name, rows in members.items()}
