@@ -11,6 +11,7 @@ from support import small_run
 
 from fedpriv.cli.main import main
 from fedpriv.report import present
+from fedpriv.runs.release.facts import facts_of
 
 REGIONS = ("<b id=x>Île</b>", "$a_{$ & 'q'", "=1+1", "_東京\x1b[2J")
 COLUMN, CATEGORY = "<script>alert(1)</script>", "<i>only in a row</i>"
@@ -64,6 +65,14 @@ def swept(hostile, tmp_path_factory):
         noises = "mechanism.noise_multiplier=0,2,8,-1"
         assert main(["run", "-m", *hostile.words, *words, noises]) == 1
     return folder
+
+
+@pytest.fixture(scope="session")
+def releasable(tmp_path_factory):
+    """A run that may be released, and what a release says of it."""
+    words = ("randomness=secure", "mechanism.epsilon=1", "dataset.groups=[gender]")
+    run, _ = small_run(tmp_path_factory.mktemp("releasable") / "run", *words, "baselines=false")
+    return run, facts_of(run)
 
 
 class Page(HTMLParser):

@@ -1,6 +1,8 @@
 """The guarantee in the fields of the OpenDP deployment registry."""
 
+import importlib.metadata
 import re
+from typing import Any
 
 import yaml
 
@@ -10,22 +12,26 @@ from fedpriv.report.toolkit.numbers import rounded_up
 from fedpriv.runs.release.about import About
 from fedpriv.runs.release.facts import ReleaseFacts
 
+_USUAL_CURATOR = "Government"
+
 
 def entry(facts: ReleaseFacts, about: About) -> str:
     name, privacy, unstated = title(facts, about), facts.privacy, "Not stated"
     features = ", ".join(each.name for each in facts.schema.features)
-    versions = ", ".join(f"{package} {each}" for package, each in facts.versions.items())
-    deployment = {
+    versions = ", ".join(f"{package} {each}" for package, each in _versions(facts).items())
+    curator, published = about.controller or unstated, str(about.signed_off_on or facts.trained_on)
+    curator_type = about.controller_type or _USUAL_CURATOR
+    deployment: dict[str, dict[str, Any]] = {
         "basic": {
             "name": name,
-            "data_curators": [about.controller or unstated],
+            "data_curators": [{"data_curator_name": curator, "data_curator_type": curator_type}],
             "description": f"A model that predicts {statements.predicts(facts)}. It is "
             f"{statements.MODELS[facts.kind]}.",
             "intended_use": about.purpose or unstated,
             "data_product_type": "Machine learning model",
             "data_product_region": about.area or unstated,
-            "publication_date": str(about.signed_off_on or facts.trained_on),
-            "data_product_sector": about.sector or unstated,
+            "publication_date": published,
+            **({"data_product_sector": about.sector} if about.sector else {}),
         },
         "dp_variant": {
             "variant_name": "Approximate DP",
@@ -40,25 +46,42 @@ def entry(facts: ReleaseFacts, about: About) -> str:
             },
         },
         "deployment_model": {
-            "model_name": "Federated",
+            "model_name": "Federated" if facts.deployed else "Central",
             "actors": f"The guarantee holds against: {statements.against(facts)}",
             "release_type": "One release",
             "data_source_type": "Static",
             "access_type": "Non-interactive",
         },
-        "accounting": {
-            "post_processing": "Calibration, the threshold, the scores and the features' effects "
-            "are computed from the noisy model and noisy counts.",
-            "composition": f"{statements.composition(facts)} {statements.all_spent(facts)}",
-        },
         "implementation": {
             "preprocessing_and_hyperparameter_tuning": "Values are clipped and encoded by a "
             f"schema. ε covers: {statements.covered(facts)} Defaults follow from public sizes.",
             "mechanisms": f"{statements.mechanisms(facts)} {statements.arithmetic(facts)}",
+            "composition": f"{statements.composition(facts)} {statements.all_spent(facts)}",
+            "post_processing": "Calibration, the threshold, the scores and the features' effects "
+            "are computed from the noisy model and noisy counts.",
             "justification": f"See the page of this release. Versions: {versions}.",
         },
-        "administrative": {"registry_authors": [about.signed_off_by or unstated]},
+        "administrative": {
+            "status": "Draft",
+            "registry_authors": [about.signed_off_by or unstated],
+            "tier": 3,
+        },
     }
-    slug = "-".join(re.findall("[a-z0-9]+", name.lower())) or "model"
-    content = {"url_slug": slug, "status": "Draft", "tier": 3, "deployment": deployment}
+    if not about.controller_type:
+        deployment["implementation"]["additional_information"] = (
+            f"The curator's type was not stated. The registry needs one, so {_USUAL_CURATOR} "
+            "stands in for it."
+        )
+    content = {"url_slug": _slug(name, curator, published[:4]), "deployment": deployment}
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=100)
+
+
+def _slug(*parts: str) -> str:
+    """The registry works it out again from the name, the curator and the year, and compares."""
+    return "-".join(re.sub(r"\W+|_", "-", part.lower()) for part in parts)
+
+
+def _versions(facts: ReleaseFacts) -> dict[str, str]:
+    """A run that did not record OpenDP's version gets that of the machine that releases it."""
+    at_release = f"{importlib.metadata.version('opendp')} (at the release)"
+    return facts.versions | {"opendp": facts.versions.get("opendp", at_release)}

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
@@ -14,15 +14,20 @@ from fedpriv.datasets.schema_file import parse_yaml
 
 FILE = "about.yaml"
 
-_TEMPLATE = """\
+# The only values that the OpenDP deployment registry takes.
+SECTORS = ("Technology", "Healthcare", "Education", "Government", "Energy", "Finance")
+CONTROLLER_TYPES = ("Government", "Industry", "Nonprofit")
+
+_TEMPLATE = f"""\
 # What only you can say of this release. All of it is published. Put quotes around text with : or #.
 name:           # of the model
 purpose:        # what it is for, and what it must not be used for
 population:     # whose records it was trained on, and when they were collected
 controller:     # who answers for the data
+controller_type:  # {", ".join(CONTROLLER_TYPES)}
 contact:
 area:           # the country or region
-sector:
+sector:         # {", ".join(SECTORS)}, or empty
 signed_off_by:
 signed_off_on:  # as 2030-01-31
 """
@@ -33,11 +38,25 @@ class About(Frozen):
     purpose: str | None = None
     population: str | None = None
     controller: str | None = None
+    controller_type: str | None = None
     contact: str | None = None
     area: str | None = None
     sector: str | None = None
     signed_off_by: str | None = None
     signed_off_on: datetime.date | None = None
+
+    @field_validator("sector", "controller_type")
+    @classmethod
+    def _as_the_registry_spells_it(cls, text: str | None, field: ValidationInfo) -> str | None:
+        if not (text and text.strip()):
+            return None
+        allowed = SECTORS if field.field_name == "sector" else CONTROLLER_TYPES
+        if (spelt := text.strip().capitalize()) not in allowed:
+            raise FedprivError(
+                f"The OpenDP registry has no {field.field_name} “{text}”.",
+                f"In {FILE}, write one of {', '.join(allowed)}, or leave it empty.",
+            )
+        return spelt
 
     @property
     def lacking(self) -> list[str]:
