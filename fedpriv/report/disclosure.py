@@ -21,6 +21,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import shown_names
 from fedpriv.runs.results import AttackResult, GroupScores, Summary, Utility
+from fedpriv.runs.sampling import with_sampling_error
 from fedpriv.runs.sweeps.sweep import Sweep
 
 Item = TypeVar("Item")
@@ -111,7 +112,8 @@ def withheld(*summaries: Summary) -> list[str]:
 
 def shareable(run: SavedRun, summary: Summary) -> Summary:
     """Return a copy without the figures that could show people's answers, and with fit names."""
-    per_person, utility = run.recipe.regions[0].rows_per_person, summary.utility
+    per_person = run.recipe.regions[0].rows_per_person
+    utility = with_sampling_error(run, summary.utility)
     names = shown_names(summary.dataset.regions, "region")
     cells, amounts = {}, run.recipe.architecture.amounts is not None
     for name, scores in utility.regions.items():

@@ -89,7 +89,10 @@ def _print_verdict(
         _print_notes("Caveats", (text for text in all_caveats if text in routine))
     headline = verdict.headline
     if PICKING_OUT in verdict.remarks:
-        headline += " That is to tell that their records were used, at 1 false alarm in 100."
+        headline += (
+            " To pick someone out is to tell that their record was used, while wrongly naming at "
+            "most 1 outsider in 100."
+        )
     shown = [card for card in cards if card.figure != "Not measured"]
     figures = [f"{card.title}: {card.figure}. {card.text}" for card in shown]
     # The caveats say the same as the warnings, and how to mend it.

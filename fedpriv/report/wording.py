@@ -11,6 +11,7 @@ from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Finding, Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.schema import Schema
 from fedpriv.report import trust
 from fedpriv.report.disclosure import Withheld
 from fedpriv.report.toolkit import numbers
@@ -37,7 +38,7 @@ QUESTIONS = {
     "membership": "picking people out",
     "inversion": "rebuilding records",
     "attribute": "guessing a hidden column",
-    "canary": "an audit of ε",
+    "canary": "checking ε by experiment",
     "trap_reconstruction": "rebuilding records",
     "inconsistency": "singling out a region's update",
 }
@@ -48,7 +49,22 @@ _APPLICABLE = {
     "malicious_server": ("membership", "trap_reconstruction", "inconsistency"),
 }
 
+MEANINGS: dict[MetricName, str] = {
+    "accuracy": "The share of predictions that are right.",
+    "f1": "Precision and recall in one figure. The best is 1.",
+    "auc": "How often it rates a case above a record that is not one. A coin gets 0.5.",
+    "precision": "Of the cases that it predicts, the share that are real.",
+    "recall": "Of the real cases, the share that it finds.",
+    "average_precision": "How well it ranks the cases first. The best is 1.",
+    "log_loss": "A penalty for being sure and wrong. Less is better.",
+    "calibration_error": "How far its chances are from what comes true. Less is better.",
+    "r2": "The share of the differences between records that it explains. The best is 1.",
+    "rmse": "Its typical error, with more weight on large ones. Less is better.",
+    "mae": "How far off it is on average. Less is better.",
+}
+
 ACHIEVES, COST, GUARANTEE = "What the model achieves", "What protection cost", "The guarantee"
+EPSILON = "ε (epsilon) measures how much privacy is given up. Smaller is safer."
 PICKING_OUT = (
     "To pick someone out is to tell that their record was used. The limit is proven for any "
     "attacker who wrongly names at most 1 in 100 outsiders, and for the least protected region. "
@@ -92,7 +108,8 @@ def if_aggregation_fails(privacy: Privacy) -> str:
     """Return a sentence to append wherever ε stands, if the regions share the noise."""
     if privacy.colluders is None:
         return ""
-    return f" If the aggregation fails: {trust.left_alone(privacy.epsilon_without_aggregation)}."
+    left = trust.left_alone(privacy.epsilon_without_aggregation)
+    return f" If the sharing of the noise fails: {left}."
 
 
 def in_sentence(observer: Observer) -> str:
@@ -123,20 +140,39 @@ def achieves_card(metric: MetricName, value: float, constant: float | None, text
         shown = in_hundred(constant) if metric == "accuracy" else numbers.measure(constant)
         useless = METRICS[metric].sign * (value - constant) <= 0 and metric != "calibration_error"
         text += f" Always giving {blind} gets {shown}{', so the model is of no use' * useless}."
+    if metric != "accuracy":
+        text += f" {METRICS[metric].title}: {MEANINGS[metric][0].lower()}{MEANINGS[metric][1:]}"
     figure = scored(metric, value)
     return Card(ACHIEVES, figure[0].upper() + figure[1:], text)
+
+
+def worse_by(metric: MetricName, lost: float) -> str:
+    if metric == "accuracy":
+        return f"{in_hundred(lost)} fewer right in 100"
+    return f"{metric_name(metric)} worse by {numbers.measure(lost)}"
 
 
 def cost_card(metric: MetricName, reference: float, value: float, text: str) -> Card:
     """Return the card of what was lost. `text` says what the reference is."""
     lost = METRICS[metric].sign * (reference - value)
-    figure = f"{in_hundred(lost)} fewer right"
-    if metric != "accuracy":
-        share = f" ({lost / abs(reference):.0%})" if reference else ""
-        figure = f"{numbers.measure(lost)} worse{share}"
+    figure = worse_by(metric, lost)
+    if metric != "accuracy" and reference:
+        figure = f"{figure[0].upper()}{figure[1:]} ({lost / abs(reference):.0%})"
     seen = lost >= 0.0005 * (1 if metric == "accuracy" else abs(reference))
     return Card(
         COST, figure if seen else "No loss seen", f"{text} gets {scored(metric, reference)}."
+    )
+
+
+def cases(schema: Schema) -> str:
+    """Return what the scores of a choice between two answers call a case, and its errors."""
+    if len(schema.classes) != 2:
+        return ""
+    column, answer = map(isolated, (schema.target.column, schema.classes[1]))
+    return (
+        f"A case is a record whose “{column}” is “{answer}”. False alarms are the share of the "
+        "other records that the model takes for cases. Misses are the share of the cases that it "
+        "does not find."
     )
 
 
@@ -182,7 +218,7 @@ def untested(summaries: Sequence[Summary], observer: Observer, audit: bool = Tru
 
 def coverage(privacy: Privacy) -> list[tuple[str, str]]:
     """Return what the guarantee is about, as terms and their meanings."""
-    unit, odds = privacy.unit.capitalize(), numbers.count(1 / privacy.delta)
+    unit = privacy.unit.capitalize()
     if privacy.unit == "one record":
         unit += ". A person with several records is protected less"
     sent = "The regions' sum" if privacy.colluders else "Every update that a region sends"
@@ -195,7 +231,7 @@ def coverage(privacy: Privacy) -> list[tuple[str, str]]:
         ),
         (
             "δ",
-            f"{privacy.delta:g}, or 1 in {odds}: a small chance by which that limit may slip.",
+            f"{numbers.delta(privacy.delta)}: a small chance by which that limit may slip.",
         ),
         *(("Trusted", text) for text in trusted(privacy)),
         (

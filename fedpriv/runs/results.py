@@ -3,6 +3,7 @@
 A new kind of attack adds its own type to `AttackResult`; a new score is an optional field.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self, get_args
 
@@ -104,12 +105,27 @@ class Utility(UtilityScores):
     # Scores from noisy counts, such as a deployment's coordinator has, come with these.
     noise_margin: float | None = None  # of the accuracy
     margins: dict[MetricName, float | None] = Field(default_factory=dict)
+    margins_cover_sample: bool = False  # or else they are for the noise alone
     scored_by: tuple[str, ...] = ()
     note: str | None = None
 
     @property
     def score(self) -> float | None:
         return self.of(self.metric)
+
+    def estimate(self, metric: MetricName) -> Estimate | None:
+        """Return a score with its 95% interval, if it has one. Every page shows this one."""
+        if (value := self.of(metric)) is None:
+            return None
+        if metric == self.group_metric and self.everyone and self.everyone.score:
+            return Estimate(value, self.everyone.score.low, self.everyone.score.high)
+        if not (
+            margin := self.margins.get(metric, self.noise_margin if metric == "accuracy" else 0)
+        ):
+            return Estimate(value)
+        least = -math.inf if metric == "r2" else 0.0
+        most = math.inf if metric in ("rmse", "mae", "log_loss") else 1.0
+        return Estimate(value, max(value - margin, least), min(value + margin, most))
 
     @property
     def curve(self) -> tuple[float, ...]:

@@ -1,6 +1,7 @@
 """The binned models on made-up tables with known shapes, and what `explain` makes of them."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 from support import small_run
 
@@ -22,7 +24,6 @@ from fedpriv.datasets.load import load_frame
 from fedpriv.models.binned.bins import binned_column, bins_of
 from fedpriv.models.registry import model_for
 from fedpriv.runs.create import create_run
-from fedpriv.runs.explain import explain
 from fedpriv.runs.lifecycle import complete
 from fedpriv.strategies.public_plan import checked_recipe
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
@@ -120,29 +121,78 @@ def test_explain_recovers_the_shapes_and_ranks_pure_noise_last(capsys):
     assert json.loads(capsys.readouterr().out)["interactions"] < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("model", "mechanism"), [("additive", "distributed"), ("wide_deep", "dp_sgd")]
-)
-def test_the_band_covers_the_noise_free_fit_as_often_as_it_says(model, mechanism):
+def test_no_effect_has_a_band_and_those_of_an_older_file_are_not_shown(capsys):
+    run, _ = trained(staff(3000), mechanism__epsilon=1)
+    fresh = fedpriv.open_run("run").explain()
+    assert fresh[["effect_low", "effect_high"]].isna().all(axis=None)
+    older = run.read_json("explanation.json")
+    older["method"] += " The band holds the same training without its noise 19 times in 20."
+    for feature in older["features"]:
+        feature["margins"] = [[0.123456] * len(feature["labels"])]
+        feature["labels"][: len(feature["ranges"])] = ["2.5e-05 to 0.3906"] * len(feature["ranges"])
+    run.write_json("explanation.json", older)
+    pd.testing.assert_frame_equal(fedpriv.open_run("run").explain(), fresh)
+    assert main(["explain", "run", "--json"]) == 0
+    assert not re.search(r"0\.123456\b|band|e-05 to", capsys.readouterr().out)
+
+
+def wages(copies, rows=6000):
+    """Women are paid 7% less, and hold the lower of the grades that `copies` columns tell."""
+    random = np.random.default_rng(0)
+    woman = random.random(rows) < 0.5
+    grade = np.clip(random.integers(0, 4, rows) - (woman & (random.random(rows) < 0.7)), 0, 3)
+    table = pd.DataFrame({"woman": woman})
+    for n in range(copies):
+        table[f"grade{n}"] = np.where(
+            random.random(rows) < 0.05, random.integers(0, 4, rows), grade
+        )
+    pay = 0.3 * grade - 0.07 * woman + random.normal(0, 0.1, rows)
+    return table.astype(int).map("is {}".format).assign(pay=pay)
+
+
+def without_noise(table, model):
+    """The rows, and their outputs after each round, in standard units."""
     settings = settings_for(
-        model=model, mechanism=mechanism, mechanism__epsilon=1, train__rounds=15
+        model=model, mechanism="none", dataset__schema=None, dataset__target="pay"
     )
-    data = load_frame(staff(6000), settings.dataset, 0)
-    table, members = one_table({region.name: region.train for region in data.regions})
+    data = load_frame(table, settings.dataset, 0)
+    rows, members = one_table({region.name: region.train for region in data.regions})
     recipe = checked_recipe(settings, data.schema, {n: len(m) for n, m in members.items()})
-    start = model_for(recipe.architecture).initial_weights(np.random.default_rng(0))
+    fit = model_for(recipe.architecture)
+    job = Federation(recipe, fit.initial_weights(np.random.default_rng(0)), members, (0,))
+    return rows, fit, [seen.after for (seen,) in train_federations(rows, [job])]
 
-    def effects(recipe, seed):
-        *_, (last,) = train_federations(table, [Federation(recipe, start, members, (seed,))])
-        return explain(recipe, data.schema, last.after).to_frame().set_index(["feature", "value"])
 
-    quiet = recipe.replace(regions=[plan.replace(noise_multiplier=0.0) for plan in recipe.regions])
-    exact, covered = effects(quiet, 0)["effect"], []
-    for seed in range(8):
-        found = effects(recipe, seed).loc[exact.index]
-        inside = exact.between(found["effect_low"], found["effect_high"])
-        covered += inside.groupby("feature").mean().tolist()
-    assert 0.9 < np.mean(covered) < 0.995
+@pytest.mark.parametrize("copies", [3, 20])
+def test_without_noise_the_additive_model_ends_at_least_squares(copies):
+    rows, fit, (*_, last) = without_noise(wages(copies), "additive")
+    exact = LinearRegression().fit(rows.x.astype(float), fit.task.values(rows.y))
+    both = np.tile(rows.x[0], (2, 1))
+    both[:, :2] = np.eye(2)
+    gap = np.diff(fit.outputs(last, both)[:, 0])
+    assert gap == pytest.approx(np.diff(exact.predict(both)), rel=0.015)
+
+
+@pytest.mark.parametrize("model", ["additive", "wide_deep"])
+@pytest.mark.parametrize("classes", [False, True])
+def test_without_noise_columns_that_say_the_same_do_not_upset_the_training(model, classes):
+    table = wages(24, rows=3000)
+    if classes:
+        odds = table["pay"] - 0.35 + np.random.default_rng(1).logistic(size=len(table))
+        table["pay"] = np.where(odds > 0, "high", "low")
+    rows, fit, rounds = without_noise(table, model)
+    metric = "log_loss" if classes else "rmse"
+    errors = np.array([fit.task.score(metric, o, rows.y) for o in fit.outputs_of(rounds, rows.x)])
+    late = errors[len(errors) // 2 :]
+    assert late.max() < min(errors[0], 1.05 * errors.min())
+
+
+def test_the_model_beside_a_noisy_one_is_trained_as_a_run_without_noise_is():
+    table = staff(3000)
+    _, noisy = trained(table, train__rounds=4, train__learning_rate=30.0, baselines=True)
+    _, plain = trained(table, mechanism="none", federation__weighting="size", out="plain")
+    curve = noisy.baselines.without_noise.by_round
+    assert curve[:-1] == pytest.approx(plain.utility.by_round.accuracy[:-1], abs=0.002)
 
 
 def test_the_hidden_layer_learns_an_interaction_and_explain_owns_up_to_it():
@@ -208,7 +258,7 @@ def test_auto_goes_by_public_sizes_alone():
     assert len(chosen(300, 1).binning.columns) == len(Encoding(schema).blocks)
 
 
-def test_a_dense_network_is_explained_without_a_band():
+def test_a_dense_network_is_explained_too():
     small_run("run")
     found = fedpriv.open_run("run").explain()
     assert found["effect"].abs().max() > 0 and found["effect_low"].isna().all()

@@ -79,9 +79,11 @@ def test_no_unprotected_figure_and_no_record_reaches_a_release():
     assert released("run", "second", "--about", "about.yaml") == first
     page = first["index.html"].decode()
     assert "<script" not in page and "&lt;b&gt;hiring&lt;/b&gt; &amp; {{ 7*7 }}" in page
-    assert "draft" not in text_of(first) and "give or take" in page and "Internal" not in page
+    assert (
+        "draft" not in text_of(first) and "The likely range is" in page and "Internal" not in page
+    )
     basic = yaml.safe_load(first["guarantee.yaml"])["deployment"]["basic"]
-    assert basic["data_curators"] == ["Ministère"]
+    assert basic["data_curators"][0]["data_curator_name"] == "Ministère"
     assert main(["release", "run", "first"]) == 1
     assert {path.name: path.read_bytes() for path in Path("first").iterdir()} == first
 
@@ -147,5 +149,5 @@ def test_a_deployed_run_states_what_the_ledgers_held(tmp_path):
     spends = [kit.ledger().spends() for kit in federation.regions.values()]
     true = max(sum(s.cost for s in each) - total_at(each[0].order, 0, 1e-5) for each in spends)
     stated = float(re.search(r"stood above ε = ([\d.]+)", said)[1])
-    assert 1.3 < true <= stated < true + 0.011 and "give or take" in said
+    assert 1.3 < true <= stated < true + 0.011 and "The likely range is" in said
     assert json.loads(Path("run/summary.json").read_text())["privacy"]["epsilon"] <= 1

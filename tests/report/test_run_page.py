@@ -50,7 +50,7 @@ def test_the_pages_numbers_are_the_summarys(attacked, read_page):
         shown = dict(zip(heading, row, strict=True))
         for title, key in {
             "Accuracy": "accuracy",
-            "Majority": "majority_accuracy",
+            "Blind guess": "majority_accuracy",
             "F1": "f1",
         }.items():
             assert float(shown[title]) == pytest.approx(scores[key], abs=5.1e-4)
@@ -182,7 +182,7 @@ def test_the_terminal_ends_with_a_short_verdict_and_the_report(attacked, capsys,
     assert out.count("\n- ") <= 8 and not err
     said = " ".join(out.split())
     assert f"ε = {numbers.epsilon(summary['privacy']['epsilon'])}" in said
-    assert said.count("whoever knows the seed") == 1 and "at 1 false alarm in 100" in said
+    assert said.count("whoever knows the seed") == 1 and "at most 1 outsider in 100" in said
 
 
 @pytest.mark.usefixtures("undrawn")

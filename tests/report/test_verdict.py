@@ -70,7 +70,7 @@ def test_a_skipped_attack_reads_as_not_tested(summary, attack):
     summary["attacks"] = {attack: {"observer": "server", "skipped": "It sees ciphertexts."}}
     server = verdict_of(summary, BOUND).exposures[2]
     assert not server.measured and server.found is None
-    assert f"{attack}: It sees ciphertexts." in server.untested
+    assert f"{attack} could not run. It sees ciphertexts." in server.untested
     *_, (row,) = [table.shown()[1] for table in tables.main_tables(Summary.from_dict(summary))]
     assert ("not tested", "") in row
 
@@ -158,3 +158,35 @@ def test_a_run_that_may_be_released_says_that_epsilon_leaves_out_its_figures(
     assert not is_said()
     del summary["privacy"]["caveats"]["seeded_noise"]
     assert is_said()
+
+
+def test_a_rate_above_the_limit_has_its_range_and_its_reason_wherever_it_stands(summary):
+    summary["attacks"] = {"lira": membership("server", 0.6, 0.048, LIMITS)}
+    verdict = verdict_of(summary, BOUND)
+    quoting = [t for t in (*verdict.remarks, *verdict.exposures[2].measured) if "out 4.8 of" in t]
+    assert len(quoting) == 2 and verdict.tone == "bounded"
+    for text in quoting:
+        assert "range 3.8 to 5.8" in text and "above the proven limit of 4.2" in text
+
+
+def test_a_rate_far_above_the_limit_is_not_put_down_to_chance(summary):
+    summary["attacks"] = {"lira": membership("server", 0.6, 0.4, LIMITS)}
+    verdict = verdict_of(summary, BOUND)
+    assert verdict.headline.startswith("Do not rely") and "no contradiction" not in said(verdict)
+
+
+@given(st.lists(st.tuples(*[st.integers(1, 150)] * 3), min_size=3, max_size=3))
+def test_the_quoted_attacks_are_the_strongest_of_the_table(attacked, figures):
+    observers = {"loss": "model", "lira": "server", "trap_membership": "malicious_server"}
+    attacks = {
+        name: membership(who, 0.52 + auc / 1000, found / 1000, half_width=width / 1000)
+        for (name, who), (auc, found, width) in zip(observers.items(), figures, strict=True)
+    }
+    planted = Summary.from_dict({**attacked[1], "attacks": attacks})
+    (table,) = (each for each in tables.main_tables(planted) if each.name == "membership")
+    exposure = verdicts.verdict_of(planted, None).exposures[3]
+    most, best = (max(row[column].value for row in table.rows) for column in (4, 2))
+    assert f"picked out {numbers.in_hundred(most)} of 100" in exposure.measured[0]
+    assert (
+        not exposure.leaks or f"outsider {numbers.in_hundred(best)} times" in exposure.measured[0]
+    )

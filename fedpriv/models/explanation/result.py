@@ -1,8 +1,12 @@
 """Each feature's effect on the prediction, in the table's own words and units."""
 
-from typing import TYPE_CHECKING, Literal
+import math
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import BeforeValidator
 
 from fedpriv.core.result import Result
+from fedpriv.models.explanation.labels import reading_order
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,18 +21,28 @@ class FeatureEffect(Result):
     name: str
     kind: Literal["number", "date", "category"]
     log: bool = False  # whether a number's bins are even on a log scale
-    importance: float  # the effect's standard deviation over the rows, less the noise's part
+    importance: float  # the effect's standard deviation over the rows
     labels: tuple[str, ...]  # one for each bin
     ranges: tuple[tuple[float, float], ...]  # of a number's ordered bins; a date counts days
     shares: tuple[float, ...]  # of the rows in each bin
     effects: tuple[tuple[float, ...], ...]  # (outcome, bin), against the average row
-    margins: tuple[tuple[float, ...], ...] | None  # the same; 95% for the noise, if it is known
+    # An effect has no interval. Those in older files cover too rarely, and are not read.
+    margins: Annotated[None, BeforeValidator(lambda _: None)]
+
+    @property
+    def order(self) -> list[int]:
+        """The bins' positions, in the order in which to show them."""
+        if self.kind == "category":
+            return reading_order(self.labels)
+        return list(range(len(self.labels)))
 
 
 class Explanation(Result):
     model: str
     outcomes: tuple[str, ...]  # the second of two classes, each of more, or the amount's name
-    unit: str  # of an effect
+    unit: Literal["log-odds", "natural logarithm", "amount"]  # of an effect
+    # Under a logarithm, which is of 1 more than the amount: the average row's, in that unit.
+    average: float | None = None
     features: tuple[FeatureEffect, ...]  # from the most important
     interactions: float  # the share of the model's variance that single effects leave out
     method: str
@@ -36,15 +50,13 @@ class Explanation(Result):
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        nan, rows = float("nan"), []
+        no_range = no_interval = math.nan, math.nan
+        rows = []
         for each in self.features:
-            for k, outcome in enumerate(self.outcomes):
-                for at, label in enumerate(each.labels):
-                    ends = each.ranges[at] if at < len(each.ranges) else (nan, nan)
-                    effect, margin = (
-                        each.effects[k][at],
-                        each.margins[k][at] if each.margins else nan,
-                    )
-                    where = each.name, each.importance, label, *ends, each.shares[at], outcome
-                    rows.append((*where, effect, effect - margin, effect + margin))
+            order = each.order
+            for outcome, effects in zip(self.outcomes, each.effects, strict=True):
+                for at in order:
+                    ends = each.ranges[at] if at < len(each.ranges) else no_range
+                    where = each.name, each.importance, each.labels[at], *ends, each.shares[at]
+                    rows.append((*where, outcome, effects[at], *no_interval))
         return pd.DataFrame(rows, columns=list(_COLUMNS))

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from fedpriv.datasets.schema import Category, Feature
-from fedpriv.report import explanation, wording
+from fedpriv.models.explanation.labels import reading_order
+from fedpriv.report import wording
+from fedpriv.report.effects.section import section as effects_section
 from fedpriv.report.release import statements
 from fedpriv.report.run import usefulness, utility_figures
 from fedpriv.report.toolkit import numbers
@@ -45,9 +47,9 @@ def release_page(facts: ReleaseFacts, about: About) -> Page:
         ("Signed off by", signed),
     ]
     guarantee = [
-        ("ε and δ", f"ε = {numbers.epsilon(privacy.epsilon)} at δ = {privacy.delta:g}. With or "
-         "without any one unit, this release was about as likely. ε limits the gap, and δ is a "
-         "small chance that the limit slips."),
+        ("ε and δ", f"ε = {numbers.epsilon(privacy.epsilon)} at δ = "
+         f"{numbers.delta(privacy.delta)}. With or without any one unit, this release was about "
+         "as likely. ε limits the gap, and δ (delta) is a small chance that the limit slips."),
         ("Unit", statements.unit(facts)),
         ("Holds against", statements.against(facts)),
         ("Covered", statements.covered(facts)),
@@ -57,7 +59,7 @@ def release_page(facts: ReleaseFacts, about: About) -> Page:
     sections = [
         Section("What it is for", facts=purpose),
         _how_well(facts),
-        explanation.section(facts.explanation),
+        effects_section(facts.explanation),
         Section("The guarantee", facts=guarantee, tables=[_risks(facts)]),
         Section("Hazards", tables=[_hazards(facts)]),
         Section("What it predicts from", tables=[_inputs(facts)]),
@@ -72,21 +74,21 @@ def release_page(facts: ReleaseFacts, about: About) -> Page:
 
 def _verdict(facts: ReleaseFacts, about: About) -> Verdict:
     privacy, limit, utility = facts.privacy, facts.success[0.01], facts.utility
-    achieves = Card(wording.ACHIEVES, "Not measured", "There are no noisy counts of held-out rows.")
+    achieves = Card(wording.ACHIEVES, "Not measured", "No records were kept back to test it on.")
     if utility and utility.score is not None:
-        margin = utility.margins.get(utility.metric) or utility.noise_margin or 0
-        margin = numbers.rounded_up(margin, 3)
-        text = f"On unseen records, give or take {usefulness.shown(utility.metric, margin)}."
-        constant = utility.constant_of(utility.metric)
-        achieves = wording.achieves_card(utility.metric, utility.score, constant, text)
+        achieves = usefulness.score_card(utility)
     used = numbers.several(len(facts.schema.features), "feature")
     cards = [
-        Card("What it predicts", facts.schema.target.column, f"From {used}, listed at the end."),
+        Card(
+            "What it predicts",
+            facts.schema.target.column,
+            f"It uses {used}: the columns of the data that are listed at the end.",
+        ),
         achieves,
         Card(
             wording.GUARANTEE,
             f"ε = {numbers.epsilon(privacy.epsilon)}",
-            f"At δ = {privacy.delta:g}, for {privacy.unit}. Smaller is safer."
+            f"{wording.EPSILON} It is for {privacy.unit}, at δ = {numbers.delta(privacy.delta)}."
             + wording.if_aggregation_fails(privacy) * facts.deployed,
         ),
     ]
@@ -103,13 +105,14 @@ def _how_well(facts: ReleaseFacts) -> Section:
     if (utility := facts.utility) is None:
         return Section("")
     scores = usefulness.scores_table(utility)
-    scores = replace(scores, note=scores.note.partition(". ")[2])  # it has no verdict
     groups = replace(
         usefulness.groups_table(utility),
-        note="With 95% intervals for noise and sample. Groups lost in the noise are left out.",
+        note="The small figures are 95% ranges, for the noise and the sample together. Groups too "
+        "small to stand out from the noise are left out.",
     )
     return Section(
         "How well it predicts",
+        wording.cases(facts.schema),
         tables=[table for table in (scores, groups) if table.rows],
         charts=utility_figures.by_group(utility),
         notes=usefulness.harms(utility),
@@ -134,7 +137,7 @@ def _risks(facts: ReleaseFacts) -> ReportTable:
     rows = [[kind, what, chance, facts.success[chance]] for chance, kind, what in _RISKS]
     note = (
         "“Anyway” is an example of the chance if that person were not in the data. The last "
-        "column is proven from this run's trade-off curve, for every attack, known or not. Method: "
+        "column is proven from the noise that was added, for every attack, known or not. Method: "
         "Kulynych et al., “Unifying Re-Identification, Attribute Inference, and Data "
         "Reconstruction Risks in Differential Privacy”."
     )
@@ -142,7 +145,7 @@ def _risks(facts: ReleaseFacts) -> ReportTable:
 
 
 def _hazards(facts: ReleaseFacts) -> ReportTable:
-    columns = [TableColumn(key, key) for key in ("Hazard", "Weigh it", "In this release")]
+    columns = [TableColumn(key, key) for key in ("Hazard", "Needs attention", "In this release")]
     rows = [[name, "yes" if open_ else "", why] for name, open_, why in statements.hazards(facts)]
     note = "NIST has not reviewed these answers."
     name = "NIST SP 800-226, “Guidelines for Evaluating Differential Privacy Guarantees”"
@@ -152,13 +155,14 @@ def _hazards(facts: ReleaseFacts) -> ReportTable:
 def _inputs(facts: ReleaseFacts) -> ReportTable:
     columns = [TableColumn(key, key) for key in ("Feature", "Kind", "Values")]
     rows = [[each.name, each.kind, _values(each)] for each in facts.schema.features]
-    note = "Numbers beyond their range count as its end. The model's metadata lists every label."
+    note = "A number beyond its range counts as the nearer end. model.onnx lists every value."
     return ReportTable("inputs", "The model's inputs", columns, rows, note)
 
 
 def _values(feature: Feature) -> str:
     if isinstance(feature, Category):
-        more = len(feature.categories) - _MOST_LISTED
-        return "; ".join([*feature.categories[:_MOST_LISTED], *[f"and {more} more"] * (more > 0)])
+        labels = [feature.categories[at] for at in reading_order(feature.categories)]
+        more = len(labels) - _MOST_LISTED
+        return "; ".join([*labels[:_MOST_LISTED], *[f"and {more} more"] * (more > 0)])
     style = ",.10g" * (feature.kind == "number")
     return f"{feature.min:{style}} to {feature.max:{style}}"

@@ -8,7 +8,7 @@ from fedpriv.runs.release.facts import ReleaseFacts
 MODELS = {
     "dense": "a small neural network",
     "additive": "a sum of one effect for each feature",
-    "wide_deep": "a sum of one effect for each feature, and a small network for their interactions",
+    "wide_deep": "a sum of one effect for each feature, and a small network for how they combine",
 }
 _MECHANISMS = {
     "dp_sgd": "Each region clips every record's gradient, and adds Gaussian noise at each step "
@@ -24,21 +24,23 @@ def predicts(facts: ReleaseFacts) -> str:
     if amounts := target.amounts:
         ends = " to ".join(f"{end:,.10g}" for end in (amounts.min, amounts.max))
         return f"“{target.column}”, an amount from {ends}"
-    return f"“{target.column}”: {' or '.join(f'“{label}”' for label in target.classes)}"
+    return f"“{target.column}”, which is {' or '.join(f'“{label}”' for label in target.classes)}"
 
 
 def trained_on(facts: ReleaseFacts) -> str:
     where = "which kept them on their own machines" if facts.deployed else "all on one machine"
     regions = numbers.several(facts.regions, "region")
     text = f"About {numbers.count(facts.rows)} records of {regions}, {where}."
-    text += " Only those of one of the classes." * bool(facts.schema.classes)
+    if facts.schema.classes:
+        text += f" Records with any other “{facts.schema.target.column}” were left out."
     for rule in facts.schema.keep_rows:
         ends = [
             f"{word} {end}"
             for word, end in (("from", rule.min), ("up to", rule.max))
             if end is not None
         ]
-        text += f" Only those with “{rule.column}” {' or '.join(rule.values or [' '.join(ends)])}."
+        kept = " or ".join(f"“{value}”" for value in rule.values or ()) or " ".join(ends)
+        text += f" Only records whose “{rule.column}” is {kept} were used."
     return text
 
 
@@ -64,7 +66,7 @@ def against(facts: ReleaseFacts) -> str:
 
 
 def covered(facts: ReleaseFacts) -> str:
-    text = "The model, its calibration and threshold, its effects, and every score shown."
+    text = "The model with all its settings that were learnt, its effects, and every score shown."
     if cost := facts.schema.cost:
         text += f" Also the ranges and categories drafted from the rows: {cost.epsilon:g} of ε."
     return text
@@ -101,8 +103,8 @@ def all_spent(facts: ReleaseFacts) -> str:
         spent = numbers.epsilon(max(each.epsilon or 0 for each in states))
         text = (
             f"With all earlier runs, no region's ledger stood above ε = {spent} at "
-            f"δ = {max(each.delta for each in states):g} when this run ended. A ledger counts more "
-            "strictly than one run does. "
+            f"δ = {numbers.delta(max(each.delta for each in states))} when this run ended. A "
+            "ledger counts more strictly than one run does. "
         )
         if all(limits := [each.limit or 0 for each in states]):
             text += f"None may pass ε = {max(limits):g}. "
@@ -154,15 +156,19 @@ def hazards(facts: ReleaseFacts) -> list[tuple[str, bool, str]]:
     scores = "Scores are shown with their margins." if facts.utility else "No score was measured."
     return [
         ("A large ε", epsilon > 1.5, f"ε is {numbers.epsilon(epsilon)}. {size}"),
-        ("A large δ", large_delta, f"δ is {privacy.delta:g}. {delta}"),
+        ("A large δ", large_delta, f"δ is {numbers.delta(privacy.delta)}. {delta}"),
         ("A unit smaller than a person", not schema.person, unit(facts)),
         ("Bounds read from the data", False, bounds),
         ("Tuning and other releases", bool(facts.sweep) or not facts.ledgers, all_spent(facts)),
-        ("A home-made algorithm", False, f"{mechanisms(facts)} {composition(facts)}"),
-        ("Floating-point arithmetic", privacy.mechanism != "distributed", arithmetic(facts)),
+        ("A home-made algorithm", False, "The method is a published one. For specialists: "
+         f"{mechanisms(facts)} {composition(facts)}"),
+        ("Floating-point arithmetic", privacy.mechanism != "distributed",
+         f"A computer's rounding can weaken noise. {arithmetic(facts)}"),
         ("Unknown usefulness", not facts.utility, scores),
-        ("Harm to small groups", not by_group, f"Noise costs small groups most. {bias}"),
-        ("Misplaced trust", not facts.deployed or bool(privacy.colluders), against(facts)),
+        ("Harm to small groups", not by_group,
+         f"Noise makes predictions worst for small groups. {bias}"),
+        ("Misplaced trust", not facts.deployed or bool(privacy.colluders),
+         f"Whom the guarantee holds against: {against(facts)}"),
         ("Side channels", facts.deployed, "The release is fixed files, and answers no query. "
          "How long a region took to answer, which a server sees, is not covered."),
         ("Collection and access", True, "Differential privacy protects what is released. It does "

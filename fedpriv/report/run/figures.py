@@ -10,7 +10,7 @@ from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.names import ALL_COLUMNS
 from fedpriv.report.toolkit.numbers import percent
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
-from fedpriv.report.wording import if_aggregation_fails, tested
+from fedpriv.report.wording import if_aggregation_fails, in_sentence, tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 
@@ -36,7 +36,7 @@ def _region_sizes(summary: Summary) -> Chart:
         style.name_rows(axes, names)
     else:
         axes.set(ylabel="Regions, from the largest", ylim=(len(names), -1))
-    axes.set_xlabel("Training rows")
+    axes.set_xlabel("Training records")
     ends = [f"{numbers.count(sizes[name])} in {name}" for name in (names[-1], names[0])]
     return Chart("region_sizes", "Records in each region", f"From {' to '.join(ends)}.", figure)
 
@@ -67,6 +67,9 @@ def _epsilon_curves(results: RunResults) -> Chart | None:
     names = sorted(spent, key=spent.__getitem__, reverse=True)
     ends = [f"{numbers.epsilon(spent[name])} in {name}" for name in (names[-1], names[0])]
     text = f"Every round spends budget. At the end, ε is from {' to '.join(ends)}."
+    if len({numbers.epsilon(each) for each in spent.values()}) == 1:
+        text = f"Every round spends budget. At the end, ε is {numbers.epsilon(spent[names[0]])}."
+        text += " That holds for each region drawn." * (len(names) > 1)
     text += if_aggregation_fails(privacy)
     if len(names) > len(COLOURS):
         text += f" Of {len(names)} regions, these are the worst, the middle one and the best."
@@ -77,7 +80,7 @@ def _epsilon_curves(results: RunResults) -> Chart | None:
     for name, label, marker in zip(names, style.labels(names, 19), MARKERS, strict=False):
         curve = results.epsilon_by_round(name)
         axes.plot(list(curve), list(curve.values()), marker=marker, label=label)
-    axes.set(ylabel=f"ε at δ = {privacy.delta:g}", ylim=(0, None))
+    axes.set(ylabel=f"ε at δ = {numbers.delta(privacy.delta)}", ylim=(0, None))
     style.rounds_axis(axes)
     style.legend_below(figure, 3)
     return Chart("epsilon", "ε of each region over the rounds", text, figure)
@@ -110,11 +113,13 @@ def _roc(results: RunResults) -> Chart | None:
         dashes = ("-", "-.", "--", "-")[position]
         label = observer if result.replays else f"{observer}: {name}"  # short, for two columns
         axes.plot(rates, found, dashes, color=COLOURS[position], label=label)
-    shares = {observer: result.tpr_at_1pct_fpr for observer, (_, result) in quoted.items()}
-    if found_text := [f"{percent(one)} ({who})" for who, one in shares.items() if one is not None]:
-        said.append(f"The attacks shown found {numbers.listing(found_text)}.")
-    if tradeoff is not None and "malicious_server" in quoted:
-        said.append("A curve that meets the limit can cross it by chance.")
+    shares = {who: one for who, (_, result) in quoted.items() if (one := result.tpr_estimate)}
+    for who, share in shares.items():
+        low, high = map(percent, share.ends)
+        found_by = f"With {quoted[who][0]}, {in_sentence(who)} found {percent(share.value)}"
+        said.append(f"{found_by} (likely range {low} to {high}).")
+    if tradeoff is not None and quoted:
+        said.append("A measured curve comes from a sample, so it can cross the limit by chance.")
     if not quoted:
         said.append("No membership attack was run.")
     axes.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.05))
@@ -122,7 +127,7 @@ def _roc(results: RunResults) -> Chart | None:
     for axis in (axes.xaxis, axes.yaxis):
         style.plain_ticks(axis, percent=True)
     style.legend_below(figure, 2)
-    return Chart("roc", "Members picked out, against false alarms (ROC)", " ".join(said), figure)
+    return Chart("roc", "Members picked out, against false alarms", " ".join(said), figure)
 
 
 def _reconstruction(summary: Summary) -> Chart | None:

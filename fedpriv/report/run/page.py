@@ -11,8 +11,9 @@ from fedpriv.core.console import isolated
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import literal
 from fedpriv.core.stored.run import SavedRun
-from fedpriv.report import explanation, wording
+from fedpriv.report import wording
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
+from fedpriv.report.effects.section import section as effects_section
 from fedpriv.report.run import figures, tables
 from fedpriv.report.run.verdict import caveats, verdict_of
 from fedpriv.report.toolkit import numbers
@@ -32,7 +33,7 @@ _MECHANISMS = {
 }
 _AGGREGATIONS = {
     "secure": "secure aggregation",
-    "pinned": "secure aggregation under pinned keys",
+    "pinned": "masks that hide each region's part from the server",
     "ckks": "encrypted aggregation",
 }
 
@@ -40,6 +41,7 @@ _AGGREGATIONS = {
 def run_page(results: RunResults, show_rows: bool, refuted_in_sweep: bool) -> Page:
     """Return the page. Call this within `style.styled`, on a summary from `shareable`."""
     run, summary = results.run, results.summary
+    schema = run.manifest.table_schema
     facts = [("Covered", "Nothing: this run has no guarantee.")]
     if summary.privacy.epsilon is not None:
         facts = wording.coverage(summary.privacy)
@@ -48,11 +50,13 @@ def run_page(results: RunResults, show_rows: bool, refuted_in_sweep: bool) -> Pa
     sections = [
         Section("What the guarantee covers", facts=facts, notes=caveats(results)),
         Section(HIDDEN_TITLE, notes=explain(summary)),
-        Section("The evidence", charts=figures.charts(results)),
-        explanation.section(results.explanation, run.manifest.table_schema.inferred),
+        Section("The evidence", wording.cases(schema), charts=figures.charts(results)),
+        effects_section(results.explanation, schema.inferred),
         Section("The numbers", tables=main),
         Section("What the attackers knew", notes=assumptions(summary)),
-        Section("For checking", tables=checking, folded=details),
+        Section(
+            "For checking", "These details are for specialists.", tables=checking, folded=details
+        ),
         _repeating(run, summary),
     ]
     verdict = verdict_of(summary, results.bound, refuted_in_sweep)
@@ -86,7 +90,7 @@ def _repeating(run: SavedRun, summary: Summary) -> Section:
     if later := [name for name in summary.attacks if name not in run.settings.attacks]:
         text += f" Added afterwards with `fedpriv attack`: {numbers.listing(later)}."
     trained = (
-        f"Learning rate {training.learning_rate:g}, batches of {training.batch_size}, "
+        f"Learning rate {training.learning_rate:g}, batches of {training.batch_size:,}, "
         f"{numbers.count(run.recipe.architecture.trained)} weights "
         f"(model={run.recipe.architecture.kind})."
     )
@@ -98,7 +102,7 @@ def _repeating(run: SavedRun, summary: Summary) -> Section:
         for key in run.settings.dotted_fields()
     ]
     columns = (TableColumn("setting", "Setting"), TableColumn("value", "Value"))
-    note = "A null is chosen from public sizes, or not used."
+    note = "Where the value is null, it was chosen from public sizes, or not used."
     settings = ReportTable("settings", "All settings", columns, rows, note)
     return Section("Repeating it", text, facts, summary.command, folded=[settings])
 

@@ -100,7 +100,7 @@ def regions_table(summary: Summary) -> ReportTable:
         TableColumn("epsilon", "ε", numbers.epsilon),
         *alone,
         TableColumn(metric, METRICS[metric].title, numbers.measure),
-        TableColumn(f"majority_{metric}", _blind(metric), numbers.measure),
+        TableColumn(f"majority_{metric}", "Blind guess", numbers.measure),
         *(
             TableColumn(name, METRICS[name].title, numbers.measure, brief=not (ways and at))
             for at, name in enumerate(others)
@@ -113,29 +113,27 @@ def regions_table(summary: Summary) -> ReportTable:
     return ReportTable("regions", "Utility and privacy", columns, rows, note, has_total=True)
 
 
-def _blind(metric: MetricName) -> str:
-    return "Average" if METRICS[metric].of_amounts else "Majority"
-
-
 def _regions_note(summary: Summary) -> str:
     privacy, hidden = summary.privacy, hidden_in(summary)
     metric = summary.utility.metric
-    guess = "the mean amount" if METRICS[metric].of_amounts else "the commonest class"
-    notes = [f"Scores are on held-out rows. {_blind(metric)} always guesses {guess}."]
+    guess = "the average amount" if METRICS[metric].of_amounts else "the commonest answer"
+    notes = [f"Scores are on unseen records. A blind guess is always {guess}."]
     if summary.utility.score is None and not hidden.total:
         notes = [f"{METRICS[metric].title} was not measured: this copy holds no test records."]
     if hidden.regions:
         notes.append("Hidden scores could show people's answers; summary.json has them.")
     if baselines := summary.baselines:
-        notes.append("Alone is a strong model of a region's own rows, and Pooled one of all rows.")
+        notes.append(
+            "Alone is a strong model of a region's own records, and Pooled one of all records."
+        )
         notes.append(baselines.note)
     if privacy.epsilon is not None:
         notes.append(
-            f"ε is at δ = {privacy.delta:g}, for {privacy.unit} {privacy.neighbours}, "
+            f"ε is at δ = {numbers.delta(privacy.delta)}, for {privacy.unit} {privacy.neighbours}, "
             "over all rounds. The overall ε is the worst region's."
         )
     if privacy.colluders:
-        notes.append("Unmasked is the ε that is left if the aggregation fails.")
+        notes.append("Unmasked is the ε that is left if the sharing of the noise fails.")
     return " ".join(notes)
 
 
@@ -207,9 +205,12 @@ def _membership(summary: Summary) -> ReportTable:
         for attack, one in findings(summary, kind="membership")
     ]
     note = (
-        "Members against as many non-members, with 95% intervals. Guessing gives AUC 0.5 and "
-        "finds 1%. An attack that finds nothing proves nothing."
+        "Members against as many outsiders, with 95% ranges. AUC is how often the attack tells a "
+        "member from an outsider. Guessing gives AUC 0.5 and finds 1%. An attack that finds "
+        "nothing proves nothing."
     )
+    if any(one.bound for one in tested(Membership, summary)):
+        note += " A figure comes from a sample, so chance can put it a little above its limit."
     title = "Membership attacks: was this person in the data?"
     return ReportTable("membership", title, (*_WHO, *_MEMBERSHIP), rows, note)
 
@@ -233,7 +234,7 @@ def _membership_by_region(summary: Summary) -> ReportTable:
             elif region in hidden_in(summary).attack_regions.get(best.quoted, ()):
                 rows.append([region, observer, best.quoted, HIDDEN, *_BLANKS])
     columns = (TableColumn("region", "Region"), *reversed(_WHO), *_MEMBERSHIP)
-    title = "Each observer's strongest membership attack, by region"
+    title = "Each observer's clearest membership attack, by region"
     return ReportTable("membership_by_region", title, columns, rows)
 
 

@@ -1,21 +1,27 @@
 """How useful a run's model is, and to whom: the verdict's words, and the tables."""
 
+from collections.abc import Collection
 from itertools import product
 
+from fedpriv.core.console import unfenced
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate
+from fedpriv.models.explanation.labels import reading_order
 from fedpriv.report import wording
 from fedpriv.report.disclosure import hidden_in
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred
 from fedpriv.report.toolkit.page import Card
 from fedpriv.report.toolkit.table import ReportTable, TableColumn
-from fedpriv.report.wording import ACHIEVES, COST, metric_name, scored
+from fedpriv.report.wording import ACHIEVES, COST, scored
 from fedpriv.runs.results import Comparison, Summary, Utility
 
 _MOST_NAMED = 5
 _CLEARLY_MORE, _FEW_FOUND = 1.25, 0.1
-RATES = {"false_alarms": "False alarms hit", "misses": "Missed cases are"}
+RATES = {
+    "false_alarms": "False alarms hit {} of those who are not cases",
+    "misses": "The model misses {} of the cases",
+}
 
 
 def achieves(summary: Summary) -> Card:
@@ -25,13 +31,9 @@ def achieves(summary: Summary) -> Card:
         if "no_test_rows" in summary.privacy.caveats:
             text = "Every record was trained on, so none is left to test with."
         return Card(ACHIEVES, "Not measured", text)
-    card = wording.achieves_card(
-        metric, utility.score, utility.constant_of(metric), "On unseen records."
-    )
+    card = score_card(utility)
     regions = {n: s for n, each in utility.regions.items() if (s := each.of(metric)) is not None}
     text, hidden = card.text, hidden_in(summary).regions
-    if margin := utility.margins.get(metric):
-        text += f" The noise on the counts moves this by up to {shown(metric, margin)}."
     if len(regions) > 1:
         lowest = min(regions, key=lambda name: METRICS[metric].sign * regions[name])
         text += " Of the regions shown, it" if hidden else " It"
@@ -41,6 +43,16 @@ def achieves(summary: Summary) -> Card:
     return Card(ACHIEVES, card.figure, text)
 
 
+def score_card(utility: Utility) -> Card:
+    """Return the card of the run's score, with the interval that the tables give it."""
+    metric, found = utility.metric, utility.estimate(utility.metric)
+    assert found is not None
+    text = "Tested on records that it was not trained on."
+    if found.low is not None:
+        text += f" The likely range is {' to '.join(shown(metric, end) for end in found.ends)}."
+    return wording.achieves_card(metric, found.value, utility.constant_of(metric), text)
+
+
 def cost(summary: Summary) -> Card:
     if summary.privacy.mechanism == "none":
         return Card(COST, "Nothing", "No noise was added.")
@@ -48,7 +60,7 @@ def cost(summary: Summary) -> Card:
     if score is not None and baselines:
         found = baselines.judged
         if found.without_noise:
-            text = "Without noise, the same training"
+            text = "Trained without noise, it"
             return wording.cost_card(found.metric, found.without_noise[-1], score, text)
         if (pooled := found.overall.pooled) is not None:
             text = "Pooling all records in one place, with no protection,"
@@ -68,6 +80,11 @@ def shown(metric: MetricName, value: float) -> str:
     return in_hundred(value) if metric == "accuracy" else numbers.measure(value)
 
 
+def in_order(labels: Collection[str]) -> list[str]:
+    listed = list(labels)
+    return [listed[at] for at in reading_order([unfenced(label) for label in listed])]
+
+
 def _named(names: list[str]) -> str:
     return numbers.listing(names) if len(names) <= _MOST_NAMED else f"{len(names)} regions"
 
@@ -79,12 +96,12 @@ def _federating(found: Comparison) -> str:
     low, high = gain.ends
     verdict = "pays" if low > 0 else "does not pay" if high < 0 else "makes no clear difference"
     text = (
-        f"Federating {verdict}: this model gets {scored(found.metric, ways.federated)}, and a "
-        "strong model that each region trains alone, with no noise, "
-        f"{shown(found.metric, ways.alone)}."
+        f"Federating {verdict}: the model that the regions trained together gets "
+        f"{scored(found.metric, ways.federated)}. If each trained a strong one alone, with no "
+        f"noise, they would get {shown(found.metric, ways.alone)}."
     )
     if better := [name for name, each in found.gains.items() if each.ends[0] > 0]:
-        text += f" It is clearly better in {_named(better)}."
+        text += f" Together is clearly better in {_named(better)}."
     if worse := [name for name, each in found.gains.items() if each.ends[1] < 0]:
         text += f" Alone is clearly better in {_named(worse)}."
     return text
@@ -110,7 +127,11 @@ def harms(utility: Utility) -> list[str]:
             continue
         higher_is_better = key == "score" and METRICS[utility.group_metric].sign > 0
         found = [
-            (1 - own.ends[1] if higher_is_better else own.ends[0], own.value, f"{column} “{label}”")
+            (
+                1 - own.ends[1] if higher_is_better else own.ends[0],
+                own.value,
+                f"{column} “{label}”",
+            )
             for label, each in utility.groups[column].items()
             if (own := getattr(each, key)) and own.low is not None
         ]
@@ -119,10 +140,11 @@ def harms(utility: Utility) -> list[str]:
             continue
         if key == "score":
             metric = utility.group_metric
-            text = f"For {who} the model gets {scored(metric, value)}, against "
+            text = f"In {who}, the model gets {scored(metric, value)}, against "
             said.append(f"{text}{shown(metric, usual.value)} for everyone.")
         else:
-            said.append(f"{RATES[key]} {value:.0%} in {who}, against {usual.value:.0%} overall.")
+            rate = RATES[key].format(f"{value:.0%}")
+            said.append(f"{rate} in {who}, against {usual.value:.0%} overall.")
     return said
 
 
@@ -135,27 +157,34 @@ def _dearest(summary: Summary) -> str:
     ]
     least, value, who = max(found, default=(0, 0, ""))
     metric = summary.utility.group_metric
-    lost = f"{in_hundred(value)} fewer right" if metric == "accuracy" else scored(metric, value)
-    return f"The noise cost {who} most clearly: {lost}." if least > 0 else ""
+    lost = wording.worse_by(metric, value)
+    return f"The noise did the clearest harm in {who}: {lost}." if least > 0 else ""
 
 
 def scores_table(utility: Utility) -> ReportTable:
     columns = (
-        TableColumn("metric", "Metric"),
+        TableColumn("metric", "Measure"),
         TableColumn("model", "This model", numbers.measure),
-        TableColumn("constant", "Seeing no feature", numbers.measure),
+        TableColumn("constant", "Blind guess", numbers.measure),
+        TableColumn("meaning", "What it means"),
     )
-    rows = []
-    for name, metric in METRICS.items():
-        if (value := utility.of(name)) is not None:
-            margin = utility.margins.get(name) or 0
-            cell = Estimate(value, value - margin, value + margin) if margin else value
-            rows.append([metric.title, cell, utility.constant_of(name)])
-    note = f"The verdict goes by {metric_name(utility.metric)}."
+    rows = [
+        [metric.title, found, utility.constant_of(name), wording.MEANINGS[name]]
+        for name, metric in METRICS.items()
+        if (found := utility.estimate(name))
+    ]
+    notes = ["A blind guess gives everyone the same answer."]
     if utility.threshold is not None:
-        note += f" The second class is predicted above a probability of {utility.threshold:.3g}."
-    note += f" {utility.note} Intervals are for the noise, at 95%." if utility.note else ""
-    return ReportTable("scores", "Scores on held-out rows", columns, rows, note)
+        threshold = f"{100 * utility.threshold:.3g}%"
+        notes.append(f"The model predicts a case where it puts the chance above {threshold}.")
+    if utility.note:
+        notes.append(utility.note)
+    if utility.margins_cover_sample:
+        notes.append("The small figures are 95% ranges, for the noise and the sample together.")
+    elif utility.note:
+        notes.append("The small figures are 95% ranges. Another sample could differ by more.")
+    title = "Scores on records that were kept out of the training"
+    return ReportTable("scores", title, columns, rows, " ".join(notes))
 
 
 def groups_table(utility: Utility, compared: Comparison | None = None) -> ReportTable:
@@ -169,13 +198,18 @@ def groups_table(utility: Utility, compared: Comparison | None = None) -> Report
         TableColumn("misses", "Misses" if rated else None, numbers.percent, "too few"),
         TableColumn("cost_of_noise", "Cost of the noise" if costs else None, numbers.measure),
     )
-    listed = [(c, label, own) for c, each in utility.groups.items() for label, own in each.items()]
+    listed = [
+        (column, label, groups[label])
+        for column, groups in utility.groups.items()
+        for label in in_order(groups)
+    ]
     listed = [("", "Everyone", utility.everyone), *listed] if utility.everyone and listed else []
     rows = [
         [column, label, own.score, own.false_alarms, own.misses, costs.get(column, {}).get(label)]
         for column, label, own in listed
     ]
-    note = "With 95% intervals. A figure of too few people, or of people too alike, is left out."
-    if rated:
-        note += " False alarms are among those of the first class, and misses among the second."
+    note = (
+        "The small figures are 95% ranges. A figure of too few people, or of people too alike, is "
+        "left out."
+    )
     return ReportTable("groups", "Scores by group", columns, rows, note, has_total=True)

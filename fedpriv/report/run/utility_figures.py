@@ -4,9 +4,9 @@ import numpy as np
 
 from fedpriv.core.metrics import METRICS
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.run.usefulness import RATES
+from fedpriv.report.run.usefulness import RATES, in_order
 from fedpriv.report.toolkit import style
-from fedpriv.report.toolkit.numbers import measure
+from fedpriv.report.toolkit.numbers import listing, measure, several
 from fedpriv.report.toolkit.style import COLOURS, GREY, MARKERS, Chart
 from fedpriv.runs.results import Summary, Utility
 
@@ -32,7 +32,7 @@ def _learning_curve(summary: Summary) -> Chart | None:
             axes.plot(twin, color=COLOURS[1], linestyle="--", label="without noise")
             levels["without noise"] = twin[-1]
         for name, level, colour, dashes in (
-            ("pooled, no noise", found.overall.pooled, COLOURS[2], ":"),
+            ("all records in one place", found.overall.pooled, COLOURS[2], ":"),
             ("each region alone", found.overall.alone, COLOURS[3], "-."),
         ):
             if level is not None:
@@ -40,14 +40,13 @@ def _learning_curve(summary: Summary) -> Chart | None:
                 levels[name] = level
     if utility.metric == "r2":  # an untrained model is far below 0
         axes.set_ylim(max(axes.get_ylim()[0], min(*levels.values(), curve[-1]) - 0.1), 1)
-    axes.set_ylabel(f"{metric.title} on held-out rows")
+    axes.set_ylabel(f"{metric.title} on unseen records")
     style.rounds_axis(axes)
     style.legend_below(figure, 3)
-    others = "; ".join(f"{name}, {measure(level)}" for name, level in levels.items())
-    text = f"From {measure(curve[0])} to {measure(curve[-1])} in {len(curve) - 1} rounds. "
-    return Chart(
-        "learning", f"{metric.title} over the rounds", f"{text}To compare: {others}.", figure
-    )
+    others = listing([f"“{name}” at {measure(level)}" for name, level in levels.items()])
+    text = f"This run ends at {measure(curve[-1])}, after {len(curve) - 1} rounds of training. "
+    text += f"The other lines end with {others}."
+    return Chart("learning", f"{metric.title} over the rounds", text, figure)
 
 
 def _blind(utility: Utility) -> str:
@@ -73,9 +72,11 @@ def _utility_by_region(summary: Summary) -> Chart | None:
         axes.plot(*points, marker, color=colour, label=name, markersize=5.5, zorder=3 - rank / 4)
     if len(names) <= MOST_NAMED:
         style.name_rows(axes, names)
-        axes.set_xlabel(f"{metric.title} on held-out rows")
+        axes.set_xlabel(f"{metric.title} on unseen records")
     else:
-        axes.set(xlabel="Training rows of the region", ylabel=f"{metric.title} on held-out rows")
+        axes.set(
+            xlabel="Training records of the region", ylabel=f"{metric.title} on unseen records"
+        )
     style.legend_below(figure, 3)
     beaten = sum(metric.sign * (one - other) > 0 for one, other in zip(own, blind, strict=True))
     text = (
@@ -93,14 +94,14 @@ def _calibration(utility: Utility) -> Chart | None:
     (figure, axes), (predicted, true) = style.new_panel(), np.transpose(utility.deciles)
     top = min(1.0, 1.1 * max(*predicted, *true))
     axes.plot(
-        [0, top], [0, top], color=GREY, linewidth=1, linestyle=":", label="true probabilities"
+        [0, top], [0, top], color=GREY, linewidth=1, linestyle=":", label="if they all came true"
     )
-    axes.plot(predicted, true, marker="o", label="a tenth of the rows")
+    axes.plot(predicted, true, marker="o", label="a tenth of the records")
     axes.set(xlabel="Predicted probability", ylabel="How often it came true")
     for axis in (axes.xaxis, axes.yaxis):
         style.plain_ticks(axis, percent=True)
     style.legend_below(figure, 2)
-    text = f"On average the two lie {100 * utility.calibration_error:.1f} points apart."
+    text = f"On average they are off by {100 * utility.calibration_error:.1f} percentage points."
     return Chart("calibration", "Do the probabilities come true?", text, figure)
 
 
@@ -111,7 +112,7 @@ def by_group(utility: Utility) -> list[Chart]:
     keys = dict(zip(RATES, ("false alarms", "misses"), strict=True)) if rated else {"score": title}
     for number, (column, groups) in enumerate(utility.groups.items(), 1):
         names = sorted(groups, key=lambda label: -groups[label].rows)[: 2 * MOST_NAMED]
-        names = [label for label in groups if label in names]
+        names = [label for label in in_order(groups) if label in names]
         figure, axes = style.new_panel(max(style.PANEL[1], 1.2 + 0.24 * len(names)))
         for at, (key, label) in enumerate(keys.items()):
             shown = {
@@ -129,6 +130,8 @@ def by_group(utility: Utility) -> list[Chart]:
         if rated:
             style.plain_ticks(axes.xaxis, percent=True)
         style.legend_below(figure, 2)
-        text = "Bars are 95% intervals, and the dotted lines are of everyone together."
+        text = "Bars are 95% ranges. A dotted line is the figure for everyone together."
+        if left_out := len(groups) - len(names):
+            text += f" Not drawn: the {several(left_out, 'smallest group')}."
         found += [Chart(f"groups_{number}", f"Errors by {column}", text, figure)] * bool(names)
     return found

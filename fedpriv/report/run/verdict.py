@@ -1,11 +1,18 @@
 """A run's verdict in plain words. It states limits and findings, and never calls a run safe."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
 from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
-from fedpriv.attacks.membership.result import Membership, MembershipBound, Strongest
+from fedpriv.attacks.membership.result import (
+    Auc,
+    Membership,
+    MembershipBound,
+    Strongest,
+    within_reach,
+)
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
@@ -17,6 +24,7 @@ from fedpriv.report.toolkit.numbers import in_hundred, in_hundred_limit
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
 from fedpriv.report.wording import (
     GUARANTEE,
+    NOT_SAFE,
     at_most,
     findings,
     hidden_attacks,
@@ -28,13 +36,15 @@ from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Privacy, Summary
 from fedpriv.runs.sweeps import sweep
 
+Named = tuple[str, Membership]  # an attack, and its result
+
 # A limit above this share of the members rules out too little to lead with.
 _WEAK = 0.25
 _CAN_LEAK = Inversion | Attribute | TrapReconstruction | Inconsistency | Withheld
 _SERVER_SEES = {
     "secure": "Sees only the sum of the updates, provided that it follows the protocol.",
-    "pinned": "Sees only the sum of the updates, under masks whose keys the regions made.",
-    "ckks": "Sees only ciphertexts, provided that no region gives it the key. That is assumed.",
+    "pinned": "Sees only the sum of the regions' updates: they mask their own parts.",
+    "ckks": "Sees only encrypted updates, assuming that no region gives it the key.",
 }
 
 
@@ -42,7 +52,10 @@ def verdict_of(
     summary: Summary, bound: MembershipBound | None, refuted_in_sweep: bool = False
 ) -> Verdict:
     """Return the verdict. `bound` is the most that the guarantee lets any attack reach."""
-    remarks = [_finding(summary), *wording.warnings(summary.privacy.caveats if bound else {})]
+    remarks = [
+        _finding(summary, bound),
+        *wording.warnings(summary.privacy.caveats if bound else {}),
+    ]
     remarks += [*wording.trusted(summary.privacy), *usefulness.remarks(summary)]
     hidden = hidden_in(summary).total
     scores = (
@@ -50,11 +63,12 @@ def verdict_of(
     )
     cards = [*scores, _guarantee(summary.privacy)]
     exposures = [_exposure(summary, observer, bound) for observer in OBSERVERS]
-    if summary.refuted or refuted_in_sweep:
+    contradicted = summary.refuted or any(map(_is_beyond_chance, tested(Membership, summary)))
+    if contradicted or refuted_in_sweep:
         headline = "Do not rely on this run's guarantee: a measurement contradicted it."
         void = ["Nothing: a measurement contradicted the guarantee."]
         exposures = [replace(each, proven=void, limit=1.0) for each in exposures]
-        if not summary.refuted:
+        if not contradicted:
             remarks.append("It was made on another job of this sweep, with the same training.")
         remarks.append("Every ε and limit of this run is only what was claimed.")
         return Verdict("alarm", headline, remarks, [*scores, wording.REFUTED_CARD], exposures)
@@ -93,7 +107,7 @@ def caveats(results: RunResults) -> list[str]:
     return found
 
 
-def _finding(summary: Summary) -> str:
+def _finding(summary: Summary, bound: MembershipBound | None) -> str:
     """Return the worst that was measured."""
     if not ran(summary):
         return "No attack was run, so nothing here was tested."
@@ -102,11 +116,11 @@ def _finding(summary: Summary) -> str:
         # Of observers who do equally well, the one who sees least.
         observer = max(leaking, key=lambda name: best[name].result.auc)
         _, result = best[observer].telling
-        did = "told members from outsiders better than guessing"
+        did = f"could tell whose records were used: it got that right {_told_apart(result)}"
         if result.tpr_lower > 0.01:
             did = f"{_picked_out(result)}: it could tell that their records were used"
         sentences.append(f"An attack by {in_sentence(observer)} {did}.")
-        sentences += _against_limit(summary)
+        sentences += _against_limit(tested(Membership, summary), result, bound)
     sentences += [malicious.rebuilt(one) for one in tested(TrapReconstruction, summary) if one.leak]
     if any(one.leak for one in tested(Inconsistency, summary)):
         sentences.append("A malicious server singled out one region's update from the sum.")
@@ -130,18 +144,49 @@ def _finding(summary: Summary) -> str:
     return " ".join(sentences)
 
 
-def _against_limit(summary: Summary) -> list[str]:
+def _against_limit(
+    results: Sequence[Membership], quoted: Membership, bound: MembershipBound | None
+) -> list[str]:
     """Return whether the membership attacks kept to the proven limit, if there is one."""
-    pairs = [(one, one.bound) for one in tested(Membership, summary) if one.bound]
-    if not pairs:
+    if bound is None:
         return []
-    if any(one.refuted for one, _ in pairs):
-        return ["That is beyond the proven limit."]
-    if any(one.auc_interval[0] > b.auc or one.tpr_lower > b.tpr_at_1pct_fpr for one, b in pairs):
-        return ["That is a little above the proven limit, by no more than chance may explain."]
-    if any(one.auc > b.auc or (one.tpr_at_1pct_fpr or 0) > b.tpr_at_1pct_fpr for one, b in pairs):
-        return ["That meets the proven limit, within the measurement's likely range."]
+    if any(one.refuted or _is_beyond_chance(one) for one in results):
+        return ["An attack went beyond the proven limit, by more than chance explains."]
+    if above := _above_limit(quoted, quoted, bound):
+        return [above]
+    if any(_above_limit(one, one, bound) for one in results):
+        return [
+            "That stays within the proven limit. Another attack's figure lies a little above its "
+            "limit, as can happen by chance in a sample."
+        ]
     return ["That stays within the proven limit."]
+
+
+def _is_beyond_chance(one: Membership) -> bool:
+    """Twice the interval's reach, as for the AUC: one of many attacks may pass it once."""
+    found = one.tpr_at_1pct_fpr or 0
+    return one.bound is not None and 2 * one.tpr_lower - found > one.bound.tpr_at_1pct_fpr
+
+
+def _above_limit(finder: Membership, teller: Membership, bound: MembershipBound | None) -> str:
+    """Return why the people picked out by one attack, or the AUC of another, read above the
+    proven limit. It is empty if neither does."""
+    if bound is None:
+        return ""
+    pairs = (finder.tpr_estimate, bound.tpr_at_1pct_fpr), (teller.auc_estimate, bound.auc)
+    above = [(found, limit) for found, limit in pairs if found and found.value > limit]
+    if not above:
+        return ""
+    if teller.refuted or _is_beyond_chance(finder):
+        return "That is beyond the proven limit, by more than chance explains."
+    limits = numbers.listing([in_hundred_limit(limit) for _, limit in above])
+    text = (
+        f"That lies above the proven limit of {limits}, and is no contradiction: it was measured "
+        "on a sample, and "
+    )
+    if all(found.ends[0] <= limit for found, limit in above):
+        return f"{text}the limit lies within its likely range."
+    return f"{text}a likely range misses the true figure about 1 time in 20."
 
 
 def _guarantee(privacy: Privacy) -> Card:
@@ -157,15 +202,16 @@ def _guarantee(privacy: Privacy) -> Card:
     return Card(
         GUARANTEE,
         f"ε = {numbers.epsilon(privacy.epsilon)}",
-        f"Differential privacy at δ = {privacy.delta:g}, for {privacy.unit}. Smaller is "
-        f"safer.{which}",
+        f"{wording.EPSILON} It is for {privacy.unit}, at δ = {numbers.delta(privacy.delta)}."
+        + which,
     )
 
 
 def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | None) -> Exposure:
     """Return what one observer can learn: proven, measured and not tested."""
     best = summary.strongest.get(observer)
-    measured, leaks = ([_membership(best)], _leaks(best)) if best else ([], False)
+    tried = _tried(summary, observer) if best else []
+    measured, leaks = ([_membership(best, tried, bound)], _leaks(best)) if best else ([], False)
     for _, one in findings(summary, observer=observer):
         if isinstance(one, Inversion | Attribute | Audit):
             measured.append(_measured(one))
@@ -192,7 +238,7 @@ def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | Non
         measured=measured,
         untested=_untested(summary, observer),
         limit=bound.tpr_at_1pct_fpr if bound else 1.0,
-        found=best.telling[1].tpr_at_1pct_fpr if best else None,
+        found=_finds_most(tried)[1].tpr_at_1pct_fpr if tried else None,
         leaks=leaks,
     )
 
@@ -209,21 +255,49 @@ def _leaks(best: Strongest) -> bool:
     return best.found or best.telling[1].tpr_lower > 0.01
 
 
-def _membership(best: Strongest) -> str:
-    (name, result), tried = best.telling, len(best.tried)
+def _told_apart(result: Auc) -> str:
+    share, low, high = map(in_hundred, (result.auc, *result.auc_interval))
+    return f"{share} times in 100 (likely range {low} to {high}), where guessing gives 50"
+
+
+def _tried(summary: Summary, observer: Observer) -> list[Named]:
+    """Return the membership attacks that the observer could make, those on its own view first."""
+    return [
+        (name, one)
+        for who in within_reach(observer)
+        for name, one in findings(summary, observer=who)
+        if isinstance(one, Membership)
+    ]
+
+
+def _finds_most(tried: Sequence[Named]) -> Named:
+    return max(tried, key=lambda each: (each[1].tpr_at_1pct_fpr or 0, each[1].auc))
+
+
+def _membership(best: Strongest, tried: Sequence[Named], bound: MembershipBound | None) -> str:
+    """Quote the highest figure of the table by each of its two measures."""
+    (finder, found), count = _finds_most(tried), len(best.tried)
+    teller, told = max(tried, key=lambda each: each[1].auc)
     if not _leaks(best):
-        text = f"No attack was clearly better than guessing ({tried} tried)"
-        return f"{text}: “{name}” {_picked_out(result)}. {wording.NOT_SAFE}"
-    who = f"The strongest of {tried} attacks ({name})" if tried > 1 else f"One attack ({name})"
-    text = (
-        f"{who} {_picked_out(result)}. It tells a member from an outsider "
-        f"{in_hundred(result.auc)} times in 100, where guessing gives 50."
-    )
-    regions = result.regions
+        text = f"No attack was clearly better than guessing ({count} tried). "
+        text += f"The one that found most ({finder})" if count > 1 else f"It ({finder})"
+        said = [f"{text} {_picked_out(found)}.", _above_limit(found, found, bound), NOT_SAFE]
+        return " ".join(filter(None, said))
+    tells = f"tells a member from an outsider {_told_apart(told)}."
+    if told is found:
+        who = f"The strongest of {count} attacks" if count > 1 else "One attack"
+        said = [f"{who} ({finder}) {_picked_out(found)}.", f"It {tells}"]
+    else:
+        said = [f"Of {count} attacks, the one that found most ({finder}) {_picked_out(found)}."]
+        said.append(f"The best overall ({teller}) {tells}")
+    said.append(_above_limit(found, told, bound))
+    if best.found and not told.leak:
+        said.append(f"The leak is clearest with {best.quoted}: {_told_apart(best.result)}.")
+    regions = told.regions
     worst = max(regions, key=lambda region: regions[region].auc_interval[0], default=None)
-    if worst is not None and regions[worst].auc_interval[0] > result.auc_interval[1]:
-        text += f" In {worst}, it is {in_hundred(regions[worst].auc)} times in 100."
-    return text
+    if worst is not None and regions[worst].auc_interval[0] > told.auc_interval[1]:
+        said.append(f"In {worst}, {teller} is right {_told_apart(regions[worst])}.")
+    return " ".join(filter(None, said))
 
 
 def _measured(result: Inversion | Attribute | Audit) -> str:
@@ -258,4 +332,6 @@ def _untested(summary: Summary, observer: Observer) -> list[str]:
     for attack, one in findings(summary, observer=observer):
         if isinstance(one, Skipped) and not one.ran:
             skipped.setdefault(one.skipped, []).append(attack)
-    return sentences + [f"{', '.join(names)}: {reason}" for reason, names in skipped.items()]
+    return sentences + [
+        f"{numbers.listing(names)} could not run. {reason}" for reason, names in skipped.items()
+    ]

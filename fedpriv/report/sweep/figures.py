@@ -182,8 +182,8 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
             text = reason if point.summaries else "failed"
             axes.text(0.98, row, text, ha="right", color=style.GREY, size=8, **place)
     _chance(axes.axvline, points, x)
-    axes.set_yticks(range(len(points)), [style.label(point.name, 34) for point in points], size=8)
-    axes.set_ylim(len(points) - 0.5, -0.5)
+    style.name_rows(axes, [point.name for point in points], width=34)
+    axes.tick_params(axis="y", labelsize=8)
     _set_axes(axes, points, x=x)
 
 

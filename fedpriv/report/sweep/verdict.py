@@ -30,6 +30,9 @@ from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.select import Selection, read_selection
 from fedpriv.runs.sweeps.sweep import Job, Sweep
 
+_BY_CHANCE = (
+    " A figure that is measured on a sample can lie a little above its proven limit, as here."
+)
 _BEYOND_GUESSING = 0.015  # of the members picked out, where guessing finds 0.01
 _AS_STRICT = 1.01  # settings calibrated to one budget differ by less
 _HIDDEN = "Sees every update; under secure aggregation their sum; under CKKS, ciphertexts."
@@ -115,8 +118,8 @@ def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
         guarantee = Card(
             GUARANTEE,
             f"ε = {numbers.epsilon(subject.epsilon)}",
-            f"In the worst region, at δ = {privacy.delta:g}, for {privacy.unit}. It holds if "
-            "this run alone is released: together the sweep's runs spend more."
+            f"In the worst region, at δ = {numbers.delta(privacy.delta)}, for {privacy.unit}. It "
+            "holds if this run alone is released: together the sweep's runs spend more."
             + wording.if_aggregation_fails(privacy),
         )
     if subject.is_hidden:
@@ -170,10 +173,15 @@ def _worst_finding(bare: Sequence[Point], protected: Sequence[Point]) -> str:
     for condition, group in (("Without noise", bare), ("With noise", protected)):
         leaking = [(point, each) for point in group for each in OBSERVERS if point.leaks(each)]
         found = [(most.value, each) for point, each in leaking if (most := point.tpr(each))]
+        above = any(
+            (most := point.tpr(each)) and most.value > point.limit.tpr and not point.refuted
+            for point, each in leaking
+        )
         share, observer = max(found, key=lambda each: each[0], default=(0.0, None))
         if observer and share > _BEYOND_GUESSING:
             who = wording.in_sentence(observer)
-            said.append(f"{condition}, {who} picked out up to {in_hundred(share)} of 100 people.")
+            picked = f"{condition}, {who} picked out up to {in_hundred(share)} of 100 people."
+            said.append(picked + _BY_CHANCE * above)
         elif leaking:
             said.append(f"{condition}, an attack told members from outsiders better than guessing.")
         elif any(point.auc() for point in group):
@@ -211,7 +219,8 @@ def _worst(leaking: Sequence[Point], attacked: int, observer: Observer) -> str:
     text += f": it told a member from an outsider {in_hundred(auc)} times in 100"
     if found := point.tpr(observer):
         text += f", and picked out {in_hundred(found.value)} of 100 people"
-    return f"{text}."
+    above = auc > point.limit.auc or bool(found and found.value > point.limit.tpr)
+    return f"{text}.{_BY_CHANCE * (above and not point.refuted)}"
 
 
 def _best_inversions(points: Sequence[Point], observer: Observer | None = None) -> list[Inversion]:

@@ -13,11 +13,11 @@ def general(value: float) -> str:
 
 
 def short(value: float) -> str:
-    """For a tick: 2,015 and 50k, and no power of ten."""
+    """For a tick: 2015 and 50k, and no power of ten."""
     for size, sign in ((1e9, "bn"), (1e6, "m"), (1e4, "k")):
         if abs(value) >= size:
             return f"{value / (1e3 if sign == 'k' else size):.4g}{sign}"
-    return f"{value:z,.6g}"
+    return f"{value:z.6g}"
 
 
 def score(value: float) -> str:
@@ -43,6 +43,11 @@ def epsilon(value: float | None) -> str:
         return "no guarantee"
     shown = rounded_up(value, _places(value))
     return f"{shown:,.{_places(shown)}f}"
+
+
+def delta(value: float) -> str:
+    """As "1 in 100,000", rounded towards the larger chance."""
+    return f"1 in {count(math.floor(1 / value * (1 + 1e-12)))}"
 
 
 def _places(value: float) -> int:

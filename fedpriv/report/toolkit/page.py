@@ -173,5 +173,5 @@ def _data_address(media_type: str, content: bytes) -> str:
 
 
 def _commands(text: str) -> Markup:
-    """Escape the text, and set the fedpriv commands in it as code."""
-    return Markup(re.sub(r"`(fedpriv [^`]*)`", r"<code>\1</code>", str(escape(text))))
+    """Escape the text, and set the fedpriv commands and attacks in it as code."""
+    return Markup(re.sub(r"`(fedpriv [^`]*|[a-z_]+)`", r"<code>\1</code>", str(escape(text))))

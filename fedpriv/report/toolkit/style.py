@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "fedpriv",
     "pdf.fonttype": 42,  # journals refuse the default Type 3
 }
+_MOST_LINES, _ROW_WIDTH = 4, 30
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _NOT_IN_XML = re.compile(r"[\t\n\ud800-\udfff\ufffe\uffff]")
 
@@ -95,19 +97,18 @@ def new_panel(height: float = PANEL[1]) -> tuple[Figure, Axes]:
     return figure, figure.subplots()
 
 
-def label(text: str, longest: int = 28) -> str:
-    """The user's text, fit for a tick or a legend."""
-    text = _NOT_IN_XML.sub(" ", printable(text))
-    if len(unfenced(text)) > longest:
-        tail = 11 if text.endswith(")") else 8  # room for "(region 12)"
-        text = f"{unfenced(text)[: longest - tail - 1]}…{unfenced(text)[-tail:]}"
-    text = isolated(text)
+def label(text: str, width: int = 28) -> str:
+    """The user's text, fit for a tick or a legend: on lines of this width, and cut at the end
+    only if it fills more than `_MOST_LINES` of them."""
+    plain = unfenced(_NOT_IN_XML.sub(" ", printable(text)))
+    lines = textwrap.wrap(plain, width, max_lines=_MOST_LINES, placeholder="…")
+    text = "\n".join(map(isolated, lines))
     return f"\N{ZERO WIDTH SPACE}{text}" if text.startswith("_") else text  # or legends drop it
 
 
-def labels(texts: Sequence[str], longest: int) -> list[str]:
+def labels(texts: Sequence[str], width: int) -> list[str]:
     """Each text's `label`. Those that shortening made the same are numbered."""
-    short = [label(text, longest) for text in texts]
+    short = [label(text, width) for text in texts]
     return [
         f"{each} ({short[: position + 1].count(each)})" if short.count(each) > 1 else each
         for position, each in enumerate(short)
@@ -120,9 +121,18 @@ def estimates(axes: Axes, xs: Sequence[float], found: Sequence[Estimate], **look
     axes.vlines(xs, *zip(*(each.ends for each in found), strict=True), color=line.get_color(), lw=1)
 
 
-def name_rows(axes: Axes, names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), labels(names, 22))
+def name_rows(axes: Axes, names: Sequence[str], width: int = _ROW_WIDTH) -> None:
+    """Label the rows from the top, and make the figure tall enough for their lines."""
+    axes.set_yticks(range(len(names)), labels(names, width), linespacing=1.0)
     axes.set_ylim(len(names) - 0.5, -0.5)
+    figure = axes.figure.figure  # the whole, of which the axes may lie in a part
+    figure.set_figheight(max(figure.get_figheight(), height_for(names, width)))
+
+
+def height_for(names: Sequence[str], width: int = _ROW_WIDTH) -> float:
+    """The inches that a panel needs for a row of each name, with its axis and legend."""
+    lines = max((label(name, width).count("\n") + 1 for name in names), default=1)
+    return max(PANEL[1], 1.1 + len(names) * (0.06 + 0.135 * lines))
 
 
 def rounds_axis(axes: Axes, ticks: int = 7, fewest: int = 2) -> None:
@@ -138,7 +148,8 @@ def legend_below(figure: Figure | SubFigure, columns: int) -> None:
         for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if entries:
-        fitting = int(figure.bbox.width / figure.dpi / (0.36 + 0.062 * max(map(len, entries))))
+        longest = max(len(line) for name in entries for line in name.split("\n"))
+        fitting = int(figure.bbox.width / figure.dpi / (0.36 + 0.062 * longest))
         place: dict[str, Any] = {"loc": "outside lower center", "columnspacing": 1.0}
         figure.legend(entries.values(), entries, ncols=max(min(columns, fitting), 1), **place)
 
