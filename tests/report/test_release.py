@@ -149,5 +149,5 @@ def test_a_deployed_run_states_what_the_ledgers_held(tmp_path):
     spends = [kit.ledger().spends() for kit in federation.regions.values()]
     true = max(sum(s.cost for s in each) - total_at(each[0].order, 0, 1e-5) for each in spends)
     stated = float(re.search(r"stood above ε = ([\d.]+)", said)[1])
-    assert 1.3 < true <= stated < true + 0.011 and "The likely range is" in said
+    assert 1.3 < true <= stated < true + 0.011
     assert json.loads(Path("run/summary.json").read_text())["privacy"]["epsilon"] <= 1

@@ -74,7 +74,7 @@ def release_page(facts: ReleaseFacts, about: About) -> Page:
 
 def _verdict(facts: ReleaseFacts, about: About) -> Verdict:
     privacy, limit, utility = facts.privacy, facts.success[0.01], facts.utility
-    achieves = Card(wording.ACHIEVES, "Not measured", "No records were kept back to test it on.")
+    achieves = Card(wording.ACHIEVES, "Not measured", "Too few records were kept back to test it.")
     if utility and utility.score is not None:
         achieves = usefulness.score_card(utility)
     used = numbers.several(len(facts.schema.features), "feature")
