@@ -8,7 +8,8 @@ from fedpriv.core.console import say
 _ABOUT = """Write a run's model as ONNX, with its encoding, calibration and threshold inside.
 
 It has one input of shape [N, 1] for each feature: float32 with NaN for missing, or a string, empty
-for missing. A date counts days since 1970. Its outputs are `prediction` and `probabilities`."""
+for missing. A date counts days since 1970. A number that float32 would blur, such as 20240131, is
+float64. The outputs are `prediction` and `probabilities`, with a _ added if the name is taken."""
 
 
 def main(argv: list[str]) -> None:

@@ -1,7 +1,10 @@
 """`fedpriv predict`."""
 
 import csv
+import re
 import sys
+from collections import UserString
+from itertools import chain
 from pathlib import Path
 
 from fedpriv.cli.arguments import parser
@@ -18,7 +21,9 @@ _EXAMPLES = """
   fedpriv predict runs/first new.xlsx --out predictions.csv
   fedpriv predict runs/first new.csv dataset.decimal=comma > predictions.csv
   fedpriv predict runs/first new.csv threshold.recall=0.7
+  fedpriv predict runs/first new.csv --keep employee_id
 """
+_SIGNED_NUMBER = re.compile(r"[-+][0-9]+([.,][0-9]+)*")
 
 
 def main(argv: list[str]) -> None:
@@ -27,6 +32,13 @@ def main(argv: list[str]) -> None:
     arguments.add_argument("file", type=Path, metavar="FILE")
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     arguments.add_argument("--out", type=Path, help="a new file; standard output if left out")
+    arguments.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="copy this column of FILE to the output, to join on; can be repeated",
+    )
     given = arguments.parse_intermixed_args(argv)
     words = [word for word in given.settings if word.startswith("threshold.")]
     dialect, threshold = dataset_settings([w for w in given.settings if w not in words]), None
@@ -47,25 +59,32 @@ def main(argv: list[str]) -> None:
         from fedpriv.runs.export import predict_exported
 
         model = ExportedModel.open(exported)
-        result, caveats = predict_exported(model, given.file, dialect, threshold), model.caveats
+        result = predict_exported(model, given.file, dialect, threshold, given.keep)
+        caveats = model.caveats
     else:
         from fedpriv.runs.marks import marks
         from fedpriv.runs.predict import predict
 
         run = SavedRun.open(given.run)
-        result, caveats = predict(run, given.file, dialect, threshold), marks(run)
+        result, caveats = predict(run, given.file, dialect, threshold, given.keep), marks(run)
     for caveat in caveats.values():
         notify(caveat)
-    header = list(result.columns)
-    labels, probabilities = result.iloc[:, 0].tolist(), result.iloc[:, 1:].round(6)
-    rows = zip(labels, *(column.tolist() for _, column in probabilities.items()), strict=True)
+    columns = [each for _, each in result.items()]
+    keys, (labels, *chances) = columns[: len(given.keep)], columns[len(given.keep) :]
+    cells = [list(map(_as_written, each)) for each in keys]
+    for each in (labels, *(chance.round(6) for chance in chances)):
+        cells.append(each.astype(object).where(each.notna(), "").tolist())
+    header, rows = list(result.columns), zip(*cells, strict=True)
     if given.out:
         write_csv(given.out, header, rows, private=True)
         notify(f"Wrote {len(result):,} predictions to {given.out}.")
         return
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(inert_cell(printable(name)) for name in header)
-    writer.writerows(
-        (inert_cell(printable(label) if isinstance(label, str) else label), *rest)
-        for label, *rest in rows
+    csv.writer(sys.stdout, lineterminator="\n").writerows(
+        [inert_cell(printable(cell)) if isinstance(cell, str) else cell for cell in row]
+        for row in chain([header], rows)
     )
+
+
+def _as_written(cell: str) -> str | UserString:
+    """Text that starts with a sign gets a quote, lest it be a formula. A number needs none."""
+    return UserString(cell) if _SIGNED_NUMBER.fullmatch(cell) else cell

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedpriv.core.arrays import Floats
+from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.class_values import ClassValue, class_values
@@ -16,31 +16,37 @@ from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding, Values
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.formats.frames import from_frame
-from fedpriv.datasets.schema import Schema
+from fedpriv.datasets.schema import Category, Schema
 from fedpriv.datasets.table import Table
-from fedpriv.datasets.wording import each_once
+from fedpriv.datasets.wording import counted, each_once
 from fedpriv.models.model import Model
 from fedpriv.models.tasks.calibration import Calibration, cut_of
+from fedpriv.models.tasks.correction import Correction
 from fedpriv.models.tasks.regression import Regression
 
 _ENCODED_AT_ONCE = 20_000
+_AS_IT_IS = Correction()
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """A trained model as it is used: with its calibration and its threshold."""
+    """A trained model as it is used: with its calibration and threshold, or its correction."""
 
     model: Model
     weights: Floats
     calibration: Calibration = field(default_factory=Calibration)
     threshold: float = 0.5  # of the second of two classes
+    correction: Correction = _AS_IT_IS  # of an amount
 
     @property
     def cut(self) -> float:
         return cut_of(self.threshold)
 
     def outputs(self, x: Floats) -> Floats:
-        return self.calibration.apply(self.model.outputs(self.weights, x))
+        outputs = self.model.outputs(self.weights, x)
+        if amounts := self.model.task.amounts:
+            return self.correction(outputs, amounts).astype(np.float32)
+        return self.calibration.apply(outputs)
 
     def outputs_for(self, encoding: Encoding, values: Values) -> Floats:
         """Return `outputs` for features that are not yet encoded, a part at a time."""
@@ -49,18 +55,51 @@ class Predictor:
         return np.concatenate([self.outputs(x) for x in inputs])
 
 
-def read_features(
-    schema: Schema, rows: pd.DataFrame | Path | str, dialect: Dialect
-) -> tuple[Table, Values]:
-    """Return the table and its features. The schema's row filter does not apply."""
+@dataclass(frozen=True)
+class NewRows:
+    """Records to predict for."""
+
+    table: Table
+    answerable: Ints  # the positions of those that the model can answer
+    values: Values  # their features
+
+    def spread(self, answers: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
+        """Return a row for every record: the columns to `keep`, as text, and then its answer."""
+        result = answers.set_axis(self.answerable).reindex(range(len(self.table)))
+        for at, column in enumerate(map(self.table.column, keep)):
+            name = column.name
+            while name in result:
+                name += " (input)"
+            result.insert(at, name, np.array(column.cells.to_pylist(), object)[column.index])
+        return result
+
+
+def read_features(schema: Schema, rows: pd.DataFrame | Path | str, dialect: Dialect) -> NewRows:
+    """Return the records with their features. The schema's row filter does not apply."""
     if isinstance(rows, pd.DataFrame):
         table = from_frame(rows, dialect)
     else:
         table = read_table(rows, dialect, schema=schema.replace(weight=None, groups=()))
-    values, notices = feature_values(table, Encoding(schema))
+    answerable = _answerable(schema, table)
+    values, notices = feature_values(table.take(answerable), Encoding(schema))
+    if blank := len(table) - len(answerable):
+        notices.append(
+            f"No prediction for {counted(blank, 'blank row')}: the schema has a category that "
+            "cannot be missing."
+        )
     for notice in (*table.notices, *each_once(notices)):
         notify(notice)
-    return table, values
+    return NewRows(table, answerable, values)
+
+
+def _answerable(schema: Schema, table: Table) -> Ints:
+    """A blank record is one whose features are all missing, where the schema allows for that."""
+    columns = [table.column(feature.name) for feature in schema.features]
+    filled = np.any([~column.blank[column.index] for column in columns], axis=0)
+    categories = [feature for feature in schema.features if isinstance(feature, Category)]
+    if all(each.missing or each.other for each in categories) or not filled.any():
+        return np.arange(len(table))
+    return np.flatnonzero(filled)
 
 
 def predict(
@@ -69,24 +108,26 @@ def predict(
     rows: pd.DataFrame | Path | str,
     dialect: Dialect | None = None,
     kept: Sequence[ClassValue] = (),
+    keep: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Return a `prediction` and a `probability_CLASS` for each class, for every row in its order.
 
     A frame's index is kept, and its predictions compare equal to the values of the target's
-    column, which `kept` may give. A file's are the labels.
+    column, which `kept` may give. A file's are the labels. The columns to `keep` come first.
     """
-    table, values = read_features(schema, rows, dialect or Dialect())
-    task, outputs = predictor.model.task, predictor.outputs_for(Encoding(schema), values)
-    result = pd.DataFrame(
+    new, task = read_features(schema, rows, dialect or Dialect()), predictor.model.task
+    outputs = predictor.outputs_for(Encoding(schema), new.values)
+    answers = pd.DataFrame(
         task.probabilities(outputs).astype(np.float64),
         columns=[f"probability_{label}" for label in schema.classes],
-        index=rows.index if isinstance(rows, pd.DataFrame) else None,
     )
     predicted = task.predict(outputs, predictor.cut)
     if isinstance(task, Regression):
-        return result.assign(prediction=task.in_own_units(predicted))
-    labels: Sequence[Any] = schema.classes
-    if isinstance(rows, pd.DataFrame):
-        labels = class_values(schema.target, rows, table, kept)
-    result.insert(0, "prediction", pd.Index(labels).take(predicted))
-    return result
+        answers.insert(0, "prediction", task.in_own_units(predicted))
+    else:
+        labels: Sequence[Any] = schema.classes
+        if isinstance(rows, pd.DataFrame):
+            labels = class_values(schema.target, rows, new.table, kept)
+        answers.insert(0, "prediction", pd.Index(labels).take(predicted))
+    result = new.spread(answers, keep)
+    return result.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else result

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -12,15 +13,18 @@ from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
+from fedpriv.models.binned.bins import spans
 from fedpriv.models.local import local_update
 from fedpriv.models.registry import model_for
-from fedpriv.privacy.mechanisms import Distributed, by_weight, mechanism_for
+from fedpriv.privacy.mechanisms import Distributed, mechanism_for, weight_levels
 from fedpriv.privacy.queries import NoisyHistogram, Query
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.privacy.snapping import dithered, grid_step, snapped_update
 
 _SCORING_SHARE = 0.02  # of what the training costs a ledger
 CALIBRATION_COSTS = 3.0  # times as much as that
+# As a share of the cap. Raising a mean weight further would clip the heavy rows too much.
+_LEAST_MEAN_WEIGHT, _FAINTEST_WEIGHT = 1 / 16, 1 / 1024
 
 
 @dataclass(frozen=True)
@@ -90,10 +94,28 @@ class SharedSumQuery(Query):
 
     def answer(self, model: Floats, rows: Rows, stream: Stream, resources: Resources) -> Ints:
         isolated = not isinstance(stream, SeededStream)
-        kept = by_weight(rows, np.arange(len(rows)), stream, self.plan.class_weights)
-        batch = slice(None) if kept is None else np.flatnonzero(kept)
-        total = model_for(self.architecture).step_sum(model, rows, batch, self._mechanism, isolated)
+        step_sum, total = model_for(self.architecture).step_sum, np.zeros(self.size)
+        gain = 1.0 if rows.weight is None else self._weight_gain(model)
+        for level, batch in weight_levels(rows, stream, self.plan.class_weights):
+            # Times the factor, each of these gradients is within the mechanism's own clip norm.
+            factor = gain * level
+            scaled = replace(self._mechanism, clip_norm=self._mechanism.clip_norm / factor)
+            total += factor * step_sum(model, rows, batch, scaled, isolated)
         return self._mechanism.on_grid(total, stream)
+
+    def _weight_gain(self, model: Floats) -> float:
+        """Return the factor on all weights that keeps a high cap from drowning them in the noise.
+
+        It follows from the mean weight, as the model's own noisy counts tell it.
+        """
+        if (binning := self.architecture.binning) is None or self.plan.counts:
+            return 1.0
+        counts = np.nan_to_num(model[self.architecture.span(counts=True)].astype(np.float64))
+        columns = [counts[span] for span in spans(binning.columns)] + [counts[binning.bins :]]
+        # Each column's counts add up to the mean weight, with less noise where they are fewer.
+        totals, precisions = [own.sum() for own in columns], [1 / len(own) for own in columns]
+        mean = float(np.average(totals, weights=precisions))
+        return max(1.0, _LEAST_MEAN_WEIGHT / max(mean, binning.count_noise, _FAINTEST_WEIGHT))
 
     def dither(self, answer: Ints, model: Floats, stream: Stream) -> Doubles:
         raise TypeError("A share is summed exactly, and never weighted.")
@@ -157,7 +179,7 @@ class ScoringQuery(Query):
     @property
     def size(self) -> int:
         nothing = np.zeros((0, self.architecture.classes), np.float32), np.zeros(0, np.int64)
-        return self._cells(*nothing)[1] * (1 + sum(self.histogram.groups))
+        return len(self._table(*nothing, None)) * (1 + sum(self.histogram.groups))
 
     @property
     def sensitivity(self) -> float:
@@ -172,15 +194,16 @@ class ScoringQuery(Query):
         return terms.shared.share_scale(self.size) if terms.summed else terms.noise * terms.reach
 
     def answer(self, model: Floats, rows: Rows, stream: Stream, resources: Resources) -> Ints:
-        if (kept := by_weight(rows, np.arange(len(rows)), stream)) is not None:
-            rows = rows.take(kept)
         outputs = model_for(self.architecture).isolated_outputs(model, rows.x)
-        cells, size = self._cells(outputs, rows.y)
-        tables = [np.bincount(cells, minlength=size)]
+        tables = [self._table(outputs, rows.y, rows.weight)]
         for at, labels in enumerate(self.histogram.groups):
             assert rows.groups is not None  # a region has checked the groups against its schema
-            tables.append(np.bincount(rows.groups[:, at] * size + cells, minlength=labels * size))
-        return self.histogram.release(np.concatenate(tables), stream)
+            for label in range(labels):
+                own = rows.groups[:, at] == label
+                weights = None if rows.weight is None else rows.weight[own]
+                tables.append(self._table(outputs[own], rows.y[own], weights))
+        # The noise is added before the rounding, so the counts need not be whole.
+        return self.histogram.release(cast(Ints, np.concatenate(tables)), stream)
 
     def dither(self, answer: Ints, model: Floats, stream: Stream) -> Doubles:
         return answer + max(1, grid_step(self.noise)) * (stream.uniform(self.size) - 0.5)
@@ -188,11 +211,11 @@ class ScoringQuery(Query):
     def mean(self, total: Ints, weight: int) -> Doubles:
         return total * (self.histogram.shared.grid_step if self.is_share else 1.0) / weight
 
-    def _cells(self, outputs: Floats, y: Ints) -> tuple[Ints, int]:
+    def _table(self, outputs: Floats, y: Ints, weights: Floats | None) -> Doubles:
         task, terms = model_for(self.architecture).task, self.histogram
         if terms.bands:
-            return task.band_cells(outputs, y, terms.bands)
-        return task.outcome_cells(outputs, y, terms.cut)
+            return task.band_table(outputs, y, weights, terms.bands)
+        return task.outcome_table(outputs, y, weights, terms.cut)
 
 
 def scoring_noise(

@@ -4,7 +4,7 @@ The unit is one record, added or removed; with `rows_per_person` above 1, one pe
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -33,6 +33,7 @@ _SUMMING_ERROR = 2.0**-11
 # "An Efficient and Parallel Gaussian Sampler for Lattices", Theorem 3.1. So the Gaussian's own
 # privacy curve holds for the integers, up to a distance below 1e-400.
 _SMOOTHING = 10.0
+_WEIGHT_LEVELS = 2.0 ** np.arange(-7, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,6 +214,25 @@ def by_weight(
     if class_weights is not None:
         chances *= np.array(class_weights)[table.y[rows]]
     return stream.uniform(len(rows)) <= chances
+
+
+def weight_levels(
+    table: Rows, stream: Stream, class_weights: tuple[float, ...] | None = None
+) -> list[tuple[float, Ints | slice]]:
+    """Return the rows of a full-batch step in parts, each with the factor on its gradients.
+
+    A row's weight is rounded up to a power of two, its level, and the row is used with probability
+    weight / level. The factor comes before the clipping, so light rows are hardly ever clipped,
+    and the model does not lean away from a rare class as it does under `by_weight` alone.
+    """
+    everyone = np.arange(len(table))
+    if table.weight is None:
+        kept = by_weight(table, everyone, stream, class_weights)
+        return [(1.0, slice(None) if kept is None else everyone[kept])]
+    levels = _WEIGHT_LEVELS[np.searchsorted(_WEIGHT_LEVELS[:-1], table.weight)]
+    within = replace(table, weight=(table.weight / levels).astype(np.float32))
+    kept = by_weight(within, everyone, stream, class_weights)
+    return [(level, everyone[kept & (levels == level)]) for level in _WEIGHT_LEVELS.tolist()]
 
 
 def keep_largest(update: Floats, share: float) -> Floats:

@@ -77,6 +77,9 @@ def noisy_utility(run: SavedRun, scores: NoisyScores) -> Utility:
         f"{len(run.recipe.regions)} regions and covered by ε.",
         **({"threshold": scores.threshold} if task.width == 2 else {}),
     )
+    if weight := run.manifest.table_schema.weight:
+        note = f"{result.note} Each row counts by its weight in {weight.column}."
+        result = result.replace(weighted_by=weight.column, note=note)
     labels = group_labels(run.manifest.table_schema)
     if not (outcomes and labels):
         return result

@@ -1,9 +1,9 @@
 """A run's model as an ONNX file, and predictions from such a file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fedpriv.core.settings.dataset import Dialect
@@ -45,13 +45,15 @@ def export(run: SavedRun, path: Path) -> Path:
 
 
 def predict_exported(
-    model: ExportedModel, rows: Path, dialect: Dialect, wanted: ThresholdSettings | None = None
+    model: ExportedModel,
+    rows: Path,
+    dialect: Dialect,
+    wanted: ThresholdSettings | None = None,
+    keep: Sequence[str] = (),
 ) -> pd.DataFrame:
     if not (wanted and wanted.given):
-        return model.predict(rows, dialect)
+        return model.predict(rows, dialect, keep=keep)
     require_two_classes(wanted, task_for(model.schema))
     scores = NoisyScores.from_dict(model.scores) if model.scores else None
     bands, calibration = (scores.bands, scores.calibration) if scores else (None, Calibration())
-    threshold, result = threshold_for(bands, calibration, wanted), model.predict(rows, dialect)
-    called = (result.iloc[:, 2] > threshold).to_numpy(np.int64)
-    return result.assign(prediction=np.array(model.schema.classes, object)[called])
+    return model.predict(rows, dialect, threshold_for(bands, calibration, wanted), keep)

@@ -14,12 +14,13 @@ from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads
+from fedpriv.runs import explain
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.marks import marks
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
 from fedpriv.runs.results import AttackResult, SavedResults, Summary
-from fedpriv.runs.scores import predictor_of, score_simulation, stored_scores
+from fedpriv.runs.scores import predictor_of, restore_scores, score_simulation
 from fedpriv.runs.summary import write_summary
 
 _SCORING = ("metric", "threshold")
@@ -41,11 +42,10 @@ def complete(run: SavedRun) -> Summary:
 def finish(run: SavedRun) -> Summary:
     """Export and score the trained model, and run the attacks that have no result yet."""
     use_threads(run.settings.threads)
-    settings, saved = run.settings, SavedResults.of(run)
-    # A run of format 1 ends as it would have then: without calibration.
-    if run.manifest.origin == "simulation" and run.manifest.format > 1 and not stored_scores(run):
-        score_simulation(run)
+    if not restore_scores(run):
+        _score(run)
     _export_model(run)
+    settings, saved = run.settings, SavedResults.of(run)
     done = {name for name, results in saved.attacks.items() if all(map(_settled, results.values()))}
     missing = settings.replace(
         attacks=[name for name in settings.attacks if name not in done],
@@ -53,6 +53,16 @@ def finish(run: SavedRun) -> Summary:
         leakage={} if saved.leakage and not saved.leakage.refuted else settings.leakage,
     )
     return _measure(run, missing)
+
+
+def _score(run: SavedRun) -> None:
+    """A run of format 1 ends as it would have then: without calibration."""
+    simulated = run.manifest.origin == "simulation"
+    if simulated and run.manifest.format > 1 and run.settings.dataset.test_share:
+        truth.load_regions(run)  # refuses a copy without records
+        for outdated in ("results/utility.json", explain.FILE):  # if earlier scores were lost
+            (run.path / outdated).unlink(missing_ok=True)
+        score_simulation(run)
 
 
 def _settled(result: AttackResult) -> bool:
@@ -99,5 +109,8 @@ def _export_model(run: SavedRun) -> None:
     if observe(run, "model").final_model is not None:
         predictor = predictor_of(run)
         state = predictor.model.exported(predictor.weights, *predictor.calibration.line)
-        content = safetensors.numpy.save(state, {"caveats": json.dumps(marks(run))})
+        notes = {"caveats": json.dumps(marks(run))}
+        if correction := predictor.correction.to_dict():
+            notes["correction"] = json.dumps(correction)
+        content = safetensors.numpy.save(state, notes)
         files.write_atomically(run.path / "model.safetensors", content)

@@ -18,13 +18,14 @@ def predict(
     rows: pd.DataFrame | Path | str,
     dialect: Dialect | None = None,
     threshold: ThresholdSettings | None = None,
+    keep: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Return the final model's predictions for `rows`."""
+    """Return the final model's predictions for `rows`, after their columns to `keep`."""
     predictor, dialect = predictor_of(run, threshold), dialect or Dialect()
     codes = (*run.settings.dataset.missing_codes, *dialect.missing_codes)
     kept = run.read_json(CLASS_VALUES)["values"] if (run.path / CLASS_VALUES).exists() else ()
     schema, dialect = run.manifest.table_schema, dialect.replace(missing_codes=codes)
-    return prediction.predict(schema, predictor, rows, dialect, kept)
+    return prediction.predict(schema, predictor, rows, dialect, kept, keep)
 
 
 def save_class_values(run: SavedRun, values: Sequence[ClassValue]) -> None:

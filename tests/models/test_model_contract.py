@@ -325,12 +325,15 @@ def has_the_metrics_of_scikit_learn(task, reference, outputs, y):
     assert counted == pytest.approx({name: expected[name] for name in counted}, rel=tolerance)
 
 
-def puts_each_row_in_one_cell_by_itself(task, reference, outputs, y):
+def counts_each_row_by_itself_and_at_most_once(task, reference, outputs, y):
     outputs[:3] = [[np.nan], [np.inf], [-1e30]]
-    for cells_of in (task.outcome_cells, partial(task.band_cells, bands=16)):
-        cells, size = cells_of(outputs, y)
-        alone = [cells_of(row[None], y[[i]])[0].item() for i, row in enumerate(outputs)]
-        assert cells.tolist() == alone and cells.min() >= 0 and cells.max() < size
+    weights = np.resize(np.float32([1, 0.3, 1e30, 1e-3]), len(y))
+    tables = [partial(task.outcome_table, cut=cut) for cut in (0, -1e300, 0.4, 5, 9, 1e300)]
+    for table in (*tables, partial(task.band_table, bands=16)):
+        alone = np.array([table(outputs[[i]], y[[i]], weights[[i]]) for i in range(len(y))])
+        assert np.linalg.norm(alone, axis=1)[::2].min() > 0.7 and alone.min() >= 0
+        assert np.linalg.norm(alone, axis=1).max() <= 1
+        np.testing.assert_array_equal(table(outputs, y, weights), alone.sum(axis=0))
 
 
 def states_a_margin_that_holds_19_times_in_20(task, reference, outputs, y):
@@ -370,7 +373,7 @@ def scores_a_diverged_model(task, reference, outputs, y):
 TASK_CONTRACT = [
     has_the_references_loss,
     has_the_metrics_of_scikit_learn,
-    puts_each_row_in_one_cell_by_itself,
+    counts_each_row_by_itself_and_at_most_once,
     states_a_margin_that_holds_19_times_in_20,
     scores_a_diverged_model,
 ]

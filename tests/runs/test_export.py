@@ -1,5 +1,6 @@
 """The ONNX file, run by onnxruntime on raw columns, against the run's own predictions."""
 
+import csv
 import io
 import json
 import subprocess
@@ -138,3 +139,104 @@ def test_a_model_for_which_no_epsilon_holds_says_so_wherever_it_goes(more, marks
     assert all(text in each for text in caveats.values() for each in [*said, model.doc_string])
     with safetensors.safe_open("run/model.safetensors", "numpy") as file:
         assert json.loads(file.metadata()["caveats"]) == caveats
+
+
+def on_columns(table, features, model="additive", target=None):
+    """A run on a table whose target is `y`, exported to model.onnx, and the table as new.csv."""
+    target = target or {"classes": ["no", "yes"]}
+    schema = {"inferred": False, "target": {"column": "y", **target}, "features": features}
+    settings = {"dataset.schema": schema, "model": model, "mechanism": "distributed", "attacks": []}
+    settings |= {"baselines": False, "dataset.regions": 3, "randomness": "seeded"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fedpriv.api.write_report", lambda run: None)
+        run = fedpriv.train(table, out="run", settings=settings | {"mechanism.epsilon": 8})
+    table.to_csv("new.csv", index=False)
+    onnx.checker.check_model(run.export("model.onnx"), full_check=True)
+    return run
+
+
+def number(name, low, high, **more):
+    return {"name": name, "kind": "number", "min": low, "max": high, **more}
+
+
+@pytest.mark.parametrize(
+    ("model", "low", "step"),
+    [("additive", 20240101, 1), ("dense", 20240101, 1), ("additive", 1.7e9, 0.25)],
+)
+def test_numbers_that_float32_would_blur_give_the_runs_answers(model, low, step, capsys):
+    steps = np.random.default_rng(0).integers(0, 31, 900)
+    table = pd.DataFrame({"day": low + step * steps, "y": np.where(steps > 15, "yes", "no")})
+    features = [number("day", low, low + 30 * step, whole=step == 1), number("pay", 0, 1e9)]
+    on_columns(table.assign(pay=1), features, model)
+    ours, theirs = (printed(capsys, each, "new.csv") for each in ("model.onnx", "run"))
+    assert theirs["prediction"].nunique() == 2
+    pd.testing.assert_frame_equal(ours, theirs, atol=1e-5)
+    kinds = [each.type.tensor_type.elem_type for each in onnx.load("model.onnx").graph.input]
+    assert kinds == [onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT]
+
+
+def test_a_value_next_to_a_long_code_for_missing_stays_a_value(capsys):
+    table = pd.DataFrame({"pay": [10**8, 99999999, 0] * 200, "y": ["yes", "no", "no"] * 200})
+    on_columns(table, [number("pay", 0, 10**8, missing_codes=[99999999])])
+    assert printed(capsys, "model.onnx", "new.csv")["prediction"].equals(table["y"])
+
+
+def test_a_feature_may_have_any_of_the_graphs_own_names(capsys):
+    names = ["prediction", "prediction_", "probabilities", "fedpriv/1", "_fedpriv/constant 0"]
+    table = pd.DataFrame(np.random.default_rng(0).random((600, 5)).round(3), columns=names)
+    table["y"] = np.where(table["prediction"] > 0.5, "yes", "no")
+    on_columns(table, [number(name, 0, 1) for name in names])
+    words = ("new.csv", "--keep", "prediction")
+    ours, theirs = (printed(capsys, each, *words) for each in ("model.onnx", "run"))
+    pd.testing.assert_frame_equal(ours, theirs, atol=1e-5)
+    assert (ours["prediction"] == table["y"]).mean() > 0.9
+    assert ours["prediction (input)"].tolist() == table["prediction"].tolist()
+
+
+def test_what_onnx_would_refuse_is_refused_without_training(monkeypatch):
+    from fedpriv.core.recipe import Architecture
+    from fedpriv.datasets.schema import Schema
+    from fedpriv.models.export.rehearsal import require_exportable
+
+    target = {"column": "y", "classes": ["no", "yes"]}
+    schema = Schema.from_dict({"target": target, "features": [number("prediction", 0, 1)]})
+    require_exportable(schema, Architecture(inputs=2, hidden=(), classes=2))
+    monkeypatch.setattr("fedpriv.models.export.graph._unused", lambda name, taken: name)
+    with pytest.raises(fedpriv.FedprivError, match="could not be exported"):
+        require_exportable(schema, Architecture(inputs=2, hidden=(), classes=2))
+
+
+def test_every_record_gets_a_row_with_its_key(capsys):
+    table = pd.DataFrame({"team": ["a", "b"] * 200, "y": ["yes", "no"] * 200})
+    closed = {"categories": ["a", "b"], "missing": False, "other": False}
+    on_columns(table, [{"name": "team", "kind": "category", **closed}])
+    Path("new.csv").write_text('id,team,note\n007,a,=1+1\n1e5,,"x,y"\n-5,b,-2+3\n')
+    expected = [["007", "'=1+1", "yes"], ["1e5", "x,y", ""], ["-5", "'-2+3", "no"]]
+    for source in ("run", "model.onnx"):
+        words = ["predict", source, "new.csv", "--keep", "id", "--keep", "note"]
+        capsys.readouterr()
+        assert main(words) == main([*words, "--out", f"{source}.csv"]) == 0
+        for text in (capsys.readouterr().out, Path(f"{source}.csv").read_text()):
+            header, *rows = csv.reader(io.StringIO(text))
+            assert header[:3] == ["id", "note", "prediction"] and rows[1][3:] == ["", ""]
+            assert [row[:3] for row in rows] == expected
+    assert main(["predict", "run", "new.csv", "--keep", "idd"]) == 1
+    assert "Did you mean id?" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("zeros", [True, False])
+def test_an_amount_on_a_log_scale_is_right_on_average_in_the_run_and_its_file(zeros, capsys):
+    random = np.random.default_rng(0)
+    a, b = random.uniform(-2, 2, (2, 6000)).round(2)
+    amount = np.exp(6 + 0.3 * b + random.normal(0, 0.4 if zeros else 0.9, 6000)).round()
+    amount *= random.logistic(size=6000) < (2 * a - 2 if zeros else np.inf)
+    features = [number("a", -2, 2), number("b", -2, 2)]
+    target = {"min": 0, "max": 20000, "scale": "log"}
+    run = on_columns(pd.DataFrame({"a": a, "b": b, "y": amount}), features, target=target)
+    ours, theirs = (
+        printed(capsys, each, "new.csv")["prediction"] for each in ("model.onnx", "run")
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+    assert theirs.mean() == pytest.approx(amount.mean(), rel=0.1)
+    assert np.mean((theirs - amount) ** 2) < (0.8 if zeros else 0.95) * amount.var()
+    assert run.summary["utility"]["r2"] > (0.2 if zeros else 0.05)

@@ -17,6 +17,7 @@ from fedpriv.cli.main import main
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.datasets.load import load_frame
 from fedpriv.deploy.kits import roster
+from fedpriv.models.tasks.calibration import Calibration
 from fedpriv.report.disclosure import shareable
 from fedpriv.report.run import usefulness
 from fedpriv.runs.create import create_run
@@ -44,6 +45,11 @@ def trained(table, target="quit", **values):
     settings = with_values({}, usual | values)
     run = create_run(settings, load_frame(table, settings.dataset, 0))
     return fedpriv.Run(run), complete(run)
+
+
+def uncalibrate(run):
+    plain = stored_scores(run._saved).replace(calibration=Calibration())
+    run._saved.write_json("scores.json", plain.to_dict())
 
 
 @pytest.mark.parametrize("values", [AUTO, DENSE, {**DENSE, "trainer": "opacus", "train.rounds": 3}])
@@ -103,7 +109,7 @@ def test_probabilities_come_true_within_the_same_epsilon(values):
     assert (found - true).groupby(tenths).mean().abs().mean() < 0.025
     assert 0.995 < summary.privacy.epsilon <= 1
     assert all(0 < each.epsilon_scoring < each.epsilon for each in summary.privacy.regions.values())
-    Path("run/scores.json").unlink()
+    uncalibrate(run)
     raw = run.predict(new)["probability_yes"]
     assert metrics.roc_auc_score(true, raw) == pytest.approx(
         metrics.roc_auc_score(true, found), abs=1e-4
@@ -121,7 +127,7 @@ def test_many_classes_get_one_temperature():
         return found.iloc[:, 1:].max(axis=1).mean() - (found["prediction"] == table["quit"]).mean()
 
     calibrated = gap()
-    Path("run/scores.json").unlink()
+    uncalibrate(run)
     assert abs(calibrated) < min(0.04, abs(gap()) / 2) and summary.utility.threshold is None
 
 
@@ -147,7 +153,7 @@ def test_class_weights_move_the_training_and_calibration_moves_the_probabilities
     new = people(10_000, 1)
     share = (new["quit"] == "yes").mean()
     assert run.predict(new)["probability_yes"].mean() == pytest.approx(share, abs=0.02)
-    Path("run/scores.json").unlink()
+    uncalibrate(run)
     assert run.predict(new)["probability_yes"].mean() > share + 0.2
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pandas as pd
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 from onnx import helper
 
 from fedpriv import __version__
@@ -17,7 +18,7 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError, require_new
 from fedpriv.core.files import Json
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.encoding import Encoding, Values
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.export.graph import graph_of
 from fedpriv.models.prediction import Predictor, read_features
@@ -100,28 +101,47 @@ class ExportedModel:
         codes, caveats = tuple(notes["missing_codes"]), notes.get("caveats", {})
         return ExportedModel(model, schema, codes, notes["scores"], caveats)
 
-    def predict(self, rows: Path | str, dialect: Dialect) -> pd.DataFrame:
-        """Return what the graph answers, in the columns that a run's predictions have."""
+    def predict(
+        self,
+        rows: Path | str,
+        dialect: Dialect,
+        threshold: float | None = None,
+        keep: Sequence[str] = (),
+    ) -> pd.DataFrame:
+        """Return what the graph answers, in the columns that a run's predictions have.
+
+        A `threshold` replaces the graph's own.
+        """
         from onnx.reference import ReferenceEvaluator
 
         dialect = dialect.replace(missing_codes=(*self.missing_codes, *dialect.missing_codes))
-        table, values = read_features(self.schema, rows, dialect)
-        with np.errstate(over="ignore"):
-            columns = {
-                block.name: np.array(block.categories, object)[own]
-                if block.kind == "category"
-                else own.clip(-3e38, 3e38).astype(np.float32)
-                for block, own in zip(Encoding(self.schema).blocks, values, strict=True)
-            }
-        runtime, answers = ReferenceEvaluator(self.model), list[Any]()
-        for start in range(0, len(table), _AT_ONCE):
+        new = read_features(self.schema, rows, dialect)
+        runtime, columns = ReferenceEvaluator(self.model), self._inputs(new.values)
+        parts = list[Any]()
+        for start in range(0, len(new.answerable), _AT_ONCE):
             part = {name: own[start : start + _AT_ONCE, None] for name, own in columns.items()}
             with np.errstate(invalid="ignore"):
-                answers.append(runtime.run(None, part))
-        predicted, *chances = (np.concatenate(each) for each in zip(*answers, strict=True))
+                parts.append(runtime.run(None, part))
+        predicted, *chances = (np.concatenate(each) for each in zip(*parts, strict=True))
         if not chances:
-            return pd.DataFrame({"prediction": predicted.astype(str).astype(np.float64)})
+            amounts = predicted.astype(str).astype(np.float64)
+            return new.spread(pd.DataFrame({"prediction": amounts}), keep)
         names = [f"probability_{label}" for label in self.schema.classes]
-        result = pd.DataFrame(chances[0].astype(np.float64), columns=names)
-        result.insert(0, "prediction", predicted)
-        return result
+        answers = pd.DataFrame(chances[0].astype(np.float64), columns=names)
+        if threshold is not None:
+            called = (answers.iloc[:, 1] > threshold).to_numpy(np.int64)
+            predicted = np.array(self.schema.classes, object)[called]
+        answers.insert(0, "prediction", predicted)
+        return new.spread(answers, keep)
+
+    def _inputs(self, values: Values) -> dict[str, NDArray[Any]]:
+        """Return each feature in the type that the graph declares for it."""
+        found = {}
+        blocks = Encoding(self.schema).blocks
+        for block, declared, own in zip(blocks, self.model.graph.input, values, strict=True):
+            if block.kind == "category":
+                found[block.name] = np.array(block.categories, object)[own]
+            else:
+                kind = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
+                found[block.name] = own.clip(np.finfo(kind).min, np.finfo(kind).max).astype(kind)
+        return found

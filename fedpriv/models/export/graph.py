@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from fedpriv.core.amounts import REACH, Amounts
@@ -20,59 +21,79 @@ from fedpriv.datasets.encoding import MISSING, Block, Encoding
 from fedpriv.datasets.schema import Category, Date, Feature, Schema
 from fedpriv.datasets.values.column import MISSING_SPELLINGS
 from fedpriv.models.binned.bins import spans
+from fedpriv.models.export.precision import number_type
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.tasks.calibration import KNOTS
+from fedpriv.models.tasks.correction import Correction
 
 OUTPUTS = ("prediction", "probabilities")
 
 
 @dataclass
 class _Builder:
+    prefix: str  # of the graph's own names. No feature's name starts with it
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: list[TensorProto] = field(default_factory=list)
 
     def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
         """Add a node, and return its output. An input that is no name becomes a constant."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        name = name or f"fedpriv/{len(self.nodes)}"
+        name = name or f"{self.prefix}{len(self.nodes)}"
         domain = "ai.onnx.ml" * (operator == "LabelEncoder")
         self.nodes.append(helper.make_node(operator, names, [name], domain=domain, **attributes))
         return name
 
     def _constant(self, values: Any) -> str:
-        name = f"fedpriv/constant {len(self.constants)}"
+        name = f"{self.prefix}constant {len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
 
 def graph_of(schema: Schema, predictor: Predictor, codes: Sequence[str]) -> onnx.GraphProto:
     """Return the graph. `codes` mean missing in every column."""
-    if clash := next((each.name for each in schema.features if each.name in OUTPUTS), None):
-        raise FedprivError(
-            f"A feature is called {clash}, as an output of the graph is.",
-            "Rename that column, and train again.",
-        )
     features = [f.replace(missing_codes=(*f.missing_codes, *codes)) for f in schema.features]
-    op, blocks = _Builder(), Encoding(schema).blocks
+    names, prefix = [each.name for each in features], "fedpriv/"
+    while any(name.startswith(prefix) for name in names):
+        prefix = f"_{prefix}"
+    op, blocks = _Builder(prefix), Encoding(schema).blocks
+    prediction, probabilities = (_unused(name, names) for name in OUTPUTS)
     outputs = _network(op, features, blocks, predictor)
     if amounts := schema.target.amounts:
-        _amount(op, outputs, amounts)
-        results = [helper.make_tensor_value_info(OUTPUTS[0], TensorProto.FLOAT, ["N"])]
+        scale = Block("", "number", 0, 1, low=amounts.min, high=amounts.max, log=amounts.log)
+        kind = helper.np_dtype_to_tensor_dtype(number_type(scale))
+        op("Cast", _amount(op, outputs, amounts, predictor.correction), to=kind, name=prediction)
+        results = [helper.make_tensor_value_info(prediction, kind, ["N"])]
     else:
-        _classes(op, outputs, schema.classes, predictor)
+        chosen, chances = _classes(op, outputs, schema.classes, predictor)
+        op("Gather", np.array([*schema.classes, ""], object), chosen, name=prediction)
+        op("Cast", chances, to=TensorProto.FLOAT, name=probabilities)
+        shape = ["N", len(schema.classes)]
         results = [
-            helper.make_tensor_value_info(OUTPUTS[0], TensorProto.STRING, ["N"]),
-            helper.make_tensor_value_info(
-                OUTPUTS[1], TensorProto.FLOAT, ["N", len(schema.classes)]
-            ),
+            helper.make_tensor_value_info(prediction, TensorProto.STRING, ["N"]),
+            helper.make_tensor_value_info(probabilities, TensorProto.FLOAT, shape),
         ]
-    return helper.make_graph(
-        op.nodes, "fedpriv", list(map(_input, features)), results, op.constants
-    )
+    inputs = list(map(_input, features, blocks))
+    return helper.make_graph(op.nodes, "fedpriv", inputs, results, op.constants)
 
 
-def _input(feature: Feature) -> onnx.ValueInfoProto:
-    kind, about = TensorProto.FLOAT, "A number; NaN if missing."
+def _unused(name: str, taken: Sequence[str]) -> str:
+    """An input has its feature's name, and an output cannot have the same."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _codes(feature: Feature) -> Doubles:
+    """Return the numbers that mean missing."""
+    import pandas as pd
+
+    codes = () if isinstance(feature, Date) else feature.missing_codes
+    return pd.to_numeric(pd.Series(codes), errors="coerce").dropna().to_numpy(np.float64)
+
+
+def _input(feature: Feature, block: Block) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(number_type(block, _codes(feature)))
+    about = "A number; NaN if missing."
     if isinstance(feature, Category):
         kind, about = TensorProto.STRING, "A label; empty if missing."
     elif isinstance(feature, Date):
@@ -152,18 +173,17 @@ def _place(op: _Builder, feature: Category, block: Block) -> str:
     return op("LabelEncoder", feature.name, default_int64=other, **keys)
 
 
-def _is_missing(op: _Builder, feature: Feature) -> str:
-    import pandas as pd
-
+def _is_missing(op: _Builder, feature: Feature, block: Block) -> str:
     found = op("Or", op("IsNaN", feature.name), op("IsInf", feature.name))
-    codes = pd.to_numeric(pd.Series(feature.missing_codes), errors="coerce").dropna()
-    for code in () if isinstance(feature, Date) else codes:
-        found = op("Or", found, op("Equal", feature.name, np.float32(code)))
+    codes = _codes(feature)
+    with np.errstate(over="ignore"):
+        for code in codes.astype(number_type(block, codes)):
+            found = op("Or", found, op("Equal", feature.name, code))
     return found
 
 
 def _scaled(op: _Builder, feature: Feature, block: Block, lines: Doubles) -> str:
-    missing, ends = _is_missing(op, feature), np.array([block.low, block.high], np.float64)
+    missing, ends = _is_missing(op, feature, block), np.array([block.low, block.high], np.float64)
     value = op("Clip", op("Cast", feature.name, to=TensorProto.DOUBLE), *ends)
     if block.log:
         value = op("Mul", op("Sign", value), op("Log", op("Add", op("Abs", value), 1.0)))
@@ -174,32 +194,42 @@ def _scaled(op: _Builder, feature: Feature, block: Block, lines: Doubles) -> str
 
 def _bin(op: _Builder, feature: Feature, block: Block, column: BinnedColumn) -> str:
     edges = np.array(column.edges, np.float32)
-    above = op("Cast", op("Greater", feature.name, _raw(edges, block)), to=TensorProto.INT64)
+    largest = _raw(edges, block, number_type(block, _codes(feature)))
+    above = op("Cast", op("Greater", feature.name, largest), to=TensorProto.INT64)
     missing = column.ordered if block.has_missing_flag else int(np.searchsorted(edges, 0))
-    return op("Where", _is_missing(op, feature), missing, op("ReduceSum", above, [1]))
+    return op("Where", _is_missing(op, feature, block), missing, op("ReduceSum", above, [1]))
 
 
-def _raw(edges: Floats, block: Block) -> Floats:
-    """Return the largest float32 in each bin, where 0.3 counts as typed and not as 0.30000001."""
+def _raw(edges: Floats, block: Block, kind: np.dtype[Any]) -> NDArray[Any]:
+    """Return the largest number in each bin, where 0.3 counts as typed and not as 0.30000001."""
     low, high = (np.full(len(edges), float(end)) for end in (block.low, block.high))
     for _ in range(90):
         middle = (low + high) / 2
-        typed = middle.astype(np.float32).astype(str).astype(np.float64)
+        typed = middle.astype(kind).astype(str).astype(np.float64)
         within = block.scale(typed).astype(np.float32) <= edges
         low, high = np.where(within, middle, low), np.where(within, high, middle)
-    return low.astype(np.float32)
+    return low.astype(kind)
 
 
-def _amount(op: _Builder, outputs: str, amounts: Amounts) -> None:
+def _amount(op: _Builder, outputs: str, amounts: Amounts, correction: Correction) -> str:
     low, high = amounts.ends
     within = op("Clip", op("Reshape", outputs, [-1]), -REACH, REACH)
+    if correction.shift:
+        within = op("Clip", op("Add", within, correction.shift), -REACH, REACH)
     value = op("Add", op("Mul", within, (high - low) / (2 * REACH)), (low + high) / 2)
     if amounts.log:
         value = op("Mul", op("Sign", value), op("Sub", op("Exp", op("Abs", value)), 1.0))
-    op("Cast", value, to=TensorProto.FLOAT, name=OUTPUTS[0])
+    if correction.knee is None:
+        return value
+    slope, level = correction.line(amounts)
+    line = op("Add", op("Mul", within, slope), level)
+    return op("Where", op("Less", within, correction.knee), line, value)
 
 
-def _classes(op: _Builder, outputs: str, classes: Sequence[str], predictor: Predictor) -> None:
+def _classes(
+    op: _Builder, outputs: str, classes: Sequence[str], predictor: Predictor
+) -> tuple[str, str]:
+    """Return each row's class, or one past the last if it has none, and the probabilities."""
     slopes = np.array(predictor.calibration.slopes)
     if len(classes) == 2:
         odds = op("MatMul", outputs, np.array([[-1.0], [1.0]]))
@@ -216,5 +246,4 @@ def _classes(op: _Builder, outputs: str, classes: Sequence[str], predictor: Pred
         chosen = op("ArgMax", logits, axis=1)
     unknown = op("IsNaN", op("Gather", outputs, [0], axis=1))
     chosen = op("Reshape", op("Where", unknown, len(classes), chosen), [-1])
-    op("Gather", np.array([*classes, ""], object), chosen, name=OUTPUTS[0])
-    op("Cast", op("Softmax", logits, axis=1), to=TensorProto.FLOAT, name=OUTPUTS[1])
+    return chosen, op("Softmax", logits, axis=1)

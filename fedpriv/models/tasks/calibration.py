@@ -5,6 +5,7 @@ extremes. The table counts rows by band of log-odds and by outcome. All else is 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,8 +31,15 @@ class Calibration(Result):
     level: float = 0.0  # at log-odds of 0
     slopes: tuple[float, ...] = (1.0,)  # before, between and after the `KNOTS`; or one for all
 
+    @staticmethod
+    def rounded(level: float, slopes: Iterable[float]) -> "Calibration":
+        level, *others = (float(f"{value:.5g}") for value in (level, *slopes))
+        return Calibration(level=level, slopes=tuple(others))
+
     def __call__(self, odds: Floats | Doubles) -> Doubles:
-        return np.asarray(self.level + _lengths(odds, len(self.slopes)) @ np.array(self.slopes))
+        return np.asarray(
+            self.level + piece_lengths(odds, len(self.slopes)) @ np.array(self.slopes)
+        )
 
     @np.errstate(invalid="ignore", over="ignore")
     def apply(self, outputs: Floats) -> Floats:
@@ -54,7 +62,7 @@ class Calibration(Result):
         return slope, -slope * crossing + 0.0
 
 
-def _lengths(odds: Floats | Doubles, pieces: int) -> Doubles:
+def piece_lengths(odds: Floats | Doubles, pieces: int) -> Doubles:
     """Return (row, piece): how much of the way from 0 to each row lies in each piece."""
     ends = np.array([-np.inf, *KNOTS[: pieces - 1], np.inf])
     return np.asarray(np.clip(odds[:, None], ends[:-1], ends[1:]) - np.clip(0, ends[:-1], ends[1:]))
@@ -100,7 +108,7 @@ class Bands:
         pieces = len(KNOTS) + 1 if classes == 2 else 1
         # One slope on all logits moves the likeliest class's log-odds about those of a tie.
         tie = -math.log(classes - 1)
-        lengths = _lengths(self.points.ravel(), pieces) - tie
+        lengths = piece_lengths(self.points.ravel(), pieces) - tie
         # Log-odds and prior are both linear in the values: the level, and then the slopes.
         design = np.insert(lengths, 0, classes == 2, axis=1).reshape(*self.points.shape, -1)
         unit = np.eye(1 + pieces)
@@ -128,8 +136,7 @@ class Bands:
             bounds = [-np.inf, *[_LEAST_SLOPE] * pieces], np.inf
             values = least_squares(residuals, values, jacobian, bounds, args=(deviations,)).x
             expected = chances(values).mean(1)
-        level, *slopes = (float(f"{value:.5g}") for value in values)
-        return Calibration(level=level if classes == 2 else 0.0, slopes=tuple(slopes))
+        return Calibration.rounded(values[0] if classes == 2 else 0.0, values[1:])
 
     def threshold(self, fit: Calibration, wanted: ThresholdSettings) -> tuple[float, bool]:
         """Return the raw log-odds for a wanted recall or precision, and whether they reach it."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.metrics import MetricName
-from fedpriv.models.tasks.task import Metrics, Task, Weights
+from fedpriv.models.tasks.task import Metrics, Task, Weights, tally
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,7 +45,7 @@ class Classification(Task):
     def draw(self, outputs: Floats, generator: np.random.Generator) -> Ints:
         return self.predict((outputs + generator.gumbel(size=outputs.shape)).astype(np.float32))
 
-    @np.errstate(invalid="ignore")
+    @np.errstate(invalid="ignore", over="ignore")
     def predict(self, outputs: Floats, cut: float = 0.0) -> Ints:
         if self.width == 2:
             return np.asarray(outputs[:, 1] - outputs[:, 0] > cut, np.int64)
@@ -94,9 +94,11 @@ class Classification(Task):
         mass, *sums = (np.bincount(tenths, own * each) for each in columns)
         return np.asarray(np.column_stack(sums)[mass > 0] / mass[mass > 0, None])
 
-    def band_cells(self, outputs: Floats, y: Ints, bands: int) -> tuple[Ints, int]:
+    def band_table(self, outputs: Floats, y: Ints, weights: Weights, bands: int) -> Doubles:
+        """The table is (band of log-odds, outcome)."""
         odds, happened = self._called(outputs, y)
-        return 2 * np.searchsorted(band_edges(bands)[1:-1], odds) + happened, 2 * bands
+        cells = 2 * np.searchsorted(band_edges(bands)[1:-1], odds) + happened
+        return tally(cells, 2 * bands, weights)
 
     def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
         """The table is the confusion matrix, as (true class, predicted class)."""

@@ -8,7 +8,8 @@ import numpy as np
 from fedpriv.core.amounts import REACH, STEP, Amounts
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.metrics import MetricName
-from fedpriv.models.tasks.task import Metrics, Task, Weights
+from fedpriv.models.tasks.correction import Correction
+from fedpriv.models.tasks.task import Metrics, Task, Weights, tally
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 _BINS, _WIDENING = 32, 1.3
 _ERROR_EDGES = _WIDENING ** np.arange(-63.0, 1)  # as shares of the range
 _SMALLEST_ERROR, _MADE_UP_ERROR = 1e-3, 0.5
+# What a row adds to the histogram of true amounts, and to that of predictions. Its length is 1.
+_PARTS = (0.8, 0.6)
+_FAINT = 0.6
 
 
 class Regression(Task):
@@ -32,8 +36,8 @@ class Regression(Task):
     def bin_count(self) -> int:
         return _BINS
 
-    def bins(self, y: Ints, count: int = _BINS) -> Ints:
-        return np.minimum((self.values(y) / REACH + 1) * count / 2, count - 1).astype(np.int64)
+    def bins(self, y: Ints) -> Ints:
+        return np.minimum((self.values(y) / REACH + 1) * _BINS / 2, _BINS - 1).astype(np.int64)
 
     def values(self, y: Ints) -> Doubles:
         return np.clip(y * STEP, -REACH, REACH)
@@ -90,22 +94,50 @@ class Regression(Task):
             found = 1 - squared / variance if y.min() < y.max() else np.nan
         return float(found) if np.isfinite(found) else None
 
-    def band_cells(self, outputs: Floats, y: Ints, bands: int) -> tuple[Ints, int]:
-        """An amount needs no calibration, so the table is of the true amounts: R² needs them."""
-        return self.bins(y, bands), bands
+    def band_table(self, outputs: Floats, y: Ints, weights: Weights, bands: int) -> Doubles:
+        """The table is (true or predicted, edge of a band): two histograms of the amounts.
 
-    def variance(self, bands: Doubles, noise: float) -> float | None:
+        A row is split between its band's two edges, so that the histogram keeps the mean.
+        """
+        edges, histograms = self._edges(bands), []
+        for part, each in zip(_PARTS, (y, self.predict(outputs)), strict=True):
+            amounts = self.rule.unscaled(self.values(each))
+            band = np.searchsorted(edges[1:-1], amounts)
+            upper = np.nan_to_num((amounts - edges[band]) / np.diff(edges)[band]).clip(0, 1)
+            below = tally(band, bands + 1, weights, part * (1 - upper))
+            histograms.append(below + tally(band + 1, bands + 1, weights, part * upper))
+        return np.concatenate(histograms)
+
+    def histograms(self, table: Doubles, noise: float) -> tuple[Doubles, Doubles, float]:
+        """Return the first table's true and predicted rows without empty bands, and their noise."""
+        true, predicted = (
+            _with_floor(counts, noise) / part
+            for counts, part in zip(table.reshape(2, -1), _PARTS, strict=True)
+        )
+        return true, predicted, noise / _PARTS[0]
+
+    def variance(self, table: Doubles, noise: float) -> float | None:
         """Return the target's variance in its own units, from the first table."""
-        counts = _bulk(bands, noise)
-        amounts = self.rule.unscaled(_centres(len(bands)))
+        if len(table) % 4 == 0:  # stored before it had the predictions: true amounts, by band
+            counts, amounts = _bulk(table, noise), self.rule.unscaled(_centres(len(table)))
+            from_splitting = np.zeros(len(counts))
+        else:
+            counts = self.histograms(table, noise)[0]
+            amounts = self._edges(len(counts) - 1)
+            from_splitting = np.append(0, np.gradient(amounts)[1:] ** 2 / 6)
         if np.count_nonzero(counts) < 2:
             return None
-        return float(np.cov(amounts, aweights=counts, ddof=0))
+        found = float(np.cov(amounts, aweights=counts, ddof=0))
+        return max(found - float(np.average(from_splitting, weights=counts)), found / 2)
 
     def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
-        """The table is of the errors' sizes, in bands that widen with them."""
+        """The table is of the errors' sizes, in bands that widen with them.
+
+        For an amount, `cut` stands for the `Correction` that the outputs still need.
+        """
+        corrected = Correction.of_cut(cut)(outputs, self.rule).astype(np.float32)
         within = self.rule.unscaled(self.values(y))
-        missed = np.abs(self.in_own_units(self.predict(outputs)) - within)
+        missed = np.abs(self.in_own_units(self.predict(corrected)) - within)
         places = np.searchsorted(_ERROR_EDGES[:-1] * (self.rule.max - self.rule.min), missed)
         return places, len(_ERROR_EDGES)
 
@@ -116,6 +148,19 @@ class Regression(Task):
         sizes = _ERROR_EDGES * (self.rule.max - self.rule.min) / math.sqrt(_WIDENING)
         mean, squared = (float(np.average(sizes**power, weights=counts)) for power in (1, 2))
         return {"rmse": math.sqrt(squared), "mae": mean}
+
+    def _edges(self, bands: int) -> Doubles:
+        return self.rule.unscaled(np.linspace(-REACH, REACH, bands + 1))
+
+
+def _with_floor(counts: Doubles, noise: float) -> Doubles:
+    """Return the counts that seem to hold rows: the bulk with its edges, and those at the floor.
+
+    The floor stands apart where an amount is either 0 or sizeable.
+    """
+    inside = np.append(False, _bulk(counts[1:], noise * _FAINT) > 0)
+    inside[0] = counts[0] > 2 * noise or inside[1]
+    return np.asarray(np.maximum(counts, 0) * inside)
 
 
 def _bulk(counts: Doubles, noise: float) -> Doubles:

@@ -18,6 +18,7 @@ Metrics = dict[MetricName, float | None]
 Weights = NDArray[np.floating[Any]] | None
 
 _CLEAR_COUNT = 3.0  # standard deviations of the noise
+_GRID = 2.0**24
 
 
 @dataclass(frozen=True)
@@ -91,19 +92,33 @@ class Task(ABC):
     ) -> Metrics:
         return {name: self.score(name, outputs, y, weights, cut) for name in self.metric_names}
 
-    # A region may release two noisy histograms of its held-out rows. A row is in one cell of each.
+    # A region may release two noisy histograms of its held-out rows. A row moves each by at most 1,
+    # in L2 norm.
 
     @abstractmethod
-    def band_cells(self, outputs: Floats, y: Ints, bands: int) -> tuple[Ints, int]:
-        """Return each row's cell in the table of how sure the model is, and the table's size."""
+    def band_table(self, outputs: Floats, y: Ints, weights: Weights, bands: int) -> Doubles:
+        """Return the table that sets what the model says beside what is true, to calibrate it."""
 
     @abstractmethod
     def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
         """Return each row's cell in the table of how right the model is, and the table's size."""
 
+    def outcome_table(self, outputs: Floats, y: Ints, weights: Weights, cut: float) -> Doubles:
+        cells, size = self.outcome_cells(outputs, y, cut)
+        return tally(cells, size, weights)
+
     @abstractmethod
     def outcome_metrics(self, outcomes: Doubles, noise: float) -> Metrics:
         """Return the metrics that the second table gives, if each count has so much noise."""
+
+
+def tally(cells: Ints, size: int, weights: Weights, parts: Doubles | float = 1.0) -> Doubles:
+    """Return the sum in each cell of the rows' weights, at most 1 each, times their `parts`.
+
+    Each term is rounded down to a grid, so that the sum is exact whichever rows there are.
+    """
+    terms = parts * (np.ones(len(cells)) if weights is None else np.clip(weights, 0, 1))
+    return np.bincount(cells, np.floor(terms * _GRID), size) / _GRID
 
 
 def occupied(counts: Doubles, noise: float) -> Doubles:

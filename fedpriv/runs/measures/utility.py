@@ -62,6 +62,8 @@ def utility(run: SavedRun) -> Utility:
     if isinstance(task, Classification) and np.isfinite(final).all():
         found = found.replace(deciles=task.deciles(final, test.y, test.weight).tolist())
     found = found.replace(threshold=predictor.threshold) if task.width == 2 else found
+    if weight := run.manifest.table_schema.weight:
+        found = found.replace(weighted_by=weight.column)
     if test.groups is None:
         return found
     group_metric, groups = (

@@ -5,7 +5,7 @@ from typing import Any
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SWEEP, SavedRun
+from fedpriv.core.stored.run import SUMMARY, SWEEP, SavedRun
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.explanation.result import Explanation
 from fedpriv.runs import export
@@ -15,7 +15,7 @@ from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.ledgers import Ledgers, stored_ledgers
 from fedpriv.runs.results import Privacy, SavedResults, Utility
-from fedpriv.runs.scores import score_simulation, stored_scores
+from fedpriv.runs.scores import final_scores, score_simulation, stored_scores
 from fedpriv.runs.summary import write_summary
 from fedpriv.runs.sweeps.sweep import Sweep, SweepSpend, is_refuted_in_sweep
 
@@ -50,6 +50,11 @@ class ReleaseFacts:
 def facts_of(run: SavedRun) -> ReleaseFacts:
     run.require_finished()
     _require_guarantee(run)
+    if run.manifest.origin == "simulation" and not (run.path / SUMMARY).exists():
+        raise FedprivError(
+            f"{run.path} was stopped after its last round, before it was scored and checked.",
+            "Finish it with `fedpriv resume`.",
+        )
     utility, model, recipe = _utility(run), export.contents(run), run.recipe
     curve, folder = pooled_tradeoff(run), run.path.resolve().parent
     return ReleaseFacts(
@@ -103,7 +108,7 @@ def _utility(run: SavedRun) -> Utility | None:
     simulated = run.manifest.origin == "simulation"
     if (
         simulated
-        and run.scorings() is None
+        and not final_scores(run)
         and len(truth.known_regions(run)) == len(run.recipe.names)
     ):
         score_simulation(run, calibrate=False)

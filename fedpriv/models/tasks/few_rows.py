@@ -1,0 +1,110 @@
+"""Calibration from a table with few rows for its noise, where a free fit would follow the noise.
+
+Maps of the log-odds are drawn from each of three priors, and weighed by how well they explain the
+table: importance sampling. The likeliest prior says what such a model is usually like, and it takes
+clear evidence to leave it. So a table that says nothing adds no noise to the model.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import expit, logsumexp, softmax
+
+from fedpriv.core.arrays import Doubles
+from fedpriv.models.tasks.calibration import KNOTS, Bands, Calibration, piece_lengths
+from fedpriv.privacy.randomness import seeded_generator
+
+_DRAWS = 2000
+_BEND = 0.15  # the deviation of the step in the logarithm of the slope, at each knot
+_ROWS_SPREAD = 0.5  # how far a band's rows may lie from what it and its neighbours suggest
+
+
+class Prior(NamedTuple):
+    """What may be wrong with a model's log-odds."""
+
+    slope: float  # the usual one
+    slope_spread: float  # the deviation of its logarithm
+    shift_spread: float  # the deviation of the change in the log-odds
+    keeps_mean: bool  # that change is at the typical row, or else at the decision
+
+
+_RIGHT = Prior(slope=1.0, slope_spread=0.12, shift_spread=0.06, keeps_mean=True)
+_A_LITTLE_TOO_SURE = _RIGHT._replace(slope=0.9)
+_FAR_TOO_SURE = Prior(slope=0.4, slope_spread=0.4, shift_spread=0.15, keeps_mean=False)
+_ANYTHING = Prior(slope=0.7, slope_spread=0.7, shift_spread=1.0, keeps_mean=False)
+
+# How likely each is, by how hard the training clipped the rows that the model got wrong.
+UNCLIPPED = {_RIGHT: 0.998, _FAR_TOO_SURE: 0.001, _ANYTHING: 0.001}
+GENTLY_CLIPPED = {_A_LITTLE_TOO_SURE: 0.995, _FAR_TOO_SURE: 0.004, _ANYTHING: 0.001}
+HARD_CLIPPED = {_A_LITTLE_TOO_SURE: 0.1, _FAR_TOO_SURE: 0.88, _ANYTHING: 0.02}
+
+
+def fit_few_rows(
+    bands: Bands, classes: int, priors: Mapping[Prior, float], tilt: float = 0.0
+) -> Calibration:
+    """Return the mean map under the likeliest prior.
+
+    Args:
+        bands: The noisy table.
+        classes: How many there are. More than two share one slope.
+        priors: Each with its chance before the table is seen.
+        tilt: What class weights are known to have added to the log-odds of the second class.
+    """
+    rows, odds = _smoothed_rows(bands), bands.points.ravel()
+    pieces = len(KNOTS) + 1 if classes == 2 else 1
+    # One slope on all logits moves the likeliest class's log-odds about those of a tie.
+    tie = -math.log(classes - 1)
+    lengths = piece_lengths(odds, pieces) - tie
+    # The rows whose probability a change in the log-odds moves most.
+    moved = rows.ravel() * expit(odds - tilt) * expit(tilt - odds)
+    typical = np.average(lengths, axis=0, weights=moved)
+    found = []
+    for prior, chance in priors.items():
+        slopes, shifts = _draws(prior, pieces)
+        levels = shifts - tilt + (prior.keeps_mean * (1 - slopes) @ typical)
+        levels *= classes == 2
+        chances = expit(tie + levels[:, None] + slopes @ lengths.T).reshape(-1, *rows.shape)
+        fits = _log_likelihood(bands, rows.sum(1), (chances * rows).sum(2) / rows.sum(1))
+        evidence, weights = math.log(chance) + float(logsumexp(fits)), softmax(fits)
+        found.append((evidence, float(weights @ levels), (weights @ slopes).tolist()))
+    _, level, mean_slopes = max(found)
+    return Calibration.rounded(level, mean_slopes)
+
+
+def _draws(prior: Prior, pieces: int) -> tuple[Doubles, Doubles]:
+    """Return the slopes, as (draw, piece), and the shifts. They are the same for every table."""
+    half = seeded_generator("calibration").standard_normal((_DRAWS // 2, pieces + 2))
+    normal = np.vstack([half, -half])
+    bends = np.cumsum(_BEND * normal[:, 2:], axis=1)
+    factors = np.exp(prior.slope_spread * normal[:, :1] + bends - bends[:, [pieces // 2]])
+    return prior.slope * factors / factors.mean(axis=0), prior.shift_spread * normal[:, 1]
+
+
+def _smoothed_rows(bands: Bands) -> Doubles:
+    """Return (band, point): about how many rows lie at each of the table's points."""
+    count, points = bands.points.shape
+    totals = gaussian_filter1d(bands.counts.sum(axis=1), count / 32, mode="nearest")
+    totals = np.maximum(totals, 0) ** 3 / (totals**2 + 2 * bands.noise**2 + 1) + 1e-3
+    places = (np.arange(count * points) + 0.5) / points - 0.5
+    shape = np.exp(np.interp(places, np.arange(count), np.log(totals + 1))).reshape(count, points)
+    return np.asarray(totals[:, None] * shape / shape.sum(axis=1, keepdims=True))
+
+
+def _log_likelihood(bands: Bands, rows: Doubles, chances: Doubles) -> Doubles:
+    """Return it for each draw's chances, as (draw, band). A band's two counts are jointly normal.
+
+    They vary with the noise, with the sample, and together with the band's unknown rows.
+    """
+    first, second = rows * (1 - chances), rows * chances
+    off_first, off_second = bands.counts[:, 0] - first, bands.counts[:, 1] - second
+    of_first, of_second = (
+        bands.noise**2 + 1 + mean + (_ROWS_SPREAD * mean) ** 2 for mean in (first, second)
+    )
+    shared = _ROWS_SPREAD**2 * first * second
+    determinant = of_first * of_second - shared**2
+    distance = of_second * off_first**2 - 2 * shared * off_first * off_second
+    distance += of_first * off_second**2
+    return np.asarray(-(distance / determinant + np.log(determinant)).sum(axis=1) / 2)

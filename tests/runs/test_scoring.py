@@ -1,0 +1,212 @@
+"""The noisy tables of held-out rows: asked once, never forgotten, and of no harm when few."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from deploy.federations import LoopbackFederation
+from scipy.special import expit
+
+import fedpriv
+from fedpriv.app import engines
+from fedpriv.cli.main import main
+from fedpriv.core import files
+from fedpriv.core.rows import Rows
+from fedpriv.core.settings.overrides import with_values
+from fedpriv.core.settings.run import Resources
+from fedpriv.core.stored import truth
+from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.load import load_frame
+from fedpriv.datasets.schema import Schema
+from fedpriv.models.queries import SharedSumQuery
+from fedpriv.privacy.randomness import SeededStream
+from fedpriv.runs.create import create_run
+from fedpriv.runs.estimates import noisy_utility
+from fedpriv.runs.lifecycle import complete, finish
+from fedpriv.runs.scores import final_weights, score_simulation, stored_scores
+
+NAMES = list("abcdef")
+FEATURES = [{"name": name, "kind": "number", "min": -4, "max": 4} for name in NAMES]
+SCHEMA = {"inferred": False, "target": {"column": "y", "classes": ["0", "1"]}, "features": FEATURES}
+SECURE = {"randomness": "secure", "train.rounds": 2, "threshold.recall": 0.8}
+
+
+def sample(rows, seed=0, base=0.0):
+    """Return a table, and each row's true chance."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, 6)).round(2)
+    chance = expit(base + x @ [1.2, -0.8, 0.6, 0.4, 0.2, 0])
+    return pd.DataFrame(x, columns=NAMES).assign(y=1 * (random.random(rows) < chance)), chance
+
+
+def trained(table, schema=SCHEMA, out="run", **values):
+    """Return a run that was stopped right after its last round."""
+    usual = {"dataset": "table", "trainer": "fused", "attacks": [], "baselines": False, "out": out}
+    usual |= {"mechanism": "distributed", "model": "additive", "mechanism.epsilon": 1}
+    settings = with_values({}, usual | {"dataset.regions": 3, "randomness": "seeded"} | values)
+    run = create_run(
+        settings, load_frame(table, settings.dataset, 0, schema=Schema.from_dict(schema))
+    )
+    engines.train(run)
+    return run
+
+
+def refusals(capsys):
+    """Return what each command that uses the model says, if all of them refuse."""
+    sample(5)[0].to_csv("new.csv", index=False)
+    said = []
+    for words in ("predict run new.csv", "export run model.onnx", "release run out"):
+        capsys.readouterr()
+        assert main(words.split()) == 1
+        said.append(" ".join(capsys.readouterr().err.split()))
+    return said
+
+
+def test_deleted_scores_are_missed_and_come_back_as_they_were(capsys):
+    run = trained(sample(900)[0], **SECURE)
+    before, scores = finish(run), Path("run/scores.json").read_bytes()
+    Path("run/scores.json").unlink()
+    assert all("fedpriv resume" in each for each in refusals(capsys))
+    after = complete(run)
+    assert Path("run/scores.json").read_bytes() == scores
+    assert (after.privacy, after.utility) == (before.privacy, before.utility)
+
+
+@pytest.mark.parametrize("randomness", ["secure", "seeded"])
+def test_scores_that_are_gone_altogether_are_charged_again_unless_they_repeat(randomness, capsys):
+    run = trained(sample(900)[0], **SECURE | {"randomness": randomness})
+    before, scores = finish(run), stored_scores(run)
+    for file in Path("run").rglob("scor*.json"):
+        file.unlink()
+    refusals(capsys)
+    after, repeats = complete(run), randomness == "seeded"
+    assert (stored_scores(run) == scores) == repeats
+    assert len(run.scorings()) == (2 if repeats else 4)
+    assert after.privacy == before.privacy if repeats else after.privacy.epsilon > 1.2
+    assert after.utility.threshold == stored_scores(run).threshold
+
+
+def test_a_run_that_is_killed_at_any_write_after_its_last_round_ends_whole(monkeypatch, capsys):
+    trained(sample(900)[0], out="trained", **SECURE)
+    write, allowed = files.write_atomically, []
+
+    def dying(*arguments, **how):
+        if allowed and not allowed.pop():
+            raise KeyboardInterrupt
+        write(*arguments, **how)
+
+    monkeypatch.setattr(files, "write_atomically", dying)
+    for writes in range(20):
+        shutil.rmtree("run", ignore_errors=True)
+        run, allowed[:] = (
+            SavedRun.open(shutil.copytree("trained", "run")),
+            [False] + [True] * writes,
+        )
+        try:
+            finish(run)
+            break
+        except KeyboardInterrupt:
+            seen = [json.loads(file.read_text()) for file in Path("run").rglob("scor*.json")]
+        assert main(["release", "run", "out"]) == 1
+        assert "fedpriv resume" in " ".join(capsys.readouterr().err.split())
+        summary, scores = complete(run), stored_scores(run)
+        assert summary.privacy.epsilon <= 1 and len(run.scorings()) == 2 and scores.outcomes
+        assert summary.utility.threshold == scores.threshold != 0.5
+        tables = [each.get("bands") or each["scores"]["bands"] for each in seen]
+        assert all(table == scores.bands.to_dict() for table in tables)
+    assert 5 < writes < 19
+
+
+@pytest.mark.drill
+def test_a_deployment_that_is_stopped_between_its_tables_asks_for_each_once(tmp_path, monkeypatch):
+    from fedpriv.deploy.coordinator import scoring
+
+    federation, ask = LoopbackFederation.create(tmp_path), scoring._ask
+
+    def only_bands(run, grid, histograms):
+        if not next(iter(histograms.values())).bands:
+            raise RuntimeError("stopped")
+        return ask(run, grid, histograms)
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="stopped"):
+        patch.setattr(scoring, "_ask", only_bands)
+        federation.submit("run", "mechanism.epsilon=1")
+    run = SavedRun.open("run")
+    with pytest.raises(fedpriv.FedprivError, match="--resume"):
+        finish(run)
+    federation.resume(run)
+    assert finish(run).privacy.epsilon <= 1 and len(run.scorings()) == 2
+
+
+@pytest.mark.parametrize("model", ["additive", "dense"])
+@pytest.mark.parametrize("target", [SCHEMA["target"], {"column": "y", "min": 0, "max": 1}])
+def test_what_is_asked_does_not_depend_on_the_held_out_rows(model, target):
+    schema = SCHEMA | {"target": target, "groups": FEATURES[:1]}
+    whole = trained(sample(900)[0], schema, "whole", model=model, **{"train.rounds": 2})
+    run = SavedRun.open(shutil.copytree("whole", "run"))
+    score_simulation(whole)
+    for name in run.recipe.names[1:]:
+        region = truth.load_region(run, name)
+        truth.save_region(run, replace(region, test=region.test.take(slice(0))))
+    finish(run)
+    ours, theirs = stored_scores(run), stored_scores(whole)
+    assert run.scorings() == whole.scorings() and noisy_utility(run, ours).scored_by
+    assert len(ours.bands.counts) == len(theirs.bands.counts)
+    assert (ours.bands.noise, ours.bands.regions) == (theirs.bands.noise, theirs.bands.regions)
+
+
+def gap(run, table, chance):
+    found = fedpriv.Run(run).predict(table)["probability_1"]
+    return (found - chance).groupby(pd.qcut(found.rank(method="first"), 10)).mean().abs().mean()
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize(("model", "most"), [("additive", 0.035), ("dense", 0.05)])
+def test_few_held_out_rows_leave_the_probabilities_true(model, most):
+    values = {"dataset.test_share": 0.1, "model": model}
+    values |= {"mechanism": "dp_sgd", "train.rounds": 20} if model == "dense" else {}
+    for seed in range(5 if model == "additive" else 2):
+        run = trained(sample(6000, seed)[0], out=f"run{seed}", seed=seed, **values)
+        score_simulation(run)
+        assert gap(run, *sample(3000, 99)) < most
+
+
+def weighted(rows, seed):
+    """Return a survey that took the rare class too often, with weights that mostly are small."""
+    table, random = sample(rows, seed, -1)[0], np.random.default_rng(seed + 50)
+    weights = np.exp(random.normal(size=rows)) * np.where(table["y"], 1, 4)
+    return table.assign(w=weights.clip(max=200))
+
+
+@pytest.mark.drill
+def test_a_weighted_model_is_right_on_average_under_a_high_cap():
+    schema = SCHEMA | {"weight": {"column": "w", "max": 200}}
+    for seed in range(3):
+        table = weighted(20_000, seed)
+        run = trained(table, schema, f"run{seed}", seed=seed, **{"dataset.test_share": 0.1})
+        score_simulation(run)
+        found = fedpriv.Run(run).predict(table)["probability_1"]
+        assert abs(np.average(found - table["y"], weights=table["w"])) < 0.02
+    assert finish(run).utility.weighted_by == "w"
+    assert "weight in w" in noisy_utility(run, stored_scores(run)).note
+
+
+@pytest.mark.parametrize("model", ["additive", "dense"])
+def test_no_weight_and_no_model_lets_a_row_add_more_than_the_clip_norm(model):
+    schema = SCHEMA | {"weight": {"column": "w", "max": 200}}
+    run = trained(weighted(600, 0), schema, model=model, **{"train.rounds": 2})
+    plan, random = run.recipe.regions[0].replace(noise_multiplier=0.0), np.random.default_rng(0)
+    query, rows = SharedSumQuery(run.recipe.architecture, plan), truth.load_regions(run)[0].train
+    sent, moved = final_weights(run), []
+    counts = run.recipe.architecture.span(counts=True)
+    for scale in (0, 1, 1e9, np.nan):
+        model = random.normal(size=len(sent)).astype(np.float32)
+        model[counts] = scale * sent[counts]
+        for at, weight in enumerate([1e30, 1, 0.7, 0.25, 0.03, 2**-7, 1e-9] * 3):
+            row = Rows(rows.x[[at]], rows.y[[at]], rows.source[[at]], np.float32([weight]))
+            moved.append(np.linalg.norm(query.answer(model, row, SeededStream(at), Resources())))
+    assert 0.99 * query.sensitivity < max(moved) <= query.sensitivity
