@@ -22,7 +22,7 @@ from fedpriv.core.result import Result
 from fedpriv.core.settings.run import ThresholdSettings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import FORMAT, SUMMARY, SavedRun
+from fedpriv.core.stored.run import SUMMARY, SavedRun
 from fedpriv.datasets.encoding import group_labels
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.queries import ScoringQuery
@@ -37,7 +37,6 @@ from fedpriv.runs import ledgers
 
 FILE = "scores.json"
 _KEPT = "rounds/scoring.json"
-_CORRECTED_FORMAT = 3  # of scores that correct an amount
 
 _ROWS_FOR_A_BAND = 12  # times the noise on one count
 # A free fit of the calibration needs so many rows, and so many times the noise on one count.
@@ -134,8 +133,7 @@ def restore_scores(run: SavedRun) -> NoisyScores | None:
     if kept.scorings and len(kept.scorings) > len(run.scorings() or []):
         run.save_scorings(kept.scorings)
     if kept.scores:
-        corrected = "correction" in kept.scores.given()
-        run.write_json(FILE, kept.scores.to_dict(), _CORRECTED_FORMAT if corrected else FORMAT)
+        run.write_json(FILE, kept.scores.to_dict())
     return stored_scores(run)
 
 

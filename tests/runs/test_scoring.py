@@ -27,6 +27,7 @@ from fedpriv.privacy.randomness import SeededStream
 from fedpriv.runs.create import create_run
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.lifecycle import complete, finish
+from fedpriv.runs.release.facts import facts_of
 from fedpriv.runs.scores import final_weights, score_simulation, stored_scores
 
 NAMES = list("abcdef")
@@ -55,11 +56,11 @@ def trained(table, schema=SCHEMA, out="run", **values):
     return run
 
 
-def refusals(capsys):
+def refusals(capsys, *more):
     """Return what each command that uses the model says, if all of them refuse."""
     sample(5)[0].to_csv("new.csv", index=False)
     said = []
-    for words in ("predict run new.csv", "export run model.onnx", "release run out"):
+    for words in ("predict run new.csv", "export run model.onnx", *more):
         capsys.readouterr()
         assert main(words.split()) == 1
         said.append(" ".join(capsys.readouterr().err.split()))
@@ -82,7 +83,7 @@ def test_scores_that_are_gone_altogether_are_charged_again_unless_they_repeat(ra
     before, scores = finish(run), stored_scores(run)
     for file in Path("run").rglob("scor*.json"):
         file.unlink()
-    refusals(capsys)
+    refusals(capsys, "release run out")
     after, repeats = complete(run), randomness == "seeded"
     assert (stored_scores(run) == scores) == repeats
     assert len(run.scorings()) == (2 if repeats else 4)
@@ -100,6 +101,7 @@ def test_a_run_that_is_killed_at_any_write_after_its_last_round_ends_whole(monke
         write(*arguments, **how)
 
     monkeypatch.setattr(files, "write_atomically", dying)
+    monkeypatch.setattr("fedpriv.runs.release.facts.explanation_of", lambda run: None)
     for writes in range(20):
         shutil.rmtree("run", ignore_errors=True)
         run, allowed[:] = (
@@ -111,8 +113,11 @@ def test_a_run_that_is_killed_at_any_write_after_its_last_round_ends_whole(monke
             break
         except KeyboardInterrupt:
             seen = [json.loads(file.read_text()) for file in Path("run").rglob("scor*.json")]
-        assert main(["release", "run", "out"]) == 1
-        assert "fedpriv resume" in " ".join(capsys.readouterr().err.split())
+        if Path("run/model.safetensors").exists():
+            assert facts_of(run).model["predictor"].threshold == stored_scores(run).threshold
+        else:
+            assert main(["release", "run", "out"]) == 1
+            assert "fedpriv resume" in " ".join(capsys.readouterr().err.split())
         summary, scores = complete(run), stored_scores(run)
         assert summary.privacy.epsilon <= 1 and len(run.scorings()) == 2 and scores.outcomes
         assert summary.utility.threshold == scores.threshold != 0.5
@@ -127,10 +132,10 @@ def test_a_deployment_that_is_stopped_between_its_tables_asks_for_each_once(tmp_
 
     federation, ask = LoopbackFederation.create(tmp_path), scoring._ask
 
-    def only_bands(run, grid, histograms):
-        if not next(iter(histograms.values())).bands:
+    def only_bands(*arguments):
+        if not next(iter(arguments[-1].values())).bands:
             raise RuntimeError("stopped")
-        return ask(run, grid, histograms)
+        return ask(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="stopped"):
         patch.setattr(scoring, "_ask", only_bands)

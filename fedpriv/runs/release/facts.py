@@ -15,7 +15,7 @@ from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.ledgers import Ledgers, stored_ledgers
 from fedpriv.runs.results import Privacy, SavedResults, Utility
-from fedpriv.runs.scores import final_scores, score_simulation, stored_scores
+from fedpriv.runs.scores import final_scores, restore_scores, score_simulation, stored_scores
 from fedpriv.runs.summary import write_summary
 from fedpriv.runs.sweeps.sweep import Sweep, SweepSpend, is_refuted_in_sweep
 
@@ -50,11 +50,7 @@ class ReleaseFacts:
 def facts_of(run: SavedRun) -> ReleaseFacts:
     run.require_finished()
     _require_guarantee(run)
-    if run.manifest.origin == "simulation" and not (run.path / SUMMARY).exists():
-        raise FedprivError(
-            f"{run.path} was stopped after its last round, before it was scored and checked.",
-            "Finish it with `fedpriv resume`.",
-        )
+    _require_ended(run)
     utility, model, recipe = _utility(run), export.contents(run), run.recipe
     curve, folder = pooled_tradeoff(run), run.path.resolve().parent
     return ReleaseFacts(
@@ -76,6 +72,18 @@ def facts_of(run: SavedRun) -> ReleaseFacts:
         sweep=Sweep.open(folder).spend() if (folder / SWEEP).exists() else None,
         ledgers=stored_ledgers(run),
     )
+
+
+def _require_ended(run: SavedRun) -> None:
+    """The model's file is written after the scoring, and the summary after the attacks."""
+    if run.manifest.origin != "simulation" or (run.path / SUMMARY).exists():
+        return
+    unaudited = "canary" in run.settings.attacks and "canary" not in run.results()
+    if unaudited or not (run.path / "model.safetensors").exists():
+        raise FedprivError(
+            f"{run.path} was stopped after its last round, before it was scored and checked.",
+            "Finish it with `fedpriv resume`.",
+        )
 
 
 def _require_guarantee(run: SavedRun) -> None:
@@ -107,8 +115,9 @@ def _utility(run: SavedRun) -> Utility | None:
     """Return scores from noisy counts. A run of format 1 has none, and is asked for them once."""
     simulated = run.manifest.origin == "simulation"
     if (
-        simulated
-        and not final_scores(run)
+        not (stored_scores(run) or restore_scores(run) or final_scores(run))
+        and simulated
+        and run.settings.dataset.test_share
         and len(truth.known_regions(run)) == len(run.recipe.names)
     ):
         score_simulation(run, calibrate=False)
