@@ -205,7 +205,7 @@ def score(run: SavedRun, scoring: Scoring, calibrate: bool = True) -> NoisyScore
         return scoring.ask(histograms) if histograms else None
 
     def keep(**progress: object) -> None:
-        run.write_json(_KEPT, _Progress(**progress, scorings=scoring.log).to_dict())
+        run.write_json(_KEPT, _Progress(scorings=tuple(scoring.log)).replace(**progress).to_dict())
         if scoring.log:
             run.save_scorings(scoring.log)
 

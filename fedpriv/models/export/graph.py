@@ -67,7 +67,7 @@ def graph_of(schema: Schema, predictor: Predictor, codes: Sequence[str]) -> onnx
         chosen, chances = _classes(op, outputs, schema.classes, predictor)
         op("Gather", np.array([*schema.classes, ""], object), chosen, name=prediction)
         op("Cast", chances, to=TensorProto.FLOAT, name=probabilities)
-        shape = ["N", len(schema.classes)]
+        shape: list[str | int] = ["N", len(schema.classes)]
         results = [
             helper.make_tensor_value_info(prediction, TensorProto.STRING, ["N"]),
             helper.make_tensor_value_info(probabilities, TensorProto.FLOAT, shape),
