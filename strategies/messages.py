@@ -12,12 +12,14 @@ from fedpriv import __version__
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.console import printable
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import Json
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.settings.base import Count, Frozen, Natural, stored_when_set
 from fedpriv.core.settings.training import AggregationName, TrainerName
 from fedpriv.core.stored.run import Manifest, SavedRun
 from fedpriv.models.queries import ScoringQuery, round_query
 from fedpriv.privacy.queries import NoisyHistogram, Query
+from fedpriv.strategies.work import LocalWork
 
 # Error codes of a reply. Only a refusal's text is shown: its author vouches that it holds no data.
 REFUSED, FAILED = 1001, 1002
@@ -72,12 +74,26 @@ class Request(Wire):
     roster: Roster | None = stored_when_set()
     # How often the question was given up before. Each attempt has new masks, noise and charge.
     attempt: Natural = stored_when_set(0)
+    work: LocalWork | None = stored_when_set()  # under masks, the rule behind every region's plan
 
     @property
     def query(self) -> Query:
         if self.histogram is not None:
             return ScoringQuery(self.architecture, self.histogram)
         return round_query(self.architecture, self.plan, self.trainer)
+
+    def common_terms(self) -> Json:
+        """Return all that decides a region's part of a hidden sum, and must be equal in it.
+
+        Each region has its own noise, but more of that only hides its update better.
+        """
+        own = {"name", "rows", "noise_multiplier", "counting"}
+        if self.histogram:
+            return self.histogram.model_dump(mode="json", exclude={"noise"})
+        if self.work and self.work.gives(self.plan):
+            terms = self.plan.model_dump(mode="json", exclude={*own, "batch_size", "steps"})
+            return {**terms, "work": self.work.to_dict()}
+        return self.plan.model_dump(mode="json", exclude=own)
 
     def among(self, roster: Roster) -> Self:
         """Return the request for a sum of these regions, with the shares sized for them."""
@@ -99,9 +115,10 @@ class Request(Wire):
 
 
 def requests_for(
-    manifest: Manifest, number: int, plans: Iterable[RegionPlan], run: SavedRun | None = None
+    manifest: Manifest, number: int, asked: Iterable[RegionPlan], run: SavedRun | None = None
 ) -> dict[str, Request]:
     """Return each region's request to train in a round. Simulated regions need `run`."""
+    plans = list(asked)
     common: dict[str, Any] = {
         "version": __version__,
         "run_id": manifest.id,
@@ -112,6 +129,8 @@ def requests_for(
         "schema_digest": manifest.schema_digest,
         "run_folder": str(run.path.resolve()) if run and manifest.origin == "simulation" else None,
     }
+    if manifest.recipe.aggregation in ("secure", "pinned") and not plans[0].summed:
+        common["work"] = LocalWork.common_to(plans)
     return {plan.name: Request(plan=plan, **common) for plan in plans}
 
 

@@ -1,5 +1,6 @@
 """What the ClientApp needs from the region that it speaks for."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -112,3 +113,9 @@ def keep(region: Region, request: Request, update: NDArray[Any]) -> None:
 def require_enough(region: Region, regions: int) -> None:
     if regions < region.smallest_sum:
         raise Refusal(f"it joins no sum of fewer than {region.smallest_sum} regions")
+
+
+def require_fair_weight(request: Request, weights: Mapping[str, int]) -> None:
+    """All regions of a sum are told the same weights, so each vouches to the others for its own."""
+    if set(weights.values()) != {1} and weights[request.plan.name] != request.plan.rows:
+        raise Refusal("weights must be equal, or be the regions' declared sizes")

@@ -151,7 +151,7 @@ class Guard:
 
 def _reply_key(request: Request) -> bytes:
     """Return the request as version 0.1.0 wrote it, so that an upgrade loses no stored reply."""
-    first = request.replace(version="0.1.0")
+    first = request.replace(version="0.1.0", work=request.work if request.roster else None)
     if first.histogram is None:
         return first.model_dump_json(exclude={"histogram"}).encode()
     if first.roster is not None:  # a stored reply must never meet other masks

@@ -334,3 +334,24 @@ def test_a_round_that_cannot_be_paid_for_twice_is_left_out_so_that_the_run_finis
     federation.faults["West"] = drops_out_of_round_2
     run = submit(federation, "mechanism.epsilon=3.4", "train.rounds=3")
     assert run.void_rounds() == [2] and federation.rounds_charged("East") == [1, 2, 3]
+
+
+def test_with_its_own_noise_no_region_is_singled_out_by_other_terms_or_a_weight(federation):
+    own = UNSHARED | {"batch_size": 32, "steps": 2}
+    work = {"batch_size": 32, "count": 2, "in_epochs": False}
+
+    def is_opened(number, **for_east):
+        plans = dict.fromkeys(NAMES, own) | {"East": own | for_east}
+        words = [ask(federation, n, plan=plans[n], round=number, work=work) for n in NAMES]
+        return opens(*words)
+
+    assert is_opened(1, noise_multiplier=30.0)
+    tricks = [
+        {"steps": 50},
+        {"batch_size": 2},
+        {"learning_rate": 0.5},
+        {"class_weights": [1.0, 0.1]},
+    ]
+    assert not any(is_opened(number, **trick) for number, trick in enumerate(tricks, 2))
+    heavy = ask(federation, "East", plan=own, round=9, weights={"East": 10**9})
+    assert "weights must be equal" in heavy

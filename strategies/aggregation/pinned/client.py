@@ -1,8 +1,8 @@
 """A region's half of `aggregation=pinned`.
 
 Its masks depend on all that the regions of a sum must agree on. So a server that tells one of them
-another roster, model or shared noise gets a sum in which the masks do not cancel. Where each region
-adds all its own noise, the server still chooses each one's weight and steps, and only ε binds.
+another roster, model, rate, amount of training or shared noise gets a sum in which the masks do not
+cancel.
 """
 
 import hashlib
@@ -25,7 +25,13 @@ from fedpriv.strategies.messages import (
     require_summable,
     vector_record,
 )
-from fedpriv.strategies.region import Region, keep, release_and_keep, require_enough
+from fedpriv.strategies.region import (
+    Region,
+    keep,
+    release_and_keep,
+    require_enough,
+    require_fair_weight,
+)
 
 
 class Ready(Wire):
@@ -65,6 +71,7 @@ def context_of(request: Request, model: Floats) -> str:
         query.size,
         request.plan.counts,
         request.histogram and request.histogram.bands,
+        None if query.is_share else request.common_terms(),
     )
     common = (request.model_dump_json(exclude=left_out) + repr(kind)).encode()
     return hashlib.sha256(hashlib.sha256(common).digest() + model.tobytes()).hexdigest()
@@ -78,6 +85,8 @@ def _agreed_roster(region: Region, keys: PinnedKeys, request: Request) -> Roster
     if keys.name not in roster.weights or not roster.weights.keys() <= keys.members.keys():
         raise Refusal("the round's roster lacks it, or names a region that it has not pinned")
     require_enough(region, len(roster.weights))
+    if not request.query.is_share:  # shares are added up without weights
+        require_fair_weight(request, roster.weights)
     if request.query.terms.summed not in (None, len(roster.weights)):
         raise Refusal("the shares of the noise are not sized for the round's roster")
     if request.query.noise == 0 and len(roster.weights) < len(keys.members):

@@ -38,7 +38,7 @@ from fedpriv.strategies.messages import (
     require_summable,
     vector_record,
 )
-from fedpriv.strategies.region import Region, release_and_keep, require_enough
+from fedpriv.strategies.region import Region, release_and_keep, require_enough, require_fair_weight
 
 Stage = Literal["advertised", "shared", "masked"]
 _CONTRIBUTION_FORMAT = 1
@@ -164,10 +164,7 @@ class _Party:
             or self.name not in session.weights
         ):
             raise BadMessage("a session of another run, round or region")
-        # Regions share one session, so each vouches to the others for its own weight.
-        weights = session.weights
-        if set(weights.values()) != {1} and weights[self.name] != self.request.plan.rows:
-            raise Refusal("weights must be equal, or be the regions' declared sizes")
+        require_fair_weight(self.request, session.weights)
         require_enough(self.region, session.threshold)
         # Any two groups that can unmask then have a region in common, which answers only one.
         if 2 * session.threshold <= len(session.weights):

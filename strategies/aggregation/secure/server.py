@@ -40,7 +40,7 @@ from fedpriv.strategies.messages import (
 from fedpriv.strategies.quorum import RoundFailed, listed
 from fedpriv.strategies.transport import Replies
 
-FORMAT = 1
+FORMAT = 2  # format 1 had other masks
 _FILE = "rounds/unmasking.safetensors"
 
 
@@ -80,6 +80,8 @@ class Journal:
         if self._run and not self._kept and (self._run.path / _FILE).exists():
             tensors, header = self._run.read_tensors(_FILE)
             files.require_format(self._run.path / _FILE, header, FORMAT)
+            if header["format"] < FORMAT:  # the same survivors may try again
+                return None
             notes = Notes.model_validate_json(header["json"])
             keys = {name: f"masked/{name}" for name in notes.session.weights}
             masked = {name: tensors[key] for name, key in keys.items() if key in tensors}

@@ -46,10 +46,8 @@ class Session(Wire):
     def mask_context(self, model: Floats, request: Request) -> list[str]:
         """Masks cancel only between regions that trained the same model on the same scale. A server
         could otherwise silence all but one: Pasquini et al., "Eluding Secure Aggregation in
-        Federated Learning via Model Inconsistency". Steps, batches and noise follow each region's
-        size, so they cannot be bound."""
-        common = {"mechanism", "learning_rate", "clip_norm", "share"}
-        terms = digest([request.architecture.to_dict(), request.plan.model_dump(include=common)])
+        Federated Learning via Model Inconsistency"."""
+        terms = digest([request.architecture.to_dict(), request.common_terms()])
         kind = [] if request.histogram is None else ["histogram"]
         return [self.id, hashlib.sha256(model.tobytes()).hexdigest(), terms, *kind]
 
