@@ -23,6 +23,7 @@ class Standing(Greeting):
     order: Annotated[int, Field(strict=True, ge=ORDERS[0], le=ORDERS[-1])]
     order_is_fixed: bool
     spent: NonNegative | None = None  # None after a release without any guarantee
+    same_unit: bool  # whether every spend protected the unit that the schema has now
     size: NoisySize | None = None  # how its size was released, unless it was declared
 
     @property

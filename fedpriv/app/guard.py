@@ -25,7 +25,7 @@ from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.ledger import Ledger, LedgerError, NotTheOriginal, OverBudget
 from fedpriv.privacy.policy import LARGEST_WEIGHT, Policy
 from fedpriv.privacy.randomness import Stream
-from fedpriv.privacy.spends import Purpose, budget_after, fixed_order, released_size
+from fedpriv.privacy.spends import Purpose, budget_after, fixed_order, released_size, unit_caveat
 from fedpriv.strategies import feasibility
 from fedpriv.strategies.messages import Refusal, Request
 from fedpriv.strategies.region import load_module, require_schema
@@ -56,6 +56,7 @@ class Guard:
             order=budget.order,
             order_is_fixed=fixed_order(spends) is not None,
             spent=budget.spent if math.isfinite(budget.spent) else None,
+            same_unit=unit_caveat(spends, self._person) is None,
             size=released_size(spends),
         )
 
@@ -105,13 +106,17 @@ class Guard:
             round=request.round if query.moves_model else None,
             release=query.terms,
             rows=fingerprint,
-            person=self.schema.person.column if self.schema.person else None,
+            person=self._person,
             attempt=request.attempt,
         )
         asked, once = _reply_key(request) + model.tobytes(), request.aggregation == "pinned"
         with self._charging():
             reply = self.ledger.spend(self.policy, purpose, asked, compute, once)
         return np.frombuffer(reply, query.dtype).copy()
+
+    @property
+    def _person(self) -> str | None:
+        return self.schema.person.column if self.schema.person else None
 
     def _objection(self, request: Request) -> str | None:
         policy, network, plan = self.policy, request.architecture, request.plan

@@ -205,10 +205,17 @@ class Ledger:
             book.seal = book.seal.replace(packed_in=str(self.path.resolve().parent))
             self._commit(book)
 
-    def restore(self, policy: Policy, person: str | None, left: float | None = None) -> None:
+    def restore(
+        self,
+        policy: Policy,
+        person: str | None,
+        left: float | None = None,
+        prepare: Callable[[], None] = lambda: None,
+    ) -> None:
         """Make this copy the one that spends.
 
-        Unless it `is_complete`, that needs `left`: the share of the budget that was left at last.
+        Where no record has every spend, that needs `left`: the share of the budget that was left
+        at last. `prepare` is called once nothing is in the way, and before this copy can spend.
         """
         with self._opened() as database:
             book = self._verified(database)
@@ -223,15 +230,9 @@ class Ledger:
                 )
             if left is not None:
                 _charge_lost(book, policy, person, left)
+            prepare()
             book.seal = book.seal.replace(holder=None, packed_in=None)
             self._commit(book)
-
-    def is_complete(self) -> bool:
-        """Return whether this copy and the witness together have every spend. Change nothing."""
-        with self._opened() as database:
-            book = self._verified(database)
-            _catch_up(book, witness := self._witness(book.origin))
-            return self._is_complete(book, witness)
 
     def _is_complete(self, book: _Book, witness: Seal | None) -> bool:
         """Whether no other copy can have spent what `book` lacks, once it has caught up."""

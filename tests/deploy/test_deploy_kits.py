@@ -226,3 +226,9 @@ def test_the_proxy_has_room_for_a_thousand_regions(tmp_path, monkeypatch, open_f
     monkeypatch.setattr("resource.getrlimit", lambda _: (1024, open_files))
     superlink._prepare(new_kits(tmp_path, 1)[0], tmp_path / "home")
     assert least < int(re.search(r"maxconn (\d+)", Path("home/haproxy.cfg").read_text())[1]) < most
+
+
+def test_a_kit_whose_schema_has_become_an_inferred_one_cannot_join(deploy, tmp_path):
+    east = new_kits(tmp_path, 1)[1]["East"]
+    edit(east.schema_file, inferred=True)
+    deploy("join", east.folder, "data/East.csv", fails="read off private rows")

@@ -3,15 +3,16 @@
 import math
 
 import pytest
-from deploy.federations import BUDGET, LoopbackFederation, edit
+from deploy.federations import BUDGET, SCHEMA, LoopbackFederation, edit, staff
 from flwr.app import Error, Message
 from scipy.optimize import brentq
 from scipy.stats import norm
 
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.kits import roster
-from fedpriv.deploy.node.records import records
+from fedpriv.deploy.node.records import identity, records
 from fedpriv.runs.bounds import region_tradeoffs
+from fedpriv.runs.ledgers import stored_ledgers
 from fedpriv.runs.lifecycle import finish
 from fedpriv.runs.scores import stored_scores
 from fedpriv.strategies.messages import Request
@@ -85,3 +86,15 @@ def test_the_tables_travel_under_the_runs_own_aggregation(tmp_path, aggregation)
     for table in (found.bands, found.outcomes):
         margin = 5 * table.noise * math.sqrt(len(table.counts))
         assert abs(sum(table.counts) - held_out) < margin < held_out / 2
+
+
+def test_a_ledger_that_began_with_single_rows_gives_a_run_on_persons_no_total(tmp_path):
+    federation = LoopbackFederation.create(tmp_path, 1)
+    kit = federation.regions["East"]
+    federation.ask_to_train("East")
+    staff("East").reset_index(names="id").to_csv(kit.local().data, index=False)
+    for each in (kit, federation.coordinator):
+        each.schema_file.write_text(SCHEMA + "person: {column: id, max_rows: 1}\n")
+    records.cache_clear(), identity.cache_clear()
+    run = federation.submit("run", "mechanism.noise_multiplier=4", "train.rounds=1")
+    assert stored_ledgers(run).regions["East"].epsilon is None

@@ -66,7 +66,8 @@ def _note_ledgers(run: SavedRun, said: Mapping[str, Introduction]) -> None:
     """Record what each region says that it has spent."""
     states = {}
     for name, own in said.items():
-        figures = own.budget.spent - total_at(own.order, 0, own.policy.delta), own.policy.limit
+        spent = own.budget.spent if own.same_unit else math.inf
+        figures = spent - total_at(own.order, 0, own.policy.delta), own.policy.limit
         epsilon, limit = (each if math.isfinite(each) else None for each in figures)
         states[name] = ledgers.LedgerState(epsilon=epsilon, limit=limit, delta=own.policy.delta)
     run.write_json(ledgers.FILE, ledgers.Ledgers(regions=states).to_dict())

@@ -31,7 +31,7 @@ from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.scores import stored_scores
 from fedpriv.strategies import quorum
-from fedpriv.strategies.public_plan import deployed_manifest, initial_round
+from fedpriv.strategies.public_plan import deployed_manifest, initial_round, public_schema
 from fedpriv.strategies.transport import NOT_CONNECTED
 
 Connect = Callable[[CoordinatorKit], AbstractContextManager[Grid]]
@@ -128,7 +128,7 @@ def _create(
     kit: CoordinatorKit, settings: Settings, folder: Path, said: Mapping[str, Introduction]
 ) -> SavedRun:
     sizes = {name: region.rows for name, region in said.items()}
-    manifest = deployed_manifest(settings, kit.schema(), sizes)
+    manifest = deployed_manifest(settings, public_schema(kit.schema_file), sizes)
     released = {name: region.size for name, region in said.items() if region.size}
     manifest = manifest.replace(recipe=_with_room_for(released.values(), manifest))
     dispatch.check(manifest.settings, manifest.recipe, manifest.table_schema)

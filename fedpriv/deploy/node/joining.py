@@ -15,6 +15,7 @@ from fedpriv.deploy.node.records import read_records
 from fedpriv.privacy.budget import size_within
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.privacy.sizes import NoisySize
+from fedpriv.strategies.public_plan import public_schema
 
 TEST_SHARE = 0.3
 _HEAD = """\
@@ -42,7 +43,7 @@ def join(
                 "To change the file or the declared size, edit local.yaml. "
                 "If you have only just received the kit, do not trust it.",
             )
-    policy = kit.policy()
+    policy, schema = kit.policy(), public_schema(kit.schema_file)
     local = LocalSettings.from_dict(
         {
             "data": str(data.expanduser().resolve()),
@@ -54,7 +55,7 @@ def join(
         }
     )
     found = len(read_records(kit, local).rows.train)
-    schema, size = kit.schema(), None
+    size = None
     if rows is None and local.trial:  # it must train as the simulation does
         size, local = NoisySize(size_noise=0.0), local.replace(rows=max(1, found))
     elif rows is None:

@@ -18,19 +18,20 @@ def restore(kit: RegionKit, left: float | None = None) -> bool:
     `left` is the share of the budget that was left at last, where no record shows it.
     """
     kit.require_joined()
-    policy, ledger, person = kit.policy(), kit.ledger(), person_column(kit.schema())
+    # Without every entry, the rounds that the key has already masked are unknown.
+    loses_key = left is not None and kit.mask_key.exists()
+
+    def delete_old_secrets() -> None:
+        # A session of secure aggregation may have gone further than the backup knows.
+        stale = list(kit.private.glob("runs/*/secrets-*.json"))
+        if loses_key:
+            stale += [kit.roster_file, kit.mask_card, kit.mask_key]
+        for path in stale:
+            path.unlink(missing_ok=True)
+
     make_private(kit.folder)
     with kit.exclusive("node", _running(kit)):
-        # These go first, so that a restore that is cut short leaves none beside a working ledger.
-        # A session of secure aggregation may have gone further than the backup knows.
-        for secrets in kit.private.glob("runs/*/secrets-*.json"):
-            secrets.unlink()
-        # Without every entry, the rounds that the key has already masked are unknown.
-        loses_key = left is not None and kit.mask_key.exists() and not ledger.is_complete()
-        if loses_key:
-            for path in (kit.roster_file, kit.mask_card, kit.mask_key):
-                path.unlink(missing_ok=True)
-        ledger.restore(policy, person, left)
+        kit.ledger().restore(kit.policy(), person_column(kit.schema()), left, delete_old_secrets)
     if kit.key.exists():
         kit.key.chmod(0o600)  # an archive may have lost the mode
     write_launchers(kit.folder, "node", here=True)
