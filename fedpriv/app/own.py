@@ -81,7 +81,8 @@ def client_app(
         if _STATE not in context.state:
             context.state[_STATE] = ConfigRecord({"region": rows(context).name})
         name = str(context.state[_STATE]["region"])
-        home, person = OwnFolder.of(name, ledger_root), public.person and public.person.column
+        home = OwnFolder.of(name, ledger_root)
+        person = public.person.column if public.person else None
         home.prepare(OwnNode(region=name, policy=own_policy, person=person))
         return Guard(name, public, own_policy, home.ledger())
 

@@ -325,6 +325,7 @@ def test_a_run_killed_while_scoring_gets_both_tables_and_counts_what_was_release
     assert len(run.scorings()) == 3 and spends(federation) == [4] * 4
 
 
+@pytest.mark.drill
 def test_a_round_that_cannot_be_paid_for_twice_is_left_out_so_that_the_run_finishes(federation):
     def drops_out_of_round_2(message, answer):
         if "model" in message.content and Request.read(message.content).round == 2:
