@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from deploy.federations import BUDGET, UNLIMITED, LoopbackFederation, new_kits, staff
+from deploy.federations import BUDGET, SCHEMA, UNLIMITED, LoopbackFederation, new_kits, staff
 from opacus.accountants import PRVAccountant
 
 from fedpriv.core.errors import FedprivError
@@ -13,6 +13,7 @@ from fedpriv.deploy.kits.kit import RegionKit
 from fedpriv.deploy.node.joining import join
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.privacy.sizes import NoisySize, released_sizes
+from fedpriv.runs.guarantees import privacy
 
 
 def test_one_more_row_does_not_show_in_the_size(tmp_path):
@@ -38,6 +39,12 @@ def test_a_declared_size_costs_nothing(tmp_path):
     assert LoopbackFederation.create(tmp_path, 1, rows=300).regions["East"].ledger().spends() == []
 
 
+def test_a_size_in_the_schema_counts_as_declared(tmp_path, monkeypatch):
+    monkeypatch.setattr("deploy.federations.SCHEMA", SCHEMA + "sizes: {east: 500}\n")
+    kit = LoopbackFederation.create(tmp_path, 1, rows=None).regions["East"]
+    assert (kit.local().rows, kit.ledger().spends()) == (350, [])
+
+
 def test_the_size_lies_inside_the_runs_epsilon_and_leaves_the_order_to_the_training(tmp_path):
     federation = LoopbackFederation.create(tmp_path, 1, rows=None)
     words = ("train.batch_size=16", "train.local_steps=5")
@@ -48,7 +55,7 @@ def test_the_size_lies_inside_the_runs_epsilon_and_leaves_the_order_to_the_train
     plan, accountant = run.recipe.regions[0], PRVAccountant()
     accountant.history = [(plan.noise_multiplier, 16 / plan.rows, 15), (30.0, 1.0, 1)]
     assert accountant.get_epsilon(1e-5, eps_error=2e-3) == pytest.approx(0.3, abs=0.005)
-    assert 0.297 < Deployment(out=run.path).epsilon <= 0.3
+    assert 0.297 < Deployment(out=run.path).epsilon == privacy(run).epsilon <= 0.3
 
     orders = []
     for name, rows in (("noisy", None), ("declared", 280)):

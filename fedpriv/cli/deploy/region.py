@@ -21,7 +21,7 @@ def join(given: Namespace) -> None:
     kit = RegionKit.open(given.kit)
     from fedpriv.deploy.kits import keys
     from fedpriv.deploy.node import joining
-    from fedpriv.privacy.spends import budget_after
+    from fedpriv.privacy.spends import budget_after, released_size
 
     local = joining.join(
         kit,
@@ -33,7 +33,7 @@ def join(given: Namespace) -> None:
     )
     authority = keys.fingerprint(keys.read_certificate(kit.ca_cert))
     name, policy = kit.config().region, kit.policy()
-    if given.rows is None and not local.trial:
+    if given.rows is None and not local.trial and released_size(kit.ledger().spends()):
         say(f"{name} reports {local.rows:,} training rows. That is their number with noise.")
     else:
         say(f"{name} declares {local.rows:,} training rows. That number is public.")

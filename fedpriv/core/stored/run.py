@@ -26,7 +26,6 @@ from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.datasets.schema import Schema
 
 FORMAT = 3  # from 2 on, every JSON file of a run has a checksum
-_LOG_FORMAT = 3  # of a log of requests that has repeated attempts or released sizes
 
 _PACKAGES = ("fedpriv", "flwr", "torch", "opacus", "dp-accounting", "numpy")
 
@@ -137,8 +136,8 @@ class SavedRun:
         self._require_own(name, notes)
         return tensors, notes
 
-    def write_json(self, name: str, content: Json, version: int = FORMAT) -> None:
-        stamp = {"format": max(version, FORMAT), "run": self.manifest.id, "file": name}
+    def write_json(self, name: str, content: Json) -> None:
+        stamp = {"format": FORMAT, "run": self.manifest.id, "file": name}
         files.write_json(self.path / name, files.with_checksum({**content, **stamp}))
 
     def read_json(self, name: str) -> Json:
@@ -200,7 +199,7 @@ class SavedRun:
         log = self._log()
         repeated = {"attempt": attempt} if attempt else {}
         log["requests"].append({"round": round_number, "regions": list(regions), **repeated})
-        self._save_log(log)
+        self.write_json(REQUESTS, log)
 
     def requests(self) -> list[tuple[int, str]]:
         """Return the round and the region of each request to train."""
@@ -232,7 +231,7 @@ class SavedRun:
         return Counter(name for _, names in self.rosters() for name in names)
 
     def save_scorings(self, scorings: Sequence[Mapping[str, float]]) -> None:
-        self._save_log({**self._log(), "scorings": scorings})
+        self.write_json(REQUESTS, {**self._log(), "scorings": scorings})
 
     def scorings(self) -> list[dict[str, float]] | None:
         """Return, for each request for accuracy counts, the noise by region. None: no record."""
@@ -240,15 +239,11 @@ class SavedRun:
         return found
 
     def save_size_noises(self, noises: Mapping[str, float]) -> None:
-        self._save_log({**self._log(), "size_noises": dict(noises)})
+        self.write_json(REQUESTS, {**self._log(), "size_noises": dict(noises)})
 
     def size_noises(self) -> dict[str, float]:
         """Return the noise, in persons, on each size that a node released and did not declare."""
         return dict(self._log().get("size_noises", {}))
-
-    def _save_log(self, log: Json) -> None:
-        newer = "size_noises" in log or any("attempt" in ask for ask in log["requests"])
-        self.write_json(REQUESTS, log, _LOG_FORMAT if newer else FORMAT)
 
     def _log(self) -> Json:
         if not (self.path / REQUESTS).exists() and self.finished_rounds() == 0:
@@ -295,8 +290,7 @@ def _is_unused(path: Path) -> bool:
 
 
 def _read_checked(path: Path) -> Json:
-    newest = max(FORMAT, _LOG_FORMAT) if path.name == REQUESTS else FORMAT
-    content = files.read_versioned(path, newest)
+    content = files.read_versioned(path, FORMAT)
     if (content["format"] > 1 or "sha256" in content) and not files.is_intact(content):
         raise files.damaged(path)
     content.pop("sha256", None)

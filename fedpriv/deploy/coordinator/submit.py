@@ -21,7 +21,7 @@ from fedpriv.deploy.coordinator.scoring import ask_for_scores
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
-from fedpriv.models.planning import rounds_to_plan_for
+from fedpriv.models.planning import asked_epsilon, rounds_to_plan_for
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.calibration import calibrated
 from fedpriv.privacy.queries import event_of
@@ -29,7 +29,7 @@ from fedpriv.privacy.sizes import NoisySize
 from fedpriv.runs.create import fresh_folder
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
-from fedpriv.runs.scores import stored_scores
+from fedpriv.runs.scores import expect_scores, stored_scores
 from fedpriv.strategies import quorum
 from fedpriv.strategies.public_plan import deployed_manifest, initial_round, public_schema
 from fedpriv.strategies.transport import NOT_CONNECTED
@@ -60,7 +60,8 @@ def resume(kit: CoordinatorKit, run: SavedRun, connect: Connect = connect) -> No
             f"{run.path} has another schema than {kit.folder}.", "Use the kit that started it."
         )
     # Format 1 kept no noisy tables, and under ckks the coordinator has no model to score.
-    scored = run.manifest.format == 1 or run.recipe.aggregation == "ckks" or stored_scores(run)
+    scored = run.manifest.format == 1 or run.recipe.aggregation == "ckks"
+    scored |= bool((found := stored_scores(run)) and found.outcomes)
     if run.finished_rounds() < run.recipe.rounds or not (scored and "utility" in run.results()):
         with _resumable(kit, run), connect(kit) as grid:
             _train(run, grid)
@@ -145,7 +146,7 @@ def _with_room_for(sizes: Iterable[NoisySize], manifest: Manifest) -> Recipe:
     """Return the recipe with so much more noise that the released sizes fit inside its ε."""
     recipe, mechanism = manifest.recipe, manifest.settings.mechanism
     size = min(sizes, key=lambda each: each.size_noise, default=None)
-    if size is None or size.size_noise == 0 or mechanism.epsilon is None:
+    if size is None or size.size_noise == 0 or asked_epsilon(mechanism) is None:
         return recipe
     draft = [event_of(cost)] if (cost := manifest.table_schema.cost) else []
 
@@ -167,6 +168,8 @@ def _with_room_for(sizes: Iterable[NoisySize], manifest: Manifest) -> Recipe:
 
 
 def _train(run: SavedRun, grid: Grid) -> None:
+    if run.recipe.aggregation != "ckks":  # so that a run that is killed before them says so
+        expect_scores(run)
     preflight.Deployment(out=run.path).start(grid)
     if observe(run, "model").final_model is not None:
         ask_for_scores(run, grid)

@@ -8,6 +8,7 @@ import yaml
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.schema import Schema, fold
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.creation import make_private, write_launchers
 from fedpriv.deploy.kits.kit import LocalSettings, RegionKit, person_column
@@ -58,6 +59,8 @@ def join(
     size = None
     if rows is None and local.trial:  # it must train as the simulation does
         size, local = NoisySize(size_noise=0.0), local.replace(rows=max(1, found))
+    elif rows is None and (listed := _in_schema(schema, kit.config().region)):
+        local = local.replace(rows=max(1, round(listed * (1 - test_share))))
     elif rows is None:
         size = size_within(policy.limit, policy.delta)
         local = local.replace(rows=size.release(found, schema.rows_per_person, SecureStream()))
@@ -81,3 +84,9 @@ def join(
     text = _HEAD + yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
     files.write_atomically(kit.local_file, text.encode(), private=True)
     return local
+
+
+def _in_schema(schema: Schema, region: str) -> int | None:
+    """Return the region's public number of rows, held-out ones included, if the schema has it."""
+    sizes = schema.sizes if isinstance(schema.sizes, dict) else {}
+    return next((rows for name, rows in sizes.items() if fold(name) == fold(region)), None)
