@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from flwr.app import Array, ArrayRecord, Context, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
 from manual.pages import DOCS, commands, fenced
@@ -22,6 +23,7 @@ import fedpriv
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.cli.main import main
 from fedpriv.core import files
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.ledger import Ledger
 from fedpriv.runs.guarantees import privacy
@@ -310,10 +312,11 @@ def test_a_process_for_each_message_reads_the_rows_only_to_greet_and_when_paid()
     assert (len(loads), charged()) == (3, 2)
 
 
-@pytest.mark.parametrize("mu", ["", ", mu: 0.5"])
+@pytest.mark.parametrize("mu", [None, 0.5])
 def test_epsilon_includes_the_draft_as_the_saved_run_does(mu):
-    cost = f"cost: {{epsilon: 2.0, delta: 1.0e-6, draft: abc{mu}}}\n"
-    Path("schema.yaml").write_text(Path("schema.yaml").read_text() + cost)
+    cost = SchemaCost(epsilon=2.0, delta=1e-6, draft="abc", mu=mu)
+    drafted = yaml.safe_dump({"cost": cost.to_dict(), "drafted": cost.checksum})
+    Path("schema.yaml").write_text(Path("schema.yaml").read_text() + drafted)
     settings = {"mechanism.noise_multiplier": 6, "train.rounds": 2, "train.batch_size": 1000}
     strategy = fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings, out="run")
     strategy.start(grid(epsilon=6))
