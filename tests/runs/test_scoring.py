@@ -170,14 +170,14 @@ def gap(run, table, chance):
 
 
 @pytest.mark.drill
-@pytest.mark.parametrize(("model", "most"), [("additive", 0.035), ("dense", 0.05)])
-def test_few_held_out_rows_leave_the_probabilities_true(model, most):
+@pytest.mark.parametrize(("model", "rows"), [("additive", 6000), ("dense", 12_000)])
+def test_few_held_out_rows_leave_the_probabilities_true(model, rows):
     values = {"dataset.test_share": 0.1, "model": model}
     values |= {"mechanism": "dp_sgd", "train.rounds": 20} if model == "dense" else {}
     for seed in range(5 if model == "additive" else 2):
-        run = trained(sample(6000, seed)[0], out=f"run{seed}", seed=seed, **values)
+        run = trained(sample(rows, seed)[0], out=f"run{seed}", seed=seed, **values)
         score_simulation(run)
-        assert gap(run, *sample(3000, 99)) < most
+        assert gap(run, *sample(3000, 99)) < 0.035
 
 
 def weighted(rows, seed):

@@ -19,7 +19,6 @@ _ERROR_EDGES = _WIDENING ** np.arange(-63.0, 1)  # as shares of the range
 _SMALLEST_ERROR, _MADE_UP_ERROR = 1e-3, 0.5
 # What a row adds to the histogram of true amounts, and to that of predictions. Its length is 1.
 _PARTS = (0.8, 0.6)
-_FAINT = 0.6
 
 
 class Regression(Task):
@@ -158,7 +157,7 @@ def _with_floor(counts: Doubles, noise: float) -> Doubles:
 
     The floor stands apart where an amount is either 0 or sizeable.
     """
-    inside = np.append(False, _bulk(counts[1:], noise * _FAINT) > 0)
+    inside = np.append(False, _bulk(counts[1:], noise) > 0)
     inside[0] = counts[0] > 2 * noise or inside[1]
     return np.asarray(np.maximum(counts, 0) * inside)
 
