@@ -49,7 +49,8 @@ from fedpriv.runs.marks import marks
 from fedpriv.runs.scores import predictor_of, score_simulation
 from fedpriv.runs.study import SchemaLike, Study
 
-_HELD_OUT = 0.1  # of the rows, whose noisy counts calibrate the model
+# Of the rows, whose noisy counts calibrate the model. A mean amount needs more than a class does.
+_HELD_OUT = {"classification": 0.1, "regression": 0.3}
 # A smaller table that needs no protection keeps all its rows, in as few regions as can share noise.
 _FEW_ROWS = 50
 _PARAMETERS = {
@@ -211,7 +212,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         if not (seed is None or isinstance(seed, numbers.Integral)):
             seed = check_random_state(seed).randint(2**31)
-        usual = {"attacks": [], "trainer": "fused", "dataset.test_share": _HELD_OUT}
+        usual = {"attacks": [], "trainer": "fused", "dataset.test_share": _HELD_OUT[self._task]}
         own = {
             **{"dataset": "table", "dataset.task": self._task, "dataset.schema": self.schema},
             **{"mechanism.epsilon": self.epsilon, "mechanism.delta": self.delta},

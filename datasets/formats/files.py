@@ -46,13 +46,14 @@ def read_table(
     *,
     schema: Schema | None = None,
     strict: bool = False,
+    keep_blank: bool = False,
 ) -> Table:
     """Read a DataFrame, a file, or a folder or `pattern*` whose files are named for regions.
 
     In a `strict` read no record decides how another is read. The sheet, the separator and the
     header are then those that have the `schema`'s columns.
     """
-    options = ReadOptions(dialect or Dialect(), schema, strict)
+    options = ReadOptions(dialect or Dialect(), schema, strict, keep_blank)
     table = from_frame(path, dialect) if isinstance(path, pd.DataFrame) else _read(path, options)
     if not strict:
         return table

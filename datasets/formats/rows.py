@@ -69,8 +69,9 @@ def tabulate(
             width, names = len(names), [*names, ""]
             body = ([*row[:width], "".join(row[width:])] for row in body)
     tolerated = limits.ROWS.most if options.strict else _LONGEST_FOOTER + (dialect.footer_rows or 0)
-    columns, ragged = _collect(body, names, 0 if sheet else named, tolerated, subject)
-    keep = _records(columns, ragged, options, notices)
+    columns, ragged, lengths = _collect(body, names, 0 if sheet else named, tolerated, subject)
+    written_out = (np.array(lengths, np.int64) >= len(names)) & (not sheet)
+    keep = _records(columns, ragged, written_out, options, notices)
     faults = {
         i: cells
         for i, cells in ragged.items()
@@ -156,12 +157,13 @@ def _named_or_numbered(
 
 def _collect(
     rows: Iterator[Row], header: Row, least: int, tolerated: int, subject: object
-) -> tuple[list[Column], dict[int, int]]:
-    """Every row's cells by column, and the length of each ragged row. A few may be a footer."""
+) -> tuple[list[Column], dict[int, int], list[int]]:
+    """Return the cells by column, each ragged row's length (a few may be a footer), and all."""
     width, done = len(header), 0
-    batches, ragged = [], dict[int, int]()
+    batches, ragged, lengths = [], dict[int, int](), list[int]()
     record = pa.struct([("", pa.string())] * width)
     while len(ragged) <= tolerated and (batch := list(islice(rows, _BATCH_ROWS))):
+        lengths += map(len, batch)
         for i, row in enumerate(batch):
             if len(row) != width:
                 if filled(row[width:]) or (len(row) < least and filled(row)):
@@ -170,11 +172,16 @@ def _collect(
         batches.append(pa.array(list(map(tuple, batch)), record))
         done += len(batch)
         check_size(done, width, subject)
-    return list(map(Column.from_text, header, pa.chunked_array(batches, record).flatten())), ragged
+    cells = pa.chunked_array(batches, record).flatten()
+    return list(map(Column.from_text, header, cells)), ragged, lengths
 
 
 def _records(
-    columns: list[Column], ragged: Container[int], options: ReadOptions, notices: list[str]
+    columns: list[Column],
+    ragged: Container[int],
+    written_out: Bools,
+    options: ReadOptions,
+    notices: list[str],
 ) -> Bools:
     """Which rows are records, and not blanks, repeated headers or a footer."""
     dialect = options.dialect
@@ -191,7 +198,12 @@ def _records(
     if footer is None:
         footer = 0 if options.strict else _footer(columns, rows, sizes, ragged)
     keep[rows[max(len(rows) - footer, 0) :]] = False
-    for count, what in ((int((sizes == 0).sum()), "blank row"), (repeats.sum(), "repeated header")):
+    if options.keep_blank and keep.any():
+        # After the last filled record, only a row that has all its separators is one.
+        among_records = np.arange(len(keep)) < np.flatnonzero(keep)[-1]
+        keep |= (sizes == 0) & (among_records | (written_out & (footer == 0)))
+    skipped = int((~keep & (sizes == 0)).sum())
+    for count, what in ((skipped, "blank row"), (repeats.sum(), "repeated header")):
         if count:
             notices.append(f"Skipped {counted(count, what)}.")
     if footer and dialect.footer_rows is None:

@@ -163,6 +163,7 @@ class ReadOptions:
     dialect: Dialect
     schema: Schema | None = None
     strict: bool = False  # no record may decide how another is read
+    keep_blank: bool = False  # a blank row is a record, as when each needs its prediction
 
     @cached_property
     def columns(self) -> list[str]:

@@ -79,7 +79,8 @@ def read_features(schema: Schema, rows: pd.DataFrame | Path | str, dialect: Dial
     if isinstance(rows, pd.DataFrame):
         table = from_frame(rows, dialect)
     else:
-        table = read_table(rows, dialect, schema=schema.replace(weight=None, groups=()))
+        needed = schema.replace(weight=None, groups=())
+        table = read_table(rows, dialect, schema=needed, keep_blank=True)
     answerable = _answerable(schema, table)
     values, notices = feature_values(table.take(answerable), Encoding(schema))
     if blank := len(table) - len(answerable):

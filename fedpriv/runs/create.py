@@ -9,6 +9,7 @@ from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import Manifest, SavedRun, require_unused
 from fedpriv.datasets.division import FederatedData
+from fedpriv.models.export.rehearsal import require_exportable
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.predict import save_class_values
@@ -32,6 +33,7 @@ def _create(settings: Settings, data: FederatedData) -> SavedRun:
         notify(notice)
     recipe = checked_recipe(settings, data.schema, data.sizes, data.charged)
     dispatch.check(settings, recipe, data.schema)
+    require_exportable(data.schema, recipe.architecture, settings.dataset.missing_codes)
     manifest = Manifest(
         settings=settings,
         recipe=recipe,

@@ -240,3 +240,16 @@ def test_an_amount_on_a_log_scale_is_right_on_average_in_the_run_and_its_file(ze
     assert theirs.mean() == pytest.approx(amount.mean(), rel=0.1)
     assert np.mean((theirs - amount) ** 2) < (0.8 if zeros else 0.95) * amount.var()
     assert run.summary["utility"]["r2"] > (0.2 if zeros else 0.05)
+
+
+@pytest.mark.parametrize("blank", [[0], [20, 21], [49]])
+def test_a_blank_record_keeps_its_place(blank, capsys):
+    ages = pd.DataFrame({"age": [20, 60] * 200, "pay": 1.0})
+    table = ages.assign(y=["no", "yes"] * 200)
+    run = on_columns(table, [number("age", 18, 70), number("pay", 0, 9)])
+    new = ages[:50].drop(blank).reindex(range(50))
+    Path("new.csv").write_text(new.to_csv(index=False) + "\n\n")
+    for source in ("run", "model.onnx"):
+        pd.testing.assert_frame_equal(
+            printed(capsys, source, "new.csv"), run.predict(new), atol=1e-5
+        )
