@@ -64,7 +64,7 @@ MEANINGS: dict[MetricName, str] = {
 }
 
 ACHIEVES, COST, GUARANTEE = "What the model achieves", "What protection cost", "The guarantee"
-EPSILON = "ε (epsilon) measures how much privacy is given up. Smaller is safer."
+EPSILON = "Epsilon (ε) measures how much privacy is given up. Smaller is safer."
 PICKING_OUT = (
     "To pick someone out is to tell that their record was used. The limit is proven for any "
     "attacker who wrongly names at most 1 in 100 outsiders, and for the least protected region. "
@@ -165,9 +165,11 @@ def cost_card(metric: MetricName, reference: float, value: float, text: str) -> 
 
 
 def cases(schema: Schema) -> str:
-    """Return what the scores of a choice between two answers call a case, and its errors."""
-    if len(schema.classes) != 2:
+    """Return what the scores call a case, and its errors."""
+    if not schema.classes:
         return ""
+    if len(schema.classes) > 2:
+        return "Where a score speaks of cases, it is the average over each answer as the case."
     column, answer = map(isolated, (schema.target.column, schema.classes[1]))
     return (
         f"A case is a record whose “{column}” is “{answer}”. False alarms are the share of the "

@@ -89,6 +89,7 @@ def explain(recipe: Recipe, schema: Schema, weights: Floats, slope: float = 1.0)
         model=recipe.architecture.kind,
         outcomes=schema.classes[-effects.shape[1] :] or (schema.target.column,),
         unit="amount" if amounts else "log-odds",
+        share_noise=model.binning.count_noise if isinstance(model, BinnedModel) else 0.0,
         features=tuple(sorted(found, key=lambda each: -each.importance)),
         interactions=min(float(np.nan_to_num(left)), 1.0),
         method=_METHODS[recipe.architecture.kind],

@@ -120,6 +120,12 @@ def test_two_values_are_named_and_both_are_drawn(count, seed, model):
     assert {row[3], row[5]} == (named or {None})
 
 
+def test_a_value_that_only_the_noise_has_filled_is_not_named():
+    found = planted(["a", "b", "nobody"], [0, 1, 5], [0.58, 0.4, 0.02], share_noise=0.01)
+    caption, rows = drawn(found)
+    assert rows == ["a", "b"] and "nobody" not in caption and "1 rarer value." in caption
+
+
 def test_a_long_label_is_drawn_whole():
     labels = ["Permanent: Competitive Service - Career-Conditional", "Permanent: Excepted Service"]
     assert drawn(planted(labels, [0, 1]))[1] == labels

@@ -43,6 +43,7 @@ class Explanation(Result):
     unit: Literal["log-odds", "natural logarithm", "amount"]  # of an effect
     # Under a logarithm, which is of 1 more than the amount: the average row's, in that unit.
     average: float | None = None
+    share_noise: float = 0.0  # the standard deviation of the noise in a bin's share
     features: tuple[FeatureEffect, ...]  # from the most important
     interactions: float  # the share of the model's variance that single effects leave out
     method: str

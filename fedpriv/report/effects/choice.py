@@ -13,6 +13,7 @@ from fedpriv.models.explanation.result import Explanation, FeatureEffect
 MOST_OUTCOMES = 5
 _MOST_CATEGORIES = 18
 _RARE = 0.005  # a share of the records. A rarer value's effect is mostly noise.
+_CLEAR = 4  # times its noise: a share that an empty bin hardly ever gets
 _FEW_NUMBERS = 10  # a range of whole numbers up to this width is named by its ends
 
 
@@ -62,10 +63,14 @@ class Shown:
             return label
         return f"about {rounded((low + high) / 2, high - low)}"
 
+    @property
+    def _rare(self) -> float:
+        return max(_RARE, _CLEAR * self.found.share_noise)
+
     def _categories(self) -> list[int]:
         feature, shares = self.feature, self.feature.shares
         if self.knows_shares:
-            least = min(_RARE, max(shares) / 10)
+            least = min(self._rare, max(shares) / 4)
             common = [at for at in range(len(shares)) if shares[at] >= least]
             ranked = sorted(common, key=lambda at: -shares[at])
         else:  # nothing says that anyone has another value, or that the model learnt it
@@ -79,11 +84,15 @@ class Shown:
         shares, ordered = self.feature.shares, len(self.feature.ranges)
         below = np.cumsum(shares[:ordered]) / max(sum(shares[:ordered]), 1e-12)
         first, last = np.searchsorted(below, [_RARE, 1 - _RARE]).clip(0, ordered - 1)
-        missing = [at for at in range(ordered, len(shares)) if shares[at] >= _RARE]
+        missing = [at for at in range(ordered, len(shares)) if shares[at] >= self._rare]
         inhabited = [at for at in range(first, last + 1) if self._is_inhabited(at)] or [first, last]
         return [*range(inhabited[0], inhabited[-1] + 1), *missing]
 
     def _is_inhabited(self, at: int) -> bool:
-        """Whether a number's bin holds a fair part of what the fullest leaves to the others."""
+        """Whether a number's bin holds a fair part of what the fullest leaves to the others, and
+        more than noise: clearly so by itself, or like the bins around it."""
         shares = self.feature.shares
-        return shares[at] >= (1 - max(shares)) / len(shares) / 4
+        noise = min(self.found.share_noise, 0.5 / len(shares))
+        around = np.median(shares[max(at - 2, 0) : at + 3])
+        is_real = shares[at] >= _CLEAR * noise or around >= 1.5 * noise
+        return bool(is_real) and shares[at] >= (1 - max(shares)) / len(shares) / 4

@@ -42,7 +42,7 @@ def introduction(found: Explanation) -> str:
     if len(found.outcomes) > 1:
         text = (
             "An effect is how far one value moves the odds of an answer from the average "
-            "record's, against all answers alike: ×2 doubles them, and ×0.5 halves them."
+            "record's, against the average answer: ×2 doubles them, and ×0.5 halves them."
         )
     elif kind == "odds":
         text = (
@@ -67,13 +67,14 @@ def introduction(found: Explanation) -> str:
 def caption(shown: Shown) -> str:
     """Return the feature's largest contrast in a sentence, and what its figure leaves out."""
     feature, found = shown.feature, shown.found
-    text = "The model gives its common values the same prediction."
+    text = "Its common values hardly differ, or only one is common."
     if len(shown.bins) < 2:
         text = "Nearly all records have the same value, so there is none to compare it with."
     elif shown.extremes:
         outcome, highest, lowest = shown.extremes
         units, effects = Units.of(found), feature.effects[outcome]
         name = f"“{isolated(found.outcomes[outcome])}”"
+        name += ", against the average answer," * (len(found.outcomes) > 1)
         subject = f"odds of {name} are" if units.kind == "odds" else f"{name} is"
         gap, than = units.gap(effects[highest], effects[lowest])
         text = (

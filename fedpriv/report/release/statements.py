@@ -66,7 +66,7 @@ def against(facts: ReleaseFacts) -> str:
 
 
 def covered(facts: ReleaseFacts) -> str:
-    text = "The model with all its settings that were learnt, its effects, and every score shown."
+    text = "The model and all that it predicts, its effects, and every score shown."
     if cost := facts.schema.cost:
         text += f" Also the ranges and categories drafted from the rows: {cost.epsilon:g} of ε."
     return text

@@ -133,5 +133,6 @@ def by_group(utility: Utility) -> list[Chart]:
         text = "Bars are 95% ranges. A dotted line is the figure for everyone together."
         if left_out := len(groups) - len(names):
             text += f" Not drawn: the {several(left_out, 'smallest group')}."
-        found += [Chart(f"groups_{number}", f"Errors by {column}", text, figure)] * bool(names)
+        heading = f"{'Errors' if rated else title} by {column}"
+        found += [Chart(f"groups_{number}", heading, text, figure)] * bool(names)
     return found
