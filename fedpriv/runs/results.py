@@ -97,6 +97,7 @@ class Utility(UtilityScores):
     metric: MetricName = "accuracy"  # what the run is judged by
     threshold: float | None = None
     deciles: tuple[tuple[float, float], ...] = ()  # each tenth's predicted share, and its true one
+    weighted_by: str | None = None  # the column by which each row counts
     regions: dict[str, UtilityScores] = Field(default_factory=dict)
     by_round: UtilityByRound | None = None
     group_metric: MetricName = "accuracy"

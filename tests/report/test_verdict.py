@@ -190,3 +190,10 @@ def test_the_quoted_attacks_are_the_strongest_of_the_table(attacked, figures):
     assert (
         not exposure.leaks or f"outsider {numbers.in_hundred(best)} times" in exposure.measured[0]
     )
+
+
+def test_weighted_scores_say_so(summary):
+    summary["utility"]["weighted_by"] = "w"
+    scores, *_ = tables.main_tables(Summary.from_dict(summary))
+    for text in (verdict_of(summary, BOUND).cards[0].text, scores.note):
+        assert "its weight in “w”" in text

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import product
 
-from fedpriv.core.console import unfenced
+from fedpriv.core.console import isolated, unfenced
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate
 from fedpriv.models.explanation.labels import reading_order
@@ -48,9 +48,15 @@ def score_card(utility: Utility) -> Card:
     metric, found = utility.metric, utility.estimate(utility.metric)
     assert found is not None
     text = "Tested on records that it was not trained on."
+    if utility.weighted_by:
+        text += f" {_weighted(utility.weighted_by)}"
     if found.low is not None:
         text += f" The likely range is {' to '.join(shown(metric, end) for end in found.ends)}."
     return wording.achieves_card(metric, found.value, utility.constant_of(metric), text)
+
+
+def _weighted(column: str) -> str:
+    return f"Each record counts by its weight in “{isolated(column)}”."
 
 
 def cost(summary: Summary) -> Card:
@@ -179,6 +185,8 @@ def scores_table(utility: Utility) -> ReportTable:
         notes.append(f"The model predicts a case where it puts the chance above {threshold}.")
     if utility.note:
         notes.append(utility.note)
+    elif utility.weighted_by:
+        notes.append(_weighted(utility.weighted_by))
     if utility.margins_cover_sample:
         notes.append("The small figures are 95% ranges, for the noise and the sample together.")
     elif utility.note:
