@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fedpriv.core.amounts import REACH
+from fedpriv.core.amounts import REACH, Amounts
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn, Recipe
@@ -25,12 +25,14 @@ from fedpriv.models.explanation.labels import range_labels
 from fedpriv.models.explanation.result import Explanation, FeatureEffect
 from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
+from fedpriv.models.tasks.correction import Correction
 from fedpriv.runs.scores import predictor_of
 
 FILE = "explanation.json"
 
 _MADE_UP_ROWS = 2000
 _BINS_OF_A_NETWORK = 16
+_UNCORRECTED = Correction()
 _WITHOUT_COUNTS = (
     "Each effect is averaged over all values that the other features may take, common or rare: "
     "this kind of model does not know which are common."
@@ -48,8 +50,8 @@ def explanation_of(run: SavedRun) -> Explanation:
     if (run.path / FILE).exists():
         return _reworded(Explanation.from_dict(run.read_json(FILE)))
     predictor = predictor_of(run)
-    slope, _ = predictor.calibration.line
-    found = explain(run.recipe, run.manifest.table_schema, predictor.weights, slope)
+    schema, (slope, _) = run.manifest.table_schema, predictor.calibration.line
+    found = explain(run.recipe, schema, predictor.weights, slope, predictor.correction)
     with contextlib.suppress(FedprivError):  # a copy that cannot be written is explained each time
         run.write_json(FILE, found.to_dict())
     return found
@@ -65,39 +67,59 @@ def _reworded(stored: Explanation) -> Explanation:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def explain(recipe: Recipe, schema: Schema, weights: Floats, slope: float = 1.0) -> Explanation:
-    """Return the effects of a model whose calibration has about this `slope`."""
+def explain(
+    recipe: Recipe,
+    schema: Schema,
+    weights: Floats,
+    slope: float = 1.0,
+    correction: Correction = _UNCORRECTED,
+) -> Explanation:
+    """Return the effects of a model whose calibration has about this `slope`, or whose amounts
+    get this `correction`."""
     model, blocks = model_for(recipe.architecture), Encoding(schema).blocks
     population, amounts = _population(model, weights, blocks), schema.target.amounts
-    factor = (amounts.ends[1] - amounts.ends[0]) / (2 * REACH) if amounts else slope
-    effects, found = factor * _by_outcome(population.effects(model, weights)), []
-    for at, span in enumerate(spans(population.columns)):
-        shares = population.shares[span]
-        described = FeatureEffect(
+    effects, rows = _by_outcome(population.effects(model, weights)), population.draw(_MADE_UP_ROWS)
+    outputs = _by_outcome(model.outputs(weights, population.encoded(rows)).astype(np.float64))
+    left = (outputs - effects[rows].sum(axis=1)).var(axis=0).sum() / outputs.var(axis=0).sum()
+    unit: dict[str, Any] = {"unit": "log-odds"}
+    if amounts:
+        effects, unit = _of_amounts(effects, np.nan_to_num(outputs.mean()), amounts, correction)
+    else:
+        effects = slope * effects
+    found = [
+        FeatureEffect(
             **_bins(blocks[at], population.columns[at], isinstance(schema.features[at], Date)),
-            importance=math.sqrt(shares @ (effects[span] ** 2).mean(axis=1)),
-            shares=shares.tolist(),
+            importance=math.sqrt(population.shares[span] @ (effects[span] ** 2).mean(axis=1)),
+            shares=population.shares[span].tolist(),
             effects=effects[span].T.tolist(),
             margins=None,
         )
-        found.append(described)
-    rows = population.draw(_MADE_UP_ROWS)
-    outputs = model.outputs(weights, population.encoded(rows)).astype(np.float64)
-    outputs = factor * _by_outcome(outputs)
-    left = (outputs - effects[rows].sum(axis=1)).var(axis=0).sum() / outputs.var(axis=0).sum()
-    result = Explanation(
+        for at, span in enumerate(spans(population.columns))
+    ]
+    return Explanation(
         model=recipe.architecture.kind,
         outcomes=schema.classes[-effects.shape[1] :] or (schema.target.column,),
-        unit="amount" if amounts else "log-odds",
+        **unit,
         share_noise=model.binning.count_noise if isinstance(model, BinnedModel) else 0.0,
         features=tuple(sorted(found, key=lambda each: -each.importance)),
         interactions=min(float(np.nan_to_num(left)), 1.0),
         method=_METHODS[recipe.architecture.kind],
     )
-    if amounts and amounts.log:
-        average = np.clip(np.mean(amounts.ends) + np.nan_to_num(outputs.mean()), *amounts.ends)
-        return result.replace(unit="natural logarithm", average=float(average))
-    return result
+
+
+def _of_amounts(
+    effects: Doubles, average: float, amounts: Amounts, correction: Correction
+) -> tuple[Doubles, dict[str, Any]]:
+    """Return effects on a model's output as effects on its prediction, and their unit."""
+    low, high = amounts.ends
+    factor, usual = (high - low) / (2 * REACH), correction(np.array(average), amounts)
+    if correction.knee is not None:  # predictions no longer follow the target's scale
+        moved = amounts.unscaled(correction(average + effects, amounts))
+        return moved - amounts.unscaled(usual), {"unit": "amount"}
+    if not amounts.log:
+        return factor * effects, {"unit": "amount"}
+    logarithm = float((low + high) / 2 + factor * usual)
+    return factor * effects, {"unit": "natural logarithm", "average": logarithm}
 
 
 def _population(model: Model, weights: Floats, blocks: tuple[Block, ...]) -> Population:

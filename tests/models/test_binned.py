@@ -23,7 +23,9 @@ from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.datasets.load import load_frame
 from fedpriv.models.binned.bins import binned_column, bins_of
 from fedpriv.models.registry import model_for
+from fedpriv.report.effects.units import Units
 from fedpriv.runs.create import create_run
+from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.lifecycle import complete
 from fedpriv.strategies.public_plan import checked_recipe
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
@@ -193,6 +195,22 @@ def test_the_model_beside_a_noisy_one_is_trained_as_a_run_without_noise_is():
     _, plain = trained(table, mechanism="none", federation__weighting="size", out="plain")
     curve = noisy.baselines.without_noise.by_round
     assert curve[:-1] == pytest.approx(plain.utility.by_round.accuracy[:-1], abs=0.002)
+
+
+@pytest.mark.parametrize("zeros", [0.0, 0.7])
+def test_the_effects_on_a_small_amount_are_those_on_its_corrected_prediction(zeros):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"grade": random.choice(list(GRADES), 6000)})
+    some = random.random(6000) > zeros * (1 - table["grade"].map(GRADES) / 4)
+    table["days"] = some * random.lognormal(2 + table["grade"].map(GRADES) / 2, 0.8)
+    target = {"column": "days", "min": 0, "max": 400, "scale": "log"}
+    schema = SCHEMA | {"target": target, "features": SCHEMA["features"][2:3]}
+    Path("days.yaml").write_text(yaml.safe_dump(schema))
+    run, _ = trained(table, dataset__schema="days.yaml", mechanism__epsilon=8, randomness="seeded")
+    found = explanation_of(run)
+    low, _, high = map(Units.of(found).size, found.features[0].effects[0][:3])
+    predicted = fedpriv.open_run("run").predict(pd.DataFrame({"grade": ["a", "<b>c"]}))
+    assert high - low == pytest.approx(np.diff(predicted["prediction"])[0], rel=0.01)
 
 
 def test_the_hidden_layer_learns_an_interaction_and_explain_owns_up_to_it():

@@ -35,7 +35,7 @@ def hostile(tmp_path_factory):
         regions=REGIONS,
         column=COLUMN,
         category=CATEGORY,
-        words=(*words, *QUICK, "dataset.rows=null"),
+        words=(*words, *QUICK, "dataset.rows=null", "randomness=seeded"),
     )
 
 
