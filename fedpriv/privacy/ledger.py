@@ -222,8 +222,10 @@ class Ledger:
             witness = self._witness(book.origin)
             _catch_up(book, witness)
             if left is None and not self._is_complete(book, witness):
+                copied = "packed for a move" if book.seal.packed_in else "copied"
                 raise LedgerError(
-                    f"Nothing on this machine shows what was spent after {self.path} was copied.",
+                    f"{self.path} was {copied}, and nothing on this machine shows what another "
+                    "copy has spent since.",
                     "Add --left PERCENT: what was left of the budget when the region last "
                     "answered, by its node's log or `fedpriv deploy ledger`. "
                     "If you cannot tell, give 0.",

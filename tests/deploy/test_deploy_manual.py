@@ -33,7 +33,7 @@ def for_each_region(words):
 
 @pytest.mark.drill
 @isolated
-def test_the_deployment_page_from_start_to_end(tmp_path):
+def test_the_deployment_page_from_start_to_end(tmp_path, monkeypatch):
     Path("schema.yaml").write_text(SCHEMA)
     for name in REGIONS:
         staff(name).to_csv(f"{name.lower()}.csv", index=False)
@@ -60,6 +60,8 @@ def test_the_deployment_page_from_start_to_end(tmp_path):
                     until(lambda words=words: command(*words).count(" connected") == len(REGIONS))
                 elif step == "move":
                     running.close()
+                elif step == "restore":  # on another machine
+                    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "other"))
                 elif step == "attack":
                     shutil.rmtree(words[2], ignore_errors=True)
                     shutil.copytree("runs/first", words[2])
