@@ -1,6 +1,6 @@
 """Divide a table's records into regions, and each region's into training, test and shadow rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -98,7 +98,10 @@ def divide_by_sizes(
         region, pools = places(records, sizes.named)[rows], sizes.pools
         unnamed = region < 0
         first, count = (len(expected), len(pools)) if pools else (0, len(expected))
-        region[unnamed] = first + _dealt(records, rows[unnamed], draws, count, None)
+        # Whatever the seed, so that a row is in the same region in all runs of a sweep.
+        region[unnamed] = first + _dealt(
+            records, rows[unnamed], replace(draws, seed=0), count, None
+        )
         expected |= {name: sizes.others / len(pools) for name in pools}
     else:
         names = _simulated_names(settings)

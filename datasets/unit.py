@@ -9,6 +9,7 @@ from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import counted
 
 _ROW_NUMBERS = ("column 1", "Unnamed: 0", "...1")  # as fedpriv, pandas and readr name them
+_IN_PYTHON = ' In Python, such keys go into `settings`, as in {"dataset.person": "id"}.'
 
 
 def require_unit(table: Table, told: Schema | DatasetSettings) -> None:
@@ -35,7 +36,7 @@ def require_unit(table: Table, told: Schema | DatasetSettings) -> None:
                 f"{name} is named like an identifier, so fedpriv must know whose rows these are.",
                 f"If {name} tells people apart, {protect}, where N is the most rows that one of "
                 f"them has. ε then protects people. If it does not, {leave_out}. ε then protects "
-                "single records.",
+                "single records." + _IN_PYTHON * (table.form == "a DataFrame"),
             )
 
 

@@ -6,7 +6,8 @@ import numbers
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -37,7 +38,7 @@ from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Schema, Target, fold
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.datasets.wording import each_once
+from fedpriv.datasets.wording import each_once, listed
 from fedpriv.models.module import sources
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.report.present import reported_on_failure, write_report
@@ -53,6 +54,7 @@ from fedpriv.runs.study import SchemaLike, Study
 _HELD_OUT = {"classification": 0.1, "regression": 0.3}
 # A smaller table that needs no protection keeps all its rows, in as few regions as can share noise.
 _FEW_ROWS = 50
+_FEW_TO_TELL = 4  # rows, as to whether y holds classes or their numbers
 _PARAMETERS = {
     "mechanism.epsilon": "epsilon",
     "mechanism.delta": "delta",
@@ -132,6 +134,8 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None.",
                 "Pass it to `fit`.",
             )
+        if isinstance(y, list | tuple):
+            y = _of_one_type(y)
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         y = column_or_1d(y, warn=True)
         check_consistent_length(table, y, region)
@@ -374,11 +378,19 @@ def _codes_for(target: Target, y: NDArray[Any]) -> NDArray[Any] | None:
     number the sorted classes from 0 before they call `fit`."""
     if y.dtype.kind not in "iu" or target.threshold is not None:
         return None
-    frame = pd.DataFrame({target.column: y})
-    column = from_frame(frame).columns[0]
-    as_labels = column.counts[classes_of(column, target, []) >= 0].sum()
-    if ((y >= 0) & (y < len(target.classes))).sum() <= as_labels:
+    column = from_frame(pd.DataFrame({target.column: y})).columns[0]
+    is_label = (classes_of(column, target, []) >= 0)[column.index]
+    is_code = (y >= 0) & (y < len(target.classes))
+    only_codes, only_labels = (is_code & ~is_label).sum(), (is_label & ~is_code).sum()
+    # Between the two readings lies a refusal, so that one row never turns one into the other.
+    if only_codes < _FEW_TO_TELL or only_labels > _FEW_TO_TELL:
         return None
+    if _FEW_TO_TELL in (only_codes, only_labels):
+        raise _Refused(
+            f"y may hold the classes {listed(target.classes)}, or their numbers from 0.",
+            "Remove the rows whose y is none of the classes.",
+        )
+    notify(f"y is read as the numbers, from 0, of the sorted classes {listed(target.classes)}.")
     return np.argsort(np.argsort(typed_labels(target, y)))
 
 
@@ -427,6 +439,15 @@ def _trained(study: Study, data: FederatedData) -> Iterator[SavedRun]:
         engines.train(run)
         score_simulation(run)
         yield run
+
+
+def _of_one_type(values: Sequence[Any]) -> NDArray[Any]:
+    """Return a list as an array of its commonest type. NumPy would let any one value decide."""
+    usual = Counter(map(type, values)).most_common(1)
+    if not usual or usual[0][0] not in (int, bool):
+        return np.asarray(values)
+    whole = [value for value in values if isinstance(value, numbers.Real) and value % 1 == 0]
+    return np.asarray(values, usual[0][0] if len(whole) == len(values) else None)
 
 
 def _with_weights(

@@ -124,4 +124,9 @@ def public_schema(path: PathLike) -> Schema:
             f"{path} says that it was read off private rows, and every region would get it.",
             "Replace its ranges and categories with public ones, then set `inferred: false`.",
         )
+    if schema.cost and schema.cost.is_seeded:
+        raise FedprivError(
+            f"{path} was drafted with seeded noise, which can be removed.",
+            "Draft it again with `fedpriv inspect FILE --schema OUT --epsilon E`.",
+        )
     return schema

@@ -8,6 +8,8 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
 from fedpriv.core.settings.base import Frozen, stored_when_set
 
+SEEDED = "seed"  # in a draft's name, where others have random digits
+
 
 class SchemaCost(Frozen):
     epsilon: Annotated[float, Field(gt=0)]
@@ -17,6 +19,11 @@ class SchemaCost(Frozen):
     # Its releases are together one Gaussian release of this μ, except with probability `delta`.
     # A draft without it is any (epsilon, delta)-private release.
     mu: Annotated[float, Field(gt=0)] | None = stored_when_set()
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether its noise can be removed, so that its ε is only a simulation's."""
+        return f"-{SEEDED}" in self.draft
 
     @property
     def checksum(self) -> str:

@@ -89,10 +89,12 @@ def is_exploratory(run: SavedRun) -> bool:
     return run.manifest.table_schema.inferred and run.manifest.format >= 3
 
 
-def _after_preparation(runs: Sequence[SavedRun], event: DpEvent) -> DpEvent:
+def _after_preparation(
+    runs: Sequence[SavedRun], event: DpEvent, more: Sequence[SchemaCost] = ()
+) -> DpEvent:
     if any(map(is_exploratory, runs)):
         return NonPrivateDpEvent()
-    return after((cost for run in runs for cost in costs_before_training(run)), event)
+    return after([*(cost for run in runs for cost in costs_before_training(run)), *more], event)
 
 
 def scorings_of(run: SavedRun) -> list[dict[str, float]]:
@@ -202,6 +204,11 @@ def caveats(run: SavedRun) -> dict[str, str]:
         )
     if not run.settings.mechanism.adds_noise:
         return found
+    if any(cost.is_seeded for cost in costs_before_training(run)):
+        found["seeded_noise"] = (
+            "The schema was drafted with seeded noise: whoever knows the seed can remove it. "
+            "Draft it again, without randomness=seeded, for a model that you release."
+        )
     if run.settings.randomness == "seeded":
         found["seeded_noise"] = (
             "The noise and the split are seeded, for simulation: whoever knows the seed can "
@@ -236,17 +243,26 @@ def has_exact_sizes(run: SavedRun) -> bool:
 
 
 def composed_epsilon(
-    runs: Sequence[SavedRun], delta: float, aggregated: bool = True
+    runs: Sequence[SavedRun],
+    delta: float,
+    aggregated: bool = True,
+    drafts: Sequence[SchemaCost] = (),
 ) -> float | None:
     """What releasing all of `runs`, trained on one table, spends together in the worst region."""
-    events = composed_events(runs, delta, aggregated)
+    events = composed_events(runs, delta, aggregated, drafts)
     return worst([guarantee(event, delta).epsilon for event in events])
 
 
 def composed_events(
-    runs: Sequence[SavedRun], delta: float, aggregated: bool = True
+    runs: Sequence[SavedRun],
+    delta: float,
+    aggregated: bool = True,
+    drafts: Sequence[SchemaCost] = (),
 ) -> list[DpEvent]:
-    """Return all that `runs` release together, for each place in which a record can be."""
+    """Return all that `runs` release together, for each place in which a record can be.
+
+    `drafts` were spent on the same table, whether or not a run used them.
+    """
     if any(run.settings.randomness == "seeded" for run in runs):
         # The same seeded run twice is one release.
         runs = list({_identity(run): run for run in runs}.values())
@@ -257,7 +273,7 @@ def composed_events(
     else:
         # Simulated regions differ between runs, so a record may meet each run's worst one.
         totals = [[event for each in events for event in _possibly_worst(each, delta)]]
-    return [_after_preparation(runs, ComposedDpEvent(total)) for total in totals]
+    return [_after_preparation(runs, ComposedDpEvent(total), drafts) for total in totals]
 
 
 def _identity(run: SavedRun) -> object:
@@ -272,8 +288,10 @@ def _regions_are_fixed(runs: Sequence[SavedRun]) -> bool:
     if len({(run.settings.seed, run.settings.dataset) for run in runs}) == 1:
         return len({(run.manifest.table_schema, bool(run.manifest.test_rows)) for run in runs}) == 1
     schemas = [run.manifest.table_schema for run in runs]
-    if not (all(map(has_exact_sizes, runs)) or all(map(has_public_names, schemas))):
-        return False  # the seed deals out the rows of regions that are too small to be named
+    # The rows of a region too small to be named are dealt out by their encoded values.
+    deals = not (all(map(has_exact_sizes, runs)) or all(map(has_public_names, schemas)))
+    if deals and len(set(schemas)) > 1:
+        return False
     columns = {schema.region for schema in schemas}
     # The seed picks the region of a person who has rows in several.
     return len(columns) == 1 and None not in columns and not any(s.person for s in schemas)

@@ -17,8 +17,9 @@ import pandas as pd
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
-from fedpriv.core.schema_cost import SchemaCost
+from fedpriv.core.schema_cost import SEEDED, SchemaCost
 from fedpriv.core.settings.base import Frozen
+from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.stored.run import MANIFEST, SWEEP
 from fedpriv.datasets.class_values import values_to_keep
@@ -28,14 +29,15 @@ from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.load import load, load_frame, table_records, undescribed_groups
 from fedpriv.datasets.records import Records
 from fedpriv.datasets.schema import Schema
-from fedpriv.datasets.schema_file import given_schema
+from fedpriv.datasets.schema_file import given_schema, read_schema
 from fedpriv.datasets.sizes import Sizes, declared_sizes, has_public_names, release_sizes
 from fedpriv.datasets.split import StableDraws
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import require_unit
 from fedpriv.models.planning import asked_epsilon
 from fedpriv.privacy.randomness import SecureStream, SeededStream
-from fedpriv.runs.draft_log import DraftLog
+from fedpriv.runs.draft_log import DraftLog, Spent
+from fedpriv.runs.sweeps.drafts import note_drafts
 
 if TYPE_CHECKING:
     from fedpriv.privacy.selection import Selector
@@ -56,11 +58,11 @@ class Learned(Frozen):
     """All that was released about a table before training, and what it cost."""
 
     key: str  # of the settings that it holds for
+    drop: tuple[str, ...]  # the columns that were left out of it
     table_schema: Schema
     sizes: Sizes
     charged: tuple[SchemaCost, ...]
     budget: float  # the μ of the run that it was a part of
-    seeded: bool
 
 
 @dataclass
@@ -72,12 +74,14 @@ class Preparation:
         frame: The table, in place of dataset.path.
         schema: A schema, in place of dataset.schema.
         verbatim: Whether drafted classes are the target's values exactly as they are spelled.
+        earlier: The record of the table's drafts, if it is not to be read now.
     """
 
     settings: Settings
     frame: pd.DataFrame | None = None
     schema: Schema | None = None
     verbatim: bool = False
+    earlier: Spent | None = None
     _spent: list[SchemaCost] = field(default_factory=list)
     _notices: list[str] = field(default_factory=list)
 
@@ -105,6 +109,8 @@ class Preparation:
         learned = learned or self._learn()
         with self._on_record(learned):
             dataset, schema = self.settings.dataset, learned.table_schema
+            if more := [name for name in dataset.drop if name not in learned.drop]:
+                schema = given_schema(DatasetSettings(drop=tuple(more)), schema) or schema
             data = divide_by_sizes(
                 self._records(schema), dataset, self.settings.seed, learned.sizes
             )
@@ -112,11 +118,19 @@ class Preparation:
             yield replace(data, charged=learned.charged, class_values=values)
         self._log.claim(learned.charged)
 
+    def on_behalf_of(self, jobs: Sequence["Preparation"]) -> "Preparation":
+        """Return a preparation that keeps each column that one of `jobs` uses."""
+        dataset = self.settings.dataset
+        drop = [n for n in dataset.drop if all(n in job.settings.dataset.drop for job in jobs)]
+        settings = self.settings.replace(dataset=dataset.replace(drop=drop))
+        return Preparation(settings, self.frame, self.schema, earlier=self._log.read())
+
     def share_with_the_sweep(self) -> None:
         """Learn the table for all jobs of the sweep that read it alike, unless that is done."""
         if (path := self._sweep_file) and not path.exists():
             learned = self._learn()
-            self._log.add_unclaimed(learned.charged, self._to_keep(learned))
+            note_drafts(path.parent.parent, learned.charged)
+            self._log.claim(learned.charged)
             files.write_json(path, files.with_checksum(learned.to_dict()), private=True)
             for notice in self._notices:
                 notify(notice)
@@ -125,8 +139,9 @@ class Preparation:
     def key(self) -> str:
         """Equal for settings under which the same schema and sizes serve."""
         dataset = self.settings.dataset
-        asked = dataset.model_dump(mode="json", exclude=_SPLIT_KEYS)
-        return files.digest([asked, bool(dataset.skew), self._given and self._given.to_dict()])[:32]
+        asked = dataset.model_dump(mode="json", exclude={*_SPLIT_KEYS, "drop"})
+        schema = read_schema(dataset.schema_file) if dataset.schema_file else self.schema
+        return files.digest([asked, bool(dataset.skew), schema and schema.to_dict()])[:32]
 
     @cached_property
     def budget(self) -> float:
@@ -230,9 +245,12 @@ class Preparation:
     def _suits(self, learned: Learned) -> bool:
         """Whether this run can use it, and still keep most of its budget for the training."""
         mechanism = self.settings.mechanism
+        if not set(learned.drop) <= set(self.settings.dataset.drop):
+            return False
         if not mechanism.guarantees:
             return True
-        protects = not learned.seeded or self.settings.randomness == "seeded"
+        seeded = any(cost.is_seeded for cost in learned.charged)
+        protects = not seeded or self.settings.randomness == "seeded"
         delta = math.fsum(cost.delta for cost in learned.charged)
         return protects and learned.budget <= 1.3 * self.budget and delta < mechanism.delta
 
@@ -248,12 +266,14 @@ class Preparation:
         try:
             yield
         except FedprivError:
-            if learned.charged and not self._sweep_file:
+            if self._sweep_file:
+                note_drafts(self._sweep_file.parent.parent, learned.charged)
+            elif learned.charged:
                 self._log.add_unclaimed(learned.charged, self._to_keep(learned))
             raise
 
     def _learn(self) -> Learned:
-        table, earlier = self._table, self._log.read()
+        table, earlier = self._table, self.earlier or self._log.read()
         if earlier.kept:
             kept = Learned.from_dict(earlier.kept["learned"])
             same = kept.key == self.key and earlier.kept == self._to_keep(kept)
@@ -268,14 +288,16 @@ class Preparation:
             if not self._spent:
                 raise
             self._log.add_unclaimed(self._spent)
+            if self._sweep_file:
+                note_drafts(self._sweep_file.parent.parent, self._spent)
             raise FedprivError(f"{error.cause} {self._about_failure()}", error.fix) from error
         return Learned(
             key=self.key,
+            drop=self.settings.dataset.drop,
             table_schema=schema,
             sizes=sizes,
             charged=(*carried, *self._spent),
             budget=self.budget,
-            seeded=self.settings.randomness == "seeded",
         )
 
     def _learn_schema(self, table: Table, carried: Sequence[SchemaCost]) -> Schema:
@@ -317,7 +339,7 @@ class Preparation:
             yield selector
         finally:
             if selector.spent_mu:
-                name = f"{kind}-{seed if seeded else secrets.token_hex(8)}"
+                name = f"{kind}-{f'{SEEDED}{seed}' if seeded else secrets.token_hex(8)}"
                 delta *= 1 - selector.left
                 self._spent.append(gaussian_cost(selector.spent_mu, delta, name, self._person))
 
@@ -352,12 +374,16 @@ def share_among(jobs: Sequence[Preparation]) -> dict[int, FedprivError]:
         with contextlib.suppress(FedprivError):  # the job fails by itself, and says why
             if job.is_private and not Path(job.settings.out or "", MANIFEST).exists():
                 alike.setdefault(job.key, []).append(at)
-    failures: dict[int, FedprivError] = {}
+    # All read the record of earlier drafts first, so that none takes on another's failure.
+    leaders = []
     for places in alike.values():
         own = [jobs[at] for at in places]
         secure = [job for job in own if job.settings.randomness == "secure"]
+        leaders.append(min(secure or own, key=lambda job: job.budget).on_behalf_of(own))
+    failures: dict[int, FedprivError] = {}
+    for places, leader in zip(alike.values(), leaders, strict=True):
         try:
-            min(secure or own, key=lambda job: job.budget).share_with_the_sweep()
+            leader.share_with_the_sweep()
         except FedprivError as error:
             failures |= dict.fromkeys(places, error)
     return failures

@@ -158,7 +158,7 @@ def _replays(
 ) -> Iterator[Case]:
     """One step on a small batch from each region in turn, without end."""
     model = view.rounds[settings.round - 1].before
-    for number, region in enumerate(cycle(regions.values())):
+    for number, region in enumerate(cycle(each for each in regions.values() if len(each.train))):
         labels = (run.settings.seed, "inversion replay", number)
         size = min(settings.replay_rows, len(region.train))
         batch = region.train.take(seeded_generator(*labels).permutation(len(region.train))[:size])

@@ -5,6 +5,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import composed_events
 from fedpriv.runs.results import Privacy
+from fedpriv.runs.sweeps.drafts import spent_on_drafts
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
 
@@ -32,7 +33,8 @@ def with_the_sweep(run: SavedRun, own: Privacy, sweep: Sweep) -> tuple[Privacy, 
     table = run.settings.dataset.name
     runs = [job.run for job in sweep.jobs if job.run and job.is_private]
     runs = [each for each in runs if each.settings.dataset.name == table]
-    curve = Tradeoff.worst(composed_events(runs, spend.delta), spend.delta)
+    events = composed_events(runs, spend.delta, drafts=spent_on_drafts(sweep.path))
+    curve = Tradeoff.worst(events, spend.delta)
     alone = spend.epsilon_without_aggregation
     total = own.replace(epsilon=spend.epsilon, delta=spend.delta)
     return total.replace(epsilon_without_aggregation=alone) if own.colluders else total, curve

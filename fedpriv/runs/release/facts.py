@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import SUMMARY, SWEEP, SavedRun
 from fedpriv.datasets.schema import Schema
@@ -12,8 +13,9 @@ from fedpriv.runs import export
 from fedpriv.runs.bounds import pooled_tradeoff
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.explain import explanation_of
-from fedpriv.runs.guarantees import privacy
+from fedpriv.runs.guarantees import costs_before_training, has_exact_sizes, is_exploratory, privacy
 from fedpriv.runs.ledgers import Ledgers, stored_ledgers
+from fedpriv.runs.release.chosen import with_the_sweep
 from fedpriv.runs.results import Privacy, SavedResults, Utility
 from fedpriv.runs.scores import final_scores, restore_scores, score_simulation, stored_scores
 from fedpriv.runs.summary import write_summary
@@ -35,7 +37,9 @@ class ReleaseFacts:
     regions: int
     rows: int  # trained on, to two digits
     rounds: int
-    sampled: bool  # whether a fixed number of rows was drawn from the table
+    costs: list[SchemaCost]  # of the schema, the regions' names and their sizes
+    exact_sizes: bool  # whether the regions' true sizes were taken as public
+    public_codebook: bool  # whether a file's value labels were
     privacy: Privacy
     # For each of the baselines, how often any attacker can be right with the release:
     # Kulynych et al., "Unifying Re-Identification, Attribute Inference, and Data Reconstruction
@@ -49,10 +53,13 @@ class ReleaseFacts:
 
 def facts_of(run: SavedRun) -> ReleaseFacts:
     run.require_finished()
+    run.require_counts()
     _require_guarantee(run)
     _require_ended(run)
     utility, model, recipe = _utility(run), export.contents(run), run.recipe
-    curve, folder = pooled_tradeoff(run), run.path.resolve().parent
+    guarantee, curve, folder = privacy(run), pooled_tradeoff(run), run.path.resolve().parent
+    if sweep := Sweep.open(folder) if (folder / SWEEP).exists() else None:
+        guarantee, curve = with_the_sweep(run, guarantee, sweep)
     return ReleaseFacts(
         schema=run.manifest.table_schema,
         model=model,
@@ -64,12 +71,14 @@ def facts_of(run: SavedRun) -> ReleaseFacts:
         regions=len(recipe.regions),
         rows=int(float(f"{sum(plan.rows for plan in recipe.regions):.2g}")),
         rounds=recipe.rounds,
-        sampled=bool(run.settings.dataset.rows),
-        privacy=privacy(run),
+        costs=costs_before_training(run),
+        exact_sizes=has_exact_sizes(run),
+        public_codebook=run.settings.dataset.codebook == "public" or run.manifest.format < 3,
+        privacy=guarantee,
         success=dict(zip(BASELINES, curve.max_tpr(BASELINES).tolist(), strict=True)),
         utility=utility,
         explanation=explanation_of(run),
-        sweep=Sweep.open(folder).spend() if (folder / SWEEP).exists() else None,
+        sweep=sweep.spend() if sweep else None,
         ledgers=stored_ledgers(run),
     )
 
@@ -91,16 +100,20 @@ def _require_guarantee(run: SavedRun) -> None:
     findings = [saved.leakage, *(one for each in saved.attacks.values() for one in each.values())]
     faults = {
         ("it has no guarantee", "Train with noise, as with mechanism.epsilon=1."): (
-            found.epsilon is None
+            found.epsilon is None and not is_exploratory(run)
         ),
         ("its noise is seeded, and can be removed", "Train with randomness=secure."): (
             "seeded_noise" in found.caveats
         ),
         (
             "its schema was inferred from the rows",
-            "Draft one with `fedpriv inspect FILE dataset.target=COLUMN --schema OUT --epsilon "
-            "0.1`, and train with dataset.schema=OUT.",
+            "Train with noise and without dataset.schema, so that one is drafted privately, or "
+            "declare one with `inferred: false`.",
         ): "inferred_schema" in found.caveats,
+        (
+            "it drew a fixed number of rows, so that one more row could push out another",
+            "Train it again: dataset.rows now draws each row by itself.",
+        ): bool(run.settings.dataset.rows) and run.manifest.format < 3,
         (
             "an audit refuted its guarantee",
             "Find the fault with `fedpriv report`, install fedpriv afresh, and train again.",

@@ -20,6 +20,7 @@ from fedpriv.runs.integrity import verify
 from fedpriv.runs.results import Summary, Utility
 from fedpriv.runs.scores import stored_scores
 from fedpriv.runs.summary import read_summary
+from fedpriv.runs.sweeps.drafts import spent_on_drafts
 
 FORMAT = 2  # from 2 on, a job on a user's table is private unless its words say otherwise
 FILE = SWEEP
@@ -184,10 +185,12 @@ class Sweep:
         # What a damaged run spent is unknown, and a total without it would be too low.
         damaged = sum(job.run is None and (job.folder / REQUESTS).exists() for job in self.jobs)
 
+        drafts = spent_on_drafts(self.path)
+
         def total(aggregated: bool) -> float | None:
             if damaged or not (groups and delta):
                 return None
-            return worst([composed_epsilon(group, delta, aggregated) for group in groups])
+            return worst([composed_epsilon(group, delta, aggregated, drafts) for group in groups])
 
         return SweepSpend(
             adaptive=self.adaptive and not self._search_is_covered(),
