@@ -190,7 +190,8 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         """Return each feature's effect, as `Run.explain` does. It spends no budget."""
         with self._model_at_hand():
             weights, (slope, _) = self._predictor.weights, self._predictor.calibration.line
-            return explain(self._recipe, self._schema, weights, slope).to_frame()
+            correction = self._predictor.correction
+            return explain(self._recipe, self._schema, weights, slope, correction).to_frame()
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the model to a new ONNX file, with its encoding, calibration and threshold."""

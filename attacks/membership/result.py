@@ -119,8 +119,13 @@ class Membership(AttackDetails, BoundedScores, Finding):
 
     @property
     def refuted(self) -> bool:
+        """Whether the AUC, or the rate of members found, lies clearly above its proven limit."""
+        if self.bound is None:
+            return False
         # Twice the interval's reach, or one of many attacks would pass a tight bound by chance.
-        return self.bound is not None and 2 * self.auc_interval[0] - self.auc > self.bound.auc
+        least_auc = 2 * self.auc_interval[0] - self.auc
+        least_found = 2 * self.tpr_lower - (self.tpr_at_1pct_fpr or 0)
+        return least_auc > self.bound.auc or least_found > self.bound.tpr_at_1pct_fpr
 
 
 @dataclass(frozen=True)

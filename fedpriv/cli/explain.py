@@ -21,18 +21,15 @@ def main(argv: list[str]) -> None:
     found = explanation_of(run)
     if given.json:
         return print(json.dumps(found.to_dict(), indent=2))
-    from fedpriv.report import terminal, wording
+    from fedpriv.report import terminal
     from fedpriv.report.effects import section as effects
     from fedpriv.report.toolkit import page, style
-    from fedpriv.runs.guarantees import caveats
+    from fedpriv.runs.marks import marks
 
     terminal.print_table(effects.importance_table(found))
     say(f"\n{effects.introduction(found)}")
-    if not all(plan.noise_multiplier for plan in run.recipe.regions):
-        say("The model has no guarantee, and so neither has this.")
-    else:
-        covered = "The run's ε covers all of this, so it may be published with the model."
-        say(" ".join(wording.warnings(caveats(run))) or covered)
+    covered = "The run's ε covers all of this, so it may be published with the model."
+    say(" ".join(marks(run).values()) or covered)
     say(f"\nTable: {page.write_table(run.path, effects.effects_table(found))}")
     with style.styled():
         page.write_chart(run.path, effects.overview(found), ("png",))

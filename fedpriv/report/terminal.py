@@ -90,13 +90,17 @@ def _print_verdict(
     headline = verdict.headline
     if PICKING_OUT in verdict.remarks:
         headline += (
-            " To pick someone out is to tell that their record was used, while wrongly naming at "
+            " To pick out is to tell that a record was used, while wrongly naming at "
             "most 1 outsider in 100."
         )
     shown = [card for card in cards if card.figure != "Not measured"]
     figures = [f"{card.title}: {card.figure}. {card.text}" for card in shown]
     # The caveats say the same as the warnings, and how to mend it.
-    left_out = {PICKING_OUT, *warnings(dict(named)), *routine}
+    left_out = {
+        PICKING_OUT,
+        *(text for each in summaries for text in warnings(each.privacy)),
+        *routine,
+    }
     lines = [headline, *figures[-1:], *verdict.remarks, *doubts(*summaries)]
     lines += [*figures[:-1], *all_caveats]
     _print_notes("Verdict", (line for line in lines if line not in left_out))

@@ -1,6 +1,6 @@
 """The plain words that pages share, and a summary's findings by kind and observer."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from fedpriv.attacks.attribute.result import Attribute
@@ -28,14 +28,14 @@ NAMES = {
 }
 SEES = {
     "model": "Sees the trained model, and nothing of the training.",
-    "region": "Sees the shared model after every round, and aims at the other regions' people.",
+    "region": "Sees the shared model after every round, and aims at the other regions' records.",
     "server": "Sees every region's update in every round.",
-    "malicious_server": "Chooses the weights that it sends, to make chosen people stand out.",
+    "malicious_server": "Chooses the weights that it sends, to make chosen records stand out.",
 }
-NO_PROOF = "Nothing. Without noise, anyone's record may be exposed."
+NO_PROOF = "Nothing. Without a guarantee, any record may be exposed."
 NOT_SAFE = "That does not show that nothing leaks."
 QUESTIONS = {
-    "membership": "picking people out",
+    "membership": "picking records out",
     "inversion": "rebuilding records",
     "attribute": "guessing a hidden column",
     "canary": "checking ε by experiment",
@@ -66,7 +66,7 @@ MEANINGS: dict[MetricName, str] = {
 ACHIEVES, COST, GUARANTEE = "What the model achieves", "What protection cost", "The guarantee"
 EPSILON = "Epsilon (ε) measures how much privacy is given up. Smaller is safer."
 PICKING_OUT = (
-    "To pick someone out is to tell that their record was used. The limit is proven for any "
+    "To pick out is to tell that a record was used. The limit is proven for any "
     "attacker who wrongly names at most 1 in 100 outsiders, and for the least protected region. "
     "Blind guessing picks out 1."
 )
@@ -83,6 +83,10 @@ _INTERRUPTED = "It was interrupted, and its figures cover the part that it finis
 
 # Beyond this ε the limit can be small only because few records are drawn, and those lie open.
 LARGE_EPSILON = 10.0
+_EXPLORATORY = (
+    "The table's ranges and categories were read straight off its rows, so a single record can "
+    "show in the model, whatever the noise. Leave dataset.schema out to get a guarantee."
+)
 # The caveats that take the guarantee away, rather than qualify it.
 _VOIDING = {
     "seeded_noise": "This is a simulation. Its noise can be removed by whoever knows the seed, "
@@ -93,8 +97,12 @@ _VOIDING = {
 }
 
 
-def warnings(caveats: Collection[str]) -> list[str]:
-    return [text for key, text in _VOIDING.items() if key in caveats]
+def warnings(privacy: Privacy) -> list[str]:
+    """Return what takes the stated guarantee away, or why a run with noise states none."""
+    if privacy.epsilon is not None:
+        return [text for key, text in _VOIDING.items() if key in privacy.caveats]
+    is_noisy = all(region.noise_multiplier for region in privacy.regions.values())
+    return [_EXPLORATORY] if is_noisy and "inferred_schema" in privacy.caveats else []
 
 
 def trusted(privacy: Privacy) -> list[str]:
@@ -116,8 +124,13 @@ def in_sentence(observer: Observer) -> str:
     return NAMES[observer][0].lower() + NAMES[observer][1:]
 
 
-def at_most(limit: float) -> str:
-    return f"more than {numbers.in_hundred_limit(limit)} of 100 people"
+def protected(*privacies: Privacy) -> str:
+    """Return what the guarantees protect. It is people only if a column told them apart."""
+    return "people" if all(each.unit.startswith("one person") for each in privacies) else "records"
+
+
+def at_most(limit: float, *privacies: Privacy) -> str:
+    return f"more than {numbers.in_hundred_limit(limit)} of 100 {protected(*privacies)}"
 
 
 def metric_name(metric: MetricName) -> str:
@@ -239,7 +252,7 @@ def coverage(privacy: Privacy) -> list[tuple[str, str]]:
         (
             "Covered",
             f"{sent} in every round, and so every model. Regions' "
-            "budgets do not add up, as each person is in one region.",
+            "budgets do not add up, as each record is in one region.",
         ),
         (
             "Not covered",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from dp_accounting import DpEvent
+from dp_accounting import DpEvent, NoOpDpEvent
 
 from fedpriv.attacks.leakage.result import Basis
 from fedpriv.attacks.membership.result import Membership, MembershipBound
@@ -13,10 +13,11 @@ from fedpriv.core.settings.base import Observer
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.explanation.result import Explanation
 from fedpriv.privacy.accounting import epsilon, training_event
+from fedpriv.privacy.queries import after
 from fedpriv.privacy.risk import UNBOUNDED, Risk, chance, proven_risk, worst_risk
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.explain import explanation_of
-from fedpriv.runs.guarantees import region_events
+from fedpriv.runs.guarantees import costs_before_training, region_events
 from fedpriv.runs.results import Summary
 
 # Each point costs a run of the accountant, and ε bends most in the first rounds.
@@ -42,7 +43,9 @@ class RunResults:
 
     @cached_property
     def explanation(self) -> Explanation | None:
-        """None where this copy of the run cannot read the model."""
+        """None where this copy of the run cannot read the model, or its counts are missing."""
+        if not self.run.has_counts():
+            return None
         return explanation_of(self.run) if (self.run.path / "model.safetensors").exists() else None
 
     @cached_property
@@ -67,10 +70,11 @@ class RunResults:
         asked = np.cumsum([position in each for each in recipe.schedule]).tolist()
         repeated = spent.rounds - asked[-1]  # when is not known, so counted from the start
         early = {max(round(share * recipe.rounds), 1) for share in _SHARES_OF_ROUNDS}
-        curve = {0: 0.0}
+        before = costs_before_training(self.run)
+        curve = {0: epsilon(after(before, NoOpDpEvent()), privacy.delta) if before else 0.0}
         for number in sorted(early - {recipe.rounds}):
             event = training_event(recipe.regions[position], max(asked[number - 1] + repeated, 0))
-            curve[number] = min(epsilon(event, privacy.delta), spent.epsilon)
+            curve[number] = min(epsilon(after(before, event), privacy.delta), spent.epsilon)
         return curve | {recipe.rounds: spent.epsilon}
 
 

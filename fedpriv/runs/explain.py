@@ -47,6 +47,7 @@ _METHODS = {
 
 def explanation_of(run: SavedRun) -> Explanation:
     """Return the stored explanation, or else work it out and store it."""
+    run.require_counts()
     if (run.path / FILE).exists():
         return _reworded(Explanation.from_dict(run.read_json(FILE)))
     predictor = predictor_of(run)

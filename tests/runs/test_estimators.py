@@ -111,6 +111,13 @@ def test_classes_that_scikit_learn_has_numbered_keep_their_meaning(classes):
     assert VotingClassifier([("one", model)]).fit(X, y).score(X, y) > 0.85
 
 
+def test_one_row_does_not_turn_classes_into_their_numbers():
+    schema = SCHEMA | {"target": {"column": "left", "classes": [1, 2, 3]}}
+    y = [0, 2.0, *np.where(Y == "yes", 2, 1)[2:].tolist()]
+    model = classifier(schema=schema).fit(X, y)
+    assert model.classes_.tolist() == [1, 2, 3] and model.classes_.dtype.kind == "i"
+
+
 def test_one_rows_spelling_is_no_class_and_another_spelling_throughout_is_refused():
     y = np.append(Y.to_numpy(str)[1:], "UNSURE")
     assert classifier(schema=SCHEMA).fit(X, y).classes_.tolist() == ["no", "unsure", "yes"]

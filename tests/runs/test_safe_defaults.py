@@ -16,6 +16,8 @@ from sklearn.metrics import roc_auc_score
 
 import fedpriv
 from fedpriv.cli.main import main
+from fedpriv.runs.estimates import noisy_utility
+from fedpriv.runs.scores import stored_scores
 
 QUICK = ("train.rounds=2", "trainer=fused", "attacks=[]")
 ROLES = ("dataset.target=left", "dataset.region=office")
@@ -242,3 +244,49 @@ def test_the_survey_keeps_its_answers_and_its_accuracy():
     kept = {each["name"]: each.get("categories") for each in whole.schema_["features"]}
     assert set(kept["family_income"]) == set(x["family_income"].dropna())
     assert x["religion"].dropna().isin(kept["religion"]).mean() >= 0.97
+
+
+def test_a_sweep_over_left_out_columns_drafts_once():
+    words = command(staff(), "dataset.drop=[age],[job]", *SHARED, "out=sweep")
+    assert main([*words, "-m"]) == 0
+    one, other = (fedpriv.open_run(f"sweep/{job}") for job in range(2))
+    assert [each.schema["features"][0]["name"] for each in (one, other)] == ["job", "age"]
+    assert one._saved.recipe.charged == other._saved.recipe.charged
+
+
+def test_a_sweep_counts_the_draft_of_a_job_that_failed():
+    table, settings = staff().assign(rare=np.arange(2000).astype(str) + "x"), {"attacks": []}
+    settings |= {"mechanism": "distributed", "train.rounds": 2, "dataset.task": "classification"}
+    jobs = fedpriv.sweep(table, grid={"dataset.target": ["left", "rare"]}, settings=settings)
+    assert "attempt spent" in jobs["failure"][1]
+    assert jobs["sweep_epsilon"][0] > 1.02 * jobs["epsilon"][0]
+
+
+def test_a_draft_with_seeded_noise_keeps_its_mark_in_a_later_run():
+    x, y = staff().drop(columns="left"), staff()["left"]
+    first = fedpriv.FederatedClassifier(settings={"train.rounds": 2, "randomness": "seeded"})
+    again = fedpriv.FederatedClassifier(
+        schema=first.fit(x, y).schema_, settings={"train.rounds": 2}
+    )
+    assert "seeded_noise" in again.fit(x, y).caveats_
+
+
+def test_a_job_is_chosen_by_noisy_scores_and_released_under_the_whole_sweeps_epsilon(capsys):
+    words = command(staff(), "mechanism=distributed", "mechanism.epsilon=1,2", "out=sweep")
+    assert main([*words, "-m"]) == 0
+    capsys.readouterr()
+    assert main(["select", "sweep", "--epsilon", "3", "--json"]) == 0
+    said = json.loads(capsys.readouterr().out)
+    for candidate in said["candidates"]:
+        saved = fedpriv.open_run(f"sweep/{candidate['jobs'][0]}")._saved
+        assert candidate["score"] == noisy_utility(saved, stored_scores(saved)).of(
+            candidate["metric"]
+        )
+    assert main(["release", f"sweep/{said['job']}", "public"]) == 0
+    stated = yaml.safe_load(Path("public/guarantee.yaml").read_text())["deployment"]["privacy_loss"]
+    assert 2.1 < said["spend"]["epsilon"] <= stated["privacy_parameters"]["epsilon"] < 2.5
+    assert "100 people" not in Path("public/index.html").read_text()
+    assert main(["select", "sweep", "--auc", "0.9", "--measured"]) == 0
+    job = json.loads(Path("sweep/selection.json").read_text())["job"]
+    assert main(["release", f"sweep/{job}", "again"]) == 1
+    assert "figures without noise" in capsys.readouterr().err

@@ -27,7 +27,7 @@ from fedpriv.datasets.schema import Schema
 
 FORMAT = 3  # from 2 on, every JSON file of a run has a checksum
 
-_PACKAGES = ("fedpriv", "flwr", "torch", "opacus", "dp-accounting", "numpy")
+_PACKAGES = ("fedpriv", "flwr", "torch", "opacus", "dp-accounting", "opendp", "numpy")
 
 
 def installed_versions() -> dict[str, str]:
@@ -184,10 +184,13 @@ class SavedRun:
             return []
         return [each.number for each in self.rounds()[1:] if not each.weights]
 
-    def require_counts(self) -> None:
-        """Refuse a run that went on after a void counting round, as earlier versions let it."""
+    def has_counts(self) -> bool:
+        """False if it went on after a void counting round, as earlier versions let it."""
         counted = self.recipe.is_counting(1) and self.finished_rounds()
-        if counted and not self.round(1).weights:
+        return not counted or bool(self.round(1).weights)
+
+    def require_counts(self) -> None:
+        if not self.has_counts():
             raise FedprivError(
                 f"The counting round of {self.path} was interrupted, and the run went on with "
                 "even counts in place of the real ones. Its effects would be wrong.",

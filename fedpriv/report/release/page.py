@@ -18,12 +18,12 @@ _UNSTATED = "Not stated."
 _MOST_LISTED = 12
 _WEAK = 0.25
 _RISKS = (
-    (1e-6, "Singling out", "Describes one person of the data, and nobody else"),
-    (1e-4, "Singling out", "The same, with a lead on that person"),
-    (0.01, "Membership", "Names a person as being in the data"),
+    (1e-6, "Singling out", "Describes one {unit} of the data, and no other"),
+    (1e-4, "Singling out", "The same, with a lead on that {unit}"),
+    (0.01, "Membership", "Names a {unit} as being in the data"),
     (0.1, "Inference", "Guesses a hidden value that is hard to guess"),
     (0.5, "Inference", "Guesses a hidden yes or no"),
-    (1e-3, "Reconstruction", "Rebuilds a person's whole record"),
+    (1e-3, "Reconstruction", "Rebuilds a whole record"),
 )
 
 
@@ -93,8 +93,9 @@ def _verdict(facts: ReleaseFacts, about: About) -> Verdict:
         ),
     ]
     weak = limit > _WEAK or (privacy.epsilon or 0) > wording.LARGE_EPSILON
-    headline = f"No attack on this release can pick out {wording.at_most(limit)} in the data."
-    remarks = [wording.PICKING_OUT, *wording.warnings(privacy.caveats)]
+    most = wording.at_most(limit, privacy)
+    headline = f"No attack on this release can pick out {most} in the data."
+    remarks = [wording.PICKING_OUT, *wording.warnings(privacy)]
     remarks += ["That is a weak guarantee."] * weak
     if about.lacking:
         remarks.append(f"This is a draft: it lacks {numbers.listing(about.lacking)}.")
@@ -134,14 +135,18 @@ def _risks(facts: ReleaseFacts) -> ReportTable:
         TableColumn("without", "…would succeed anyway", _one_in),
         TableColumn("with", "…succeeds at most", _one_in),
     )
-    rows = [[kind, what, chance, facts.success[chance]] for chance, kind, what in _RISKS]
+    unit = "person" if facts.schema.person else "record"
+    rows = [
+        [kind, what.format(unit=unit), chance, facts.success[chance]]
+        for chance, kind, what in _RISKS
+    ]
     note = (
-        "“Anyway” is an example of the chance if that person were not in the data. The last "
+        f"“Anyway” is an example of the chance if that {unit} were not in the data. The last "
         "column is proven from the noise that was added, for every attack, known or not. Method: "
         "Kulynych et al., “Unifying Re-Identification, Attribute Inference, and Data "
         "Reconstruction Risks in Differential Privacy”."
     )
-    return ReportTable("risks", "What that means for one person", columns, rows, note)
+    return ReportTable("risks", f"What that means for one {unit}", columns, rows, note)
 
 
 def _hazards(facts: ReleaseFacts) -> ReportTable:

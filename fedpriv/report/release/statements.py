@@ -67,19 +67,26 @@ def against(facts: ReleaseFacts) -> str:
 
 def covered(facts: ReleaseFacts) -> str:
     text = "The model and all that it predicts, its effects, and every score shown."
-    if cost := facts.schema.cost:
-        text += f" Also the ranges and categories drafted from the rows: {cost.epsilon:g} of ε."
+    if facts.schema.cost:
+        text += " Also the ranges and categories, which were drafted from the rows with noise."
+    if not facts.exact_sizes:
+        text += " Also each region's name and size, unless the publisher declared it public."
     return text
 
 
 def outside(facts: ReleaseFacts) -> str:
-    public = "the ranges and categories"
+    public = ["the columns' names", "the settings"]
+    public += ["the number of regions and of records in each"] * facts.exact_sizes
+    public += ["the regions' names and rough sizes"] * bool(facts.schema.sizes)
     if facts.schema.cost:
-        public = "the columns' names, a file's value labels and any edit to the drafted schema"
+        public += ["the file's value labels"] * facts.public_codebook
+        public.append("any edit to the drafted ranges and categories")
+    else:
+        public.append("the ranges and categories")
     text = (
-        f"The number of regions and of records in each, the settings, and {public}, which the "
-        "publisher declares public. What the model reveals about people in general, which also "
-        "holds for those who are not in the data. Any other use of the same records."
+        f"What the publisher declares public: {numbers.listing(public)}. What the "
+        "model reveals about people in general, which also holds for those who are not in the "
+        "data. Any other use of the same records."
     )
     if facts.sampled:
         text += " A fixed number of records was drawn, so adding one can also remove another."
@@ -89,10 +96,11 @@ def outside(facts: ReleaseFacts) -> str:
 def all_spent(facts: ReleaseFacts) -> str:
     """Return what the same records have paid for besides this run, as far as it is known."""
     if facts.sweep:
-        return (
-            f"This run is one job of a sweep. {facts.sweep.describe()} If it was chosen by scores "
-            "without noise, no ε covers that choice."
-        )
+        runs = numbers.several(facts.sweep.protected_runs, "run")
+        text = f"This run was chosen among the {runs} of a sweep, and ε is for all of them."
+        if bare := facts.sweep.unprotected_runs:
+            text += f" The sweep's {numbers.several(bare, 'run')} without an ε must stay internal."
+        return text
     if not facts.deployed:
         return "Other runs on the same records are not known here. Each adds to ε."
     states = list(facts.ledgers.regions.values()) if facts.ledgers else []
@@ -124,7 +132,7 @@ def mechanisms(facts: ReleaseFacts) -> str:
 def composition(facts: ReleaseFacts) -> str:
     return (
         "Every step of every round is composed for each region, with the privacy loss "
-        "distributions of dp-accounting. A person is in one region, and is either trained on or "
+        "distributions of dp-accounting. A record is in one region, and is either trained on or "
         "held out, so the figure is the largest of those and not their sum."
     )
 
@@ -141,14 +149,14 @@ def arithmetic(facts: ReleaseFacts) -> str:
 def hazards(facts: ReleaseFacts) -> list[tuple[str, bool, str]]:
     """Return the hazards of NIST SP 800-226: each with whether it needs attention, and why."""
     privacy, schema, epsilon = facts.privacy, facts.schema, facts.privacy.epsilon or 0
-    size = "It is so large that some people may be exposed." if epsilon > LARGE_EPSILON else ""
+    size = "It is so large that some records may be exposed." if epsilon > LARGE_EPSILON else ""
     large_delta = privacy.delta > 1e-5 or "large_delta" in privacy.caveats
     delta = "That is above one in 100,000, or above one in a region's records." * large_delta
     bounds = "The publisher declares the ranges and categories public. That cannot be checked here."
     if schema.cost:
         bounds = (
             "Those read from the rows were drafted under differential privacy, within ε. The "
-            "publisher declares value labels and later edits public. That cannot be checked here."
+            "publisher declares any later edit public. That cannot be checked here."
         )
     groups = numbers.listing([f"“{each.name}”" for each in schema.groups])
     by_group = bool(groups and facts.utility and facts.utility.groups)

@@ -26,7 +26,7 @@ def rebuilt(result: TrapReconstruction) -> str:
     if (read := result.hidden_column) and read.leak:
         text += (
             f" Traps read the column “{read.column}” for {in_hundred(read.member_accuracy)} of 100 "
-            f"named people; guessing gets {in_hundred(read.baseline_accuracy)}."
+            f"named records; guessing gets {in_hundred(read.baseline_accuracy)}."
         )
     return text
 
@@ -84,7 +84,7 @@ def hidden_column_table(summary: Summary) -> ReportTable:
         for one in tested(TrapReconstruction, summary)
         if (read := one.hidden_column)
     ]
-    title = "Traps: can it read a named person's hidden column?"
+    title = "Traps: can it read a named record's hidden column?"
     return ReportTable("trap_hidden_column", title, columns, rows)
 
 

@@ -211,7 +211,7 @@ def _membership(summary: Summary) -> ReportTable:
     )
     if any(one.bound for one in tested(Membership, summary)):
         note += " A figure comes from a sample, so chance can put it a little above its limit."
-    title = "Membership attacks: was this person in the data?"
+    title = "Membership attacks: was this record in the data?"
     return ReportTable("membership", title, (*_WHO, *_MEMBERSHIP), rows, note)
 
 

@@ -54,7 +54,7 @@ def verdict_of(
     """Return the verdict. `bound` is the most that the guarantee lets any attack reach."""
     remarks = [
         _finding(summary, bound),
-        *wording.warnings(summary.privacy.caveats if bound else {}),
+        *wording.warnings(summary.privacy),
     ]
     remarks += [*wording.trusted(summary.privacy), *usefulness.remarks(summary)]
     hidden = hidden_in(summary).total
@@ -63,31 +63,31 @@ def verdict_of(
     )
     cards = [*scores, _guarantee(summary.privacy)]
     exposures = [_exposure(summary, observer, bound) for observer in OBSERVERS]
-    contradicted = summary.refuted or any(map(_is_beyond_chance, tested(Membership, summary)))
-    if contradicted or refuted_in_sweep:
+    if summary.refuted or refuted_in_sweep:
         headline = "Do not rely on this run's guarantee: a measurement contradicted it."
         void = ["Nothing: a measurement contradicted the guarantee."]
         exposures = [replace(each, proven=void, limit=1.0) for each in exposures]
-        if not contradicted:
+        if not summary.refuted:
             remarks.append("It was made on another job of this sweep, with the same training.")
         remarks.append("Every ε and limit of this run is only what was claimed.")
         return Verdict("alarm", headline, remarks, [*scores, wording.REFUTED_CARD], exposures)
     if bound is None:
-        headline = "This run has no privacy guarantee: any person's record may be exposed."
+        headline = "This run has no privacy guarantee: any record may be exposed."
         return Verdict("alarm", headline, remarks, cards, exposures)
     limit, epsilon = bound.tpr_at_1pct_fpr, summary.privacy.epsilon or 0
     tone: Tone = "warning"
+    protected, most = wording.protected(summary.privacy), at_most(limit, summary.privacy)
     if limit > _WEAK:
         share = in_hundred_limit(limit)
-        headline = f"The guarantee is weak: it lets an attack pick out {share} of 100 people."
+        headline = f"The guarantee is weak: it lets an attack pick out {share} of 100 {protected}."
     elif epsilon > wording.LARGE_EPSILON:
         headline = (
-            f"The guarantee is weak: at ε = {numbers.epsilon(epsilon)}, some people may be exposed "
-            f"almost outright, though no attack can pick out {at_most(limit)} in the data."
+            f"The guarantee is weak: at ε = {numbers.epsilon(epsilon)}, some {protected} may be "
+            f"exposed almost outright, though no attack can pick out {most} in the data."
         )
     else:
         tone = "bounded"
-        headline = f"With this noise, no attack can pick out {at_most(limit)} in the data."
+        headline = f"With this noise, no attack can pick out {most} in the data."
     return Verdict(tone, headline, [wording.PICKING_OUT, *remarks], cards, exposures)
 
 
@@ -150,7 +150,7 @@ def _against_limit(
     """Return whether the membership attacks kept to the proven limit, if there is one."""
     if bound is None:
         return []
-    if any(one.refuted or _is_beyond_chance(one) for one in results):
+    if any(one.refuted for one in results):
         return ["An attack went beyond the proven limit, by more than chance explains."]
     if above := _above_limit(quoted, quoted, bound):
         return [above]
@@ -162,14 +162,8 @@ def _against_limit(
     return ["That stays within the proven limit."]
 
 
-def _is_beyond_chance(one: Membership) -> bool:
-    """Twice the interval's reach, as for the AUC: one of many attacks may pass it once."""
-    found = one.tpr_at_1pct_fpr or 0
-    return one.bound is not None and 2 * one.tpr_lower - found > one.bound.tpr_at_1pct_fpr
-
-
 def _above_limit(finder: Membership, teller: Membership, bound: MembershipBound | None) -> str:
-    """Return why the people picked out by one attack, or the AUC of another, read above the
+    """Return why the records picked out by one attack, or the AUC of another, read above the
     proven limit. It is empty if neither does."""
     if bound is None:
         return ""
@@ -177,7 +171,7 @@ def _above_limit(finder: Membership, teller: Membership, bound: MembershipBound 
     above = [(found, limit) for found, limit in pairs if found and found.value > limit]
     if not above:
         return ""
-    if teller.refuted or _is_beyond_chance(finder):
+    if teller.refuted or finder.refuted:
         return "That is beyond the proven limit, by more than chance explains."
     limits = numbers.listing([in_hundred_limit(limit) for _, limit in above])
     text = (
@@ -226,8 +220,9 @@ def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | Non
         leaks |= right > 0.5
     proven = wording.NO_PROOF
     if bound:
+        most = at_most(bound.tpr_at_1pct_fpr, summary.privacy)
         proven = (
-            f"No attack can pick out {at_most(bound.tpr_at_1pct_fpr)} in the data, or tell a "
+            f"No attack can pick out {most} in the data, or tell a "
             f"member from an outsider more than {in_hundred_limit(bound.auc)} times in 100."
         )
     aggregation = summary.training.aggregation if observer == "server" else "plain"
@@ -245,9 +240,9 @@ def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | Non
 
 def _picked_out(result: Membership) -> str:
     if (found := result.tpr_estimate) is None:
-        return "had too few records to count the people picked out"
+        return "had too few records to count those picked out"
     share, low, high = map(in_hundred, (found.value, *found.ends))
-    whom = "chosen people" if result.replays else "people"
+    whom = "chosen records" if result.replays else "records"
     return f"picked out {share} of 100 {whom} in the data (likely range {low} to {high})"
 
 
@@ -312,7 +307,7 @@ def _measured(result: Inversion | Attribute | Audit) -> str:
         outcome = "a leak" if result.leak else "no clear leak"
         return (
             f"An attack guessed the column “{result.column}” for "
-            f"{in_hundred(result.member_accuracy)} of 100 people in the data, and for "
+            f"{in_hundred(result.member_accuracy)} of 100 records in the data, and for "
             f"{in_hundred(result.non_member_accuracy)} of 100 outsiders: {outcome}."
         )
     least = numbers.general(result.epsilon_lower_bound)

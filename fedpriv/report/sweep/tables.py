@@ -198,7 +198,7 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
     columns = (
         TableColumn("setting", "Setting"),
         right if {point.metric for point in points} == {"accuracy"} else score_column(points),
-        TableColumn("tpr_at_1pct_fpr_bound", "Proven: people picked out, at most", _share_limit),
+        TableColumn("tpr_at_1pct_fpr_bound", "Proven: records picked out, at most", _share_limit),
         TableColumn(
             "tpr_at_1pct_fpr", "Measured: picked out by the strongest attack", numbers.percent
         ),
@@ -214,14 +214,14 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
         ]
         for point in points
     ]
-    notes = ["Blind guessing picks out 1% of the people in the data."]
+    notes = ["Blind guessing picks out 1% of the records in the data."]
     if any(point.tpr() for point in points):
         notes.append(
             "A measurement is from a sample, so it may pass the limit by chance: beside it "
             "stands its likely range."
         )
     if any(LARGE_EPSILON < (point.epsilon or 0) < math.inf for point in points):
-        notes.append(f"Above ε = {LARGE_EPSILON:g}, some people may be exposed almost outright.")
+        notes.append(f"Above ε = {LARGE_EPSILON:g}, some records may be exposed almost outright.")
     attacked = [each for each in OBSERVERS if any(point.auc(each) for point in points)]
     if attacked and len(attacked) < len(OBSERVERS):
         notes.append(f"Only {numbers.listing([in_sentence(each) for each in attacked])} attacked.")

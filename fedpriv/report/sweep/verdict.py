@@ -71,7 +71,7 @@ def verdict_of(
     subject = chosen or max(strictest, key=_merit)
     proven = subject.epsilon != math.inf and not subject.refuted
     remarks += [*([wording.PICKING_OUT] if proven else []), _worst_finding(bare, protected)]
-    remarks += wording.warnings(subject.summaries[0].privacy.caveats if proven else ())
+    remarks += wording.warnings(subject.summaries[0].privacy) if not subject.refuted else []
     remarks += wording.trusted(subject.summaries[0].privacy) if proven else []
     tone: Tone = "warning" if (subject.epsilon or 0) > wording.LARGE_EPSILON else "bounded"
     exposures = [_exposure(observer, bare, protected) for observer in OBSERVERS]
@@ -103,7 +103,11 @@ def _offer(point: Point) -> str:
         return f"{right}, and has no guarantee."
     if (point.epsilon or 0) > wording.LARGE_EPSILON:
         return f"{right}, and its guarantee is weak: ε = {numbers.epsilon(point.epsilon)}."
-    return f"{right}, and no attack can pick out {at_most(point.limit.tpr)}."
+    return f"{right}, and no attack can pick out {_at_most(point)}."
+
+
+def _at_most(point: Point) -> str:
+    return at_most(point.limit.tpr, *(summary.privacy for summary in point.summaries))
 
 
 def _merit(point: Point) -> float:
@@ -119,7 +123,7 @@ def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
             GUARANTEE,
             f"ε = {numbers.epsilon(subject.epsilon)}",
             f"In the worst region, at δ = {numbers.delta(privacy.delta)}, for {privacy.unit}. It "
-            "holds if this run alone is released: together the sweep's runs spend more."
+            "is this run's own. A release of it states that of all the sweep's runs together."
             + wording.if_aggregation_fails(privacy),
         )
     if subject.is_hidden:
@@ -180,12 +184,12 @@ def _worst_finding(bare: Sequence[Point], protected: Sequence[Point]) -> str:
         share, observer = max(found, key=lambda each: each[0], default=(0.0, None))
         if observer and share > _BEYOND_GUESSING:
             who = wording.in_sentence(observer)
-            picked = f"{condition}, {who} picked out up to {in_hundred(share)} of 100 people."
+            picked = f"{condition}, {who} picked out up to {in_hundred(share)} of 100 records."
             said.append(picked + _BY_CHANCE * above)
         elif leaking:
             said.append(f"{condition}, an attack told members from outsiders better than guessing.")
         elif any(point.auc() for point in group):
-            said.append(f"{condition}, no attack clearly picked people out, which is no proof.")
+            said.append(f"{condition}, no attack clearly picked records out, which is no proof.")
         rebuilt = [each for each in _best_inversions(group) if each.leak]
         said += [f"{condition}, {_reconstruction(each)}" for each in rebuilt][:1]
     said += hidden_attacks(*_summaries([*bare, *protected]))
@@ -203,10 +207,10 @@ def _proven(bare: Sequence[Point], protected: Sequence[Point]) -> list[str]:
     if not (sound := [point for point in protected if not point.refuted]):
         return void
     best, worst = (end(sound, key=lambda point: point.limit.tpr) for end in (min, max))
-    proven = [f"With “{best.name}”, no attack can pick out {at_most(best.limit.tpr)}."]
-    if at_most(worst.limit.tpr) != at_most(best.limit.tpr):
+    proven = [f"With “{best.name}”, no attack can pick out {_at_most(best)}."]
+    if _at_most(worst) != _at_most(best):
         weakest = numbers.in_hundred_limit(worst.limit.tpr)
-        proven.append(f"The weakest limit is {weakest} of 100 people, with “{worst.name}”.")
+        proven.append(f"The weakest limit is {weakest} in 100, with “{worst.name}”.")
     return proven + void + (["Without noise, nothing."] if bare else [])
 
 
@@ -218,7 +222,7 @@ def _worst(leaking: Sequence[Point], attacked: int, observer: Observer) -> str:
         text += f" in {len(leaking)} of {attacked} settings, most with “{point.name}”"
     text += f": it told a member from an outsider {in_hundred(auc)} times in 100"
     if found := point.tpr(observer):
-        text += f", and picked out {in_hundred(found.value)} of 100 people"
+        text += f", and picked out {in_hundred(found.value)} of 100 records"
     above = auc > point.limit.auc or bool(found and found.value > point.limit.tpr)
     return f"{text}.{_BY_CHANCE * (above and not point.refuted)}"
 

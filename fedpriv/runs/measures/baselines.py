@@ -18,6 +18,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.models.planning import make_recipe
 from fedpriv.models.registry import model_for, task_for
+from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Task
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.measures.utility import each_group, jackknife, scorer
@@ -31,6 +32,7 @@ NOTE = (
 )
 _ROWS_FOR_TREES, _MOST_ROWS, _MOST_CATEGORIES = 1000, 50_000, 255
 _PENALTY = 2.0
+_ROWS_FOR_A_MEAN = 10_000
 
 
 def compare(run: SavedRun, utility: Utility) -> Baselines | None:
@@ -40,7 +42,7 @@ def compare(run: SavedRun, utility: Utility) -> Baselines | None:
     it shows how much there is to gain. Where this copy lacks some regions' rows, it is None.
     """
     known, schema = truth.load_regions(run), run.manifest.table_schema
-    regions = [region for region in known if len(region.test)]
+    regions = [region for region in known if len(region.test) and len(region.train)]
     if not regions or observe(run, "model").final_model is None:
         return None
     task, blocks, predictor = task_for(schema), Encoding(schema).blocks, predictor_of(run)
@@ -150,7 +152,10 @@ def strong_model(task: Task, blocks: Sequence[Block], train: Rows, x: Floats) ->
     fits = [(linear, lambda each: (each - train.x.mean(axis=0)) * scale, 1.0)]
     if len(train) >= _ROWS_FOR_TREES:
         fits += [(boosted, lambda each: _as_codes(blocks, each), min(len(train) / 4000, 4))]
-    found = []
+    found, asked = [], len(x)
+    if _is_log(task):  # the training rows too, for the mean
+        x = np.concatenate([x, train.x[:_ROWS_FOR_A_MEAN]])
+        outputs = np.zeros((len(x), 1), np.float32)
     with warnings.catch_warnings(action="ignore"):  # that a fit stopped early
         for model, inputs, _ in fits:
             model.fit(
@@ -161,7 +166,28 @@ def strong_model(task: Task, blocks: Sequence[Block], train: Rows, x: Floats) ->
     outputs[:, np.unique(y) if task.has_classes else 0] = (
         np.log(mean + 1e-9) if task.has_classes else mean
     )
-    return outputs
+    return outputs[:asked] + _shift_to_the_mean(task, outputs[asked:], train)
+
+
+def _is_log(task: Task) -> bool:
+    return task.amounts is not None and task.amounts.log
+
+
+def _shift_to_the_mean(task: Task, outputs: Floats, rows: Rows) -> np.float32:
+    """Return what makes the outputs for the first of `rows` right on average.
+
+    A fit on a log scale predicts the geometric mean, which lies below the mean.
+    """
+    if not (isinstance(task, Regression) and _is_log(task)):
+        return np.float32(0)
+    first = rows.take(np.arange(len(outputs)))
+    wanted = np.average(task.in_own_units(first.y), weights=first.weight)
+    shifts = np.linspace(0, 1, 101, dtype=np.float32)
+    means = [
+        np.average(task.in_own_units(task.predict(outputs + shift)), weights=first.weight)
+        for shift in shifts
+    ]
+    return np.float32(np.interp(wanted, means, shifts))
 
 
 def _as_codes(blocks: Sequence[Block], x: Floats) -> Floats:
@@ -190,10 +216,15 @@ def _without_noise(run: SavedRun, regions: Sequence[RegionRows], x: Floats) -> l
         train=train,
     )
     table, members = one_table({region.name: region.train for region in regions})
-    sizes = {name: len(rows) for name, rows in members.items()}
+    sizes = {plan.name: plan.rows for plan in run.recipe.regions}
     recipe = make_recipe(plain, sizes, Encoding(schema).blocks, task_for(schema))
     model = model_for(recipe.architecture)
     start = model.initial_weights(seeded_generator(seed, "initial model"))
     job = Federation(recipe, start, members, (seed, "baseline"))
     rounds = [seen.after for (seen,) in train_federations(table, [job], settings)]
-    return list(model.outputs_of([start, *rounds], x))
+    outputs, task = list(model.outputs_of([start, *rounds], x)), task_for(schema)
+    if _is_log(task):
+        some = table.take(seeded_generator("mean").permutation(len(table))[:_ROWS_FOR_A_MEAN])
+        (own,) = model.outputs_of(rounds[-1:], some.x)
+        outputs[-1] = outputs[-1] + _shift_to_the_mean(task, own, some)
+    return outputs

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.stored import truth
 from fedpriv.core.stored.run import SUMMARY, SWEEP, SavedRun
 from fedpriv.datasets.schema import Schema
@@ -13,10 +12,11 @@ from fedpriv.runs import export
 from fedpriv.runs.bounds import pooled_tradeoff
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.explain import explanation_of
-from fedpriv.runs.guarantees import costs_before_training, has_exact_sizes, is_exploratory, privacy
+from fedpriv.runs.guarantees import has_exact_sizes, is_exploratory, privacy
 from fedpriv.runs.ledgers import Ledgers, stored_ledgers
 from fedpriv.runs.release.chosen import with_the_sweep
 from fedpriv.runs.results import Privacy, SavedResults, Utility
+from fedpriv.runs.sampling import with_sampling_error
 from fedpriv.runs.scores import final_scores, restore_scores, score_simulation, stored_scores
 from fedpriv.runs.summary import write_summary
 from fedpriv.runs.sweeps.sweep import Sweep, SweepSpend, is_refuted_in_sweep
@@ -37,7 +37,7 @@ class ReleaseFacts:
     regions: int
     rows: int  # trained on, to two digits
     rounds: int
-    costs: list[SchemaCost]  # of the schema, the regions' names and their sizes
+    sampled: bool  # whether a fixed number of rows was drawn, as before format 3
     exact_sizes: bool  # whether the regions' true sizes were taken as public
     public_codebook: bool  # whether a file's value labels were
     privacy: Privacy
@@ -71,12 +71,12 @@ def facts_of(run: SavedRun) -> ReleaseFacts:
         regions=len(recipe.regions),
         rows=int(float(f"{sum(plan.rows for plan in recipe.regions):.2g}")),
         rounds=recipe.rounds,
-        costs=costs_before_training(run),
+        sampled=bool(run.settings.dataset.rows) and run.manifest.format < 3,
         exact_sizes=has_exact_sizes(run),
         public_codebook=run.settings.dataset.codebook == "public" or run.manifest.format < 3,
         privacy=guarantee,
         success=dict(zip(BASELINES, curve.max_tpr(BASELINES).tolist(), strict=True)),
-        utility=utility,
+        utility=utility and with_sampling_error(run, utility),
         explanation=explanation_of(run),
         sweep=sweep.spend() if sweep else None,
         ledgers=stored_ledgers(run),
@@ -110,10 +110,6 @@ def _require_guarantee(run: SavedRun) -> None:
             "Train with noise and without dataset.schema, so that one is drafted privately, or "
             "declare one with `inferred: false`.",
         ): "inferred_schema" in found.caveats,
-        (
-            "it drew a fixed number of rows, so that one more row could push out another",
-            "Train it again: dataset.rows now draws each row by itself.",
-        ): bool(run.settings.dataset.rows) and run.manifest.format < 3,
         (
             "an audit refuted its guarantee",
             "Find the fault with `fedpriv report`, install fedpriv afresh, and train again.",
