@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from fedpriv import __version__
+from fedpriv.core.files import state_folder
 from fedpriv.core.offline import OFFLINE
 
 Process = subprocess.Popen[bytes]
@@ -33,6 +34,7 @@ def child_environment(home: Path) -> dict[str, str]:
         **os.environ,
         **OFFLINE,
         "HOME": str(home),
+        "XDG_STATE_HOME": str(state_folder().parent),  # ledgers stay in the user's real home
         "FLWR_HOME": str(home / ".flwr"),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         **no_proxy(),

@@ -13,6 +13,7 @@ from support import unpack_stored
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core.files import digest
+from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.privacy.ledger import Ledger
 
@@ -116,3 +117,32 @@ def test_a_run_a_schema_and_a_ledger_of_version_2_and_an_exported_model_open():
     assert main(["release", "run", "out"]) == 0
     first, *others = Ledger(Path("ledger.sqlite")).spends()
     assert first.purpose.release == read_schema("schema.yaml").cost and len(others) == 5
+
+
+def test_a_release_folder_predicts_as_it_did():
+    unpack_stored("runs-2")
+    assert main(["predict", "published", "staff.csv", "--out", "again.csv"]) == 0
+    pd.testing.assert_frame_equal(pd.read_csv("again.csv"), pd.read_csv("published.csv"), atol=1e-6)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_runs_of_version_2_keep_their_epsilon_and_their_caveats():
+    unpack_stored("runs-2")
+    for name, caveat in (("secure", "public_sizes"), ("inferred", "inferred_schema")):
+        stored = stored_summary(name)["privacy"]
+        assert main(["resume", name]) == 0
+        again = stored_summary(name)["privacy"]
+        assert again["epsilon"] == pytest.approx(stored["epsilon"], rel=1e-3)
+        assert again["caveats"] == stored["caveats"] and caveat in again["caveats"]
+    assert_predicts("inferred", "inferred.csv")
+    assert read_schema("drafted.yaml").format == 2
+    assert main(["release", "secure", "again"]) == 0
+    assert "records in each" in Path("again/index.html").read_text()
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_an_interrupted_run_of_version_2_ends_with_the_unbroken_ones_weights():
+    unpack_stored("runs-2")
+    assert main(["resume", "halfway"]) == 0
+    found, expected = (SavedRun.open(each).round(4).model for each in ("halfway", "inferred"))
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -98,6 +98,10 @@ def caveats(results: RunResults) -> list[str]:
             "This run is one job of a sweep. The jobs share their records, so releasing several "
             "spends more than this ε: the sweep's report gives the total."
         )
+    if void := results.run.void_rounds():
+        found.append(
+            f"The model went without {numbers.several(len(void), 'round')}, whose sum was void."
+        )
     failures = results.summary.training.failures
     if missing := sorted({name for each in failures.values() for name in each}):
         found.append(

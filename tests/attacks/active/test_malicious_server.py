@@ -121,8 +121,8 @@ def test_a_row_with_another_class_or_number_is_not_right():
 @pytest.mark.parametrize(
     ("word", "stopped", "worked"),
     [
-        ("aggregation=secure", ["models", "learning_rates"], ["steps"]),
-        ("aggregation=pinned", ["models"], ["learning_rates", "steps"]),
+        ("aggregation=secure", ["models", "learning_rates", "steps"], []),
+        ("aggregation=pinned", ["models", "learning_rates", "steps"], []),
         ("aggregation=ckks", ["learning_rates", "steps"], []),
         ("mechanism=distributed", ["models", "learning_rates"], []),
     ],
