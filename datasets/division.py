@@ -16,9 +16,17 @@ from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.sizes import Sizes, places
 from fedpriv.datasets.split import ExactDraws, StableDraws, cap_people
 from fedpriv.datasets.wording import counted, listed
+from fedpriv.datasets.writing import Writing
 
 _LEAST_MEAN_WEIGHT = 0.02  # of the cap
 _FAR_OFF = 1.5  # a declared size over the true one, or the other way round
+
+
+@dataclass(frozen=True)
+class TableRecords(Records):
+    """The records of a user's table, and how the table writes them."""
+
+    writing: Writing | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class FederatedData:
     # Each region's training rows as the training may know them. Empty: the true numbers are public.
     public_sizes: dict[str, int] = field(default_factory=dict)
     charged: tuple[SchemaCost, ...] = ()  # as in `Recipe`
+    writing: Writing | None = None  # of a user's table. Only its `public` part may be published
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -244,4 +253,5 @@ def _data(
         fingerprint=records.fingerprint(),
         notices=tuple(notices),
         public_sizes=public_sizes or {},
+        writing=records.writing if isinstance(records, TableRecords) else None,
     )

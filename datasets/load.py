@@ -15,6 +15,7 @@ from fedpriv.datasets import bundled, limits
 from fedpriv.datasets.class_values import values_to_keep
 from fedpriv.datasets.division import (
     FederatedData,
+    TableRecords,
     divide,
     require_fitting,
     require_usable_weights,
@@ -29,6 +30,7 @@ from fedpriv.datasets.split import StableDraws, cap_people
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import repeated_identifiers, require_unit
 from fedpriv.datasets.wording import counted, listed
+from fedpriv.datasets.writing import writing_of
 
 _INFERRED = (
     "The schema is inferred from the rows, so no ε holds for this run. For a guarantee, leave "
@@ -132,7 +134,8 @@ def table_records(
     notices += [*records.notices, *records.warnings()]
     if not records.names:
         notices.append(f"There is no dataset.region, so {settings.regions} regions are simulated.")
-    return replace(records, notices=tuple(notices))
+    writing = writing_of(table.take(records.source), schema, settings)
+    return TableRecords(**vars(replace(records, notices=tuple(notices))), writing=writing)
 
 
 def load_region(

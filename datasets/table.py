@@ -27,6 +27,7 @@ class Table:
     form: str  # such as "UTF-8 text, separated by commas"
     notices: tuple[str, ...] = ()
     files: Column | None = None  # each row's region, where each region has a file
+    labelled_kind: str | None = None  # "SPSS" or "Stata", whose columns may have value labels
 
     def __len__(self) -> int:
         return len(self.columns[0].index)

@@ -115,10 +115,11 @@ def _without_unsaved(
 
 def _choose(sheets: Sheets, hidden: set[str], options: ReadOptions, source: Source) -> str:
     """Return the sheet that is named; else, strictly, has the schema's columns; else is fullest."""
-    if wanted := options.dialect.sheet:
-        for name in sheets:
-            if fold(name) == fold(wanted):
-                return name
+    wanted = options.dialect.sheet or options.trained.sheet
+    for name in sheets:
+        if wanted and fold(name) == fold(wanted):
+            return name
+    if options.dialect.sheet:
         raise FedprivError(
             f"{source.path} has no sheet {wanted}.",
             f"Set dataset.sheet to one of {listed(sheets, 30)}.",

@@ -47,13 +47,15 @@ def read_table(
     schema: Schema | None = None,
     strict: bool = False,
     keep_blank: bool = False,
+    trained: Dialect | None = None,
 ) -> Table:
     """Read a DataFrame, a file, or a folder or `pattern*` whose files are named for regions.
 
     In a `strict` read no record decides how another is read. The sheet, the separator and the
-    header are then those that have the `schema`'s columns.
+    header are then those that have the `schema`'s columns. The encoding and the sheet that a model
+    was `trained` with hold for a file that is not Unicode, and for one that has such a sheet.
     """
-    options = ReadOptions(dialect or Dialect(), schema, strict, keep_blank)
+    options = ReadOptions(dialect or Dialect(), schema, strict, keep_blank, trained or Dialect())
     table = from_frame(path, dialect) if isinstance(path, pd.DataFrame) else _read(path, options)
     if not strict:
         return table
@@ -120,7 +122,8 @@ def _stack(tables: dict[Path, Table], options: ReadOptions) -> Table:
     files = replace(files, dialect=Dialect(not_missing=tuple(regions)))
     form = f"{counted(len(tables), 'file')}, one for each region"
     table = assemble(columns, options.dialect, form, notices, decimal="point" if commas else None)
-    return replace(table, files=files)
+    kinds = {each.labelled_kind for each in tables.values()}
+    return replace(table, files=files, labelled_kind=min(filter(None, kinds), default=None))
 
 
 def _join(parts: Sequence[Column]) -> Column:
@@ -140,7 +143,13 @@ def _join(parts: Sequence[Column]) -> Column:
     index = np.concatenate([part.index + start for part, start in zip(parts, starts, strict=False)])
     restated = frozenset().union(*(part.restated for part in parts))
     column = Column(parts[0].name, index.astype(np.int32), pa.concat_arrays(cells), stored, labels)
-    return replace(column, restated=restated, categorical=all(part.categorical for part in parts))
+    return replace(
+        column,
+        restated=restated,
+        categorical=all(part.categorical for part in parts),
+        missing_codes=tuple(sorted({code for part in parts for code in part.missing_codes})),
+        missing_ranges=tuple(sorted({ends for part in parts for ends in part.missing_ranges})),
+    )
 
 
 def _settled(column: Column, options: ReadOptions, all_commas: bool) -> Column:

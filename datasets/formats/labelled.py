@@ -81,7 +81,9 @@ def read_labelled(source: Source, options: ReadOptions) -> Table:
             raise EOFError("it ends within a record")
         decode = _Decoder(named or _declared_encoding(source, reader), source.kind == "SPSS")
         codec(decode.encoding)
-        _, facts = reader(io.BytesIO(source.data), metadataonly=True, encoding=_BYTES)
+        more = {"user_missing": True} if source.kind == "SPSS" else {}
+        _, facts = reader(io.BytesIO(source.data), metadataonly=True, encoding=_BYTES, **more)
+        declared = facts.missing_ranges
         check_size(facts.number_rows or 0, facts.number_columns or 0, source.path)
         data = _with_long_texts_as_bytes(source.data)
         frame, facts = reader(io.BytesIO(data), encoding=_BYTES, disable_datetime_conversion=True)
@@ -109,11 +111,22 @@ def read_labelled(source: Source, options: ReadOptions) -> Table:
             if unit or re.match("%-?tb", display or ""):
                 notices.append(f"{name} holds dates ({display}), read as the numbers stored.")
         words = _labels(labels)
+        ends = [(each["lo"], each["hi"]) for each in declared.get(key, ())]
+        if kind == "string":
+            column = replace(column, missing_codes=tuple(decode(code) for code, _ in ends))
+        else:  # Stata's .a to .z have letters for codes
+            letters = tuple(code for code in labels if isinstance(code, str))
+            ranges = tuple((low, high) for low, high in np.nan_to_num(ends).tolist())
+            column = replace(column, missing_codes=letters, missing_ranges=ranges)
         columns.append(replace(column, labels=words, restated=_restated(words)))
+    if decode.strays and options.trained.encoding and not named:
+        dialect = options.dialect.replace(encoding=options.trained.encoding)
+        return read_labelled(source, replace(options, dialect=dialect))
     if decode.strays:
         refuse = bool(named) and not options.strict
         notices.append(stray_notice(source.path, decode.encoding, refuse=refuse))
-    return assemble(columns, options.dialect, source.kind, notices)
+    table = assemble(columns, options.dialect, source.kind, notices)
+    return replace(table, labelled_kind=None if source.kind == "SAS" else source.kind)
 
 
 def _reader(source: Source) -> Any:

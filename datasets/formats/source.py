@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -164,6 +164,7 @@ class ReadOptions:
     schema: Schema | None = None
     strict: bool = False  # no record may decide how another is read
     keep_blank: bool = False  # a blank row is a record, as when each needs its prediction
+    trained: Dialect = field(default_factory=Dialect)  # a run's: it holds where the file fits it
 
     @cached_property
     def columns(self) -> list[str]:

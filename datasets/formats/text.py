@@ -45,6 +45,9 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     dialect = options.dialect
     # The byte order mark or the first two characters tell UTF-8, UTF-16 and UTF-32 apart.
     encoding = dialect.encoding or json.detect_encoding(source.data).removesuffix("-sig").upper()
+    if options.trained.encoding and not (dialect.encoding or is_valid(source.data, encoding)):
+        fits = is_valid(source.data, codec(options.trained.encoding))
+        encoding = options.trained.encoding if fits else encoding
     data = (
         source.data.decode(codec(encoding), OR_WESTERN)
         .removeprefix("\ufeff")

@@ -50,8 +50,8 @@ _STORED_UNIT = rf"(%| {durations.MINUTES})"  # of a spreadsheet's percentage, an
 _STORED_NUMBER = rf"^{STORED}-?\d+(\.\d+)?(e[-+]?\d+)?{_STORED_UNIT}?$"
 _DOTTED_CODE = r"^0\d+\.\d+$"
 _TWO_OPTIONS = r"^([1-9]|1\d|2[0-5]),([1-9]|1\d|2[0-5])$"
-_TRUE = ("1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "waar")
-_FALSE = ("0", "false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "onwaar")
+TRUE = ("1", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "waar")
+FALSE = ("0", "false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "onwaar")
 CODE = r"^0\d+$|^\d{16,}$"  # digits that a number would change
 _WHOLE = r"^(-?[1-9]\d*|0)[.,](0|00|0000+)$"  # not three zeros: 1.000 may be a thousand
 _FLAG_OR_UNIT = r"^-?[\d.,]+ [cdfs]$"  # degrees, days and seconds
@@ -74,7 +74,11 @@ class Column:
     cells: Cells  # tidy; a blank is ""
     stored: Doubles  # the number itself where the file holds one, NaN where it holds text
     labels: Mapping[str, str] = field(default_factory=dict)  # SPSS and Stata value labels
+    # What the file declares missing. Such cells arrive as blanks.
+    missing_codes: tuple[str, ...] = ()
+    missing_ranges: tuple[tuple[float, float], ...] = ()
     dialect: Dialect = field(default_factory=Dialect)
+    two_meanings: Conventions = Conventions()  # how to read those cells alone, as in training
     conventions: Callable[[], Conventions] = Conventions
     format_decimal: str | None = None  # the mark that the kind of file implies, whatever its rows
     restated: frozenset[str] = frozenset()  # codes whose label only says the number again
@@ -189,7 +193,11 @@ class Column:
     def numbers(self) -> Parsed:
         readings = self.number_readings
         mark = self.dialect.decimal
-        if not self.strict:
+        if leaning := self.two_meanings.decimal:
+            alone = readings.alone(leaning)
+            guess = f"{self.name}: numbers are read as by dataset.decimal={leaning}."
+            text = Parsed(alone, ~np.isnan(alone), [guess])
+        elif not self.strict:
             text = numbers.decide(self.name, readings, mark, lambda: self.conventions().decimal)
         elif mark:
             text = Parsed(getattr(readings, mark), ~np.isnan(getattr(readings, mark)))
@@ -258,7 +266,7 @@ class Column:
     def truths(self) -> Doubles:
         """1 for cells such as true, yes and 1, 0 for their opposites, and otherwise NaN."""
         words = folded(self.words)
-        return np.select([among(words, _TRUE), among(words, _FALSE)], [1.0, 0.0], np.nan)
+        return np.select([among(words, TRUE), among(words, FALSE)], [1.0, 0.0], np.nan)
 
     @cached_property
     def date_readings(self) -> dates.DateReadings:
@@ -267,7 +275,12 @@ class Column:
     @cached_property
     def dates(self) -> Parsed:
         readings, order = self.date_readings, self.dialect.dates
-        if order or not self.strict:
+        if leaning := self.two_meanings.dates:
+            ways = readings.two_ways().readings
+            days = np.where(np.isnan(ways[leaning]), np.fmax(*ways.values()), ways[leaning])
+            guess = f"{self.name}: dates are read as by dataset.dates={leaning}."
+            found = Parsed(days, ~np.isnan(days), [guess])
+        elif order or not self.strict:
             found = dates.decide(self.name, readings, order, lambda: self.conventions().dates)
         else:
             found = self._settle(readings.two_ways(), lambda: self.conventions().dates)

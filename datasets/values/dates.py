@@ -121,7 +121,7 @@ def decide(
     needs_order = ~np.isnan(np.fmax.reduce(list(readings.ordered.values())))
     guesses = []
     if needs_order.any() and order is None:
-        order = _likely_order(readings, readings.cells.filter(needs_order), usual)
+        order = _likely_order(readings, usual)
         if order is None:
             readable = needs_order | ~np.isnan(readings.clear)
             return Parsed(readings.clear, readable, ambiguity=_ambiguity(name, readings))
@@ -130,16 +130,18 @@ def decide(
     return Parsed(days, ~np.isnan(days), guesses)
 
 
-def _likely_order(
-    readings: DateReadings, cells: Cells, usual: Callable[[], str | None]
-) -> str | None:
+def _likely_order(readings: DateReadings, usual: Callable[[], str | None]) -> str | None:
     possible = readings.possible
     if len(possible) < 2:
         return next(iter(possible), None)
     if np.array_equal(readings.ordered["dmy"], readings.ordered["mdy"], equal_nan=True):
         return "dmy"
-    if order := usual():
-        return order
+    return usual() or suggested_order(readings)
+
+
+def suggested_order(readings: DateReadings) -> str | None:
+    """Return the order that points between the parts suggest, or a series of months' first days."""
+    cells = readings.cells.filter(~np.isnan(np.fmax.reduce(list(readings.ordered.values()))))
     if matches(cells, _BETWEEN_POINTS).all():
         return "dmy"
     monthly = {"dmy": r"^0?1\D", "mdy": r"^\d+\D0?1\D"}

@@ -11,14 +11,14 @@ import pandas as pd
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.as_trained import as_trained, read_new_rows
 from fedpriv.datasets.class_values import ClassValue, class_values
 from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding, Values
-from fedpriv.datasets.formats.files import read_table
-from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Category, Schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import counted, each_once
+from fedpriv.datasets.writing import Writing
 from fedpriv.models.model import Model
 from fedpriv.models.tasks.calibration import Calibration, cut_of
 from fedpriv.models.tasks.correction import Correction
@@ -74,21 +74,20 @@ class NewRows:
         return result
 
 
-def read_features(schema: Schema, rows: pd.DataFrame | Path | str, dialect: Dialect) -> NewRows:
+def read_features(
+    schema: Schema, rows: pd.DataFrame | Path | str, dialect: Dialect, writing: Writing
+) -> NewRows:
     """Return the records with their features. The schema's row filter does not apply."""
-    if isinstance(rows, pd.DataFrame):
-        table = from_frame(rows, dialect)
-    else:
-        needed = schema.replace(weight=None, groups=())
-        table = read_table(rows, dialect, schema=needed, keep_blank=True)
+    table = read_new_rows(rows, schema, dialect, writing)
     answerable = _answerable(schema, table)
-    values, notices = feature_values(table.take(answerable), Encoding(schema))
+    features = as_trained(table.take(answerable), schema, writing)
+    values, notices = feature_values(features, Encoding(schema))
     if blank := len(table) - len(answerable):
         notices.append(
             f"No prediction for {counted(blank, 'blank row')}: the schema has a category that "
             "cannot be missing."
         )
-    for notice in (*table.notices, *each_once(notices)):
+    for notice in (*features.notices, *each_once(notices)):
         notify(notice)
     return NewRows(table, answerable, values)
 
@@ -110,13 +109,15 @@ def predict(
     dialect: Dialect | None = None,
     kept: Sequence[ClassValue] = (),
     keep: Sequence[str] = (),
+    writing: Writing | None = None,
 ) -> pd.DataFrame:
     """Return a `prediction` and a `probability_CLASS` for each class, for every row in its order.
 
     A frame's index is kept, and its predictions compare equal to the values of the target's
     column, which `kept` may give. A file's are the labels. The columns to `keep` come first.
     """
-    new, task = read_features(schema, rows, dialect or Dialect()), predictor.model.task
+    new = read_features(schema, rows, dialect or Dialect(), writing or Writing())
+    task = predictor.model.task
     outputs = predictor.outputs_for(Encoding(schema), new.values)
     answers = pd.DataFrame(
         task.probabilities(outputs).astype(np.float64),

@@ -12,7 +12,7 @@ from fedpriv.datasets.division import FederatedData
 from fedpriv.models.export.rehearsal import require_exportable
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.runs.measures import dispatch
-from fedpriv.runs.predict import save_class_values
+from fedpriv.runs.predict import save_class_values, save_writing
 from fedpriv.runs.preparation import Preparation
 from fedpriv.strategies.public_plan import checked_recipe, initial_round
 
@@ -55,6 +55,8 @@ def _create(settings: Settings, data: FederatedData) -> SavedRun:
             truth.save_region(run, region, data.fingerprint)
         save_class_values(run, data.class_values)
         run.save_round(initial_round(manifest))
+        if data.writing:
+            save_writing(run, data.writing)
     return run
 
 

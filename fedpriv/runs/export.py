@@ -14,6 +14,7 @@ from fedpriv.models.registry import task_for
 from fedpriv.models.tasks.calibration import Calibration
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.marks import marks
+from fedpriv.runs.predict import public_writing
 from fedpriv.runs.scores import (
     NoisyScores,
     predictor_of,
@@ -37,6 +38,7 @@ def contents(run: SavedRun) -> dict[str, Any]:
         "codes": run.settings.dataset.missing_codes,
         "scores": scores.to_dict() if scores and len(schema.classes) == 2 else None,
         "caveats": marks(run),
+        "writing": public_writing(run),
     }
 
 

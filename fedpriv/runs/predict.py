@@ -6,11 +6,16 @@ from pathlib import Path
 import pandas as pd
 
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.core.settings.run import ThresholdSettings
+from fedpriv.core.settings.run import Settings, ThresholdSettings
 from fedpriv.core.stored.run import CLASS_VALUES, SavedRun
+from fedpriv.core.stored.truth import private_folder
 from fedpriv.datasets.class_values import ClassValue
+from fedpriv.datasets.schema import Schema
+from fedpriv.datasets.writing import Writing
 from fedpriv.models import prediction
 from fedpriv.runs.scores import predictor_of
+
+_WRITING, _PRIVATE_WRITING = "writing.json", "private/writing.json"
 
 
 def predict(
@@ -21,11 +26,32 @@ def predict(
     keep: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Return the final model's predictions for `rows`, after their columns to `keep`."""
-    predictor, dialect = predictor_of(run, threshold), dialect or Dialect()
-    codes = (*run.settings.dataset.missing_codes, *dialect.missing_codes)
+    predictor, schema = predictor_of(run, threshold), run.manifest.table_schema
     kept = run.read_json(CLASS_VALUES)["values"] if (run.path / CLASS_VALUES).exists() else ()
-    schema, dialect = run.manifest.table_schema, dialect.replace(missing_codes=codes)
-    return prediction.predict(schema, predictor, rows, dialect, kept, keep)
+    is_own = (run.path / _PRIVATE_WRITING).exists()
+    writing = Writing.from_dict(run.read_json(_PRIVATE_WRITING)) if is_own else public_writing(run)
+    return prediction.predict(schema, predictor, rows, dialect, kept, keep, writing)
+
+
+def public_writing(run: SavedRun) -> Writing:
+    """Return how the run's table was written, as far as that may travel with its model."""
+    if not (run.path / _WRITING).exists():
+        return Writing.declared(run.settings.dataset)
+    return Writing.from_dict(run.read_json(_WRITING))
+
+
+def publishable(writing: Writing, schema: Schema, settings: Settings) -> Writing:
+    """Return all of `writing` for a model that states no ε, and otherwise what was declared."""
+    states_epsilon = settings.mechanism.guarantees and not schema.inferred
+    return writing.public(schema, settings.dataset) if states_epsilon else writing
+
+
+def save_writing(run: SavedRun, writing: Writing) -> None:
+    public = publishable(writing, run.manifest.table_schema, run.settings)
+    if public != writing:
+        private_folder(run)
+        run.write_json(_PRIVATE_WRITING, writing.to_dict())
+    run.write_json(_WRITING, public.to_dict())
 
 
 def save_class_values(run: SavedRun, values: Sequence[ClassValue]) -> None:

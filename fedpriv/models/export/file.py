@@ -20,10 +20,11 @@ from fedpriv.core.files import Json
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.encoding import Encoding, Values
 from fedpriv.datasets.schema import Schema
+from fedpriv.datasets.writing import Writing
 from fedpriv.models.export.graph import graph_of
 from fedpriv.models.prediction import Predictor, read_features
 
-FORMAT = 2  # from 2 on, the notes have the caveats
+FORMAT = 3  # from 2 on, the notes have the caveats; from 3 on, how the table was written
 _KEY = "fedpriv"
 _AT_ONCE = 20_000
 
@@ -34,6 +35,7 @@ def onnx_bytes(
     codes: Sequence[str] = (),
     scores: Json | None = None,
     caveats: Mapping[str, str] | None = None,
+    writing: Writing | None = None,
 ) -> bytes:
     """Return the file.
 
@@ -43,17 +45,19 @@ def onnx_bytes(
         codes: Cells that mean missing in every column.
         scores: The noisy scores, from which another threshold can be read.
         caveats: By name, each reason why no ε holds for the model.
+        writing: What may be published of how the table was written.
     """
-    caveats = dict(caveats or {})
+    caveats, writing = dict(caveats or {}), _with_codes(writing or Writing(), codes)
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 2)]
     model = helper.make_model(
-        graph_of(schema, predictor, codes), opset_imports=opsets, ir_version=8
+        graph_of(schema, predictor, writing), opset_imports=opsets, ir_version=8
     )
     model.producer_name, model.producer_version = "fedpriv", __version__
     model.doc_string = " ".join([f"Predicts {schema.target.column}.", *caveats.values()])
     read = Schema(target=schema.target, features=schema.features, inferred=schema.inferred)
-    notes = {"format": FORMAT, "schema": read.to_dict(), "missing_codes": codes, "scores": scores}
-    notes = files.with_checksum(notes | {"caveats": caveats, "graph": _digest(model)})
+    notes = {"format": FORMAT, "schema": read.to_dict(), "writing": writing.to_dict()}
+    notes |= {"scores": scores, "caveats": caveats, "graph": _digest(model)}
+    notes = files.with_checksum(notes)
     helper.set_model_props(model, {_KEY: json.dumps(notes)})
     return bytes(model.SerializeToString())
 
@@ -65,11 +69,17 @@ def write_onnx(
     codes: Sequence[str] = (),
     scores: Json | None = None,
     caveats: Mapping[str, str] | None = None,
+    writing: Writing | None = None,
 ) -> Path:
     """Write `onnx_bytes` to a new file."""
     require_new(path)
-    files.write_atomically(path, onnx_bytes(schema, predictor, codes, scores, caveats))
+    files.write_atomically(path, onnx_bytes(schema, predictor, codes, scores, caveats, writing))
     return path
+
+
+def _with_codes(writing: Writing, codes: Sequence[str]) -> Writing:
+    joined = tuple(dict.fromkeys([*writing.dialect.missing_codes, *codes]))
+    return writing.replace(dialect=writing.dialect.replace(missing_codes=joined))
 
 
 def _digest(model: onnx.ModelProto) -> str:
@@ -80,7 +90,7 @@ def _digest(model: onnx.ModelProto) -> str:
 class ExportedModel:
     model: onnx.ModelProto
     schema: Schema
-    missing_codes: tuple[str, ...]
+    writing: Writing
     scores: Json | None
     caveats: dict[str, str]
 
@@ -98,8 +108,9 @@ class ExportedModel:
         if not files.is_intact(notes) or notes["graph"] != _digest(model):
             raise FedprivError(f"{path} is damaged, or was edited.", "Export it again.")
         schema = Schema.from_dict(notes["schema"])
-        codes, caveats = tuple(notes["missing_codes"]), notes.get("caveats", {})
-        return ExportedModel(model, schema, codes, notes["scores"], caveats)
+        writing = Writing.from_dict(notes.get("writing", {}))
+        writing = _with_codes(writing, notes.get("missing_codes", ()))  # as before format 3
+        return ExportedModel(model, schema, writing, notes["scores"], notes.get("caveats", {}))
 
     def predict(
         self,
@@ -114,8 +125,7 @@ class ExportedModel:
         """
         from onnx.reference import ReferenceEvaluator
 
-        dialect = dialect.replace(missing_codes=(*self.missing_codes, *dialect.missing_codes))
-        new = read_features(self.schema, rows, dialect)
+        new = read_features(self.schema, rows, dialect, self.writing)
         runtime, columns = ReferenceEvaluator(self.model), self._inputs(new.values)
         parts = list[Any]()
         for start in range(0, len(new.answerable), _AT_ONCE):

@@ -5,7 +5,7 @@ precision, so that a runtime adds no rounding of its own.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,13 @@ from fedpriv.core.amounts import REACH, Amounts
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn
+from fedpriv.datasets.as_trained import with_codebook
+from fedpriv.datasets.conform import group_of
 from fedpriv.datasets.encoding import MISSING, Block, Encoding
-from fedpriv.datasets.schema import Category, Date, Feature, Schema
-from fedpriv.datasets.values.column import MISSING_SPELLINGS
+from fedpriv.datasets.schema import Category, Date, Feature, Schema, fold
+from fedpriv.datasets.values.cells import as_cells, spell
+from fedpriv.datasets.values.column import FALSE, MISSING_SPELLINGS, TRUE, Column
+from fedpriv.datasets.writing import Writing
 from fedpriv.models.binned.bins import spans
 from fedpriv.models.export.precision import number_type
 from fedpriv.models.prediction import Predictor
@@ -27,11 +31,13 @@ from fedpriv.models.tasks.calibration import KNOTS
 from fedpriv.models.tasks.correction import Correction
 
 OUTPUTS = ("prediction", "probabilities")
+_USUAL_CODES = range(-9, 100)
 
 
 @dataclass
 class _Builder:
     prefix: str  # of the graph's own names. No feature's name starts with it
+    writing: Writing
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: list[TensorProto] = field(default_factory=list)
 
@@ -49,13 +55,14 @@ class _Builder:
         return name
 
 
-def graph_of(schema: Schema, predictor: Predictor, codes: Sequence[str]) -> onnx.GraphProto:
-    """Return the graph. `codes` mean missing in every column."""
+def graph_of(schema: Schema, predictor: Predictor, writing: Writing) -> onnx.GraphProto:
+    """Return the graph, which takes codes, labels and missing values as the table had them."""
+    codes = writing.dialect.missing_codes
     features = [f.replace(missing_codes=(*f.missing_codes, *codes)) for f in schema.features]
     names, prefix = [each.name for each in features], "fedpriv/"
     while any(name.startswith(prefix) for name in names):
         prefix = f"_{prefix}"
-    op, blocks = _Builder(prefix), Encoding(schema).blocks
+    op, blocks = _Builder(prefix, writing), Encoding(schema).blocks
     prediction, probabilities = (_unused(name, names) for name in OUTPUTS)
     outputs = _network(op, features, blocks, predictor)
     if amounts := schema.target.amounts:
@@ -163,14 +170,36 @@ def _place(op: _Builder, feature: Category, block: Block) -> str:
     other = len(labels) if feature.other else len(block.categories)
     missing = len(block.categories) - 1 if feature.missing else other
     spelled = [*MISSING_SPELLINGS, "NaN", "NaT"]
-    wanted = (
-        dict.fromkeys(spelled, missing) | labels | dict.fromkeys(feature.missing_codes, missing)
-    )
+    answers = set(map(fold, op.writing.dialect.not_missing))
+    spelled = [each for each in spelled if fold(each) not in answers]
+    wanted = dict.fromkeys(spelled, missing) | _synonyms(feature, op.writing, missing, other)
+    if op.writing.lacks_labels and not all(label.isdigit() for label in labels):
+        wanted |= dict.fromkeys(map(str, _USUAL_CODES), len(block.categories))  # no answer
+    wanted |= labels | dict.fromkeys(feature.missing_codes, missing)
     cased = {to(key): at for key, at in wanted.items() for to in (str.lower, str.upper, str.title)}
     places = cased | {key: at for key, at in wanted.items() if key not in spelled} | labels
     places |= dict.fromkeys(("", MISSING, *feature.missing_codes), missing)
     keys: Any = {"keys_strings": list(places), "values_int64s": list(places.values())}
     return op("LabelEncoder", feature.name, default_int64=other, **keys)
+
+
+def _synonyms(feature: Category, writing: Writing, missing: int, other: int) -> dict[str, int]:
+    """Return the place of each code, label, yes and no, as `fedpriv predict` would find it."""
+    written = writing.of(feature)
+    ends = spell(np.array(written.missing_ranges, np.float64).ravel()).to_pylist()
+    codes = [*TRUE, *FALSE, "1.0", "0.0", *ends, *written.missing_codes, *written.labels]
+    found = {}
+    plain = Column.from_text("", as_cells(codes))
+    coded = with_codebook(replace(plain, labels=written.labels), written)
+    blank = coded.blank | (coded.match(feature.missing_codes) >= 0)
+    # Rows without a count, since the reader refuses a column in which many are strange.
+    unseen = replace(coded, index=coded.index[:0])
+    places = group_of(unseen, [(label,) for label in feature.categories], ())
+    for cell, is_blank, at in zip(plain.cells.to_pylist(), blank, places, strict=True):
+        if is_blank or at >= 0 or cell in written.labels:
+            found[cell] = missing if is_blank else int(at) if at >= 0 else other
+    # A label that looks like another's code wins.
+    return found | {label: found[code] for code, label in written.labels.items()}
 
 
 def _is_missing(op: _Builder, feature: Feature, block: Block) -> str:
@@ -179,6 +208,10 @@ def _is_missing(op: _Builder, feature: Feature, block: Block) -> str:
     with np.errstate(over="ignore"):
         for code in codes.astype(number_type(block, codes)):
             found = op("Or", found, op("Equal", feature.name, code))
+        for ends in op.writing.of(feature).missing_ranges:
+            low, high = np.array(ends).astype(number_type(block, codes))
+            outside = op("Or", op("Less", feature.name, low), op("Greater", feature.name, high))
+            found = op("Or", found, op("Not", outside))
     return found
 
 
