@@ -22,7 +22,7 @@ from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Category, Date, Feature, Number, Schema, fold
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values import dates
-from fedpriv.datasets.values.cells import as_cells, matches, spell
+from fedpriv.datasets.values.cells import among, as_cells, folded, matches, spell
 from fedpriv.datasets.values.column import MISSING_SPELLINGS, Column, Conventions
 from fedpriv.datasets.values.majority import CLEAR_LEAD, TwoWays
 from fedpriv.datasets.wording import listed, shortened
@@ -86,6 +86,7 @@ def as_trained(table: Table, schema: Schema, writing: Writing) -> Table:
     for feature in schema.features:
         column = table.column(feature.name)
         if not isinstance(feature, Date):
+            _require_the_same_codes(column, feature, writing.of(feature))
             column = with_codebook(column, writing.of(feature))
         if not isinstance(feature, Date) and writing.lacks_labels:
             _require_no_labels(column, feature, table.labelled_kind == writing.labelled_kind)
@@ -123,6 +124,26 @@ def with_codebook(column: Column, written: Written) -> Column:
         missing &= ~np.isin(column.cells.to_pylist(), redefined)
     cells = pc.if_else(missing, pc.cast("", column.cells.type), column.cells)
     return replace(column, cells=cells, stored=np.where(missing, np.nan, column.stored))
+
+
+def _require_the_same_codes(column: Column, feature: Number | Category, written: Written) -> None:
+    """Refuse a file that numbers its labels anew, where the model goes by the codes."""
+    codes = {fold(label): code for code, label in written.labels.items()}
+    moved = [
+        code
+        for code, label in column.labels.items()
+        if fold(written.labels.get(code, "")) != fold(label) and fold(label) in codes
+    ]
+    by_label = feature.categories if isinstance(feature, Category) else ()
+    named = among(folded(column.words), map(fold, (*by_label, *feature.missing_codes)))
+    if (which := among(column.cells, moved) & ~named).any():
+        trained = {codes[fold(column.labels[code])] for code in column.cells.filter(which).tolist()}
+        listed_codes = isinstance(feature, Number) or trained & set(by_label)
+        if listed_codes or (column.match(by_label)[which] >= 0).any():
+            raise FedprivError(
+                f"{column.name} has {column.described(which)}, which had other codes in training.",
+                f"Recode it as in training: {listed(map('='.join, written.labels.items()), 12)}.",
+            )
 
 
 def _in_codes(column: Column, labels: Mapping[str, str]) -> Column:
@@ -311,7 +332,8 @@ def _in_trained_unit(
         )
     rows, percent = column.counts[sizes > 0].sum(), matches(column.units, "^%$")
     beyond = column.counts[percent & (sizes > _WIDEST_FRACTIONS)].sum() > rows / 2
-    if beyond and 1 < feature.max <= _WIDEST_FRACTIONS:
+    were_fractions = written.mostly_above_one and feature.max <= 1 and percent.any()
+    if were_fractions or (beyond and 1 < feature.max <= _WIDEST_FRACTIONS):
         notices.append(f"{column.name}'s range ends at {feature.max:g}, so 40% is read as 0.4.")
         return _with_numbers(column, np.where(percent, values / 100, values))
     fractions = not unit and (sizes % 1 > 0).any() and not (sizes > 1).any()

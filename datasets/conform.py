@@ -151,7 +151,8 @@ def _count_unreadable(
     if not unreadable.any():
         return
     found = f"{column.name} should hold {what}, but has {column.described(unreadable)}"
-    fix = "Correct the file or dataset.decimal, or the schema's `kind` or `missing_codes`."
+    setting = "dataset.dates" if what == "dates" else "dataset.decimal"
+    fix = f"Correct the file or {setting}, or the schema's `kind` or `missing_codes`."
     rows, present = column.counts[unreadable].sum(), column.counts[~missing].sum()
     if rows <= _MOST_UNREADABLE * present:
         notices.append(f"{found}: read as missing.")

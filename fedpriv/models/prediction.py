@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedpriv.core.arrays import Floats, Ints
+from fedpriv.core.arrays import Bools, Floats, Ints
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.as_trained import as_trained, read_new_rows
@@ -79,7 +79,9 @@ def read_features(
 ) -> NewRows:
     """Return the records with their features. The schema's row filter does not apply."""
     table = read_new_rows(rows, schema, dialect, writing)
-    answerable = _answerable(schema, table)
+    columns = [table.column(feature.name) for feature in schema.features]
+    filled = np.any([~column.blank[column.index] for column in columns], axis=0)
+    answerable = _answerable(schema, filled)
     features = as_trained(table.take(answerable), schema, writing)
     values, notices = feature_values(features, Encoding(schema))
     if blank := len(table) - len(answerable):
@@ -87,18 +89,18 @@ def read_features(
             f"No prediction for {counted(blank, 'blank row')}: the schema has a category that "
             "cannot be missing."
         )
+    elif blank := (~filled).sum():
+        notices.append(f"Kept {counted(blank, 'blank row')}, as a record with no feature known.")
     for notice in (*features.notices, *each_once(notices)):
         notify(notice)
     return NewRows(table, answerable, values)
 
 
-def _answerable(schema: Schema, table: Table) -> Ints:
+def _answerable(schema: Schema, filled: Bools) -> Ints:
     """A blank record is one whose features are all missing, where the schema allows for that."""
-    columns = [table.column(feature.name) for feature in schema.features]
-    filled = np.any([~column.blank[column.index] for column in columns], axis=0)
     categories = [feature for feature in schema.features if isinstance(feature, Category)]
     if all(each.missing or each.other for each in categories) or not filled.any():
-        return np.arange(len(table))
+        return np.arange(len(filled))
     return np.flatnonzero(filled)
 
 

@@ -110,8 +110,7 @@ def models(tmp_path_factory):
             words = ["dataset=table", f"dataset.path={home / file}", f"dataset.schema={schema}"]
             words += ["model=dense", "train.rounds=2", "trainer=fused", "attacks=[]", f"out={run}"]
             with pytest.MonkeyPatch.context() as patch:
-                for module in ("fedpriv.report.present", "fedpriv.cli.run"):
-                    patch.setattr(f"{module}.write_report", lambda run: None, raising=False)
+                patch.setattr("fedpriv.report.present.present_run", lambda *arguments: None)
                 code, _, said = command("run", *words, "baselines=false", *NOISE[noise], *more)
             assert code == 0, said
             assert command("export", run, exported)[0] == 0
@@ -145,7 +144,7 @@ def changed(rows, **cells):
     return CLEAN.assign(**cells).loc[rows]
 
 
-@pytest.mark.parametrize("noise", NOISE)
+@pytest.mark.parametrize("noise", [pytest.param("none", marks=pytest.mark.drill), "noisy"])
 def test_percent_booleans_and_dates_in_any_spelling(models, noise):
     run, exported = models("plain.csv", noise)
     expected = chances(run, CLEAN)
@@ -196,6 +195,7 @@ def test_a_setting_and_a_files_own_evidence_come_before_what_was_stored(models):
         refused(model, "semicolons.csv", "dataset.decimal")
 
 
+@pytest.mark.drill
 def test_the_runs_own_settings_travel_with_its_file(models):
     settings = ("dataset.decimal=comma", "dataset.dates=dmy", "dataset.encoding=cp1251")
     for model in models("cyrillic.csv", "noisy", *settings):
@@ -227,7 +227,14 @@ def in_words(table, names):
     return table.assign(**{n: [LABELS[n].get(code, code) for code in table[n]] for n in names})
 
 
-@pytest.mark.parametrize("how", [["none"], ["noisy"], ["noisy", "dataset.codebook=public"]])
+@pytest.mark.parametrize(
+    "how",
+    [
+        ["none"],
+        ["noisy"],
+        pytest.param(["noisy", "dataset.codebook=public"], marks=pytest.mark.drill),
+    ],
+)
 def test_codes_and_labels_stand_for_each_other(models, how):
     run, exported = models("labelled.sav", *how)
     save_sav(CODED, "new.sav")
@@ -246,6 +253,21 @@ def test_codes_and_labels_stand_for_each_other(models, how):
     if how == ["noisy"]:
         refused(exported, named.assign(owner=1), "owner has '1'")
         refused(exported, in_words(named, ["mood"]), "mood has 'Awful'")
+
+
+def test_codes_that_were_numbered_anew_are_refused_where_the_model_goes_by_codes(models):
+    run, _ = models("labelled.sav", "none")
+    for name in ("school", "grade"):
+        labels = LABELS | {name: LABELS[name] | {1: LABELS[name][2], 2: LABELS[name][1]}}
+        swapped = CODED.assign(**{name: CODED[name].replace({1: 2, 2: 1})})
+        pyreadstat.write_dta(swapped, f"{name}.dta", variable_value_labels=labels)
+    alike(run, "school.dta", chances(run, CODED))
+    refused(run, "grade.dta", "1=Junior, 2=Senior")
+
+
+def test_a_blank_record_is_announced(models):
+    code, out, said = attempt(models("labelled.sav", "none")[0], CODED.reindex([0, -1, 1]))
+    assert code == 0 and len(out.splitlines()) == 4 and "Kept 1 blank row" in said
 
 
 def test_labels_that_look_like_other_codes():
