@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -202,8 +201,7 @@ class ScoringQuery(Query):
                 own = rows.groups[:, at] == label
                 weights = None if rows.weight is None else rows.weight[own]
                 tables.append(self._table(outputs[own], rows.y[own], weights))
-        # The noise is added before the rounding, so the counts need not be whole.
-        return self.histogram.release(cast(Ints, np.concatenate(tables)), stream)
+        return self.histogram.release(np.concatenate(tables), stream)
 
     def dither(self, answer: Ints, model: Floats, stream: Stream) -> Doubles:
         return answer + max(1, grid_step(self.noise)) * (stream.uniform(self.size) - 0.5)

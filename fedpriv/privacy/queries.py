@@ -63,7 +63,8 @@ class NoisyHistogram(Frozen):
     def unshared(self) -> "NoisyHistogram":
         return self.replace(noise=self.noise / math.sqrt(self.honest), summed=None, colluders=None)
 
-    def release(self, counts: Ints, stream: Stream) -> Ints:
+    def release(self, counts: Ints | Doubles, stream: Stream) -> Ints:
+        """Return the noisy counts. The noise comes before the rounding: they need not be whole."""
         if self.summed:
             return self.shared.on_grid(counts.astype(np.float64), stream)
         deviation = self.noise * self.reach
