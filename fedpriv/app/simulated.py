@@ -1,13 +1,14 @@
 """A simulated region: its rows and its seed come from the run's folder."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from flwr.app import Context
 from numpy.typing import NDArray
 
+from fedpriv.app.last_answer import answer_once
 from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
@@ -52,7 +53,10 @@ class SimulatedRegion:
             if (key := (self.name, query.part)) not in self.loaded:
                 self.loaded[key] = getattr(truth.load_region(self.run, self.name), query.part)
             stream = region_stream(self.run, self.name, request.round, query.part)
-            return query.answer(model, self.loaded[key], stream, settings)
+            answer = partial(query.answer, model, self.loaded[key], stream, settings)
+            if request.aggregation == "pinned" and not self.is_seeded(request):
+                return answer_once(self.folder, request, model, answer)
+            return answer()
         except FedprivError as error:
             raise Refusal(str(error)) from error
 
