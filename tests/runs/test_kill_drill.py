@@ -19,7 +19,7 @@ from fedpriv.runs.guarantees import privacy
 
 pytestmark = pytest.mark.drill
 
-ROWS, OFFICES, ROUNDS, UNBROKEN = 8000, ("East", "North", "South", "West"), 12, 8
+ROWS, OFFICES, ROUNDS, UNBROKEN = 8000, ("East", "North", "South", "West"), 12, 16
 SHARED_ANSWER = "fedpriv.models.queries:SharedSumQuery.answer"
 SCORING_ANSWER = "fedpriv.models.queries:ScoringQuery.answer"
 
