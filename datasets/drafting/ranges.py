@@ -86,7 +86,7 @@ def rough_extent(values: Doubles, rows: Ints, selector: Selector) -> Extent | No
 
 def rough_dates(days: Doubles, rows: Ints, selector: Selector) -> Extent | None:
     """Return the decades in which many rows lie, in days since 1970, or None if there are none."""
-    edges = (np.arange(1800, 2201, 10) - 1970) * _DAYS_IN_A_YEAR
+    edges = (np.arange(1800, 2201, 10, dtype=np.float64) - 1970) * _DAYS_IN_A_YEAR
     counts = _histogram(days, rows, edges, selector, _FOR_MAGNITUDES)[1:-1]
     stddev = selector.stddev(_FOR_MAGNITUDES)
     run = _fullest_run(counts, _PER_CELL * stddev)
