@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Cost, interleaved, print_ratios, timed_command
-from benchmarks.large_table import write_table
+from benchmarks.large_table import EXPLORING, write_table
 
 ROWS = (20_000, 200_000)
 MODELS = {
@@ -36,7 +36,7 @@ def main() -> None:
             }
             print_ratios(f"`adult` in unequal regions at ε = 1, {title}", interleaved(runs, 3))
 
-        table = ["dataset=table", "dataset.target=quit", "dataset.region=region"]
+        table = ["dataset=table", "dataset.target=quit", "dataset.region=region", *EXPLORING]
         for rows in ROWS:
             write_table(Path(scratch) / f"{rows}.csv", rows)
         print(f"\nFrom {ROWS[0]:,} rows to {ROWS[1]:,}, with the default attacks\n")

@@ -16,6 +16,7 @@ from benchmarks.harness import Cost, timed_command
 
 SIZES = (10_000, 500_000, 1_000_000, 2_000_000)
 _BLOCK = 100_000
+EXPLORING = ("dataset.schema=inferred", "randomness=seeded")
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -46,7 +47,7 @@ def measure(rows: int) -> Cost:
         table = [f"dataset.path={path}", "dataset.target=quit", "dataset.region=region"]
         training = ["train.rounds=2", "trainer=fused", "attacks=[]", f"out={folder}/run"]
         run = [sys.executable, "-m", "fedpriv", "run", "dataset=table"]
-        return timed_command([*run, *table, *training])
+        return timed_command([*run, *table, *training, *EXPLORING])
 
 
 def main() -> None:

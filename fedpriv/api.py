@@ -108,7 +108,7 @@ class Run:
         """Return each feature's effect: a row for each of its values, the most important first.
 
         It reads the model and its noisy counts alone, so it spends no budget. `effect_low` and
-        `effect_high` are a 95% band for the noise, which is NaN for a dense network.
+        `effect_high` are NaN: an effect has no interval that would cover as it says.
         """
         with self._working():
             return explanation_of(self._saved).to_frame()
