@@ -178,9 +178,11 @@ def _require_no_labels(column: Column, feature: Number | Category, same_kind: bo
         doubtful &= (column.match([*feature.categories, OTHER, MISSING]) < 0) & (
             is_number | ~reworded
         )
-        if same_kind and (column.labels or matches(as_cells(feature.categories), r"^-?\d").all()):
+        lists_codes = matches(as_cells(feature.categories), r"^-?\d").all()
+        if same_kind and (column.labels or lists_codes):
             return
-        doubtful &= is_number | (not same_kind)
+        # Beside listed labels, another word is only a rare category.
+        doubtful &= is_number | (lists_codes and not same_kind)
         fix = f"Write it as the schema does ({listed([*feature.categories, OTHER], 12)})"
     elif column.labels:
         return

@@ -23,13 +23,6 @@ _FAR_OFF = 1.5  # a declared size over the true one, or the other way round
 
 
 @dataclass(frozen=True)
-class TableRecords(Records):
-    """The records of a user's table, and how the table writes them."""
-
-    writing: Writing | None = None
-
-
-@dataclass(frozen=True)
 class FederatedData:
     schema: Schema
     regions: tuple[RegionRows, ...]  # sorted by name
@@ -253,5 +246,5 @@ def _data(
         fingerprint=records.fingerprint(),
         notices=tuple(notices),
         public_sizes=public_sizes or {},
-        writing=records.writing if isinstance(records, TableRecords) else None,
+        writing=records.writing,
     )

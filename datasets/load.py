@@ -15,7 +15,6 @@ from fedpriv.datasets import bundled, limits
 from fedpriv.datasets.class_values import values_to_keep
 from fedpriv.datasets.division import (
     FederatedData,
-    TableRecords,
     divide,
     require_fitting,
     require_usable_weights,
@@ -135,7 +134,7 @@ def table_records(
     if not records.names:
         notices.append(f"There is no dataset.region, so {settings.regions} regions are simulated.")
     writing = writing_of(table.take(records.source), schema, settings)
-    return TableRecords(**vars(replace(records, notices=tuple(notices))), writing=writing)
+    return replace(records, notices=tuple(notices), writing=writing)
 
 
 def load_region(

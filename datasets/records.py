@@ -27,6 +27,7 @@ from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.cells import folded
 from fedpriv.datasets.values.column import Column, levels
 from fedpriv.datasets.wording import counted, each_once, listed
+from fedpriv.datasets.writing import Writing
 
 _RARE_CLASS = 10
 _AMOUNT_STRATA = 8
@@ -58,6 +59,7 @@ class Records:
     weight: Floats | None = None  # these two as in `Rows`
     groups: Ints | None = None
     home: NDArray[np.object_] | None = None  # each row's region as it is spelled there
+    writing: Writing | None = None  # how a user's table writes its features
 
     @property
     def extras(self) -> list[NDArray[Any]]:

@@ -31,6 +31,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.training import SMALLEST_SUM
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.datasets.as_trained import as_trained
 from fedpriv.datasets.class_values import ClassValue, typed_labels
 from fedpriv.datasets.conform import classes_of, feature_values
 from fedpriv.datasets.division import FederatedData
@@ -39,6 +40,7 @@ from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Schema, Target, fold
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.datasets.wording import each_once, listed
+from fedpriv.datasets.writing import Writing
 from fedpriv.models.module import sources
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.report.present import reported_on_failure, write_report
@@ -47,6 +49,7 @@ from fedpriv.runs.create import create_run
 from fedpriv.runs.explain import explain
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.marks import marks
+from fedpriv.runs.predict import publishable
 from fedpriv.runs.scores import predictor_of, score_simulation
 from fedpriv.runs.study import SchemaLike, Study
 
@@ -84,6 +87,7 @@ def _as_value_error() -> Iterator[None]:
 
 class _Federated(BaseEstimator):  # type: ignore[misc]
     _task: ClassVar[str]
+    _writing: Writing | None = None  # what may be published of how `X` was written
 
     def __init__(
         self,
@@ -159,6 +163,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
             found, self._predictor, self._marks = privacy(run), predictor_of(run), marks(run)
         self._recipe, self._module, self._schema = run.recipe, study.module, data.schema
         self._dialect = study.settings.dataset
+        self._writing = data.writing and publishable(data.writing, data.schema, study.settings)
         self.schema_ = data.schema.to_dict()
         # These two are about the figures in a run's folder.
         about_folder = () if self.out else ("measurements", "no_test_rows")
@@ -199,7 +204,14 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
 
         with self._model_at_hand():
             codes = self._dialect.missing_codes
-            return write_onnx(Path(path), self._schema, self._predictor, codes, caveats=self._marks)
+            return write_onnx(
+                Path(path),
+                self._schema,
+                self._predictor,
+                codes,
+                caveats=self._marks,
+                writing=self._writing,
+            )
 
     def _values(self) -> dict[str, Any]:
         """Return the command line's keys for these parameters."""
@@ -281,8 +293,9 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         with self._model_at_hand():
             encoding = Encoding(self._schema)
             table = from_frame(self._frame(X, fitting=False), self._dialect)
+            table = as_trained(table, self._schema, self._writing or Writing())
             values, notices = feature_values(table, encoding)
-            for notice in each_once(notices):
+            for notice in each_once([*table.notices, *notices]):
                 warnings.warn(notice, stacklevel=3)
             return self._predictor.outputs_for(encoding, values)
 

@@ -128,6 +128,9 @@ def _stack(tables: dict[Path, Table], options: ReadOptions) -> Table:
 
 def _join(parts: Sequence[Column]) -> Column:
     """Return the files' parts of a column as one. Each is read in its file's own convention."""
+    meanings = {(code, fold(label)) for part in parts for code, label in part.labels.items()}
+    if len(meanings) > len(dict(meanings)) and all(p.by_label or not p.labels for p in parts):
+        parts = [part.without_codes for part in parts]  # each file has numbered its own values
     labels: dict[str, str] = {}
     for part in parts:
         for code, label in part.labels.items():
@@ -146,6 +149,7 @@ def _join(parts: Sequence[Column]) -> Column:
     return replace(
         column,
         restated=restated,
+        by_label=any(part.by_label for part in parts),
         categorical=all(part.categorical for part in parts),
         missing_codes=tuple(sorted({code for part in parts for code in part.missing_codes})),
         missing_ranges=tuple(sorted({ends for part in parts for ends in part.missing_ranges})),

@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles
+from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.formats.decoding import OR_WESTERN, codec, stray_notice
 from fedpriv.datasets.formats.frames import cell_text, check_frame, from_series, from_texts
 from fedpriv.datasets.formats.source import XPORT, ReadOptions, Source
@@ -118,7 +119,10 @@ def read_labelled(source: Source, options: ReadOptions) -> Table:
             letters = tuple(code for code in labels if isinstance(code, str))
             ranges = tuple((low, high) for low, high in np.nan_to_num(ends).tolist())
             column = replace(column, missing_codes=letters, missing_ranges=ranges)
-        columns.append(replace(column, labels=words, restated=_restated(words)))
+        column = replace(column, labels=words, restated=_restated(words))
+        if options.strict and options.settings.codebook != "public" and _count_from_start(words):
+            column = _without_trust_in_codes(column, options, fold(name) in as_numbers)
+        columns.append(column)
     if decode.strays and options.trained.encoding and not named:
         dialect = options.dialect.replace(encoding=options.trained.encoding)
         return read_labelled(source, replace(options, dialect=dialect))
@@ -191,6 +195,34 @@ def _labels(declared: Mapping[object, str]) -> dict[str, str]:
     words = tidy_texts(list(declared.values()))
     pairs = zip(codes.cells.take(codes.index).to_pylist(), words, strict=True)
     return {code: word for code, word in pairs if code and word}
+
+
+def _count_from_start(labels: Mapping[str, str]) -> bool:
+    """Whether the codes run from 0 or 1 without a gap, as when a tool numbers the values it finds.
+
+    One more row can then change the code of every other.
+    """
+    return any(set(labels) == set(map(str, range(at, len(labels) + at))) for at in (0, 1))
+
+
+def _without_trust_in_codes(column: Column, options: ReadOptions, as_number: bool) -> Column:
+    """Return the column to be read by its labels, unless the user's schema speaks of its codes."""
+    schema = options.schema
+    is_declared = schema is not None and bool(schema.features) and not schema.drafted
+    region = schema.region if schema else None
+    names_regions = region and not region.groups and fold(region.column) == fold(column.name)
+    if not is_declared or (names_regions and schema and not schema.sizes):
+        return replace(column, by_label=bool(column.labels))
+    other = [
+        c for c, word in column.labels.items() if re.fullmatch(r"-?[\d.]+", word) and word != c
+    ]
+    if as_number and len(other) > len(column.labels) / 2:
+        raise FedprivError(
+            f"The codes of {column.name} are not the numbers that their labels say: "
+            f"{other[0]} stands for {column.labels[other[0]]}.",
+            "Save the column as plain numbers. To use its codes, add dataset.codebook=public.",
+        )
+    return column
 
 
 def _restated(labels: Mapping[str, str]) -> frozenset[str]:

@@ -82,6 +82,7 @@ class Column:
     conventions: Callable[[], Conventions] = Conventions
     format_decimal: str | None = None  # the mark that the kind of file implies, whatever its rows
     restated: frozenset[str] = frozenset()  # codes whose label only says the number again
+    by_label: bool = False  # the codes may be made from the rows, so only the labels count
     categorical: bool = False  # its type says that the cells are codes, even if they are numbers
     strict: bool = False  # no single row may change how another is read
     by_person: bool = False  # nor may all the rows of one person
@@ -286,7 +287,7 @@ class Column:
             found = self._settle(readings.two_ways(), lambda: self.conventions().dates)
             year_first = readings.only_year_first
             found = replace(found, readable=found.readable | year_first)
-            if is_many(self.counts[year_first].sum(), self.counts[found.readable].sum()):
+            if is_many(self.counts[year_first].sum(), self.counts[~self.blank].sum()):
                 cause = f"Column {self.name} has dates such as {self.texts(year_first)[0]}."
                 fix = "If the year stands first, add dataset.dates=ymd."
                 found = replace(found, ambiguity=FedprivError(cause, fix))
@@ -301,16 +302,28 @@ class Column:
         """Each cell as a person would name it: its value label, and 1 for 1.0. No other enters."""
         if self.labels:
             uses = Counter(self.labels.values())
-            named = {c: w if uses[w] == 1 else f"{w} ({c})" for c, w in self.labels.items()}
+            named = {
+                code: word if uses[word] == 1 or self.by_label else f"{word} ({code})"
+                for code, word in self.labels.items()
+            }
             return as_cells([named.get(cell, cell) for cell in self.cells.to_pylist()])
         whole = self.cells if self.categorical else substitute(self.cells, _WHOLE, r"\1")
         return pc.if_else(matches(self.keys, "^(true|false)$"), self.keys, whole)
+
+    @cached_property
+    def without_codes(self) -> "Column":
+        """The column with each labelled cell's label in place of its code."""
+        stored = np.where(among(self.cells, self.labels.keys()), np.nan, self.stored)
+        plain = replace(self, labels={}, restated=frozenset(), by_label=False, categorical=True)
+        return replace(plain, cells=self.words, stored=stored)
 
     def match(self, wanted: Sequence[str]) -> Ints:
         """Each cell's position in `wanted`, or -1. A cell answers to its label and its code."""
         found = np.full(len(self.cells), -1)
         if not wanted:
             return found
+        if self.by_label:
+            return self.without_codes.match(wanted)
         exact = tidy(as_cells(wanted))
         keys = folded(exact)
         tries = [positions(self.words, exact), positions(folded(self.words), keys)]

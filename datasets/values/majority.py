@@ -12,7 +12,7 @@ import numpy as np
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.values.cells import Cells, Parsed
+from fedpriv.datasets.values.cells import Cells, Parsed, matches
 from fedpriv.datasets.wording import shortened
 
 CLEAR_LEAD = 5
@@ -66,7 +66,7 @@ class TwoWays:
         if not ambiguous.any():
             return Parsed(values, readable)
         votes = {choice: int(counts[proof].sum()) for choice, proof in self.proofs.items()}
-        rows = int(counts[readable].sum())
+        rows = int(counts[matches(cells, ".")].sum())  # or a few dates among words would be many
         many = is_many(int(counts[ambiguous].sum()), rows)
         choice = winner(votes, usual)
         if by_person and choice != self.default:

@@ -17,8 +17,9 @@ from support import small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.datasets.drafting.private import draft_privately
+from fedpriv.datasets.drafting.private import draft_privately, target_only
 from fedpriv.datasets.drafting.private_column import feature_entry
+from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.privacy.ledger import budget_after
@@ -155,6 +156,31 @@ def test_value_labels_that_were_made_from_the_rows_go_through_the_threshold():
     schema = drafted("s.dta", "dataset.target=left")
     assert schema.features[0].categories == ("Parks", "Roads", "Tax")
     assert "Quax" not in Path("s.yaml").read_text()
+
+
+@pytest.mark.parametrize("odd", ["Parks ", "Archives"])
+@pytest.mark.parametrize("path", ["s.dta", "folder"])
+def test_one_row_that_renumbers_the_labels_changes_no_other(path, odd):
+    def read(table):
+        Path("folder").mkdir(exist_ok=True)
+        for name, rows in (("s", table), ("folder/a", table[::2]), ("folder/b", table[1::2])):
+            rows.astype("category").to_stata(f"{name}.dta", write_index=False)
+        settings = DatasetSettings(target="left", missing_codes=("0",))
+        found = read_table(path, settings, schema=target_only(settings), strict=True)
+        return draft_privately(found, settings, selector()).schema
+
+    table = staff()[["team", "left"]][1:]
+    more = pd.concat([table, pd.DataFrame({"team": [odd], "left": ["no "]})])
+    assert read(table) == read(more)
+    assert read(more).features[0].categories == ("Parks", "Roads", "Tax")
+
+
+def test_one_persons_odd_rows_do_not_get_an_ordinary_table_refused():
+    table = staff()[["name", "team", "left"]]
+    odd = pd.DataFrame({"name": "Zed", "team": ["03/04/2020"] * 6 + ["45-01-02"] * 6, "left": "no"})
+    settings = DatasetSettings(target="left", person="name", rows_per_person=1)
+    read = read_table(pd.concat([table, odd]), settings, schema=target_only(settings), strict=True)
+    assert len(draft_privately(read, settings, selector()).schema.features[0].categories) == 3
 
 
 @pytest.mark.parametrize("edit", [("epsilon: 2", "epsilon: 0.1"), (r"cost:\n(  .*\n)+", "")])

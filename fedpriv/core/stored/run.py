@@ -283,7 +283,7 @@ def _is_unused(path: Path) -> bool:
     def is_leftover(entry: Path) -> bool:
         name = entry.relative_to(path).as_posix() + "/" * entry.is_dir()
         # A user's file might have such a name, but not the checksum.
-        if name in (CLASS_VALUES, REQUESTS):
+        if name in (CLASS_VALUES, REQUESTS, "writing.json", "private/writing.json"):
             with contextlib.suppress(FedprivError):
                 content = files.read_json(entry)
                 return files.is_intact(content) and not content.get("requests")
