@@ -117,7 +117,7 @@ class PrivateFedAvg(FedAvg, Strategy):
         recipe, settings = self._recipe, self._manifest.settings
         rosters = self._run.rosters() if self._run else self._requests
         draft = [event_of(cost)] if (cost := self._manifest.table_schema.cost) else []
-        sizes = released_sizes(self._run) if self._run else {}
+        sizes = released_sizes(self._run.size_noises()) if self._run else {}
         worst = 0.0
         for name, queries in round_queries(recipe, rosters, settings.trainer).items():
             events = [compose(queries), *draft, *([sizes[name].event()] if name in sizes else [])]

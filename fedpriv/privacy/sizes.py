@@ -1,7 +1,7 @@
 """A region's number of training rows, released with noise where nobody has declared it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -12,8 +12,6 @@ from fedpriv.privacy.randomness import Stream
 
 if TYPE_CHECKING:
     from dp_accounting import DpEvent
-
-    from fedpriv.core.stored.run import SavedRun
 
 
 class NoisySize(Frozen):
@@ -49,6 +47,6 @@ def together(sizes: Iterable[NoisySize]) -> NoisySize | None:
     return NoisySize(size_noise=1 / mu) if mu else None
 
 
-def released_sizes(run: "SavedRun") -> dict[str, NoisySize]:
+def released_sizes(noises: Mapping[str, float]) -> dict[str, NoisySize]:
     """Return, for each node that did not declare its size, the release that the run plans with."""
-    return {name: NoisySize(size_noise=noise) for name, noise in run.size_noises().items()}
+    return {name: NoisySize(size_noise=noise) for name, noise in noises.items()}

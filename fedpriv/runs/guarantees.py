@@ -64,7 +64,7 @@ def region_events(
     Unless `aggregated`, each of its answers counts as seen by itself. Unless `drafted`, what was
     learned of the table before the training is left out.
     """
-    found, sizes = {}, released_sizes(run)
+    found, sizes = {}, released_sizes(run.size_noises())
     for name, asked in queries(run).items():
         reading = {query: count for query, count in asked.items() if query.part == part}
         if reading or part == "train":

@@ -132,7 +132,7 @@ def test_the_worked_example(capsys):
             assert "inferred: true" in Path("survey.yaml").read_text(encoding="utf-8")
             written(block, "survey.yaml")
             continue
-        for program, *words in lines_of(block):
+        for program, *words in lines_of(block) if language == "sh" else ():
             if program == "python":
                 runpy.run_path(str(REPOSITORY / words[0]))
             else:

@@ -14,7 +14,7 @@ from fedpriv.report import present
 from fedpriv.runs.release.facts import facts_of
 
 REGIONS = ("<b id=x>Île</b>", "$a_{$ & 'q'", "=1+1", "_東京\x1b[2J")
-COLUMN, CATEGORY = "<script>alert(1)</script>", "<i>only in a row</i>"
+COLUMN, CATEGORY = "<script>alert(1)</script>", "<i>a category</i>"
 QUICK = ("train.learning_rate=0.1", "train.batch_size=32", "train.rounds=3", "model.hidden=[8]")
 
 

@@ -21,6 +21,7 @@ from fedpriv.runs.lifecycle import finish
 from fedpriv.runs.release.facts import facts_of
 
 SECURE = ("randomness=secure", "mechanism.epsilon=1")
+OWN = ("dataset=table", "dataset.path=s.csv", "dataset.target=left")
 ABOUT = """\
 name: "<script>alert(1)</script>"
 purpose: "Plan <b>hiring</b> & {{ 7*7 }}"
@@ -52,7 +53,7 @@ def test_the_manuals_commands_lead_from_a_raw_file_to_a_release(capsys):
     for content in (*release.values(), Path("staff.yaml").read_bytes()):
         assert not re.search(rb"Quax|Person \d|98,?765", content)
     stated = yaml.safe_load(release["guarantee.yaml"])["deployment"]["privacy_loss"]
-    assert 1.02 < stated["privacy_parameters"]["epsilon"] < 1.2
+    assert stated["privacy_parameters"]["epsilon"] == 1
     assert "This is a draft" in text_of(release) and "about.yaml" in capsys.readouterr().out
 
 
@@ -102,7 +103,7 @@ def test_the_risks_are_those_of_the_gaussian_curve():
     [
         (["mechanism.epsilon=1"], "randomness=secure"),
         (["randomness=secure", "mechanism=none"], "mechanism.epsilon=1"),
-        ([*SECURE, "dataset=table", "dataset.path=s.csv", "dataset.target=left"], "--epsilon"),
+        ([*SECURE, *OWN, "dataset.schema=inferred"], "without dataset.schema"),
         (SECURE, "an audit refuted"),
     ],
 )
@@ -137,8 +138,10 @@ def test_a_run_without_noisy_scores_is_asked_for_them_once():
 def test_a_job_of_a_sweep_states_the_whole_sweeps_epsilon():
     words = ["dataset.rows=700", "train.rounds=2", "trainer=fused", "attacks=[]", "baselines=false"]
     assert main(["run", "-m", *words, *SECURE, "seed=0,1", "out=sweep"]) == 0
-    total = re.search(r"2 noisy runs spend ε = ([\d.]+)", text_of(released("sweep/0", "out")))
-    assert 1.3 < float(total[1]) < 2
+    said = text_of(released("sweep/0", "out"))
+    assert "chosen among the 2 runs of a sweep" in said
+    assert all(1.3 < float(each) < 2 for each in re.findall(r"ε (?:=|is) (\d[\d.]*\d)", said))
+    assert facts_of(SavedRun.open("sweep/0")).success[0.01] > 0.022  # one run's is 0.020
 
 
 def test_a_deployed_run_states_what_the_ledgers_held(tmp_path):

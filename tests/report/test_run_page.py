@@ -116,7 +116,7 @@ def test_epsilon_over_the_rounds_is_that_of_a_shorter_run(attacked, hostile, tmp
 
 def test_rows_appear_only_on_request_and_only_in_the_page(attacked, hostile, read_page, tmp_path):
     run = copy_of(attacked[0], tmp_path / "run")
-    lines = [["true", hostile.category], ["rebuilt", "b"]]
+    lines = [["true", "<i>only in a row</i>"], ["rebuilt", "b"]]
     files.write_csv(run.path / "private" / "reconstruction.csv", ["version", "kind"], lines)
     assert main(["report", str(run.path), "report.show_rows=true"]) == 0
     assert read_page(run.path).tables["personal"][1:] == lines

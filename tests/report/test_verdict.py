@@ -107,6 +107,7 @@ def test_a_measurement_beyond_the_guarantee_leads_the_page(summary, result):
 
 
 def test_a_weak_guarantee_and_its_voiding_caveats_are_named(summary):
+    summary["privacy"]["caveats"] |= {"inferred_schema": "As a run of version 2 has it."}
     verdict = verdict_of(summary, BOUND.replace(auc=0.99, tpr_at_1pct_fpr=0.9))
     assert verdict.tone == "warning" and "weak" in verdict.headline
     assert "Do not release" in said(verdict) and "read from the data itself" in said(verdict)
