@@ -51,7 +51,7 @@ def test_the_size_lies_inside_the_runs_epsilon_and_leaves_the_order_to_the_train
     with pytest.raises(FedprivError, match="has released its size"):
         federation.submit("tiny", "mechanism.epsilon=0.05", *words)
     run = federation.submit("run", "mechanism.epsilon=0.3", *words)
-    assert released_sizes(run) == {"East": NoisySize(size_noise=30.0)}
+    assert released_sizes(run.size_noises()) == {"East": NoisySize(size_noise=30.0)}
     plan, accountant = run.recipe.regions[0], PRVAccountant()
     accountant.history = [(plan.noise_multiplier, 16 / plan.rows, 15), (30.0, 1.0, 1)]
     assert accountant.get_epsilon(1e-5, eps_error=2e-3) == pytest.approx(0.3, abs=0.005)
