@@ -36,7 +36,7 @@ def write_private_draft(
     table = read_table(file, settings, schema=target_only(settings), strict=True)
     require_fitting(settings, None, bool(settings.region or table.files))
     log, mu = DraftLog.of(file, settings.person), mu_of(epsilon, (1 - THRESHOLD_FRACTION) * delta)
-    log.add_unclaimed(())  # a record that cannot be written must stop the draft before it spends
+    log.require_writable()
     selector = Selector(mu, THRESHOLD_FRACTION * delta, SecureStream())
     name = f"schema-{secrets.token_hex(8)}"
     try:

@@ -53,6 +53,11 @@ class DraftLog:
         del content["sha256"]
         return Spent.from_dict(content)
 
+    def require_writable(self) -> None:
+        """Refuse, before anything is spent, if it could not be put on record."""
+        with self._editing():
+            pass
+
     def add_unclaimed(self, costs: Collection[SchemaCost], kept: Json | None = None) -> None:
         with self._editing() as spent:
             self._write(
@@ -88,6 +93,7 @@ class DraftLog:
             return
         try:
             files.make_folder(self.path.parent, 0o700)
+            self.path.with_suffix(".lock").touch()
         except OSError as error:
             raise FedprivError(
                 f"Cannot record the draft's cost in {self.path.parent}: {error.strerror}.",

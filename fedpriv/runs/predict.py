@@ -7,15 +7,13 @@ import pandas as pd
 
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import Settings, ThresholdSettings
-from fedpriv.core.stored.run import CLASS_VALUES, SavedRun
+from fedpriv.core.stored.run import CLASS_VALUES, PRIVATE_WRITING, WRITING, SavedRun
 from fedpriv.core.stored.truth import private_folder
 from fedpriv.datasets.class_values import ClassValue
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.writing import Writing
 from fedpriv.models import prediction
 from fedpriv.runs.scores import predictor_of
-
-_WRITING, _PRIVATE_WRITING = "writing.json", "private/writing.json"
 
 
 def predict(
@@ -28,16 +26,16 @@ def predict(
     """Return the final model's predictions for `rows`, after their columns to `keep`."""
     predictor, schema = predictor_of(run, threshold), run.manifest.table_schema
     kept = run.read_json(CLASS_VALUES)["values"] if (run.path / CLASS_VALUES).exists() else ()
-    is_own = (run.path / _PRIVATE_WRITING).exists()
-    writing = Writing.from_dict(run.read_json(_PRIVATE_WRITING)) if is_own else public_writing(run)
+    is_own = (run.path / PRIVATE_WRITING).exists()
+    writing = Writing.from_dict(run.read_json(PRIVATE_WRITING)) if is_own else public_writing(run)
     return prediction.predict(schema, predictor, rows, dialect, kept, keep, writing)
 
 
 def public_writing(run: SavedRun) -> Writing:
     """Return how the run's table was written, as far as that may travel with its model."""
-    if not (run.path / _WRITING).exists():
+    if not (run.path / WRITING).exists():
         return Writing.declared(run.settings.dataset)
-    return Writing.from_dict(run.read_json(_WRITING))
+    return Writing.from_dict(run.read_json(WRITING))
 
 
 def publishable(writing: Writing, schema: Schema, settings: Settings) -> Writing:
@@ -50,8 +48,8 @@ def save_writing(run: SavedRun, writing: Writing) -> None:
     public = publishable(writing, run.manifest.table_schema, run.settings)
     if public != writing:
         private_folder(run)
-        run.write_json(_PRIVATE_WRITING, writing.to_dict())
-    run.write_json(_WRITING, public.to_dict())
+        run.write_json(PRIVATE_WRITING, writing.to_dict())
+    run.write_json(WRITING, public.to_dict())
 
 
 def save_class_values(run: SavedRun, values: Sequence[ClassValue]) -> None:

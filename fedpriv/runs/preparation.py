@@ -101,21 +101,23 @@ class Preparation:
 
     @contextlib.contextmanager
     def for_a_run(self) -> Iterator[FederatedData]:
-        """Yield the regions. If the block then refuses the run, what was spent stays on record."""
+        """Yield the regions. If the block fails or is killed, what was spent stays on record."""
         learned = self._from_the_sweep()
         if learned is None and not self.is_private:
             yield self._exactly()
             return
         learned = learned or self._learn()
-        with self._on_record(learned):
-            dataset, schema = self.settings.dataset, learned.table_schema
-            if more := [name for name in dataset.drop if name not in learned.drop]:
-                schema = given_schema(DatasetSettings(drop=tuple(more)), schema) or schema
-            data = divide_by_sizes(
-                self._records(schema), dataset, self.settings.seed, learned.sizes
-            )
-            values = values_to_keep(schema.target, self._table)
-            yield replace(data, charged=learned.charged, class_values=values)
+        # Before anything is shown, since a kill would leave no time for it.
+        if self._sweep_file:
+            note_drafts(self._sweep_file.parent.parent, learned.charged)
+        elif learned.charged:
+            self._log.add_unclaimed(learned.charged, self._to_keep(learned))
+        dataset, schema = self.settings.dataset, learned.table_schema
+        if more := [name for name in dataset.drop if name not in learned.drop]:
+            schema = given_schema(DatasetSettings(drop=tuple(more)), schema) or schema
+        data = divide_by_sizes(self._records(schema), dataset, self.settings.seed, learned.sizes)
+        values = values_to_keep(schema.target, self._table)
+        yield replace(data, charged=learned.charged, class_values=values)
         self._log.claim(learned.charged)
 
     def on_behalf_of(self, jobs: Sequence["Preparation"]) -> "Preparation":
@@ -261,17 +263,6 @@ class Preparation:
             "changed": changed.exists() and changed.stat().st_mtime,
         }
 
-    @contextlib.contextmanager
-    def _on_record(self, learned: Learned) -> Iterator[None]:
-        try:
-            yield
-        except FedprivError:
-            if self._sweep_file:
-                note_drafts(self._sweep_file.parent.parent, learned.charged)
-            elif learned.charged:
-                self._log.add_unclaimed(learned.charged, self._to_keep(learned))
-            raise
-
     def _learn(self) -> Learned:
         table, earlier = self._table, self.earlier or self._log.read()
         if earlier.kept:
@@ -330,6 +321,7 @@ class Preparation:
         """Yield the budget for one kind of release, and note what was spent of it."""
         from fedpriv.privacy.selection import THRESHOLD_FRACTION, Selector, gaussian_cost
 
+        self._log.require_writable()
         (mu, delta), (of_mu, of_delta) = self._left_after(carried), _FRACTIONS[kind]
         mu, delta, seed = mu * math.sqrt(of_mu), delta * of_delta, self.settings.seed
         seeded = self.settings.randomness == "seeded"

@@ -51,7 +51,8 @@ def test_a_leak_is_quoted_for_the_observer_who_found_it(summary):
     assert [each.leaks for each in verdict.exposures] == [False, False, True, False]
     assert "the server" in verdict.remarks[0] and "picked out 40 of 100" in verdict.remarks[0]
     assert (
-        not verdict.exposures[1].measured and "Picking records out." in verdict.exposures[1].untested
+        not verdict.exposures[1].measured
+        and "Picking records out." in verdict.exposures[1].untested
     )
 
 

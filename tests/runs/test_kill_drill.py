@@ -14,6 +14,7 @@ from scipy.stats import t as student
 
 from fedpriv.cli.main import main
 from fedpriv.core.stored.run import SavedRun
+from fedpriv.runs.draft_log import DraftLog
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import privacy
 
@@ -131,6 +132,8 @@ def uses(capsys):
 def test_a_killed_run_ends_as_good_as_an_unbroken_one(stage, tables, unbroken, capsys, undrawn):
     words = command(shutil.copy(tables / "staff.csv", "staff.csv"), "run")
     killed_at(STAGES[stage], *words)
+    on_record = DraftLog.of("staff.csv", None).read().unclaimed
+    assert on_record or stage not in ("some rows saved", "before the manifest")
 
     for name, code, said in uses(capsys):
         if code == 0:
@@ -157,9 +160,8 @@ def test_a_killed_run_ends_as_good_as_an_unbroken_one(stage, tables, unbroken, c
     run = SavedRun.open("run")
     asked = json.loads(Path("run/requests.json").read_text())["requests"]
     attempts = {(each["round"], each.get("attempt", 0)) for each in asked}
-    assert {region.rounds for region in privacy(run).regions.values()} == {len(attempts)}
-    assert len(run.scorings()) == 2
-    assert (privacy(run).epsilon > 1) == (len(attempts) > ROUNDS)
+    assert len(attempts) == ROUNDS and len(run.scorings()) == 2
+    assert set(on_record) <= set(run.recipe.charged) and 0.99 < privacy(run).epsilon <= 1
 
 
 def predictions(model):

@@ -56,6 +56,7 @@ class Manifest(Frozen):
 
 MANIFEST, REQUESTS, SWEEP = "run.json", "requests.json", "sweep.json"
 SUMMARY, CLASS_VALUES = "summary.json", "classes.json"
+WRITING, PRIVATE_WRITING = "writing.json", "private/writing.json"
 
 # All that a run or a sweep has written if it was stopped before its manifest.
 _LEFTOVER = re.compile(
@@ -283,7 +284,7 @@ def _is_unused(path: Path) -> bool:
     def is_leftover(entry: Path) -> bool:
         name = entry.relative_to(path).as_posix() + "/" * entry.is_dir()
         # A user's file might have such a name, but not the checksum.
-        if name in (CLASS_VALUES, REQUESTS, "writing.json", "private/writing.json"):
+        if name in (CLASS_VALUES, REQUESTS, WRITING, PRIVATE_WRITING):
             with contextlib.suppress(FedprivError):
                 content = files.read_json(entry)
                 return files.is_intact(content) and not content.get("requests")

@@ -92,8 +92,9 @@ class PinnedAggregator(Aggregator[Words]):
     def _follow(self, task: RoundTask, attempt: int, roster: list[str]) -> None:
         """Choose how to go on after an earlier attempt at this round."""
         assert self.run is not None
-        # A node has stored its reply, and a seed gives the same again. Neither is a new release.
-        repeats = self.run.manifest.origin != "simulation"
+        # A region has stored its reply, and a seed gives the same again. Neither is a new release.
+        # Simulated regions store theirs from format 3 on.
+        repeats = self.run.manifest.origin != "simulation" or self.run.manifest.format >= 3
         repeats |= self.run.settings.randomness == "seeded"
         if repeats and not self._void_in_a_row and set(roster) <= set(self._roster):
             self.attempt, self._roster, self._replayed = attempt, roster, True

@@ -17,6 +17,7 @@ from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.settings.overrides import overrides, with_values
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.stored import truth
+from fedpriv.core.stored.region_files import load_update
 from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.queries import SharedSumQuery
@@ -129,6 +130,7 @@ def test_a_round_with_a_drop_out_is_asked_again_and_every_attempt_is_counted(cap
     assert spent["Pacific"].rounds == 3 and spent["Mountain"].rounds == 8
     accountant.history = [(spent["Mountain"].noise_multiplier, 1.0, 8)]
     assert spent["Mountain"].epsilon == pytest.approx(accountant.get_epsilon(1e-5), abs=0.02)
+    complete(run)
     attacks = "attacks=[lira,update_cosine,update_regression,canary]"
     assert main(["attack", "run", attacks, "canary.count=256", "membership.shadows=4"]) == 0
 
@@ -165,20 +167,32 @@ def test_resuming_keeps_the_momentum_and_the_average(model):
 
 
 @pytest.mark.parametrize("number", [1, 3])
-def test_a_killed_round_is_asked_again_under_new_masks_and_counted_twice(number):
+def test_a_killed_round_is_finished_with_the_answers_that_were_given(number):
     words = ("model=additive", "model.hidden=null", "randomness=secure", "train.rounds=3")
-    network, run = Network(), stopped_in_round(number, *words, "mechanism.epsilon=8")
-    network.train(run)
-    asked = [Request.read(c.message.content) for c in network.calls if "model" in c.message.content]
-    assert {request.attempt for request in asked if request.round == number} == {1}
-    assert run.void_rounds() == [] and set(run.releases().values()) == {4}
-    assert privacy(run).epsilon > 8.1
+    run = stopped_in_round(number, *words, "mechanism.epsilon=8")
+    given = load_update(run, "Pacific", number)
+    Network().train(run)
+    np.testing.assert_array_equal(load_update(run, "Pacific", number), given)
+    assert run.void_rounds() == [] and set(run.releases().values()) == {3}
+    assert privacy(run).epsilon <= 8
     assert json.loads((run.path / "requests.json").read_text())["format"] >= 3
     targets = np.concatenate([region.train.y for region in truth.load_regions(run)])
     np.testing.assert_allclose(
         run.round(3).model[-2:], np.bincount(targets) / len(targets), atol=0.05
     )
     run.require_counts()
+
+
+@pytest.mark.parametrize("deleted", [1, 2])
+def test_deleted_rounds_are_counted_twice_if_they_are_answered_anew(deleted):
+    run = Network().train(new_run("randomness=secure", "mechanism.epsilon=8"))
+    last = run.round(6).model
+    for number in range(7 - deleted, 7):
+        (run.path / f"rounds/{number:04d}.safetensors").unlink()
+    Network().train(run)
+    if deleted == 1:
+        np.testing.assert_array_equal(run.round(6).model, last)
+    assert set(run.releases().values()) == {6 if deleted == 1 else 8}
 
 
 def test_a_stored_run_whose_counting_round_was_void_is_recognised_and_goes_no_further():
