@@ -15,6 +15,7 @@ from fedpriv.core.settings.training import TrainerName
 from fedpriv.models.binned.bins import spans
 from fedpriv.models.local import local_update
 from fedpriv.models.registry import model_for
+from fedpriv.models.tasks.classification import Classification
 from fedpriv.privacy.mechanisms import Distributed, mechanism_for, weight_levels
 from fedpriv.privacy.queries import NoisyHistogram, Query
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
@@ -211,6 +212,9 @@ class ScoringQuery(Query):
 
     def _table(self, outputs: Floats, y: Ints, weights: Floats | None) -> Doubles:
         task, terms = model_for(self.architecture).task, self.histogram
+        if terms.bands and terms.residual_slope and isinstance(task, Classification):
+            slope = terms.residual_slope
+            return task.band_table_with_residual(outputs, y, weights, terms.bands, slope)
         if terms.bands:
             return task.band_table(outputs, y, weights, terms.bands)
         return task.outcome_table(outputs, y, weights, terms.cut)

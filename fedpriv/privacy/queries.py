@@ -37,6 +37,8 @@ class NoisyHistogram(Frozen):
     bands: Annotated[int, Field(strict=True, ge=2, le=256)] | None = stored_when_set()
     cut: float = stored_when_set(0.0)
     groups: tuple[Count, ...] = stored_when_set(())
+    # With `bands`: one more cell, the sum of the residuals at so many times the log-odds.
+    residual_slope: Annotated[float, Field(gt=0, le=1)] | None = stored_when_set()
 
     @property
     def honest(self) -> int:

@@ -27,7 +27,8 @@ from fedpriv.datasets.encoding import group_labels
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.queries import ScoringQuery
 from fedpriv.models.registry import model_for
-from fedpriv.models.tasks.calibration import Bands, Calibration, cut_of
+from fedpriv.models.tasks.calibration import Bands, Calibration, Residual, cut_of
+from fedpriv.models.tasks.classification import BAND_PART
 from fedpriv.models.tasks.correction import Correction, fit_correction
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Task
@@ -41,6 +42,7 @@ _KEPT = "rounds/scoring.json"
 _ROWS_FOR_A_BAND = 12  # times the noise on one count
 # A free fit of the calibration needs so many rows, and so many times the noise on one count.
 _PLENTY_OF_ROWS, _PLENTY_FOR_THE_NOISE = 2500, 32 * _ROWS_FOR_A_BAND
+_FEW_BANDS = 16  # public sizes that fill no more do not promise a free fit
 _USUAL_WEIGHT = 0.25  # of a survey's rows, as a share of the cap
 _OF_THE_TRAINING = 0.9  # the scoring's μ, which then lies well under the training's curve
 
@@ -51,6 +53,7 @@ class Table(Result):
     counts: tuple[float, ...]
     noise: float  # the standard deviation of each
     regions: tuple[str, ...]
+    residual: Residual | None = None  # if it was asked for with the bands
 
 
 class NoisyScores(Result):
@@ -214,7 +217,7 @@ def score(run: SavedRun, scoring: Scoring, calibrate: bool = True) -> NoisyScore
     if run.manifest.origin == "deployment":
         expect_scores(run)
     bands = (earlier or kept).bands or kept.bands
-    bands = bands or asked(scoring.band_noise, bands=_band_count(run, scoring.band_noise))
+    bands = bands or asked(scoring.band_noise, **_band_terms(run, task, scoring.band_noise))
     keep(bands=bands)
     calibration = _calibration(run, bands, task) if bands and calibrate else Calibration()
     try:
@@ -272,13 +275,16 @@ def table_of(total: Doubles, histograms: Mapping[str, NoisyHistogram]) -> Table:
         (terms.noise * terms.reach) ** 2 / (count - terms.colluders if terms.colluders else 1)
         for terms in histograms.values()
     )
-    return Table(
-        counts=total.round(2).tolist(), noise=math.sqrt(variance), regions=tuple(histograms)
-    )
+    noise, regions = math.sqrt(variance), tuple(histograms)
+    if not (slope := next(iter(histograms.values())).residual_slope):
+        return Table(counts=total.round(2).tolist(), noise=noise, regions=regions)
+    residual = Residual(total=round(float(total[-1]), 2), noise=noise, slope=slope)
+    counts = (total[:-1] / BAND_PART).round(2).tolist()
+    return Table(counts=counts, noise=noise / BAND_PART, regions=regions, residual=residual)
 
 
 def _bands(table: Table) -> Bands:
-    return Bands(np.reshape(table.counts, (-1, 2)), table.noise)
+    return Bands(np.reshape(table.counts, (-1, 2)), table.noise, table.residual)
 
 
 def _calibration(run: SavedRun, table: Table, task: Task) -> Calibration:
@@ -295,6 +301,24 @@ def _calibration(run: SavedRun, table: Table, task: Task) -> Calibration:
         priors = few_rows.UNCLIPPED
     first, second = plan.class_weights if plan.class_weights and task.width == 2 else (1, 1)
     return few_rows.fit_few_rows(_bands(table), task.width, priors, math.log(second / first))
+
+
+def _band_terms(run: SavedRun, task: Task, noise: Mapping[str, float]) -> dict[str, float]:
+    """Return what the first table is to hold, going by public sizes and settings.
+
+    Weights leave a table few rows for its noise. Where clipping has also biased the model, the
+    bands alone cannot correct its mean, so the sum of the residuals is asked for with them.
+    """
+    bands = _band_count(run, noise)
+    clipped_hard = (
+        run.recipe.regions[0].mechanism == "dp_sgd" and not run.recipe.architecture.binning
+    )
+    weighted_pair = run.manifest.table_schema.weight and task.width == 2
+    if not (weighted_pair and clipped_hard and bands <= _FEW_BANDS):
+        return {"bands": bands}
+    from fedpriv.models.tasks import few_rows  # SciPy's filters load slowly
+
+    return {"bands": bands, "residual_slope": few_rows.HARD_CLIPPED_SLOPE}
 
 
 def _band_count(run: SavedRun, noise: Mapping[str, float]) -> int:

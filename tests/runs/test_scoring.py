@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from deploy import federations
 from deploy.federations import LoopbackFederation
 from scipy.special import expit
 
@@ -23,12 +24,14 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.load import load_frame
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.queries import SharedSumQuery
+from fedpriv.models.tasks.classification import Classification
+from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.runs.create import create_run
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.lifecycle import complete, finish
 from fedpriv.runs.release.facts import facts_of
-from fedpriv.runs.scores import final_weights, score_simulation, stored_scores
+from fedpriv.runs.scores import final_weights, score_simulation, stored_scores, table_of
 
 NAMES = list("abcdef")
 FEATURES = [{"name": name, "kind": "number", "min": -4, "max": 4} for name in NAMES]
@@ -198,6 +201,61 @@ def test_a_weighted_model_is_right_on_average_under_a_high_cap():
         assert abs(np.average(found - table["y"], weights=table["w"])) < 0.02
     assert finish(run).utility.weighted_by == "w"
     assert "weight in w" in noisy_utility(run, stored_scores(run)).note
+
+
+@pytest.mark.drill
+def test_a_weighted_network_under_dp_sgd_is_right_on_average():
+    """With weak features all rows share a band or two, which do not tell the mean prediction."""
+    schema, missed = SCHEMA | {"weight": {"column": "w", "max": 20}}, []
+    values = {"model": "dense", "mechanism": "dp_sgd", "dataset.regions": 7}
+    for seed in range(10):
+        table = weighted(20_000, seed)
+        table[NAMES[:3]] = 0.0
+        run = trained(table, schema, f"run{seed}", seed=seed, **values)
+        score_simulation(run)
+        found = fedpriv.Run(run).predict(table)["probability_1"]
+        missed.append(np.average(found - table["y"], weights=table["w"].clip(upper=20)))
+    assert np.sqrt(np.mean(np.square(missed))) < 0.035
+
+
+@pytest.mark.parametrize("slope", [1e-9, 0.4, 1.0])
+def test_the_sum_of_residuals_is_true_and_no_row_adds_more_than_one(slope):
+    random, task = np.random.default_rng(0), Classification(2)
+    outputs, y = random.normal(0, 5, (200, 2)).astype(np.float32), random.integers(2, size=200)
+    weights = random.uniform(0, 0.8, 200).astype(np.float32)
+    table = task.band_table_with_residual(outputs, y, weights, 8, slope)
+    asked = NoisyHistogram(noise=7.0, bands=8, residual_slope=slope)
+    found = table_of(table, {"East": asked})
+    residuals = y - expit(slope * (outputs[:, 1] - outputs[:, 0]))
+    assert found.residual.total == pytest.approx(weights @ residuals, abs=0.01)
+    assert found.counts == pytest.approx(task.band_table(outputs, y, weights, 8), abs=0.01)
+    assert (found.residual.noise, found.noise) == pytest.approx((7, 10))
+
+    outputs[:4, 1] = np.nan, np.inf, -1e30, 1e30
+    weights = np.resize(np.float32([1, 0.9, 1e30, 1e-3, 1]), len(y))
+    alone = np.array(
+        [
+            task.band_table_with_residual(outputs[[i]], y[[i]], weights[[i]], 8, slope)
+            for i in range(len(y))
+        ]
+    )
+    assert 0.8 < np.linalg.norm(alone, axis=1).max() <= 1
+    together = task.band_table_with_residual(outputs, y, weights, 8, slope)
+    np.testing.assert_array_equal(together, alone.sum(axis=0))
+
+
+def test_deployed_regions_give_the_sum_of_residuals_within_the_two_tables(tmp_path, monkeypatch):
+    weight = "weight: {column: w, max: 4}\n"
+    monkeypatch.setattr(federations, "SCHEMA", federations.SCHEMA + weight)
+    staff = federations.staff
+    monkeypatch.setattr(federations, "staff", lambda *given: staff(*given).assign(w=1.0))
+    federation = LoopbackFederation.create(tmp_path)
+    run = federation.submit("run", "mechanism.epsilon=1")
+    assert finish(run).privacy.epsilon <= 1 and len(run.scorings()) == 2
+    first, second = (s.purpose.release for s in federation.regions["East"].ledger().spends()[-2:])
+    bands = stored_scores(run).bands
+    assert first.residual_slope == bands.residual.slope and second.residual_slope is None
+    assert len(bands.counts) == 2 * first.bands
 
 
 @pytest.mark.parametrize("model", ["additive", "dense"])

@@ -68,12 +68,21 @@ def piece_lengths(odds: Floats | Doubles, pieces: int) -> Doubles:
     return np.asarray(np.clip(odds[:, None], ends[:-1], ends[1:]) - np.clip(0, ends[:-1], ends[1:]))
 
 
+class Residual(Result):
+    """The noisy sum, over weighted rows, of the outcome less the probability."""
+
+    total: float
+    noise: float  # its standard deviation
+    slope: float  # the probability was taken at so many times the model's log-odds
+
+
 @dataclass(frozen=True)
 class Bands:
     """The table: (band, outcome), each count with noise of this standard deviation."""
 
     counts: Doubles
     noise: float
+    residual: Residual | None = None
 
     @cached_property
     def rows(self) -> Doubles:

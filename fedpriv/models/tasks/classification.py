@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 _LARGEST_LOG_ODDS = 1e4  # a diverged model's outputs stay comparable
 _BAND_REACH = 3.6  # bands are even in the arcsinh of the log-odds, to about ±18
 _DECILES = 10
+# What a row of full weight adds to its band, if the table also has the sum of the residuals.
+BAND_PART = 0.7
 
 
 class Classification(Task):
@@ -41,9 +43,6 @@ class Classification(Task):
         odds = np.exp(logits - top)
         found = np.nan_to_num(own - top - np.log(sum(odds[1:], odds[0])))
         return np.asarray(found.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
-
-    def draw(self, outputs: Floats, generator: np.random.Generator) -> Ints:
-        return self.predict((outputs + generator.gumbel(size=outputs.shape)).astype(np.float32))
 
     @np.errstate(invalid="ignore", over="ignore")
     def predict(self, outputs: Floats, cut: float = 0.0) -> Ints:
@@ -99,6 +98,22 @@ class Classification(Task):
         odds, happened = self._called(outputs, y)
         cells = 2 * np.searchsorted(band_edges(bands)[1:-1], odds) + happened
         return tally(cells, 2 * bands, weights)
+
+    def band_table_with_residual(
+        self, outputs: Floats, y: Ints, weights: Weights, bands: int, slope: float
+    ) -> Doubles:
+        """Return the band table times `BAND_PART`, and after it the sum of the weighted residuals.
+
+        A residual is the outcome less the probability at `slope` times the log-odds. It is cut to
+        what the band leaves of the row's L2 norm of 1, which touches only rows near the cap.
+        """
+        own = np.ones(len(y)) if weights is None else np.clip(weights.astype(np.float64), 0, 1)
+        odds, happened = self._called(outputs, y)
+        chances = np.exp(-np.logaddexp(0, -slope * odds.astype(np.float64)))
+        room = np.sqrt(1 - (BAND_PART * own) ** 2)
+        sizes = np.minimum(own * np.abs(happened - chances), room)
+        too_high, too_low = tally(happened.astype(np.int64), 2, sizes)
+        return np.append(self.band_table(outputs, y, BAND_PART * own, bands), too_low - too_high)
 
     def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
         """The table is the confusion matrix, as (true class, predicted class)."""

@@ -14,12 +14,14 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, logsumexp, softmax
 
 from fedpriv.core.arrays import Doubles
-from fedpriv.models.tasks.calibration import KNOTS, Bands, Calibration, piece_lengths
+from fedpriv.models.tasks.calibration import KNOTS, Bands, Calibration, Residual, piece_lengths
 from fedpriv.privacy.randomness import seeded_generator
 
 _DRAWS = 2000
 _BEND = 0.15  # the deviation of the step in the logarithm of the slope, at each knot
 _ROWS_SPREAD = 0.5  # how far a band's rows may lie from what it and its neighbours suggest
+_TOTAL_SPREAD = 0.15  # the same for all bands together
+_RESIDUAL_VARIANCE = 0.05  # what the sample adds to the sum of residuals, for each unit of weight
 
 
 class Prior(NamedTuple):
@@ -40,6 +42,7 @@ _ANYTHING = Prior(slope=0.7, slope_spread=0.7, shift_spread=1.0, keeps_mean=Fals
 UNCLIPPED = {_RIGHT: 0.998, _FAR_TOO_SURE: 0.001, _ANYTHING: 0.001}
 GENTLY_CLIPPED = {_A_LITTLE_TOO_SURE: 0.995, _FAR_TOO_SURE: 0.004, _ANYTHING: 0.001}
 HARD_CLIPPED = {_A_LITTLE_TOO_SURE: 0.1, _FAR_TOO_SURE: 0.88, _ANYTHING: 0.02}
+HARD_CLIPPED_SLOPE = _FAR_TOO_SURE.slope
 
 
 def fit_few_rows(
@@ -68,6 +71,8 @@ def fit_few_rows(
         levels *= classes == 2
         chances = expit(tie + levels[:, None] + slopes @ lengths.T).reshape(-1, *rows.shape)
         fits = _log_likelihood(bands, rows.sum(1), (chances * rows).sum(2) / rows.sum(1))
+        if bands.residual:
+            fits += _residual_log_likelihood(bands.residual, bands.points, rows, chances)
         evidence, weights = math.log(chance) + float(logsumexp(fits)), softmax(fits)
         found.append((evidence, float(weights @ levels), (weights @ slopes).tolist()))
     _, level, mean_slopes = max(found)
@@ -108,3 +113,15 @@ def _log_likelihood(bands: Bands, rows: Doubles, chances: Doubles) -> Doubles:
     distance = of_second * off_first**2 - 2 * shared * off_first * off_second
     distance += of_first * off_second**2
     return np.asarray(-(distance / determinant + np.log(determinant)).sum(axis=1) / 2)
+
+
+def _residual_log_likelihood(
+    residual: Residual, odds: Doubles, rows: Doubles, chances: Doubles
+) -> Doubles:
+    """Return it for each draw's chances, as (draw, band, point).
+
+    The sum has the noise of one count, and knows each row's own log-odds, which a band blurs.
+    """
+    expected = ((chances - expit(residual.slope * odds)) * rows).sum(axis=(1, 2))
+    variance = residual.noise**2 + _RESIDUAL_VARIANCE * rows.sum() + (_TOTAL_SPREAD * expected) ** 2
+    return np.asarray(-((residual.total - expected) ** 2 / variance + np.log(variance)) / 2)

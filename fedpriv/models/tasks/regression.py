@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _BINS, _WIDENING = 32, 1.3
 _ERROR_EDGES = _WIDENING ** np.arange(-63.0, 1)  # as shares of the range
-_SMALLEST_ERROR, _MADE_UP_ERROR = 1e-3, 0.5
+_SMALLEST_ERROR = 1e-3
 # What a row adds to the histogram of true amounts, and to that of predictions. Its length is 1.
 _PARTS = (0.8, 0.6)
 
@@ -58,11 +58,6 @@ class Regression(Task):
     def confidence(self, outputs: Floats, y: Ints) -> Floats:
         missed = np.nan_to_num(np.abs(self.errors(outputs, y)[:, 0]), nan=1e30, posinf=1e30)
         return np.asarray(-np.log(missed + np.float32(_SMALLEST_ERROR)))
-
-    def draw(self, outputs: Floats, generator: np.random.Generator) -> Ints:
-        """The model does not say how far off it is, so take half the spread of its outputs."""
-        errors = generator.normal(0, _MADE_UP_ERROR, outputs.shape) * np.nan_to_num(outputs.std())
-        return self.predict((outputs + errors).astype(np.float32))
 
     def predict(self, outputs: Floats, cut: float = 0.0) -> Ints:
         within = np.nan_to_num(outputs[:, 0].astype(np.float64)).clip(-REACH, REACH)

@@ -66,10 +66,6 @@ class Task(ABC):
         """Return a finite value for each row that rises as its loss falls."""
 
     @abstractmethod
-    def draw(self, outputs: Floats, generator: np.random.Generator) -> Ints:
-        """Return made-up targets, as the outputs would have them."""
-
-    @abstractmethod
     def predict(self, outputs: Floats, cut: float = 0.0) -> Ints:
         """Return each row's predicted target, encoded as `y` is."""
 
