@@ -41,9 +41,10 @@ def people(rows=20_000, seed=0, base=-0.7):
 
 def trained(table, target="quit", **values):
     usual = {"dataset": "table", "dataset.target": target, "trainer": "fused", "attacks": []}
-    usual |= {"mechanism.epsilon": 1, "out": "run"}
+    usual |= {"mechanism.epsilon": 1, "randomness": "seeded", "out": "run"}
     settings = with_values({}, usual | values)
-    run = create_run(settings, load_frame(table, settings.dataset, 0))
+    declared = load_frame(table, settings.dataset, 0).schema.replace(inferred=False)
+    run = create_run(settings, load_frame(table, settings.dataset, 0, schema=declared))
     return fedpriv.Run(run), complete(run)
 
 
@@ -91,6 +92,7 @@ def test_a_sweep_over_an_amount_is_judged_by_its_metric_in_the_right_direction(c
     people(3000).to_csv("people.csv", index=False)
     words = ["dataset=table", "dataset.path=people.csv", "dataset.target=pay", "metric=mae"]
     words += ["model=additive", "mechanism=distributed", "attacks=[]", "train.rounds=10"]
+    words += ["randomness=seeded"]
     assert main(["run", "-m", *words, "mechanism.epsilon=0.05,4", "out=sweep"]) == 0
     assert "Mean absolute" in Path("sweep/report.html").read_text()
     for more, metric in (([], "mae"), (["--metric", "r2"], "r2")):
