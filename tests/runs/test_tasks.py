@@ -39,12 +39,14 @@ def people(rows=20_000, seed=0, base=-0.7):
     return pd.DataFrame({"age": age, "grade": grade, "team": team, "pay": pay, "quit": quit})
 
 
-def trained(table, target="quit", **values):
+def trained(table, target="quit", declared=False, **values):
     usual = {"dataset": "table", "dataset.target": target, "trainer": "fused", "attacks": []}
     usual |= {"mechanism.epsilon": 1, "randomness": "seeded", "out": "run"}
     settings = with_values({}, usual | values)
-    declared = load_frame(table, settings.dataset, 0).schema.replace(inferred=False)
-    run = create_run(settings, load_frame(table, settings.dataset, 0, schema=declared))
+    data = load_frame(table, settings.dataset, 0)
+    if declared:  # only then is an ε stated
+        data = load_frame(table, settings.dataset, 0, schema=data.schema.replace(inferred=False))
+    run = create_run(settings, data)
     return fedpriv.Run(run), complete(run)
 
 
@@ -105,7 +107,7 @@ def test_a_sweep_over_an_amount_is_judged_by_its_metric_in_the_right_direction(c
 
 @pytest.mark.parametrize("values", [AUTO, {"train.rounds": 15}])
 def test_probabilities_come_true_within_the_same_epsilon(values):
-    (run, summary), new = trained(people(), **values), people(40_000, 1)
+    (run, summary), new = trained(people(), declared=True, **values), people(40_000, 1)
     found, true = run.predict(new)["probability_yes"], new["quit"] == "yes"
     tenths = pd.qcut(found, 10, duplicates="drop")
     assert (found - true).groupby(tenths).mean().abs().mean() < 0.025
