@@ -12,32 +12,38 @@ _ROW_NUMBERS = ("column 1", "Unnamed: 0", "...1")  # as fedpriv, pandas and read
 _IN_PYTHON = ' In Python, such keys go into `settings`, as in {"dataset.person": "id"}.'
 
 
-def require_unit(table: Table, told: Schema | DatasetSettings) -> None:
-    """Refuse a column that is named like an identifier, if the user has said nothing about it.
+def undecided_identifiers(table: Table, told: Schema | DatasetSettings) -> list[str]:
+    """Return the columns that are named like identifiers, and of which the user has said nothing.
 
     It goes by the name alone: whether values repeat is a fact about the rows.
     """
     if told.person:
-        return
+        return []
     if isinstance(told, Schema):
-        undecided = unused_columns(table, told)
+        names = unused_columns(table, told)
     else:
         named = (told.target, told.region, told.weight, *told.groups, *told.drop)
         decided = {fold(name) for name in named if name}
-        undecided = [column.name for column in table.columns if fold(column.name) not in decided]
-    for name in undecided:
-        if has_identifier_name(table.column(name)) and name not in _ROW_NUMBERS:
-            protect = f"add dataset.person={name} dataset.rows_per_person=N"
-            leave_out = f"add 'dataset.drop=[{name}]'"
-            if isinstance(told, Schema):
-                protect = f"write `person: {{column: {name}, max_rows: N}}` in the schema"
-                leave_out = f"write `dropped: [{name}]`"
-            raise FedprivError(
-                f"{name} is named like an identifier, so fedpriv must know whose rows these are.",
-                f"If {name} tells people apart, {protect}, where N is the most rows that one of "
-                f"them has. ε then protects people. If it does not, {leave_out}. ε then protects "
-                "single records." + _IN_PYTHON * (table.form == "a DataFrame"),
-            )
+        names = [column.name for column in table.columns if fold(column.name) not in decided]
+    return [n for n in names if has_identifier_name(table.column(n)) and n not in _ROW_NUMBERS]
+
+
+def require_unit(table: Table, told: Schema | DatasetSettings) -> None:
+    if not (undecided := undecided_identifiers(table, told)):
+        return
+    name, others = undecided[0], ",".join(undecided)
+    protect = f"add dataset.person={name} dataset.rows_per_person=N"
+    leave_out = f"add 'dataset.drop=[{others}]'"
+    if isinstance(told, Schema):
+        protect = f"write `person: {{column: {name}, max_rows: N}}` in the schema"
+        leave_out = f"write `dropped: [{others}]`"
+    raise FedprivError(
+        f"{name} is named like an identifier, so fedpriv must know whose rows these are.",
+        f"If {name} tells people apart, {protect}, where N is the most rows that one of them has. "
+        f"ε then protects people. If it does not, {leave_out}. ε then protects single records."
+        + _IN_PYTHON
+        * (table.form == "a DataFrame"),
+    )
 
 
 def repeated_identifiers(table: Table, schema: Schema) -> list[str]:
@@ -50,7 +56,7 @@ def repeated_identifiers(table: Table, schema: Schema) -> list[str]:
     )
     return [
         f"Warning: {name} repeats in {counted(rows)}. ε protects one record. If {name} tells "
-        "people apart, name it in dataset.person to protect each person."
+        "people apart, name it in dataset.person, or a schema's `person`, to protect each person."
         for name, rows in repeats
         if rows
     ]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fedpriv.privacy.no_free_lunch import NoFreeLunch, no_free_lunch
     from fedpriv.strategies.strategy import PrivateFedAvg
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "FederatedClassifier",
     "FederatedRegressor",

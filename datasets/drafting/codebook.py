@@ -1,4 +1,4 @@
-"""What the value labels of an SPSS or Stata file say. They count as public."""
+"""What the value labels of an SPSS or Stata file say. They are public if the user says so."""
 
 import re
 from collections import Counter

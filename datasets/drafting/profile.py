@@ -22,7 +22,9 @@ Kind = Literal["number", "category", "date", "text"]
 _FEW = 20  # distinct values that are a list of answers, whatever they look like
 _ID_NAME = re.compile(
     r"(^|_)(id|uid|uuid|guid|ssn|nino|dni|nif|bsn|iban|key|index|phone|e_?mail|passport)(_|$)"
-    r"|(case|person|pers|user|resp|hh|emp|employee|row|record|staff|serial)_?(id|no|nr|num|number)$"
+    r"|(case|person|pers|user|resp|hh|emp|employee|row|record|staff|serial|patient|customer|client"
+    r"|student|pupil|member|subject|participant|respondent|personal|personnel)"
+    r"_?(id|no|nr|num|number|nummer)$|^(pid|pnr|person|patient|respondent)$"
 )
 # What an unnamed first column is called here, by pandas and by readr. A subset leaves gaps in it.
 _ROW_NAMES = ("column 1", "Unnamed: 0", "...1")

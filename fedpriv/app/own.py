@@ -50,7 +50,7 @@ def client_app(
         load: Gets a node's context, and returns its region's name and training rows.
         folder: Where regions keep the secrets of `aggregation=secure`. By default with the ledger.
         epsilon: Each region's budget for all runs together. It is required, and pays for runs of
-            about a fifth less. "unlimited" is for a trial on data that needs no protection.
+            a smaller ε. "unlimited" is for a trial on data that needs no protection.
         delta: The budget's δ.
         policy: Other keys of a region's policy, such as `{"modules": ["nets:Small"]}`.
         ledgers: Where each region gets a folder for its ledger. By default
@@ -101,7 +101,7 @@ def _policy(epsilon: float | str | None, delta: float, more: Mapping[str, Any]) 
         raise FedprivError(
             "client_app needs the node's own privacy budget.",
             "Write client_app(schema, load, epsilon=2). That is the total for all runs, "
-            "and one run may ask for about a fifth less.",
+            "and must be somewhat above the ε of one.",
         )
     known = [key for key in Policy.model_fields if key not in ("format", "epsilon", "delta")]
     if unknown := [key for key in more if key not in known]:

@@ -3,6 +3,7 @@
 import math
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedpriv.core.errors import FedprivError
@@ -12,11 +13,18 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets.drafting.draft import Draft, draft_schema
 from fedpriv.datasets.schema_file import read_schema, schema_text
 from fedpriv.datasets.table import Table
+from fedpriv.datasets.unit import undecided_identifiers
 
 
 def write_draft(table: Table, settings: DatasetSettings, path: Path) -> None:
-    _write(draft_schema(table, settings, to_edit=True), path)
-    notify(f"Drafted {path}. ε does not cover it until you edit it and declare it public.")
+    draft = draft_schema(table, settings, to_edit=True)
+    # To drop an identifier is to say that it tells nobody apart, which only the user can.
+    undecided = undecided_identifiers(table, settings)
+    dropped = [name for name in draft.schema.dropped if name not in undecided]
+    _write(replace(draft, schema=draft.schema.replace(dropped=dropped)), path)
+    notify(f"Drafted {path}. A run on it states no ε until you edit it and declare it public.")
+    for name in undecided:
+        notify(f"Name {name} there: under `person` if it tells people apart, or else in `dropped`.")
 
 
 def write_private_draft(

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from fedpriv.core.files import Json
     from fedpriv.core.settings.dataset import DatasetSettings
     from fedpriv.datasets.drafting.describe import Description
+    from fedpriv.datasets.table import Table
 
 _ABOUT = """Show how a file is read, and the command to run next. The file is never changed.
 
-FILE is CSV or other delimited text, Excel, SPSS, Stata or Parquet, or a folder with one file
-for each region. The dataset.KEY=VALUE settings of `fedpriv run` override any guess."""
+FILE is CSV or other delimited text, Excel, SPSS, Stata, SAS or Parquet, or a folder with one
+file for each region. The dataset.KEY=VALUE settings of `fedpriv run` override any guess."""
 _EXAMPLES = """
   fedpriv inspect survey.sav
   fedpriv inspect payroll.csv dataset.decimal=comma --json
@@ -75,7 +76,25 @@ def main(argv: list[str]) -> None:
         drafting.write_draft(table, settings.replace(**chosen), given.schema)
     if given.json:
         return print(json.dumps(found.to_json(), indent=2))
-    return _show(found, _next_command(given.file, given.settings, chosen, given.schema, settings))
+    words = given.settings
+    if not (schema or given.schema):
+        words = _with_unit(words, table, settings.replace(**chosen))
+    return _show(found, _next_command(given.file, words, chosen, given.schema, settings))
+
+
+def _with_unit(words: Sequence[str], table: Table, settings: DatasetSettings) -> list[str]:
+    """Add what a run would ask for: an identifier whose values repeat is likely a person's."""
+    from fedpriv.core.settings.overrides import literal
+    from fedpriv.datasets.unit import undecided_identifiers
+
+    columns = [table.column(name) for name in undecided_identifiers(table, settings)]
+    if repeating := [each for each in columns if (each.counts[~each.missing] > 1).any()]:
+        likeliest = max(repeating, key=lambda each: len(each.cells))
+        return [*words, f"dataset.person={literal(likeliest.name)}"]
+    if not columns:
+        return list(words)
+    drop = literal([*settings.drop, *(each.name for each in columns)])
+    return [*(w for w in words if not w.startswith("dataset.drop=")), f"dataset.drop={drop}"]
 
 
 def dataset_settings(words: Sequence[str]) -> DatasetSettings:

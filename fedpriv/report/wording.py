@@ -331,7 +331,7 @@ def _qualifications(result: AttackResult, with_note: bool) -> list[str | None]:
     if isinstance(result, Membership):
         sound = result.controls.known_leak.found
         replays = result.replays and with_note
-        repeated = f"It replayed the training {result.replays} times, each for other people."
+        repeated = f"It replayed the training {result.replays} times, each for other records."
         return [
             result.knowledge,
             result.limited,

@@ -19,6 +19,7 @@ from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.sweeps.sweep import Sweep
 
 TABLE = ("dataset=table", "dataset.target=quit", "dataset.region=region", *SMALL[1:])
+TABLE += ("dataset.schema=inferred", "randomness=seeded")
 SWEEP = ("run", "-m", *TABLE, "mechanism.noise_multiplier=2,3,4")
 HEAD = "127.0.0.1:6379"
 # Kept to loopback, `ray start` adds no second node. Otherwise it looks for a route to the outside.

@@ -190,7 +190,7 @@ def test_a_sweeper_gets_the_scores_and_its_trials_count_though_it_fails():
     first, *others = (job.summary.utility.score for job in sweep.jobs)
     assert json.loads(Path("seen.json").read_text()) == [first, None, *others]
     assert sweep.spend().epsilon == pytest.approx(gaussian_epsilon(3 * 2), rel=0.01)
-    assert "held-out rows" in sweep.spend().describe()
+    assert "exact scores" in sweep.spend().describe()
 
 
 @pytest.mark.drill

@@ -45,7 +45,8 @@ def test_a_key_that_only_begins_another_does_not_count():
 
 def test_its_defaults_are_the_real_ones():
     stated = {key: value for key, value in defaults().items() if value not in (None, ())}
-    assert len(stated) > 30
+    assert len(stated) > 30 and stated.pop("randomness") == "seeded"
+    assert Settings.from_dict({"dataset": {"name": "table"}}).randomness == "secure"
     for key, value in stated.items():
         cell = re.sub(r"(?<=\d),(?=\d)|`", "", listed(PAGE)[key])
         read = float(cell) if isinstance(value, float) else yaml.safe_load(cell)

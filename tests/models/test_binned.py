@@ -63,7 +63,7 @@ def staff(rows=12_000, interaction=0.0, seed=0):
 def settings_for(**values):
     Path("schema.yaml").write_text(yaml.safe_dump(SCHEMA))
     usual = {"dataset": "table", "dataset.schema": "schema.yaml", "attacks": [], "out": "run"}
-    usual |= {"model": "additive", "mechanism": "distributed"}
+    usual |= {"model": "additive", "mechanism": "distributed", "randomness": "seeded"}
     return with_values({}, usual | {key.replace("__", "."): v for key, v in values.items()})
 
 

@@ -12,7 +12,8 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from deploy.federations import LoopbackFederation, edit, staff
+import yaml
+from deploy.federations import SCHEMA, LoopbackFederation, edit, staff
 from deploy.federations import settings as deployed_settings
 from opacus import GradSampleModule
 from opacus.accountants import PRVAccountant
@@ -39,7 +40,7 @@ from fedpriv.models.tasks.classification import Classification
 from fedpriv.runs.measures.trial import draw_trial
 
 STAFF = pd.concat([staff(name, 100) for name in ("East", "North", "South")], ignore_index=True)
-QUICK = {"train.rounds": 2, "train.batch_size": 35, "attacks": []}
+QUICK = {"train.rounds": 2, "train.batch_size": 35, "attacks": [], "randomness": "seeded"}
 FEW_SHADOWS = {"membership.shadows": 4}
 BLOCKS = (Block("grade", "category", 0, 4), Block("age", "number", 4, 5))
 
@@ -54,7 +55,7 @@ def _nothing_is_permitted(monkeypatch):
 def train(model, table=STAFF, out=None, **settings):
     chosen = QUICK | {key.replace("__", "."): value for key, value in settings.items()}
     return fedpriv.train(
-        table, target="left", region="region", model=model, out=out, settings=chosen
+        table, schema=yaml.safe_load(SCHEMA), model=model, out=out, settings=chosen
     )
 
 
@@ -235,6 +236,7 @@ def imported(tmp_path, monkeypatch):
 
 OWN = ["model=module", "model.path=watched:Normed", "train.rounds=1"]
 SMALL = ["dataset=table", "dataset.path=staff.csv", "dataset.target=left", "dataset.region=region"]
+SMALL += ["dataset.schema=inferred", "randomness=seeded"]
 
 
 def test_a_stored_run_imports_nothing_unasked(imported, capsys):
@@ -315,6 +317,7 @@ def test_ray_trains_a_module_as_this_process_does():
 def test_every_attack_answers_on_a_module_that_predicts_amounts(mechanism):
     attacks = [*get_args(MembershipAttack), "attribute"]
     settings = {"mechanism": mechanism, "train.rounds": 2, "attacks": attacks}
+    settings |= {"dataset.schema": "inferred", "randomness": "seeded"}
     run = fedpriv.train(
         STAFF, target="pay", region="region", model=Embedded, settings=settings | FEW_SHADOWS
     )

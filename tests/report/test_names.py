@@ -71,7 +71,12 @@ def test_a_run_with_such_names(tmp_path, read_page, capsys):
     table = {"where": np.resize(regions, 1500), "x\u2067": x, "y": np.where(x > 0, "y\u202e", "n")}
     pd.DataFrame(table).to_csv(path := tmp_path / "\u202evsc.csv", index=False)
     data = ("dataset=table", f"dataset.path='{path}'", "dataset.target=y", "dataset.region=where")
-    words = ("dataset.rows=null", "train.rounds=1", "attacks=[loss,attribute]")
+    words = (
+        "dataset.rows=null",
+        "train.rounds=1",
+        "attacks=[loss,attribute]",
+        "dataset.schema=inferred",
+    )
     run, summary = small_run(tmp_path / "run", *data, *words)
     present_run(run, Summary.from_dict(summary), details=True)
     printed, page = capsys.readouterr(), read_page(run.path)

@@ -184,6 +184,15 @@ def test_a_column_named_like_an_identifier_asks_whose_rows_these_are(capsys):
     assert "employee_id repeats" in capsys.readouterr().err
 
 
+def test_inspect_leaves_an_identifier_to_the_user_and_suggests_a_command_that_names_it(capsys):
+    staff(300).assign(patient_no=np.arange(300) // 3).to_csv("staff.csv", index=False)
+    assert main(["inspect", "staff.csv", *ROLES]) == 0
+    assert "dataset.person=patient_no" in capsys.readouterr().out
+    assert main(["inspect", "staff.csv", *ROLES, "--schema", "d.yaml"]) == 0
+    declared = Path("d.yaml").read_text().replace("inferred: true", "inferred: false")
+    assert main(command(None, schema=declared)) == 1 and "whose rows" in capsys.readouterr().err
+
+
 def test_a_table_too_small_for_a_draft_gets_one_message_and_a_schema_that_works(capsys):
     assert main(command(staff(40), "mechanism.epsilon=1")) == 1
     said = capsys.readouterr().err

@@ -113,6 +113,7 @@ def test_identical_records_share_a_score_and_are_counted(tmp_path):
 def test_strength_on_a_real_survey(tmp_path, words, known_share, low, high):
     table = ("dataset=table", f"dataset.path={SURVEY}", "dataset.rows=null", "baselines=false")
     columns = ("dataset.target=approves_president", "dataset.region=region")
+    columns += ("dataset.schema=inferred", "randomness=seeded")
     training = ("model.hidden=[64]", "train.batch_size=64", "train.rounds=30")
     run, _ = small_run(tmp_path / "run", *table, *columns, *training, *words)
     assert low <= regression(run, observers=["server"], known_share=known_share)["auc"] <= high
