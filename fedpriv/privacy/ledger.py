@@ -416,7 +416,7 @@ def _charge_lost(book: _Book, policy: Policy, person: str | None, left: float) -
 def _format_for(purpose: Purpose) -> int:
     """Return the lowest format whose readers understand this entry."""
     keys = purpose.release.model_dump().keys()
-    if purpose.attempt or keys & {"mu", "size_noise", "lost"}:
+    if purpose.attempt or keys & {"mu", "size_noise", "lost", "residual_slope"}:
         return 3
     return 1 if keys <= _TERMS_OF_FORMAT_1 else 2
 

@@ -75,7 +75,8 @@ def test_a_run_with_such_names(tmp_path, read_page, capsys):
         "dataset.rows=null",
         "train.rounds=1",
         "attacks=[loss,attribute]",
-        "dataset.schema=inferred",
+        "randomness=seeded",
+        "protection.target_epsilon=8",
     )
     run, summary = small_run(tmp_path / "run", *data, *words)
     present_run(run, Summary.from_dict(summary), details=True)
