@@ -76,7 +76,7 @@ def test_a_run_with_such_names(tmp_path, read_page, capsys):
         "train.rounds=1",
         "attacks=[loss,attribute]",
         "randomness=seeded",
-        "protection.target_epsilon=8",
+        "mechanism.epsilon=8",
     )
     run, summary = small_run(tmp_path / "run", *data, *words)
     present_run(run, Summary.from_dict(summary), details=True)
