@@ -77,6 +77,7 @@ def test_a_run_with_such_names(tmp_path, read_page, capsys):
         "attacks=[loss,attribute]",
         "randomness=seeded",
         "mechanism.epsilon=8",
+        "dataset.line_breaks=true",
     )
     run, summary = small_run(tmp_path / "run", *data, *words)
     present_run(run, Summary.from_dict(summary), details=True)
