@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.harness import interleaved, print_ratios, timed_command
 from fedpriv.attacks.membership.result import Membership
 from fedpriv.attacks.reconstruction.result import Inversion
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.summary import read_summary
+from fedpriv.store.run import SavedRun
 
 RELEASE = "35e6cd0"
 

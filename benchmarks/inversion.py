@@ -12,11 +12,11 @@ from fedpriv.attacks.reconstruction.matching import run_restarts, starts
 from fedpriv.attacks.reconstruction.observation import observations
 from fedpriv.attacks.reconstruction.problem import Problem
 from fedpriv.cli.config import settings_from
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import attack, complete
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 
 # The setting of Vero et al., "TabLeak: Tabular Data Leakage in Federated Learning".
 SETTING = "dataset=adult model.hidden=[100,100] mechanism=none train.local_steps=1 train.rounds=1"

@@ -13,12 +13,12 @@ import numpy as np
 
 from fedpriv.cli.config import settings_from
 from fedpriv.core.files import Json
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.registry import model_for
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 
 CASES = {
     "regression": (

@@ -10,9 +10,9 @@ from benchmarks.harness import Cost, interleaved, print_ratios, timed
 from fedpriv.app import engines
 from fedpriv.cli.config import settings_from
 from fedpriv.core.rows import Rows
-from fedpriv.core.stored import truth
 from fedpriv.models.hardware import use_threads
 from fedpriv.runs.create import create_run
+from fedpriv.store import truth
 
 ROUNDS = 30
 FUSED = ["trainer=fused", "device=cpu", "attacks=[]", f"train.batch_size={stock.BATCH}"]

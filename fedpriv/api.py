@@ -16,7 +16,6 @@ from fedpriv.core.files import Json
 from fedpriv.core.metrics import METRICS
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import MOST_JOBS, flat, overrides, with_values
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import restoring_threads
 from fedpriv.models.module import sources
 from fedpriv.privacy.tolerance import Tolerance
@@ -30,6 +29,7 @@ from fedpriv.runs.preparation import share_among
 from fedpriv.runs.study import SchemaLike, Study
 from fedpriv.runs.summary import stored_summary
 from fedpriv.runs.sweeps.sweep import Job, Sweep, note_failure
+from fedpriv.store.run import SavedRun
 
 
 class Run:

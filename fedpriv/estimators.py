@@ -30,7 +30,6 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.training import SMALLEST_SUM
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.as_trained import as_trained
 from fedpriv.datasets.class_values import ClassValue, typed_labels
 from fedpriv.datasets.conform import classes_of, feature_values
@@ -52,6 +51,7 @@ from fedpriv.runs.marks import marks
 from fedpriv.runs.predict import publishable
 from fedpriv.runs.scores import predictor_of, score_simulation
 from fedpriv.runs.study import SchemaLike, Study
+from fedpriv.store.run import SavedRun
 
 # Of the rows, whose noisy counts calibrate the model. A mean amount needs more than a class does.
 _HELD_OUT = {"classification": 0.1, "regression": 0.3}

@@ -16,9 +16,9 @@ from fedpriv.core.files import Json
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.settings.base import Count, Frozen, Natural, stored_when_set
 from fedpriv.core.settings.training import AggregationName, TrainerName
-from fedpriv.core.stored.run import Manifest, SavedRun
 from fedpriv.models.queries import ScoringQuery, round_query
 from fedpriv.privacy.queries import NoisyHistogram, Query
+from fedpriv.store.run import Manifest, SavedRun
 from fedpriv.strategies.work import LocalWork
 
 # Error codes of a reply. Only a refusal's text is shown: its author vouches that it holds no data.

@@ -14,8 +14,6 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import SMALLEST_SUM
-from fedpriv.core.stored.rounds import SavedRound
-from fedpriv.core.stored.run import Manifest
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import read_schema
@@ -23,6 +21,8 @@ from fedpriv.models.module import sources
 from fedpriv.models.planning import make_recipe
 from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.store.rounds import SavedRound
+from fedpriv.store.run import Manifest
 from fedpriv.strategies import quorum
 
 PathLike = str | os.PathLike[str]

@@ -11,7 +11,6 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
-from fedpriv.core.stored import region_files
 from fedpriv.datasets.encoding import Encoding, group_labels
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.module import sources
@@ -19,6 +18,7 @@ from fedpriv.models.module.model import ModuleModel, columns_of
 from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import SecureStream, Stream
+from fedpriv.store import region_files
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.messages import Refusal, Request
 

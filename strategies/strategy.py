@@ -28,12 +28,12 @@ from fedpriv.core.arrays import Floats
 from fedpriv.core.ckks import EncryptedModel
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify, track
-from fedpriv.core.stored.rounds import SavedRound
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.queries import round_queries
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.queries import compose, event_of
 from fedpriv.privacy.sizes import released_sizes
+from fedpriv.store.rounds import SavedRound
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies import public_plan, quorum
 from fedpriv.strategies.aggregation.base import Aggregate, RoundTask
 from fedpriv.strategies.aggregation.kinds import AGGREGATORS

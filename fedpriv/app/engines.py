@@ -11,8 +11,8 @@ from fedpriv.app.ray_cluster import ADDRESS, is_cluster, ray_environment, requir
 from fedpriv.core import files
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.progress import track
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store import truth
+from fedpriv.store.run import SavedRun
 
 
 def train(run: SavedRun) -> None:

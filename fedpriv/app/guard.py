@@ -22,10 +22,10 @@ from fedpriv.core import files, kernels
 from fedpriv.core.arrays import Floats
 from fedpriv.core.rows import RegionRows
 from fedpriv.datasets.schema import Schema
-from fedpriv.privacy.ledger import Ledger, LedgerError, NotTheOriginal, OverBudget
 from fedpriv.privacy.policy import LARGEST_WEIGHT, Policy
 from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.spends import Purpose, budget_after, fixed_order, released_size, unit_caveat
+from fedpriv.store.ledger import Ledger, LedgerError, NotTheOriginal, OverBudget
 from fedpriv.strategies import feasibility
 from fedpriv.strategies.messages import Refusal, Request
 from fedpriv.strategies.region import load_module, require_schema

@@ -6,7 +6,7 @@ from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.app.server import Simulation
 from fedpriv.core.arrays import Floats
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 
 Choice = Callable[[int, str, Floats], Floats]  # as `model_to_send`
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from fedpriv.core import files
 from fedpriv.core.settings.base import Frozen
 from fedpriv.datasets.schema import fold
-from fedpriv.privacy import ledger
 from fedpriv.privacy.policy import Policy
+from fedpriv.store import ledger
 
 FORMAT = 1
 

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.strategy import PrivateFedAvg
 from fedpriv.strategies.transport import Nodes
 

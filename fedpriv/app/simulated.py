@@ -14,11 +14,11 @@ from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
 from fedpriv.core.rows import Rows
-from fedpriv.core.stored import region_files, truth
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads
 from fedpriv.privacy.queries import Part
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
+from fedpriv.store import region_files, truth
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.aggregation.secure.primitives import public_key
 from fedpriv.strategies.messages import Refusal, Request

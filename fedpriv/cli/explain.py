@@ -13,7 +13,7 @@ def main(argv: list[str]) -> None:
     arguments.add_argument("run", type=Path, metavar="RUN")
     arguments.add_argument("--json", action="store_true", help="print every effect as JSON")
     given = arguments.parse_args(argv)
-    from fedpriv.core.stored.run import SavedRun
+    from fedpriv.store.run import SavedRun
 
     run = SavedRun.open(given.run)
     from fedpriv.runs.explain import explanation_of

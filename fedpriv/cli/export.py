@@ -17,9 +17,9 @@ def main(argv: list[str]) -> None:
     arguments.add_argument("run", type=Path, metavar="RUN")
     arguments.add_argument("file", type=Path, metavar="FILE.onnx", help="a new file")
     given = arguments.parse_args(argv)
-    from fedpriv.core.stored.run import SavedRun
     from fedpriv.runs.export import export
     from fedpriv.runs.marks import marks
+    from fedpriv.store.run import SavedRun
 
     run = SavedRun.open(given.run)
     say(f"Wrote {export(run, given.file)}.")

@@ -5,8 +5,8 @@ import shlex
 from fedpriv.app.server import self_starting_app
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.run import finish
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.create import create_run
+from fedpriv.store.run import SavedRun
 
 
 def _create(words: str) -> SavedRun:

@@ -21,7 +21,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import overrides
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import MANIFEST, SWEEP, require_unused
+from fedpriv.store.run import MANIFEST, SWEEP, require_unused
 
 Checked = Settings | FedprivError
 # Takes each job's words, its settings, and the first one's number.

@@ -18,8 +18,8 @@ from pathlib import Path
 from fedpriv.core import kernels
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads, uses_gpu
+from fedpriv.store.run import SavedRun
 
 
 def start_run(settings: Settings) -> SavedRun:

@@ -51,7 +51,7 @@ def main(argv: list[str]) -> None:
     from fedpriv.core.console import printable
     from fedpriv.core.files import inert_cell, write_csv
     from fedpriv.core.progress import notify
-    from fedpriv.core.stored.run import MANIFEST, SavedRun
+    from fedpriv.store.run import MANIFEST, SavedRun
 
     exported = given.run / "model.onnx" if given.run.is_dir() else given.run
     if exported.is_file() and not (given.run.is_dir() and (given.run / MANIFEST).exists()):

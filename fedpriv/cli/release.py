@@ -20,7 +20,7 @@ def main(argv: list[str]) -> None:
     arguments.add_argument("--about", type=Path, metavar="FILE", help="in place of RUN/about.yaml")
     given = arguments.parse_args(argv)
     require_new(given.out, "OUT")
-    from fedpriv.core.stored.run import SavedRun
+    from fedpriv.store.run import SavedRun
 
     run = SavedRun.open(given.run)
     from fedpriv.report.release.folder import PAGE, write_release

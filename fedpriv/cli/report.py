@@ -36,7 +36,7 @@ def main(argv: list[str]) -> None:
 
 
 def _of_run(folder: Path, words: list[str], details: bool) -> Path:
-    from fedpriv.core.stored.run import SavedRun
+    from fedpriv.store.run import SavedRun
 
     run = SavedRun.open(folder)
     run.require_finished()

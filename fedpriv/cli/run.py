@@ -8,8 +8,8 @@ from fedpriv.cli.arguments import add_details, parser
 
 if TYPE_CHECKING:
     from fedpriv.core.settings.run import Settings
-    from fedpriv.core.stored.run import SavedRun
     from fedpriv.runs.results import Summary
+    from fedpriv.store.run import SavedRun
 
 _EXAMPLES = """
   fedpriv run mechanism.epsilon=1 out=runs/first
@@ -74,7 +74,7 @@ def resume(argv: list[str]) -> None:
     add_details(arguments)
     given = arguments.parse_args(argv)
     folder = given.run
-    from fedpriv.core.stored.run import SWEEP, SavedRun
+    from fedpriv.store.run import SWEEP, SavedRun
 
     if (folder / SWEEP).exists():
         from fedpriv.cli.sweep import resume_sweep
@@ -102,7 +102,7 @@ def attack(argv: list[str]) -> None:
     add_details(arguments)
     given = arguments.parse_intermixed_args(argv)
     from fedpriv.cli.config import changed
-    from fedpriv.core.stored.run import SavedRun
+    from fedpriv.store.run import SavedRun
 
     run = SavedRun.open(given.run)
     from fedpriv.runs import lifecycle

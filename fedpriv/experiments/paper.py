@@ -17,9 +17,9 @@ from scipy.optimize import brentq
 from fedpriv.attacks.membership.result import Membership
 from fedpriv.core.arrays import Doubles
 from fedpriv.core.result import Estimate, estimate
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import Guarantee, epsilon, guarantee, training_event
 from fedpriv.runs.sweeps.groups import Group, over_seeds
+from fedpriv.store.run import SavedRun
 
 DELTA, ROUNDS, CLIENTS = 1e-5, 30, 7
 

@@ -16,13 +16,13 @@ from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.membership.result import Membership
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.result import Result, Skipped
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import shown_names
 from fedpriv.runs.results import AttackResult, GroupScores, Summary, Utility
 from fedpriv.runs.sampling import with_sampling_error
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store import truth
+from fedpriv.store.run import SavedRun
 
 Item = TypeVar("Item")
 Part = TypeVar("Part", bound=Result)

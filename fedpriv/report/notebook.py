@@ -2,12 +2,12 @@
 
 from markupsafe import Markup
 
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.disclosure import shareable
 from fedpriv.report.run.verdict import caveats, verdict_of
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.summary import read_summary
 from fedpriv.runs.sweeps.sweep import is_refuted_in_sweep
+from fedpriv.store.run import SavedRun
 
 _COLOURS = {"bounded": "#3b6ea5", "warning": "#c98500", "alarm": "#c0392b"}
 _BOX = Markup(

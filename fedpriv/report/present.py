@@ -9,11 +9,11 @@ from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 from fedpriv.runs.summary import FILE, read_summary
 from fedpriv.runs.sweeps.sweep import Sweep, is_refuted_in_sweep
+from fedpriv.store.run import SavedRun
 
 # The rest is imported late, so that even a broken plotting library cannot fail a run.
 

@@ -10,7 +10,6 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from fedpriv.core.console import STDOUT, isolated, printable
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.report import experiments
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable, shareable_sweep
 from fedpriv.report.run.tables import main_tables, regions_table
@@ -23,6 +22,7 @@ from fedpriv.report.wording import ACHIEVES, COST, PICKING_OUT, assumptions, dou
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store.run import SavedRun
 
 _PIPED_WIDTH = 100
 _MOST_REGIONS = 20

@@ -10,7 +10,6 @@ from fedpriv.core.console import isolated
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Finding, Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema import Schema
 from fedpriv.report import trust
 from fedpriv.report.disclosure import Withheld
@@ -19,6 +18,7 @@ from fedpriv.report.toolkit.numbers import in_hundred
 from fedpriv.report.toolkit.page import Card
 from fedpriv.report.toolkit.table import TableColumn
 from fedpriv.runs.results import AttackResult, Privacy, Summary
+from fedpriv.store.run import SavedRun
 
 NAMES = {
     "model": "Whoever gets the final model",

@@ -10,7 +10,6 @@ from dp_accounting import DpEvent, NoOpDpEvent
 from fedpriv.attacks.leakage.result import Basis
 from fedpriv.attacks.membership.result import Membership, MembershipBound
 from fedpriv.core.settings.base import Observer
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.explanation.result import Explanation
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.queries import after
@@ -19,6 +18,7 @@ from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import costs_before_training, region_events
 from fedpriv.runs.results import Summary
+from fedpriv.store.run import SavedRun
 
 # Each point costs a run of the accountant, and ε bends most in the first rounds.
 _SHARES_OF_ROUNDS = (0.03, 0.2, 0.5)

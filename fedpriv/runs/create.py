@@ -6,14 +6,14 @@ from pathlib import Path
 from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import Manifest, SavedRun, require_unused
 from fedpriv.datasets.division import FederatedData
 from fedpriv.models.export.rehearsal import require_exportable
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.predict import save_class_values, save_writing
 from fedpriv.runs.preparation import Preparation
+from fedpriv.store import truth
+from fedpriv.store.run import Manifest, SavedRun, require_unused
 from fedpriv.strategies.public_plan import checked_recipe, initial_round
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import group_labels
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.calibration import Bands
@@ -18,6 +17,7 @@ from fedpriv.models.tasks.task import Metrics, Task, occupied
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.results import GroupScores, Utility
 from fedpriv.runs.scores import NoisyScores, Table
+from fedpriv.store.run import SavedRun
 
 Name = TypeVar("Name")
 Noised = Callable[[Doubles, float], Doubles]

@@ -15,7 +15,6 @@ from fedpriv.core.amounts import REACH, Amounts
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn, Recipe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import MISSING, Block, Encoding
 from fedpriv.datasets.schema import Date, Schema
 from fedpriv.models.binned.bins import binned_column, spans
@@ -27,6 +26,7 @@ from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.correction import Correction
 from fedpriv.runs.scores import predictor_of
+from fedpriv.store.run import SavedRun
 
 FILE = "explanation.json"
 

@@ -8,7 +8,6 @@ import pandas as pd
 
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import ThresholdSettings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.export import ExportedModel, write_onnx
 from fedpriv.models.registry import task_for
 from fedpriv.models.tasks.calibration import Calibration
@@ -22,6 +21,7 @@ from fedpriv.runs.scores import (
     stored_scores,
     threshold_for,
 )
+from fedpriv.store.run import SavedRun
 
 
 def contents(run: SavedRun) -> dict[str, Any]:

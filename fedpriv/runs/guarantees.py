@@ -10,7 +10,6 @@ from dp_accounting import ComposedDpEvent, DpEvent, NonPrivateDpEvent
 from scipy.special import ndtri
 
 from fedpriv.core.schema_cost import SchemaCost
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.sizes import has_public_names
 from fedpriv.models.queries import ScoringQuery, round_queries, scoring_noise
 from fedpriv.privacy.accounting import (
@@ -25,6 +24,7 @@ from fedpriv.privacy.queries import NoisyHistogram, Part, Query, after, compose
 from fedpriv.privacy.sizes import released_sizes
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.results import Privacy, RegionPrivacy, SavedResults
+from fedpriv.store.run import SavedRun
 
 
 def queries(run: SavedRun) -> dict[str, Counter[Query]]:

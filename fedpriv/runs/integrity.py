@@ -9,11 +9,11 @@ from collections import Counter
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.stored.run import MANIFEST, REQUESTS, SUMMARY, SavedRun
 from fedpriv.models.planning import region_plans, schedule
 from fedpriv.privacy.accounting import epsilon, training_event
 from fedpriv.privacy.calibration import SMALLEST_NOISE
 from fedpriv.runs.create import stream_salt
+from fedpriv.store.run import MANIFEST, REQUESTS, SUMMARY, SavedRun
 
 _OUT_OF_REACH = 1000.0
 

@@ -1,7 +1,7 @@
 """What the regions' ledgers held when a deployed run ended, other runs included."""
 
 from fedpriv.core.result import Result
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 
 FILE = "ledgers.json"
 

@@ -10,9 +10,6 @@ from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.hardware import use_threads
 from fedpriv.runs import explain
 from fedpriv.runs.integrity import verify
@@ -22,6 +19,9 @@ from fedpriv.runs.measures.utility import utility
 from fedpriv.runs.results import AttackResult, SavedResults, Summary
 from fedpriv.runs.scores import predictor_of, restore_scores, score_simulation
 from fedpriv.runs.summary import write_summary
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 
 _SCORING = ("metric", "threshold")
 

@@ -1,6 +1,6 @@
 """The caveats that travel with a model, because they mean that no ε holds for it."""
 
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 
 _VOIDING = ("seeded_noise", "inferred_schema")
 _NO_NOISE = (

@@ -7,13 +7,13 @@ import pandas as pd
 
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import Settings, ThresholdSettings
-from fedpriv.core.stored.run import CLASS_VALUES, PRIVATE_WRITING, WRITING, SavedRun
-from fedpriv.core.stored.truth import private_folder
 from fedpriv.datasets.class_values import ClassValue
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.writing import Writing
 from fedpriv.models import prediction
 from fedpriv.runs.scores import predictor_of
+from fedpriv.store.run import CLASS_VALUES, PRIVATE_WRITING, WRITING, SavedRun
+from fedpriv.store.truth import private_folder
 
 
 def predict(

@@ -21,7 +21,6 @@ from fedpriv.core.schema_cost import SEEDED, SchemaCost
 from fedpriv.core.settings.base import Frozen
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import MANIFEST, SWEEP
 from fedpriv.datasets.class_values import values_to_keep
 from fedpriv.datasets.division import FederatedData, divide_by_sizes, kept_rows, require_fitting
 from fedpriv.datasets.drafting.private import completed, draft_privately, target_only
@@ -38,6 +37,7 @@ from fedpriv.models.planning import asked_epsilon
 from fedpriv.privacy.randomness import SecureStream, SeededStream
 from fedpriv.runs.draft_log import DraftLog, Spent
 from fedpriv.runs.sweeps.drafts import note_drafts
+from fedpriv.store.run import MANIFEST, SWEEP
 
 if TYPE_CHECKING:
     from fedpriv.privacy.selection import Selector

@@ -21,7 +21,7 @@ from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate, Result, Skipped
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import AttackName
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 
 
 class RegionSizes(Result):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from fedpriv.core.arrays import Doubles
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.task import Metrics
 from fedpriv.runs.estimates import Noised, _metrics, with_margins
 from fedpriv.runs.results import Utility
 from fedpriv.runs.scores import stored_scores
+from fedpriv.store.run import SavedRun
 
 
 def with_sampling_error(run: SavedRun, utility: Utility) -> Utility:

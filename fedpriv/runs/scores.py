@@ -20,9 +20,6 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.result import Result
 from fedpriv.core.settings.run import ThresholdSettings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SUMMARY, SavedRun
 from fedpriv.datasets.encoding import group_labels
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.queries import ScoringQuery
@@ -35,6 +32,9 @@ from fedpriv.models.tasks.task import Task
 from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.runs import ledgers
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SUMMARY, SavedRun
 
 FILE = "scores.json"
 _KEPT = "rounds/scoring.json"

@@ -8,12 +8,12 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json
 from fedpriv.core.settings.overrides import overrides, repeat_command
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SUMMARY, SavedRun
 from fedpriv.privacy.accounting import guarantee
 from fedpriv.runs.guarantees import caveats, privacy, region_events, worst
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.results import DatasetSummary, RegionSizes, SavedResults, Summary, TrainingSummary
+from fedpriv.store import truth
+from fedpriv.store.run import SUMMARY, SavedRun
 
 FORMAT = 1
 FILE = SUMMARY

@@ -9,9 +9,9 @@ from flwr.app import RecordDict
 
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.ckks import EncryptedModel
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import Words
 from fedpriv.privacy.queries import Query
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.messages import Request, vector_record
 from fedpriv.strategies.quorum import require_quorum
 from fedpriv.strategies.region import Region

@@ -15,8 +15,8 @@ from support import SMALL, fedpriv_command, loopback_only
 from fedpriv.app.processes import child_environment
 from fedpriv.app.ray_cluster import ray_environment
 from fedpriv.cli.main import main
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store.run import SavedRun
 
 TABLE = ("dataset=table", "dataset.target=quit", "dataset.region=region", *SMALL[1:])
 TABLE += ("dataset.schema=inferred", "randomness=seeded")

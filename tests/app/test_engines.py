@@ -13,7 +13,7 @@ import pytest
 from support import REPOSITORY, SMALL, fedpriv_command, loopback_only, small_run
 
 from fedpriv.app.processes import child_environment
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 
 # Inside the namespace: run the command, then list the processes that are still there.
 THEN_LIST = ["sh", "-c", '"$@"; code=$?; cat /proc/[0-9]*/comm > left; exit $code', "sh"]

@@ -24,9 +24,9 @@ from fedpriv.app.local_grid import LocalGrid
 from fedpriv.cli.main import main
 from fedpriv.core import files
 from fedpriv.core.schema_cost import SchemaCost
-from fedpriv.core.stored.run import SavedRun
-from fedpriv.privacy.ledger import Ledger
 from fedpriv.runs.guarantees import privacy
+from fedpriv.store.ledger import Ledger
+from fedpriv.store.run import SavedRun
 
 SIZES = {"East": 1000, "North": 1000, "West": 1000}
 QUIET = {"mechanism": "none", "train.rounds": 3, "train.batch_size": 1000, "model.hidden": [4]}

@@ -13,9 +13,9 @@ from fedpriv.cli.config import normalised, settings_from
 from fedpriv.cli.main import COMMANDS, main
 from fedpriv.cli.sweep import expand
 from fedpriv.core.settings.overrides import repeat_command
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.mechanisms import DpSgd
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store.run import SavedRun
 
 MISTAKES = {
     "train.round=3": "Did you mean train.rounds?",

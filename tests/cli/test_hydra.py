@@ -11,8 +11,8 @@ from support import SMALL, fedpriv_command
 
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store.run import SavedRun
 
 TINY = ("dataset.rows=700", "train.rounds=2", *SMALL[2:])
 FILES = {

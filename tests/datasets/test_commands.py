@@ -22,10 +22,10 @@ from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import AttackName
-from fedpriv.core.stored import truth
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
 from fedpriv.runs.predict import predict
+from fedpriv.store import truth
 
 QUICK = ["trainer=fused", "attacks=[]"]
 EXPLORING = ["dataset.region=region", "dataset.schema=inferred", "randomness=seeded"]

@@ -22,10 +22,10 @@ from fedpriv.datasets.drafting.private_column import feature_entry
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.privacy.ledger import budget_after
 from fedpriv.privacy.randomness import SecureStream, SeededStream
 from fedpriv.privacy.selection import Selector, mu_of
 from fedpriv.runs.guarantees import composed_epsilon
+from fedpriv.store.ledger import budget_after
 
 COST = "cost: {epsilon: 0.3, delta: 2e-6, draft: one}\n"
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import psutil
 
 from fedpriv.cli.main import main
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.node import supernode
 from fedpriv.models import queries
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.messages import Request
 from fedpriv.strategies.transport import Transport
 

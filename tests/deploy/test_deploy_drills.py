@@ -32,8 +32,6 @@ from fedpriv.app.processes import child_environment, free_port
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets import bundled
 from fedpriv.deploy.coordinator import preflight, superlink
 from fedpriv.deploy.coordinator import submit as deployed
@@ -42,6 +40,8 @@ from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 
 pytestmark = pytest.mark.drill
 

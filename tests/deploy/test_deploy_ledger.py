@@ -12,13 +12,13 @@ import sys
 import pytest
 
 from fedpriv.core.schema_cost import SchemaCost
-from fedpriv.privacy import ledger as module
-from fedpriv.privacy import seals
 from fedpriv.privacy.budget import best_order, cost, total_at
-from fedpriv.privacy.ledger import Ledger, LedgerError, OverBudget
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.spends import Purpose, budget_after
+from fedpriv.store import ledger as module
+from fedpriv.store import seals
+from fedpriv.store.ledger import Ledger, LedgerError, OverBudget
 
 POLICY = Policy(epsilon=1.0)
 ORDER = best_order(1.0, 1e-5)

@@ -14,9 +14,9 @@ from flwr.app import Error, Message
 from fedpriv.app import guard
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.node.records import add_own_records, identity, records
 from fedpriv.models import queries
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.messages import FAILED, Request
 
 

@@ -13,13 +13,13 @@ from flwr.app import ConfigRecord, Error, Message, RecordDict
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.coordinator import preflight, superlink
-from fedpriv.privacy.ledger import budget_after
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete, finish
+from fedpriv.store import truth
+from fedpriv.store.ledger import budget_after
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.messages import FAILED, HELLO, Request, vector_record
 
 NOISY = "mechanism.epsilon=1"

@@ -14,7 +14,6 @@ from flwr.app import RecordDict
 from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.coordinator import submit as deployed
 from fedpriv.deploy.kits import roster
 from fedpriv.deploy.node.records import identity
@@ -22,6 +21,7 @@ from fedpriv.deploy.node.region import DeployedRegion
 from fedpriv.privacy.budget import cost
 from fedpriv.runs.lifecycle import finish
 from fedpriv.runs.scores import stored_scores
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.pinned import client
 from fedpriv.strategies.messages import KEY_EXCHANGE, Request, Roster, read_vector
 

@@ -9,9 +9,9 @@ from support import unpack_stored
 
 import fedpriv
 from fedpriv.cli.main import main
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
+from fedpriv.store.run import SavedRun
 
 
 @pytest.fixture

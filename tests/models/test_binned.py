@@ -18,7 +18,6 @@ from support import small_run
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core.settings.overrides import with_values
-from fedpriv.core.stored import truth
 from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.datasets.load import load_frame
 from fedpriv.models.binned.bins import binned_column, bins_of
@@ -27,6 +26,7 @@ from fedpriv.report.effects.units import Units
 from fedpriv.runs.create import create_run
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.lifecycle import complete
+from fedpriv.store import truth
 from fedpriv.strategies.public_plan import checked_recipe
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
 

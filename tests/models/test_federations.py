@@ -3,7 +3,7 @@ import pytest
 from support import small_run
 
 from fedpriv.core.rows import Rows
-from fedpriv.core.stored import truth
+from fedpriv.store import truth
 from fedpriv.strategies.rounds import Federation, train_federations
 
 

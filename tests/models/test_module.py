@@ -29,8 +29,6 @@ from fedpriv.cli.main import main
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import MembershipAttack
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
 from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.deploy.coordinator.submit import submit
 from fedpriv.models.module import sources
@@ -38,6 +36,8 @@ from fedpriv.models.module.model import columns_of, describe
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.classification import Classification
 from fedpriv.runs.measures.trial import draw_trial
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
 
 STAFF = pd.concat([staff(name, 100) for name in ("East", "North", "South")], ignore_index=True)
 QUICK = {"train.rounds": 2, "train.batch_size": 35, "attacks": [], "randomness": "seeded"}

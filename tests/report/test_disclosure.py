@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from support import membership_bound, small_run
 
 from fedpriv.cli.main import main
-from fedpriv.core.stored import truth
 from fedpriv.report import present
 from fedpriv.report.disclosure import Cell, hidden_in, shareable, shareable_sweep, to_hide
 from fedpriv.report.experiments import paper
 from fedpriv.report.sweep.tables import Point
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store import truth
 
 # Rows, and the share that answers yes.
 REGIONS = {

@@ -15,10 +15,10 @@ from support import audit_result, small_run, unpack_stored
 
 from fedpriv.cli.main import main
 from fedpriv.core import files
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.budget import total_at
 from fedpriv.runs.lifecycle import finish
 from fedpriv.runs.release.facts import facts_of
+from fedpriv.store.run import SavedRun
 
 SECURE = ("randomness=secure", "mechanism.epsilon=1")
 OWN = ("dataset=table", "dataset.path=s.csv", "dataset.target=left")

@@ -12,7 +12,6 @@ from support import small_run
 from fedpriv.cli.main import main
 from fedpriv.core import files
 from fedpriv.core.console import printable
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.report.present import present_run, write_report
 from fedpriv.report.toolkit import numbers
@@ -21,6 +20,7 @@ from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.guarantees import region_events
 from fedpriv.runs.lifecycle import finish
 from fedpriv.runs.results import Summary
+from fedpriv.store.run import SavedRun
 
 
 def read_csv(path):

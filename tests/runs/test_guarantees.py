@@ -11,12 +11,12 @@ from support import small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.planning import region_plans
 from fedpriv.privacy import accounting, mechanisms
 from fedpriv.privacy.snapping import snapped_update
 from fedpriv.runs.guarantees import composed_epsilon
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store.run import SavedRun
 
 pytestmark = pytest.mark.filterwarnings("ignore:Optimal order")
 

@@ -11,8 +11,8 @@ from support import SMALL, small_run, unpack_stored
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core import files
-from fedpriv.core.stored import truth
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store import truth
 
 
 @pytest.fixture(scope="module")

@@ -13,10 +13,10 @@ from scipy.special import expit
 from scipy.stats import t as student
 
 from fedpriv.cli.main import main
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.draft_log import DraftLog
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import privacy
+from fedpriv.store.run import SavedRun
 
 pytestmark = pytest.mark.drill
 

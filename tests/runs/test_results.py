@@ -12,8 +12,8 @@ import pytest
 
 from fedpriv.core.files import digest
 from fedpriv.core.result import Result, Skipped
-from fedpriv.core.stored.run import Manifest
 from fedpriv.runs.results import SavedResults, Summary, save_attack
+from fedpriv.store.run import Manifest
 
 
 def stored(pattern):

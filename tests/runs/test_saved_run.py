@@ -15,12 +15,12 @@ from fedpriv.cli.main import main
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Rows
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.load import load
 from fedpriv.models.tasks.classification import Classification
 from fedpriv.runs.create import create_run
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 
 
 def contents(folder):

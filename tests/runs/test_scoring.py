@@ -19,8 +19,6 @@ from fedpriv.core import files
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Resources
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.load import load_frame
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.queries import SharedSumQuery
@@ -32,6 +30,8 @@ from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.lifecycle import complete, finish
 from fedpriv.runs.release.facts import facts_of
 from fedpriv.runs.scores import final_weights, score_simulation, stored_scores, table_of
+from fedpriv.store import truth
+from fedpriv.store.run import SavedRun
 
 NAMES = list("abcdef")
 FEATURES = [{"name": name, "kind": "number", "min": -4, "max": 4} for name in NAMES]

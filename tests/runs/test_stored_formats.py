@@ -13,9 +13,9 @@ from support import unpack_stored
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core.files import digest
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.privacy.ledger import Ledger
+from fedpriv.store.ledger import Ledger
+from fedpriv.store.run import SavedRun
 
 
 def stored_summary(folder):

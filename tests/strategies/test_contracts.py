@@ -15,7 +15,6 @@ from fedpriv.core import ckks
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
-from fedpriv.core.stored import region_files, truth
 from fedpriv.models.queries import ScoringQuery, SharedSumQuery, TrainingQuery
 from fedpriv.models.registry import model_for
 from fedpriv.privacy import budget
@@ -23,6 +22,7 @@ from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.queries import NoisyHistogram, Query, compose
 from fedpriv.privacy.randomness import SecureStream, SeededStream
 from fedpriv.privacy.snapping import grid_step
+from fedpriv.store import region_files, truth
 from fedpriv.strategies.aggregation.base import RoundTask
 from fedpriv.strategies.aggregation.kinds import AGGREGATORS
 from fedpriv.strategies.messages import BadMessage, requests_for

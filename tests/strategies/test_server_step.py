@@ -14,8 +14,8 @@ from fedpriv.app.local_grid import LocalGrid
 from fedpriv.attacks.membership.interface import release_series
 from fedpriv.attacks.reconstruction.observation import observations
 from fedpriv.core.rows import Rows
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
 from fedpriv.strategies.rounds import Federation, train_federations
 
 

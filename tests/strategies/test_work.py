@@ -8,8 +8,8 @@ from strategies.aggregation.network import Network, new_run
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import TrainSettings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.planning import region_plans
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.work import LocalWork
 
 

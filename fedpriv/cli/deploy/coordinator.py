@@ -9,10 +9,10 @@ from fedpriv.cli.run import finish
 from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import Address, CoordinatorKit
 from fedpriv.privacy.policy import Policy
+from fedpriv.store.run import SavedRun
 
 _GREETING_SECONDS = 20
 _STATES = {"online": "connected", "offline": "offline", "registered": "never connected"}

@@ -10,7 +10,6 @@ from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.deploy.kits.kit import RegionKit, person_column
 from fedpriv.privacy.accounting import guarantee
 from fedpriv.privacy.budget import size_cost
-from fedpriv.privacy.ledger import Ledger
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import NoisyHistogram, Terms, event_of
 from fedpriv.privacy.sizes import NoisySize
@@ -24,6 +23,7 @@ from fedpriv.privacy.spends import (
     unit_caveat,
 )
 from fedpriv.report.trust import shared_noise
+from fedpriv.store.ledger import Ledger
 
 _ROUNDING = 1e-12  # of a sum that has used the budget up exactly
 

@@ -168,7 +168,7 @@ def roster(given: Namespace) -> None:
 
 def attack(given: Namespace) -> None:
     from fedpriv.cli.run import attack as attack_saved_run
-    from fedpriv.core.stored.run import SavedRun
+    from fedpriv.store.run import SavedRun
 
     kit, run = RegionKit.open(given.kit), SavedRun.open(given.run)
     from fedpriv.deploy.node.records import add_own_records

@@ -9,7 +9,6 @@ import numpy as np
 
 from fedpriv.core.progress import notify
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.deploy.coordinator import preflight
 from fedpriv.deploy.coordinator.preflight import Grid
 from fedpriv.deploy.protocol import Introduction
@@ -19,6 +18,7 @@ from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.runs import ledgers
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.scores import Scoring, Table, final_weights, score, table_of
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies import quorum
 from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
 from fedpriv.strategies.aggregation.kinds import AGGREGATORS

@@ -13,8 +13,6 @@ from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import Manifest, SavedRun, require_unused
 from fedpriv.deploy.coordinator import preflight
 from fedpriv.deploy.coordinator.preflight import Grid, require_fit
 from fedpriv.deploy.coordinator.scoring import ask_for_scores
@@ -30,6 +28,8 @@ from fedpriv.runs.create import fresh_folder
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.scores import expect_scores, stored_scores
+from fedpriv.store.observers import observe
+from fedpriv.store.run import Manifest, SavedRun, require_unused
 from fedpriv.strategies import quorum
 from fedpriv.strategies.public_plan import deployed_manifest, initial_round, public_schema
 from fedpriv.strategies.transport import NOT_CONNECTED

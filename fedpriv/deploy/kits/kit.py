@@ -21,7 +21,7 @@ from fedpriv.datasets.schema_file import read_schema
 from fedpriv.privacy.policy import Policy
 
 if TYPE_CHECKING:
-    from fedpriv.privacy.ledger import Ledger
+    from fedpriv.store.ledger import Ledger
 
 FORMAT = 1
 CONFIG = "kit.json"
@@ -213,7 +213,7 @@ class RegionKit(Kit):
         return _read(self.local_file, LocalSettings)
 
     def ledger(self) -> "Ledger":
-        from fedpriv.privacy.ledger import FILE, Ledger
+        from fedpriv.store.ledger import FILE, Ledger
 
         return Ledger(self.folder / FILE)
 

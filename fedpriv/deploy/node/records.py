@@ -11,13 +11,13 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.rows import RegionRows
-from fedpriv.core.stored import region_files, truth
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.load import load_region
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.split import split, stream
 from fedpriv.deploy.kits.kit import LocalSettings, RegionKit
+from fedpriv.store import region_files, truth
+from fedpriv.store.run import SavedRun
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import numpy as np
 
 from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.core.settings.base import OBSERVERS
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.report.run import utility_figures
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.names import ALL_COLUMNS
@@ -13,6 +12,7 @@ from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
 from fedpriv.report.wording import if_aggregation_fails, in_sentence, tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
+from fedpriv.store.run import SavedRun
 
 _MOST_COLUMNS = 11
 _FEWEST_FIGURES = 3

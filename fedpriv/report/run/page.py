@@ -10,7 +10,6 @@ from fedpriv.core import files
 from fedpriv.core.console import isolated
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import literal
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.report import wording
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
 from fedpriv.report.effects.section import section as effects_section
@@ -22,6 +21,7 @@ from fedpriv.report.toolkit.table import ReportTable, TableColumn
 from fedpriv.report.wording import assumptions, tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
+from fedpriv.store.run import SavedRun
 
 _MOST_PERSONAL_LINES = 200
 _MECHANISMS = {

@@ -12,12 +12,12 @@ from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.run import AttributeSettings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import fold
 from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 
 _FEWEST = 10  # people in each group
 

@@ -15,11 +15,11 @@ from fedpriv.attacks.audit.trials import best_threshold, lower_bounds
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.accounting import guarantee, training_event
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream, seeded_generator
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import privacy
+from fedpriv.store.run import SavedRun
 
 _NOISE_TOLERANCE = 0.02  # on top of six standard errors
 _TRIALS, _CANARIES_IN_A_TRIAL = 2500, 4096

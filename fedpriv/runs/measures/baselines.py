@@ -12,9 +12,6 @@ from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.progress import track
 from fedpriv.core.result import Estimate
 from fedpriv.core.rows import RegionRows, Rows
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.models.planning import make_recipe
 from fedpriv.models.registry import model_for, task_for
@@ -24,6 +21,9 @@ from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.measures.utility import each_group, jackknife, scorer
 from fedpriv.runs.results import Baselines, BaselineScores, Comparison, Utility, WithoutNoise
 from fedpriv.runs.scores import predictor_of
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 NOTE = (

@@ -13,11 +13,11 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import MembershipAttack, Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.models.registry import task_for
 from fedpriv.runs.results import AttackResult, SavedResults, save_attack
 from fedpriv.runs.scores import require_two_classes
+from fedpriv.store.run import SavedRun
 
 _LISTED = 20
 

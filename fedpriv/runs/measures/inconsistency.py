@@ -13,10 +13,10 @@ from fedpriv.attacks.active.score import SINGLED_OUT, part_of_sum
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.rows import RegionRows
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.measures.replay import simulated_regions
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.public_plan import initial_round
 
 _UNREADABLE = "The server got a ciphertext. A region's key would open it."

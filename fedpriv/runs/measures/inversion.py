@@ -23,15 +23,15 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.run import InversionSettings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun, installed_versions
 from fedpriv.core.view import View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.wording import counted
 from fedpriv.models.local import local_update
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun, installed_versions
 
 _MADE_UP_ROWS = 2000
 _SPREAD_ROWS = 20_000  # from each region: enough for the columns' standard deviations

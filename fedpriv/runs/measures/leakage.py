@@ -29,9 +29,6 @@ from fedpriv.core.recipe import Architecture, Recipe
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.base import HONEST_OBSERVERS, Observer
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import global_models
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import SeenRound
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy import leakage as scale
@@ -39,6 +36,9 @@ from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
 from fedpriv.privacy.randomness import Batches, SeededStream, Stream
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.runs.bounds import BASES, bound_for, region_risks
+from fedpriv.store import truth
+from fedpriv.store.observers import global_models
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 _RECORDS = ("exposed", "typical")

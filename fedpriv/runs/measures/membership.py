@@ -32,13 +32,13 @@ from fedpriv.core.progress import notify
 from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import MembershipAttack, MembershipSettings, Resources, Settings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
-from fedpriv.core.stored.run import SavedRun, installed_versions
 from fedpriv.core.view import View
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.bounds import bound, pooled_tradeoff, region_tradeoffs
 from fedpriv.runs.measures.trial import Trial, draw_trial, leaky_federation, seen_like
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
+from fedpriv.store.run import SavedRun, installed_versions
 
 Attack = Callable[[View, Attacker], Guesses]
 

@@ -12,12 +12,12 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import RegionRows
 from fedpriv.core.settings.run import Resources
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.queries import round_query
 from fedpriv.privacy.policy import LARGEST_WEIGHT
 from fedpriv.privacy.randomness import SeededStream
+from fedpriv.store import truth
+from fedpriv.store.run import SavedRun
 
 
 def simulated_regions(run: SavedRun) -> list[RegionRows]:

@@ -11,12 +11,12 @@ from fedpriv.attacks.membership.interface import Attacker
 from fedpriv.attacks.membership.result import KnownLeak, Membership, MembershipBound
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.settings.run import MembershipSettings, Resources, Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import View
 from fedpriv.runs.bounds import bound, pooled_tradeoff, region_tradeoffs
 from fedpriv.runs.measures.membership import list_exposed, score
 from fedpriv.runs.measures.replay import access_to, simulated_regions, what_it_sees
 from fedpriv.runs.measures.trial import draw_trial, leaky_federation
+from fedpriv.store.run import SavedRun
 
 _AS_EXPOSED = 0.97  # of the worst region's limit, above chance
 _ENOUGH_PEOPLE = 1000

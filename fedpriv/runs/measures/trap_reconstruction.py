@@ -15,9 +15,9 @@ from fedpriv.attacks.membership.score import share_interval
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.schema import fold
 from fedpriv.runs.measures.replay import access_to, simulated_regions, what_it_sees
+from fedpriv.store.run import SavedRun
 
 _NAMED, _FEWEST_NAMED = 500, 20  # members whose hidden column is read
 

@@ -11,9 +11,6 @@ from fedpriv.core.arrays import Bools, Floats, Ints
 from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate, student_margin
 from fedpriv.core.rows import Rows
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import global_models
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets.encoding import group_labels
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.registry import model_for
@@ -22,6 +19,9 @@ from fedpriv.models.tasks.task import Task, Weights
 from fedpriv.runs.estimates import default_metric, wilson
 from fedpriv.runs.results import GroupScores, Utility, UtilityByRound, UtilityScores
 from fedpriv.runs.scores import predictor_of
+from fedpriv.store import truth
+from fedpriv.store.observers import global_models
+from fedpriv.store.run import SavedRun
 
 _BLOCKS = 10
 

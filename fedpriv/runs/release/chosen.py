@@ -1,13 +1,13 @@
 """The guarantee of a run that was chosen among a sweep's jobs. The choice tells of them all."""
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import composed_events
 from fedpriv.runs.results import Privacy
 from fedpriv.runs.sweeps.drafts import spent_on_drafts
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store.run import SavedRun
 
 _AFRESH = "Choose the settings on public data, and train once with them."
 

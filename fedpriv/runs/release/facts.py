@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SUMMARY, SWEEP, SavedRun
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.explanation.result import Explanation
 from fedpriv.runs import export
@@ -20,6 +18,8 @@ from fedpriv.runs.sampling import with_sampling_error
 from fedpriv.runs.scores import final_scores, restore_scores, score_simulation, stored_scores
 from fedpriv.runs.summary import write_summary
 from fedpriv.runs.sweeps.sweep import Sweep, SweepSpend, is_refuted_in_sweep
+from fedpriv.store import truth
+from fedpriv.store.run import SUMMARY, SWEEP, SavedRun
 
 # How often an attacker would be right without the release.
 BASELINES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.5)

@@ -15,11 +15,11 @@ from fedpriv.core.result import Estimate, estimate, student_margin
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.core.settings.overrides import key_of
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.privacy.risk import worst_risk
 from fedpriv.runs.bounds import Bound, RunResults, bound_for
 from fedpriv.runs.results import Summary, Utility
 from fedpriv.runs.sweeps.sweep import Job, Sweep, training_words
+from fedpriv.store.run import SavedRun
 
 Item = TypeVar("Item")
 Words = tuple[str, ...]

@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 from flwr.app import RecordDict
 
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import Words
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
 from fedpriv.strategies.aggregation.pinned import client
 from fedpriv.strategies.aggregation.secure import fixed_point

@@ -14,8 +14,8 @@ from flwr.app import RecordDict
 
 from fedpriv.core import files
 from fedpriv.core.arrays import Doubles, Floats
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import Words
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
 from fedpriv.strategies.aggregation.secure import client, fixed_point, primitives
 from fedpriv.strategies.aggregation.secure.steps import (

@@ -15,8 +15,6 @@ from fedpriv.attacks.active.interface import require_readable
 from fedpriv.attacks.active.score import occurs_in
 from fedpriv.attacks.audit.trials import best_threshold, lower_bounds
 from fedpriv.core.recipe import Architecture
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
 from fedpriv.privacy.mechanisms import Distributed, DpSgd
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.run.verdict import verdict_of
@@ -27,6 +25,8 @@ from fedpriv.runs.measures.trap_membership import measure_trap_membership
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.select import Question, decide
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
 
 TRAP, WIDE, LITTLE = "attacks=[trap_membership]", "model.hidden=[64]", "membership.effort=0.05"
 
@@ -38,7 +38,7 @@ def attacked(folder, *words):
 
 def test_these_attacks_cannot_import_the_truth():
     graph = grimp.build_graph("fedpriv", cache_dir=None)
-    for forbidden in ("fedpriv.core.stored", "fedpriv.runs"):
+    for forbidden in ("fedpriv.store", "fedpriv.runs"):
         assert not graph.chain_exists("fedpriv.attacks.active", forbidden, as_packages=True)
 
 

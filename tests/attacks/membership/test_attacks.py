@@ -9,13 +9,13 @@ from support import small_run
 
 from fedpriv.attacks.membership import references
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.registry import model_for
 from fedpriv.runs.lifecycle import attack
 from fedpriv.runs.measures import membership as shadow_cache
 from fedpriv.runs.measures.membership import OBSERVERS
 from fedpriv.runs.measures.trial import draw_trial
+from fedpriv.store import truth
+from fedpriv.store.run import SavedRun
 
 ON_THE_MODEL = ["loss", "gap", "shadow", "lira", "rmia"]
 EVERY = [*ON_THE_MODEL, "update_cosine", "update_regression"]

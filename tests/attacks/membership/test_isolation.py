@@ -13,10 +13,10 @@ from support import small_run
 
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.runs.measures import membership
 from fedpriv.runs.measures.trial import draw_trial
+from fedpriv.store import truth
+from fedpriv.store.run import SavedRun
 
 EVERY = ["loss", "gap", "shadow", "lira", "rmia", "update_cosine", "update_regression"]
 SEED = 987654321
@@ -59,7 +59,7 @@ def reachable(value):
 def test_no_attack_module_can_import_the_truth_or_a_saved_run():
     graph = grimp.build_graph("fedpriv", cache_dir=None)
     for package in ("fedpriv.attacks.membership", "fedpriv.attacks.audit"):
-        for forbidden in ("core.stored", "runs.measures.trial"):
+        for forbidden in ("store", "runs.measures.trial"):
             assert not graph.chain_exists(package, f"fedpriv.{forbidden}", as_packages=True)
 
 

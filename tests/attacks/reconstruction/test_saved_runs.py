@@ -8,13 +8,13 @@ import pytest
 from support import small_run, small_settings
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.datasets import bundled
 from fedpriv.report.experiments import reconstruction
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import attack, complete
 from fedpriv.runs.measures import inversion
 from fedpriv.runs.sweeps.sweep import Sweep
+from fedpriv.store.run import SavedRun
 
 ONE_STEP = (
     *("model.hidden=[64]", "mechanism=none", "train.rounds=1", "train.local_steps=1"),

@@ -9,9 +9,9 @@ from support import small_settings, train_on
 
 from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
-from fedpriv.core.stored.observers import global_models, observe
 from fedpriv.datasets.load import load
 from fedpriv.runs.create import create_run
+from fedpriv.store.observers import global_models, observe
 from fedpriv.strategies.aggregation.secure.steps import Steps
 from fedpriv.strategies.messages import Request
 

@@ -11,7 +11,7 @@ from support import small_run
 from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.stored.observers import global_models, observe
+from fedpriv.store.observers import global_models, observe
 from fedpriv.strategies import strategy
 
 # For weights below 2: half a float32 step, and under CKKS half its resolution as well.

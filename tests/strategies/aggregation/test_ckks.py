@@ -12,8 +12,8 @@ from strategies.aggregation.network import Network, aggregation_error, new_run
 from fedpriv.app.simulated import SimulatedRegion
 from fedpriv.core import ckks, files
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.core.stored import region_files
-from fedpriv.core.stored.observers import global_models, observe
+from fedpriv.store import region_files
+from fedpriv.store.observers import global_models, observe
 from fedpriv.strategies.aggregation.ckks import SumTerms, encrypted_records, read_encrypted
 
 

@@ -5,7 +5,7 @@ import pytest
 from strategies.aggregation.network import STAGES, Network, aggregation_error, losing, new_run
 
 from fedpriv.core.errors import RunStopped
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.secure import server
 from fedpriv.strategies.aggregation.secure.steps import Answers
 from fedpriv.strategies.messages import Request, vector_record

@@ -17,9 +17,9 @@ from strategies.aggregation.network import Network, losing, new_run
 
 from fedpriv.attacks.membership import update_regression
 from fedpriv.attacks.membership.interface import Attacker
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.observers import observe
 from fedpriv.runs.measures.trial import draw_trial
+from fedpriv.store import truth
+from fedpriv.store.observers import observe
 from fedpriv.strategies.aggregation.secure import fixed_point, primitives
 
 

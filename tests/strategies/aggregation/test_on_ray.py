@@ -6,7 +6,7 @@ import pytest
 from strategies.aggregation.network import aggregation_error
 from support import SMALL, fedpriv_command, loopback_only
 
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 
 
 @pytest.mark.drill

@@ -16,16 +16,16 @@ from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.settings.overrides import overrides, with_values
 from fedpriv.core.settings.run import Resources
-from fedpriv.core.stored import truth
-from fedpriv.core.stored.region_files import load_update
-from fedpriv.core.stored.rounds import SavedRound
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.models.queries import SharedSumQuery
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import SecureStream, discrete_gaussian
 from fedpriv.runs.create import create_run
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.lifecycle import complete
+from fedpriv.store import truth
+from fedpriv.store.region_files import load_update
+from fedpriv.store.rounds import SavedRound
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.messages import Request
 
 pytestmark = pytest.mark.filterwarnings("ignore:Optimal order", "ignore:divide by zero")

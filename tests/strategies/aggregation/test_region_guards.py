@@ -12,7 +12,7 @@ from strategies.aggregation.network import Network, losing, new_run
 
 from fedpriv.app import client
 from fedpriv.core.errors import RunStopped
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.secure.steps import Answers, Steps
 from fedpriv.strategies.messages import REFUSED, Request, read_vector, vector_record
 

@@ -6,7 +6,7 @@ import numpy as np
 from strategies.aggregation.network import Network, new_run
 
 from fedpriv.core.errors import RunStopped
-from fedpriv.core.stored import region_files
+from fedpriv.store import region_files
 from fedpriv.strategies.aggregation.secure import fixed_point, primitives
 from fedpriv.strategies.aggregation.secure.steps import Answers, Steps
 from fedpriv.strategies.messages import Request

@@ -6,10 +6,10 @@ from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import Observer
-from fedpriv.core.stored import region_files
-from fedpriv.core.stored.rounds import SavedRound
-from fedpriv.core.stored.run import SavedRun
 from fedpriv.core.view import SeenRound, View
+from fedpriv.store import region_files
+from fedpriv.store.rounds import SavedRound
+from fedpriv.store.run import SavedRun
 
 
 def observe(run: SavedRun, observer: Observer, region: str | None = None) -> View:

@@ -25,7 +25,6 @@ from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy.budget import cost, open_orders, shortfall, what_would_fit
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.queries import Terms
-from fedpriv.privacy.seals import Entry, Seal, is_original, read_seal, write_seal
 from fedpriv.privacy.sizes import NoisySize
 from fedpriv.privacy.spends import (
     NO_ORDER,
@@ -35,6 +34,7 @@ from fedpriv.privacy.spends import (
     budget_after,
     fixed_order,
 )
+from fedpriv.store.seals import Entry, Seal, is_original, read_seal, write_seal
 
 FILE = "ledger.sqlite"
 FORMAT = 3  # a ledger keeps a lower number until it holds a spend that needs a higher one

@@ -7,7 +7,7 @@ import numpy as np
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Tensors, make_folder
 from fedpriv.core.rows import RegionRows, Rows
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 
 _PARTS = ("train", "test", "shadow")
 _OPTIONAL = ("weight", "groups")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedpriv.core import files
 from fedpriv.core.arrays import Floats
-from fedpriv.core.stored.run import SavedRun
+from fedpriv.store.run import SavedRun
 
 FORMAT = 1
 

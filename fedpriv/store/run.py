@@ -22,8 +22,8 @@ from fedpriv.core.files import Json, Tensors, digest
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.base import Frozen
 from fedpriv.core.settings.run import Settings
-from fedpriv.core.stored.rounds import SavedRound
 from fedpriv.datasets.schema import Schema
+from fedpriv.store.rounds import SavedRound
 
 FORMAT = 3  # from 2 on, every JSON file of a run has a checksum
 
