@@ -17,8 +17,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.core.amounts import REACH, STEP
 from fedpriv.core.arrays import Bools, Floats
+from fedpriv.core.continuous_target import OUTPUT_LIMIT, STEP
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.models.dense import network as dense
@@ -144,7 +144,7 @@ def errors_above_first(
     """
     *values, outputs = dense.forward(above, level.relu() if above else level)
     if outputs.shape[1] == 1:  # an amount
-        errors = [outputs - (y * STEP).clamp(-REACH, REACH)[:, None]]
+        errors = [outputs - (y * STEP).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)[:, None]]
     else:  # softmax is many times faster along the long side
         softmax = outputs.T.contiguous().softmax(dim=0)
         errors = [softmax.scatter_add_(0, y[None], torch.full((1, len(y)), -1.0)).T]
@@ -165,7 +165,7 @@ def first_layer_errors(architecture: Architecture, weights: Floats, rows: Rows) 
     """Return (row, unit), as the gradient of a bias that each row has to itself."""
     if architecture.kind != "dense":
         model = model_for(architecture)
-        return model.task.errors(model.outputs(weights, rows.x), rows.y)
+        return model.task.residuals(model.outputs(weights, rows.x), rows.y)
     (weight, bias), *above = layers(architecture, weights)
     biases, x = bias.repeat(len(rows), 1).requires_grad_(), torch.from_numpy(rows.x)[:, None]
     outputs = dense.forward([(weight, biases), *above], x)[-1][:, 0]

@@ -182,7 +182,7 @@ def classes_of(column: Column, target: Target, notices: list[str]) -> Ints:
 
 def targets_of(column: Column, target: Target, notices: list[str]) -> tuple[Ints, Bools]:
     """Return each distinct cell as a target, and whether it is one."""
-    if (rule := target.amounts) is None:
+    if (rule := target.continuous) is None:
         classes = classes_of(column, target, notices)
         return classes, classes >= 0
     values = amounts(column, target.missing_codes, notices, rule.min, rule.max)

@@ -14,8 +14,8 @@ import pandas as pd
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedpriv.core.amounts import REACH, STEP
 from fedpriv.core.arrays import Bools, Floats, Ints
+from fedpriv.core.continuous_target import OUTPUT_LIMIT, STEP
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.dataset import Dialect
@@ -74,9 +74,9 @@ class Records:
     @property
     def strata(self) -> Ints:
         """Each row's class, or the eighth of the range in which its amount lies."""
-        if self.encoding.schema.target.amounts is None:
+        if self.encoding.schema.target.continuous is None:
             return self.y
-        place = (self.y * STEP / REACH + 1) / 2 * _AMOUNT_STRATA
+        place = (self.y * STEP / OUTPUT_LIMIT + 1) / 2 * _AMOUNT_STRATA
         return np.asarray(np.clip(place, 0, _AMOUNT_STRATA - 1), np.int64)
 
     def rows(self, which: Ints) -> Rows:
@@ -97,7 +97,7 @@ class Records:
     def warnings(self) -> Iterator[str]:
         """Warn of classes too rare to learn, and features that give the answer away."""
         target, blocks = self.encoding.schema.target, self.encoding.blocks
-        if target.amounts:
+        if target.continuous:
             return
         counts = np.bincount(self.y, minlength=len(target.classes))
         if rare := [f"{target.classes[i]} ({n})" for i, n in enumerate(counts) if n < _RARE_CLASS]:
@@ -121,7 +121,7 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     files, table = table.files, table.take(source)
     target = table.column(schema.target.column)
     encoded, known = conform.targets_of(target, schema.target, notices)
-    y, what = encoded[target.index], "amount" if schema.target.amounts else "class"
+    y, what = encoded[target.index], "amount" if schema.target.continuous else "class"
     usable, weight = _present(target, known[target.index], f"{what} of the target", notices), None
     if rule := schema.weight:
         column = table.column(rule.column)
@@ -156,7 +156,7 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     person = np.unique(person[kept], return_inverse=True)[1]
     keys = None if keys is None else keys[kept]
     if not quiet and not schema.person:  # a person's copies fall under their cap
-        groups = [y[kept] * (not schema.target.amounts), region[kept]]
+        groups = [y[kept] * (not schema.target.continuous), region[kept]]
         # Unused columns can show that equal rows are copies. A new row number can hide it.
         unfit += copies_notice(
             [region[kept], *(column.index[kept] for column in table.columns)], groups

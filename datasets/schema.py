@@ -13,7 +13,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fedpriv.core.amounts import Amounts
+from fedpriv.core.continuous_target import ContinuousTarget
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Frozen, stored_when_set
@@ -77,7 +77,7 @@ Feature = Annotated[Number | Date | Category, Field(discriminator="kind")]
 
 class Target(Frozen):
     """Classes, which are the column's own values unless a threshold or groups make them.
-    Or amounts, if it has a range."""
+    With a range, the target is continuous."""
 
     column: str
     classes: Labels = ()
@@ -89,10 +89,10 @@ class Target(Frozen):
     scale: Literal["linear", "log"] = stored_when_set("linear")
 
     @property
-    def amounts(self) -> Amounts | None:
+    def continuous(self) -> ContinuousTarget | None:
         if self.min is None or self.max is None:
             return None
-        return Amounts(min=self.min, max=self.max, log=self.scale == "log")
+        return ContinuousTarget(min=self.min, max=self.max, log=self.scale == "log")
 
     @model_validator(mode="before")
     @classmethod
@@ -108,13 +108,13 @@ class Target(Frozen):
     @model_validator(mode="after")
     def _check(self) -> Self:
         ranged = self.min is not None or self.max is not None or self.scale != "linear"
-        if ranged == bool(self.classes) or (ranged and not self.amounts):
+        if ranged == bool(self.classes) or (ranged and not self.continuous):
             raise FedprivError(
                 f"It is not clear whether the target {self.column} holds classes or amounts.",
                 "Give it `classes`, a `threshold` or `groups`; or else both `min` and `max`.",
             )
-        if amounts := self.amounts:
-            _require_range(self.column, 0 < amounts.max - amounts.min < float("inf"))
+        if continuous := self.continuous:
+            _require_range(self.column, 0 < continuous.max - continuous.min < float("inf"))
             return self
         _require_distinct(self.classes, "the target's classes")
         limits.CLASSES.check(len(self.classes), self.column)
@@ -242,7 +242,7 @@ class Schema(Frozen):
                 "Draft it with the same dataset.person as you train with.",
             )
         _require_distinct((group.name for group in self.groups), "the groups")
-        new = bool(self.target.amounts or self.weight or self.groups or self.cost)
+        new = bool(self.target.continuous or self.weight or self.groups or self.cost)
         object.__setattr__(self, "format", 3 if self.drafted or self.sizes else 2 if new else 1)
         if isinstance(self.sizes, dict):
             _require_distinct(map(fold, self.sizes), "the regions in `sizes`")

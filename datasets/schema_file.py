@@ -224,8 +224,8 @@ def given_schema(settings: DatasetSettings, schema: Schema | None = None) -> Sch
         schema = read_schema(settings.schema_file)
     if schema is None:
         return None
-    if settings.task and (settings.task == "regression") != bool(schema.target.amounts):
-        has = "a range of amounts" if schema.target.amounts else "classes"
+    if settings.task and (settings.task == "regression") != bool(schema.target.continuous):
+        has = "a range of amounts" if schema.target.continuous else "classes"
         raise FedprivError(
             f"dataset.task is {settings.task}, but the schema gives {schema.target.column} {has}.",
             "Leave dataset.task out, or edit the schema's target.",

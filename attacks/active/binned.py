@@ -15,7 +15,7 @@ from fedpriv.attacks.membership.interface import Attacker
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.progress import track
 from fedpriv.models.binned.bins import bins_of, spans
-from fedpriv.models.binned.errors import one_hot
+from fedpriv.models.binned.lookup import one_hot
 from fedpriv.models.binned.model import BinnedModel
 from fedpriv.models.dense.network import layers
 from fedpriv.models.registry import model_for
@@ -55,7 +55,7 @@ def test(
     cell, named = traps.groups_of(bins), np.searchsorted(listed, named)
     copies = np.bincount(cell)[cell]
     named = named[np.argsort(copies[named], kind="stable")][:most]
-    share = float(attacker.member_share(recipe)[candidates.region[listed]].mean())
+    share = float(attacker.member_fraction(recipe)[candidates.region[listed]].mean())
     known, noise = attacker.settings.known_share, (access.noise(region) / pull(plan)) ** 2 / rounds
     # The variance of each listed record's weight, with the members that it stands for.
     doubt = (share * (1 - share) + share * (1 - known) / known**2) * max(1, len(y) / _SAMPLED)
@@ -63,7 +63,7 @@ def test(
     def gradients(weights: Floats, rows: Ints) -> Doubles:
         """Return (row, output, input) for the wide part, clipped."""
         targets = model.targets(weights, y[rows])
-        errors = model.lookup(weights).errors(bins[rows], targets, plan.clip_norm)[0]
+        errors = model.lookup(weights).backprops(bins[rows], targets, plan.clip_norm)[0]
         matrix = model.basis(weights).wide.matrix
         inputs = one_hot(bins[rows], matrix.shape[0]) @ matrix.toarray()
         return np.asarray(errors[:, :, None] * inputs[:, None, :])

@@ -60,7 +60,7 @@ def test(
     if plan.clip_norm is None:  # the unit moved or it did not
         return listed[named], ((read != 0) - 0.5) / np.where(read != 0, copies, 1)
     unit = pull(plan) * plan.clip_norm  # what one member adds
-    share = attacker.member_share(recipe)[summed[0]]
+    share = attacker.member_fraction(recipe)[summed[0]]
     variance = (access.noise(region) / unit) ** 2 / rounds + (copies - 1) * share * (1 - share)
     return listed[named], (read / unit - 0.5 - (copies - 1) * share) / (variance + 0.25)
 

@@ -66,7 +66,7 @@ class Attacker:
     resources: Resources
     remember: Remember = lambda key, compute: compute()
 
-    def member_share(self, recipe: Recipe) -> Doubles:
+    def member_fraction(self, recipe: Recipe) -> Doubles:
         """For each region, the expected share of members on its list. Sizes are public."""
         listed = np.bincount(self.candidates.region, minlength=len(recipe.regions))
         members = np.array([plan.rows for plan in recipe.regions]) * self.settings.known_share

@@ -159,7 +159,7 @@ def _discriminant(values: Doubles, member: Bools) -> Doubles:
 
 
 def references(view: View, attacker: Attacker) -> References:
-    candidates, shares = attacker.candidates, attacker.member_share(view.recipe)
+    candidates, shares = attacker.candidates, attacker.member_fraction(view.recipe)
     final = final_model(view)
     if view.observer != "model":
         require_rounds(view)

@@ -50,7 +50,7 @@ def _features(model: Model, weights: Floats, records: Examples) -> Floats:
     probabilities = np.nan_to_num(task.probabilities(outputs))
     confidence = np.arcsinh(task.confidence(outputs, records.y))
     if not task.has_classes:
-        columns = confidence, task.errors(outputs, records.y), task.values(records.y)
+        columns = confidence, task.residuals(outputs, records.y), task.values(records.y)
         return np.nan_to_num(np.column_stack(columns), posinf=0, neginf=0).astype(np.float32)
     own = probabilities[np.arange(len(records)), records.y]
     flags = records.y[:, None] == np.arange(min(task.width, _CLASS_FLAGS))

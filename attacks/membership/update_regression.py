@@ -191,7 +191,7 @@ def _shadow_run(
     It has one of the `attacked` regions if their updates were seen, and otherwise a sum of some.
     """
     recipe, candidates = view.recipe, attacker.candidates
-    listed, shares = candidates.by_region(recipe), attacker.member_share(recipe)
+    listed, shares = candidates.by_region(recipe), attacker.member_fraction(recipe)
     in_clear = any(name in seen.updates for seen in view.rounds for name in attacked)
     by_size = sorted(attacked, key=lambda name: abs(len(listed[name]) - _REHEARSED_RECORDS))
     names = by_size[: 1 if in_clear else _SUMMED_REGIONS]

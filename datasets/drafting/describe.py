@@ -98,8 +98,8 @@ def _roles(schema: Schema) -> list[Feature]:
     """The target, the region and the weight, each described as if it were a feature."""
     target, roles = schema.target, list[Feature]()
     common: dict[str, Any] = {"name": target.column, "missing_codes": target.missing_codes}
-    if target.amounts or target.threshold is not None:
-        low, high = (target.min, target.max) if target.amounts else (-np.inf, np.inf)
+    if target.continuous or target.threshold is not None:
+        low, high = (target.min, target.max) if target.continuous else (-np.inf, np.inf)
         roles.append(Number.model_construct(**common, min=low, max=high))
     else:
         roles.append(

@@ -20,7 +20,7 @@ MetricName = Literal[
 class Metric(NamedTuple):
     title: str
     sign: int = 1  # -1 where less is better
-    of_amounts: bool = False
+    for_regression: bool = False
 
 
 METRICS: dict[MetricName, Metric] = {
@@ -32,7 +32,7 @@ METRICS: dict[MetricName, Metric] = {
     "average_precision": Metric("Average precision"),
     "log_loss": Metric("Log loss", -1),
     "calibration_error": Metric("Calibration error", -1),
-    "r2": Metric("R²", of_amounts=True),
-    "rmse": Metric("RMSE", -1, of_amounts=True),
-    "mae": Metric("Mean absolute error", -1, of_amounts=True),
+    "r2": Metric("R²", for_regression=True),
+    "rmse": Metric("RMSE", -1, for_regression=True),
+    "mae": Metric("Mean absolute error", -1, for_regression=True),
 }

@@ -7,15 +7,15 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from fedpriv.core.amounts import Amounts
+from fedpriv.core.continuous_target import ContinuousTarget
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import (
     Count,
+    Fraction,
     Frozen,
     Natural,
     NonNegative,
     Positive,
-    Share,
     stored_when_set,
 )
 from fedpriv.core.settings.training import AggregationName, MechanismName, Weighting
@@ -105,7 +105,7 @@ class Architecture(Frozen):
     inputs: Count
     hidden: tuple[Count, ...]
     classes: Count  # the outputs: 1 for an amount
-    amounts: Amounts | None = stored_when_set()
+    amounts: ContinuousTarget | None = stored_when_set()
     binning: Binning | None = stored_when_set()
     module: ModuleSpec | None = stored_when_set()
 
@@ -179,12 +179,12 @@ class RegionPlan(Frozen):
     mechanism: MechanismName
     noise_multiplier: NonNegative = 0.0  # under `distributed`, of the honest regions' sum
     clip_norm: Positive | None = None
-    share: Share = 1.0
+    share: Fraction = 1.0
     rows_per_person: Count = 1
     # Under `distributed`: the regions in the sum, and how many of them may help the server.
     summed: Count | None = stored_when_set()
     colluders: Count | None = stored_when_set()
-    class_weights: tuple[Share, ...] | None = stored_when_set()  # the largest is 1
+    class_weights: tuple[Fraction, ...] | None = stored_when_set()  # the largest is 1
     counting: Counting | None = stored_when_set()
     counts: bool = stored_when_set(False)  # whether this is the plan of a counting round
 

@@ -51,12 +51,14 @@ def make_recipe(
     inputs, binning = blocks[-1].stop if blocks else 1, tuning.binning if tuning else None
     hidden = tuning.hidden if tuning else settings.model.hidden or ()
     architecture = Architecture(
-        inputs=inputs, hidden=hidden, classes=task.width, amounts=task.amounts, binning=binning
+        inputs=inputs, hidden=hidden, classes=task.width, amounts=task.continuous, binning=binning
     )
     if settings.model.path and blocks:  # a plan without features needs no code
         architecture = architecture.replace(module=describe(settings.model.path, blocks, task))
-    if (weights := settings.train.class_weights) and (task.amounts or len(weights) != task.width):
-        has = "holds amounts" if task.amounts else f"has {task.width} classes"
+    if (weights := settings.train.class_weights) and (
+        task.continuous or len(weights) != task.width
+    ):
+        has = "holds amounts" if task.continuous else f"has {task.width} classes"
         raise FedprivError(
             f"train.class_weights lists {len(weights)} weights, and the target {has}.",
             "Give one for each class, in the schema's order, or leave it out.",

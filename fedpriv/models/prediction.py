@@ -44,8 +44,8 @@ class Predictor:
 
     def outputs(self, x: Floats) -> Floats:
         outputs = self.model.outputs(self.weights, x)
-        if amounts := self.model.task.amounts:
-            return self.correction(outputs, amounts).astype(np.float32)
+        if continuous := self.model.task.continuous:
+            return self.correction(outputs, continuous).astype(np.float32)
         return self.calibration.apply(outputs)
 
     def outputs_for(self, encoding: Encoding, values: Values) -> Floats:

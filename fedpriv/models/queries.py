@@ -214,9 +214,9 @@ class ScoringQuery(Query):
         task, terms = model_for(self.architecture).task, self.histogram
         if terms.bands and terms.residual_slope and isinstance(task, Classification):
             slope = terms.residual_slope
-            return task.band_table_with_residual(outputs, y, weights, terms.bands, slope)
+            return task.score_bin_table_with_residual(outputs, y, weights, terms.bands, slope)
         if terms.bands:
-            return task.band_table(outputs, y, weights, terms.bands)
+            return task.score_bin_table(outputs, y, weights, terms.bands)
         return task.outcome_table(outputs, y, weights, terms.cut)
 
 

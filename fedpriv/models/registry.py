@@ -30,5 +30,5 @@ def model_for(architecture: Architecture) -> Model:
 
 def task_for(schema: Schema) -> Task:
     """Return the task that the schema's target sets."""
-    amounts = schema.target.amounts
-    return Regression(1, amounts) if amounts else Classification(len(schema.classes))
+    continuous = schema.target.continuous
+    return Regression(1, continuous) if continuous else Classification(len(schema.classes))

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
-from fedpriv.core.settings.base import Count, Frozen, Positive, ProperShare, stored_when_set
+from fedpriv.core.settings.base import Count, Frozen, Positive, ProperFraction, stored_when_set
 from fedpriv.core.settings.training import SMALLEST_SUM, AggregationName, MechanismName, TrainerName
 
 FORMAT = 1
@@ -27,7 +27,7 @@ _LARGEST_BATCH = 16_384  # the rounding of a larger sum would come to rival one 
 class Policy(Frozen):
     format: int = FORMAT
     epsilon: Positive | Literal["unlimited"]
-    delta: ProperShare = 1e-5
+    delta: ProperFraction = 1e-5
     mechanisms: tuple[MechanismName, ...] = ("dp_sgd", "gaussian")
     aggregations: tuple[AggregationName, ...] = ("plain", "secure", "ckks")
     min_regions: Annotated[int, Field(strict=True, ge=2)] = SMALLEST_SUM

@@ -149,7 +149,7 @@ def scored(metric: MetricName, value: float) -> str:
 def achieves_card(metric: MetricName, value: float, constant: float | None, text: str) -> Card:
     """Return the card of a score, beside that of one who sees no feature."""
     if constant is not None:
-        blind = "the average" if METRICS[metric].of_amounts else "the commonest answer"
+        blind = "the average" if METRICS[metric].for_regression else "the commonest answer"
         shown = in_hundred(constant) if metric == "accuracy" else numbers.measure(constant)
         useless = METRICS[metric].sign * (value - constant) <= 0 and metric != "calibration_error"
         text += f" Always giving {blind} gets {shown}{', so the model is of no use' * useless}."

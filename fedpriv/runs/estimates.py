@@ -11,7 +11,7 @@ from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate
 from fedpriv.datasets.encoding import group_labels
 from fedpriv.models.registry import model_for
-from fedpriv.models.tasks.calibration import Bands
+from fedpriv.models.tasks.calibration import ScoreBins
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Metrics, Task, occupied
 from fedpriv.privacy.randomness import seeded_generator
@@ -121,7 +121,7 @@ def _metrics(task: Task, scores: NoisyScores, size: int, noised: Noised) -> Metr
         variance, rmse = task.variance(counts, bands.noise), found.get("rmse")
         return found | {"r2": 1 - rmse**2 / variance if rmse and variance else None}
     if task.width == 2:
-        found |= Bands(counts.reshape(-1, 2), bands.noise).metrics(scores.calibration)
+        found |= ScoreBins(counts.reshape(-1, 2), bands.noise).metrics(scores.calibration)
     return found
 
 

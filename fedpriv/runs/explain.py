@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fedpriv.core.amounts import REACH, Amounts
 from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.continuous_target import OUTPUT_LIMIT, ContinuousTarget
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn, Recipe
 from fedpriv.datasets.encoding import MISSING, Block, Encoding
@@ -75,23 +75,22 @@ def explain(
     slope: float = 1.0,
     correction: Correction = _UNCORRECTED,
 ) -> Explanation:
-    """Return the effects of a model whose calibration has about this `slope`, or whose amounts
-    get this `correction`."""
+    """Return each feature's effects, after the calibration's `slope` or the `correction`."""
     model, blocks = model_for(recipe.architecture), Encoding(schema).blocks
-    population, amounts = _population(model, weights, blocks), schema.target.amounts
+    population, target = _population(model, weights, blocks), schema.target.continuous
     effects, rows = _by_outcome(population.effects(model, weights)), population.draw(_MADE_UP_ROWS)
     outputs = _by_outcome(model.outputs(weights, population.encoded(rows)).astype(np.float64))
     left = (outputs - effects[rows].sum(axis=1)).var(axis=0).sum() / outputs.var(axis=0).sum()
     unit: dict[str, Any] = {"unit": "log-odds"}
-    if amounts:
-        effects, unit = _of_amounts(effects, np.nan_to_num(outputs.mean()), amounts, correction)
+    if target:
+        effects, unit = _in_target_units(effects, np.nan_to_num(outputs.mean()), target, correction)
     else:
         effects = slope * effects
     found = [
         FeatureEffect(
             **_bins(blocks[at], population.columns[at], isinstance(schema.features[at], Date)),
-            importance=math.sqrt(population.shares[span] @ (effects[span] ** 2).mean(axis=1)),
-            shares=population.shares[span].tolist(),
+            importance=math.sqrt(population.fractions[span] @ (effects[span] ** 2).mean(axis=1)),
+            shares=population.fractions[span].tolist(),
             effects=effects[span].T.tolist(),
             margins=None,
         )
@@ -108,16 +107,16 @@ def explain(
     )
 
 
-def _of_amounts(
-    effects: Doubles, average: float, amounts: Amounts, correction: Correction
+def _in_target_units(
+    effects: Doubles, average: float, target: ContinuousTarget, correction: Correction
 ) -> tuple[Doubles, dict[str, Any]]:
     """Return effects on a model's output as effects on its prediction, and their unit."""
-    low, high = amounts.ends
-    factor, usual = (high - low) / (2 * REACH), correction(np.array(average), amounts)
+    low, high = target.ends
+    factor, usual = (high - low) / (2 * OUTPUT_LIMIT), correction(np.array(average), target)
     if correction.knee is not None:  # predictions no longer follow the target's scale
-        moved = amounts.unscaled(correction(average + effects, amounts))
-        return moved - amounts.unscaled(usual), {"unit": "amount"}
-    if not amounts.log:
+        shifted = target.unscaled(correction(average + effects, target))
+        return shifted - target.unscaled(usual), {"unit": "amount"}
+    if not target.log:
         return factor * effects, {"unit": "amount"}
     logarithm = float((low + high) / 2 + factor * usual)
     return factor * effects, {"unit": "natural logarithm", "average": logarithm}
@@ -126,7 +125,7 @@ def _of_amounts(
 def _population(model: Model, weights: Floats, blocks: tuple[Block, ...]) -> Population:
     inputs = model.architecture.inputs
     if isinstance(model, BinnedModel):
-        return Population(model.binning.columns, model.basis(weights).shares, inputs)
+        return Population(model.binning.columns, model.basis(weights).fractions, inputs)
     columns = [binned_column(block, _BINS_OF_A_NETWORK) for block in blocks]
     even = np.concatenate([np.full(each.bins, 1 / each.bins) for each in columns])
     return Population(columns, even, inputs)

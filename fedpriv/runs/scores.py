@@ -24,8 +24,8 @@ from fedpriv.datasets.encoding import group_labels
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.queries import ScoringQuery
 from fedpriv.models.registry import model_for
-from fedpriv.models.tasks.calibration import Bands, Calibration, Residual, cut_of
-from fedpriv.models.tasks.classification import BAND_PART
+from fedpriv.models.tasks.calibration import Calibration, Residual, ScoreBins, cut_of
+from fedpriv.models.tasks.classification import SCORE_BIN_WEIGHT
 from fedpriv.models.tasks.correction import Correction, fit_correction
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Task
@@ -228,7 +228,7 @@ def score(run: SavedRun, scoring: Scoring, calibrate: bool = True) -> NoisyScore
     found = NoisyScores(bands=bands, calibration=calibration, threshold=threshold, outcomes=None)
     if bands and calibrate and isinstance(task, Regression):
         histograms = task.histograms(np.array(bands.counts), bands.noise)
-        found = found.replace(correction=fit_correction(*histograms, task.rule))
+        found = found.replace(correction=fit_correction(*histograms, task.target))
     cut = calibration.raw(cut_of(threshold)) if task.width == 2 else found.correction.cut
     groups = tuple(map(len, group_labels(schema).values()))
     found = found.replace(outcomes=asked(scoring.outcome_noise, cut=cut, groups=groups))
@@ -279,12 +279,12 @@ def table_of(total: Doubles, histograms: Mapping[str, NoisyHistogram]) -> Table:
     if not (slope := next(iter(histograms.values())).residual_slope):
         return Table(counts=total.round(2).tolist(), noise=noise, regions=regions)
     residual = Residual(total=round(float(total[-1]), 2), noise=noise, slope=slope)
-    counts = (total[:-1] / BAND_PART).round(2).tolist()
-    return Table(counts=counts, noise=noise / BAND_PART, regions=regions, residual=residual)
+    counts = (total[:-1] / SCORE_BIN_WEIGHT).round(2).tolist()
+    return Table(counts=counts, noise=noise / SCORE_BIN_WEIGHT, regions=regions, residual=residual)
 
 
-def _bands(table: Table) -> Bands:
-    return Bands(np.reshape(table.counts, (-1, 2)), table.noise, table.residual)
+def _bands(table: Table) -> ScoreBins:
+    return ScoreBins(np.reshape(table.counts, (-1, 2)), table.noise, table.residual)
 
 
 def _calibration(run: SavedRun, table: Table, task: Task) -> Calibration:

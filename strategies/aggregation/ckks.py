@@ -12,7 +12,7 @@ from flwr.app import RecordDict
 from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
 from fedpriv.core.console import printable
-from fedpriv.core.settings.base import Count, Share
+from fedpriv.core.settings.base import Count, Fraction
 from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
 from fedpriv.strategies.messages import (
     BadMessage,
@@ -30,13 +30,13 @@ from fedpriv.strategies.transport import Replies
 
 
 class SumTerms(Wire):
-    weight: Share  # the region's, out of all that are asked
+    weight: Fraction  # the region's, out of all that are asked
     quorum: Count
 
 
 class _Layout(Wire):
     lengths: tuple[Count, ...]
-    weight: Share
+    weight: Fraction
     key_id: str
 
 

@@ -17,7 +17,7 @@ from training_support import dp_sgd
 
 from fedpriv.attacks import CannotAttack, gradients
 from fedpriv.core import kernels
-from fedpriv.core.amounts import Amounts
+from fedpriv.core.continuous_target import ContinuousTarget
 from fedpriv.core.recipe import Architecture, BinnedColumn, Binning
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
@@ -50,14 +50,16 @@ def architecture_of(kind, task):
     if kind == "module":
         sources.serve(OWN)  # the contract is what a node relies on
         own = describe(OWN, [Block("x", "number", at, at + 1) for at in range(6)], task)
-        return ARCHITECTURE.replace(classes=task.width, amounts=task.amounts, hidden=(), module=own)
+        return ARCHITECTURE.replace(
+            classes=task.width, amounts=task.continuous, hidden=(), module=own
+        )
     if kind == "dense":
-        return ARCHITECTURE.replace(classes=task.width, amounts=task.amounts)
+        return ARCHITECTURE.replace(classes=task.width, amounts=task.continuous)
     bins = {"target_bins": task.bin_count, "softness": 0.1, "roughness": 3.0, "count_noise": 0.01}
     hidden = (5,) if kind == "wide_deep" else ()
     binning = Binning(columns=COLUMNS, **bins)
     return ARCHITECTURE.replace(
-        classes=task.width, amounts=task.amounts, hidden=hidden, binning=binning
+        classes=task.width, amounts=task.continuous, hidden=hidden, binning=binning
     )
 
 
@@ -107,7 +109,7 @@ MODULES["module"] = lambda model: Normed(6, model.task.width)
 
 
 class ClassificationReference:
-    widths, amounts = (3, 2), None
+    widths, continuous = (3, 2), None
 
     def targets(self, width, count, generator):
         return generator.integers(width, size=count)
@@ -139,10 +141,10 @@ class ClassificationReference:
 class RegressionReference:
     """Amounts from 9 to 9,999 on a log scale: an output of -2 means the one, and 2 the other."""
 
-    widths, amounts = (1,), Amounts(min=9, max=9999, log=True)
+    widths, continuous = (1,), ContinuousTarget(min=9, max=9999, log=True)
 
     def targets(self, width, count, generator):
-        return self.amounts.encode(10 ** generator.uniform(1, 4, count) - 1)
+        return self.continuous.encode(10 ** generator.uniform(1, 4, count) - 1)
 
     def losses(self, outputs, y):
         return (outputs[:, 0] - y / 2**30) ** 2 / 2
@@ -165,7 +167,7 @@ class Case:
     def __init__(self, kind, task, model_type=None):
         self.reference, generator = REFERENCES[task], np.random.default_rng(0)
         width = self.reference.widths[0]
-        own = TASKS[task](width, self.reference.amounts)
+        own = TASKS[task](width, self.reference.continuous)
         self.model = (model_type or MODELS[kind])(architecture_of(kind, own), own)
         self.weights = self.model.initial_weights(generator)
         self.trained = self.model.architecture.trained
@@ -329,7 +331,7 @@ def counts_each_row_by_itself_and_at_most_once(task, reference, outputs, y):
     outputs[:3] = [[np.nan], [np.inf], [-1e30]]
     weights = np.resize(np.float32([1, 0.3, 1e30, 1e-3]), len(y))
     tables = [partial(task.outcome_table, cut=cut) for cut in (0, -1e300, 0.4, 5, 9, 1e300)]
-    for table in (*tables, partial(task.band_table, bands=16)):
+    for table in (*tables, partial(task.score_bin_table, score_bins=16)):
         alone = np.array([table(outputs[[i]], y[[i]], weights[[i]]) for i in range(len(y))])
         assert np.linalg.norm(alone, axis=1)[::2].min() > 0.7 and alone.min() >= 0
         assert np.linalg.norm(alone, axis=1).max() <= 1
@@ -350,7 +352,7 @@ def states_a_margin_that_holds_19_times_in_20(task, reference, outputs, y):
 
 
 def test_noise_in_a_far_band_does_not_pass_for_huge_errors():
-    task, counts = TASKS["regression"](1, RegressionReference.amounts), np.zeros(64)
+    task, counts = TASKS["regression"](1, RegressionReference.continuous), np.zeros(64)
     counts[45:51] = 100
     true, counts[-1] = task.outcome_metrics(counts, 0.0), 40
     assert task.outcome_metrics(counts, 10.0) == pytest.approx(true)
@@ -358,7 +360,7 @@ def test_noise_in_a_far_band_does_not_pass_for_huge_errors():
 
 def test_an_evenly_spread_amount_keeps_its_spread():
     shares = np.linspace(0.6, 1.25, 32)[np.random.default_rng(0).permutation(32)]
-    _, deviation = TASKS["regression"](1, RegressionReference.amounts).baseline(
+    _, deviation = TASKS["regression"](1, RegressionReference.continuous).baseline(
         shares / shares.sum()
     )
     assert deviation == pytest.approx(4 / 12**0.5, rel=0.05)
@@ -383,7 +385,7 @@ def check_task(rule, name, task_type=None):
     reference, generator = REFERENCES[name], np.random.default_rng(0)
     for width in reference.widths:
         outputs = generator.normal(0, 2, (200, width)).astype(np.float32)
-        task = (task_type or TASKS[name])(width, reference.amounts)
+        task = (task_type or TASKS[name])(width, reference.continuous)
         rule(task, reference, outputs, reference.targets(width, 200, generator))
 
 

@@ -223,24 +223,24 @@ def test_the_sum_of_residuals_is_true_and_no_row_adds_more_than_one(slope):
     random, task = np.random.default_rng(0), Classification(2)
     outputs, y = random.normal(0, 5, (200, 2)).astype(np.float32), random.integers(2, size=200)
     weights = random.uniform(0, 0.8, 200).astype(np.float32)
-    table = task.band_table_with_residual(outputs, y, weights, 8, slope)
+    table = task.score_bin_table_with_residual(outputs, y, weights, 8, slope)
     asked = NoisyHistogram(noise=7.0, bands=8, residual_slope=slope)
     found = table_of(table, {"East": asked})
     residuals = y - expit(slope * (outputs[:, 1] - outputs[:, 0]))
     assert found.residual.total == pytest.approx(weights @ residuals, abs=0.01)
-    assert found.counts == pytest.approx(task.band_table(outputs, y, weights, 8), abs=0.01)
+    assert found.counts == pytest.approx(task.score_bin_table(outputs, y, weights, 8), abs=0.01)
     assert (found.residual.noise, found.noise) == pytest.approx((7, 10))
 
     outputs[:4, 1] = np.nan, np.inf, -1e30, 1e30
     weights = np.resize(np.float32([1, 0.9, 1e30, 1e-3, 1]), len(y))
     alone = np.array(
         [
-            task.band_table_with_residual(outputs[[i]], y[[i]], weights[[i]], 8, slope)
+            task.score_bin_table_with_residual(outputs[[i]], y[[i]], weights[[i]], 8, slope)
             for i in range(len(y))
         ]
     )
     assert 0.8 < np.linalg.norm(alone, axis=1).max() <= 1
-    together = task.band_table_with_residual(outputs, y, weights, 8, slope)
+    together = task.score_bin_table_with_residual(outputs, y, weights, 8, slope)
     np.testing.assert_array_equal(together, alone.sum(axis=0))
 
 

@@ -24,7 +24,7 @@ from fedpriv.core.progress import track
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.view import View
 from fedpriv.models.binned.bins import bins_of
-from fedpriv.models.binned.errors import one_hot
+from fedpriv.models.binned.lookup import one_hot
 from fedpriv.models.binned.model import BinnedModel
 from fedpriv.models.registry import model_for
 
@@ -56,7 +56,7 @@ def regression_scores(view: View, attacker: Attacker) -> Doubles:
     iterations = max(1, round(_ITERATIONS * min(attacker.settings.effort, 10)))
     for series, rows in track(list(_listed(view, attacker)), "Regression on updates"):
         records = attacker.candidates.take(rows)
-        share = attacker.member_share(recipe)[records.region]
+        share = attacker.member_fraction(recipe)[records.region]
         # Members who are not on the list pull as those on it do.
         ratio = max(sum(recipe.plan(name).rows for name in senders(series)) / share.sum(), 1.0)
         spread = float(np.mean(share * (1 - share) + share * (ratio - 1)))
@@ -115,7 +115,7 @@ def _round(
     clip, basis = next(iter(plans)).clip_norm, model.basis(release.before)
     if unit_length:
         clip, scales = 1e-12, (scales != 0) * 1e12
-    errors = model.lookup(release.before).errors(
+    errors = model.lookup(release.before).backprops(
         bins, model.targets(release.before, records.y), clip
     )
     return [

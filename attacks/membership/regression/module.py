@@ -84,7 +84,7 @@ def _excess(
 ) -> Doubles:
     """Use generalised least squares: the misfit lies along the gradients, as sampling's does."""
     count, size, plan = len(records), recipe.architecture.size, recipe.regions[0]
-    shares = attacker.member_share(recipe)[records.region]
+    shares = attacker.member_fraction(recipe)[records.region]
     prior = float(np.mean(shares * (1 - shares)))
     misfit = _MISFIT_OF_ONE_STEP if (plan.steps, plan.batch_size) == (1, plan.rows) else _MISFIT
     misfit += float(shares.mean()) * (1 / attacker.settings.known_share - 1)

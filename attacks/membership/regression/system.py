@@ -81,7 +81,7 @@ def build_system(
         plans = [(recipe.plan(n), w) for release in pool for n, w in release.weights.items()]
         sampling.append(float(np.mean([_sampling_variance(plan) for plan, _ in plans])) / len(pool))
         noise.append(sum(weight**2 * plan.update_noise**2 for plan, weight in plans))
-    share = torch.from_numpy(attacker.member_share(recipe)[records.region]).float()
+    share = torch.from_numpy(attacker.member_fraction(recipe)[records.region]).float()
     typical = float(share @ counts / counts.sum())
     ratio = _unlisted_ratio(recipe, releases, set(spans)) / attacker.settings.known_share
     return System(

@@ -31,7 +31,7 @@ def add_binned(
     clip_norm: float,
     /,
 ) -> None:
-    """Add the records' clipped errors to the sums, as `binned.errors` does. binned.h has more."""
+    """Add the records' clipped gradients to the sums, as `Lookup.sums` does. See binned.h."""
 
 def errors_along(
     firsts: Floats,

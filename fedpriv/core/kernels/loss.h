@@ -5,17 +5,17 @@
 
 #include "matrices.h"
 
-static const float AMOUNT_REACH = 2, AMOUNT_STEP = 0x1p-30f; /* as in core/amounts.py */
+static const float OUTPUT_LIMIT = 2, STEP = 0x1p-30f; /* as in core/continuous_target.py */
 
 /* Turns the logits, as (class, record), into the cross-entropy's gradient: the softmax, less 1 at
- * the label. A single output is an amount, under half the squared error. */
+ * the label. A single output is a continuous target, under half the squared error. */
 static inline void output_errors(
     Matrix errors, size_t classes, const int64_t *y, const int64_t *rows, size_t records) {
     size_t down = errors.down;
     if (classes == 1) {
         for (size_t record = 0; record < records; record++) {
-            float target = (float)y[rows[record]] * AMOUNT_STEP;
-            errors.at[record] -= fminf(fmaxf(target, -AMOUNT_REACH), AMOUNT_REACH);
+            float target = (float)y[rows[record]] * STEP;
+            errors.at[record] -= fminf(fmaxf(target, -OUTPUT_LIMIT), OUTPUT_LIMIT);
         }
         return;
     }

@@ -12,8 +12,8 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Natural = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
 NonNegative = Annotated[float, Field(strict=True, ge=0)]
-Share = Annotated[float, Field(strict=True, gt=0, le=1)]
-ProperShare = Annotated[float, Field(strict=True, gt=0, lt=1)]
+Fraction = Annotated[float, Field(strict=True, gt=0, le=1)]
+ProperFraction = Annotated[float, Field(strict=True, gt=0, lt=1)]
 Observer = Literal["model", "region", "server", "malicious_server"]
 OBSERVERS: tuple[Observer, ...] = get_args(Observer)
 HONEST_OBSERVERS = OBSERVERS[:-1]  # they follow the protocol, and see the saved rounds

@@ -8,13 +8,13 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.metrics import MetricName
 from fedpriv.core.settings.base import (
     Count,
+    Fraction,
     Frozen,
     Natural,
     NonNegative,
     Observer,
     Positive,
-    ProperShare,
-    Share,
+    ProperFraction,
     stored_when_set,
 )
 from fedpriv.core.settings.dataset import DatasetSettings
@@ -29,7 +29,7 @@ from fedpriv.core.settings.training import (
 
 
 class MembershipSettings(Frozen):
-    known_share: Share = 1.0  # of each region's records that are on the attacker's list
+    known_share: Fraction = 1.0  # of each region's records that are on the attacker's list
     # Who attacks, where an attack has a choice. None leaves each attack its usual observers.
     observers: Annotated[tuple[Observer, ...], Field(min_length=1)] | None = None
     shadows: Annotated[int, Field(strict=True, ge=4)] | None = None  # None: as `effort` allows
@@ -88,9 +88,9 @@ class LeakageSettings(Frozen):
 class ThresholdSettings(Frozen):
     """When to predict the second of two classes. With none of these, above one half."""
 
-    probability: ProperShare | None = None
-    recall: ProperShare | None = None
-    precision: ProperShare | None = None
+    probability: ProperFraction | None = None
+    recall: ProperFraction | None = None
+    precision: ProperFraction | None = None
     cost: Positive | None = None  # of a missed case, in false alarms
 
     @property

@@ -7,11 +7,11 @@ from pydantic import Field, model_validator
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import (
     Count,
+    Fraction,
     Frozen,
     NonNegative,
     Positive,
-    ProperShare,
-    Share,
+    ProperFraction,
     stored_when_set,
 )
 
@@ -77,9 +77,9 @@ class MechanismSettings(Frozen):
     # One value, or one for each region in the order of their names.
     noise_multiplier: NonNegative | tuple[NonNegative, ...] | None = None
     epsilon: Positive | None = None
-    delta: ProperShare = 1e-5
+    delta: ProperFraction = 1e-5
     clip_norm: Positive | None = None
-    share: Share | None = None  # of the update's coordinates that a region sends
+    share: Fraction | None = None  # of the update's coordinates that a region sends
     colluders: Count | None = stored_when_set()  # regions whose noise the server may get to know
 
     @model_validator(mode="before")
@@ -149,7 +149,7 @@ class MechanismSettings(Frozen):
 
 class FederationSettings(Frozen):
     weighting: Weighting = "equal"
-    fraction: Share = 1.0  # of the regions, asked in each round
+    fraction: Fraction = 1.0  # of the regions, asked in each round
     quorum: Count | None = None  # valid replies that a round needs; None is all that were asked
     timeout: Positive = 600.0  # seconds to wait for nodes to connect, and for each reply
 

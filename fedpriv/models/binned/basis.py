@@ -37,7 +37,7 @@ class Features:
 
 @dataclass(frozen=True)
 class Basis:
-    shares: Doubles  # of the rows in each bin, as far as the noisy counts tell
+    fractions: Doubles  # of the rows in each bin, as far as the noisy counts tell
     target: Doubles  # the same for the target's bins
     wide: Features  # of typical length 1
     deep: Features
@@ -55,32 +55,32 @@ def basis_for(binning: Binning, counts: bytes) -> Basis:
         *((noisy[part].sum(), part.stop - part.start) for part in parts), strict=True
     )
     total = float(np.clip(np.average(totals, weights=1 / np.array(sizes)), 0.02, 50))
-    noisy, noise = noisy / total, binning.count_noise / total
-    shares = [_denoised(noisy[span], _FLOOR * noise) for span in spans(columns)]
-    target = np.maximum(_denoised(noisy[binning.bins :], 0), min(max(noise, 1e-4), 1))
+    noisy, stddev = noisy / total, binning.count_noise / total
+    fractions = [_denoised(noisy[span], _FLOOR * stddev) for span in spans(columns)]
+    target = np.maximum(_denoised(noisy[binning.bins :], 0), min(max(stddev, 1e-4), 1))
     wide, deep = [], []
-    for column, own in zip(columns, shares, strict=True):
+    for column, own in zip(columns, fractions, strict=True):
         full, smooth = _priors(column, own, binning.roughness)
         wide.append(_whitened(full, own, binning.softness))
         deep.append(_whitened(smooth, own, _DEEP_SOFTNESS * binning.softness))
-    features, gain = _features(wide, shares, binning.bias, 1.0)
-    smoothest, _ = _features(deep, shares, _DEEP_BIAS, _DEEP_LENGTH)
-    return Basis(np.concatenate(shares), target / target.sum(), features, smoothest, gain)
+    features, gain = _features(wide, fractions, binning.bias, 1.0)
+    smoothest, _ = _features(deep, fractions, _DEEP_BIAS, _DEEP_LENGTH)
+    return Basis(np.concatenate(fractions), target / target.sum(), features, smoothest, gain)
 
 
 def _denoised(noisy: Doubles, floor: float) -> Doubles:
-    """Return the nearest shares that are not negative and add up to 1, lifted by `floor`."""
+    """Return the nearest fractions that are not negative and add up to 1, lifted by `floor`."""
     ordered = np.sort(noisy)[::-1]
     levels = (np.cumsum(ordered) - 1) / np.arange(1, len(noisy) + 1)
-    shares = np.maximum(noisy - levels[ordered > levels][-1], 0) + floor * min(1, 4 / len(noisy))
-    return np.asarray(shares / shares.sum())
+    fractions = np.maximum(noisy - levels[ordered > levels][-1], 0) + floor * min(1, 4 / len(noisy))
+    return np.asarray(fractions / fractions.sum())
 
 
-def _priors(column: BinnedColumn, shares: Doubles, roughness: float) -> list[Doubles | None]:
+def _priors(column: BinnedColumn, fractions: Doubles, roughness: float) -> list[Doubles | None]:
     """Return (bin, term) for all of a number's shapes, and its smoothest. A category has None."""
     if not (ordered := column.ordered):
         return [None, None]
-    mass = shares[:ordered] + 1e-12
+    mass = fractions[:ordered] + 1e-12
     weights = mass / mass.sum()
     if (zero := column.zero) is not None:
         mass[zero] = min(mass[zero], _MOST_AT_ZERO * mass.sum())
@@ -101,26 +101,26 @@ def _priors(column: BinnedColumn, shares: Doubles, roughness: float) -> list[Dou
     return found
 
 
-def _whitened(prior: Doubles | None, shares: Doubles, softness: float) -> sparse.csr_array:
+def _whitened(prior: Doubles | None, fractions: Doubles, softness: float) -> sparse.csr_array:
     if prior is None:
-        return sparse.diags_array((shares + softness) ** -0.5, format="csr")
-    centred = prior - shares @ prior
-    covariance = centred.T @ (centred * shares[:, None]) + softness * np.eye(prior.shape[1])
+        return sparse.diags_array((fractions + softness) ** -0.5, format="csr")
+    centred = prior - fractions @ prior
+    covariance = centred.T @ (centred * fractions[:, None]) + softness * np.eye(prior.shape[1])
     # Cholesky's factor is unique, so every machine finds the same basis. Eigenvectors are not.
     return sparse.csr_array(solve_triangular(np.linalg.cholesky(covariance), prior.T, lower=True).T)
 
 
 def _features(
-    blocks: Sequence[sparse.csr_array], shares: Sequence[Doubles], bias: float, length: float
+    blocks: Sequence[sparse.csr_array], fractions: Sequence[Doubles], bias: float, length: float
 ) -> tuple[Features, float]:
     """Return the centred blocks side by side at that typical length, and the squared one before."""
-    means = [block.T @ own for block, own in zip(blocks, shares, strict=True)]
+    means = [block.T @ own for block, own in zip(blocks, fractions, strict=True)]
     parts = [
         np.maximum((block * block).sum(axis=1) - 2 * (block @ mean) + mean @ mean, 0)
         for block, mean in zip(blocks, means, strict=True)
     ]
     squares = np.concatenate([*parts, [bias**2]])
-    typical = float(squares @ np.concatenate([*shares, [1]]))
+    typical = float(squares @ np.concatenate([*fractions, [1]]))
     lines = sparse.block_diag([*blocks, sparse.csr_array((0, 1))])
     common = sparse.csr_array(np.append(-np.concatenate(means), bias)[None])
     matrix = sparse.vstack([lines, common], format="csr") * (length / math.sqrt(typical))

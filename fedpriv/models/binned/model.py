@@ -15,7 +15,7 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.training import TrainerName
 from fedpriv.models.binned.basis import Basis, Features, basis_for
 from fedpriv.models.binned.bins import bins_of
-from fedpriv.models.binned.errors import Lookup
+from fedpriv.models.binned.lookup import Lookup
 from fedpriv.models.dense.network import layers
 from fedpriv.models.model import Model
 from fedpriv.privacy.mechanisms import Mechanism

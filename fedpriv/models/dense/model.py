@@ -62,7 +62,7 @@ class DenseNetwork(Model):
             inputs = [part.x]
             for layer in network[:-1]:
                 inputs.append(np.maximum(linear(inputs[-1], *layer), 0))
-            errors = [self.task.errors(linear(inputs[-1], *network[-1]), part.y)]
+            errors = [self.task.residuals(linear(inputs[-1], *network[-1]), part.y)]
             for (weight, _), values in zip(network[:0:-1], inputs[:0:-1], strict=True):
                 back = linear(errors[0], weight.T, np.zeros(weight.shape[1], np.float32))
                 errors.insert(0, back * (values > 0))

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.core.amounts import REACH, STEP
 from fedpriv.core.arrays import Floats
+from fedpriv.core.continuous_target import OUTPUT_LIMIT, STEP
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
@@ -137,7 +137,7 @@ class GradientStack:
         weight, bias = self._network[-1]
         outputs, labels = torch.baddbmm(bias, weight, inputs[-1]), labels.unsqueeze(1)
         if outputs.shape[1] == 1:  # an amount
-            errors = [outputs.sub_((labels * STEP).clamp_(-REACH, REACH))]
+            errors = [outputs.sub_((labels * STEP).clamp_(-OUTPUT_LIMIT, OUTPUT_LIMIT))]
         else:
             errors = [outputs.softmax(1).scatter_add_(1, labels, self._minus_one.expand_as(labels))]
         for weight, values in zip(self._backward, inputs[:0:-1], strict=True):

@@ -1,7 +1,7 @@
 """Partial dependence: a model's mean output with one feature set to each of its bins.
 
-The other features are drawn independently from their bins' shares, so no record is needed. For an
-additive model the result is exactly its shapes. Friedman, "Greedy Function Approximation".
+The other features are drawn independently, by their bins' fractions, so no record is needed. For
+an additive model the result is exactly its shapes. Friedman, "Greedy Function Approximation".
 """
 
 from collections.abc import Sequence
@@ -22,17 +22,17 @@ _BACKGROUND_ROWS = 256
 
 @dataclass(frozen=True)
 class Population:
-    """Made-up rows whose features are independent, and fall into their bins with these shares."""
+    """Made-up rows with independent features. `fractions` says how many fall into each bin."""
 
     columns: Sequence[BinnedColumn]
-    shares: Doubles
+    fractions: Doubles
     inputs: int
 
     def draw(self, count: int) -> Ints:
-        """Return (row, column) as places among all bins, spread as evenly as the shares allow."""
+        """Return each row's bins, as (row, column), matching the fractions as closely as can be."""
         generator, spots = seeded_generator("population", count), (np.arange(count) + 0.5) / count
         drawn = [
-            span.start + np.searchsorted(np.cumsum(self.shares[span])[:-1], spots)
+            span.start + np.searchsorted(np.cumsum(self.fractions[span])[:-1], spots)
             for span in spans(self.columns)
         ]
         return np.column_stack([generator.permutation(each) for each in drawn])
@@ -55,14 +55,14 @@ class Population:
         return self.draw(_BACKGROUND_ROWS)
 
     def effects(self, model: Model, weights: Floats) -> Doubles:
-        """Return (bin, output), centred so that each column's average over its shares is 0."""
+        """Return (bin, output), centred so that each column's average over its fractions is 0."""
         if isinstance(model, BinnedModel):
             found = self._from_tables(model.exported(weights))
         else:
             found = np.concatenate([self._by_trying(model, weights, at) for at in self._places])
         found = np.nan_to_num(found, posinf=0, neginf=0)
         for span in spans(self.columns):
-            found[span] -= self.shares[span] @ found[span]
+            found[span] -= self.fractions[span] @ found[span]
         return found
 
     @property

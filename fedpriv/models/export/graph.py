@@ -13,8 +13,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from fedpriv.core.amounts import REACH, Amounts
 from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.continuous_target import OUTPUT_LIMIT, ContinuousTarget
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn
 from fedpriv.datasets.as_trained import with_codebook
@@ -65,10 +65,10 @@ def graph_of(schema: Schema, predictor: Predictor, writing: Writing) -> onnx.Gra
     op, blocks = _Builder(prefix, writing), Encoding(schema).blocks
     prediction, probabilities = (_unused(name, names) for name in OUTPUTS)
     outputs = _network(op, features, blocks, predictor)
-    if amounts := schema.target.amounts:
-        scale = Block("", "number", 0, 1, low=amounts.min, high=amounts.max, log=amounts.log)
+    if target := schema.target.continuous:
+        scale = Block("", "number", 0, 1, low=target.min, high=target.max, log=target.log)
         kind = helper.np_dtype_to_tensor_dtype(number_type(scale))
-        op("Cast", _amount(op, outputs, amounts, predictor.correction), to=kind, name=prediction)
+        op("Cast", _unscaled(op, outputs, target, predictor.correction), to=kind, name=prediction)
         results = [helper.make_tensor_value_info(prediction, kind, ["N"])]
     else:
         chosen, chances = _classes(op, outputs, schema.classes, predictor)
@@ -244,17 +244,17 @@ def _raw(edges: Floats, block: Block, kind: np.dtype[Any]) -> NDArray[Any]:
     return low.astype(kind)
 
 
-def _amount(op: _Builder, outputs: str, amounts: Amounts, correction: Correction) -> str:
-    low, high = amounts.ends
-    within = op("Clip", op("Reshape", outputs, [-1]), -REACH, REACH)
+def _unscaled(op: _Builder, outputs: str, target: ContinuousTarget, correction: Correction) -> str:
+    low, high = target.ends
+    within = op("Clip", op("Reshape", outputs, [-1]), -OUTPUT_LIMIT, OUTPUT_LIMIT)
     if correction.shift:
-        within = op("Clip", op("Add", within, correction.shift), -REACH, REACH)
-    value = op("Add", op("Mul", within, (high - low) / (2 * REACH)), (low + high) / 2)
-    if amounts.log:
+        within = op("Clip", op("Add", within, correction.shift), -OUTPUT_LIMIT, OUTPUT_LIMIT)
+    value = op("Add", op("Mul", within, (high - low) / (2 * OUTPUT_LIMIT)), (low + high) / 2)
+    if target.log:
         value = op("Mul", op("Sign", value), op("Sub", op("Exp", op("Abs", value)), 1.0))
     if correction.knee is None:
         return value
-    slope, level = correction.line(amounts)
+    slope, level = correction.line(target)
     line = op("Add", op("Mul", within, slope), level)
     return op("Where", op("Less", within, correction.knee), line, value)
 

@@ -1,7 +1,7 @@
 """True probabilities and a decision threshold, from one noisy table of held-out rows.
 
 Clipping cuts the gradients of the rows that a model gets wrong, so its probabilities run to the
-extremes. The table counts rows by band of log-odds and by outcome. All else is post-processing.
+extremes. The table counts rows by bin of log-odds and by outcome. All else is post-processing.
 """
 
 import math
@@ -15,14 +15,14 @@ from scipy.special import expit, logit
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.result import Result
 from fedpriv.core.settings.run import ThresholdSettings
-from fedpriv.models.tasks.classification import band_edges, ranking
+from fedpriv.models.tasks.classification import ranking, score_bin_edges
 from fedpriv.models.tasks.task import Metrics, occupied
 
 KNOTS = (-8.0, -4.0, -2.0, -0.7, 0.7, 2.0, 4.0, 8.0)
 _LEAST_SLOPE = 0.05  # so that the order of the rows, and with it the AUC, stays
 # The prior: the slopes lie near one another and near 0.8, and the level near 0.
 _USUAL_SLOPE, _SLOPE_SPREAD, _BEND_SPREAD, _LEVEL_SPREAD = 0.8, 0.5, 0.2, 2.0
-_POINTS_IN_A_BAND = 8
+_POINTS_PER_BIN = 8
 
 
 class Calibration(Result):
@@ -77,22 +77,22 @@ class Residual(Result):
 
 
 @dataclass(frozen=True)
-class Bands:
-    """The table: (band, outcome), each count with noise of this standard deviation."""
+class ScoreBins:
+    """Held-out rows counted as (bin of log-odds, outcome), with noise of `stddev` on each count."""
 
     counts: Doubles
-    noise: float
+    stddev: float
     residual: Residual | None = None
 
     @cached_property
     def rows(self) -> Doubles:
         totals = self.counts.sum(axis=1)
-        return np.asarray(np.maximum(totals, 0) * occupied(totals, math.sqrt(2) * self.noise))
+        return np.asarray(np.maximum(totals, 0) * occupied(totals, math.sqrt(2) * self.stddev))
 
     @cached_property
     def points(self) -> Doubles:
-        """(band, point): log-odds spread through each band."""
-        edges = band_edges(2 * _POINTS_IN_A_BAND * len(self.counts))
+        """(bin, point): log-odds spread through each bin."""
+        edges = score_bin_edges(2 * _POINTS_PER_BIN * len(self.counts))
         return edges[1::2].reshape(len(self.counts), -1)
 
     def fit(self, classes: int) -> Calibration:
@@ -108,7 +108,7 @@ class Bands:
     def _bears_out(self, crossing: float) -> bool:
         turned = ((self.points > min(crossing, 0)) & (self.points < max(crossing, 0))).any(axis=1)
         first, second = self.counts[turned].sum(axis=0)
-        deviation = math.sqrt(self.rows[turned].sum() + 2 * turned.sum() * self.noise**2)
+        deviation = math.sqrt(self.rows[turned].sum() + 2 * turned.sum() * self.stddev**2)
         return bool(np.sign(crossing) * (first - second) > deviation)
 
     def _fitted(self, classes: int, level_spread: float) -> Calibration:
@@ -141,7 +141,9 @@ class Bands:
         expected = np.full(len(self.counts), 0.5)
         for _ in range(3):
             sampling = self.rows * expected * (1 - expected)
-            deviations = np.sqrt(sampling + self.noise**2 * (1 - 2 * expected * (1 - expected)) + 1)
+            deviations = np.sqrt(
+                sampling + self.stddev**2 * (1 - 2 * expected * (1 - expected)) + 1
+            )
             bounds = [-np.inf, *[_LEAST_SLOPE] * pieces], np.inf
             values = least_squares(residuals, values, jacobian, bounds, args=(deviations,)).x
             expected = chances(values).mean(1)
@@ -175,7 +177,7 @@ class Bands:
     def _sample(self, calibration: Calibration) -> tuple[Doubles, Doubles, Doubles]:
         """Return rising log-odds, and the rows of the second and of the first class at each."""
         odds = calibration(self.points.ravel())
-        rows = np.repeat(self.rows / _POINTS_IN_A_BAND, _POINTS_IN_A_BAND)
+        rows = np.repeat(self.rows / _POINTS_PER_BIN, _POINTS_PER_BIN)
         return odds, rows * expit(odds), rows * expit(-odds)
 
 

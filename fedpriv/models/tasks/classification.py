@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _LARGEST_LOG_ODDS = 1e4  # a diverged model's outputs stay comparable
-_BAND_REACH = 3.6  # bands are even in the arcsinh of the log-odds, to about ±18
+_ARCSINH_LIMIT = 3.6  # score bins are even in the arcsinh of the log-odds, to about ±18
 _DECILES = 10
-# What a row of full weight adds to its band, if the table also has the sum of the residuals.
-BAND_PART = 0.7
+# What a row of full weight adds to its score bin, if the table also has the sum of the residuals.
+SCORE_BIN_WEIGHT = 0.7
 
 
 class Classification(Task):
@@ -23,11 +23,11 @@ class Classification(Task):
 
     has_classes = True
 
-    def baseline(self, shares: Doubles) -> tuple[Doubles, float]:
-        return np.log(shares), 1.0
+    def baseline(self, fractions: Doubles) -> tuple[Doubles, float]:
+        return np.log(fractions), 1.0
 
-    def errors(self, outputs: Floats, y: Ints) -> Floats:
-        return softmax_errors(outputs.T.copy(), y).T
+    def residuals(self, outputs: Floats, y: Ints) -> Floats:
+        return softmax_residuals(outputs.T.copy(), y).T
 
     def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         from torch.nn.functional import cross_entropy
@@ -72,17 +72,18 @@ class Classification(Task):
             return float(np.average(np.logaddexp(0, -self.confidence(outputs, y)), weights=weights))
         if name == "calibration_error":
             return float(np.abs(np.diff(self.deciles(outputs, y, weights))).mean())
+        which = 0 if name == "auc" else 1  # or the average precision
         found = [
-            ranking(self.confidence(outputs, np.full(len(y), k)), y == k, weights)[name != "auc"]
+            ranking(self.confidence(outputs, np.full(len(y), k)), y == k, weights)[which]
             for k in (range(self.width) if self.width > 2 else [1])
             if weights[y == k].any() and weights[y != k].any()
         ]
         return float(np.mean(found)) if found else None
 
     def deciles(self, outputs: Floats, y: Ints, weights: Weights = None) -> Doubles:
-        """Return (tenth, 2): the mean predicted share, and the true one.
+        """Return, for each tenth of the rows by score, the mean probability and the true rate.
 
-        It is that of the second of two classes, or else of each row's likeliest class.
+        Both are of the second of two classes, or else of each row's likeliest class.
         """
         weights = np.ones(len(y)) if weights is None else weights.astype(np.float64)
         odds, happened = self._called(outputs, y)
@@ -93,51 +94,57 @@ class Classification(Task):
         mass, *sums = (np.bincount(tenths, own * each) for each in columns)
         return np.asarray(np.column_stack(sums)[mass > 0] / mass[mass > 0, None])
 
-    def band_table(self, outputs: Floats, y: Ints, weights: Weights, bands: int) -> Doubles:
-        """The table is (band of log-odds, outcome)."""
-        odds, happened = self._called(outputs, y)
-        cells = 2 * np.searchsorted(band_edges(bands)[1:-1], odds) + happened
-        return tally(cells, 2 * bands, weights)
-
-    def band_table_with_residual(
-        self, outputs: Floats, y: Ints, weights: Weights, bands: int, slope: float
+    def score_bin_table(
+        self, outputs: Floats, y: Ints, weights: Weights, score_bins: int
     ) -> Doubles:
-        """Return the band table times `BAND_PART`, and after it the sum of the weighted residuals.
+        """Return counts as (bin of log-odds, outcome), flattened."""
+        odds, happened = self._called(outputs, y)
+        cells = 2 * np.searchsorted(score_bin_edges(score_bins)[1:-1], odds) + happened
+        return tally(cells, 2 * score_bins, weights)
+
+    def score_bin_table_with_residual(
+        self, outputs: Floats, y: Ints, weights: Weights, score_bins: int, slope: float
+    ) -> Doubles:
+        """Return the table times `SCORE_BIN_WEIGHT`, followed by the sum of weighted residuals.
 
         A residual is the outcome less the probability at `slope` times the log-odds. It is cut to
-        what the band leaves of the row's L2 norm of 1, which touches only rows near the cap.
+        what the bin leaves of the row's L2 norm of 1, which touches only rows near the cap.
         """
         own = np.ones(len(y)) if weights is None else np.clip(weights.astype(np.float64), 0, 1)
         odds, happened = self._called(outputs, y)
         chances = np.exp(-np.logaddexp(0, -slope * odds.astype(np.float64)))
-        room = np.sqrt(1 - (BAND_PART * own) ** 2)
+        room = np.sqrt(1 - (SCORE_BIN_WEIGHT * own) ** 2)
         sizes = np.minimum(own * np.abs(happened - chances), room)
         too_high, too_low = tally(happened.astype(np.int64), 2, sizes)
-        return np.append(self.band_table(outputs, y, BAND_PART * own, bands), too_low - too_high)
+        return np.append(
+            self.score_bin_table(outputs, y, SCORE_BIN_WEIGHT * own, score_bins), too_low - too_high
+        )
 
     def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
         """The table is the confusion matrix, as (true class, predicted class)."""
         return y * self.width + self.predict(outputs, cut), self.width**2
 
-    def outcome_metrics(self, outcomes: Doubles, noise: float) -> Metrics:
+    def outcome_metrics(self, outcomes: Doubles, stddev: float) -> Metrics:
         """A mean skips classes that never occur, which only exact counts can show."""
         table = outcomes.reshape(self.width, self.width)
         right, true, called = np.diag(table), table.sum(axis=1), table.sum(axis=0)
         counted = (
-            np.arange(self.width) == 1 if self.width == 2 else (true + called > 0) | bool(noise)
+            np.arange(self.width) == 1 if self.width == 2 else (true + called > 0) | bool(stddev)
         )
-        least = 1.0 if noise else 1e-300  # noise can carry a total below 1, and a share past 0 or 1
-        if not (noise or table.any()):
+        least = (
+            1.0 if stddev else 1e-300
+        )  # noise can carry a total below 1, and a ratio past 0 or 1
+        if not (stddev or table.any()):
             return dict.fromkeys(("accuracy", "f1", "precision", "recall"))
 
-        def share(part: Doubles, whole: Doubles) -> float:
+        def ratio(part: Doubles, whole: Doubles) -> float:
             return float(np.clip(part / np.maximum(whole, least), 0, 1).mean())
 
         return {
-            "accuracy": share(right.sum(), table.sum()),
-            "f1": share(2 * right[counted], (true + called)[counted]),
-            "precision": share(right[counted], called[counted]),
-            "recall": share(right[counted], true[counted]),
+            "accuracy": ratio(right.sum(), table.sum()),
+            "f1": ratio(2 * right[counted], (true + called)[counted]),
+            "precision": ratio(right[counted], called[counted]),
+            "recall": ratio(right[counted], true[counted]),
         }
 
     def _called(self, outputs: Floats, y: Ints) -> tuple[Floats, Bools]:
@@ -146,9 +153,9 @@ class Classification(Task):
         return self.confidence(outputs, called), called == y
 
 
-def band_edges(bands: int) -> Doubles:
-    """Return the public edges of so many bands of log-odds. The outer two bands have no end."""
-    return np.sinh(_BAND_REACH * (2 * np.arange(bands + 1) / bands - 1))
+def score_bin_edges(score_bins: int) -> Doubles:
+    """Return the public edges of the bins of log-odds. The outer two bins have no end."""
+    return np.sinh(_ARCSINH_LIMIT * (2 * np.arange(score_bins + 1) / score_bins - 1))
 
 
 def ranking(scores: Floats | Doubles, positive: Bools, weights: Doubles) -> tuple[float, float]:
@@ -161,8 +168,8 @@ def ranking(scores: Floats | Doubles, positive: Bools, weights: Doubles) -> tupl
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def softmax_errors(logits: Floats, y: Ints | Floats) -> Floats:
-    """Return the cross-entropy's gradient for (class, row), summing in one fixed order."""
+def softmax_residuals(logits: Floats, y: Ints | Floats) -> Floats:
+    """Return the softmax less the one-hot target, as (class, row). Sums have a fixed order."""
     odds: Floats = np.exp(logits - logits.max(axis=0))
     odds /= sum(odds[1:], odds[0])
     odds[y.astype(np.int64), np.arange(len(y))] -= 1

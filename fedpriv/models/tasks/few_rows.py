@@ -14,13 +14,13 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, logsumexp, softmax
 
 from fedpriv.core.arrays import Doubles
-from fedpriv.models.tasks.calibration import KNOTS, Bands, Calibration, Residual, piece_lengths
+from fedpriv.models.tasks.calibration import KNOTS, Calibration, Residual, ScoreBins, piece_lengths
 from fedpriv.privacy.randomness import seeded_generator
 
 _DRAWS = 2000
 _BEND = 0.15  # the deviation of the step in the logarithm of the slope, at each knot
-_ROWS_SPREAD = 0.5  # how far a band's rows may lie from what it and its neighbours suggest
-_TOTAL_SPREAD = 0.15  # the same for all bands together
+_ROWS_SPREAD = 0.5  # how far a bin's rows may lie from what it and its neighbours suggest
+_TOTAL_SPREAD = 0.15  # the same for all bins together
 _RESIDUAL_VARIANCE = 0.05  # what the sample adds to the sum of residuals, for each unit of weight
 
 
@@ -46,33 +46,33 @@ HARD_CLIPPED_SLOPE = _FAR_TOO_SURE.slope
 
 
 def fit_few_rows(
-    bands: Bands, classes: int, priors: Mapping[Prior, float], tilt: float = 0.0
+    table: ScoreBins, classes: int, priors: Mapping[Prior, float], tilt: float = 0.0
 ) -> Calibration:
     """Return the mean map under the likeliest prior.
 
     Args:
-        bands: The noisy table.
+        table: The noisy counts.
         classes: How many there are. More than two share one slope.
         priors: Each with its chance before the table is seen.
         tilt: What class weights are known to have added to the log-odds of the second class.
     """
-    rows, odds = _smoothed_rows(bands), bands.points.ravel()
+    rows, odds = _smoothed_rows(table), table.points.ravel()
     pieces = len(KNOTS) + 1 if classes == 2 else 1
     # One slope on all logits moves the likeliest class's log-odds about those of a tie.
     tie = -math.log(classes - 1)
     lengths = piece_lengths(odds, pieces) - tie
     # The rows whose probability a change in the log-odds moves most.
-    moved = rows.ravel() * expit(odds - tilt) * expit(tilt - odds)
-    typical = np.average(lengths, axis=0, weights=moved)
+    responsive = rows.ravel() * expit(odds - tilt) * expit(tilt - odds)
+    typical = np.average(lengths, axis=0, weights=responsive)
     found = []
     for prior, chance in priors.items():
         slopes, shifts = _draws(prior, pieces)
         levels = shifts - tilt + (prior.keeps_mean * (1 - slopes) @ typical)
         levels *= classes == 2
         chances = expit(tie + levels[:, None] + slopes @ lengths.T).reshape(-1, *rows.shape)
-        fits = _log_likelihood(bands, rows.sum(1), (chances * rows).sum(2) / rows.sum(1))
-        if bands.residual:
-            fits += _residual_log_likelihood(bands.residual, bands.points, rows, chances)
+        fits = _log_likelihood(table, rows.sum(1), (chances * rows).sum(2) / rows.sum(1))
+        if table.residual:
+            fits += _residual_log_likelihood(table.residual, table.points, rows, chances)
         evidence, weights = math.log(chance) + float(logsumexp(fits)), softmax(fits)
         found.append((evidence, float(weights @ levels), (weights @ slopes).tolist()))
     _, level, mean_slopes = max(found)
@@ -88,25 +88,25 @@ def _draws(prior: Prior, pieces: int) -> tuple[Doubles, Doubles]:
     return prior.slope * factors / factors.mean(axis=0), prior.shift_spread * normal[:, 1]
 
 
-def _smoothed_rows(bands: Bands) -> Doubles:
-    """Return (band, point): about how many rows lie at each of the table's points."""
-    count, points = bands.points.shape
-    totals = gaussian_filter1d(bands.counts.sum(axis=1), count / 32, mode="nearest")
-    totals = np.maximum(totals, 0) ** 3 / (totals**2 + 2 * bands.noise**2 + 1) + 1e-3
+def _smoothed_rows(table: ScoreBins) -> Doubles:
+    """Return (bin, point): about how many rows lie at each of the table's points."""
+    count, points = table.points.shape
+    totals = gaussian_filter1d(table.counts.sum(axis=1), count / 32, mode="nearest")
+    totals = np.maximum(totals, 0) ** 3 / (totals**2 + 2 * table.stddev**2 + 1) + 1e-3
     places = (np.arange(count * points) + 0.5) / points - 0.5
     shape = np.exp(np.interp(places, np.arange(count), np.log(totals + 1))).reshape(count, points)
     return np.asarray(totals[:, None] * shape / shape.sum(axis=1, keepdims=True))
 
 
-def _log_likelihood(bands: Bands, rows: Doubles, chances: Doubles) -> Doubles:
-    """Return it for each draw's chances, as (draw, band). A band's two counts are jointly normal.
+def _log_likelihood(table: ScoreBins, rows: Doubles, chances: Doubles) -> Doubles:
+    """Return the table's log-likelihood under each draw, where `chances` is (draw, bin).
 
-    They vary with the noise, with the sample, and together with the band's unknown rows.
+    A bin's two counts are jointly normal: they vary with noise, sampling and the bin's true size.
     """
     first, second = rows * (1 - chances), rows * chances
-    off_first, off_second = bands.counts[:, 0] - first, bands.counts[:, 1] - second
+    off_first, off_second = table.counts[:, 0] - first, table.counts[:, 1] - second
     of_first, of_second = (
-        bands.noise**2 + 1 + mean + (_ROWS_SPREAD * mean) ** 2 for mean in (first, second)
+        table.stddev**2 + 1 + mean + (_ROWS_SPREAD * mean) ** 2 for mean in (first, second)
     )
     shared = _ROWS_SPREAD**2 * first * second
     determinant = of_first * of_second - shared**2
@@ -118,9 +118,9 @@ def _log_likelihood(bands: Bands, rows: Doubles, chances: Doubles) -> Doubles:
 def _residual_log_likelihood(
     residual: Residual, odds: Doubles, rows: Doubles, chances: Doubles
 ) -> Doubles:
-    """Return it for each draw's chances, as (draw, band, point).
+    """Return the sum's log-likelihood under each draw, where `chances` is (draw, bin, point).
 
-    The sum has the noise of one count, and knows each row's own log-odds, which a band blurs.
+    The sum has the noise of one count, and knows each row's own log-odds, which a bin blurs.
     """
     expected = ((chances - expit(residual.slope * odds)) * rows).sum(axis=(1, 2))
     variance = residual.noise**2 + _RESIDUAL_VARIANCE * rows.sum() + (_TOTAL_SPREAD * expected) ** 2

@@ -1,12 +1,12 @@
-"""One output for an amount, under half the squared error on the target's own scale."""
+"""A continuous target: one output, whose loss is half the squared error on the scaled target."""
 
 import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedpriv.core.amounts import REACH, STEP, Amounts
 from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.continuous_target import OUTPUT_LIMIT, STEP, ContinuousTarget
 from fedpriv.core.metrics import MetricName
 from fedpriv.models.tasks.correction import Correction
 from fedpriv.models.tasks.task import Metrics, Task, Weights, tally
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _BINS, _WIDENING = 32, 1.3
-_ERROR_EDGES = _WIDENING ** np.arange(-63.0, 1)  # as shares of the range
-_SMALLEST_ERROR = 1e-3
-# What a row adds to the histogram of true amounts, and to that of predictions. Its length is 1.
-_PARTS = (0.8, 0.6)
+_RESIDUAL_EDGES = _WIDENING ** np.arange(-63.0, 1)  # as fractions of the range
+_SMALLEST_RESIDUAL = 1e-3
+# What a row adds to the histogram of true values, and to that of predictions. Its length is 1.
+_HISTOGRAM_WEIGHTS = (0.8, 0.6)
 
 
 class Regression(Task):
@@ -27,51 +27,53 @@ class Regression(Task):
     has_classes = False
 
     @property
-    def rule(self) -> Amounts:
-        assert self.amounts is not None
-        return self.amounts
+    def target(self) -> ContinuousTarget:
+        assert self.continuous is not None
+        return self.continuous
 
     @property
     def bin_count(self) -> int:
         return _BINS
 
     def bins(self, y: Ints) -> Ints:
-        return np.minimum((self.values(y) / REACH + 1) * _BINS / 2, _BINS - 1).astype(np.int64)
+        places = (self.values(y) / OUTPUT_LIMIT + 1) * _BINS / 2
+        return np.minimum(places, _BINS - 1).astype(np.int64)
 
     def values(self, y: Ints) -> Doubles:
-        return np.clip(y * STEP, -REACH, REACH)
+        return np.clip(y * STEP, -OUTPUT_LIMIT, OUTPUT_LIMIT)
 
-    def baseline(self, shares: Doubles) -> tuple[Doubles, float]:
+    def baseline(self, fractions: Doubles) -> tuple[Doubles, float]:
         """Bins that hold next to nothing are left out: they hold noise, and lie far away."""
-        least = min(2 * shares.min(), shares.max() / 3)  # an even target has no empty bin
-        shares, centres = np.where(shares > least, shares, 1e-9), _centres(len(shares))
-        mean = np.average(centres, weights=shares)
-        variance = np.average((centres - mean) ** 2, weights=shares) + (2 * REACH / _BINS) ** 2 / 12
+        least = min(2 * fractions.min(), fractions.max() / 3)  # an even target has no empty bin
+        fractions, centres = np.where(fractions > least, fractions, 1e-9), _centres(len(fractions))
+        mean = np.average(centres, weights=fractions)
+        within_a_bin = (2 * OUTPUT_LIMIT / _BINS) ** 2 / 12
+        variance = np.average((centres - mean) ** 2, weights=fractions) + within_a_bin
         return np.array([mean]), math.sqrt(variance)
 
-    def errors(self, outputs: Floats, y: Ints) -> Floats:
+    def residuals(self, outputs: Floats, y: Ints) -> Floats:
         return outputs - self.values(y).astype(np.float32)[:, None]
 
     def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
-        return (outputs[:, 0] - (y * STEP).clamp(-REACH, REACH)).square().sum() / 2
+        return (outputs[:, 0] - (y * STEP).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)).square().sum() / 2
 
     def confidence(self, outputs: Floats, y: Ints) -> Floats:
-        missed = np.nan_to_num(np.abs(self.errors(outputs, y)[:, 0]), nan=1e30, posinf=1e30)
-        return np.asarray(-np.log(missed + np.float32(_SMALLEST_ERROR)))
+        missed = np.nan_to_num(np.abs(self.residuals(outputs, y)[:, 0]), nan=1e30, posinf=1e30)
+        return np.asarray(-np.log(missed + np.float32(_SMALLEST_RESIDUAL)))
 
     def predict(self, outputs: Floats, cut: float = 0.0) -> Ints:
-        within = np.nan_to_num(outputs[:, 0].astype(np.float64)).clip(-REACH, REACH)
+        within = np.nan_to_num(outputs[:, 0].astype(np.float64)).clip(-OUTPUT_LIMIT, OUTPUT_LIMIT)
         return np.asarray(np.rint(within / STEP), np.int64)
 
     def probabilities(self, outputs: Floats) -> Floats:
         return outputs[:, :0]
 
     def in_own_units(self, y: Ints) -> Doubles:
-        return self.rule.unscaled(y * STEP)
+        return self.target.unscaled(y * STEP)
 
     def constant(self, y: Ints, weights: Weights = None) -> Floats:
         mean = np.average(self.in_own_units(y), weights=weights)
-        return self.rule.scaled([mean]).astype(np.float32)
+        return self.target.scaled([mean]).astype(np.float32)
 
     @np.errstate(over="ignore", invalid="ignore")
     def score(
@@ -88,86 +90,88 @@ class Regression(Task):
             found = 1 - squared / variance if y.min() < y.max() else np.nan
         return float(found) if np.isfinite(found) else None
 
-    def band_table(self, outputs: Floats, y: Ints, weights: Weights, bands: int) -> Doubles:
-        """The table is (true or predicted, edge of a band): two histograms of the amounts.
+    def score_bin_table(
+        self, outputs: Floats, y: Ints, weights: Weights, score_bins: int
+    ) -> Doubles:
+        """Return a histogram of the true values, followed by one of the predictions.
 
-        A row is split between its band's two edges, so that the histogram keeps the mean.
+        A row is split between its bin's two edges, so that the histogram keeps the mean.
         """
-        edges, histograms = self._edges(bands), []
-        for part, each in zip(_PARTS, (y, self.predict(outputs)), strict=True):
-            amounts = self.rule.unscaled(self.values(each))
-            band = np.searchsorted(edges[1:-1], amounts)
-            upper = np.nan_to_num((amounts - edges[band]) / np.diff(edges)[band]).clip(0, 1)
-            below = tally(band, bands + 1, weights, part * (1 - upper))
-            histograms.append(below + tally(band + 1, bands + 1, weights, part * upper))
+        edges, histograms = self._edges(score_bins), []
+        for factor, each in zip(_HISTOGRAM_WEIGHTS, (y, self.predict(outputs)), strict=True):
+            values = self.target.unscaled(self.values(each))
+            place = np.searchsorted(edges[1:-1], values)
+            upper = np.nan_to_num((values - edges[place]) / np.diff(edges)[place]).clip(0, 1)
+            below = tally(place, score_bins + 1, weights, factor * (1 - upper))
+            histograms.append(below + tally(place + 1, score_bins + 1, weights, factor * upper))
         return np.concatenate(histograms)
 
-    def histograms(self, table: Doubles, noise: float) -> tuple[Doubles, Doubles, float]:
-        """Return the first table's true and predicted rows without empty bands, and their noise."""
+    def histograms(self, table: Doubles, stddev: float) -> tuple[Doubles, Doubles, float]:
+        """Split a score bin table into true counts, predicted counts, and their noise's stddev."""
         true, predicted = (
-            _with_floor(counts, noise) / part
-            for counts, part in zip(table.reshape(2, -1), _PARTS, strict=True)
+            _with_floor(counts, stddev) / factor
+            for counts, factor in zip(table.reshape(2, -1), _HISTOGRAM_WEIGHTS, strict=True)
         )
-        return true, predicted, noise / _PARTS[0]
+        return true, predicted, stddev / _HISTOGRAM_WEIGHTS[0]
 
-    def variance(self, table: Doubles, noise: float) -> float | None:
-        """Return the target's variance in its own units, from the first table."""
-        if len(table) % 4 == 0:  # stored before it had the predictions: true amounts, by band
-            counts, amounts = _bulk(table, noise), self.rule.unscaled(_centres(len(table)))
+    def variance(self, table: Doubles, stddev: float) -> float | None:
+        """Return the target's variance in its own units, from a score bin table."""
+        if len(table) % 4 == 0:  # stored before it had the predictions: true values, by bin
+            counts, values = _bulk(table, stddev), self.target.unscaled(_centres(len(table)))
             from_splitting = np.zeros(len(counts))
         else:
-            counts = self.histograms(table, noise)[0]
-            amounts = self._edges(len(counts) - 1)
-            from_splitting = np.append(0, np.gradient(amounts)[1:] ** 2 / 6)
+            counts = self.histograms(table, stddev)[0]
+            values = self._edges(len(counts) - 1)
+            from_splitting = np.append(0, np.gradient(values)[1:] ** 2 / 6)
         if np.count_nonzero(counts) < 2:
             return None
-        found = float(np.cov(amounts, aweights=counts, ddof=0))
+        found = float(np.cov(values, aweights=counts, ddof=0))
         return max(found - float(np.average(from_splitting, weights=counts)), found / 2)
 
     def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
-        """The table is of the errors' sizes, in bands that widen with them.
+        """The cells are bins of the absolute residual, which widen as it grows.
 
-        For an amount, `cut` stands for the `Correction` that the outputs still need.
+        Here `cut` encodes the `Correction` that the outputs still need: see `Correction.cut`.
         """
-        corrected = Correction.of_cut(cut)(outputs, self.rule).astype(np.float32)
-        within = self.rule.unscaled(self.values(y))
+        corrected = Correction.of_cut(cut)(outputs, self.target).astype(np.float32)
+        within = self.target.unscaled(self.values(y))
         missed = np.abs(self.in_own_units(self.predict(corrected)) - within)
-        places = np.searchsorted(_ERROR_EDGES[:-1] * (self.rule.max - self.rule.min), missed)
-        return places, len(_ERROR_EDGES)
+        edges = _RESIDUAL_EDGES[:-1] * (self.target.max - self.target.min)
+        return np.searchsorted(edges, missed), len(_RESIDUAL_EDGES)
 
-    def outcome_metrics(self, outcomes: Doubles, noise: float) -> Metrics:
-        counts = _bulk(outcomes, noise)
+    def outcome_metrics(self, outcomes: Doubles, stddev: float) -> Metrics:
+        counts = _bulk(outcomes, stddev)
         if not counts.any():
             return {"rmse": None, "mae": None}
-        sizes = _ERROR_EDGES * (self.rule.max - self.rule.min) / math.sqrt(_WIDENING)
+        sizes = _RESIDUAL_EDGES * (self.target.max - self.target.min) / math.sqrt(_WIDENING)
         mean, squared = (float(np.average(sizes**power, weights=counts)) for power in (1, 2))
         return {"rmse": math.sqrt(squared), "mae": mean}
 
-    def _edges(self, bands: int) -> Doubles:
-        return self.rule.unscaled(np.linspace(-REACH, REACH, bands + 1))
+    def _edges(self, score_bins: int) -> Doubles:
+        return self.target.unscaled(np.linspace(-OUTPUT_LIMIT, OUTPUT_LIMIT, score_bins + 1))
 
 
-def _with_floor(counts: Doubles, noise: float) -> Doubles:
+def _with_floor(counts: Doubles, stddev: float) -> Doubles:
     """Return the counts that seem to hold rows: the bulk with its edges, and those at the floor.
 
-    The floor stands apart where an amount is either 0 or sizeable.
+    The floor is the range's minimum. It stands apart where a target is either 0 or sizeable.
     """
-    inside = np.append(False, _bulk(counts[1:], noise) > 0)
-    inside[0] = counts[0] > 2 * noise or inside[1]
+    inside = np.append(False, _bulk(counts[1:], stddev) > 0)
+    inside[0] = counts[0] > 2 * stddev or inside[1]
     return np.asarray(np.maximum(counts, 0) * inside)
 
 
-def _bulk(counts: Doubles, noise: float) -> Doubles:
-    """Return the run of bands that most exceeds the noise, and 0 elsewhere.
+def _bulk(counts: Doubles, stddev: float) -> Doubles:
+    """Return the run of bins that most exceeds the noise, and 0 elsewhere.
 
-    One far band that the noise has filled would outweigh all the others.
+    One far bin that the noise has filled would outweigh all the others.
     """
-    totals = np.append(0, np.cumsum(counts - 2 * noise))
+    totals = np.append(0, np.cumsum(counts - 2 * stddev))
     start, stop = np.unravel_index(np.triu(totals - totals[:, None]).argmax(), (len(totals),) * 2)
     places = np.arange(len(counts))
     inside = (places >= start) & (places < stop)
-    return np.asarray(np.maximum(counts, 0) * inside if noise else counts)
+    return np.asarray(np.maximum(counts, 0) * inside if stddev else counts)
 
 
 def _centres(count: int) -> Doubles:
-    return np.asarray(REACH * ((2 * np.arange(count) + 1) / count - 1))
+    return np.asarray(OUTPUT_LIMIT * ((2 * np.arange(count) + 1) / count - 1))

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.core.amounts import Amounts
 from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.continuous_target import ContinuousTarget
 from fedpriv.core.metrics import METRICS, MetricName
 
 if TYPE_CHECKING:
@@ -29,13 +29,13 @@ class Task(ABC):
     """
 
     width: int  # the outputs for one row
-    amounts: Amounts | None = None
+    continuous: ContinuousTarget | None = None
 
     has_classes: ClassVar[bool]
 
     @property
     def metric_names(self) -> list[MetricName]:
-        return [name for name, each in METRICS.items() if each.of_amounts != self.has_classes]
+        return [name for name, each in METRICS.items() if each.for_regression != self.has_classes]
 
     @property
     def bin_count(self) -> int:
@@ -50,12 +50,12 @@ class Task(ABC):
         return y.astype(np.float64)
 
     @abstractmethod
-    def baseline(self, shares: Doubles) -> tuple[Doubles, float]:
-        """Return the outputs that fit the shares of the target's bins, and the outputs' scale."""
+    def baseline(self, fractions: Doubles) -> tuple[Doubles, float]:
+        """Return constant outputs and their scale, from the fraction of rows in each target bin."""
 
     @abstractmethod
-    def errors(self, outputs: Floats, y: Ints) -> Floats:
-        """Return the loss's gradient at the outputs, each row by itself to the last bit."""
+    def residuals(self, outputs: Floats, y: Ints) -> Floats:
+        """Return the loss's gradient at the outputs. No row affects another's, even by rounding."""
 
     @abstractmethod
     def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
@@ -75,7 +75,7 @@ class Task(ABC):
 
     @abstractmethod
     def constant(self, y: Ints, weights: Weights = None) -> Floats:
-        """Return the best outputs for one who sees no feature."""
+        """Return the outputs of the best model that ignores the features."""
 
     @abstractmethod
     def score(
@@ -92,34 +92,36 @@ class Task(ABC):
     # in L2 norm.
 
     @abstractmethod
-    def band_table(self, outputs: Floats, y: Ints, weights: Weights, bands: int) -> Doubles:
-        """Return the table that sets what the model says beside what is true, to calibrate it."""
+    def score_bin_table(
+        self, outputs: Floats, y: Ints, weights: Weights, score_bins: int
+    ) -> Doubles:
+        """Return the first histogram: scores against true targets, to calibrate the model."""
 
     @abstractmethod
     def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
-        """Return each row's cell in the table of how right the model is, and the table's size."""
+        """Return each row's cell in the second histogram, of outcomes, and the number of cells."""
 
     def outcome_table(self, outputs: Floats, y: Ints, weights: Weights, cut: float) -> Doubles:
         cells, size = self.outcome_cells(outputs, y, cut)
         return tally(cells, size, weights)
 
     @abstractmethod
-    def outcome_metrics(self, outcomes: Doubles, noise: float) -> Metrics:
-        """Return the metrics that the second table gives, if each count has so much noise."""
+    def outcome_metrics(self, outcomes: Doubles, stddev: float) -> Metrics:
+        """Return metrics from the histogram of outcomes, whose counts have noise of `stddev`."""
 
 
-def tally(cells: Ints, size: int, weights: Weights, parts: Doubles | float = 1.0) -> Doubles:
-    """Return the sum in each cell of the rows' weights, at most 1 each, times their `parts`.
+def tally(cells: Ints, size: int, weights: Weights, factors: Doubles | float = 1.0) -> Doubles:
+    """Return the sum in each cell of the rows' weights, at most 1 each, times their `factors`.
 
     Each term is rounded down to a grid, so that the sum is exact whichever rows there are.
     """
-    terms = parts * (np.ones(len(cells)) if weights is None else np.clip(weights, 0, 1))
+    terms = factors * (np.ones(len(cells)) if weights is None else np.clip(weights, 0, 1))
     return np.bincount(cells, np.floor(terms * _GRID), size) / _GRID
 
 
-def occupied(counts: Doubles, noise: float) -> Doubles:
-    """Return 1 from just before the first band that clearly holds rows to just after the last."""
-    clear, mask = np.flatnonzero(counts > _CLEAR_COUNT * noise), np.zeros(len(counts))
+def occupied(counts: Doubles, stddev: float) -> Doubles:
+    """Return 1 from just before the first bin that clearly holds rows to just after the last."""
+    clear, mask = np.flatnonzero(counts > _CLEAR_COUNT * stddev), np.zeros(len(counts))
     if len(clear):
         mask[max(clear[0] - 1, 0) : clear[-1] + 2] = 1
     return mask

@@ -21,8 +21,8 @@ _MECHANISMS = {
 
 def predicts(facts: ReleaseFacts) -> str:
     target = facts.schema.target
-    if amounts := target.amounts:
-        ends = " to ".join(f"{end:,.10g}" for end in (amounts.min, amounts.max))
+    if continuous := target.continuous:
+        ends = " to ".join(f"{end:,.10g}" for end in (continuous.min, continuous.max))
         return f"“{target.column}”, an amount from {ends}"
     return f"“{target.column}”, which is {' or '.join(f'“{label}”' for label in target.classes)}"
 

@@ -71,7 +71,7 @@ def regions_table(summary: Summary) -> ReportTable:
     """Return a row of all regions together, with the worst region's ε, and one of each."""
     utility, privacy, metric = summary.utility, summary.privacy, summary.utility.metric
     baselines = summary.baselines.judged if summary.baselines else None
-    usual = ("r2", "rmse", "mae") if METRICS[metric].of_amounts else ("accuracy", "f1", "auc")
+    usual = ("r2", "rmse", "mae") if METRICS[metric].for_regression else ("accuracy", "f1", "auc")
     others = [name for name in METRICS if name in usual and name != metric]
     sizes = {name: each.train for name, each in summary.dataset.regions.items()}
     ways = ("alone", "pooled") if baselines else ()
@@ -116,7 +116,7 @@ def regions_table(summary: Summary) -> ReportTable:
 def _regions_note(summary: Summary) -> str:
     privacy, hidden = summary.privacy, hidden_in(summary)
     metric = summary.utility.metric
-    guess = "the average amount" if METRICS[metric].of_amounts else "the commonest answer"
+    guess = "the average amount" if METRICS[metric].for_regression else "the commonest answer"
     notes = [f"Scores are on unseen records. A blind guess is always {guess}."]
     if summary.utility.score is None and not hidden.total:
         notes = [f"{METRICS[metric].title} was not measured: this copy holds no test records."]

@@ -111,7 +111,7 @@ _GLOSSARY = {
 def sweep_table(points: Sequence[Point]) -> ReportTable:
     seeded = any(len(point.jobs) > 1 for point in points)
     attacked = [each for each in OBSERVERS if any(point.auc(each) for point in points)]
-    with_f1 = metric_of(points) != "f1" and not METRICS[metric_of(points)].of_amounts
+    with_f1 = metric_of(points) != "f1" and not METRICS[metric_of(points)].for_regression
     columns = (
         TableColumn("setting", "Setting"),
         TableColumn("overrides", None),
@@ -178,7 +178,9 @@ def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
     notes = ["ε is the worst region's."]
     if majority := [found.value for point in points if (found := point.constant)]:
         ends = dict.fromkeys(numbers.measure(end(majority)) for end in (min, max))
-        guess = "the average" if METRICS[metric_of(points)].of_amounts else "the commonest class"
+        guess = (
+            "the average" if METRICS[metric_of(points)].for_regression else "the commonest class"
+        )
         notes.append(f"Always guessing {guess} scores {' to '.join(ends)}.")
     if attacked:
         notes.append(

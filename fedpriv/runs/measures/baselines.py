@@ -170,7 +170,7 @@ def strong_model(task: Task, blocks: Sequence[Block], train: Rows, x: Floats) ->
 
 
 def _is_log(task: Task) -> bool:
-    return task.amounts is not None and task.amounts.log
+    return task.continuous is not None and task.continuous.log
 
 
 def _shift_to_the_mean(task: Task, outputs: Floats, rows: Rows) -> np.float32:

@@ -14,7 +14,7 @@ from fedpriv.core.settings.base import (
     Frozen,
     Natural,
     Observer,
-    ProperShare,
+    ProperFraction,
     stored_when_set,
 )
 from fedpriv.privacy.leakage import least_leakage
@@ -32,7 +32,7 @@ class Question(Frozen):
     budget: Tolerance
     observer: Observer | None = None  # None: the budget must hold against every observer
     measured: bool = False  # accept a measurement where there is no proof
-    delta: ProperShare | None = None  # at which ε is stated; None is the sweep's smallest
+    delta: ProperFraction | None = None  # at which ε is stated; None is the sweep's smallest
     metric: MetricName | None = stored_when_set()  # None is the sweep's own
 
     @property

@@ -142,7 +142,7 @@ class Sweep:
 
         def of(job: Job) -> MetricName:
             own = job.summary.utility.metric if job.summary else metric
-            return metric if METRICS[own].of_amounts == METRICS[metric].of_amounts else own
+            return metric if METRICS[own].for_regression == METRICS[metric].for_regression else own
 
         return replace(self, jobs=tuple(replace(job, metric=of(job)) for job in self.jobs))
 

@@ -1,7 +1,7 @@
-"""A binned model's per-example errors, clipped and summed.
+"""A binned model as a lookup table, and the sum of its clipped per-example gradients.
 
 With its basis folded in, the model is a table with a line for each bin. A row's levels are the sum
-of its lines, and its gradient is its errors on those lines, so no per-example gradient is formed.
+of its lines, and its gradient is its residuals on those lines, so that gradient is never formed.
 Nothing here uses BLAS on rows: each goes through the same roundings wherever it lies.
 """
 
@@ -14,10 +14,10 @@ from scipy import sparse
 
 from fedpriv.core import kernels
 from fedpriv.core.arrays import Doubles, Floats, Ints
-from fedpriv.models.tasks.classification import softmax_errors
+from fedpriv.models.tasks.classification import softmax_residuals
 
 _LANES = 8
-_SUMMED_AT_ONCE = 2048  # short sums keep their rounding far below one record's share
+_SUMMED_AT_ONCE = 2048  # short sums keep their rounding far below one record's gradient
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,15 @@ class Lookup:
         return outputs, hidden
 
     @np.errstate(invalid="ignore", over="ignore", divide="ignore")
-    def errors(self, bins: Ints, targets: Floats, clip_norm: float | None) -> list[Doubles]:
-        """Return the clipped errors of the outputs and the units, and the units' values, by row."""
+    def backprops(self, bins: Ints, targets: Floats, clip_norm: float | None) -> list[Doubles]:
+        """Return by row the clipped gradients at the outputs and hidden units, and the units."""
         outputs, hidden = self.forward(bins)
-        errors = softmax_errors(outputs, targets) if self.softmax else outputs - targets
+        residuals = softmax_residuals(outputs, targets) if self.softmax else outputs - targets
         back = np.zeros_like(hidden)
-        for weights, error in zip(self.head, errors, strict=True):
-            back += weights[:, None] * error
+        for weights, residual in zip(self.head, residuals, strict=True):
+            back += weights[:, None] * residual
         back[hidden <= 0] = 0
-        found = [each.astype(np.float64) for each in (errors, back, hidden)]
+        found = [each.astype(np.float64) for each in (residuals, back, hidden)]
         if clip_norm is not None:
             wide, deep = self.squares[bins].sum(axis=1).T
             at_outputs, at_units, values = (np.square(each).sum(axis=0) for each in found)
@@ -73,7 +73,7 @@ class Lookup:
         return totals
 
     def _summed(self, bins: Ints, targets: Floats, clip_norm: float | None) -> list[Doubles]:
-        at_outputs, at_units, hidden = self.errors(bins, targets, clip_norm)
+        at_outputs, at_units, hidden = self.backprops(bins, targets, clip_norm)
         lines = one_hot(bins, len(self.wide)).T
         return [lines @ at_outputs, lines @ at_units, at_outputs.T @ hidden]
 
