@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import interleaved, print_ratios, timed_command
 from fedpriv.attacks.membership.result import Membership
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Inversion
 from fedpriv.runs.summary import read_summary
 from fedpriv.store.run import SavedRun
 

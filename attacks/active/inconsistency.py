@@ -6,7 +6,7 @@ request stays within what a node's default policy accepts.
 
 import numpy as np
 
-from fedpriv.attacks.active.result import Trick
+from fedpriv.attacks.results import Trick
 from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.models.dense.network import layers

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import binomtest
 
-from fedpriv.attacks.attribute.result import InferredColumn
+from fedpriv.attacks.results import InferredColumn
 from fedpriv.core.arrays import Bools
 from fedpriv.core.result import Interval
 

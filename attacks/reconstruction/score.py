@@ -7,7 +7,7 @@ import numpy as np
 
 from fedpriv.attacks.reconstruction.attack import Reconstruction
 from fedpriv.attacks.reconstruction.cells import Comparison, draw, to_cells, typical_rows
-from fedpriv.attacks.reconstruction.result import InversionScores, RebuiltColumn
+from fedpriv.attacks.results import InversionScores, RebuiltColumn
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.result import Interval, student_margin
 from fedpriv.core.rows import Rows

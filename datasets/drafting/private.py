@@ -12,9 +12,9 @@ import pandas as pd
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
-from fedpriv.datasets.drafting.codebook import Codebook
 from fedpriv.datasets.drafting.draft import Draft, positive_last
 from fedpriv.datasets.drafting.private_column import (
+    Codebook,
     Entry,
     amounts_entry,
     classes_entry,

@@ -6,8 +6,9 @@ can be asked with the column's whole budget. The largest set decides the column'
 
 import datetime
 import re
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.drafting import ranges
 from fedpriv.datasets.drafting.draft import MOST_CATEGORIES
-from fedpriv.datasets.drafting.profile import NO_ANSWER
+from fedpriv.datasets.drafting.profile import NO_ANSWER, NO_ANSWER_CODE
 from fedpriv.datasets.drafting.selector import Selector
 from fedpriv.datasets.encoding import EPOCH, MISSING, OTHER
 from fedpriv.datasets.schema import fold
@@ -32,6 +33,43 @@ _LARGEST_CLASS = 16  # a target with larger numbers is an amount
 _SURELY_A_CODE = r"^0\d+(\.\d+)?$|^\d\d?(,\d\d?){2,}$"
 _MOSTLY_ZERO = 0.1
 _MOST_MISSING_CODES = 5
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """What the value labels of an SPSS or Stata file say. They are public if the user says so."""
+
+    answers: list[str]  # as `Column.words` spells them
+    codes: list[str]  # of the answers
+    non_answers: list[str]  # codes
+    restated: bool  # whether the labels only say their numbers again
+
+    @staticmethod
+    def of(column: Column) -> "Codebook":
+        uses = Counter(column.labels.values())
+        coded = [c for c in column.labels if re.search(NO_ANSWER_CODE, c)]
+        blank = [c for c in coded if re.search(NO_ANSWER, column.labels[c])]
+        kept = {c: word for c, word in column.labels.items() if c not in blank}
+        words = [word if uses[word] == 1 else f"{word} ({c})" for c, word in kept.items()]
+        return Codebook(words, list(kept), blank, bool(column.restated))
+
+    @property
+    def special(self) -> list[str]:
+        """Labelled codes such as -1 and 998, which among numbers stand for no number."""
+        return [] if self.restated else [c for c in self.codes if re.fullmatch(r"-\d+|9+\d", c)]
+
+    def entry(self) -> dict[str, Any] | None:
+        """Return the feature, if the labels seem to list every answer, or a scale's two ends."""
+        numbers = np.sort(pd.to_numeric(pd.Series(self.codes), errors="coerce").to_numpy(float))
+        if len(numbers) - len(self.special) < 2:
+            return None
+        gaps, common = np.diff(numbers), {"missing_codes": self.non_answers}
+        if not self.restated and (np.isnan(gaps).any() or np.median(gaps) <= 1):
+            return {"kind": "category", "categories": self.answers, **common}
+        if self.restated or (len(numbers) <= 3 and gaps.sum() <= 100 and not self.special):
+            ends = {"min": np.nanmin(numbers), "max": np.nanmax(numbers)}
+            return {"kind": "number", "whole": not (numbers % 1 > 0).any(), **ends, **common}
+        return None
 
 
 def require_readable(column: Column) -> None:

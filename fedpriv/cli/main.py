@@ -25,6 +25,9 @@ COMMANDS = {
     "select": "pick a sweep's best run within a privacy budget",
     "deploy": "train on real machines",
 }
+# A command is `main` in the module of its name, or else the function of its name in one of these.
+_SHARED_MODULES = dict.fromkeys(("resume", "attack"), "run")
+_SHARED_MODULES |= dict.fromkeys(("explain", "export", "release"), "publish")
 
 _EXAMPLES = """
 examples:
@@ -52,8 +55,8 @@ def main(argv: list[str] | None = None) -> int:
             print(_usage())
         elif command == "--version":
             print(f"fedpriv {__version__}")
-        elif command in ("resume", "attack"):
-            getattr(importlib.import_module("fedpriv.cli.run"), command)(arguments)
+        elif module := _SHARED_MODULES.get(command):
+            getattr(importlib.import_module(f"fedpriv.cli.{module}"), command)(arguments)
         elif command in COMMANDS:
             importlib.import_module(f"fedpriv.cli.{command}").main(arguments)
         else:

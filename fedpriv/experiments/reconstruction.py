@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Inversion
 from fedpriv.runs.sweeps.sweep import Sweep
 
 

@@ -10,11 +10,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, TypeVar
 
-from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
-from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.membership.result import Membership
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, TrapReconstruction
 from fedpriv.core.result import Result, Skipped
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import shown_names

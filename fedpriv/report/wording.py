@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.membership.result import Membership
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Attribute, Inversion
 from fedpriv.core.console import isolated
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Finding, Skipped

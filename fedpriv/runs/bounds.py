@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from dp_accounting import DpEvent, NoOpDpEvent
 
-from fedpriv.attacks.leakage.result import Basis
 from fedpriv.attacks.membership.result import Membership, MembershipBound
+from fedpriv.attacks.results import Basis
 from fedpriv.core.settings.base import Observer
 from fedpriv.models.explanation.result import Explanation
 from fedpriv.privacy.accounting import epsilon, training_event

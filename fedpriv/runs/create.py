@@ -7,7 +7,7 @@ from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.datasets.division import FederatedData
-from fedpriv.models.export.rehearsal import require_exportable
+from fedpriv.models.export.file import require_exportable
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.predict import save_class_values, save_writing

@@ -1,11 +1,11 @@
-"""What drafts of a file have spent outside any run: those that failed, and those written to files.
+"""What schema drafts have spent outside any run: in a sweep, in failed attempts, or for a file.
 
-Each file has its record in the user's state folder. It goes by the file's path, never its content:
-no row may decide what is charged.
+A sweep keeps its record in its folder. A table has one in the user's state folder, which goes by
+the table's path and never its content: no row may decide what is charged.
 """
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from fedpriv.core.settings.base import Frozen
 from fedpriv.datasets.schema import fold
 
 FORMAT = 1
+_SWEEP_FILE, _SWEEP_FORMAT = "drafts.json", 1
 
 
 class Spent(Frozen):
@@ -105,3 +106,19 @@ class DraftLog:
     def _write(self, spent: Spent) -> None:
         if self.path is not None:
             files.write_json(self.path, files.with_checksum(spent.to_dict()), private=True)
+
+
+def spent_on_drafts(sweep: Path) -> list[SchemaCost]:
+    """Return what a sweep's drafts cost, including those that failed or that no job used."""
+    if not (path := sweep / _SWEEP_FILE).exists():
+        return []
+    if not files.is_intact(content := files.read_versioned(path, _SWEEP_FORMAT)):
+        raise files.damaged(path)
+    return [SchemaCost.from_dict(cost) for cost in content["costs"]]
+
+
+def note_drafts(sweep: Path, costs: Iterable[SchemaCost]) -> None:
+    with files.locked(sweep / f".{_SWEEP_FILE}.lock", wait=True):
+        known = [cost.to_dict() for cost in dict.fromkeys([*spent_on_drafts(sweep), *costs])]
+        content = {"format": _SWEEP_FORMAT, "costs": known}
+        files.write_json(sweep / _SWEEP_FILE, files.with_checksum(content))

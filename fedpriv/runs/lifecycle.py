@@ -5,8 +5,7 @@ import json
 import safetensors.numpy
 
 from fedpriv.app import engines
-from fedpriv.attacks.attribute.result import Attribute
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Attribute, Inversion
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings

@@ -35,8 +35,7 @@ from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import require_unit
 from fedpriv.models.planning import asked_epsilon
 from fedpriv.privacy.randomness import SecureStream, SeededStream
-from fedpriv.runs.draft_log import DraftLog, Spent
-from fedpriv.runs.sweeps.drafts import note_drafts
+from fedpriv.runs.draft_log import DraftLog, Spent, note_drafts
 from fedpriv.store.run import MANIFEST, SWEEP
 
 if TYPE_CHECKING:

@@ -9,12 +9,9 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, WrapSerializer
 
-from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
-from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
-from fedpriv.attacks.leakage.result import Leakage
 from fedpriv.attacks.membership.result import Membership, Strongest, strongest
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, Leakage, TrapReconstruction
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json, damaged
 from fedpriv.core.metrics import MetricName

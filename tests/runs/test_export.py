@@ -196,7 +196,7 @@ def test_a_feature_may_have_any_of_the_graphs_own_names(capsys):
 def test_what_onnx_would_refuse_is_refused_without_training(monkeypatch):
     from fedpriv.core.recipe import Architecture
     from fedpriv.datasets.schema import Schema
-    from fedpriv.models.export.rehearsal import require_exportable
+    from fedpriv.models.export.file import require_exportable
 
     target = {"column": "y", "classes": ["no", "yes"]}
     schema = Schema.from_dict({"target": target, "features": [number("prediction", 0, 1)]})

@@ -88,25 +88,25 @@ def ledger(given: Namespace) -> None:
 
 
 def move(given: Namespace) -> None:
-    from fedpriv.deploy.node import restoring
+    from fedpriv.deploy.node import joining
 
     if own := _own_folder(given.kit):
         own.ledger().pack()
     else:
-        restoring.pack(RegionKit.open(given.kit))
+        joining.pack(RegionKit.open(given.kit))
     say(f"{given.kit} no longer answers. Copy it to its new place, and delete it here.")
     say("There, run `fedpriv deploy restore` on it.")
 
 
 def restore(given: Namespace) -> None:
-    from fedpriv.deploy.node import restoring
+    from fedpriv.deploy.node import joining
 
     if given.left is not None and not 0 <= given.left <= 100:
         raise FedprivError(f"--left cannot be {given.left:g}.", "Give a percentage from 0 to 100.")
     left = None if given.left is None else given.left / 100
     if own := _own_folder(given.kit):
         own.ledger().restore(own.node().policy, own.node().person, left)
-    elif restoring.restore(RegionKit.open(given.kit), left):
+    elif joining.restore(RegionKit.open(given.kit), left):
         say(
             "Its mask key is deleted, as it might repeat a mask. Make a new one with "
             "`fedpriv deploy roster`, and have every region pin the roster again."

@@ -15,8 +15,7 @@ from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.models.dense import memory
-from fedpriv.models.dense.network import layers
+from fedpriv.models.dense.network import layers, models_that_fit, round_bytes
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.models.model import LocalJob, Model
 from fedpriv.privacy.mechanisms import Distributed, Mechanism
@@ -99,9 +98,9 @@ class DenseNetwork(Model):
 
     def training_bytes(self, mechanism: Mechanism, trainer: TrainerName) -> int:
         if isinstance(mechanism, Distributed):
-            return 4 * memory.round_bytes(self.architecture, _PREDICTED_AT_ONCE, 1)
+            return 4 * round_bytes(self.architecture, _PREDICTED_AT_ONCE, 1)
         opacus = trainer == "opacus" and mechanism.record_clip is not None
-        return memory.round_bytes(self.architecture, mechanism.batch_size, mechanism.steps, opacus)
+        return round_bytes(self.architecture, mechanism.batch_size, mechanism.steps, opacus)
 
     def exported(self, weights: Floats, slope: float = 1, shift: float = 0) -> dict[str, Floats]:
         weight, bias = layers(self.architecture, weights := weights.copy())[-1]
@@ -177,7 +176,7 @@ def _train_compiled(
         )
         return model
 
-    fitting = memory.models_that_fit(architecture, jobs, resources.memory_mb)
+    fitting = models_that_fit(architecture, jobs, resources.memory_mb)
     if (threads := min(resources.threads, fitting, len(jobs))) == 1:
         return [trained(job) for job in jobs]
     with ThreadPoolExecutor(threads) as pool:

@@ -17,8 +17,7 @@ from fedpriv.core.continuous_target import OUTPUT_LIMIT, STEP
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
-from fedpriv.models.dense import memory
-from fedpriv.models.dense.network import layers
+from fedpriv.models.dense.network import layers, models_that_fit, step_bytes
 from fedpriv.models.hardware import device_for
 from fedpriv.models.model import LocalJob
 
@@ -53,9 +52,9 @@ def _chunks(
         if not left:
             continue
         alike = [jobs[position] for position in left]
-        fitting = memory.models_that_fit(architecture, alike, memory_mb)
+        fitting = models_that_fit(architecture, alike, memory_mb)
         if device == "cpu":
-            step = memory.step_bytes(architecture, max(job.mechanism.batch_size for job in alike))
+            step = step_bytes(architecture, max(job.mechanism.batch_size for job in alike))
             fitting = min(fitting, max(1, _CPU_STEP_BYTES // step))
         for chunk in np.array_split(left, math.ceil(len(left) / fitting)):
             yield chunk.tolist()

@@ -17,12 +17,16 @@ from fedpriv import __version__
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError, require_new
 from fedpriv.core.files import Json
+from fedpriv.core.progress import notify
+from fedpriv.core.recipe import Architecture
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.encoding import Encoding, Values
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.writing import Writing
 from fedpriv.models.export.graph import graph_of
 from fedpriv.models.prediction import Predictor, read_features
+from fedpriv.models.registry import model_for
+from fedpriv.privacy.randomness import seeded_generator
 
 FORMAT = 3  # from 2 on, the notes have the caveats; from 3 on, how the table was written
 _KEY = "fedpriv"
@@ -155,3 +159,25 @@ class ExportedModel:
                 kind = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
                 found[block.name] = own.clip(np.finfo(kind).min, np.finfo(kind).max).astype(kind)
         return found
+
+
+def require_exportable(
+    schema: Schema, architecture: Architecture, codes: Sequence[str] = ()
+) -> None:
+    """Check the untrained model's export, so that one which cannot be exported spends no budget.
+
+    A torch module is never exported, but has other uses, so its owner is only told.
+    """
+    if architecture.module:
+        notify("A module cannot be exported or released: its weights go to model.safetensors.")
+        return
+    model = model_for(architecture)
+    untrained = Predictor(model, model.initial_weights(seeded_generator("rehearsal")))
+    try:
+        onnx.checker.check_model(onnx_bytes(schema, untrained, codes))
+    except (ValueError, onnx.checker.ValidationError) as error:
+        raise FedprivError(
+            f"This model could not be exported or released: {str(error).splitlines()[0]}",
+            "Nothing was trained. Change the name or label that ONNX refuses, in the table and in "
+            "the schema.",
+        ) from error

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from fedpriv.core.arrays import Doubles, Floats
@@ -25,13 +25,14 @@ from fedpriv.datasets.values.cells import as_cells, spell
 from fedpriv.datasets.values.column import FALSE, MISSING_SPELLINGS, TRUE, Column
 from fedpriv.datasets.writing import Writing
 from fedpriv.models.binned.bins import spans
-from fedpriv.models.export.precision import number_type
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.tasks.calibration import KNOTS
 from fedpriv.models.tasks.correction import Correction
 
 OUTPUTS = ("prediction", "probabilities")
 _USUAL_CODES = range(-9, 100)
+_LARGEST_WHOLE = 2**24  # up to here, float32 has every whole number
+_COARSEST_STEP = 2e-5  # of the encoded range, from -1 to 1
 
 
 @dataclass
@@ -280,3 +281,21 @@ def _classes(
     unknown = op("IsNaN", op("Gather", outputs, [0], axis=1))
     chosen = op("Reshape", op("Where", unknown, len(classes), chosen), [-1])
     return chosen, op("Softmax", logits, axis=1)
+
+
+def number_type(block: Block, codes: ArrayLike = ()) -> np.dtype[Any]:
+    """Return float32, unless it would blur the range, or take one of its values for a code.
+
+    From 20240101 to 20240131, for example, float32 has only every second day.
+    """
+    ends = np.array([block.low, block.high], np.float64)
+    if block.whole and np.abs(ends).max() <= _LARGEST_WHOLE:
+        return np.dtype(np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        inwards = np.abs(np.spacing(ends.astype(np.float32))) * np.array([1, -1])
+        steps = np.abs(block.scale(ends + inwards) - block.scale(ends))
+        low, high = ends.astype(np.float32)
+        rounded = np.asarray(codes, np.float64).astype(np.float32)
+    blurred = (low <= rounded) & (rounded <= high) & (np.abs(rounded) > _LARGEST_WHOLE)
+    exact_enough = (steps <= _COARSEST_STEP).all() and not blurred.any()
+    return np.dtype(np.float32 if exact_enough else np.float64)

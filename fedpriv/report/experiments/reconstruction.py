@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Inversion
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.result import Estimate
 from fedpriv.experiments.reconstruction import InvertedRun, inverted_runs, longest_line

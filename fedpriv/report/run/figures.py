@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Inversion
 from fedpriv.core.settings.base import OBSERVERS
 from fedpriv.report.run import utility_figures
 from fedpriv.report.toolkit import numbers, style

@@ -1,6 +1,6 @@
 """Words and tables for the rows that a malicious server rebuilt, and the sums that it opened."""
 
-from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction, Trick
+from fedpriv.attacks.results import Inconsistency, TrapReconstruction, Trick
 from fedpriv.core.result import Estimate
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import count, in_hundred

@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Inversion
 from fedpriv.core import files
 from fedpriv.core.console import isolated
 from fedpriv.core.progress import notify

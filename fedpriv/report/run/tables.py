@@ -3,11 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from fedpriv.attacks.attribute.result import Attribute, InferredColumn
 from fedpriv.attacks.audit.result import Audit
-from fedpriv.attacks.leakage.result import SkippedLeakage
 from fedpriv.attacks.membership.result import BoundedScores, Membership
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Attribute, InferredColumn, Inversion, SkippedLeakage
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate, Finding, estimate
 from fedpriv.report.disclosure import hidden_in

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
-from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.membership.result import (
     Auc,
@@ -13,7 +11,7 @@ from fedpriv.attacks.membership.result import (
     Strongest,
     within_reach,
 )
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, TrapReconstruction
 from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording

@@ -4,10 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fedpriv.attacks.active.result import Inconsistency, TrapReconstruction
-from fedpriv.attacks.attribute.result import Attribute
 from fedpriv.attacks.audit.result import Audit
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, TrapReconstruction
 from fedpriv.core.metrics import METRICS
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import experiments, wording

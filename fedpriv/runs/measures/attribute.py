@@ -6,9 +6,9 @@ import numpy as np
 
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.attribute.attack import hide, infer
-from fedpriv.attacks.attribute.result import Attribute, InferredColumn
 from fedpriv.attacks.attribute.score import Hits, score_column
 from fedpriv.attacks.reconstruction.cells import Comparison, to_cells
+from fedpriv.attacks.results import Attribute, InferredColumn
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.run import AttributeSettings

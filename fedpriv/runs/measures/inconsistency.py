@@ -5,12 +5,13 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from fedpriv.app.malicious import lead
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active.inconsistency import dead_model, tampered, tricks
-from fedpriv.attacks.active.result import Attempt, Inconsistency, Trick
-from fedpriv.attacks.active.score import SINGLED_OUT, part_of_sum
-from fedpriv.core.arrays import Floats
+from fedpriv.attacks.results import Attempt, Inconsistency, Trick
+from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.rows import RegionRows
 from fedpriv.runs.measures.replay import simulated_regions
@@ -19,6 +20,7 @@ from fedpriv.store.observers import observe
 from fedpriv.store.run import SavedRun
 from fedpriv.strategies.public_plan import initial_round
 
+_SINGLED_OUT = 0.9  # from this fraction of the sum on
 _UNREADABLE = "The server got a ciphertext. A region's key would open it."
 _NOT_CANCELLED = "do not cancel"  # in the message on masks; any other stop is no defence
 
@@ -29,9 +31,9 @@ def measure_inconsistency(run: SavedRun) -> Iterator[Inconsistency]:
     regions, attempts = simulated_regions(run), []
     honest, _ = _one_round(run, regions, None)
     for trick in tricks(run.recipe):
-        share, stopped = _one_round(run, regions, trick)
-        alone = (share or 0) >= SINGLED_OUT
-        attempts.append(Attempt(trick=trick, part=share, stopped=stopped, singled_out=alone))
+        fraction, stopped = _one_round(run, regions, trick)
+        alone = (fraction or 0) >= _SINGLED_OUT
+        attempts.append(Attempt(trick=trick, part=fraction, stopped=stopped, singled_out=alone))
     found = Inconsistency(
         observer="malicious_server",
         honest=honest,
@@ -74,4 +76,10 @@ def _one_round(
         if not (seen := observe(copy, "server").rounds):
             return None, _UNREADABLE
         own = observe(copy, "region", target).rounds[-1].updates[target]
-        return part_of_sum(seen[-1].aggregate, seen[-1].weights[target] * own.astype(float)), None
+        return _fraction_of(seen[-1].aggregate, seen[-1].weights[target] * own.astype(float)), None
+
+
+def _fraction_of(aggregate: Doubles, term: Doubles) -> float:
+    """Return a term's squared length, over that plus the squared length of all the rest."""
+    own, rest = (float(np.square(each).sum()) for each in (term, aggregate - term))
+    return own / (own + rest) if own else 0.0

@@ -15,8 +15,8 @@ from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.reconstruction.attack import Reconstruction, invert
 from fedpriv.attacks.reconstruction.cells import Comparison, draw, schema_rows
 from fedpriv.attacks.reconstruction.observation import Observation, observations, of_update
-from fedpriv.attacks.reconstruction.result import Inversion
 from fedpriv.attacks.reconstruction.score import BatchScore, match, score_batch, summarise
+from fedpriv.attacks.results import Inversion
 from fedpriv.core import files
 from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError

@@ -15,7 +15,7 @@ import numpy as np
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.gradients import first_layer_errors
 from fedpriv.attacks.leakage.attack import Trials, fit_attacker
-from fedpriv.attacks.leakage.result import (
+from fedpriv.attacks.results import (
     Leakage,
     LeakageLimit,
     MeasuredLeakage,

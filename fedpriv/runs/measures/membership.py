@@ -13,6 +13,7 @@ import fedpriv.models
 import fedpriv.privacy
 import fedpriv.strategies
 from fedpriv.attacks import CannotAttack
+from fedpriv.attacks.membership import simple
 from fedpriv.attacks.membership.interface import Attacker, Guesses, Remember
 from fedpriv.attacks.membership.result import (
     BoundedScores,
@@ -57,10 +58,8 @@ OBSERVERS: dict[MembershipAttack, tuple[Sequence[Observer], Sequence[Observer]]]
 def _load(name: MembershipAttack) -> Attack:
     """Import one attack alone: the simple ones do without torch."""
     match name:
-        case "loss":
-            from fedpriv.attacks.membership.loss import attack
-        case "gap":
-            from fedpriv.attacks.membership.gap import attack
+        case "loss" | "gap":
+            return simple.loss if name == "loss" else simple.gap
         case "shadow":
             from fedpriv.attacks.membership.shadow import attack
         case "lira":

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active.interface import Access
 from fedpriv.attacks.active.reconstruction import read_column, rebuild, require_countable
-from fedpriv.attacks.active.result import HiddenColumn, TrapReconstruction
-from fedpriv.attacks.active.score import occurs_in
 from fedpriv.attacks.active.traps import Columns
 from fedpriv.attacks.membership.interface import Examples
 from fedpriv.attacks.membership.score import share_interval
+from fedpriv.attacks.results import HiddenColumn, TrapReconstruction
+from fedpriv.core.arrays import Bools, Floats, Ints
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.run import Settings
@@ -20,6 +21,7 @@ from fedpriv.runs.measures.replay import access_to, simulated_regions, what_it_s
 from fedpriv.store.run import SavedRun
 
 _NAMED, _FEWEST_NAMED = 500, 20  # members whose hidden column is read
+_EXACT = 1e-4  # in the inputs' units, where a number's range is 2: single precision's rounding
 
 
 def measure_trap_reconstruction(run: SavedRun, settings: Settings) -> Iterator[TrapReconstruction]:
@@ -111,3 +113,12 @@ def _hidden_column(
         baseline_accuracy=float(np.bincount(values[::2]).max() / count),
     )
     return found, ""
+
+
+def occurs_in(x: Floats, y: Ints, others_x: Floats, others_y: Ints) -> Bools:
+    """Return which rows equal one of the others, in every input and in their class."""
+    if not len(x) or not len(others_x):
+        return np.zeros(len(x), bool)
+    tree = KDTree(np.column_stack([others_x, others_y]))
+    distances, _ = tree.query(np.column_stack([x, y]), p=np.inf, distance_upper_bound=_EXACT)
+    return np.asarray(np.isfinite(distances))

@@ -6,23 +6,26 @@ from typing import Any
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.explanation.result import Explanation
+from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs import export
 from fedpriv.runs.bounds import pooled_tradeoff
+from fedpriv.runs.draft_log import spent_on_drafts
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.explain import explanation_of
-from fedpriv.runs.guarantees import has_exact_sizes, is_exploratory, privacy
+from fedpriv.runs.guarantees import composed_events, has_exact_sizes, is_exploratory, privacy
 from fedpriv.runs.ledgers import Ledgers, stored_ledgers
-from fedpriv.runs.release.chosen import with_the_sweep
 from fedpriv.runs.results import Privacy, SavedResults, Utility
 from fedpriv.runs.sampling import with_sampling_error
 from fedpriv.runs.scores import final_scores, restore_scores, score_simulation, stored_scores
 from fedpriv.runs.summary import write_summary
+from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep, SweepSpend, is_refuted_in_sweep
 from fedpriv.store import truth
 from fedpriv.store.run import SUMMARY, SWEEP, SavedRun
 
 # How often an attacker would be right without the release.
 BASELINES = (1e-6, 1e-4, 1e-3, 0.01, 0.1, 0.5)
+_AFRESH = "Choose the settings on public data, and train once with them."
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def facts_of(run: SavedRun) -> ReleaseFacts:
     utility, model, recipe = _utility(run), export.contents(run), run.recipe
     guarantee, curve, folder = privacy(run), pooled_tradeoff(run), run.path.resolve().parent
     if sweep := Sweep.open(folder) if (folder / SWEEP).exists() else None:
-        guarantee, curve = with_the_sweep(run, guarantee, sweep)
+        guarantee, curve = _with_the_sweep(run, guarantee, sweep)
     return ReleaseFacts(
         schema=run.manifest.table_schema,
         model=model,
@@ -135,3 +138,31 @@ def _utility(run: SavedRun) -> Utility | None:
         return noisy_utility(run, scores)
     saved = None if simulated else SavedResults.of(run).utility
     return saved if saved and saved.noise_margin is not None and not saved.regions else None
+
+
+def _with_the_sweep(run: SavedRun, own: Privacy, sweep: Sweep) -> tuple[Privacy, Tradeoff]:
+    """Return the guarantee of all the sweep's private jobs: choosing one run tells of them all."""
+    spend, selection = sweep.spend(), read_selection(sweep)
+    if spend.epsilon is None or spend.delta is None:
+        raise FedprivError(
+            f"{run.path} is a job of a sweep whose total ε is unknown, as a job cannot be read.",
+            "Restore that job's folder from a copy.",
+        )
+    if spend.adaptive:
+        raise FedprivError(
+            f"{run.path} cannot be released: a sweeper chose it in a way that no ε covers.",
+            f"Give all trials one mechanism.epsilon. Or: {_AFRESH}",
+        )
+    if selection and selection.run == run.manifest.id and not selection.covered:
+        raise FedprivError(
+            f"{run.path} cannot be released: `fedpriv select` chose it by figures without noise.",
+            f"Select again by a proven limit, such as --epsilon. Or: {_AFRESH}",
+        )
+    table = run.settings.dataset.name
+    runs = [job.run for job in sweep.jobs if job.run and job.is_private]
+    runs = [each for each in runs if each.settings.dataset.name == table]
+    events = composed_events(runs, spend.delta, drafts=spent_on_drafts(sweep.path))
+    curve = Tradeoff.worst(events, spend.delta)
+    alone = spend.epsilon_without_aggregation
+    total = own.replace(epsilon=spend.epsilon, delta=spend.delta)
+    return total.replace(epsilon_without_aggregation=alone) if own.colluders else total, curve

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
-from fedpriv.attacks.leakage.result import MeasuredLeakage
 from fedpriv.attacks.membership.result import Strongest
+from fedpriv.attacks.results import MeasuredLeakage
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate, estimate, student_margin

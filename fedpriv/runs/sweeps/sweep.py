@@ -13,13 +13,13 @@ from fedpriv.core.settings.base import Frozen, stored_when_set
 from fedpriv.core.settings.overrides import flat, key_of, overrides
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.runs.bounds import RunResults
+from fedpriv.runs.draft_log import spent_on_drafts
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.guarantees import composed_epsilon, is_exploratory, worst
 from fedpriv.runs.integrity import verify
 from fedpriv.runs.results import Summary, Utility
 from fedpriv.runs.scores import stored_scores
 from fedpriv.runs.summary import read_summary
-from fedpriv.runs.sweeps.drafts import spent_on_drafts
 from fedpriv.store.run import MANIFEST, REQUESTS, SWEEP, SavedRun, claim
 
 FORMAT = 2  # from 2 on, a job on a user's table is private unless its words say otherwise

@@ -12,7 +12,6 @@ from fedpriv.app.malicious import lead
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active import traps
 from fedpriv.attacks.active.interface import require_readable
-from fedpriv.attacks.active.score import occurs_in
 from fedpriv.attacks.audit.trials import best_threshold, lower_bounds
 from fedpriv.core.recipe import Architecture
 from fedpriv.privacy.mechanisms import Distributed, DpSgd
@@ -22,6 +21,7 @@ from fedpriv.runs.create import create_run
 from fedpriv.runs.measures.audit import measure_audit, tightened
 from fedpriv.runs.measures.replay import access_to
 from fedpriv.runs.measures.trap_membership import measure_trap_membership
+from fedpriv.runs.measures.trap_reconstruction import occurs_in
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.select import Question, decide
 from fedpriv.runs.sweeps.sweep import Sweep

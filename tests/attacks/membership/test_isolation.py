@@ -1,8 +1,8 @@
 """An attack can read neither the ground truth nor anything outside its observer's view."""
 
 import dataclasses
-import importlib
 import shutil
+from functools import partial
 from pathlib import Path
 
 import grimp
@@ -30,18 +30,16 @@ def run(tmp_path_factory):
 
 def calls(run, monkeypatch, names, observer):
     """What each attack was given on the real run, and its scores."""
-    found = []
+    found, load = [], membership._load
+
+    def spy(name, view, attacker):
+        guesses = load(name)(view, attacker)
+        if view.recipe == run.recipe:
+            found.append((load(name), view, attacker, guesses.scores))
+        return guesses
+
     with monkeypatch.context() as patch:
-        for name in names:
-            module = importlib.import_module(f"fedpriv.attacks.membership.{name}")
-
-            def spy(view, attacker, real=module.attack):
-                guesses = real(view, attacker)
-                if view.recipe == run.recipe:
-                    found.append((real, view, attacker, guesses.scores))
-                return guesses
-
-            patch.setattr(module, "attack", spy)
+        patch.setattr(membership, "_load", lambda name: partial(spy, name))
         settings = run.settings.replace(membership={"shadows": 4, "observers": [observer]})
         list(membership.measure_membership(run, settings, names))
     return found

@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from fedpriv.attacks.membership.result import Membership, strongest
 from fedpriv.attacks.membership.score import figures, roc_points, tied_share
-from fedpriv.attacks.reconstruction.result import Inversion
+from fedpriv.attacks.results import Inversion
 from fedpriv.core.result import Skipped
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.bounds import bound
