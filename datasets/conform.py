@@ -1,10 +1,8 @@
 """Hold a table's cells to a schema. Whatever does not fit is counted, for the owner's eyes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
@@ -264,32 +262,18 @@ def satisfies(column: Column, condition: Condition, notices: list[str]) -> Bools
     return ((values >= low) & (values <= high))[column.index]
 
 
-def without_unlisted_rows(table: Table, schema: Schema) -> Table:
-    """Blank the target of the few rows with a value for which the schema has no input at all.
-
-    They are then dropped like any row without a target, and all rows keep their places.
-    """
-    described = (*schema.features, *schema.groups)
-    closed = [f for f in described if isinstance(f, Category) and not (f.other or f.missing)]
-    if not closed:
-        return table
-    target, notices = table.column(schema.target.column), [*table.notices]
-    used = targets_of(target, schema.target, [])[1][target.index]
-    for condition in schema.keep_rows:
-        used &= satisfies(table.column(condition.column), condition, [])
-    index = target.index.copy()
-    for feature in closed:
-        column = table.column(feature.name).take(np.flatnonzero(used))
+def unlisted_rows(table: Table, rows: Ints, schema: Schema, notices: list[str]) -> Bools:
+    """Return which of `rows` have a value for which the schema has no input. Refuse many."""
+    unlisted = np.zeros(len(rows), np.bool_)
+    for feature in (*schema.features, *schema.groups):
+        if not isinstance(feature, Category) or feature.other or feature.missing:
+            continue
+        column = table.column(feature.name).take(rows)
         if (outside := _listed(column, feature) < 0).any():
             error = _unlisted(column, feature, outside)
-            _refuse_or_warn(error, column, outside, "dropped, as if without a target", notices)
-            index[np.flatnonzero(used)[outside[column.index]]] = len(target.cells)
-    if np.array_equal(index, target.index):
-        return table
-    cells = pa.concat_arrays([target.cells, as_cells([""])])
-    blanked = replace(target, index=index, cells=cells, stored=np.append(target.stored, np.nan))
-    columns = tuple(blanked if column is target else column for column in table.columns)
-    return replace(table, columns=columns, notices=tuple(notices))
+            _refuse_or_warn(error, column, outside, "dropped", notices)
+            unlisted |= outside[column.index]
+    return unlisted
 
 
 def _listed(column: Column, feature: Category) -> Ints:

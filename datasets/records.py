@@ -119,10 +119,11 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     _require_distinct_columns(table, schema)
     source = _filtered(table, schema, notices)
     files, table = table.files, table.take(source)
-    target = table.column(schema.target.column)
-    encoded, known = conform.targets_of(target, schema.target, notices)
-    y, what = encoded[target.index], "amount" if schema.target.continuous else "class"
-    usable, weight = _present(target, known[target.index], f"{what} of the target", notices), None
+    y, usable = _targets(table, schema, notices)
+    if table.columns[0].strict:
+        rows = np.flatnonzero(usable)
+        usable[rows] = ~conform.unlisted_rows(table, rows, schema, notices)
+    weight = None
     if rule := schema.weight:
         column = table.column(rule.column)
         weight = conform.survey_weights(column, notices)[column.index]
@@ -147,7 +148,8 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
         usable &= _present(column, ~column.missing[column.index], "person", notices)
     kept = np.flatnonzero(usable)
     if not len(kept):
-        raise FedprivError("No row has a target, a region and a person at once.", "Check the file.")
+        needed = "a target, a region" if schema.optional_target else "a region"
+        raise FedprivError(f"No row has {needed} and a person at once.", "Check the file.")
     values, unfit = conform.feature_values(table.take(kept), encoding)
     places = None
     if schema.groups:
@@ -156,7 +158,8 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     person = np.unique(person[kept], return_inverse=True)[1]
     keys = None if keys is None else keys[kept]
     if not quiet and not schema.person:  # a person's copies fall under their cap
-        groups = [y[kept] * (not schema.target.continuous), region[kept]]
+        has_classes = bool(schema.optional_target and schema.classes)
+        groups = [y[kept] * has_classes, region[kept]]
         # Unused columns can show that equal rows are copies. A new row number can hide it.
         unfit += copies_notice(
             [region[kept], *(column.index[kept] for column in table.columns)], groups
@@ -178,11 +181,8 @@ def unused_columns(table: Table, schema: Schema) -> list[str]:
 
 def _require_distinct_columns(table: Table, schema: Schema) -> None:
     """Refuse two of the schema's names that mean one column, as they match in any letter case."""
-    roles = [
-        part.column for part in (schema.target, schema.region, schema.person, schema.weight) if part
-    ]
     seen: dict[str, str] = {}
-    for name in (*roles, *(feature.name for feature in schema.features)):
+    for name in (*schema.role_columns, *(feature.name for feature in schema.features)):
         if (first := seen.setdefault(table.column(name).name, name)) != name:
             raise FedprivError(
                 f"{first} and {name} are one column of the table.",
@@ -204,6 +204,16 @@ def _filtered(table: Table, schema: Schema, notices: list[str]) -> Ints:
     if not kept.all():
         notices.append(f"The schema's filter keeps {kept.sum():,} of {counted(len(kept))}.")
     return np.flatnonzero(kept)
+
+
+def _targets(table: Table, schema: Schema, notices: list[str]) -> tuple[Ints, Bools]:
+    """Each row's encoded target, and whether it has one. Without a target, all rows count as 0."""
+    if (target := schema.optional_target) is None:
+        return np.zeros(len(table), np.int64), np.ones(len(table), np.bool_)
+    column = table.column(target.column)
+    encoded, known = conform.targets_of(column, target, notices)
+    what = "amount of the target" if target.continuous else "class of the target"
+    return encoded[column.index], _present(column, known[column.index], what, notices)
 
 
 def _present(column: Column, has: Bools, what: str, notices: list[str]) -> Bools:

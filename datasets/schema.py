@@ -184,7 +184,7 @@ class Condition(Frozen):
 class Schema(Frozen):
     format: int = 1
     inferred: bool = True  # until its owner declares it public
-    target: Target
+    optional_target: Target | None = Field(None, alias="target", exclude_if=lambda t: t is None)
     region: RegionColumn | None = None
     person: Person | None = None
     keep_rows: tuple[Condition, ...] = ()
@@ -198,10 +198,30 @@ class Schema(Frozen):
     sizes: dict[str, Size] | Size | None = stored_when_set()
 
     def __hash__(self) -> int:
-        return hash((self.target.column, self.features))  # a dict has no hash
+        return hash(self.features)  # a dict has no hash
 
     def with_cost(self, cost: SchemaCost | None) -> "Schema":
         return self.replace(cost=cost, drafted=cost.checksum if cost else None)
+
+    @property
+    def target(self) -> Target:
+        """What a model predicts. Code that can do without one reads `optional_target`."""
+        return self.require_target()
+
+    def require_target(self) -> Target:
+        if self.optional_target is None:
+            raise FedprivError(
+                "The schema has no `target`, so a model would have nothing to predict.",
+                "Add one to the schema, as in `target: {column: NAME, classes: [no, yes]}`, "
+                "and take that column out of its features.",
+            )
+        return self.optional_target
+
+    @property
+    def role_columns(self) -> list[str]:
+        """The columns of the target, region, person and weight, as far as the schema has them."""
+        roles = (self.optional_target, self.region, self.person, self.weight)
+        return [role.column for role in roles if role]
 
     @property
     def classes(self) -> Labels:
@@ -242,18 +262,21 @@ class Schema(Frozen):
                 "Draft it with the same dataset.person as you train with.",
             )
         _require_distinct((group.name for group in self.groups), "the groups")
-        new = bool(self.target.continuous or self.weight or self.groups or self.cost)
-        object.__setattr__(self, "format", 3 if self.drafted or self.sizes else 2 if new else 1)
+        object.__setattr__(self, "format", self._lowest_format())
         if isinstance(self.sizes, dict):
             _require_distinct(map(fold, self.sizes), "the regions in `sizes`")
             limits.REGIONS.check(len(self.sizes), "The schema's `sizes`")
-        roles = [
-            part.column for part in (self.target, self.region, self.person, self.weight) if part
-        ]
-        names = [*roles, *(feature.name for feature in self.features)]
-        _require_distinct(names, "the target, region, person, weight and features")
-        _require_distinct([*names[len(roles) :], *self.dropped], "the features and `dropped`")
+        features = [feature.name for feature in self.features]
+        _require_distinct(
+            [*self.role_columns, *features], "the target, region, person, weight and features"
+        )
+        _require_distinct([*features, *self.dropped], "the features and `dropped`")
         return self
+
+    def _lowest_format(self) -> int:
+        if self.optional_target is None or self.drafted or self.sizes:
+            return 3
+        return 2 if self.target.continuous or self.weight or self.groups or self.cost else 1
 
 
 def _require_distinct(labels: Iterable[str], among: str) -> None:

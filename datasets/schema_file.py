@@ -105,7 +105,8 @@ def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
         lines.append(f"drafted: {drafted.drafted}")
     if drafted.cost:
         lines += ["cost:", *_entries(drafted.cost, "  "), ""]
-    lines += ["target:", *_entries(drafted.target, "  "), _TARGET_HELP, ""]
+    if drafted.optional_target:
+        lines += ["target:", *_entries(drafted.target, "  "), _TARGET_HELP, ""]
     if drafted.region:
         lines += ["region:", *_entries(drafted.region, "  "), _REGION_HELP, ""]
     else:
@@ -219,11 +220,12 @@ def _explain(path: Path | str, content: dict[str, Any], error: ValidationError) 
 
 
 def given_schema(settings: DatasetSettings, schema: Schema | None = None) -> Schema | None:
-    """The schema file, with what the settings add to it. They may not contradict it."""
+    """The schema to train with, and what the settings add to it. They may not contradict it."""
     if settings.schema_file:
         schema = read_schema(settings.schema_file)
     if schema is None:
         return None
+    schema.require_target()
     if settings.task and (settings.task == "regression") != bool(schema.target.continuous):
         has = "a range of amounts" if schema.target.continuous else "classes"
         raise FedprivError(

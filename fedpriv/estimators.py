@@ -384,7 +384,8 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
         texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values]
         named = Target(column=data.schema.target.column, classes=tuple(texts))
         kept = tuple(values) if all(isinstance(each, ClassValue) for each in values) else ()
-        return replace(data, schema=data.schema.replace(target=named), class_values=kept), values
+        schema = data.schema.replace(optional_target=named)
+        return replace(data, schema=schema, class_values=kept), values
 
 
 def _codes_for(target: Target, y: NDArray[Any]) -> NDArray[Any] | None:

@@ -38,7 +38,7 @@ def merged(schemas: Sequence[Schema]) -> Draft:
         )
     schema = first.with_cost(cost).replace(
         inferred=any(each.inferred for each in schemas),
-        target=target,
+        optional_target=target,
         features=features,
         groups=_features([group for each in schemas for group in each.groups]),
         dropped=tuple(dropped),

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets import conform, limits
+from fedpriv.datasets import limits
 from fedpriv.datasets.formats.excel import read_workbook
 from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.formats.labelled import read_labelled
@@ -57,10 +57,7 @@ def read_table(
     """
     options = ReadOptions(dialect or Dialect(), schema, strict, keep_blank, trained or Dialect())
     table = from_frame(path, dialect) if isinstance(path, pd.DataFrame) else _read(path, options)
-    if not strict:
-        return table
-    table = table.strictly(by_person=options.by_person)
-    return conform.without_unlisted_rows(table, schema) if schema else table
+    return table.strictly(strict, by_person=options.by_person)
 
 
 def _read(name: Path | str, options: ReadOptions) -> Table:

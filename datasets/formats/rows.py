@@ -230,14 +230,14 @@ def _non_records(columns: list[Column], sizes: Ints, options: ReadOptions) -> Bo
 
     Totals have their label and then only figures. Notes and questions have no figure and no class.
     """
-    target = fold(options.schema.target.column) if options.schema else None
+    target = options.schema.optional_target if options.schema else None
     figures = np.zeros(len(sizes), np.int64)
     begun, totals, classless = np.zeros((3, len(sizes)), np.bool_)
     for column in columns:
         figure = matches(column.cells, f"^(?:{FIGURE})$") | ~np.isnan(column.stored)
         figures += figure[column.index]
         unlisted = ~among(column.keys, options.answers)
-        if fold(column.name) == target:
+        if target and fold(column.name) == fold(target.column):
             word = matches(column.cells, r"^\D*$|^Q\d|\?|ImportId") & ~column.missing
             classless = unlisted[column.index] & (word[column.index] | (sizes == 1))
         totals |= (

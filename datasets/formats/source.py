@@ -171,7 +171,7 @@ class ReadOptions:
         """The columns that the file must have. A node's may lack the region."""
         if not (schema := self.schema):
             return []
-        rules = (schema.target, schema.person, schema.weight, *schema.keep_rows)
+        rules = (schema.optional_target, schema.person, schema.weight, *schema.keep_rows)
         names = [rule.column for rule in rules if rule and rule.column]
         return names + [part.name for part in (*schema.features, *schema.groups)]
 
@@ -218,7 +218,8 @@ class ReadOptions:
         """The folded values that the schema lists for the target or a category."""
         if not (schema := self.schema):
             return set()
-        lists = [schema.target.classes, *(schema.target.groups or {}).values()]
+        target = schema.optional_target
+        lists = [target.classes, *(target.groups or {}).values()] if target else []
         described = (*schema.features, *schema.groups)
         lists += [part.categories for part in described if isinstance(part, Category)]
         return {fold(value) for values in lists for value in values}

@@ -14,7 +14,7 @@ class Rows:
     """Records as the model sees them."""
 
     x: Floats  # (rows, inputs), finite
-    y: Ints  # index into the schema's classes, or a value that `ContinuousTarget` encoded
+    y: Ints  # index into the classes, a value that `ContinuousTarget` encoded, or else 0
     source: Ints  # position in the user's table, counted from 0
     weight: Floats | None = None  # the survey weight over its cap, so at most 1
     groups: Ints | None = None  # (rows, the schema's groups): each row's place among the labels

@@ -89,6 +89,8 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Tolerance) 
     `sizes` holds each region's training rows, in the order of the regions' names.
     """
     _refuse_contradictions(settings, budget)
+    if settings.dataset.schema_file:
+        read_schema(settings.dataset.schema_file).require_target()
     delta = settings.mechanism.delta
     # The guarantee does not depend on the network's shape, so any inputs and classes will do.
     unweighted = settings.replace(train=settings.train.replace(class_weights=None))

@@ -89,7 +89,8 @@ def _policy(kit: RegionKit) -> str:
 def _schema(kit: RegionKit) -> str:
     schema = kit.schema()
     unit = f"a person with up to {schema.rows_per_person} rows" if schema.person else "one row"
-    return f"{len(schema.features)} features, target {schema.target.column}; ε protects {unit}"
+    target = f"target {schema.target.column}" if schema.optional_target else "no target"
+    return f"{len(schema.features)} features, {target}; ε protects {unit}"
 
 
 def _file(kit: RegionKit) -> str:
