@@ -1,8 +1,8 @@
 """Per-example gradients of a dense network, kept as their factors and never formed.
 
-An example's gradient for a dense layer is the outer product of the layer's error and its input:
-Goodfellow, "Efficient Per-Example Gradient Computations". An attack that needs the layers of the
-run's model gets them here, and so is refused for a model of another kind.
+An example's gradient for a dense layer is the outer product of the layer's input and its backprop,
+the loss's gradient at its output: Goodfellow, "Efficient Per-Example Gradient Computations".
+Attacks get a model's layers here, and are refused if it is not dense.
 
 In a `network`, a layer is one matrix with its bias as the last column, and its input ends with 1.
 """
@@ -30,9 +30,9 @@ _BACKWARD_SOFTNESS = 0.12
 
 
 class Factors(NamedTuple):
-    """One layer's gradient for each row is `errors` ⊗ `inputs`."""
+    """One layer's gradient for each row is `backprops` ⊗ `inputs`."""
 
-    errors: Tensor
+    backprops: Tensor
     inputs: Tensor
 
 
@@ -66,18 +66,18 @@ def forward(network: Sequence[Tensor], x: Tensor) -> tuple[list[Tensor], list[Te
 
 
 def factors(
-    network: Sequence[Tensor], x: Tensor, error: Tensor, softening: Softening | None = None
+    network: Sequence[Tensor], x: Tensor, residual: Tensor, softening: Softening | None = None
 ) -> list[Factors]:
-    """Return every layer's factors, when `error` is the loss's gradient at the logits."""
+    """Return every layer's factors, when `residual` is the loss's gradient at the logits."""
     inputs, outputs = forward(network, x)
-    errors = [error]
+    backprops = [residual]
     for depth in reversed(range(len(outputs))):
         if softening is None:
             gate = (outputs[depth] > 0).to(x.dtype)
         else:
             gate = _soft_gate(outputs[depth] * softening.sharpness[depth], softening.softness)
-        errors.insert(0, (errors[0] @ network[depth + 1][..., :-1]) * gate)
-    return [Factors(*pair) for pair in zip(errors, inputs, strict=True)]
+        backprops.insert(0, (backprops[0] @ network[depth + 1][..., :-1]) * gate)
+    return [Factors(*pair) for pair in zip(backprops, inputs, strict=True)]
 
 
 def _soft_gate(standardised: Tensor, softness: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ def _soft_gate(standardised: Tensor, softness: Tensor) -> Tensor:
 def unrolled_factors(
     network: Sequence[Tensor],
     x: Tensor,
-    error: Tensor,
+    residual: Tensor,
     softening: Softening | None,
     moves: Tensor,
     drift: Sequence[Tensor],
@@ -101,7 +101,7 @@ def unrolled_factors(
     """
     stages: list[list[Factors]] = []
     for move in moves.unbind(dim=-2):
-        stages.append(factors(network, x, error, softening))
+        stages.append(factors(network, x, residual, softening))
         if len(stages) < moves.shape[-2]:
             pairs = zip(network, stages[-1], drift, strict=True)
             network = [matrix - summed(layer, move) - shift for matrix, layer, shift in pairs]
@@ -113,56 +113,56 @@ def unrolled_factors(
 
 def summed(layer: Factors, scales: Tensor) -> Tensor:
     """Return the sum of the rows' gradients, each times its scale."""
-    return (layer.errors * scales[..., None]).mT @ layer.inputs
+    return (layer.backprops * scales[..., None]).mT @ layer.inputs
 
 
 def gram(all_layers: Sequence[Factors]) -> Tensor:
     """Return the inner product of every two rows' gradients, none of which is ever formed."""
-    parts = [(errors @ errors.mT) * (inputs @ inputs.mT) for errors, inputs in all_layers]
+    parts = [(backprops @ backprops.mT) * (inputs @ inputs.mT) for backprops, inputs in all_layers]
     return sum(parts[1:], parts[0])
 
 
 def lengths(all_layers: Sequence[Factors]) -> Tensor:
-    parts = [errors.square().sum(-1) * inputs.square().sum(-1) for errors, inputs in all_layers]
+    parts = [each.backprops.square().sum(-1) * each.inputs.square().sum(-1) for each in all_layers]
     return sum(parts[1:], parts[0]).sqrt()
 
 
 def overlaps(all_layers: Sequence[Factors], goals: Sequence[Tensor]) -> Tensor:
     """Return the inner product of each row's gradient with `goals`."""
     pairs = zip(all_layers, goals, strict=True)
-    parts = [((errors @ goal) * inputs).sum(dim=-1) for (errors, inputs), goal in pairs]
+    parts = [((backprops @ goal) * inputs).sum(dim=-1) for (backprops, inputs), goal in pairs]
     return sum(parts[1:], parts[0])
 
 
-def errors_above_first(
+def backprops_above_first(
     above: list[tuple[Tensor, Tensor]], level: Tensor, y: Tensor
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Return each layer's errors and each hidden layer's values, from the first layer's `level`.
+    """Return all layers' backprops and hidden values, from the first layer's output `level`.
 
-    It is faster than `factors` on many rows, and has no derivative. The first layer's errors are
+    It is faster than `factors` on many rows, and has no derivative. The first layer's backprops are
     those of units that are on: the caller decides which are.
     """
     *values, outputs = dense.forward(above, level.relu() if above else level)
-    if outputs.shape[1] == 1:  # an amount
-        errors = [outputs - (y * STEP).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)[:, None]]
+    if outputs.shape[1] == 1:  # a continuous target
+        backprops = [outputs - (y * STEP).clamp(-OUTPUT_LIMIT, OUTPUT_LIMIT)[:, None]]
     else:  # softmax is many times faster along the long side
         softmax = outputs.T.contiguous().softmax(dim=0)
-        errors = [softmax.scatter_add_(0, y[None], torch.full((1, len(y)), -1.0)).T]
+        backprops = [softmax.scatter_add_(0, y[None], torch.full((1, len(y)), -1.0)).T]
     for depth in reversed(range(len(above))):
-        error = errors[0] @ above[depth][0]
-        errors.insert(0, error.mul_(values[depth].sign()) if depth else error)
-    return errors, values
+        backprop = backprops[0] @ above[depth][0]
+        backprops.insert(0, backprop.mul_(values[depth].sign()) if depth else backprop)
+    return backprops, values
 
 
-def ghost_norms(errors: Sequence[Tensor], values: Sequence[Tensor], x_squares: Tensor) -> Tensor:
-    """Return each row's gradient norm, from `errors_above_first` and the row's ‖x‖² + 1."""
+def ghost_norms(backprops: Sequence[Tensor], values: Sequence[Tensor], x_squares: Tensor) -> Tensor:
+    """Return each row's gradient norm, from `backprops_above_first` and the row's ‖x‖² + 1."""
     squares = [x_squares, *(each.square().sum(dim=1) + 1 for each in values)]
-    parts = [e.norm(dim=1).square() * s for e, s in zip(errors, squares, strict=True)]
+    parts = [e.norm(dim=1).square() * s for e, s in zip(backprops, squares, strict=True)]
     return torch.stack(parts).sum(dim=0).sqrt()
 
 
-def first_layer_errors(architecture: Architecture, weights: Floats, rows: Rows) -> Floats:
-    """Return (row, unit), as the gradient of a bias that each row has to itself."""
+def first_layer_backprops(architecture: Architecture, weights: Floats, rows: Rows) -> Floats:
+    """Return them as (row, unit), by differentiating a separate bias for each row."""
     if architecture.kind != "dense":
         model = model_for(architecture)
         return model.task.residuals(model.outputs(weights, rows.x), rows.y)

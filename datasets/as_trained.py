@@ -28,7 +28,7 @@ from fedpriv.datasets.values.majority import CLEAR_LEAD, TwoWays
 from fedpriv.datasets.wording import listed, shortened
 from fedpriv.datasets.writing import Writing, Written, usual_unit
 
-_ODD_SHARE = 0.05  # a few rows that are under this share of those in doubt prove nothing
+_ODD_FRACTION = 0.05  # a few rows that are under this fraction of those in doubt prove nothing
 _FAR_OUT = 10  # times the range's larger end
 _WIDEST_FRACTIONS, _NARROWEST_PERCENT = 3, 10  # a range's upper end
 _SAME_UNIT = {"eur": "€", "usd": "$", "us$": "$", "gbp": "£", "kr.": "kr", "yr": "year"}
@@ -221,7 +221,7 @@ def _proofs(column: Column, feature: Feature) -> dict[str, int]:
 def _clear(proofs: Sequence[Mapping[str, int]], in_doubt: int) -> list[str]:
     """Return the choices that more than an odd row speaks for."""
     rows = {choice: sum(each[choice] for each in proofs) for each in proofs for choice in each}
-    return [c for c, n in rows.items() if n >= CLEAR_LEAD or n > _ODD_SHARE * in_doubt]
+    return [c for c, n in rows.items() if n >= CLEAR_LEAD or n > _ODD_FRACTION * in_doubt]
 
 
 def _with_convention(

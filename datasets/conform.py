@@ -37,7 +37,7 @@ def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]
             if isinstance(feature, Date):
                 of_cell = days(column, feature.missing_codes, notices, open_ended=True)
             else:
-                of_cell = amounts(column, feature.missing_codes, notices, block.low, block.high)
+                of_cell = numbers_in(column, feature.missing_codes, notices, block.low, block.high)
             notices += _range_notices(column, of_cell, block)
         values.append(of_cell[column.index])
     return values, [*notices, *spelled_missing_notice(spelled)]
@@ -69,7 +69,7 @@ def days(column: Column, codes: Labels, notices: list[str], *, open_ended: bool 
     return values if open_ended else np.where(stand_ins, np.nan, values)
 
 
-def amounts(
+def numbers_in(
     column: Column, codes: Labels, notices: list[str], low: float = -np.inf, high: float = np.inf
 ) -> Doubles:
     """Each distinct cell as a number, and NaN where it is missing.
@@ -169,7 +169,7 @@ def _for_comparing(column: Column, values: Doubles) -> Doubles:
 def classes_of(column: Column, target: Target, notices: list[str]) -> Ints:
     """Each distinct cell's class, or -1."""
     if target.threshold is not None:
-        values = _for_comparing(column, amounts(column, target.missing_codes, notices))
+        values = _for_comparing(column, numbers_in(column, target.missing_codes, notices))
         over = values > target.threshold
         # "90+" may lie on either side of 95.
         unknown = np.isnan(values) | np.where(over, column.marks.below, column.marks.above)
@@ -183,7 +183,7 @@ def targets_of(column: Column, target: Target, notices: list[str]) -> tuple[Ints
     if (rule := target.continuous) is None:
         classes = classes_of(column, target, notices)
         return classes, classes >= 0
-    values = amounts(column, target.missing_codes, notices, rule.min, rule.max)
+    values = numbers_in(column, target.missing_codes, notices, rule.min, rule.max)
     if beyond := column.counts[(values < rule.min) | (values > rule.max)].sum():
         notices.append(f"{column.name}: {counted(beyond, 'value')} clipped to the schema's range.")
     return rule.encode(np.nan_to_num(values)), ~np.isnan(values)
@@ -191,7 +191,7 @@ def targets_of(column: Column, target: Target, notices: list[str]) -> tuple[Ints
 
 def survey_weights(column: Column, notices: list[str]) -> Doubles:
     """Each distinct cell as a weight, and NaN where it is missing."""
-    values = amounts(column, (), notices)
+    values = numbers_in(column, (), notices)
     if (negative := values < 0).any():
         error = FedprivError(
             f"A weight cannot be negative, and {column.name} has {column.described(negative)}.",
@@ -238,7 +238,7 @@ def _with_yes_and_no(column: Column, wanted: Sequence[str], found: Ints, coded: 
     reworded = left & np.isin(column.truths, truths)
     # The 1 of a column of 1 and 2 need not mean yes, nor the F of F and M false.
     unknown, rows = left & np.isnan(column.truths), len(column.index)
-    if all(is_many(column.counts[which].sum(), rows, share=0.05) for which in (reworded, unknown)):
+    if all(is_many(column.counts[each].sum(), rows, fraction=0.05) for each in (reworded, unknown)):
         raise FedprivError(
             f"{column.name} has {column.described(reworded | unknown)}, and the schema has "
             f"{listed(wanted)}.",
@@ -256,7 +256,7 @@ def satisfies(column: Column, condition: Condition, notices: list[str]) -> Bools
     first, last = (b if b is None or isinstance(b, float) else (b - EPOCH).days for b in bounds)
     low, high = -np.inf if first is None else first, np.inf if last is None else last
     if any(isinstance(bound, float) for bound in bounds):
-        values = _for_comparing(column, amounts(column, (), notices, low))
+        values = _for_comparing(column, numbers_in(column, (), notices, low))
     else:
         values = days(column, (), notices, open_ended=True)
     return ((values >= low) & (values <= high))[column.index]
@@ -296,12 +296,12 @@ def _require_the_same_answers(
     whose schema singles out a few. But there the listed values occur, or no other is common.
     """
     unlisted = (found < 0) & ~missing
-    if not is_many(column.counts[unlisted].sum(), column.counts[~missing].sum(), share=0.5):
+    if not is_many(column.counts[unlisted].sum(), column.counts[~missing].sum(), fraction=0.5):
         return
     unlisted &= column.match((OTHER, MISSING)) < 0
     commonest, commonest_listed = (column.counts[w].max(initial=0) for w in (unlisted, found >= 0))
     few_occur = len(np.unique(found[found >= 0])) < len(feature.categories) / 2
-    if few_occur and is_many(commonest, commonest_listed, share=2):
+    if few_occur and is_many(commonest, commonest_listed, fraction=2):
         raise FedprivError(
             f"Most of {column.name} matches nothing in the schema: it has "
             f"{column.described(unlisted)}.",

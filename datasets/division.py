@@ -53,7 +53,7 @@ def divide(
 ) -> FederatedData:
     """Divide a table whose regions and sizes need no protection.
 
-    The shares are cut exactly, unless each row is to draw for itself (`stable`).
+    The fractions are cut exactly, unless each row is to draw for itself (`stable`).
     """
     _require_variety(records)
     draws = StableDraws.of(records, seed) if stable else ExactDraws(records.person, seed)
@@ -109,8 +109,8 @@ def divide_by_sizes(
         names = _simulated_names(settings)
         region = _dealt(records, rows, draws, len(names), settings.skew)
         by_class = np.array(sizes.strata or [1.0]) + 1e-9
-        shares = [draws.shares(at, len(names), settings.skew) for at in range(len(by_class))]
-        of_each = sizes.others * np.average(shares, axis=0, weights=by_class)
+        fractions = [draws.fractions(at, len(names), settings.skew) for at in range(len(by_class))]
+        of_each = sizes.others * np.average(fractions, axis=0, weights=by_class)
         expected = dict(zip(names, of_each.tolist(), strict=True))
     members = _members(records, rows, region, list(expected))
     regions = [_split(records, own, name, draws, settings) for name, own in members.items()]

@@ -32,7 +32,7 @@ def split(
 ) -> tuple[Ints, Ints, Ints]:
     """Positions of one region's train, test and shadow rows, each in random order.
 
-    Train and test each get at least one of two or more people, unless the test's share is 0.
+    Train and test each get at least one of two or more people, unless the test's fraction is 0.
     """
     people, owner = np.unique(person, return_inverse=True)
     rank = rng.permutation(len(people))[owner]
@@ -59,7 +59,7 @@ def cap_people(person: Ints, region: Ints, most: int, priority: Doubles) -> Ints
 
 @dataclass(frozen=True)
 class ExactDraws:
-    """Seeded choices that cut every share exactly, so that one more row moves others."""
+    """Seeded choices that cut every fraction exactly, so that one more row moves others."""
 
     person: Ints
     seed: int
@@ -76,7 +76,7 @@ class ExactDraws:
         return split(self.person[rows], test_share, shadow_share, stream(self.seed, "split", name))
 
     def regions(self, rows: Ints, y: Ints, count: int, skew: float | None) -> Ints:
-        """Deal people into regions: evenly, or each class by its own Dirichlet(skew) shares."""
+        """Deal people into regions: evenly, or each class by its own Dirichlet(skew) fractions."""
         if len(y) < 2 * count:
             raise FedprivError(
                 f"{len(y):,} rows are too few for {count:,} regions.", "Lower dataset.regions."
@@ -89,8 +89,8 @@ class ExactDraws:
             rest = order[_SMALLEST_SIMULATED * count :]
             for label in np.unique(y[rest]):
                 members = rest[y[rest] == label]
-                shares = rng.dirichlet(np.full(count, skew))
-                region[members] = rng.choice(count, len(members), p=shares)
+                fractions = rng.dirichlet(np.full(count, skew))
+                region[members] = rng.choice(count, len(members), p=fractions)
         return region
 
 
@@ -145,11 +145,11 @@ class StableDraws:
             return (draws * count).astype(np.int64)
         region = np.empty(len(rows), np.int64)
         for label in np.unique(y):
-            ends = np.cumsum(self.shares(label, count, skew))[:-1]
+            ends = np.cumsum(self.fractions(label, count, skew))[:-1]
             region[y == label] = np.searchsorted(ends, draws[y == label])
         return region
 
-    def shares(self, label: int, count: int, skew: float | None) -> Doubles:
+    def fractions(self, label: int, count: int, skew: float | None) -> Doubles:
         """The fraction of a class that each simulated region can expect."""
         if skew is None:
             return np.full(count, 1 / count)

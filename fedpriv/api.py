@@ -249,7 +249,7 @@ def plan(
     Args:
         sizes: Each region's number of training rows.
         epsilon: The largest ε.
-        tpr: The share of members that an attack may find, at `fpr` false positives.
+        tpr: The fraction of members that an attack may find, at `fpr` false positives.
         auc: The largest AUC of any membership attack.
         leakage: The largest leakage, as `fedpriv plan --leakage` takes it.
         all_rows: Whether `sizes` count all rows, of which a run holds some out.

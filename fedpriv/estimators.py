@@ -53,7 +53,7 @@ from fedpriv.runs.scores import predictor_of, score_simulation
 from fedpriv.runs.study import SchemaLike, Study
 from fedpriv.store.run import SavedRun
 
-# Of the rows, whose noisy counts calibrate the model. A mean amount needs more than a class does.
+# The fraction of rows held out to calibrate the model. A target's mean needs more than a class.
 _HELD_OUT = {"classification": 0.1, "regression": 0.3}
 # A smaller table that needs no protection keeps all its rows, in as few regions as can share noise.
 _FEW_ROWS = 50
@@ -320,7 +320,7 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
     Attributes:
         classes_: The labels, sorted, in the type that `y` had.
         epsilon_: The worst region's ε for this one fit. It is infinite without a guarantee.
-        epsilon_without_aggregation_: The same, if the server gets to see each region's share.
+        epsilon_without_aggregation_: The same, if the server gets to see each region's noise share.
         caveats_: What ε does not cover, by name.
         schema_: The schema that was used, as a dict.
         feature_importances_: How much each column of `X` moves the predictions. They add up to 1.
@@ -430,7 +430,7 @@ class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
         return tags
 
     def predict(self, X: Any) -> Doubles:
-        """Return each row's amount, in the units of `y`."""
+        """Return each row's prediction, in the units of `y`."""
         outputs, task = self._outputs(X), self._predictor.model.task
         assert isinstance(task, Regression)
         return task.in_own_units(task.predict(outputs))

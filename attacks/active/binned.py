@@ -20,8 +20,8 @@ from fedpriv.models.binned.model import BinnedModel
 from fedpriv.models.dense.network import layers
 from fedpriv.models.registry import model_for
 
-_CERTAIN = 20.0  # an output that leaves no error but a whole one
-_COUNTED = 50.0  # the largest total of shares, against which the counts' own noise weighs least
+_CERTAIN = 20.0  # a logit so large that a residual is 0 or 1
+_COUNTED = 50.0  # the largest total of the counts, against which the counts' own noise weighs least
 _SAMPLED = 600  # records of the list that stand for the spread of all
 
 
@@ -32,8 +32,8 @@ def cost(access: Access, region: str) -> tuple[float, int]:
         raise CannotAttack(
             "Traps in a binned model need rounds of one step on all rows, unweighted."
         )
-    if architecture.amounts and plan.clip_norm is None:
-        raise CannotAttack("Without clipping, no binned model of amounts sets one person apart.")
+    if architecture.task == "regression" and plan.clip_norm is None:
+        raise CannotAttack("Without clipping, no binned regression model sets one person apart.")
     if access.rounds(region) < 2:
         raise CannotAttack("Traps in a binned model need two training rounds.")
     assert architecture.binning
@@ -55,18 +55,19 @@ def test(
     cell, named = traps.groups_of(bins), np.searchsorted(listed, named)
     copies = np.bincount(cell)[cell]
     named = named[np.argsort(copies[named], kind="stable")][:most]
-    share = float(attacker.member_fraction(recipe)[candidates.region[listed]].mean())
-    known, noise = attacker.settings.known_share, (access.noise(region) / pull(plan)) ** 2 / rounds
+    prior = float(attacker.member_fraction(recipe)[candidates.region[listed]].mean())
+    known = attacker.settings.known_share
+    noise_variance = (access.stddev(region) / pull(plan)) ** 2 / rounds
     # The variance of each listed record's weight, with the members that it stands for.
-    doubt = (share * (1 - share) + share * (1 - known) / known**2) * max(1, len(y) / _SAMPLED)
+    doubt = (prior * (1 - prior) + prior * (1 - known) / known**2) * max(1, len(y) / _SAMPLED)
 
     def gradients(weights: Floats, rows: Ints) -> Doubles:
         """Return (row, output, input) for the wide part, clipped."""
         targets = model.targets(weights, y[rows])
-        errors = model.lookup(weights).backprops(bins[rows], targets, plan.clip_norm)[0]
+        residuals = model.lookup(weights).backprops(bins[rows], targets, plan.clip_norm)[0]
         matrix = model.basis(weights).wide.matrix
         inputs = one_hot(bins[rows], matrix.shape[0]) @ matrix.toarray()
-        return np.asarray(errors[:, :, None] * inputs[:, None, :])
+        return np.asarray(residuals[:, :, None] * inputs[:, None, :])
 
     def ask(weights: Floats, count: int) -> Doubles:
         outputs, inputs = recipe.architecture.shapes[0]
@@ -80,20 +81,20 @@ def test(
         own = gradients(on, np.array([person]))[0]
         along = own[:, -1] / np.linalg.norm(own[:, -1])  # the one direction of outputs that is read
         signal, variance = along @ own, np.inf
-        if noise:
+        if noise_variance:
             others = along @ gradients(on, np.flatnonzero(cell != cell[person])[:_SAMPLED])
-            covariance = doubt * others.T @ others + noise * np.eye(len(signal))
+            covariance = doubt * others.T @ others + noise_variance * np.eye(len(signal))
             reader = cho_solve(cho_factor(covariance), signal)
             variance = 1 / (reader @ signal)
         change = signal - along @ gradients(off, np.array([person]))[0]
-        if variance < 4 * noise / (change @ change):
+        if variance < 4 * noise_variance / (change @ change):
             sums = model.lookup(on).sums(bins, model.targets(on, y), plan.clip_norm)[0]
-            expected = share / known * (model.basis(on).wide.transposed @ sums) @ along
-            excess = reader @ (along @ ask(on, rounds) - expected) * variance + share / known
+            expected = prior / known * (model.basis(on).wide.transposed @ sums) @ along
+            excess = reader @ (along @ ask(on, rounds) - expected) * variance + prior / known
         else:
             difference = ask(on, rounds - rounds // 2) - ask(off, rounds // 2)
-            variance = 4 * noise / (change @ change)
-            excess = along @ difference @ change / (change @ change) - (copies[person] - 1) * share
+            variance = 4 * noise_variance / (change @ change)
+            excess = along @ difference @ change / (change @ change) - (copies[person] - 1) * prior
         scores.append((excess - 0.5) / (variance + copies[person] / 4))
     return listed[named], np.array(scores)
 

@@ -36,7 +36,7 @@ def test(
     listed = np.flatnonzero(np.isin(candidates.region, summed))
     x, y = candidates.x[listed], candidates.y[listed]
     same = traps.groups_of(x)
-    # A record of another class leaves the trap alone. Another amount does not.
+    # A record of another class leaves the trap alone. Another continuous value does not.
     alike = same if architecture.amounts else traps.groups_of(np.column_stack([same, y]))
     named = np.searchsorted(listed, named)
     named = named[np.argsort(np.bincount(same)[same[named]], kind="stable")][: _TRIED * most]
@@ -60,9 +60,9 @@ def test(
     if plan.clip_norm is None:  # the unit moved or it did not
         return listed[named], ((read != 0) - 0.5) / np.where(read != 0, copies, 1)
     unit = pull(plan) * plan.clip_norm  # what one member adds
-    share = attacker.member_fraction(recipe)[summed[0]]
-    variance = (access.noise(region) / unit) ** 2 / rounds + (copies - 1) * share * (1 - share)
-    return listed[named], (read / unit - 0.5 - (copies - 1) * share) / (variance + 0.25)
+    prior = attacker.member_fraction(recipe)[summed[0]]
+    variance = (access.stddev(region) / unit) ** 2 / rounds + (copies - 1) * prior * (1 - prior)
+    return listed[named], (read / unit - 0.5 - (copies - 1) * prior) / (variance + 0.25)
 
 
 def _separating_planes(columns: Columns, x: Floats, same: Ints, named: Ints) -> Doubles:
@@ -74,7 +74,7 @@ def _separating_planes(columns: Columns, x: Floats, same: Ints, named: Ints) -> 
         return planes
     # Outwards, away from the members who are not on the list.
     outwards = numbers[named] - numbers.mean(axis=0) + 1e-9
-    directions, gaps = _of_unit_reach(outwards), np.full(len(named), _LARGEST_GAP)
+    directions, gaps = _normalised(outwards), np.full(len(named), _LARGEST_GAP)
     cell, distinct = traps.groups_of(columns.codes(x)), np.unique(same, return_index=True)[1]
     for crowded in np.intersect1d(cell[named], np.flatnonzero(np.bincount(cell[distinct]) > 1)):
         rows = distinct[cell[distinct] == crowded]
@@ -84,7 +84,7 @@ def _separating_planes(columns: Columns, x: Floats, same: Ints, named: Ints) -> 
         people = np.flatnonzero(cell[named] == crowded)
         for part in traps.in_parts(people, max(1, _COMPARED_AT_ONCE // len(rows))):
             own = numbers[named[part]] - centre
-            directions[part] = _of_unit_reach(np.linalg.solve(spread, own.T).T + 1e-9)
+            directions[part] = _normalised(np.linalg.solve(spread, own.T).T + 1e-9)
             others = directions[part] @ centred.T
             others[same[named[part], None] == same[rows]] = -np.inf
             gaps[part] = (directions[part] * own).sum(axis=1) - others.max(axis=1)
@@ -95,5 +95,5 @@ def _separating_planes(columns: Columns, x: Floats, same: Ints, named: Ints) -> 
     return planes
 
 
-def _of_unit_reach(directions: Doubles) -> Doubles:
+def _normalised(directions: Doubles) -> Doubles:
     return np.asarray(directions / np.abs(directions).sum(axis=1, keepdims=True))

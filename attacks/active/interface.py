@@ -44,7 +44,7 @@ class Access:
         whole = (plan.steps, plan.batch_size, plan.share) == (1, plan.rows, 1)
         return whole and not self.weighted and plan.mechanism != "gaussian"
 
-    def noise(self, region: str) -> float:
+    def stddev(self, region: str) -> float:
         """Return the standard deviation of the noise in each coordinate of one answer."""
         plan = self.recipe.plan(region)
         return float(plan.update_noise * plan.honest**0.5)

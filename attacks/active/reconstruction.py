@@ -84,7 +84,7 @@ def _counting_model(
 ) -> tuple[Floats, float]:
     """Return weights with a unit for each cell, and what one of its rows adds to a unit's bias.
 
-    The model is certain of another class, so every row of class `y` has the same error. Its step
+    The model is certain of another class, so every row of class `y` has the same residual. Its step
     raises the unit, which therefore stays on.
     """
     model = np.zeros(architecture.size, np.float32)

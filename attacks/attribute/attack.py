@@ -21,7 +21,7 @@ from fedpriv.models.tasks.task import Task
 _MOST_VALUES = 64  # tried for a column: its commonest categories, or quantiles of its numbers
 _NUMBER_VALUES = 24
 _TREES, _LEAF = 40, 5
-_SMOOTHING = 0.05  # the share of an imputed belief that is spread as in the whole population
+_SMOOTHING = 0.05  # the fraction of an imputed belief that is spread as in the whole population
 _TRUST, _TRUST_PER_SHIFT = (0.3, 3.0), 8.0
 
 

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from fedpriv.core.arrays import Doubles, Floats
 
-_LEARNING_SHARE = 0.7
+_LEARNING_FRACTION = 0.7
 _MOST_LEARNING = 500  # trials; the cost grows with their square
 _RIDGES = (0.01, 1.0)
 _SPREAD_FLOOR = 0.1
@@ -51,7 +51,8 @@ class Distinguisher:
 
 def fit_attacker(trials: Trials) -> Distinguisher:
     """Learn directions on some of the trials; calibrate them and keep the best on the others."""
-    learning, calibration = trials.split(min(round(_LEARNING_SHARE * len(trials)), _MOST_LEARNING))
+    count = min(round(_LEARNING_FRACTION * len(trials)), _MOST_LEARNING)
+    learning, calibration = trials.split(count)
     attackers = [
         _calibrated(view, direction, calibration)
         for view in range(trials.present.shape[1])

@@ -67,7 +67,7 @@ class Attacker:
     remember: Remember = lambda key, compute: compute()
 
     def member_fraction(self, recipe: Recipe) -> Doubles:
-        """For each region, the expected share of members on its list. Sizes are public."""
+        """For each region, the expected fraction of members on its list. Sizes are public."""
         listed = np.bincount(self.candidates.region, minlength=len(recipe.regions))
         members = np.array([plan.rows for plan in recipe.regions]) * self.settings.known_share
         return np.asarray(np.clip(members / np.maximum(listed, 1), 0.01, 0.99))

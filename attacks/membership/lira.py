@@ -11,7 +11,7 @@ from fedpriv.attacks.membership.references import references
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.view import View
 
-_BANDS, _SMALLEST_BAND = 20, 100
+_SCORE_BINS, _SMALLEST_BIN = 20, 100
 _PRIOR_SHADOWS = 5  # how many shadows the variance of similar candidates is worth
 
 
@@ -24,14 +24,15 @@ def attack(view: View, attacker: Attacker) -> Guesses:
 def online(target: Doubles, shadows: Doubles, inside: Bools) -> Doubles:
     """The log-likelihood ratio of one signal. `shadows` and `inside` are (shadow, candidate)."""
     target, shadows = _compressed(target), _compressed(shadows)
-    bands = _bands(shadows.mean(axis=0))
-    (mean_in, var_in), (mean_out, var_out) = (_fit(shadows, s, bands) for s in (inside, ~inside))
+    score_bins = _score_bins(shadows.mean(axis=0))
+    mean_in, var_in = _fit(shadows, inside, score_bins)
+    mean_out, var_out = _fit(shadows, ~inside, score_bins)
     count_in, count_out = inside.sum(axis=0), (~inside).sum(axis=0)
     gap = mean_in - mean_out
     doubt = var_in / np.maximum(count_in, 1e-3) + var_out / np.maximum(count_out, 1e-3)
     known = (count_in > 0) & (count_out > 0)
-    usual = _band_mean(gap, known, bands)
-    real = np.maximum(_band_mean((gap - usual) ** 2 - doubt, known, bands), 0)
+    usual = _bin_mean(gap, known, score_bins)
+    real = np.maximum(_bin_mean((gap - usual) ** 2 - doubt, known, score_bins), 0)
     gap = usual + real / (real + doubt) * (gap - usual)
     mean_out = shadows.mean(axis=0) - gap * inside.mean(axis=0)
     # Two variances tell something only where the two sides really differ.
@@ -47,7 +48,7 @@ def online(target: Doubles, shadows: Doubles, inside: Bools) -> Doubles:
 def offline(target: Doubles, shadows: Doubles, inside: Bools) -> Doubles:
     """How many standard deviations the signal lies above the shadows that lack the candidate."""
     level = (shadows * ~inside).sum(axis=0) / np.maximum((~inside).sum(axis=0), 1)
-    mean, variance = _fit(shadows, ~inside, _bands(level))
+    mean, variance = _fit(shadows, ~inside, _score_bins(level))
     return np.asarray(np.where(inside.all(axis=0), 0, (target - mean) / np.sqrt(variance)))
 
 
@@ -56,23 +57,23 @@ def _compressed(signals: Doubles) -> Doubles:
     return np.arcsinh(signals / 4)
 
 
-def _fit(shadows: Doubles, side: Bools, bands: Ints) -> tuple[Doubles, Doubles]:
+def _fit(shadows: Doubles, side: Bools, score_bins: Ints) -> tuple[Doubles, Doubles]:
     """Return each candidate's mean and variance over the shadows on one side."""
     count = side.sum(axis=0)
     mean = (shadows * side).sum(axis=0) / np.maximum(count, 1)
     squares, freedom = ((shadows - mean) ** 2 * side).sum(axis=0), np.maximum(count - 1, 0)
-    usual = _band_mean(squares / np.maximum(freedom, 1), freedom > 0, bands)
-    if not usual.all():  # no candidate of a band has two shadows on this side
+    usual = _bin_mean(squares / np.maximum(freedom, 1), freedom > 0, score_bins)
+    if not usual.all():  # no candidate of a bin has two shadows on this side
         usual = np.where(usual > 0, usual, shadows.var(axis=0).mean() + 1e-12)
     return mean, (squares + _PRIOR_SHADOWS * usual) / (freedom + _PRIOR_SHADOWS)
 
 
-def _bands(levels: Doubles) -> Ints:
-    """Return each candidate's band of similar ones: those whose signals are about as high."""
-    count = min(_BANDS, max(1, len(levels) // _SMALLEST_BAND))
+def _score_bins(levels: Doubles) -> Ints:
+    """Return each candidate's bin. A bin holds candidates whose signals are about as high."""
+    count = min(_SCORE_BINS, max(1, len(levels) // _SMALLEST_BIN))
     return np.searchsorted(np.quantile(levels, np.arange(1, count) / count), levels)
 
 
-def _band_mean(values: Doubles, counted: Bools, bands: Ints) -> Doubles:
-    totals, counts = np.bincount(bands, values * counted), np.bincount(bands, counted)
-    return np.asarray((totals / np.maximum(counts, 1))[bands])
+def _bin_mean(values: Doubles, counted: Bools, score_bins: Ints) -> Doubles:
+    totals, counts = np.bincount(score_bins, values * counted), np.bincount(score_bins, counted)
+    return np.asarray((totals / np.maximum(counts, 1))[score_bins])

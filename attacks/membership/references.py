@@ -33,7 +33,7 @@ Statistic = Callable[[Doubles, Doubles, Bools], Doubles]
 
 
 class Shadows:
-    """Federations that each train on `shares` of every region's `records`.
+    """Federations that each train on `fractions` of every region's `records`.
 
     There are as many as fit in `work`, up to `most`. `purpose` seeds them.
     """
@@ -44,15 +44,15 @@ class Shadows:
         view: View,
         attacker: Attacker,
         records: Examples,
-        shares: Doubles,
+        fractions: Doubles,
         work: float,
         most: int,
     ) -> None:
         self.purpose, self.records, self.resources = purpose, records, attacker.resources
         self.regions = records.by_region(view.recipe)
-        self.recipe = _shadow_recipe(view.recipe, records, shares)
+        self.recipe = _shadow_recipe(view.recipe, records, fractions)
         self.count = _affordable(self.recipe, attacker, work, most)
-        self.inside = _memberships(records, shares, self.count, purpose)  # (shadow, record)
+        self.inside = _memberships(records, fractions, self.count, purpose)  # (shadow, record)
 
     def train(self, which: slice, initial: Floats | None = None) -> Iterator[list[SeenRound]]:
         """Yield each round of these shadows. Without `initial` weights, each draws its own."""
@@ -77,11 +77,11 @@ def resized(plan: RegionPlan, rows: int) -> RegionPlan:
     return plan.replace(rows=rows, batch_size=batch, steps=max(1, round(steps)))
 
 
-def _shadow_recipe(recipe: Recipe, records: Examples, shares: Doubles) -> Recipe:
-    """Return `recipe` for the regions that have records, each training on its share of them."""
+def _shadow_recipe(recipe: Recipe, records: Examples, fractions: Doubles) -> Recipe:
+    """Return `recipe` for the regions that have records, each training on its fraction of them."""
     counts = np.bincount(records.region, minlength=len(recipe.regions))
     kept = np.flatnonzero(counts).tolist()
-    plans = [resized(recipe.regions[i], max(1, round(counts[i] * shares[i]))) for i in kept]
+    plans = [resized(recipe.regions[i], max(1, round(counts[i] * fractions[i]))) for i in kept]
     asked = [tuple(kept.index(i) for i in each if i in kept) for each in recipe.schedule]
     schedule = [each for each in asked if each] or [tuple(range(len(kept)))]
     return recipe.replace(regions=tuple(plans), schedule=tuple(schedule))
@@ -97,10 +97,10 @@ def _affordable(recipe: Recipe, attacker: Attacker, work: float, most: int) -> i
     return attacker.settings.shadows or min(max(4, int(fitting) // 4 * 4), most)
 
 
-def _memberships(records: Examples, shares: Doubles, count: int, purpose: str) -> Bools:
-    """Put each record in its region's share of the shadows, but never in all or in none."""
+def _memberships(records: Examples, fractions: Doubles, count: int, purpose: str) -> Bools:
+    """Put each record in its region's fraction of the shadows, but never in all or in none."""
     generator = seeded_generator(purpose, "memberships", count)
-    wanted = shares[records.region] * count + generator.random(len(records))
+    wanted = fractions[records.region] * count + generator.random(len(records))
     inside = np.clip(wanted.astype(np.int64), 1, count - 1)
     ranks = generator.permuted(np.tile(np.arange(count)[:, None], len(records)), axis=0)
     return np.asarray(ranks < inside)
@@ -159,11 +159,11 @@ def _discriminant(values: Doubles, member: Bools) -> Doubles:
 
 
 def references(view: View, attacker: Attacker) -> References:
-    candidates, shares = attacker.candidates, attacker.member_fraction(view.recipe)
+    candidates, fractions = attacker.candidates, attacker.member_fraction(view.recipe)
     final = final_model(view)
     if view.observer != "model":
         require_rounds(view)
-    shadows = Shadows("reference", view, attacker, candidates, shares, _WORK, _MOST_SHADOWS)
+    shadows = Shadows("reference", view, attacker, candidates, fractions, _WORK, _MOST_SHADOWS)
     count, key = shadows.count, _fingerprint(view, shadows)
     initial = view.rounds[0].before if view.rounds else None
 

@@ -49,7 +49,7 @@ class MembershipScores(Auc):
 
     @property
     def tpr_lower(self) -> float:
-        """The lower limit of that rate: the share of the members that it surely picks out."""
+        """The lower limit of that rate: the fraction of the members that it surely picks out."""
         return self.tpr_at_1pct_fpr_interval[0] if self.tpr_at_1pct_fpr_interval else 0.0
 
     def tpr_at(self, fpr: float) -> tuple[float, Interval] | None:

@@ -24,7 +24,7 @@ def attack(view: View, attacker: Attacker) -> Guesses:
     slopes = (None,) if attacker.settings.online else _OFFLINE_SLOPES
     choices = [partial(log_ratio, *each) for each in product(_TEMPERATURES, slopes)]
     ratios = found.combined(max(choices, key=found.auc_on_shadows))
-    # The share of records that the candidate beats, with γ = 1 and the list as the population.
+    # The fraction of records that the candidate beats, with γ = 1 and the list as the population.
     beaten = np.searchsorted(np.sort(ratios), ratios) / len(ratios)
     return Guesses(beaten, details=found.details)
 

@@ -50,7 +50,7 @@ def figures(
 def auc_figures(scores: Doubles, member: Bools, rows_per_person: int = 1) -> Auc:
     """The AUC with DeLong's variance, turned into an interval that stays within 0 and 1."""
     inside, outside = np.sort(scores[member]), np.sort(scores[~member])
-    wins, losses = _share_below(outside, inside), _share_below(inside, outside)
+    wins, losses = _fraction_below(outside, inside), _fraction_below(inside, outside)
     auc = float(wins.mean())
     variance = float(wins.var() / len(inside) + losses.var() / len(outside))
     pairs = min(len(inside), len(outside))
@@ -79,11 +79,11 @@ def roc_points(scores: Doubles, member: Bools) -> Roc:
 
 
 def tied_share(scores: Doubles, member: Bools) -> float:
-    """The share of records whose score also belongs to a record on the other side."""
+    """The fraction of records whose score also belongs to a record on the other side."""
     return float(np.isin(scores, np.intersect1d(scores[member], scores[~member])).mean())
 
 
-def _share_below(ordered: Doubles, values: Doubles) -> Doubles:
+def _fraction_below(ordered: Doubles, values: Doubles) -> Doubles:
     below = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
     return below / (2 * len(ordered))
 

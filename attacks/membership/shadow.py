@@ -21,7 +21,7 @@ from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
 
-_TRAIN_SHARE = 0.7
+_TRAIN_FRACTION = 0.7
 _WORK, _MOST_SHADOWS = 1.5e10, 8
 _CLASS_FLAGS = 16
 _HIDDEN, _STEPS, _BATCH, _RATE = 64, 400, 256, 0.2
@@ -31,8 +31,8 @@ def attack(view: View, attacker: Attacker) -> Guesses:
     model, population = model_for(view.recipe.architecture), attacker.population
     if len(population) < 4:
         raise CannotAttack("Too few records are left over to train shadow models on.")
-    shares = np.full(len(view.recipe.regions), _TRAIN_SHARE)
-    shadows = Shadows("shadow", view, attacker, population, shares, _WORK, _MOST_SHADOWS)
+    fractions = np.full(len(view.recipe.regions), _TRAIN_FRACTION)
+    shadows = Shadows("shadow", view, attacker, population, fractions, _WORK, _MOST_SHADOWS)
     (last,) = deque(shadows.train(slice(None)), maxlen=1)
     examples = np.concatenate([_features(model, seen.after, population) for seen in last])
     centre, spread = examples.mean(axis=0), examples.std(axis=0) + 1e-3

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from fedpriv.attacks.gradients import errors_above_first, ghost_norms, layers
+from fedpriv.attacks.gradients import backprops_above_first, ghost_norms, layers
 from fedpriv.attacks.membership.interface import (
     Attacker,
     Examples,
@@ -50,13 +50,13 @@ def cosines(architecture: Architecture, release: Release, records: Examples) -> 
     """Return the cosine of the update with each record's descent direction at the global model."""
     (first, *above), moves = (layers(architecture, w) for w in (release.before, release.update))
     x, y = torch.from_numpy(records.x), torch.from_numpy(records.y)
-    errors, values = errors_above_first(above, linear(x, *first), y)
+    backprops, values = backprops_above_first(above, linear(x, *first), y)
     if values:
-        errors[0] *= values[0].sign()
+        backprops[0] *= values[0].sign()
     products = [
-        (error * linear(each, *move)).sum(dim=1)
-        for error, each, move in zip(errors, [x, *values], moves, strict=True)
+        (backprop * linear(each, *move)).sum(dim=1)
+        for backprop, each, move in zip(backprops, [x, *values], moves, strict=True)
     ]
-    norms = ghost_norms(errors, values, x.square().sum(dim=1) + 1)
+    norms = ghost_norms(backprops, values, x.square().sum(dim=1) + 1)
     length = torch.tensor(release.update).norm()
     return torch.nan_to_num(-torch.stack(products).sum(dim=0) / norms / length, 0, 0, 0)

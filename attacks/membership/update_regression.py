@@ -126,7 +126,7 @@ def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_
         solution = solve(system, effort.iterations, ridges)
         sizes = solution.sizes / solution.sizes.median()
         for each, tuning in zip(scores, choices, strict=True):
-            excess = solution.weights[ridges.index(tuning.ridge)] - system.share
+            excess = solution.weights[ridges.index(tuning.ridge)] - system.prior
             each[twins[rows]] = (excess / sizes**tuning.levelling).nan_to_num(0, 0, 0).numpy()
     return scores[:, twins]
 
@@ -191,7 +191,7 @@ def _shadow_run(
     It has one of the `attacked` regions if their updates were seen, and otherwise a sum of some.
     """
     recipe, candidates = view.recipe, attacker.candidates
-    listed, shares = candidates.by_region(recipe), attacker.member_fraction(recipe)
+    listed, fractions = candidates.by_region(recipe), attacker.member_fraction(recipe)
     in_clear = any(name in seen.updates for seen in view.rounds for name in attacked)
     by_size = sorted(attacked, key=lambda name: abs(len(listed[name]) - _REHEARSED_RECORDS))
     names = by_size[: 1 if in_clear else _SUMMED_REGIONS]
@@ -199,7 +199,7 @@ def _shadow_run(
     members, shown, plans = {}, [], list(recipe.regions)
     for name in names:
         rows, index = listed[name][: _REHEARSED_RECORDS // len(names)], recipe.names.index(name)
-        members[name] = generator.permutation(rows)[: max(1, round(shares[index] * len(rows)))]
+        members[name] = generator.permutation(rows)[: max(1, round(fractions[index] * len(rows)))]
         member[members[name]] = True
         plans[index] = resized(plans[index], len(members[name]))
         shown.append(rows[: max(1, round(attacker.settings.known_share * len(rows)))])

@@ -65,7 +65,7 @@ def _matched(
 ) -> Reconstruction:
     hint = matching.from_row_space(problem)
     if hint is not None and hint.is_complete:
-        x, y, named = matching.ranked(problem, hint.x, hint.errors)
+        x, y, named = matching.ranked(problem, hint.x, hint.residuals)
         if len(x) >= named:
             sure = np.ones((named, len(problem.observation.blocks)))
             sure[len(x) - hint.faint :] = 0

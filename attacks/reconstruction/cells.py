@@ -100,7 +100,7 @@ def pool(comparison: Comparison, answers: Sequence[Answer], count: int) -> Answe
 
 
 def agreement(comparison: Comparison, x: Floats, answers: Sequence[Answer]) -> Doubles:
-    """For each cell of `x`, the share of the answers that have it too."""
+    """For each cell of `x`, the fraction of the answers that have it too."""
     cells = to_cells(comparison.blocks, x)
     found = np.zeros(cells.shape)
     for answer in answers:

@@ -39,14 +39,14 @@ _FAINT = 0.3  # of a typical row's scale: below it, a count of copies cannot be 
 
 class Explanation(NamedTuple):
     x: Tensor
-    errors: Tensor  # at the logits, in the target's unit
+    residuals: Tensor  # at the logits, in the target's unit
     faint: int  # how many of the last rows are quieter than what is left, and so may be wrong
     is_complete: bool  # whether they leave nothing of the update but float32's error
 
 
 class DummyBatch(NamedTuple):
     x: Tensor  # (restart, slot, live input)
-    directions: Tensor  # (restart, slot, class): the unit error at the logits
+    directions: Tensor  # (restart, slot, class): the unit residual at the logits
     scales: Tensor  # (restart, round, stage, slot)
     distances: Tensor  # (restart,): the squared distance to the update
 
@@ -54,7 +54,7 @@ class DummyBatch(NamedTuple):
 class _Fit(NamedTuple):
     scales: Tensor
     distances: Tensor
-    energies: Tensor  # of each slot's share in the update
+    energies: Tensor  # of each slot's part in the update
 
 
 def match(problem: Problem, start: DummyBatch, iterations: int, seeds: Sequence[int]) -> DummyBatch:
@@ -165,7 +165,8 @@ def starts(
     guesses = [_guess(problem, rows.x, rows.y) for rows in drawn]
     if hint is not None:
         guesses[0].x[0, : len(hint.x)] = hint.x
-        guesses[0].directions[0, : len(hint.x)] = torch.nn.functional.normalize(hint.errors, dim=1)
+        directions = torch.nn.functional.normalize(hint.residuals, dim=1)
+        guesses[0].directions[0, : len(hint.x)] = directions
     return guesses
 
 
@@ -215,7 +216,7 @@ def _guess(problem: Problem, x: Floats, y: Ints) -> DummyBatch:
     target, rows = problem.targets[0], problem.relaxation.relax(x)
     found, scales = true_gradients(problem.observation, target.midway, rows, torch.tensor(y))
     scales = (scales / target.unit).repeat(1, len(problem.targets), 1, 1)
-    return DummyBatch(rows[None], found[-1].errors[None], scales, torch.zeros(1))
+    return DummyBatch(rows[None], found[-1].backprops[None], scales, torch.zeros(1))
 
 
 def from_row_space(problem: Problem) -> Explanation | None:
@@ -228,24 +229,25 @@ def from_row_space(problem: Problem) -> Explanation | None:
     target, classes = problem.targets[0], problem.observation.architecture.classes
     likeliest = problem.precision(candidates - problem.mean).square().sum(dim=1).argsort()
     candidates = candidates[likeliest[: max(1, _MOST_CANDIDATES // (classes - 1))]]
-    # Every error is a mix of these, as its entries add up to 0.
+    # Every residual is a mix of these, as its entries add up to 0.
     axes = torch.linalg.svd(torch.ones(1, classes))[2][1:]
     x = candidates.repeat_interleave(len(axes), dim=0)
     found = target.whiten(gradients.factors(target.midway, x, axes.repeat(len(candidates), 1)))
-    found = [Factors(errors.double(), inputs.double()) for errors, inputs in found]
+    found = [Factors(backprops.double(), inputs.double()) for backprops, inputs in found]
     gram = gradients.gram(found)
     overlaps = gradients.overlaps(found, [goal.double() for goal in target.whitened])
     chosen = _greedy(gram, overlaps, most * len(axes))
     scales = torch.zeros_like(overlaps)
     scales[chosen] = torch.linalg.solve(gram[chosen][:, chosen], overlaps[chosen])
-    errors = scales.view(len(candidates), -1).float() @ axes
-    used = errors.norm(dim=1).argsort(descending=True)[: min(most, int(errors.any(dim=1).sum()))]
+    residuals = scales.view(len(candidates), -1).float() @ axes
+    nonzero = int(residuals.any(dim=1).sum())
+    used = residuals.norm(dim=1).argsort(descending=True)[: min(most, nonzero)]
     energy = sum(float(matrix.square().sum()) for matrix in target.whitened)
     left = energy - float(scales @ overlaps)
     complete = left < _EXPLAINED * energy + 10 * target.noise_energy
     energies = (scales.square() * gram.diagonal()).view(len(candidates), -1).sum(dim=1)
     faint = int((energies[used] < max(left, target.noise_energy)).sum())
-    return Explanation(candidates[used], errors[used], faint, complete)
+    return Explanation(candidates[used], residuals[used], faint, complete)
 
 
 def _greedy(gram: Tensor, overlaps: Tensor, most: int) -> list[int]:
@@ -264,18 +266,18 @@ def _greedy(gram: Tensor, overlaps: Tensor, most: int) -> list[int]:
     return chosen
 
 
-def ranked(problem: Problem, x: Tensor, errors: Tensor) -> Answer:
+def ranked(problem: Problem, x: Tensor, residuals: Tensor) -> Answer:
     """Return the slots as valid rows with their labels, loudest first, and how many rows to name.
 
     Slots that share one row are merged, and a slot that stands for several equal rows is repeated.
     """
     rows = problem.relaxation.harden(x)
-    order = errors.norm(dim=1).argsort(descending=True).numpy()
-    rows, errors = rows[order], errors[order]
+    order = residuals.norm(dim=1).argsort(descending=True).numpy()
+    rows, residuals = rows[order], residuals[order]
     relaxed = problem.relaxation.relax(rows)
     owners = (torch.cdist(relaxed, relaxed, p=math.inf) < _SAME_ROW).int().argmax(dim=1)
-    merged = torch.zeros_like(errors).index_add_(0, owners, errors)
-    labels = torch.where(merged.any(dim=1, keepdim=True), merged, errors).argmin(dim=1)
+    merged = torch.zeros_like(residuals).index_add_(0, owners, residuals)
+    labels = torch.where(merged.any(dim=1, keepdim=True), merged, residuals).argmin(dim=1)
     observation, target = problem.observation, problem.targets[0]
     due = true_gradients(observation, target.midway, relaxed, labels)[1].numpy() / target.unit
     scales = merged.norm(dim=1).numpy()

@@ -67,7 +67,7 @@ class Observation:
         return any(p.clips_records and p.batch_size < p.rows for p in self.plans)
 
     @property
-    def noise(self) -> float:
+    def stddev(self) -> float:
         """The standard deviation of what the mechanism added to each coordinate."""
         pairs = zip(self.plans, self.weights, strict=True)
         return math.hypot(*(weight * plan.update_noise for plan, weight in pairs))
@@ -114,17 +114,17 @@ def _singles(view: View, first_round: int) -> Iterator[Observation]:
             start, change = seen.sent_to(*(plan.name for plan in hidden)), seen.aggregate.copy()
             for name, update in seen.updates.items():
                 change -= seen.weights[name] * update.astype(np.float64)
-            roundings = 1 + sum(share**2 * plan.steps for plan, share in hidden.items())
+            roundings = 1 + sum(weight**2 * plan.steps for plan, weight in hidden.items())
             rounding = _rounding(start, change) * math.sqrt(roundings)
             if recipe.aggregation == "ckks":  # both models were decrypted onto a coarser grid
                 rounding = np.hypot(rounding, ckks.RESOLUTION / math.sqrt(6))
             yield _observation(view, hidden, RoundChange(seen.number, start, change, rounding))
 
 
-def _observation(view: View, shares: dict[RegionPlan, float], seen: RoundChange) -> Observation:
+def _observation(view: View, weights: dict[RegionPlan, float], seen: RoundChange) -> Observation:
     blocks = Encoding(view.table_schema).blocks
     architecture = view.recipe.architecture
-    return Observation(architecture, blocks, tuple(shares), tuple(shares.values()), (seen,))
+    return Observation(architecture, blocks, tuple(weights), tuple(weights.values()), (seen,))
 
 
 def _rounding(before: Floats, change: Doubles) -> Doubles:

@@ -22,7 +22,7 @@ from fedpriv.core.rows import Rows
 _DIRECTIONS = 256  # in a wider space the others share one gain, which keeps the cost linear
 _DAMPING, _POWER = 0.03, 0.8
 _DAMPING_OVER_STEPS = 0.2  # a model that moves makes the faint directions unreliable
-_DEEPER_WEIGHT = 1.5  # of the layers after the first, whose errors tell rows apart better
+_DEEPER_WEIGHT = 1.5  # of the layers after the first, whose backprops tell rows apart better
 _NOISE_DAMPING = 4.0
 _SPARSE_NOISE = 0.02  # a dropped value's variance once filled in, over the square of its limit
 _NEGLIGIBLE = 2e-6  # a noise level that blurs no cell
@@ -65,27 +65,28 @@ class Whitener:
 class LayerMetric:
     """A whitening of both factors. Noise is even in all directions: the more, the less it pays."""
 
-    def __init__(self, sample: Factors, damping: float, row_noise: float, weight: float) -> None:
-        signal = float(sample.errors.square().mean() * sample.inputs.square().mean())
-        damping += _NOISE_DAMPING * math.sqrt(row_noise / signal) if signal else 1.0
-        self.errors, self.inputs = errors, inputs = [Whitener(x, damping, _POWER) for x in sample]
-        row = float(errors(sample.errors).square().mean() * inputs(sample.inputs).square().mean())
-        entries = sample.errors.shape[1] * sample.inputs.shape[1]
-        variance = row + row_noise * errors.energy() * inputs.energy() / entries
+    def __init__(self, sample: Factors, damping: float, row_variance: float, weight: float) -> None:
+        signal = float(sample.backprops.square().mean() * sample.inputs.square().mean())
+        damping += _NOISE_DAMPING * math.sqrt(row_variance / signal) if signal else 1.0
+        self.backprops, self.inputs = (Whitener(x, damping, _POWER) for x in sample)
+        whitened = self.backprops(sample.backprops), self.inputs(sample.inputs)
+        row = float(whitened[0].square().mean() * whitened[1].square().mean())
+        entries = sample.backprops.shape[1] * sample.inputs.shape[1]
+        variance = row + row_variance * self.backprops.energy() * self.inputs.energy() / entries
         self.weight = weight / math.sqrt(variance) if variance else 0.0
 
     def of_factors(self, layer: Factors) -> Factors:
-        return Factors(self.errors(layer.errors) * self.weight, self.inputs(layer.inputs))
+        return Factors(self.backprops(layer.backprops) * self.weight, self.inputs(layer.inputs))
 
     def of_matrix(self, matrix: Tensor) -> Tensor:
-        return self.errors(self.inputs(matrix).mT).mT * self.weight
+        return self.backprops(self.inputs(matrix).mT).mT * self.weight
 
 
 class MatchingTarget:
-    """One round's update, whitened and in units of a typical row's share.
+    """One round's update, whitened and in units of a typical row's gradient.
 
-    `observed` is the sum of the rows' gradients for a unit error, each times a free scale. That
-    takes up the row's error, clipping, weight and sampling, and its sign gives the label away.
+    `observed` is the sum of the rows' gradients for a unit residual, each times a free scale. That
+    takes up the row's residual, clipping, weight and sampling, and its sign gives the label away.
     The metric is fitted to `x` and `y`: rows like those sought.
     """
 
@@ -108,21 +109,21 @@ class MatchingTarget:
         # A zero in a top-k update hides a value up to this size.
         sent = np.abs(seen.change[seen.change != 0])
         self.dropped_below = float(sent.min()) / self.unit if observation.is_sparse else 0.0
-        noise = (observation.noise**2 + float(np.mean(seen.rounding**2))) / self.unit**2
+        variance = (observation.stddev**2 + float(np.mean(seen.rounding**2))) / self.unit**2
         # The noise's variance, where one typical row's gradient has length 1.
-        self.noise_level = noise / (float(gradients.lengths(sample).square().mean()) or 1.0)
+        self.noise_level = variance / (float(gradients.lengths(sample).square().mean()) or 1.0)
 
         deeper = _DEEPER_WEIGHT if self.noise_level < _NEGLIGIBLE else 1.0
         damping = _DAMPING if steps == 1 else _DAMPING_OVER_STEPS
-        unknown = noise + _SPARSE_NOISE * self.dropped_below**2
+        unknown = variance + _SPARSE_NOISE * self.dropped_below**2
         self.metrics = [
             LayerMetric(layer, damping, unknown / observation.rows, deeper if depth else 1.0)
             for depth, layer in enumerate(sample)
         ]
         self.whitened = list(map(LayerMetric.of_matrix, self.metrics, self.observed))
         # The squared distance that even the true rows would leave.
-        gain = sum(m.weight**2 * m.errors.energy() * m.inputs.energy() for m in self.metrics)
-        self.noise_energy = noise * gain
+        gain = sum(m.weight**2 * m.backprops.energy() * m.inputs.energy() for m in self.metrics)
+        self.noise_energy = variance * gain
         self.noise_variance = self.noise_energy / sum(matrix.numel() for matrix in self.whitened)
 
     def whiten(self, found: Sequence[Factors]) -> list[Factors]:
@@ -143,13 +144,13 @@ class MatchingTarget:
 def true_gradients(
     observation: Observation, network: Sequence[Tensor], x: Tensor, y: Tensor
 ) -> tuple[list[Factors], Tensor]:
-    """Each row's gradient for a unit error at the logits, and the scale that training gives it."""
+    """Return each row's gradient for a unit residual, and the scale that training gives it."""
     probabilities = (gradients.forward(network, x)[0][-1] @ network[-1].mT).softmax(dim=-1)
     own = torch.nn.functional.one_hot(y, probabilities.shape[-1])
     others = probabilities.clamp(min=1e-12) * (1 - own)
-    error = others - own * others.sum(dim=-1, keepdim=True)
-    scales = error.norm(dim=-1)
-    direction, plan = error / scales[..., None], observation.plans[0]
+    residual = others - own * others.sum(dim=-1, keepdim=True)
+    scales = residual.norm(dim=-1)
+    direction, plan = residual / scales[..., None], observation.plans[0]
     found = gradients.factors(network, x, direction)
     lengths = gradients.lengths(found)
     if plan.clips_records and plan.clip_norm:

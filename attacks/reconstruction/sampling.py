@@ -67,8 +67,8 @@ class _Donors:
     def propose(self, x: Tensor, y: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """For each row (chain, slot, proposal), itself and then its variants."""
         draws = torch.rand(*y.shape, self.columns + 1, generator=generator)
-        share = torch.rand(*y.shape, 1, generator=generator) ** 2
-        redrawn = (draws < share) | (draws == draws.amin(dim=-1, keepdim=True))
+        fraction = torch.rand(*y.shape, 1, generator=generator) ** 2
+        redrawn = (draws < fraction) | (draws == draws.amin(dim=-1, keepdim=True))
         inputs, label = redrawn[..., self.column_of], redrawn[..., -1:]
         kept = ~torch.cat([inputs, label.expand(-1, -1, self.classes)], dim=-1)
         own = torch.cat([x, one_hot(y, self.classes)], dim=-1)
@@ -81,16 +81,17 @@ class _Donors:
         return torch.cat([x[:, :, None], rows], dim=2), torch.cat([y[..., None], labels], dim=2)
 
 
-def _shares(problem: Problem, target: MatchingTarget, x: Tensor, y: Tensor) -> list[Factors]:
+def _contributions(problem: Problem, target: MatchingTarget, x: Tensor, y: Tensor) -> list[Factors]:
     """Return what each row would add to the update."""
     found, scales = true_gradients(problem.observation, target.midway, x, y)
-    return [Factors(errors * (scales / target.unit)[..., None], inputs) for errors, inputs in found]
+    scales = (scales / target.unit)[..., None]
+    return [Factors(backprops * scales, inputs) for backprops, inputs in found]
 
 
 def _residual(
     problem: Problem, target: MatchingTarget, x: Tensor, y: Tensor, present: Tensor
 ) -> list[Tensor]:
-    found = _shares(problem, target, x, y)
+    found = _contributions(problem, target, x, y)
     goals = target.completed(found, present)
     sums = [gradients.summed(layer, present) for layer in target.whiten(found)]
     if problem.observation.plans[0].mechanism == "gaussian":
@@ -115,9 +116,10 @@ def _choose(
     generator: torch.Generator,
 ) -> tuple[Tensor, Tensor]:
     """Draw each slot's proposal and presence, and bring `residuals` up to date."""
-    gains, shares = torch.zeros(labels.shape), []
+    gains, contributions = torch.zeros(labels.shape), []
     for target, residual in zip(problem.targets, residuals, strict=True):
-        found = target.whiten(_shares(problem, target, rows.flatten(1, 2), labels.flatten(1)))
+        found = _contributions(problem, target, rows.flatten(1, 2), labels.flatten(1))
+        found = target.whiten(found)
         overlaps = gradients.overlaps(found, residual).view_as(gains)
         by_slot = [
             Factors(*(part.unflatten(1, gains.shape[1:]) for part in each)) for each in found
@@ -125,7 +127,7 @@ def _choose(
         with_current = gradients.gram(by_slot)[..., 0]
         fit = overlaps + present[..., None] * with_current - gradients.lengths(by_slot) ** 2 / 2
         gains += fit / (_TEMPERATURE * target.noise_variance)
-        shares.append(found)
+        contributions.append(found)
     gumbel = -(-torch.rand(gains.shape, generator=generator).clamp(min=1e-20).log()).log()
     picks, drawn = (gains + gumbel).argmax(dim=-1), present
     if problem.observation.is_poisson:
@@ -134,7 +136,7 @@ def _choose(
         drawn = torch.rand(present.shape, generator=generator) < evidence.sigmoid()
     moves = one_hot(picks, gains.shape[-1]) * drawn[..., None].float()
     moves[..., 0] -= present.float()
-    for residual, found in zip(residuals, shares, strict=True):
+    for residual, found in zip(residuals, contributions, strict=True):
         for matrix, layer in zip(residual, found, strict=True):
             matrix -= gradients.summed(layer, moves.flatten(1))
     return picks, drawn

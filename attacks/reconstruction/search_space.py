@@ -94,8 +94,8 @@ def _live_inputs(observation: Observation) -> Bools:
     outputs, inputs = observation.architecture.shapes[0]
     if observation.is_sparse:
         return np.ones(inputs, bool)
-    moved = [np.abs(each.change) > 4 * each.rounding for each in observation.changes]
-    live = np.any(moved, axis=0)[: outputs * inputs].reshape(outputs, inputs).any(axis=0)
+    changed = [np.abs(each.change) > 4 * each.rounding for each in observation.changes]
+    live = np.any(changed, axis=0)[: outputs * inputs].reshape(outputs, inputs).any(axis=0)
     for block in observation.blocks:
         if block.kind == "number":
             live[block.start] = True
@@ -106,7 +106,7 @@ def _live_inputs(observation: Observation) -> Bools:
 
 @dataclass(frozen=True)
 class RowSpace:
-    """The analytic attack: the first layer's update is a sum of errors ⊗ rows, so it spans them.
+    """The analytic attack: the first layer's update is a sum of backprops ⊗ rows, so it spans them.
 
     That holds for any model, any number of steps, any clipping and any sum over regions, for as
     long as there are fewer rows than the layer has units and live inputs.
@@ -117,7 +117,7 @@ class RowSpace:
     @staticmethod
     def of(observation: Observation, relaxation: Relaxation) -> "RowSpace | None":
         """Return the space, or None where noise, top-k or too many rows hide it."""
-        if observation.noise or observation.is_sparse:
+        if observation.stddev or observation.is_sparse:
             return None
         architecture, live = observation.architecture, relaxation.live
         changes, roundings = (
@@ -128,7 +128,7 @@ class RowSpace:
         scaled = changes / roundings.square().mean(dim=1, keepdim=True).sqrt()
         _, values, directions = torch.linalg.svd(scaled, full_matrices=False)
         rank = int((values > _ABOVE_NOISE * sum(map(math.sqrt, scaled.shape))).sum())
-        # Without a hidden layer the units are the classes, whose errors add up to 0.
+        # Without a hidden layer the units are the classes, whose residuals add up to 0.
         units = int((scaled.abs().amax(dim=1) > 4).sum())
         units = units if architecture.hidden else architecture.classes - 1
         dimensions = scaled.shape[1] - relaxation.groups.shape[1]

@@ -128,7 +128,7 @@ def _column_under(column: Column, feature: Feature) -> Json:
     if isinstance(feature, Date):
         values = conform.days(column, codes, [], open_ended=True)
     else:
-        values = conform.amounts(column, codes, [], feature.min, feature.max)
+        values = conform.numbers_in(column, codes, [], feature.min, feature.max)
     return _column(Profile(column, feature.kind, np.isnan(values), values))
 
 
@@ -161,7 +161,7 @@ def _notices(profiles: Sequence[Profile]) -> list[str]:
             conform.days(column, found.missing_codes, notices)
         elif found.kind == "number":
             lowest = np.nanmin(found.values, initial=np.inf)
-            conform.amounts(column, found.missing_codes, notices, lowest)
+            conform.numbers_in(column, found.missing_codes, notices, lowest)
         notices += about_identifier(found) if is_identifier(found) else about_feature(found)
     return [*notices, *conform.spelled_missing_notice(spelled)]
 

@@ -11,7 +11,7 @@ from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
-from fedpriv.datasets.conform import amounts, survey_weights
+from fedpriv.datasets.conform import numbers_in, survey_weights
 from fedpriv.datasets.drafting.profile import (
     Profile,
     about_feature,
@@ -43,7 +43,7 @@ from fedpriv.datasets.wording import listed
 
 MOST_CATEGORIES = 100
 _MOST_NUMBERED_CLASSES = 30
-# A model of logarithms predicts far too little on average, if many of the amounts are 0.
+# A model of logarithms predicts far too little on average, if many of the values are 0.
 _MOST_ZEROS_FOR_A_LOG_TARGET = 0.1
 _YES = ("yes", "y", "true", "ja", "oui", "si", "sí", "sim", "wahr", "vrai")
 
@@ -58,7 +58,7 @@ class Draft:
 def draft_schema(table: Table, settings: DatasetSettings, *, to_edit: bool = False) -> Draft:
     """Return a schema read off the rows.
 
-    A draft `to_edit` cuts a target of amounts at its median, unless `task` asks for regression.
+    A draft `to_edit` cuts a continuous target at its median, unless `task` asks for regression.
     """
     if not settings.target:
         raise FedprivError(
@@ -206,8 +206,8 @@ def _number_range(rows: Doubles, *, allow_log: bool = True) -> dict[str, object]
 def _bulk(rows: Doubles) -> tuple[float, float]:
     """The extremes, unless a few strays would squeeze all other rows into a corner."""
     low, high = np.quantile(rows, 0.005, method="higher"), np.quantile(rows, 0.995, method="lower")
-    reach = 3 * (high - low) if high > low else np.inf
-    near = rows[(rows >= low - reach) & (rows <= high + reach)]
+    radius = 3 * (high - low) if high > low else np.inf
+    near = rows[(rows >= low - radius) & (rows <= high + radius)]
     return float(near.min()), float(near.max())
 
 
@@ -223,7 +223,7 @@ def _target(column: Column, task: str | None, to_edit: bool) -> Target:
     numbers = found.values[~found.missing]
     many = len(np.unique(numbers)) > (_MOST_NUMBERED_CLASSES if is_whole(numbers) else 10)
     if task == "regression" or (found.kind == "number" and many and not (task or to_edit)):
-        return _amounts(found)
+        return _continuous_target(found)
     if found.kind == "number" and many:
         if not to_edit:
             raise FedprivError(
@@ -254,9 +254,9 @@ def positive_last(classes: Sequence[str]) -> tuple[str, ...]:
     return tuple(classes[::-1] if len(classes) == 2 and fold(classes[0]) in _YES else classes)
 
 
-def _amounts(found: Profile) -> Target:
+def _continuous_target(found: Profile) -> Target:
     column = found.column
-    values = found.values if found.kind == "number" else amounts(column, found.missing_codes, [])
+    values = found.values if found.kind == "number" else numbers_in(column, found.missing_codes, [])
     rows = values[column.index]
     if len(np.unique(rows := rows[~np.isnan(rows)])) < 2:
         raise FedprivError(

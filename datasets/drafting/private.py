@@ -16,8 +16,8 @@ from fedpriv.datasets.drafting.draft import Draft, positive_last
 from fedpriv.datasets.drafting.private_column import (
     Codebook,
     Entry,
-    amounts_entry,
     classes_entry,
+    continuous_entry,
     feature_entry,
     require_readable,
     weight_cap,
@@ -208,7 +208,7 @@ def _entries(
         if name == weight:
             entry: Entry | None = {"kind": "number", "max": weight_cap(column, selector, fraction)}
         elif column is target and settings.task == "regression":
-            entry = amounts_entry(column, selector, fraction)
+            entry = continuous_entry(column, selector, fraction)
         elif column is target and settings.task:
             entry = classes_entry(column, selector, fraction, verbatim=verbatim)
         else:

@@ -28,7 +28,7 @@ from fedpriv.datasets.values.column import CODE, Column, natural
 Entry = dict[str, Any]  # a feature, as a schema file has it
 
 _WORDS_FOR_A_CATEGORY = 0.25  # of the rows; with fewer they are codes among numbers
-_LARGEST_CLASS = 16  # a target with larger numbers is an amount
+_LARGEST_CLASS = 16  # a target with larger numbers is continuous
 # Such as 038.9, or the ticked answers 1,3,4. The numbers beside them are then codes too.
 _SURELY_A_CODE = r"^0\d+(\.\d+)?$|^\d\d?(,\d\d?){2,}$"
 _MOSTLY_ZERO = 0.1
@@ -142,7 +142,7 @@ def classes_entry(
     return {"kind": "category", "categories": sorted(found, key=natural)}
 
 
-def amounts_entry(column: Column, selector: Selector, fraction: float) -> Entry | None:
+def continuous_entry(column: Column, selector: Selector, fraction: float) -> Entry | None:
     """Return the range of a target."""
     (own,) = selector.split(fraction)
     numbers = _numbers(column)
@@ -221,7 +221,7 @@ def _number(
     )
     if low == high:
         return None
-    # On a log scale, the many zeros would be all that a model sees of such an amount.
+    # On a log scale, the many zeros would be all that a model sees of such a target.
     log &= not (as_target and extent.zeros > _MOSTLY_ZERO * extent.rows)
     scale = "log" if log else "linear"
     return {"kind": "number", "min": low, "max": high, "scale": scale, "whole": extent.whole}

@@ -63,7 +63,7 @@ def profile(column: Column) -> Profile:
     if numeric and not (column.categorical or _holds_compact_dates(column, present)):
         return _as_number(column, declared)
     may_be_dates = present.any() and not column.labels and not (numeric and column.categorical)
-    if may_be_dates and _share(column, column.dates.readable) >= 0.9:
+    if may_be_dates and _fraction(column, column.dates.readable) >= 0.9:
         days = np.where(present, column.dates.certain(), np.nan)
         return Profile(column, "date", np.isnan(days), days, declared)
     kind: Kind = "text" if _is_text(column, present) else "category"
@@ -118,7 +118,7 @@ def _holds_dotted_codes(column: Column, present: Bools) -> bool:
     recurring = dotted.sum() <= max(_FEW, column.counts[dotted].sum() / 5)
     if (column.dotted_code & present).any():  # unless they are amounts, padded to one width
         padded = len(decimals.unique()) == 1 and not recurring
-        return not padded and _share(column, column.dotted_code) >= 0.01
+        return not padded and _fraction(column, column.dotted_code) >= 0.01
     if not (recurring and len(wholes.unique()) == 1 and wholes[0].as_py() > 1):
         return False
     twins = len(np.unique(column.number_readings.point[dotted])) < dotted.sum()
@@ -128,7 +128,7 @@ def _holds_dotted_codes(column: Column, present: Bools) -> bool:
 def _holds_compact_dates(column: Column, present: Bools) -> bool:
     """True of 20240131. Numbers of eight digits are not all dates by chance, if they are many."""
     shaped = matches(column.cells, r"^\d{8}(\d{4}|\d{6})?$") & present
-    if _share(column, shaped) < 0.9 or not column.dates.readable[shaped].all():
+    if _fraction(column, shaped) < 0.9 or not column.dates.readable[shaped].all():
         return False
     return bool(shaped.sum() > _DAYS_IN_A_MONTH or _DATE_NAME.search(column.name))
 
@@ -146,9 +146,9 @@ def _holds_numbers(column: Column, present: Bools) -> bool:
         answers = (column.labelled & present & ~matches(column.words, NO_ANSWER)).sum()
         return bool(unlabelled > max(answers / 2, 1))
     understood = numeric | column.marks.suppressed
-    words, share = (present & ~understood).sum(), _share(column, understood)
-    varied = numeric.sum() > min(_FEW, column.counts[numeric].sum() / 2) or share >= 0.99
-    return bool(not words or (varied and share >= (0.6 if words <= 3 else 0.9)))
+    words, fraction = (present & ~understood).sum(), _fraction(column, understood)
+    varied = numeric.sum() > min(_FEW, column.counts[numeric].sum() / 2) or fraction >= 0.99
+    return bool(not words or (varied and fraction >= (0.6 if words <= 3 else 0.9)))
 
 
 def _marks_make_categories(column: Column, numeric: Bools) -> bool:
@@ -158,7 +158,7 @@ def _marks_make_categories(column: Column, numeric: Bools) -> bool:
         return True
     few = len(np.unique(values)) <= min(_FEW, column.counts[numeric].sum() / 2)
     marked = (marks.flagged & numeric) | marks.suppressed
-    return bool(few and is_whole(values) and _share(column, marked) > 0.25)
+    return bool(few and is_whole(values) and _fraction(column, marked) > 0.25)
 
 
 def _has_bottom_code(column: Column, values: Doubles) -> bool:
@@ -197,7 +197,7 @@ def _is_text(column: Column, present: Bools) -> bool:
     return distinct > _FEW or pc.mean(pc.utf8_length(cells)).as_py() > 60
 
 
-def _share(column: Column, which: Bools) -> float:
+def _fraction(column: Column, which: Bools) -> float:
     present = ~column.missing
     return float(column.counts[which & present].sum() / column.counts[present].sum())
 

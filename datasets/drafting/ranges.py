@@ -179,8 +179,8 @@ def _ends(
     stddev = selector.stddev(selector.left)
     # Each cell must hold enough rows to be seen, so fewer rows get wider cells.
     ratio = 2 ** min(max(_ROWS_FOR_FINE_CELLS * stddev / (rough.rows - rough.zeros), 0.25), 1)
-    reach = max(window[1] - centre, centre - window[0], step)
-    distances = step * ratio ** np.arange(math.ceil(math.log(reach / step, ratio)) + 1)
+    radius = max(window[1] - centre, centre - window[0], step)
+    distances = step * ratio ** np.arange(math.ceil(math.log(radius / step, ratio)) + 1)
     if rough.whole:  # each edge lies between two whole numbers
         centre, distances = round(centre), np.floor(distances) + 0.5
     edges = np.unique(np.append(centre - distances, centre + distances))

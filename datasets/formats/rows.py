@@ -118,7 +118,7 @@ def _require_names(columns: list[Column], header: Header, subject: object) -> No
 
     A first column without a name holds row numbers, as R and pandas write them.
     """
-    full = [c for c in columns if is_many(c.counts[~c.blank].sum(), len(c.index), share=0.5)]
+    full = [c for c in columns if is_many(c.counts[~c.blank].sum(), len(c.index), fraction=0.5)]
     if any(not column.name.strip() for column in full[1:]):
         raise FedprivError(
             f"Row {header.last + 1} of {subject} names only some of the columns.",

@@ -20,9 +20,9 @@ TOO_CLOSE = "too close to call"
 _FEWEST_OF_MANY = 5
 
 
-def is_many(rows: int, out_of: int, share: float = 0.01) -> bool:
+def is_many(rows: int, out_of: int, fraction: float = 0.01) -> bool:
     """Whether so many rows have a fault that it is the file's, and not a row's."""
-    return bool(rows >= _FEWEST_OF_MANY and rows > share * out_of)
+    return bool(rows >= _FEWEST_OF_MANY and rows > fraction * out_of)
 
 
 def winner(

@@ -27,7 +27,7 @@ def percent_as_fractions(
     percent = matches(column.units, "^%$") & ~np.isnan(values)
     beyond, rows = column.counts[percent & (values > 1)].sum(), column.counts[percent].sum()
     cause = f"{column.name} has percentages, and the schema's range ends at {high:g}"
-    if column.strict and is_many(beyond, column.counts[~column.blank].sum(), share=0.05):
+    if column.strict and is_many(beyond, column.counts[~column.blank].sum(), fraction=0.05):
         raise FedprivError(f"{cause}.", "Give the range in percent, as in `max: 100`.")
     if column.strict or beyond <= rows / 2:
         return values

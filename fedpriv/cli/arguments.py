@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from fedpriv.privacy.tolerance import Tolerance
 
 _OPTIONS = {
-    "tpr": "the share of members that an attack may find, as 0.05 or 5%%",
-    "fpr": "at this share of false positives (default 1%%)",
+    "tpr": "the fraction of members that an attack may find, as 0.05 or 5%%",
+    "fpr": "at this fraction of false positives (default 1%%)",
     "epsilon": "the ε of the worst region",
     "leakage": "Bayesian leakage, from 0 to 0.4645",
     "auc": "a membership attack's AUC, from 0.5 to 1",

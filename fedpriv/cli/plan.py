@@ -158,10 +158,10 @@ def _warnings(plan: "NoisePlan", named: bool, all_rows: bool) -> list[str]:
             f"A simulated run holds out {settings.dataset.test_share:.0%} of each region, and "
             "fewer rows need more noise: if these sizes count all rows, add --all-rows."
         )
-    if isinstance(noise := settings.mechanism.noise_multiplier, tuple) and not named:
+    if isinstance(multipliers := settings.mechanism.noise_multiplier, tuple) and not named:
         found.append(
             "A run gives the noise to the regions in the order of their names. If yours differ, "
-            f"name them in --sizes, or use {max(noise):g} for all."
+            f"name them in --sizes, or use {max(multipliers):g} for all."
         )
     if settings.mechanism.delta * max(region.plan.rows for region in plan.regions) >= 1:
         found.append("δ is not below one in the largest region's size: lower --delta.")

@@ -107,8 +107,8 @@ def _loss(loss: "UtilityLoss | None", metric: str) -> str:
     if loss is None:
         return "unknown"
     scale, style = (100, "z.2f") if metric == "accuracy" else (1, "z,.4g")
-    reach = f" ± {scale * (loss.interval[1] - loss.mean):{style}}" if loss.interval else ""
-    return f"{scale * loss.mean:{style}}{reach}"
+    margin = f" ± {scale * (loss.interval[1] - loss.mean):{style}}" if loss.interval else ""
+    return f"{scale * loss.mean:{style}}{margin}"
 
 
 def _reading(measure: str, reading: "Reading") -> str:

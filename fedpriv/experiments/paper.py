@@ -72,8 +72,8 @@ ATTACK_ACCURACY: dict[str, dict[float, tuple[float, ...]]] = {
 }
 
 
-def published_attack(dataset: str, noise: float | None) -> float | None:
-    clients = ATTACK_ACCURACY.get(dataset, {}).get(noise or 0)
+def published_attack(dataset: str, multiplier: float | None) -> float | None:
+    clients = ATTACK_ACCURACY.get(dataset, {}).get(multiplier or 0)
     return statistics.fmean(clients) if clients else None
 
 

@@ -20,9 +20,9 @@ def inverted_runs(sweep: Sweep) -> list[InvertedRun]:
     for job in sweep.jobs:
         if job.run and job.summary and isinstance(one := job.summary.first("inversion"), Inversion):
             plans = [(p.batch_size, p.steps, p.noise_multiplier) for p in job.run.recipe.regions]
-            batch, steps, noise = map(max, zip(*plans, strict=True))
+            batch, steps, multiplier = map(max, zip(*plans, strict=True))
             epsilon = job.summary.privacy.epsilon
-            found.append(InvertedRun((batch, steps, noise), epsilon, job.refuted, one))
+            found.append(InvertedRun((batch, steps, multiplier), epsilon, job.refuted, one))
     return found
 
 

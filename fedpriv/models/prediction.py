@@ -36,7 +36,7 @@ class Predictor:
     weights: Floats
     calibration: Calibration = field(default_factory=Calibration)
     threshold: float = 0.5  # of the second of two classes
-    correction: Correction = _AS_IT_IS  # of an amount
+    correction: Correction = _AS_IT_IS  # of a continuous target
 
     @property
     def cut(self) -> float:

@@ -43,7 +43,7 @@ class Tradeoff:
         return _common_curve(tuple(dict.fromkeys(map(step_counts, by_epsilon))))
 
     def max_tpr(self, fpr: ArrayLike) -> Doubles:
-        """The largest share of members that can be found at each false-positive rate."""
+        """The largest fraction of members that can be found at each false-positive rate."""
         rates, odds = np.asarray(fpr, np.float64)[..., None], np.exp(self.epsilons)
         bounds = np.minimum(odds * rates + self.deltas, 1 - (1 - self.deltas - rates) / odds)
         return np.asarray(np.minimum(bounds.min(axis=-1), 1.0))
@@ -59,7 +59,7 @@ class Tradeoff:
 
 @lru_cache(maxsize=CACHED_EVENTS)
 def _curve(counts: Counts) -> Tradeoff:
-    epsilons = np.linspace(0, _reach(counts), 1000)
+    epsilons = np.linspace(0, _largest_epsilon(counts), 1000)
     return _frozen(epsilons, loss_distribution(counts).get_delta(epsilons))
 
 
@@ -70,7 +70,7 @@ def _common_curve(all_counts: tuple[Counts, ...]) -> Tradeoff:
         return np.array([loss_distribution(counts).get_delta(float(each)) for each in epsilons])
 
     top = all_counts[0]
-    coarse = _reach(top) * np.linspace(0, 1, _COMMON_POINTS) ** 1.5
+    coarse = _largest_epsilon(top) * np.linspace(0, 1, _COMMON_POINTS) ** 1.5
     found, parts = deltas(top, coarse), [coarse]
     for rate in _QUOTED_RATES:
         best = int(np.argmin(np.exp(coarse) * rate + found))
@@ -80,11 +80,11 @@ def _common_curve(all_counts: tuple[Counts, ...]) -> Tradeoff:
     return _frozen(epsilons, np.max([deltas(counts, epsilons) for counts in all_counts], axis=0))
 
 
-def _reach(counts: Counts) -> float:
+def _largest_epsilon(counts: Counts) -> float:
     return float(min(max(loss_distribution(counts).get_epsilon(1e-10), 1e-3), _LARGEST_EPSILON))
 
 
 def _frozen(epsilons: Doubles, deltas: ArrayLike) -> Tradeoff:
-    shares = np.clip(np.broadcast_to(deltas, epsilons.shape), 0.0, 1.0)
-    epsilons.flags.writeable = shares.flags.writeable = False
-    return Tradeoff(epsilons, shares)
+    clipped = np.clip(np.broadcast_to(deltas, epsilons.shape), 0.0, 1.0)
+    epsilons.flags.writeable = clipped.flags.writeable = False
+    return Tradeoff(epsilons, clipped)

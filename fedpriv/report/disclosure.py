@@ -28,7 +28,7 @@ Part = TypeVar("Part", bound=Result)
 HIDDEN_TITLE = "What is hidden, and why"
 FEWEST_PEOPLE = 20
 FEWEST_ON_A_SIDE = 5  # people in the commonest class, and people outside it
-SMALLEST_SIDE = 0.1  # the same as a share of the group
+SMALLEST_SIDE = 0.1  # the same as a fraction of the group
 
 _MOST_NAMED = 30
 
@@ -113,11 +113,11 @@ def shareable(run: SavedRun, summary: Summary) -> Summary:
     per_person = run.recipe.regions[0].rows_per_person
     utility = with_sampling_error(run, summary.utility)
     names = shown_names(summary.dataset.regions, "region")
-    cells, amounts = {}, run.recipe.architecture.amounts is not None
+    cells, continuous = {}, run.recipe.architecture.task == "regression"
     for name, scores in utility.regions.items():
         rows = _test_rows(run, summary, name)
-        # Amounts have no classes that a group could be nearly all of.
-        in_majority = rows / 2 if amounts else round(rows * (scores.majority_accuracy or 0))
+        # A continuous target has no classes that a group could be nearly all of.
+        in_majority = rows / 2 if continuous else round(rows * (scores.majority_accuracy or 0))
         cells[name] = Cell(rows / per_person, in_majority / per_person)
     whole = Cell.merged(cells.values()) if cells else _reported_exactly(run, utility)
     total = whole is not None and whole.discloses(whole)
@@ -260,8 +260,8 @@ def _reported_exactly(run: SavedRun, utility: Utility) -> Cell | None:
     """
     if utility.noise_margin != 0:
         return None
-    plans, share = map(run.recipe.plan, utility.scored_by), run.settings.dataset.test_share
-    people = sum(plan.rows / plan.rows_per_person for plan in plans) * share / (1 - share)
+    plans, fraction = map(run.recipe.plan, utility.scored_by), run.settings.dataset.test_share
+    people = sum(plan.rows / plan.rows_per_person for plan in plans) * fraction / (1 - fraction)
     return Cell(people, people * (0.5 if utility.rmse else utility.majority_accuracy or 0))
 
 

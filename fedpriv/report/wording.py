@@ -49,15 +49,15 @@ _APPLICABLE = {
 }
 
 MEANINGS: dict[MetricName, str] = {
-    "accuracy": "The share of predictions that are right.",
+    "accuracy": "The proportion of predictions that are right.",
     "f1": "Precision and recall in one figure. The best is 1.",
     "auc": "How often it rates a case above a record that is not one. A coin gets 0.5.",
-    "precision": "Of the cases that it predicts, the share that are real.",
-    "recall": "Of the real cases, the share that it finds.",
+    "precision": "Of the cases that it predicts, the proportion that are real.",
+    "recall": "Of the real cases, the proportion that it finds.",
     "average_precision": "How well it ranks the cases first. The best is 1.",
     "log_loss": "A penalty for being sure and wrong. Less is better.",
     "calibration_error": "How far its chances are from what comes true. Less is better.",
-    "r2": "The share of the differences between records that it explains. The best is 1.",
+    "r2": "The proportion of the differences between records that it explains. The best is 1.",
     "rmse": "Its typical error, with more weight on large ones. Less is better.",
     "mae": "How far off it is on average. Less is better.",
 }
@@ -184,8 +184,8 @@ def cases(schema: Schema) -> str:
         return "Where a score speaks of cases, it is the average over each answer as the case."
     column, answer = map(isolated, (schema.target.column, schema.classes[1]))
     return (
-        f"A case is a record whose “{column}” is “{answer}”. False alarms are the share of the "
-        "other records that the model takes for cases. Misses are the share of the cases that it "
+        f"A case is a record whose “{column}” is “{answer}”. False alarms are the proportion of "
+        "other records that the model takes for cases. Misses are the proportion of cases that it "
         "does not find."
     )
 

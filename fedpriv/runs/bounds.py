@@ -21,7 +21,7 @@ from fedpriv.runs.results import Summary
 from fedpriv.store.run import SavedRun
 
 # Each point costs a run of the accountant, and ε bends most in the first rounds.
-_SHARES_OF_ROUNDS = (0.03, 0.2, 0.5)
+_FRACTIONS_OF_ROUNDS = (0.03, 0.2, 0.5)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class RunResults:
             return {}
         asked = np.cumsum([position in each for each in recipe.schedule]).tolist()
         repeated = spent.rounds - asked[-1]  # when is not known, so counted from the start
-        early = {max(round(share * recipe.rounds), 1) for share in _SHARES_OF_ROUNDS}
+        early = {max(round(fraction * recipe.rounds), 1) for fraction in _FRACTIONS_OF_ROUNDS}
         before = costs_before_training(self.run)
         curve = {0: epsilon(after(before, NoOpDpEvent()), privacy.delta) if before else 0.0}
         for number in sorted(early - {recipe.rounds}):

@@ -155,8 +155,8 @@ class Preparation:
         in_a_round = math.sqrt(settings.train.local_epochs / _BATCHES_IN_AN_EPOCH)
         if settings.is_full_batch or mechanism.name == "gaussian":
             in_a_round = 1.0
-        rounds, noise = settings.train.rounds or _USUAL_ROUNDS, mechanism.multipliers
-        mu = in_a_round * math.sqrt(rounds) / max(noise, default=_USUAL_NOISE)
+        rounds, multipliers = settings.train.rounds or _USUAL_ROUNDS, mechanism.multipliers
+        mu = in_a_round * math.sqrt(rounds) / max(multipliers, default=_USUAL_NOISE)
         # With less than that of ε = 1, a draft would fail on most tables.
         least = mu_of(1, mechanism.delta) if self._given is None else 0.0
         return min(max(mu, least), mu_of(10, mechanism.delta))

@@ -86,14 +86,14 @@ class GroupScores(Result):
     rows: float
     positives: float | None = None  # with two classes, the rows of the second
     score: Estimate | None  # by `Utility.group_metric`
-    false_alarms: Estimate | None = None  # of the first class, the share that is called the second
+    false_alarms: Estimate | None = None  # the fraction of the first class predicted as the second
     misses: Estimate | None = None
 
 
 class Utility(UtilityScores):
     metric: MetricName = "accuracy"  # what the run is judged by
     threshold: float | None = None
-    deciles: tuple[tuple[float, float], ...] = ()  # each tenth's predicted share, and its true one
+    deciles: tuple[tuple[float, float], ...] = ()  # each tenth's mean probability and true rate
     weighted_by: str | None = None  # the column by which each row counts
     regions: dict[str, UtilityScores] = Field(default_factory=dict)
     by_round: UtilityByRound | None = None

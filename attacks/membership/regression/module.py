@@ -84,18 +84,18 @@ def _excess(
 ) -> Doubles:
     """Use generalised least squares: the misfit lies along the gradients, as sampling's does."""
     count, size, plan = len(records), recipe.architecture.size, recipe.regions[0]
-    shares = attacker.member_fraction(recipe)[records.region]
-    prior = float(np.mean(shares * (1 - shares)))
+    priors = attacker.member_fraction(recipe)[records.region]
+    prior_variance = float(np.mean(priors * (1 - priors)))
     misfit = _MISFIT_OF_ONE_STEP if (plan.steps, plan.batch_size) == (1, plan.rows) else _MISFIT
-    misfit += float(shares.mean()) * (1 / attacker.settings.known_share - 1)
+    misfit += float(priors.mean()) * (1 / attacker.settings.known_share - 1)
     kept = np.sort(seeded_generator("module weights").permutation(size)[:read])
     cuts = np.linspace(0, len(series), groups + 1).round().astype(int).tolist()
     pooled = (
-        _pooled(recipe, series[start:stop], records, shares, kept, misfit / (stop - start))
+        _pooled(recipe, series[start:stop], records, priors, kept, misfit / (stop - start))
         for start, stop in pairwise(cuts)
     )
     if count <= _FEW_RECORDS:
-        precision, evidence = np.eye(count) / prior, np.zeros(count)
+        precision, evidence = np.eye(count) / prior_variance, np.zeros(count)
         for moves, left, off in pooled:
             inverse = np.linalg.inv(np.eye(count) + off * (moves @ moves.T))
             precision += (np.eye(count) - inverse) / off
@@ -107,34 +107,35 @@ def _excess(
         whitened.append(solve_triangular(root, np.column_stack([moves.T, left]), lower=True))
     both = np.concatenate(whitened)
     matrix, left = both[:, :-1], both[:, -1]
-    return np.asarray(np.linalg.solve(matrix @ matrix.T + np.eye(len(left)) / prior, left) @ matrix)
+    gram = matrix @ matrix.T + np.eye(len(left)) / prior_variance
+    return np.asarray(np.linalg.solve(gram, left) @ matrix)
 
 
 def _pooled(
     recipe: Recipe,
     releases: list[Release],
     records: Examples,
-    shares: Doubles,
+    priors: Doubles,
     kept: Ints,
     misfit: float,
 ) -> tuple[Doubles, Doubles, float]:
     """Return each record's part and what is left to explain, in units of noise, and the misfit."""
-    moves, left, noise = np.zeros((len(records), len(kept))), np.zeros(len(kept)), 0.0
+    moves, left, variance = np.zeros((len(records), len(kept))), np.zeros(len(kept)), 0.0
     for release in releases:
         own, update = _moves(recipe, release, records, kept), release.update[kept]
         if (plan := recipe.regions[0]).mechanism == "gaussian":  # it clipped the whole update
-            length = np.linalg.norm(shares @ own) * math.sqrt(len(release.update) / len(kept))
+            length = np.linalg.norm(priors @ own) * math.sqrt(len(release.update) / len(kept))
             clipped = (plan.clip_norm or 0) * sum(release.weights.values())
             own *= min(1, clipped / max(float(length), 1e-30))
         if release.is_sparse(recipe):
             own *= update != 0
         moves += own
-        left += update - shares @ own
-        noise += sum((w * recipe.plan(n).update_noise) ** 2 for n, w in release.weights.items())
+        left += update - priors @ own
+        variance += sum((w * recipe.plan(n).update_noise) ** 2 for n, w in release.weights.items())
     squares = np.einsum("ij,ij->j", moves, moves)
     if not (np.isfinite(squares).all() and np.isfinite(left).all() and squares.any()):
         return np.zeros_like(moves), np.zeros_like(left), misfit  # a diverged model shows nothing
-    scale = np.sqrt(noise + _UNRELATED * misfit * (squares + 1e-4 * squares.mean()))
+    scale = np.sqrt(variance + _UNRELATED * misfit * (squares + 1e-4 * squares.mean()))
     moves /= scale
     return moves, left / scale, misfit
 
@@ -145,8 +146,9 @@ def _moves(recipe: Recipe, release: Release, records: Examples, kept: Ints) -> F
     # Under noise the path between a round's ends is not known well enough to repay the work.
     path = (0.0,) if plan.steps == 1 else (0.5,) if plan.noise_multiplier else _PATH
     found = np.zeros((len(records), len(kept)), np.float32)
-    for share in path:
-        weights, start = (release.before + release.update * (share / total)).astype(np.float32), 0
+    for fraction in path:
+        weights = (release.before + release.update * (fraction / total)).astype(np.float32)
+        start = 0
         for part in _gradients(recipe, weights, records):
             if plan.clips_records and plan.clip_norm:
                 norms = np.linalg.norm(part, axis=1, keepdims=True)

@@ -1,4 +1,4 @@
-"""The path of a round's local training, and each record's first-layer error along it.
+"""The path of a round's local training, and each record's first-layer backprop along it.
 
 The path is guessed, since an observer sees at most its two ends.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.gradients import errors_above_first, ghost_norms, layers, matrices
+from fedpriv.attacks.gradients import backprops_above_first, ghost_norms, layers, matrices
 from fedpriv.attacks.membership.interface import Attacker, Release
 from fedpriv.core import kernels
 from fedpriv.core.arrays import Floats, Ints
@@ -36,34 +36,34 @@ class LocalPath:
 
 class _Rule(NamedTuple):
     clip_norm: float  # of a record's gradient, or 0
-    walk: float  # a level's variance from the batches, for a reach and a squared error of 1
-    noise: float  # its variance from the noise, for an input of length 1
+    walk_variance: float  # a unit's, from the batches, where influence and backprop are 1
+    noise_variance: float  # a unit's, from the noise, for an input of length 1
 
 
-def errors_along(
+def backprops_along(
     architecture: Architecture,
     plan: RegionPlan,
     path: LocalPath,
     x: Tensor,
     y: Tensor,
-    reach: Tensor,
+    influence: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Mean and variance of each record's first-layer error, at an unknown moment of the round.
+    """Mean and variance of each record's first-layer backprop, at an unknown moment of the round.
 
     Near its threshold a unit is on for only a part of the round, so it counts by that part.
     """
     # A random walk's mean variance is a sixth of its last if both ends are known, else a half.
-    share = _JITTER**2 / (6 if path.end_known else 2)
-    walk = share * mechanism_for(plan).step_size ** 2 * plan.steps * plan.batch_size
+    fraction = _JITTER**2 / (6 if path.end_known else 2)
+    walk = fraction * mechanism_for(plan).step_size ** 2 * plan.steps * plan.batch_size
     rule = _Rule(0, walk, 0)
     if plan.clips_records:
-        rule = _Rule(plan.clip_norm or 0, walk, share * plan.update_noise**2)
+        rule = _Rule(plan.clip_norm or 0, walk, fraction * plan.update_noise**2)
     compiled = kernels.available and len(architecture.hidden) == 1
-    return (_compiled if compiled else _in_torch)(architecture, path.knots, rule, x, y, reach)
+    return (_compiled if compiled else _in_torch)(architecture, path.knots, rule, x, y, influence)
 
 
 def _in_torch(
-    architecture: Architecture, knots: Floats, rule: _Rule, x: Tensor, y: Tensor, reach: Tensor
+    architecture: Architecture, knots: Floats, rule: _Rule, x: Tensor, y: Tensor, influence: Tensor
 ) -> tuple[Tensor, Tensor]:
     levels = [x @ matrices(architecture, knot)[0].T for knot in knots]
     lengths = x.square().sum(dim=1)
@@ -71,29 +71,29 @@ def _in_torch(
     for (first, last), ends in zip(pairwise(levels), pairwise(knots), strict=True):
         level = (first + last).mul_(0.5)
         above = layers(architecture, (ends[0] + ends[1]) / 2)[1:]
-        errors, values = errors_above_first(above, level, y)
-        error = errors[0]
+        backprops, values = backprops_above_first(above, level, y)
+        backprop = backprops[0]
         if rule.clip_norm:
-            gated = error * values[0].sign() if values else error
-            norms = ghost_norms([gated, *errors[1:]], values, lengths)
-            error *= (rule.clip_norm / norms).clamp_(max=1)[:, None]
+            gated = backprop * values[0].sign() if values else backprop
+            norms = ghost_norms([gated, *backprops[1:]], values, lengths)
+            backprop *= (rule.clip_norm / norms).clamp_(max=1)[:, None]
         if not values:
-            mean += error
+            mean += backprop
             continue
-        typical = (error[:256] * values[0][:256].sign()).square().mean(dim=0)
+        typical = (backprop[:256] * values[0][:256].sign()).square().mean(dim=0)
         spread = (last - first).square_().div_(12)
-        spread.addr_(reach, typical, alpha=rule.walk)
-        spread += lengths[:, None] * rule.noise
+        spread.addr_(influence, typical, alpha=rule.walk_variance)
+        spread += lengths[:, None] * rule.noise_variance
         # The logistic curve at 1.7 z is within 0.01 of the normal distribution's.
         on = level.mul_(spread.add_(1e-20).rsqrt_()).mul_(1.7).clamp_(-15, 15).sigmoid_()
-        gated = error * on
+        gated = backprop * on
         mean += gated
-        variance.addcmul_(gated, error.sub_(gated))
+        variance.addcmul_(gated, backprop.sub_(gated))
     return mean.div_(len(knots) - 1), variance.div_(len(knots) - 1)
 
 
 def _compiled(
-    architecture: Architecture, knots: Floats, rule: _Rule, x: Tensor, y: Tensor, reach: Tensor
+    architecture: Architecture, knots: Floats, rule: _Rule, x: Tensor, y: Tensor, influence: Tensor
 ) -> tuple[Tensor, Tensor]:
     (units, inputs), (outputs, _) = architecture.shapes
     width = -(-units // _LANES) * _LANES
@@ -104,7 +104,7 @@ def _compiled(
         firsts[:-1, number, :units], firsts[-1, number, :units] = weight.numpy().T, bias.numpy()
         heads[number, :, :units], heads[number, :, width] = (part.numpy() for part in head)
     mean, variance = torch.empty(2, len(x), width)
-    arrays = x.numpy(), y.numpy(), reach.numpy(), mean.numpy(), variance.numpy()
+    arrays = x.numpy(), y.numpy(), influence.numpy(), mean.numpy(), variance.numpy()
     kernels.errors_along(firsts, (heads[:-1] + heads[1:]) / 2, *arrays, *rule)
     return mean[:, :units], variance[:, :units]
 

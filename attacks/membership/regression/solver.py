@@ -17,12 +17,12 @@ from fedpriv.attacks.membership.regression.system import System
 
 Operator = Callable[[Tensor], Tensor]
 
-_PATH_NOISE = 0.005  # variance of a record's error along a round, relative to its square
-_FLOOR = 0.02  # no unit is trusted beyond this share of the mean variance
+_PATH_VARIANCE = 0.005  # variance of a record's backprop along a round, relative to its square
+_FLOOR = 0.02  # no unit is trusted beyond this fraction of the mean variance
 _NEIGHBOURS = 0.7  # over how many groups a residual's shape is shared
-_OPENING, _CLOSING = (0.08, 0.12), (0.25, 0.25, 0.3)  # each pass's share of the iterations
+_OPENING, _CLOSING = (0.08, 0.12), (0.25, 0.25, 0.3)  # each pass's fraction of the iterations
 _PINNED = 0.15  # of its prior variance is left to a pinned weight
-_UNDAMPED_SHARE = 0.8
+_UNDAMPED_FRACTION = 0.8
 _TOLERANCE = 1e-5
 _ROWS_AT_ONCE = 4096
 
@@ -32,19 +32,20 @@ class _Problem:
     scaled so that the mechanism's noise is equal in all."""
 
     def __init__(self, system: System) -> None:
-        errors, inputs, copies, noise = system.errors, system.inputs, system.copies, system.noise
-        noisy = bool(noise.max() > 0)
-        level = noise.clamp(min=1e-6 * float(noise.max())) if noisy else torch.ones(len(noise))
-        scale = level.rsqrt().repeat_interleave(errors.shape[1] // len(noise))
-        unit = 1 / max(float(errors.mul_(scale).norm()) / errors.numel() ** 0.5, 1e-20)
-        errors.mul_(unit)
-        self.moments = _moments(errors, copies) / copies.sum()  # (column, column)
+        backprops, inputs, copies = system.backprops, system.inputs, system.copies
+        level = system.noise_variance
+        noisy = bool(level.max() > 0)
+        level = level.clamp(min=1e-6 * float(level.max())) if noisy else torch.ones(len(level))
+        scale = level.rsqrt().repeat_interleave(backprops.shape[1] // len(level))
+        unit = 1 / max(float(backprops.mul_(scale).norm()) / backprops.numel() ** 0.5, 1e-20)
+        backprops.mul_(unit)
+        self.moments = _moments(backprops, copies) / copies.sum()  # (column, column)
         self.damping, self.damped_moments = torch.ones(len(copies)), self.moments
         switching = system.switching / level[:, None] * unit**2
-        of_one_member = _expected_noise(self.moments, switching, system.sampling)
-        self.expected = system.share.mean() * of_one_member
+        of_one_member = _expected_covariance(self.moments, switching, system.sampling)
+        self.expected = system.prior.mean() * of_one_member
         target = system.target * (scale * unit)[:, None]
-        target -= system.unlisted * errors.T @ (inputs * copies[:, None])
+        target -= system.unlisted * backprops.T @ (inputs * copies[:, None])
         self.input_moments = _moments(inputs, copies)  # before any whitening
         self.white: Tensor | None = None  # the mechanism's noise variance for each whitened input
         if system.sent is not None and not noisy:
@@ -52,7 +53,7 @@ class _Problem:
             return
         if system.sent is not None:
             # With noise, what was left out is mostly noise: take it to be as expected.
-            mean = errors.T @ (inputs * (system.share * copies)[:, None])
+            mean = backprops.T @ (inputs * (system.prior * copies)[:, None])
             target = torch.where(system.sent, target, mean)
         variances, basis = torch.linalg.eigh(self.input_moments.double())
         live = variances > 1e-7 * variances[-1]
@@ -68,23 +69,23 @@ class _Problem:
     def damp(self, sizes: Tensor) -> None:
         """Let the few records with the largest gradients move only a part of the way in each pass.
         They would take most of the iterations."""
-        largest = sizes.quantile(_UNDAMPED_SHARE).clamp(min=0.1 * sizes.mean())
+        largest = sizes.quantile(_UNDAMPED_FRACTION).clamp(min=0.1 * sizes.mean())
         self.damping = (largest / sizes).clamp(max=1)
         counts = self.damping * self.system.copies
-        self.damped_moments = _moments(self.system.errors, counts) / counts.sum()
+        self.damped_moments = _moments(self.system.backprops, counts) / counts.sum()
 
     def combine(self, weights: Tensor) -> Tensor:
-        total = _product(self.system.errors.T, self.system.inputs * weights[:, None])
+        total = _product(self.system.backprops.T, self.system.inputs * weights[:, None])
         return total if self.system.sent is None else total * self.system.sent
 
     def correlate(self, values: Tensor) -> Tensor:
-        return _product(self.system.errors, values).mul_(self.system.inputs).sum(dim=1)
+        return _product(self.system.backprops, values).mul_(self.system.inputs).sum(dim=1)
 
 
 class _State(NamedTuple):
     dual: Tensor
-    weights: Tensor  # the estimated share of members among each record's copies
-    noise: Tensor
+    weights: Tensor  # the estimated fraction of members among each record's copies
+    covariance: Tensor  # of the noise, as (group, unit, unit)
 
 
 class Solution(NamedTuple):
@@ -93,10 +94,10 @@ class Solution(NamedTuple):
 
 
 def solve(system: System, iterations: int, ridges: Sequence[float] = (1.0,)) -> Solution:
-    """Solve under each ridge, which multiplies the noise. This overwrites `system.errors`."""
+    """Solve under each ridge, which multiplies the noise. This overwrites `system.backprops`."""
     problem = _Problem(system)
-    sizes = problem.system.errors.norm(dim=1) * problem.system.inputs.norm(dim=1) + 1e-15
-    state = _State(torch.zeros_like(problem.system.target), system.share, problem.expected)
+    sizes = problem.system.backprops.norm(dim=1) * problem.system.inputs.norm(dim=1) + 1e-15
+    state = _State(torch.zeros_like(problem.system.target), system.prior, problem.expected)
     if problem.noise_dominates():
         passes = [_pass(problem, state, iterations, ridge, pin=False) for ridge in ridges]
         return Solution([each.weights for each in passes], sizes)
@@ -129,34 +130,34 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 def _pass(problem: _Problem, state: _State, iterations: int, ridge: float, pin: bool) -> _State:
     system = problem.system
-    mean, variance = system.share, system.share * (1 - system.share) * problem.damping
+    mean, variance = system.prior, system.prior * (1 - system.prior) * problem.damping
     if pin:
         outside = (state.weights < 0) | (state.weights > 1)
         mean = torch.lerp(state.weights, mean, problem.damping)
         mean = torch.where(outside, state.weights.clamp(0, 1), mean)
         variance = torch.where(outside, _PINNED * variance, variance)
     # Members off the list are the same people in every round, so their noise spans the groups.
-    noise = ridge * torch.block_diag(*state.noise)
-    noise += system.unlisted * (1 + system.unlisted) * problem.moments
+    covariance = ridge * torch.block_diag(*state.covariance)
+    covariance += system.unlisted * (1 + system.unlisted) * problem.moments
     white = None if problem.white is None else ridge * problem.white
     spread = variance * system.copies
 
     def total_covariance(values: Tensor) -> Tensor:
-        rest: Tensor = noise @ values
+        rest: Tensor = covariance @ values
         if system.sent is not None:
             rest = (rest @ problem.input_moments) * system.sent
         if white is not None:
             rest += values * white
         return problem.combine(spread * problem.correlate(values)) + rest
 
-    columns = noise + 2 * spread.sum() / system.copies.sum() * problem.damped_moments
+    columns = covariance + 2 * spread.sum() / system.copies.sum() * problem.damped_moments
     if system.sent is None:
         inverse = _dense_inverse(columns, white)
     else:
         inverse = _sparse_inverse(columns, problem.input_moments.diag(), system.sent)
     unexplained = system.target - problem.combine(mean * system.copies)
     dual = _conjugate_gradients(total_covariance, inverse, unexplained, state.dual, iterations)
-    return _State(dual, mean + variance * problem.correlate(dual), state.noise)
+    return _State(dual, mean + variance * problem.correlate(dual), state.covariance)
 
 
 def _refit(problem: _Problem, state: _State) -> _State:
@@ -167,10 +168,10 @@ def _refit(problem: _Problem, state: _State) -> _State:
         residual -= unlisted
     else:
         residual -= unlisted @ problem.input_moments * system.sent
-        kept = system.sent.view(len(state.noise), -1).float().mean(dim=1).clamp(min=1e-6)
+        kept = system.sent.view(len(state.covariance), -1).float().mean(dim=1).clamp(min=1e-6)
         residual = residual / problem.input_moments.diag().clamp(min=1e-12).sqrt()
-        residual /= kept.sqrt().repeat_interleave(state.noise.shape[1])[:, None]
-    return state._replace(noise=_refitted_noise(problem.expected, residual))
+        residual /= kept.sqrt().repeat_interleave(state.covariance.shape[1])[:, None]
+    return state._replace(covariance=_refitted_covariance(problem.expected, residual))
 
 
 def _conjugate_gradients(
@@ -196,16 +197,17 @@ def _conjugate_gradients(
     return solution
 
 
-def _expected_noise(moments: Tensor, switching: Tensor, sampling: Tensor) -> Tensor:
+def _expected_covariance(moments: Tensor, switching: Tensor, sampling: Tensor) -> Tensor:
     """(group, unit, unit), for one member: what its batches and their timing add to a group."""
     by_group = moments.view(*switching.shape, *switching.shape)
     blocks = by_group.diagonal(dim1=0, dim2=2).permute(2, 0, 1)
-    typical = switching.mean(dim=1) + _PATH_NOISE / 50 * blocks.diagonal(dim1=1, dim2=2).mean(dim=1)
+    mean_square = blocks.diagonal(dim1=1, dim2=2).mean(dim=1)
+    typical = switching.mean(dim=1) + _PATH_VARIANCE / 50 * mean_square
     floor = _FLOOR * typical[:, None] + 1e-12 * (1 + moments.diag().mean())
-    return torch.diag_embed(switching + floor) + (sampling + _PATH_NOISE)[:, None, None] * blocks
+    return torch.diag_embed(switching + floor) + (sampling + _PATH_VARIANCE)[:, None, None] * blocks
 
 
-def _refitted_noise(expected: Tensor, residual: Tensor) -> Tensor:
+def _refitted_covariance(expected: Tensor, residual: Tensor) -> Tensor:
     """Blend in the residual's own covariance, which shows where the path was guessed wrong."""
     parts = residual.view(len(expected), expected.shape[1], -1).double()
     seen = parts @ parts.mT / parts.shape[2]

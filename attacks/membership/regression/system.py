@@ -1,7 +1,7 @@
 """The linear system: updates ≈ Σ weight × gradient, for the first layer over all rounds.
 
 That layer's input never changes, so a record's gradients in all rounds are one outer product:
-its errors, round beside round, times its input.
+its backprops, round beside round, times its input.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fedpriv.attacks.gradients import matrices
 from fedpriv.attacks.membership.interface import Attacker, Release
-from fedpriv.attacks.membership.regression.path import errors_along, local_paths
+from fedpriv.attacks.membership.regression.path import backprops_along, local_paths
 from fedpriv.core.arrays import Ints
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.privacy.mechanisms import mechanism_for
@@ -29,16 +29,16 @@ _EARLY_ROUNDS = 1.3  # above 1, early rounds, which differ most, are pooled less
 class System:
     """Consecutive rounds are added up into groups. A column is one unit in one group."""
 
-    errors: Tensor  # (record, column)
+    backprops: Tensor  # (record, column)
     inputs: Tensor  # (record, input), with a 1 for the bias
     target: Tensor  # (column, input)
     sent: Tensor | None  # like `target`: what a sparse update kept; None when all is there
     copies: Tensor  # how many identical candidates each record stands for
-    share: Tensor  # each record's probability of being a member
+    prior: Tensor  # each record's probability of being a member
     unlisted: float  # members who are not on the list, for each candidate
-    switching: Tensor  # (group, unit): error variance from units that switch within a round
+    switching: Tensor  # (group, unit): backprop variance from units that switch within a round
     sampling: Tensor  # (group,): variance of a member's number of batches, relative to its mean²
-    noise: Tensor  # (group,): variance of the mechanism's noise in each coordinate
+    noise_variance: Tensor  # (group,): variance of the mechanism's noise in each coordinate
 
 
 def units_used(architecture: Architecture) -> int:
@@ -58,12 +58,12 @@ def build_system(
     units, counts = units_used(architecture), torch.from_numpy(copies).float()
     inputs = torch.nn.functional.pad(torch.from_numpy(records.x), (0, 1), value=1.0)
     spans = {name: slice(at[0], at[-1] + 1) for name, at in records.by_region(recipe).items()}
-    reach = torch.cat([_reach(inputs[span], counts[span]) for span in spans.values()])
+    influence = torch.cat([_influence(inputs[span], counts[span]) for span in spans.values()])
     sparse = all(release.is_sparse(recipe) for release in releases)
     pools = _pool(releases, groups, sparse)
-    errors = torch.zeros(len(rows), len(pools), units)
+    backprops = torch.zeros(len(rows), len(pools), units)
     target = torch.zeros(len(pools), units, inputs.shape[1])
-    switching, sampling, noise = torch.zeros(len(pools), units), [], []
+    switching, sampling, noise_variance = torch.zeros(len(pools), units), [], []
     listed = attacker.candidates.by_region(recipe)
     for group, pool in enumerate(pools):
         for release in pool:
@@ -74,27 +74,27 @@ def build_system(
                 scale *= mechanism_for(plan).step_size
                 for start in range(span.start, span.stop, _ROWS_AT_ONCE):
                     part = slice(start, min(start + _ROWS_AT_ONCE, span.stop))
-                    x, y = inputs[part], torch.from_numpy(records.y[part])
-                    mean, variance = errors_along(architecture, plan, path, x, y, reach[part])
-                    errors[part, group].add_(mean[:, :units], alpha=scale)
+                    batch = inputs[part], torch.from_numpy(records.y[part]), influence[part]
+                    mean, variance = backprops_along(architecture, plan, path, *batch)
+                    backprops[part, group].add_(mean[:, :units], alpha=scale)
                     switching[group] += scale**2 * counts[part] @ variance[:, :units]
         plans = [(recipe.plan(n), w) for release in pool for n, w in release.weights.items()]
         sampling.append(float(np.mean([_sampling_variance(plan) for plan, _ in plans])) / len(pool))
-        noise.append(sum(weight**2 * plan.update_noise**2 for plan, weight in plans))
-    share = torch.from_numpy(attacker.member_fraction(recipe)[records.region]).float()
-    typical = float(share @ counts / counts.sum())
+        noise_variance.append(sum(weight**2 * plan.update_noise**2 for plan, weight in plans))
+    prior = torch.from_numpy(attacker.member_fraction(recipe)[records.region]).float()
+    typical = float(prior @ counts / counts.sum())
     ratio = _unlisted_ratio(recipe, releases, set(spans)) / attacker.settings.known_share
     return System(
-        errors.flatten(1).nan_to_num_(0, 0, 0),
+        backprops.flatten(1).nan_to_num_(0, 0, 0),
         inputs,
         target.flatten(0, 1),
         target.flatten(0, 1) != 0 if sparse else None,
         counts,
-        share,
+        prior,
         typical * (ratio - 1),
         switching.nan_to_num_(0, 0, 0) / counts.sum(),
         torch.tensor(sampling),
-        torch.tensor(noise),
+        torch.tensor(noise_variance),
     )
 
 
@@ -106,8 +106,8 @@ def _pool(releases: Sequence[Release], groups: int, sparse: bool) -> list[Sequen
     return [releases[stop - 1 if sparse else start : stop] for start, stop in cuts]
 
 
-def _reach(inputs: Tensor, counts: Tensor) -> Tensor:
-    """Return how far, squared, a typical other record's step moves each record's first layer."""
+def _influence(inputs: Tensor, counts: Tensor) -> Tensor:
+    """Return the squared change in each record's first layer from a typical record's step."""
     moments = inputs.T @ (inputs * counts[:, None]) / counts.sum()
     return ((inputs @ moments) * inputs).sum(dim=1).clamp_(min=0)
 

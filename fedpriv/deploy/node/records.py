@@ -39,9 +39,9 @@ class NodeRecords:
 
 
 def read_records(kit: RegionKit, local: LocalSettings) -> NodeRecords:
-    share = 0.0 if local.trial else local.test_share
+    held_out = 0.0 if local.trial else local.test_share
     rows = load_region(
-        local.data, kit.schema(), kit.config().region, local.seed, share, local.dialect, notify
+        local.data, kit.schema(), kit.config().region, local.seed, held_out, local.dialect, notify
     )
     if local.trial:
         rows = _split_as_simulated(kit, local, rows)
@@ -52,7 +52,7 @@ def read_records(kit: RegionKit, local: LocalSettings) -> NodeRecords:
 
 
 def _split_as_simulated(kit: RegionKit, local: LocalSettings, whole: RegionRows) -> RegionRows:
-    """Hold out an exact share. One more record can move others, which no budget allows for."""
+    """Hold out an exact fraction. One more record can move others, which no budget allows for."""
     if kit.policy().epsilon != "unlimited" or kit.schema().person:
         raise FedprivError(
             "A test seed is for a trial without protection, on a schema without persons.",

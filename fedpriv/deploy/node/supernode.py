@@ -95,7 +95,7 @@ def _serve(kit: RegionKit) -> None:
             if acquired := acquire():
                 with endpoint.task(*acquired) as task:
                     _answer_task(task, kit)
-                left = _share_left(kit, told)
+                left = _fraction_left(kit, told)
                 if left != told:  # the log then shows it, should the kit ever be lost
                     notify(f"{left:.1%} of the budget is left.")
                 told = left
@@ -103,7 +103,7 @@ def _serve(kit: RegionKit) -> None:
             time.sleep(_BUSY_POLL if time.monotonic() - last_task < _IDLE_AFTER else _IDLE_POLL)
 
 
-def _share_left(kit: RegionKit, earlier: float) -> float:
+def _fraction_left(kit: RegionKit, earlier: float) -> float:
     """Return what is left of the budget. Raises if the ledger is no longer sound."""
     try:
         spends = kit.ledger().spends()

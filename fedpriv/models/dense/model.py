@@ -61,12 +61,13 @@ class DenseNetwork(Model):
             inputs = [part.x]
             for layer in network[:-1]:
                 inputs.append(np.maximum(linear(inputs[-1], *layer), 0))
-            errors = [self.task.residuals(linear(inputs[-1], *network[-1]), part.y)]
+            backprops = [self.task.residuals(linear(inputs[-1], *network[-1]), part.y)]
             for (weight, _), values in zip(network[:0:-1], inputs[:0:-1], strict=True):
-                back = linear(errors[0], weight.T, np.zeros(weight.shape[1], np.float32))
-                errors.insert(0, back * (values > 0))
+                back = linear(backprops[0], weight.T, np.zeros(weight.shape[1], np.float32))
+                backprops.insert(0, back * (values > 0))
             kind: Any = np.float64 if isolated else np.float32
-            pairs = [(e.astype(kind), x.astype(kind)) for e, x in zip(errors, inputs, strict=True)]
+            by_layer = zip(backprops, inputs, strict=True)
+            pairs = [(backprop.astype(kind), x.astype(kind)) for backprop, x in by_layer]
             if clip_norm is not None:
                 pairs = _clipped(pairs, clip_norm)
             total += np.concatenate(
@@ -119,7 +120,7 @@ class DenseNetwork(Model):
 
 
 def _clipped(pairs: list[tuple[Any, Any]], clip_norm: float) -> list[tuple[Any, Any]]:
-    """Scale each row's errors, in every layer's (errors, inputs), to clip its whole gradient."""
+    """Clip each row's whole gradient, by scaling the backprops in each (backprops, inputs)."""
     tiny = np.finfo(pairs[0][0].dtype).tiny  # what a square may lose by underflowing
     squares = sum(
         (np.einsum("ij,ij->i", e, e) + e.shape[1] * tiny) * (np.einsum("ij,ij->i", x, x) + 1)

@@ -71,7 +71,7 @@ def train_module(
 
 
 class _GhostClipping:
-    """Opacus finds each record's norm in one pass. Keeping that pass's errors saves its second:
+    """Opacus finds each record's norm in one pass. Keeping that pass's backprops saves its second:
     Bu et al., "Differentially Private Optimization on Large Model at Small Cost"."""
 
     def __init__(self, module: nn.Module, clip_norm: float) -> None:
@@ -90,13 +90,14 @@ class _GhostClipping:
         inputs, outputs = zip(*self._seen, strict=True)
         pairs = list(zip(torch.autograd.grad(loss, outputs), inputs, strict=True))
         squares = self._opacus.get_norm_sample().square()
-        for errors, values in pairs:
-            # An error's square can underflow beside a huge input, so allow for what it has lost.
-            lost = errors.shape[1] * torch.finfo(x.dtype).tiny
+        for backprops, values in pairs:
+            # A backprop's square can underflow beside a huge input, so allow for what it has lost.
+            lost = backprops.shape[1] * torch.finfo(x.dtype).tiny
             squares.add_(torch.linalg.vecdot(values, values), alpha=lost)
         factors = self._clip_norm / (squares.sqrt() + 1e-6).clamp(min=self._clip_norm)
-        pairs = [(errors * factors[:, None], values) for errors, values in pairs]
+        pairs = [(backprops * factors[:, None], values) for backprops, values in pairs]
         # NaN would survive the noise and give its record away, even times 0.
         if not (kept := squares < math.inf).all():
-            pairs = [(errors[kept], values[kept]) for errors, values in pairs]
-        return [part for errors, values in pairs for part in (errors.T @ values, errors.sum(dim=0))]
+            pairs = [(backprops[kept], values[kept]) for backprops, values in pairs]
+        by_layer = ((backprops.T @ values, backprops.sum(dim=0)) for backprops, values in pairs)
+        return [part for weight_and_bias in by_layer for part in weight_and_bias]

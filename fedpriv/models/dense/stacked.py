@@ -1,7 +1,7 @@
 """The fused step in torch: many models advance together, each on its own rows and stream.
 
 It uses ghost clipping: Goodfellow, "Efficient Per-Example Gradient Computations". A per-example
-gradient is the outer product of a layer's error δ and its input [a, 1], so its squared norm is
+gradient is the outer product of a layer's backprop δ and its input [a, 1], so its squared norm is
 ‖δ‖²(‖a‖² + 1), and scaling δ clips it without ever forming it.
 """
 
@@ -135,33 +135,34 @@ class GradientStack:
             inputs.append(torch.baddbmm(bias, weight, inputs[-1]).relu_())
         weight, bias = self._network[-1]
         outputs, labels = torch.baddbmm(bias, weight, inputs[-1]), labels.unsqueeze(1)
-        if outputs.shape[1] == 1:  # an amount
-            errors = [outputs.sub_((labels * STEP).clamp_(-OUTPUT_LIMIT, OUTPUT_LIMIT))]
+        if outputs.shape[1] == 1:  # a continuous target
+            backprops = [outputs.sub_((labels * STEP).clamp_(-OUTPUT_LIMIT, OUTPUT_LIMIT))]
         else:
-            errors = [outputs.softmax(1).scatter_add_(1, labels, self._minus_one.expand_as(labels))]
+            minus_one = self._minus_one.expand_as(labels)
+            backprops = [outputs.softmax(1).scatter_add_(1, labels, minus_one)]
         for weight, values in zip(self._backward, inputs[:0:-1], strict=True):
-            error = torch.bmm(weight, errors[0])
-            errors.insert(0, _where_positive(error, values, 0, grad_input=error))
+            backprop = torch.bmm(weight, backprops[0])
+            backprops.insert(0, _where_positive(backprop, values, 0, grad_input=backprop))
         if self._clip_norms is not None:
-            used = _clip_factors(inputs, errors, self._clip_norms).mul_(used)
+            used = _clip_factors(inputs, backprops, self._clip_norms).mul_(used)
         scale = used.unsqueeze(1)
-        for (weight, bias), values, error in zip(self._sums, inputs, errors, strict=True):
-            weight.add_(torch.bmm(error.mul_(scale), values.mT))
-            bias.add_(error.sum(dim=2))
+        for (weight, bias), values, backprop in zip(self._sums, inputs, backprops, strict=True):
+            weight.add_(torch.bmm(backprop.mul_(scale), values.mT))
+            bias.add_(backprop.sum(dim=2))
 
 
-def _clip_factors(inputs: list[Tensor], errors: list[Tensor], clip_norms: Tensor) -> Tensor:
-    # A tiny error's square underflows to 0, though times a huge input its gradient is large. A
+def _clip_factors(inputs: list[Tensor], backprops: list[Tensor], clip_norms: Tensor) -> Tensor:
+    # A tiny backprop's square underflows to 0, though times a huge input its gradient is large. A
     # server could choose such a model, so each square counts as at least the smallest float.
     terms = [
-        _squares(error, error.shape[1] * _SMALLEST_FLOAT).mul_(_squares(values, 1.0))
-        for values, error in zip(inputs, errors, strict=True)
+        _squares(backprop, backprop.shape[1] * _SMALLEST_FLOAT).mul_(_squares(values, 1.0))
+        for values, backprop in zip(inputs, backprops, strict=True)
     ]
     squares = sum(terms[1:], terms[0])
     if not math.isfinite(squares.sum().item()):
         # NaN would survive the noise and give its record away, so that record counts as zero.
         broken = ~squares.isfinite().unsqueeze(1)
-        for values in (squares.unsqueeze(1), *inputs, *errors):
+        for values in (squares.unsqueeze(1), *inputs, *backprops):
             values.masked_fill_(broken, 0)
     return (clip_norms / squares.sqrt_().add_(_OPACUS_NORM_GUARD)).clamp_(max=1)
 

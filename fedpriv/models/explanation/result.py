@@ -24,7 +24,7 @@ class FeatureEffect(Result):
     importance: float  # the effect's standard deviation over the rows
     labels: tuple[str, ...]  # one for each bin
     ranges: tuple[tuple[float, float], ...]  # of a number's ordered bins; a date counts days
-    shares: tuple[float, ...]  # of the rows in each bin
+    shares: tuple[float, ...]  # the fraction of the rows in each bin
     effects: tuple[tuple[float, ...], ...]  # (outcome, bin), against the average row
     # An effect has no interval. Those in older files cover too rarely, and are not read.
     margins: Annotated[None, BeforeValidator(lambda _: None)]
@@ -39,13 +39,13 @@ class FeatureEffect(Result):
 
 class Explanation(Result):
     model: str
-    outcomes: tuple[str, ...]  # the second of two classes, each of more, or the amount's name
+    outcomes: tuple[str, ...]  # the second of two classes, each of more, or a continuous target
     unit: Literal["log-odds", "natural logarithm", "amount"]  # of an effect
-    # Under a logarithm, which is of 1 more than the amount: the average row's, in that unit.
+    # Under a logarithm: the average row's log(1 + target).
     average: float | None = None
-    share_noise: float = 0.0  # the standard deviation of the noise in a bin's share
+    share_noise: float = 0.0  # the standard deviation of the noise in a bin's fraction
     features: tuple[FeatureEffect, ...]  # from the most important
-    interactions: float  # the share of the model's variance that single effects leave out
+    interactions: float  # the fraction of the model's variance that single effects leave out
     method: str
 
     def to_frame(self) -> "pd.DataFrame":

@@ -1,4 +1,4 @@
-"""A model as ONNX: raw columns go in, and labels or amounts come out."""
+"""A model as ONNX: raw columns go in, and predictions come out."""
 
 from fedpriv.models.export.file import ExportedModel, onnx_bytes, write_onnx
 

@@ -138,8 +138,8 @@ class ExportedModel:
                 parts.append(runtime.run(None, part))
         predicted, *chances = (np.concatenate(each) for each in zip(*parts, strict=True))
         if not chances:
-            amounts = predicted.astype(str).astype(np.float64)
-            return new.spread(pd.DataFrame({"prediction": amounts}), keep)
+            numbers = predicted.astype(str).astype(np.float64)
+            return new.spread(pd.DataFrame({"prediction": numbers}), keep)
         names = [f"probability_{label}" for label in self.schema.classes]
         answers = pd.DataFrame(chances[0].astype(np.float64), columns=names)
         if threshold is not None:

@@ -1,1 +1,1 @@
-"""What a model is for: classes or amounts, their metrics, calibration and the decision."""
+"""What a model is for: classes or a continuous target, with metrics and calibration."""

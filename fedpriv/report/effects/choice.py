@@ -12,8 +12,8 @@ from fedpriv.models.explanation.result import Explanation, FeatureEffect
 
 MOST_OUTCOMES = 5
 _MOST_CATEGORIES = 18
-_RARE = 0.005  # a share of the records. A rarer value's effect is mostly noise.
-_CLEAR = 4  # times its noise: a share that an empty bin hardly ever gets
+_RARE = 0.005  # a fraction of the records. A rarer value's effect is mostly noise.
+_CLEAR = 4  # times its noise: a fraction that an empty bin hardly ever gets
 _FEW_NUMBERS = 10  # a range of whole numbers up to this width is named by its ends
 
 
@@ -23,7 +23,7 @@ class Shown:
     feature: FeatureEffect
 
     @property
-    def knows_shares(self) -> bool:
+    def knows_fractions(self) -> bool:
         return self.found.model in ("additive", "wide_deep")
 
     @property
@@ -68,11 +68,11 @@ class Shown:
         return max(_RARE, _CLEAR * self.found.share_noise)
 
     def _categories(self) -> list[int]:
-        feature, shares = self.feature, self.feature.shares
-        if self.knows_shares:
-            least = min(self._rare, max(shares) / 4)
-            common = [at for at in range(len(shares)) if shares[at] >= least]
-            ranked = sorted(common, key=lambda at: -shares[at])
+        feature, fractions = self.feature, self.feature.shares
+        if self.knows_fractions:
+            least = min(self._rare, max(fractions) / 4)
+            common = [at for at in range(len(fractions)) if fractions[at] >= least]
+            ranked = sorted(common, key=lambda at: -fractions[at])
         else:  # nothing says that anyone has another value, or that the model learnt it
             named = [at for at, label in enumerate(feature.labels) if label != OTHER]
             sizes = np.abs(feature.effects[:MOST_OUTCOMES]).max(axis=0)
@@ -81,18 +81,18 @@ class Shown:
 
     def _numbers(self) -> list[int]:
         """Return the bins between the outermost records, and "missing" unless it is rare."""
-        shares, ordered = self.feature.shares, len(self.feature.ranges)
-        below = np.cumsum(shares[:ordered]) / max(sum(shares[:ordered]), 1e-12)
+        fractions, ordered = self.feature.shares, len(self.feature.ranges)
+        below = np.cumsum(fractions[:ordered]) / max(sum(fractions[:ordered]), 1e-12)
         first, last = np.searchsorted(below, [_RARE, 1 - _RARE]).clip(0, ordered - 1)
-        missing = [at for at in range(ordered, len(shares)) if shares[at] >= self._rare]
+        missing = [at for at in range(ordered, len(fractions)) if fractions[at] >= self._rare]
         inhabited = [at for at in range(first, last + 1) if self._is_inhabited(at)] or [first, last]
         return [*range(inhabited[0], inhabited[-1] + 1), *missing]
 
     def _is_inhabited(self, at: int) -> bool:
         """Whether a number's bin holds a fair part of what the fullest leaves to the others, and
         more than noise: clearly so by itself, or like the bins around it."""
-        shares = self.feature.shares
-        noise = min(self.found.share_noise, 0.5 / len(shares))
-        around = np.median(shares[max(at - 2, 0) : at + 3])
-        is_real = shares[at] >= _CLEAR * noise or around >= 1.5 * noise
-        return bool(is_real) and shares[at] >= (1 - max(shares)) / len(shares) / 4
+        fractions = self.feature.shares
+        stddev = min(self.found.share_noise, 0.5 / len(fractions))
+        around = np.median(fractions[max(at - 2, 0) : at + 3])
+        is_real = fractions[at] >= _CLEAR * stddev or around >= 1.5 * stddev
+        return bool(is_real) and fractions[at] >= (1 - max(fractions)) / len(fractions) / 4

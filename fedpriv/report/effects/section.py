@@ -83,7 +83,7 @@ def caption(shown: Shown) -> str:
         )
     listed = {at for at, label in enumerate(feature.labels) if label not in (OTHER, MISSING)}
     if feature.kind == "category" and (left_out := len(listed - set(shown.bins))):
-        why = "rarer" if shown.knows_shares else "weaker"
+        why = "rarer" if shown.knows_fractions else "weaker"
         text += f" Not drawn: {left_out:,} {why} {'value' if left_out == 1 else 'values'}."
     if len(found.outcomes) > MOST_OUTCOMES:
         text += f" Only the first {MOST_OUTCOMES} of {len(found.outcomes)} answers are drawn."

@@ -211,18 +211,18 @@ def _note(axes: Axes, height: float, text: str) -> None:
 
 def _number(axes: Axes, marked: Sequence[tuple[float, float, int]]) -> None:
     """Markers that lie close together share one label."""
-    to_share = (axes.transScale + axes.transLimits).transform
+    to_axes = (axes.transScale + axes.transLimits).transform
     clusters: list[tuple[tuple[float, float], list[int]]] = []
     for x, y, number in sorted(marked, key=lambda each: (-each[0], each[2])):
         for place, numbers in clusters:
-            if (np.abs(to_share((x, y)) - to_share(place)) < (0.07, 0.035)).all():
+            if (np.abs(to_axes((x, y)) - to_axes(place)) < (0.07, 0.035)).all():
                 numbers.append(number)
                 break
         else:
             clusters.append(((x, y), [number]))
     for place, numbers in clusters:
         text = ",".join(map(str, sorted(set(numbers))))
-        gaps = [to_share(other) - to_share(place) for other, _ in clusters]
+        gaps = [to_axes(other) - to_axes(place) for other, _ in clusters]
         crowded = any(0 < across < 0.025 * len(text) and abs(up) < 0.035 for across, up in gaps)
         offset, side = ((-9, 7), "right") if crowded else ((5, 4), "left")
         axes.annotate(text, place, offset, textcoords="offset points", ha=side, fontsize=8)

@@ -66,10 +66,10 @@ def _table_3(datasets: dict[str, list[Point]], intervals: str) -> ReportTable:
             epsilons, orders = paper.first_and_last_budget(point)
             spent = [REFUTED_EPSILON] * 2 if point.refuted else epsilons
             scores = paper.first_and_last_scores(point)
-            theirs = paper.TABLE_3.get(dataset, {}).get(point.noise or 0)
+            theirs = paper.TABLE_3.get(dataset, {}).get(point.multiplier or 0)
             pairs = zip([*scores, spent, orders], theirs or [(None, None)] * 4, strict=True)
             cells = [cell for ours, published in pairs for cell in (*ours, *published)]
-            rows.append([dataset, point.mechanism, point.noise, *cells])
+            rows.append([dataset, point.mechanism, point.multiplier, *cells])
     note = (
         "Start is after the first round. ε is the worst region's. Order is the best Rényi order, "
         "averaged over regions, beside the paper's row “RDP”. The paper used other data. "
@@ -96,8 +96,8 @@ def _attacks(datasets: dict[str, list[Point]], intervals: str) -> ReportTable:
         [
             dataset,
             point.mechanism,
-            point.noise,
-            paper.published_attack(dataset, point.noise),
+            point.multiplier,
+            paper.published_attack(dataset, point.multiplier),
             point.accuracy,
             *(point.attack_cell(attack_scores(point, a).accuracy, a) for a in ("gap", "shadow")),
             point.attack_cell(attack_scores(point, "lira").auc, "lira"),
@@ -109,7 +109,7 @@ def _attacks(datasets: dict[str, list[Point]], intervals: str) -> ReportTable:
         for point in points
     ]
     note = (
-        "Task accuracy is also the share of outsiders that Algorithm 2 calls members. Gap "
+        "Task accuracy is also the fraction of outsiders that Algorithm 2 calls members. Gap "
         "(Algorithm 2) and Shadow are accuracies on balanced members and outsiders: guessing "
         "gives 0.5. Updates is the server's update_regression. "
     )
@@ -130,7 +130,7 @@ def _by_region(dataset: str, points: Sequence[Point]) -> ReportTable:
         ),
     )
     rows = [
-        [point.mechanism, point.noise, region, *_region_cells(point, region)]
+        [point.mechanism, point.multiplier, region, *_region_cells(point, region)]
         for point in points
         for region in point.summaries[0].dataset.regions
     ]
@@ -164,11 +164,11 @@ def _published_budgets() -> ReportTable:
     )
     rows = [
         [
-            *(dataset, noise, spent, order, paper.least_epsilon(order)),
+            *(dataset, multiplier, spent, order, paper.least_epsilon(order)),
             *(paper.implied_delta(order, spent), paper.restated_epsilon(order, spent)),
         ]
         for dataset, table in paper.TABLE_3.items()
-        for noise, (_, _, (_, spent), (_, order)) in table.items()
+        for multiplier, (_, _, (_, spent), (_, order)) in table.items()
     ]
     note = (
         "An inference from the published numbers alone, if “RDP” is the mean best Rényi order. "
@@ -182,8 +182,8 @@ def _published_budgets() -> ReportTable:
 def charts(sweep: Sweep) -> list[Chart]:
     found = []
     for dataset, points in _by_dataset(sweep).items():
-        if (number := _FIRST_NUMBER.get(dataset)) and any(point.noise for point in points):
-            if any(point.noise and not point.refuted for point in points):
+        if (number := _FIRST_NUMBER.get(dataset)) and any(point.multiplier for point in points):
+            if any(point.multiplier and not point.refuted for point in points):
                 found.append(_budgets(number, dataset, points))
             found.append(_attacks_figure(number + 1, dataset, points))
     return found
@@ -191,13 +191,13 @@ def charts(sweep: Sweep) -> list[Chart]:
 
 def _noisy(points: Sequence[Point], mechanism: str) -> list[Point]:
     """Return a mechanism's points, but for those calibrated to an ε: they have no one noise."""
-    fixed = [point for point in points if point.noise and not point.settings.mechanism.epsilon]
+    fixed = [point for point in points if point.multiplier and not point.settings.mechanism.epsilon]
     own = [point for point in fixed if point.mechanism == mechanism]
-    return sorted(own, key=lambda point: point.noise or 0)
+    return sorted(own, key=lambda point: point.multiplier or 0)
 
 
 def _look(position: int, point: Point) -> dict[str, Any]:
-    return {"color": COLOURS[position % len(COLOURS)], "label": f"noise {point.noise:g}"}
+    return {"color": COLOURS[position % len(COLOURS)], "label": f"noise {point.multiplier:g}"}
 
 
 def _budgets(number: int, dataset: str, points: Sequence[Point]) -> Chart:
@@ -261,14 +261,14 @@ def _attacks_figure(number: int, dataset: str, points: Sequence[Point]) -> Chart
 
 def _learning(axes: Axes, bare: Sequence[Point], noisy: Sequence[Point], which: int) -> None:
     for position, point in enumerate([*noisy, *bare]):
-        look = _look(position, point) if point.noise else {"color": INK, "label": "no noise"}
+        look = _look(position, point) if point.multiplier else {"color": INK, "label": "no noise"}
         curve = paper.learning_curves(point)[which].mean(axis=1)
-        axes.plot(curve, "-" if point.noise else "--", **look)
+        axes.plot(curve, "-" if point.multiplier else "--", **look)
     style.rounds_axis(axes, 4)
 
 
 def _as_published(axes: Axes, dataset: str, points: Sequence[Point]) -> None:
-    published = [estimate(paper.published_attack(dataset, point.noise)) for point in points]
+    published = [estimate(paper.published_attack(dataset, point.multiplier)) for point in points]
     _line(axes, points, published, color=INK, linestyle="--", marker="x", label="published attack")
     lines = {
         "our task accuracy": [point.accuracy for point in points],
@@ -280,7 +280,7 @@ def _as_published(axes: Axes, dataset: str, points: Sequence[Point]) -> None:
 
 
 def _line(axes: Axes, points: Sequence[Point], ys: Sequence[Estimate | None], **look: str) -> None:
-    if known := {point.noise or 0.0: y for point, y in zip(points, ys, strict=True) if y}:
+    if known := {point.multiplier or 0.0: y for point, y in zip(points, ys, strict=True) if y}:
         style.estimates(axes, list(known), list(known.values()), **look)
 
 

@@ -78,5 +78,5 @@ def _chart(axis: int, runs: list[InvertedRun]) -> Chart:
         f"({numbers.percent(run.result.baseline_accuracy)} without the update)"
         for run in (runs[0], runs[-1])
     )
-    text = f"Cells right: {' and '.join(ends)}. Bands are 95% intervals over the updates."
+    text = f"Cells right: {' and '.join(ends)}. Shading shows 95% intervals over the updates."
     return Chart(f"reconstruction_{setting}", f"Reconstruction against {name}", text, figure)

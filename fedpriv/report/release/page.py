@@ -120,11 +120,11 @@ def _how_well(facts: ReleaseFacts) -> Section:
     )
 
 
-def _one_in(share: float) -> str:
+def _one_in(fraction: float) -> str:
     """Rounded towards the larger risk."""
-    if share >= 0.01:
-        return f"{numbers.in_hundred_limit(share)} in 100"
-    odds = int(1 / share + 1e-6)
+    if fraction >= 0.01:
+        return f"{numbers.in_hundred_limit(fraction)} in 100"
+    odds = int(1 / fraction + 1e-6)
     return f"1 in {numbers.count(round(odds - odds % 10 ** (len(str(odds)) - 2)))}"
 
 

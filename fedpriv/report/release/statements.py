@@ -23,7 +23,7 @@ def predicts(facts: ReleaseFacts) -> str:
     target = facts.schema.target
     if continuous := target.continuous:
         ends = " to ".join(f"{end:,.10g}" for end in (continuous.min, continuous.max))
-        return f"“{target.column}”, an amount from {ends}"
+        return f"“{target.column}”, a number from {ends}"
     return f"“{target.column}”, which is {' or '.join(f'“{label}”' for label in target.classes)}"
 
 

@@ -113,10 +113,10 @@ def _roc(results: RunResults) -> Chart | None:
         dashes = ("-", "-.", "--", "-")[position]
         label = observer if result.replays else f"{observer}: {name}"  # short, for two columns
         axes.plot(rates, found, dashes, color=COLOURS[position], label=label)
-    shares = {who: one for who, (_, result) in quoted.items() if (one := result.tpr_estimate)}
-    for who, share in shares.items():
-        low, high = map(percent, share.ends)
-        found_by = f"With {quoted[who][0]}, {in_sentence(who)} found {percent(share.value)}"
+    estimates = {who: one for who, (_, result) in quoted.items() if (one := result.tpr_estimate)}
+    for who, rate in estimates.items():
+        low, high = map(percent, rate.ends)
+        found_by = f"With {quoted[who][0]}, {in_sentence(who)} found {percent(rate.value)}"
         said.append(f"{found_by} (likely range {low} to {high}).")
     if tradeoff is not None and quoted:
         said.append("A measured curve comes from a sample, so it can cross the limit by chance.")

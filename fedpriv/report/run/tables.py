@@ -114,7 +114,7 @@ def regions_table(summary: Summary) -> ReportTable:
 def _regions_note(summary: Summary) -> str:
     privacy, hidden = summary.privacy, hidden_in(summary)
     metric = summary.utility.metric
-    guess = "the average amount" if METRICS[metric].for_regression else "the commonest answer"
+    guess = "the average" if METRICS[metric].for_regression else "the commonest answer"
     notes = [f"Scores are on unseen records. A blind guess is always {guess}."]
     if summary.utility.score is None and not hidden.total:
         notes = [f"{METRICS[metric].title} was not measured: this copy holds no test records."]

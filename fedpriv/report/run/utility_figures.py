@@ -50,7 +50,7 @@ def _learning_curve(summary: Summary) -> Chart | None:
 
 
 def _blind(utility: Utility) -> str:
-    return "average amount" if METRICS[utility.metric].for_regression else "commonest answer"
+    return "average value" if METRICS[utility.metric].for_regression else "commonest answer"
 
 
 def _utility_by_region(summary: Summary) -> Chart | None:

@@ -36,7 +36,7 @@ from fedpriv.runs.sweeps import sweep
 
 Named = tuple[str, Membership]  # an attack, and its result
 
-# A limit above this share of the members rules out too little to lead with.
+# A limit above this fraction of the members rules out too little to lead with.
 _WEAK = 0.25
 _CAN_LEAK = Inversion | Attribute | TrapReconstruction | Inconsistency | Withheld
 _SERVER_SEES = {
@@ -76,8 +76,8 @@ def verdict_of(
     tone: Tone = "warning"
     protected, most = wording.protected(summary.privacy), at_most(limit, summary.privacy)
     if limit > _WEAK:
-        share = in_hundred_limit(limit)
-        headline = f"The guarantee is weak: it lets an attack pick out {share} of 100 {protected}."
+        count = in_hundred_limit(limit)
+        headline = f"The guarantee is weak: it lets an attack pick out {count} of 100 {protected}."
     elif epsilon > wording.LARGE_EPSILON:
         headline = (
             f"The guarantee is weak: at ε = {numbers.epsilon(epsilon)}, some {protected} may be "
@@ -243,9 +243,9 @@ def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | Non
 def _picked_out(result: Membership) -> str:
     if (found := result.tpr_estimate) is None:
         return "had too few records to count those picked out"
-    share, low, high = map(in_hundred, (found.value, *found.ends))
+    count, low, high = map(in_hundred, (found.value, *found.ends))
     whom = "chosen records" if result.replays else "records"
-    return f"picked out {share} of 100 {whom} in the data (likely range {low} to {high})"
+    return f"picked out {count} of 100 {whom} in the data (likely range {low} to {high})"
 
 
 def _leaks(best: Strongest) -> bool:
@@ -253,8 +253,8 @@ def _leaks(best: Strongest) -> bool:
 
 
 def _told_apart(result: Auc) -> str:
-    share, low, high = map(in_hundred, (result.auc, *result.auc_interval))
-    return f"{share} times in 100 (likely range {low} to {high}), where guessing gives 50"
+    count, low, high = map(in_hundred, (result.auc, *result.auc_interval))
+    return f"{count} times in 100 (likely range {low} to {high}), where guessing gives 50"
 
 
 def _tried(summary: Summary, observer: Observer) -> list[Named]:

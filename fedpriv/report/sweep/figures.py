@@ -36,7 +36,7 @@ class Quantity:
         return [(found.value, point) for point in points if (found := self.read(point))]
 
 
-NOISE = Quantity("noise", "Noise multiplier", lambda point: _exact(point.noise), numbers.general)
+NOISE = Quantity("noise", "Noise multiplier", lambda each: _exact(each.multiplier), numbers.general)
 EPSILON = Quantity(
     "epsilon", "ε, worst region", lambda p: _exact(0 if p.refuted else p.epsilon), numbers.epsilon
 )
@@ -132,7 +132,7 @@ def _series(points: Sequence[Point]) -> dict[str, list[Point]]:
 
 def _has_noise_curves(points: Sequence[Point]) -> bool:
     series = _series(points).values()
-    curved = any(len({point.noise for point in each if point.noise}) > 1 for each in series)
+    curved = any(len({p.multiplier for p in points if p.multiplier}) > 1 for points in series)
     return curved and len(series) <= _MOST_SERIES
 
 

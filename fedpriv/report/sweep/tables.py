@@ -62,7 +62,7 @@ def metric_of(points: Sequence[Point]) -> MetricName:
 
 
 def score_column(points: Sequence[Point]) -> TableColumn:
-    """Return the column of the metric. Tables of classes and of amounts have one each."""
+    """Return the column of the metric. Classification and regression have one each."""
     titles = dict.fromkeys(METRICS[point.metric].title for point in points if point.summaries)
     return TableColumn(metric_of(points), " or ".join(titles) or "Accuracy", numbers.measure)
 
@@ -101,7 +101,7 @@ _GLOSSARY = {
     "dp_sgd": "dp_sgd adds noise in every training step.",
     "distributed": "distributed shares one noise among the regions.",
     "gaussian": "gaussian adds it to each finished update.",
-    "sparse": "sparse sends only a share of each update.",
+    "sparse": "sparse sends only part of each update.",
     "secure": "secure shows the server only the sum of the updates.",
     "pinned": "pinned shows the server only the sum, under keys that the regions made.",
     "ckks": "ckks encrypts them.",
@@ -136,7 +136,7 @@ def sweep_table(points: Sequence[Point]) -> ReportTable:
             shlex.join(point.words),
             len(point.summaries),
             point.failed,
-            point.noise,
+            point.multiplier,
             point.epsilon_cell(),
             *map(point.utility_cell, (point.score, point.constant, *[point.f1] * with_f1)),
             *(point.attack_cell(point.auc(each)) for each in attacked),
@@ -200,7 +200,7 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
     columns = (
         TableColumn("setting", "Setting"),
         right if {point.metric for point in points} == {"accuracy"} else score_column(points),
-        TableColumn("tpr_at_1pct_fpr_bound", "Proven: records picked out, at most", _share_limit),
+        TableColumn("tpr_at_1pct_fpr_bound", "Proven: records picked out, at most", _rate_limit),
         TableColumn(
             "tpr_at_1pct_fpr", "Measured: picked out by the strongest attack", numbers.percent
         ),
@@ -239,7 +239,7 @@ def _why_no_rate(point: Point) -> object:
     return "too few rows" if point.auc() else point.attack_cell(None) or NOT_TESTED
 
 
-def _share_limit(limit: float) -> str:
+def _rate_limit(limit: float) -> str:
     return "no limit" if limit >= 1 else numbers.percent_limit(limit)
 
 

@@ -179,10 +179,10 @@ def _worst_finding(bare: Sequence[Point], protected: Sequence[Point]) -> str:
             (most := point.tpr(each)) and most.value > point.limit.tpr and not point.refuted
             for point, each in leaking
         )
-        share, observer = max(found, key=lambda each: each[0], default=(0.0, None))
-        if observer and share > _BEYOND_GUESSING:
+        fraction, observer = max(found, key=lambda each: each[0], default=(0.0, None))
+        if observer and fraction > _BEYOND_GUESSING:
             who = wording.in_sentence(observer)
-            picked = f"{condition}, {who} picked out up to {in_hundred(share)} of 100 records."
+            picked = f"{condition}, {who} picked out up to {in_hundred(fraction)} of 100 records."
             said.append(picked + _BY_CHANCE * above)
         elif leaking:
             said.append(f"{condition}, an attack told members from outsiders better than guessing.")

@@ -25,16 +25,16 @@ def score(value: float) -> str:
 
 
 def measure(value: float) -> str:
-    """A metric, which may be an amount."""
+    """A metric, which may be in the target's own units."""
     return f"{value:z.3f}" if abs(value) < 100 else count(value)
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.1f}%"
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:.1f}%"
 
 
-def in_hundred(share: float) -> str:
-    return f"{100 * share:.1f}".removesuffix(".0")
+def in_hundred(fraction: float) -> str:
+    return f"{100 * fraction:.1f}".removesuffix(".0")
 
 
 def epsilon(value: float | None) -> str:
@@ -58,12 +58,12 @@ def score_limit(value: float) -> str:
     return score(rounded_up(value, 3))
 
 
-def in_hundred_limit(share: float) -> str:
-    return in_hundred(rounded_up(share, 3))
+def in_hundred_limit(fraction: float) -> str:
+    return in_hundred(rounded_up(fraction, 3))
 
 
-def percent_limit(share: float) -> str:
-    return percent(rounded_up(share, 3))
+def percent_limit(fraction: float) -> str:
+    return percent(rounded_up(fraction, 3))
 
 
 def rounded_up(value: float, places: int) -> float:

@@ -47,8 +47,8 @@ class Exposure:
     proven: Sequence[str]
     measured: Sequence[str]
     untested: Sequence[str]
-    limit: float | None = None  # the share of members that no attack can exceed
-    found: float | None = None  # the share that the strongest attack found
+    limit: float | None = None  # the fraction of members that no attack can exceed
+    found: float | None = None  # the fraction that the strongest attack found
     leaks: bool = False  # whether any attack did better than guessing
 
 

@@ -155,7 +155,7 @@ def legend_below(figure: Figure | SubFigure, columns: int) -> None:
 
 
 def plain_ticks(axis: Axis, percent: bool = False) -> None:
-    """Call this on a log axis, whose own labels are mathtext, and on an axis of shares."""
+    """Call this on a log axis, whose own labels are mathtext, and on an axis of fractions."""
     scale, sign = (100, "%") if percent else (1, "")
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * scale:g}{sign}"))
     low, high = sorted(axis.get_view_interval())

@@ -162,7 +162,7 @@ def strong_model(task: Task, blocks: Sequence[Block], train: Rows, x: Floats) ->
                 inputs(train.x), y if task.has_classes else task.values(y), sample_weight=weights
             )
             found.append((model.predict_proba if task.has_classes else model.predict)(inputs(x)))
-    mean = np.average(found, axis=0, weights=[share for *_, share in fits])
+    mean = np.average(found, axis=0, weights=[weight for *_, weight in fits])
     outputs[:, np.unique(y) if task.has_classes else 0] = (
         np.log(mean + 1e-9) if task.has_classes else mean
     )

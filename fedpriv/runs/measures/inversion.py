@@ -58,7 +58,7 @@ def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[In
         )
     if run.recipe.architecture.module:
         raise CannotAttack("Its search needs to know the layers, and a module's are its own.")
-    if run.recipe.architecture.amounts:
+    if run.recipe.architecture.task == "regression":
         raise CannotAttack("Its search tries each class for a row, and this target is an amount.")
     cases, replay, note = _select(run, view, regions, settings)
     encoding = Encoding(view.table_schema)
@@ -93,7 +93,7 @@ def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[In
         yield result.replace(partial=True)
     if any(plan.noise_multiplier for plan in run.recipe.regions):
         controls = []
-        for quiet, true in islice(_replays(run, view, regions, settings, noise=False), _CONTROLS):
+        for quiet, true in islice(_replays(run, view, regions, settings, noisy=False), _CONTROLS):
             rebuilt = invert(quiet, prior, settings, seeded_generator("inversion control"))
             controls.append(match(comparison, true.x, rebuilt.x)[1].mean())
         result = result.replace(control_accuracy=np.mean(controls))
@@ -154,7 +154,7 @@ def _select(
 
 
 def _replays(
-    run: SavedRun, view: View, regions: Regions, settings: InversionSettings, noise: bool = True
+    run: SavedRun, view: View, regions: Regions, settings: InversionSettings, noisy: bool = True
 ) -> Iterator[Case]:
     """One step on a small batch from each region in turn, without end."""
     model = view.rounds[settings.round - 1].before
@@ -164,7 +164,7 @@ def _replays(
         batch = region.train.take(seeded_generator(*labels).permutation(len(region.train))[:size])
         plan = run.recipe.plan(region.name).unshared(whole_noise=True)  # as in the opened sum
         plan = plan.replace(rows=size, batch_size=size, steps=1)
-        plan = plan if noise else plan.replace(noise_multiplier=0.0)
+        plan = plan if noisy else plan.replace(noise_multiplier=0.0)
         stream = SeededStream(*labels, run.manifest.stream_salt)
         update = local_update(run.recipe.architecture, model, batch, mechanism_for(plan), stream)
         yield Case(of_update(view, plan, settings.round, model, update), batch)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.gradients import first_layer_errors
+from fedpriv.attacks.gradients import first_layer_backprops
 from fedpriv.attacks.leakage.attack import Trials, fit_attacker
 from fedpriv.attacks.results import (
     Leakage,
@@ -116,15 +116,15 @@ def _why_untested(observer: Observer, recipe: Recipe, rounds: int) -> str | None
 def _by_exposure(architecture: Architecture, models: Sequence[Floats], rows: Rows) -> list[int]:
     """Positions, from the least exposed record to the most.
 
-    A record stands out by the size of its error, and by how unusual its inputs are in its region.
+    A record stands out by the size of its backprop, and how unusual its inputs are in its region.
     The largest gradient alone picks records that leak no more than the median one.
     """
-    errors = [first_layer_errors(architecture, model, rows) for model in models]
+    backprops = [first_layer_backprops(architecture, model, rows) for model in models]
     inputs = np.column_stack([rows.x, np.ones(len(rows))])
     moments = inputs.T @ inputs
     moments += _RIDGE * moments.diagonal().mean() * np.eye(len(moments))
     leverage = (np.linalg.solve(moments, inputs.T).T * inputs).sum(axis=1)
-    exposure = leverage * np.square(np.sum(errors, axis=0)).sum(axis=1)
+    exposure = leverage * np.square(np.sum(backprops, axis=0)).sum(axis=1)
     return [int(position) for position in exposure.argsort(kind="stable")]
 
 
@@ -135,16 +135,16 @@ def _views(rounds: int) -> int:
 
 def _measured(seen: Floats, confidence: float, limit: LeakageLimit) -> MeasuredLeakage:
     """Return the lower bounds of each record, which hold together, and the larger of them."""
-    error, records = (1 - confidence) / len(_RECORDS), {}
+    alpha, records = (1 - confidence) / len(_RECORDS), {}
     for world, record in enumerate(_RECORDS, 1):
         fitting, held_out = Trials(seen[:, 0], seen[:, world]).split(len(seen) // 2)
         attacker = fit_attacker(fitting)
         present, absent = map(attacker.probabilities, (held_out.present, held_out.absent))
-        belief = scale.belief_lower_limit(present, absent, attacker.cap, error)
+        belief = scale.belief_lower_limit(present, absent, attacker.cap, alpha)
         records[record] = RecordLeakage(
             lower_bound=scale.leakage_of(belief),
             estimate=scale.leakage_of(float(scale.trial_beliefs(present, absent).mean())),
-            lower_guessing_accuracy=scale.accuracy_lower_limit(present, absent, error),
+            lower_guessing_accuracy=scale.accuracy_lower_limit(present, absent, alpha),
         )
     largest = {
         key: max(vars(one)[key] for one in records.values()) for key in RecordLeakage.model_fields
@@ -155,8 +155,8 @@ def _measured(seen: Floats, confidence: float, limit: LeakageLimit) -> MeasuredL
 
 def _ceiling(trials: int, confidence: float) -> float:
     """The lower bound of an attacker who is sure, and right, in every held-out trial."""
-    held_out, error = trials - trials // 2, (1 - confidence) / len(_RECORDS)
-    belief = scale.belief_lower_limit(np.ones(held_out), np.zeros(held_out), 1.0, error)
+    held_out, alpha = trials - trials // 2, (1 - confidence) / len(_RECORDS)
+    belief = scale.belief_lower_limit(np.ones(held_out), np.zeros(held_out), 1.0, alpha)
     return scale.leakage_of(belief)
 
 

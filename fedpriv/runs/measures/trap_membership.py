@@ -62,11 +62,11 @@ def _least_protected(
 ) -> list[str]:
     """Return the regions that the run's limit is about, the cheapest first, and then as many of
     the next as it takes to have enough people."""
-    reach = {name: limit.auc - 0.5 if limit else 1.0 for name, limit in bounds.items()}
-    level = _AS_EXPOSED * max(reach.values())
+    advantage = {name: limit.auc - 0.5 if limit else 1.0 for name, limit in bounds.items()}
+    level = _AS_EXPOSED * max(advantage.values())
     found: list[str] = []
-    for name in sorted(reach, key=lambda name: (-min(reach[name], level), people[name])):
-        if reach[name] >= level or sum(people[each] for each in found) < _ENOUGH_PEOPLE:
+    for name in sorted(advantage, key=lambda name: (-min(advantage[name], level), people[name])):
+        if advantage[name] >= level or sum(people[each] for each in found) < _ENOUGH_PEOPLE:
             found.append(name)
     return found
 

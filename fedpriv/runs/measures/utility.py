@@ -91,8 +91,8 @@ def jackknife(figure: Callable[[Bools], float | None], count: int) -> Estimate |
     whole, *others = (figure(block != left_out) for left_out in range(-1, blocks))
     if whole is None or blocks < 2 or None in others:
         return None if whole is None else Estimate(whole)
-    reach = student_margin(math.sqrt(np.var(np.array(others)) * (blocks - 1) * blocks), blocks)
-    return Estimate(whole, whole - reach, whole + reach)
+    margin = student_margin(math.sqrt(np.var(np.array(others)) * (blocks - 1) * blocks), blocks)
+    return Estimate(whole, whole - margin, whole + margin)
 
 
 def scorer(
@@ -108,17 +108,17 @@ def scorer(
 def _group(task: Task, metric: MetricName, outputs: Floats, rows: Rows, cut: float) -> GroupScores:
     wrong, everyone = task.predict(outputs, cut) != rows.y, np.ones(len(rows), bool)
     if metric == "accuracy":
-        found = GroupScores(rows=len(rows), score=_share(~wrong, everyone, rows.weight))
+        found = GroupScores(rows=len(rows), score=_rate(~wrong, everyone, rows.weight))
     else:
         score = jackknife(scorer(task, metric, outputs, rows, cut), len(rows))
         found = GroupScores(rows=len(rows), score=score)
     if task.width != 2:
         return found
-    false_alarms, misses = (_share(wrong, rows.y == k, rows.weight) for k in (0, 1))
+    false_alarms, misses = (_rate(wrong, rows.y == k, rows.weight) for k in (0, 1))
     return found.replace(positives=int(rows.y.sum()), false_alarms=false_alarms, misses=misses)
 
 
-def _share(hit: Bools, among: Bools, weights: Weights) -> Estimate | None:
+def _rate(hit: Bools, among: Bools, weights: Weights) -> Estimate | None:
     if not among.any():
         return None
     own = np.ones(among.sum()) if weights is None else weights[among].astype(np.float64)

@@ -89,7 +89,7 @@ class Group:
         return any(job.refuted for job in self.jobs)
 
     @property
-    def noise(self) -> float | None:
+    def multiplier(self) -> float | None:
         """The largest multiplier, where regions differ."""
         regions = [each for summary in self.summaries for each in summary.privacy.regions.values()]
         return max((region.noise_multiplier for region in regions), default=None)
@@ -190,10 +190,10 @@ def over_seeds(estimates: Iterable[Estimate | None]) -> Estimate | None:
     mean = statistics.fmean(values)
     if len(values) == 2:
         return Estimate(mean, min(values), max(values))
-    reach = student_margin(statistics.stdev(values), len(values))
+    margin = student_margin(statistics.stdev(values), len(values))
     floor = 0.0 if min(values) >= 0 else -1.0 if min(values) >= -1 else -math.inf
-    ceiling = 1.0 if max(values) <= 1 else math.inf  # shares, their differences, or amounts
-    return Estimate(mean, max(mean - reach, floor), min(mean + reach, ceiling))
+    ceiling = 1.0 if max(values) <= 1 else math.inf  # a fraction, or else in the target's units
+    return Estimate(mean, max(mean - margin, floor), min(mean + margin, ceiling))
 
 
 def _decides_training(key: str) -> bool:
@@ -281,8 +281,8 @@ class Protection(Group):
         if (count := len(differences)) < 2:
             return UtilityLoss(differences[0], None, 1) if differences else None
         mean = statistics.fmean(differences)
-        reach = student_margin(statistics.stdev(differences), count)
-        return UtilityLoss(mean, (mean - reach, mean + reach), count)
+        margin = student_margin(statistics.stdev(differences), count)
+        return UtilityLoss(mean, (mean - margin, mean + margin), count)
 
 
 def protections(sweep: Sweep) -> list[Protection]:

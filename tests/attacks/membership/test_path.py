@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedpriv.attacks.membership.regression.path import LocalPath, errors_along
+from fedpriv.attacks.membership.regression.path import LocalPath, backprops_along
 from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture, RegionPlan
 
@@ -51,9 +51,9 @@ def test_the_kernel_equals_torch(architecture, rows, knots, filled, protection, 
     )
     records = map(torch.from_numpy, (x, y, generator.random(rows, np.float32)))
     arguments = architecture, plan, path, *records
-    compiled = errors_along(*arguments)
+    compiled = backprops_along(*arguments)
     with mock.patch.object(kernels, "available", False):
-        expected = errors_along(*arguments)
+        expected = backprops_along(*arguments)
     for found, wanted in zip(compiled, expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=2e-3, atol=1e-4 * expected[0].abs().max())
 

@@ -56,7 +56,7 @@ def test_the_expected_noise_is_what_the_mechanism_adds():
     world = World(4)
     plan = {"mechanism": "dp_sgd", "clip_norm": 0.5, "noise_multiplier": 50.0, "steps": 3}
     observation, _ = world.train(regions=3, summed=True, learning_rate=0.01, **plan)
-    assert observation.changes[0].change.std() == pytest.approx(observation.noise, rel=0.04)
+    assert observation.changes[0].change.std() == pytest.approx(observation.stddev, rel=0.04)
 
 
 @settings(max_examples=20)
