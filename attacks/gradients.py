@@ -162,7 +162,7 @@ def ghost_norms(backprops: Sequence[Tensor], values: Sequence[Tensor], x_squares
 
 
 def first_layer_backprops(architecture: Architecture, weights: Floats, rows: Rows) -> Floats:
-    """Return them as (row, unit), by differentiating a separate bias for each row."""
+    """Return the backprops as (row, unit), by differentiating a separate bias for each row."""
     if architecture.kind != "dense":
         model = model_for(architecture)
         return model.task.residuals(model.outputs(weights, rows.x), rows.y)

@@ -74,7 +74,7 @@ def read_new_rows(
 
 
 def _unset(given: Dialect, trained: Dialect, *keys: str) -> dict[str, object]:
-    """Return those of the run's settings that are not given now."""
+    """Return the training run's values for those of `keys` that the user has not set now."""
     return {
         k: getattr(trained, k) for k in keys if getattr(trained, k) and getattr(given, k) is None
     }
@@ -219,7 +219,7 @@ def _proofs(column: Column, feature: Feature) -> dict[str, int]:
 
 
 def _clear(proofs: Sequence[Mapping[str, int]], in_doubt: int) -> list[str]:
-    """Return the choices that more than an odd row speaks for."""
+    """Return the decimal marks or date orders that enough rows prove. One odd row is not enough."""
     rows = {choice: sum(each[choice] for each in proofs) for each in proofs for choice in each}
     return [c for c, n in rows.items() if n >= CLEAR_LEAD or n > _ODD_FRACTION * in_doubt]
 

@@ -134,7 +134,7 @@ def require_fitting(settings: DatasetSettings, schema: Schema | None, has_region
 
 
 def require_usable_weights(records: Records) -> None:
-    """A row counts as its weight over the cap. Far below it, all rows would drown in the noise."""
+    """Refuse weights so far below their cap that the noise would drown every row."""
     rule, weights = records.encoding.schema.weight, records.weight
     if rule and weights is not None and weights.mean() < _LEAST_MEAN_WEIGHT:
         raise FedprivError(
@@ -180,8 +180,8 @@ def _about_cap(records: Records, rows: Ints) -> list[str]:
 
 
 def _about_sizes(records: Records, rows: Ints, sizes: Sizes) -> list[str]:
-    """Tell the owner what a refusal would tell everyone."""
-    notices = [f"Warning: {_all_alike(records)}"] * (len(np.unique(records.y)) < 2)
+    """Return warnings for the table's owner. Refusing instead would reveal private facts."""
+    notices = [f"Warning: {_all_alike(records)}"] if len(np.unique(records.y)) < 2 else []
     if records.encoding.schema.sizes and not 1 / _FAR_OFF < sizes.total / len(rows) < _FAR_OFF:
         notices.append(
             f"Warning: the schema's `sizes` add up to {sizes.total:,.0f}, and the table has "

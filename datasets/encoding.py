@@ -60,8 +60,8 @@ class Block:
     def unscale(self, inputs: ArrayLike) -> Doubles:
         """From [-1, 1] back into the table's units, rounded where they are whole."""
         low, high = self._warp(self.low), self._warp(self.high)
-        share = (np.clip(np.asarray(inputs, np.float64), -1, 1) + 1) / 2
-        warped = low + share * (high - low)
+        fraction = (np.clip(np.asarray(inputs, np.float64), -1, 1) + 1) / 2
+        warped = low + fraction * (high - low)
         numbers = np.sign(warped) * np.expm1(np.abs(warped)) if self.log else warped
         return np.asarray(np.round(numbers) + 0.0 if self.whole else numbers)
 

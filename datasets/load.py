@@ -40,7 +40,7 @@ _INFERRED = (
 def load(settings: DatasetSettings, seed: int, *, stable: bool = False) -> FederatedData:
     """Return each region's encoded rows, for a table that is public or a run that states no ε.
 
-    Without a schema, one is read off the rows. The shares are cut exactly, unless each row is to
+    Without a schema, one is read off the rows. Fractions are cut exactly, unless each row is to
     draw for itself (`stable`).
     """
     if settings.name != "table":

@@ -30,16 +30,16 @@ from fedpriv.datasets.wording import counted, each_once, listed
 from fedpriv.datasets.writing import Writing
 
 _RARE_CLASS = 10
-_AMOUNT_STRATA = 8
+_CONTINUOUS_STRATA = 8
 
 _SAMPLE = 20_000
 _LEAST_EXPECTED = 12  # disagreements; with fewer, chance alone could hide them all
 _REMAINING = 0.03
 Hashes = NDArray[np.uint64]
 _FEWEST = 10  # copied rows; half as many will do if they are most of a small class
-# The copied rows without a near copy must reach a share of all rows without one, and a share of
+# The copied rows without a near copy must reach fractions of all rows without one, and of
 # those with just one. Either pair will do. Chance reached (0.08, 0.4) in one agency's payroll.
-_LEAST_SHARES = ((0.05, 1.0), (0.15, 0.2))
+_LEAST_FRACTIONS = ((0.05, 1.0), (0.15, 0.2))
 _FEWEST_MULTIPLES = 20  # counts that share a divisor by chance once in a million
 
 
@@ -69,15 +69,15 @@ class Records:
 
     @property
     def strata_count(self) -> int:
-        return len(self.encoding.schema.classes) or _AMOUNT_STRATA
+        return len(self.encoding.schema.classes) or _CONTINUOUS_STRATA
 
     @property
     def strata(self) -> Ints:
-        """Each row's class, or the eighth of the range in which its amount lies."""
+        """Each row's class, or the eighth of the range in which its target lies."""
         if self.encoding.schema.target.continuous is None:
             return self.y
-        place = (self.y * STEP / OUTPUT_LIMIT + 1) / 2 * _AMOUNT_STRATA
-        return np.asarray(np.clip(place, 0, _AMOUNT_STRATA - 1), np.int64)
+        place = (self.y * STEP / OUTPUT_LIMIT + 1) / 2 * _CONTINUOUS_STRATA
+        return np.asarray(np.clip(place, 0, _CONTINUOUS_STRATA - 1), np.int64)
 
     def rows(self, which: Ints) -> Rows:
         x = self.encoding.expand([column[which] for column in self.values])
@@ -165,10 +165,10 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
             [region[kept], *(column.index[kept] for column in table.columns)], groups
         ) or copies_notice([*values, y[kept], region[kept]], groups)
     told = () if quiet else tuple(each_once([*notices, *unfit]))
-    shares = None if weight is None else weight[kept].astype(np.float32)
+    weights = None if weight is None else weight[kept].astype(np.float32)
     return Records(
         *(encoding, values, y[kept], source[kept], person, keys, region[kept], tuple(names)),
-        *(told, shares, places),
+        *(told, weights, places),
         home=np.asarray(home.words, object)[home.index[kept]] if home else None,
     )
 
@@ -327,5 +327,5 @@ def _copied(counts: Ints, near: Ints) -> bool:
         return True
     lone: Bools = near == 0
     copied, paired = (counts[lone] > 1).sum(), (near == 1).sum()
-    many = any(copied >= max(_FEWEST, a * lone.sum(), b * paired) for a, b in _LEAST_SHARES)
+    many = any(copied >= max(_FEWEST, a * lone.sum(), b * paired) for a, b in _LEAST_FRACTIONS)
     return bool(many or copied >= max(_FEWEST, len(counts)) / 2)

@@ -39,7 +39,8 @@ def split(
     order = np.argsort(rank, kind="stable")
     shadow = max(min(round(len(people) * shadow_share), len(people) - 2), 0)
     rest = len(people) - shadow
-    test = min(max(round(rest * test_share), test_share > 0), rest - 1)
+    least = 1 if test_share > 0 else 0
+    test = min(max(round(rest * test_share), least), rest - 1)
     cuts = np.searchsorted(rank[order], [shadow, shadow + test])
     shadow_rows, test_rows, train_rows = np.split(order, cuts)
     return train_rows, test_rows, shadow_rows

@@ -344,7 +344,7 @@ def _points(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
 
 
 def _told_apart(point: dict[str, Any], number: int) -> dict[str, Any]:
-    """The total ε tells runs apart by their settings, in which code and dicts do not show."""
+    """Give a grid point's module a unique name: the total ε tells runs apart by settings."""
     if isinstance(point.get("dataset.schema"), Mapping):
         raise FedprivError("A grid cannot hold a schema as a dict.", "List schema files.")
     if callable(module := point.get("model")):

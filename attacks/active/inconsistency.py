@@ -15,7 +15,7 @@ _SMALLEST_RATE, _MANY_STEPS = 1e-6, 400
 
 
 def tricks(recipe: Recipe) -> list[Trick]:
-    """Return those that can be put into a request at all."""
+    """Return the tricks that a request can carry under this run's aggregation and mechanism."""
     found: list[Trick] = ["learning_rates"]
     if recipe.aggregation != "ckks":  # there the model is a ciphertext
         found.insert(0, "models")

@@ -64,7 +64,7 @@ def firing_level(plan: RegionPlan, columns: Columns) -> float:
     """Return how far above its threshold a unit must fire to outlast a round's noise and steps."""
     visits = 3 * (1 + plan.steps * plan.batch_size / plan.rows) * plan.rows_per_person
     own = visits * (plan.clip_norm or 0) * plan.learning_rate / plan.batch_size
-    return max(1.0, (plan.steps > 1) * columns.length * (5 * plan.update_noise + own))
+    return max(1.0, columns.length * (5 * plan.update_noise + own)) if plan.steps > 1 else 1.0
 
 
 def gain(architecture: Architecture, plan: RegionPlan, level: float) -> float:
@@ -84,10 +84,11 @@ def trapped_model(
     first_bias[:] = OFF
     first[: len(units)], first_bias[: len(units)] = units[:, :-1], units[:, -1]
     factor, outputs = gain(architecture, plan, level), np.arange(architecture.classes)
-    sources, targets = np.arange(len(units)), y if architecture.amounts is None else 0 * y
+    sources = np.arange(len(units))
+    targets = np.zeros_like(y) if architecture.amounts else y  # a regression has one output
     for depth, (weight, bias) in enumerate(later[:-1]):  # one unit carries each output
         weight[targets, sources], bias[:] = factor, OFF
-        bias[outputs] = -level * factor / 4 * (depth == 0)
+        bias[outputs] = -level * factor / 4 if depth == 0 else 0.0
         sources = targets = outputs
     later[-1][0][targets, sources] = -factor
     return model

@@ -121,7 +121,7 @@ class References:
     details: AttackDetails
 
     def combined(self, statistic: Statistic) -> Doubles:
-        """`statistic` of the target's signals, weighted as best separates the shadows' members."""
+        """Apply `statistic` to each signal, and sum with the weights that do best on shadows."""
         weights = np.ones(1)
         if len(self.target) > 1:
             weights = _discriminant(*self._on_shadows(statistic))
@@ -132,8 +132,8 @@ class References:
         return float(auc_figures(_discriminant(values, member) @ values, member).auc)
 
     def _on_shadows(self, statistic: Statistic) -> tuple[Doubles, Bools]:
-        """Let some shadows in turn play the target. The others' number then gives membership
-        away, so each candidate also loses a shadow from its other side."""
+        """Attack some shadows in turn, using the rest. Each candidate also loses one shadow of the
+        opposite membership, or else the number left inside would give the answer away."""
         values = []
         for number in range(_REHEARSALS):
             partner = (self.inside != self.inside[number]).argmax(axis=0)
@@ -190,8 +190,8 @@ def references(view: View, attacker: Attacker) -> References:
 
 
 def _levelled(signals: Doubles, candidates: Examples, classes: Ints) -> Doubles:
-    """Take out what no one record did: that a federation is surer of everything than the others,
-    or of a whole class in a region."""
+    """Remove offsets that no single record causes: a federation may be more confident than others
+    overall, or on a whole class in a region."""
     kinds = candidates.region * (classes.max() + 1) + classes
     cell = np.unique(kinds, return_inverse=True)[1]
     sizes, typical = np.bincount(cell) + _SMALL_CELL, signals[1:].mean(axis=0)
@@ -209,7 +209,7 @@ def _signals(
     rounds: Iterable[list[SeenRound]],
     finals: Sequence[Floats] = (),
 ) -> Floats:
-    """(federation, signal, candidate), using no more of any round than `view` holds of its own."""
+    """Return (federation, signal, candidate), from only what the observer would see of a round."""
     odds = model_for(view.recipe.architecture).confidence
     positions = candidates.by_region(view.recipe)
     regions = {name: candidates.take(rows) for name, rows in positions.items()}

@@ -44,7 +44,7 @@ class MembershipScores(Auc):
 
     @property
     def tpr_estimate(self) -> Estimate | None:
-        """At 1% false positives."""
+        """The true-positive rate at 1% false positives, with its interval."""
         return estimate(self.tpr_at_1pct_fpr, self.tpr_at_1pct_fpr_interval)
 
     @property
@@ -140,7 +140,7 @@ class Strongest:
 
     @property
     def telling(self) -> tuple[str, Membership]:
-        """The attack to show people. One that is weak overall can still be sure of a few."""
+        """The attack to quote to lay readers. One with a low AUC may still expose a few people."""
         surest = max(self.own.items(), key=lambda each: each[1].tpr_lower)
         if surest[1].tpr_lower > max(0.01, self.result.tpr_at_1pct_fpr or 0):
             return surest
@@ -151,7 +151,7 @@ class Strongest:
 
 
 def within_reach(observer: Observer) -> list[Observer]:
-    """Return the observer, and those whose view it has too."""
+    """Return the observer, and the weaker observers whose attacks it could also run."""
     return [observer, "server", "model"] if observer == "malicious_server" else [observer, "model"]
 
 

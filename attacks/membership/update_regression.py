@@ -114,7 +114,7 @@ def _rehearse(
 
 
 def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_Tuning]) -> Doubles:
-    """(choice, candidate): the estimated weight, less what the region's size alone suggests."""
+    """Return (choice, candidate): the estimated membership, less its prior probability."""
     recipe, twins = view.recipe, attacker.candidates.twins
     scores, ridges = np.zeros((len(choices), twins.max() + 1)), sorted({k.ridge for k in choices})
     for series in track(release_series(view), "Regression on updates"):

@@ -144,7 +144,7 @@ def _penalties(problem: Problem, x: Tensor, distances: Tensor) -> Tensor:
 
 
 class _RowAdam:
-    """Adam with one scale for a whole row, so that a faint row moves as fast as a loud one."""
+    """Adam with one scale for a whole row, so that rows with small gradients move as fast."""
 
     def __init__(self) -> None:
         self.mean, self.square, self.weight = torch.zeros(()), torch.zeros(()), 0.0
@@ -186,7 +186,7 @@ def run_restarts(
 
 
 def stages(problem: Problem) -> int:
-    """Into how many parts to unroll the local steps. In a sum, each region's path is its own."""
+    """Return into how many parts to unroll the local steps. A sum of regions is not unrolled."""
     observation = problem.observation
     if len(observation.plans) > 1:
         return 1
@@ -267,7 +267,7 @@ def _greedy(gram: Tensor, overlaps: Tensor, most: int) -> list[int]:
 
 
 def ranked(problem: Problem, x: Tensor, residuals: Tensor) -> Answer:
-    """Return the slots as valid rows with their labels, loudest first, and how many rows to name.
+    """Return the slots as valid labelled rows, largest residual first, and how many to name.
 
     Slots that share one row are merged, and a slot that stands for several equal rows is repeated.
     """

@@ -128,7 +128,7 @@ def _observation(view: View, weights: dict[RegionPlan, float], seen: RoundChange
 
 
 def _rounding(before: Floats, change: Doubles) -> Doubles:
-    """Storing a float32 errs evenly within half the gap to its neighbour."""
+    """Return the standard deviation of each coordinate's error from being stored as float32."""
     with np.errstate(invalid="ignore", over="ignore"):
         largest = (np.abs(before) + np.abs(change)).astype(np.float32)
         return np.spacing(largest).astype(np.float64) / math.sqrt(12)

@@ -63,7 +63,7 @@ class Whitener:
 
 
 class LayerMetric:
-    """A whitening of both factors. Noise is even in all directions: the more, the less it pays."""
+    """Whitens a layer's backprops and inputs. Whitening amplifies noise, so more noise damps it."""
 
     def __init__(self, sample: Factors, damping: float, row_variance: float, weight: float) -> None:
         signal = float(sample.backprops.square().mean() * sample.inputs.square().mean())

@@ -170,7 +170,7 @@ def _feature(found: Profile, *, missing: bool) -> Feature:
 
 
 def _date_range(rows: Doubles) -> dict[str, datetime.date]:
-    """Whole years. Stand-ins such as 9999-12-31 get room of their own, a little beyond the rest."""
+    """Return a range of whole years, a little wider if there are placeholders like 9999-12-31."""
     stand_ins = is_open_ended(rows)
     low, high = _bulk(rows if stand_ins.all() else rows[~stand_ins])
     room = max((high - low) / 5, 366)
@@ -204,7 +204,7 @@ def _number_range(rows: Doubles, *, allow_log: bool = True) -> dict[str, object]
 
 
 def _bulk(rows: Doubles) -> tuple[float, float]:
-    """The extremes, unless a few strays would squeeze all other rows into a corner."""
+    """Return the smallest and largest value, leaving out a few far outliers."""
     low, high = np.quantile(rows, 0.005, method="higher"), np.quantile(rows, 0.995, method="lower")
     radius = 3 * (high - low) if high > low else np.inf
     near = rows[(rows >= low - radius) & (rows <= high + radius)]

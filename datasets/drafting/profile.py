@@ -89,7 +89,7 @@ def is_identifier(found: Profile) -> bool:
 
 
 def has_identifier_name(column: Column) -> bool:
-    """Going by the name alone, "index" and "key" say too little."""
+    """Whether the column is named like an identifier. "index" and "key" alone do not count."""
     name = re.sub(r"(^|_)(index|key)(_|$)", "_", _snake_case(column.name))
     return column.name in _ROW_NAMES or bool(_ID_NAME.search(name))
 

@@ -21,7 +21,7 @@ _FEWEST_OF_MANY = 5
 
 
 def is_many(rows: int, out_of: int, fraction: float = 0.01) -> bool:
-    """Whether so many rows have a fault that it is the file's, and not a row's."""
+    """Whether enough rows have a fault to blame the whole file, and not a few odd rows."""
     return bool(rows >= _FEWEST_OF_MANY and rows > fraction * out_of)
 
 

@@ -149,7 +149,7 @@ def _guarantee(event: DpEvent, delta: float) -> Guarantee:
 
 
 def algorithm_1_noise(delta: float = DELTA) -> float:
-    """In sensitivities. Its σ is the classical one, √(2 ln(1.25/δ)) / ε, and it adds ε times σ."""
+    """Return Algorithm 1's noise multiplier: ε times the classical σ = √(2 ln(1.25/δ)) / ε."""
     return math.sqrt(2 * math.log(1.25 / delta))
 
 

@@ -73,7 +73,7 @@ class Cell:
         return self.in_majority, self.people - self.in_majority
 
     def discloses(self, whole: "Cell") -> bool:
-        """Where a class is rare in the whole table, its being as rare here tells nothing new."""
+        """Whether the group is too small, or far more one-sided than the `whole` table is."""
         if round(self.people, 6) < FEWEST_PEOPLE or round(min(self.sides), 6) < FEWEST_ON_A_SIDE:
             return True
         return any(
@@ -266,7 +266,7 @@ def _reported_exactly(run: SavedRun, utility: Utility) -> Cell | None:
 
 
 def _scored_part(cell: Cell | None, people: float) -> Cell:
-    """An attack may score only some of a region's test rows, drawn at random."""
+    """Return the cell scaled down to the random sample of `people` that an attack scored."""
     return Cell(people, people * cell.in_majority / cell.people if cell and cell.people else 0)
 
 

@@ -139,19 +139,20 @@ def metric_name(metric: MetricName) -> str:
 
 
 def scored(metric: MetricName, value: float) -> str:
-    """Return what follows "gets"."""
+    """Return a score in words, such as "84 of 100 right", to follow "The model gets"."""
     if metric == "accuracy":
         return f"{in_hundred(value)} of 100 right"
     return f"{metric_name(metric)} {numbers.measure(value)}"
 
 
 def achieves_card(metric: MetricName, value: float, constant: float | None, text: str) -> Card:
-    """Return the card of a score, beside that of one who sees no feature."""
+    """Return the card of a score, beside the score of always giving the same answer."""
     if constant is not None:
         blind = "the average" if METRICS[metric].for_regression else "the commonest answer"
         shown = in_hundred(constant) if metric == "accuracy" else numbers.measure(constant)
         useless = METRICS[metric].sign * (value - constant) <= 0 and metric != "calibration_error"
-        text += f" Always giving {blind} gets {shown}{', so the model is of no use' * useless}."
+        ending = ", so the model is of no use" if useless else ""
+        text += f" Always giving {blind} gets {shown}{ending}."
     if metric != "accuracy":
         text += f" {METRICS[metric].title}: {MEANINGS[metric][0].lower()}{MEANINGS[metric][1:]}"
     figure = scored(metric, value)
@@ -177,7 +178,7 @@ def cost_card(metric: MetricName, reference: float, value: float, text: str) -> 
 
 
 def cases(schema: Schema) -> str:
-    """Return what the scores call a case, and its errors."""
+    """Return sentences that define a case, a false alarm and a miss for this target."""
     if not schema.classes:
         return ""
     if len(schema.classes) > 2:
@@ -320,7 +321,7 @@ def assumptions(*summaries: Summary) -> list[str]:
 
 
 def doubts(*summaries: Summary) -> list[str]:
-    """Return the assumptions without which a failed attack would read as safety."""
+    """Return the warnings that an attack which found nothing was too weak, or interrupted."""
     return [text for text in assumptions(*summaries) if text.endswith((_MISSED, _INTERRUPTED))]
 
 

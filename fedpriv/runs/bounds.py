@@ -91,7 +91,7 @@ def region_tradeoffs(run: SavedRun) -> dict[str, Tradeoff]:
 
 
 def _events_of_records(run: SavedRun) -> dict[str, list[DpEvent]]:
-    """A record is either trained on or held out."""
+    """Return each region's events for its training rows and for its held-out rows, apart."""
     parts = region_events(run), region_events(run, "test")
     return {name: [part[name] for part in parts if name in part] for name in parts[0]}
 

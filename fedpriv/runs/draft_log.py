@@ -83,7 +83,7 @@ class DraftLog:
         return total
 
     def current(self, cost: SchemaCost) -> SchemaCost:
-        """Return a draft's cost with that of later ones: to prefer it is to have seen them."""
+        """Return a draft's cost plus that of later drafts, which the user saw before choosing."""
         spent = self.read()
         return spent.written if spent.written and cost.draft in spent.written_names else cost
 

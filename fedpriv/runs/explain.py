@@ -59,7 +59,7 @@ def explanation_of(run: SavedRun) -> Explanation:
 
 
 def _reworded(stored: Explanation) -> Explanation:
-    """Return it in today's words: an older file speaks of bands, and has unrounded ranges."""
+    """Update an older file's explanation, which mentions intervals and has unrounded ranges."""
     features = []
     for each in stored.features:
         ranges = range_labels(each.ranges, are_days=each.kind == "date")

@@ -50,7 +50,7 @@ class NoisePlan:
 
     @property
     def settings_for_own_table(self) -> Settings:
-        """Its ε in place of its noise, so that a run's schema and sizes are paid for out of it."""
+        """Return settings by ε and not by noise, so that ε also pays for the schema and sizes."""
         least = min(region.risk.epsilon or math.inf for region in self.regions)
         if not (self.budget.limits() and 0 < least < math.inf):
             return self.settings

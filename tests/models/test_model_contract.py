@@ -351,7 +351,7 @@ def states_a_margin_that_holds_19_times_in_20(task, reference, outputs, y):
     assert margins[name] < 0.1 * true
 
 
-def test_noise_in_a_far_band_does_not_pass_for_huge_errors():
+def test_noise_in_a_far_bin_does_not_pass_for_huge_residuals():
     task, counts = TASKS["regression"](1, RegressionReference.continuous), np.zeros(64)
     counts[45:51] = 100
     true, counts[-1] = task.outcome_metrics(counts, 0.0), 40

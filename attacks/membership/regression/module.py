@@ -70,7 +70,8 @@ def _affordable(attacker: Attacker, count: int, size: int, rounds: int) -> tuple
     fitting = attacker.resources.memory_mb * 2**20 / (16 * count)
     columns = int(work / count if few else min(math.sqrt(work / 3), fitting))
     read = max(1, int(min(size, columns, fitting)))
-    return read, max(1, min(rounds, columns // (read + 2 * count * few)))
+    per_group = read + 2 * count if few else read
+    return read, max(1, min(rounds, columns // per_group))
 
 
 @np.errstate(invalid="ignore", over="ignore")

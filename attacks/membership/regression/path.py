@@ -162,7 +162,7 @@ def _replay(
 
 @lru_cache(maxsize=1024)
 def _plain(plan: RegionPlan, steps: int) -> Mechanism:
-    """The region's steps, without the noise and without what it does to the finished update."""
+    """Return the region's mechanism without noise, update clipping or sparsification."""
     plan = plan.replace(steps=max(1, steps), noise_multiplier=0.0, share=1.0)
     return mechanism_for(
         plan if plan.clips_records else plan.replace(mechanism="none", clip_norm=None)

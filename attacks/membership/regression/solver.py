@@ -198,7 +198,7 @@ def _conjugate_gradients(
 
 
 def _expected_covariance(moments: Tensor, switching: Tensor, sampling: Tensor) -> Tensor:
-    """(group, unit, unit), for one member: what its batches and their timing add to a group."""
+    """Return (group, unit, unit): the variance from one member's random batches and timing."""
     by_group = moments.view(*switching.shape, *switching.shape)
     blocks = by_group.diagonal(dim1=0, dim2=2).permute(2, 0, 1)
     mean_square = blocks.diagonal(dim1=1, dim2=2).mean(dim=1)
@@ -248,7 +248,7 @@ def _sparse_inverse(columns: Tensor, input_variances: Tensor, sent: Tensor) -> O
 
 
 def _regularised(matrix: Tensor, by: float = 1e-6) -> Tensor:
-    """In double precision, with a diagonal that outweighs single precision's rounding."""
+    """Return it in float64, with its diagonal raised enough to outweigh float32's rounding."""
     diagonal = matrix.diagonal(dim1=-2, dim2=-1).double()
     lift = by * (diagonal + 1e-3 * diagonal.mean(dim=-1, keepdim=True)) + 1e-30
     return matrix.double() + torch.diag_embed(lift)

@@ -77,7 +77,7 @@ def _denoised(noisy: Doubles, floor: float) -> Doubles:
 
 
 def _priors(column: BinnedColumn, fractions: Doubles, roughness: float) -> list[Doubles | None]:
-    """Return (bin, term) for all of a number's shapes, and its smoothest. A category has None."""
+    """Return two (bin, term) bases for a number's effect: full and smooth. A category has None."""
     if not (ordered := column.ordered):
         return [None, None]
     mass = fractions[:ordered] + 1e-12

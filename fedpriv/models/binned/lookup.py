@@ -42,7 +42,7 @@ class Lookup:
 
     @np.errstate(invalid="ignore", over="ignore", divide="ignore")
     def backprops(self, bins: Ints, targets: Floats, clip_norm: float | None) -> list[Doubles]:
-        """Return by row the clipped gradients at the outputs and hidden units, and the units."""
+        """Return each row's clipped output backprops, hidden backprops and hidden values."""
         outputs, hidden = self.forward(bins)
         residuals = softmax_residuals(outputs, targets) if self.softmax else outputs - targets
         back = np.zeros_like(hidden)
@@ -100,7 +100,7 @@ class Lookup:
 
 
 def one_hot(bins: Ints, width: int) -> sparse.csr_array:
-    """Return (row, bin)."""
+    """Return a sparse (row, bin) matrix, with 1 in each of a row's bins."""
     starts = np.arange(0, bins.size + 1, bins.shape[1])
     values = np.ones(bins.size, np.float32)
     return sparse.csr_array((values, bins.ravel(), starts), shape=(len(bins), width))

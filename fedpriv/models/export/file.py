@@ -41,7 +41,7 @@ def onnx_bytes(
     caveats: Mapping[str, str] | None = None,
     writing: Writing | None = None,
 ) -> bytes:
-    """Return the file.
+    """Return the contents of the .onnx file.
 
     Args:
         schema: The columns that the model reads, and its target.

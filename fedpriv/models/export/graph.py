@@ -85,7 +85,7 @@ def graph_of(schema: Schema, predictor: Predictor, writing: Writing) -> onnx.Gra
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:
-    """An input has its feature's name, and an output cannot have the same."""
+    """Return `name`, with underscores added until it differs from the inputs' names."""
     while name in taken:
         name += "_"
     return name
@@ -166,7 +166,7 @@ def _picked(op: _Builder, lines: Doubles, places: str) -> str:
 
 
 def _place(op: _Builder, feature: Category, block: Block) -> str:
-    """A runtime folds no letter case, so the usual spellings are listed."""
+    """Add nodes that look up a category. ONNX cannot ignore case, so usual spellings are listed."""
     labels = {label: at for at, label in enumerate(feature.categories)}
     other = len(labels) if feature.other else len(block.categories)
     missing = len(block.categories) - 1 if feature.missing else other

@@ -56,7 +56,7 @@ class Calibration(Result):
 
     @property
     def line(self) -> tuple[float, float]:
-        """The slope and level of a straight map that is close, and crosses 0 at the same point."""
+        """The slope and intercept of a line that is close to the map, and has the same zero."""
         crossing = self.raw(0.0)
         slope = float(np.diff(self(np.array([crossing - 3, crossing + 3])))[0]) / 6
         return slope, -slope * crossing + 0.0
@@ -91,7 +91,7 @@ class ScoreBins:
 
     @cached_property
     def points(self) -> Doubles:
-        """(bin, point): log-odds spread through each bin."""
+        """Evenly spread log-odds within each score bin, as (bin, point)."""
         edges = score_bin_edges(2 * _POINTS_PER_BIN * len(self.counts))
         return edges[1::2].reshape(len(self.counts), -1)
 

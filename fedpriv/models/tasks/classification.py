@@ -148,7 +148,7 @@ class Classification(Task):
         }
 
     def _called(self, outputs: Floats, y: Ints) -> tuple[Floats, Bools]:
-        """Return the log-odds of the class that calibration looks at, and whether it is true."""
+        """Return each row's log-odds for the class to calibrate, and whether that class is true."""
         called = np.ones(len(y), np.int64) if self.width == 2 else self.predict(outputs)
         return self.confidence(outputs, called), called == y
 

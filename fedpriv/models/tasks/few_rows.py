@@ -67,8 +67,8 @@ def fit_few_rows(
     found = []
     for prior, chance in priors.items():
         slopes, shifts = _draws(prior, pieces)
-        levels = shifts - tilt + (prior.keeps_mean * (1 - slopes) @ typical)
-        levels *= classes == 2
+        levels = shifts - tilt + ((1 - slopes) @ typical if prior.keeps_mean else 0.0)
+        levels *= 1.0 if classes == 2 else 0.0  # with more classes, only the slope is fitted
         chances = expit(tie + levels[:, None] + slopes @ lengths.T).reshape(-1, *rows.shape)
         fits = _log_likelihood(table, rows.sum(1), (chances * rows).sum(2) / rows.sum(1))
         if table.residual:

@@ -120,7 +120,7 @@ def tally(cells: Ints, size: int, weights: Weights, factors: Doubles | float = 1
 
 
 def occupied(counts: Doubles, stddev: float) -> Doubles:
-    """Return 1 from just before the first bin that clearly holds rows to just after the last."""
+    """Return a mask: 1 over the bins that clearly hold rows, and one more on each side."""
     clear, mask = np.flatnonzero(counts > _CLEAR_COUNT * stddev), np.zeros(len(counts))
     if len(clear):
         mask[max(clear[0] - 1, 0) : clear[-1] + 2] = 1

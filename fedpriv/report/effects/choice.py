@@ -89,8 +89,8 @@ class Shown:
         return [*range(inhabited[0], inhabited[-1] + 1), *missing]
 
     def _is_inhabited(self, at: int) -> bool:
-        """Whether a number's bin holds a fair part of what the fullest leaves to the others, and
-        more than noise: clearly so by itself, or like the bins around it."""
+        """Whether a number's bin is worth drawing: its count stands out from the noise, alone or
+        with its neighbours, and it is not tiny beside the other bins."""
         fractions = self.feature.shares
         stddev = min(self.found.share_noise, 0.5 / len(fractions))
         around = np.median(fractions[max(at - 2, 0) : at + 3])

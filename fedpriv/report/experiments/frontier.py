@@ -210,7 +210,7 @@ def _note(axes: Axes, height: float, text: str) -> None:
 
 
 def _number(axes: Axes, marked: Sequence[tuple[float, float, int]]) -> None:
-    """Markers that lie close together share one label."""
+    """Write each marker's number beside it. Markers that lie close together get one label."""
     to_axes = (axes.transScale + axes.transLimits).transform
     clusters: list[tuple[tuple[float, float], list[int]]] = []
     for x, y, number in sorted(marked, key=lambda each: (-each[0], each[2])):

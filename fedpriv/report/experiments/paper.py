@@ -140,7 +140,7 @@ def _by_region(dataset: str, points: Sequence[Point]) -> ReportTable:
 
 
 def _region_cells(point: Point, region: str) -> list[object]:
-    """Hidden on one seed is hidden: a mean of the other seeds would be biased."""
+    """Return a region's scores. One hidden on any seed is hidden: the rest would be biased."""
     hidden = [hidden_in(each) for each in point.summaries]
     cells: list[object] = [*paper.task_scores(point, region)]
     if any(region in each.regions for each in hidden):
@@ -190,7 +190,7 @@ def charts(sweep: Sweep) -> list[Chart]:
 
 
 def _noisy(points: Sequence[Point], mechanism: str) -> list[Point]:
-    """Return a mechanism's points, but for those calibrated to an ε: they have no one noise."""
+    """Return a mechanism's points that set a noise multiplier, and not an ε, in rising order."""
     fixed = [point for point in points if point.multiplier and not point.settings.mechanism.epsilon]
     own = [point for point in fixed if point.mechanism == mechanism]
     return sorted(own, key=lambda point: point.multiplier or 0)

@@ -121,7 +121,7 @@ def _how_well(facts: ReleaseFacts) -> Section:
 
 
 def _one_in(fraction: float) -> str:
-    """Rounded towards the larger risk."""
+    """Return a risk as "3 in 100" or "1 in 2,500", rounded towards the larger risk."""
     if fraction >= 0.01:
         return f"{numbers.in_hundred_limit(fraction)} in 100"
     odds = int(1 / fraction + 1e-6)

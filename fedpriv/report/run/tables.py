@@ -136,7 +136,7 @@ def _regions_note(summary: Summary) -> str:
 
 
 def _spent(epsilon: float | None) -> float:
-    """No guarantee is an infinite ε. An empty cell in a spreadsheet would count as 0."""
+    """Return ε, or infinity without a guarantee: a spreadsheet would read an empty cell as 0."""
     return math.inf if epsilon is None else epsilon
 
 

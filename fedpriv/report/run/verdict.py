@@ -110,7 +110,7 @@ def caveats(results: RunResults) -> list[str]:
 
 
 def _finding(summary: Summary, bound: MembershipBound | None) -> str:
-    """Return the worst that was measured."""
+    """Return the sentences on the worst leak that the attacks measured."""
     if not ran(summary):
         return "No attack was run, so nothing here was tested."
     sentences, best = [], summary.strongest
@@ -272,7 +272,7 @@ def _finds_most(tried: Sequence[Named]) -> Named:
 
 
 def _membership(best: Strongest, tried: Sequence[Named], bound: MembershipBound | None) -> str:
-    """Quote the highest figure of the table by each of its two measures."""
+    """Describe the attack that picked out the most records, and the one with the highest AUC."""
     (finder, found), count = _finds_most(tried), len(best.tried)
     teller, told = max(tried, key=lambda each: each[1].auc)
     if not _leaks(best):

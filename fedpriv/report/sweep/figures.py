@@ -73,7 +73,7 @@ def overview(points: Sequence[Point]) -> Chart | None:
 
 
 def panels(points: Sequence[Point]) -> list[Chart]:
-    """Return the same one panel at a time, as a phone can show it, and against ε."""
+    """Return the overview's panels as separate charts that fit a phone, and one against ε."""
     charts = []
     if _has_noise_curves(points):
         for x, y in ((NOISE, _score(points)), (NOISE, ATTACK), (NOISE, EPSILON), (EPSILON, ATTACK)):
@@ -137,7 +137,7 @@ def _has_noise_curves(points: Sequence[Point]) -> bool:
 
 
 def _curves(axes: Axes, points: Sequence[Point], x: Quantity, y: Quantity) -> None:
-    """Runs without noise have no place on the x axis, and become level lines."""
+    """Draw a curve for each series. Runs without noise have no x, and become level lines."""
     series = sorted(_series(points).items(), key=lambda item: not any(map(x.read, item[1])))
     for number, (name, members) in enumerate(series):
         colour, name = style.COLOURS[number], style.label(name or "with noise")

@@ -52,7 +52,7 @@ class Point(Group):
         return HIDDEN if self.is_hidden else found
 
     def attack_cell(self, found: Estimate | None, attack: str | None = None) -> object:
-        """Return `found`, or why it is absent if that attack's figures, or any's, are hidden."""
+        """Return `found`, or HIDDEN if it is absent because the attack's figures are withheld."""
         names = withheld(*self.summaries)
         return HIDDEN if found is None and (attack in names if attack else names) else found
 
@@ -82,7 +82,7 @@ def describe_intervals(points: Sequence[Point]) -> str:
 
 
 def _short(words: Sequence[str]) -> str:
-    """A choice speaks for itself, and a key needs no section unless two share a name."""
+    """Return a short label for some settings: no `model=`, and no section unless keys clash."""
     leaves = [key_of(word).rpartition(".")[2] for word in words]
     parts = []
     for word, leaf in zip(words, leaves, strict=True):

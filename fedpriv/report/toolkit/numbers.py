@@ -13,7 +13,7 @@ def general(value: float) -> str:
 
 
 def short(value: float) -> str:
-    """For a tick: 2015 and 50k, and no power of ten."""
+    """Return an axis label such as 2015 or 50k, never with a power of ten."""
     for size, sign in ((1e9, "bn"), (1e6, "m"), (1e4, "k")):
         if abs(value) >= size:
             return f"{value / (1e3 if sign == 'k' else size):.4g}{sign}"

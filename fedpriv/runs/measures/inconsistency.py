@@ -80,6 +80,6 @@ def _one_round(
 
 
 def _fraction_of(aggregate: Doubles, term: Doubles) -> float:
-    """Return a term's squared length, over that plus the squared length of all the rest."""
+    """Return ‖term‖² / (‖term‖² + ‖aggregate - term‖²): 1 if the aggregate is that term alone."""
     own, rest = (float(np.square(each).sum()) for each in (term, aggregate - term))
     return own / (own + rest) if own else 0.0

@@ -129,7 +129,7 @@ def _by_exposure(architecture: Architecture, models: Sequence[Floats], rows: Row
 
 
 def _views(rounds: int) -> int:
-    """The first round, and the sum of all: later rounds add signal, but may add more noise."""
+    """Return the first round and the sum of all. Later rounds add signal, but also noise."""
     return min(rounds, 2)
 
 

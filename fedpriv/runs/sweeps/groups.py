@@ -129,7 +129,7 @@ class Group:
 
     @property
     def constant(self) -> Estimate | None:
-        """The score of one who sees no feature."""
+        """The score of a model that ignores the features."""
         return self._utility(lambda scores: scores.constant_of(self.metric))
 
     @property
@@ -159,7 +159,7 @@ class Group:
         return over_seeds(each.result.tpr_estimate for each in self.attacks(observer))
 
     def leaks(self, observer: Observer) -> bool:
-        """Return whether most of its runs do: among many, one will pass for a leak by chance."""
+        """Return whether most of its runs leak. Among many runs, one would seem to by chance."""
         found = [each.found for each in self.attacks(observer)]
         return 2 * sum(found) > len(found)
 
@@ -286,7 +286,7 @@ class Protection(Group):
 
 
 def protections(sweep: Sweep) -> list[Protection]:
-    """Return them in the order of their first jobs, with losses against the best unprotected one.
+    """Return the sweep's protections, each with its loss against the best unprotected run.
 
     One reference serves all, so that a badly tuned run cannot look free beside its own twin.
     """

@@ -96,7 +96,7 @@ class Decision:
 
     @property
     def selection(self) -> Selection:
-        """It names the protection's first run. The luckiest seed would not repeat."""
+        """The choice to store. It names the first seed: the best one's score would not repeat."""
         if self.chosen is None:
             return Selection(question=self.question, job=None, run=None)
         job, run = self.chosen.protection.jobs[0], self.chosen.protection.finished[0].run
@@ -151,7 +151,7 @@ def read_selection(sweep: Sweep) -> Selection | None:
 
 
 def _reading(protection: Protection, question: Question, measure: Measure, delta: float) -> Reading:
-    """Against the worst of the question's observers."""
+    """Return the reading against whichever of the question's observers learns most."""
     readings = []
     # Unless it is named, a malicious server counts for the runs on which it was tried.
     tried = any("trap_membership" in summary.attacks for summary in protection.summaries)

@@ -225,7 +225,7 @@ def training_words(run: SavedRun) -> tuple[str, ...]:
 
 
 def _mark_refuted(jobs: Sequence[Job]) -> tuple[Job, ...]:
-    """Seeds share their mechanism, whichever of them was audited."""
+    """Mark all seeds of a training as refuted if one is, since they have the same mechanism."""
 
     def training(job: Job) -> object:
         return (job.run.manifest.fingerprint, training_words(job.run)) if job.run else None
