@@ -4,6 +4,8 @@ from hypothesis import settings
 
 import fedpriv.app  # noqa: F401 - switches Flower's telemetry off before any test imports Flower
 
+pytest_plugins = ["replayed_noise"]
+
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

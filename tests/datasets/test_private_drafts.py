@@ -129,6 +129,7 @@ def test_one_more_person_moves_all_counts_by_no_more_than_the_budget_allows(cell
     assert 0 < np.linalg.norm(moves) <= mu_of(2, 1e-6) * (1 + 1e-9)
 
 
+@pytest.mark.os_noise
 def test_the_noise_and_the_threshold_are_those_that_opendp_proves_enough():
     from opendp import domains, measurements, metrics, mod
 

@@ -56,6 +56,7 @@ def test_labels_separate_seeded_streams():
     assert (SeededStream(1, "a").normal(4) == SeededStream(1, "a").normal(4)).all()
 
 
+@pytest.mark.os_noise
 def test_secure_streams_never_repeat():
     stream = SecureStream()
     draws = [stream.normal(4), stream.normal(4), SecureStream().normal(4)]

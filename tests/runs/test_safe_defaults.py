@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +77,7 @@ def epsilon(finished):
     return finished.summary["privacy"]["epsilon"]
 
 
+@pytest.mark.os_noise
 def test_nobody_can_repeat_the_noise_unless_it_is_seeded_by_name_and_marked():
     def exported(out, *words):
         return run(staff(), out, *words, schema=SCHEMA + SIZES).export(f"{out}.onnx").read_bytes()
@@ -121,6 +123,7 @@ def test_an_inferred_schema_states_no_epsilon():
     assert model.fit(staff(300)[["age"]], staff(300)["left"]).epsilon_ == math.inf
 
 
+@pytest.mark.os_noise
 def test_an_estimator_keeps_no_rare_value_and_its_random_state_seeds_no_noise():
     table = with_an_astronaut(staff())
     x, y = table.drop(columns="left"), table["left"]
@@ -163,11 +166,15 @@ def test_a_declared_region_stays_even_without_rows(capsys):
 
 
 def test_seventy_small_offices_without_a_schema_give_a_useful_model():
-    table = staff(70 * 42, [f"Office {number}" for number in range(70)])
+    table = with_an_astronaut(staff(70 * 42, [f"Office {number}" for number in range(70)]))
     model = fedpriv.FederatedClassifier(1, region="office")
     model.fit(table.drop(columns="left"), table["left"])
-    assert model.score(table.drop(columns="left"), table["left"]) > 0.8
-    assert model.epsilon_ <= 1 and b"Office" not in pickle.dumps(model)
+    assert model.score(table[:-1].drop(columns="left"), table["left"][:-1]) > 0.8
+    # δ bounds the chance of naming one person's office. The noise lifts an office of 42 over the
+    # threshold once in 900 times, which ε covers, so one fit in 13 names one of the seventy.
+    named = {name.encode() for name in model._recipe.names if name.startswith("Office")}
+    assert set(re.findall(rb"Office \d+", pickle.dumps(model))) == named and len(named) <= 3
+    assert model.epsilon_ <= 1 and b"Nroth" not in pickle.dumps(model)
 
 
 def test_a_column_named_like_an_identifier_asks_whose_rows_these_are(capsys):

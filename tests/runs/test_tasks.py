@@ -184,7 +184,9 @@ def test_a_planted_harm_to_a_small_group_shows_though_the_group_is_no_feature(ca
     table.to_csv("people.csv", index=False)
     words = ["dataset=table", "dataset.path=people.csv", "dataset.target=quit", "attacks=[]"]
     words += ["dataset.drop=[team,pay]", "dataset.groups=[team,age]", "baselines=true", "out=run"]
-    assert main(["run", *words, "mechanism=distributed", "model=auto"]) == 0
+    # At ε = 1, the group's held-out rows would not always stand out from the scores' noise.
+    words += ["mechanism=distributed", "mechanism.epsilon=3", "model=auto"]
+    assert main(["run", *words]) == 0
     run = fedpriv.open_run("run")
     assert "in team “<i>small”" in " ".join(capsys.readouterr().out.split())
     page = Path("run/report.html").read_text()

@@ -77,6 +77,7 @@ def test_the_opened_sum_has_the_accounted_noise_once_the_colluders_shares_are_ou
     assert abs(noise.mean()) < 0.03 * noise.std()
 
 
+@pytest.mark.os_noise
 def test_the_exact_sampler_gives_the_same_sum_and_never_repeats():
     words = ("mechanism.noise_multiplier=3", "randomness=secure", "train.rounds=4")
     runs = [Network().train(new_run(*words, out=out)) for out in "ab"]
@@ -85,6 +86,7 @@ def test_the_exact_sampler_gives_the_same_sum_and_never_repeats():
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.12
 
 
+@pytest.mark.os_noise
 def test_secure_draws_are_discrete_gaussian_and_not_rounded_normal():
     draws, support = discrete_gaussian(SecureStream(), 20_000, 0.5), np.arange(-9, 10)
     expected = 1 / np.exp(-(support**2) / 0.5).sum()  # 0.787; rounding would give 0.683
