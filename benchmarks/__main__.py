@@ -7,7 +7,6 @@ ALL = (
     "trainers",
     "rounds",
     "whole_run",
-    "first_release",
     "growth",
     "inversion",
     "large_table",

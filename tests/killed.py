@@ -37,8 +37,6 @@ def killed_at(stage, *words):
 def _run_until(stage, words, environment):
     os.environ.update(environment)
     os.fsync = lambda descriptor: None  # only a power cut would tell
-    # A user's command trains in a child of its own, which ends with it. Here one process does all.
-    importlib.import_module("fedpriv.cli.overlap")._pays = lambda settings: False
     module, _, path = stage.function.partition(":")
     *holder, name = path.split(".")
     owner = importlib.import_module(module)

@@ -59,9 +59,9 @@ def main(argv: list[str]) -> None:
         import yaml
 
         return print(yaml.safe_dump(settings.to_dict(), sort_keys=False))
-    from fedpriv.cli.overlap import start_run
+    from fedpriv.runs.create import create_run
 
-    run = start_run(settings)
+    run = create_run(settings)
     from fedpriv.runs.lifecycle import complete
 
     return carry_out(run, complete, details=given.details)

@@ -85,7 +85,7 @@ def test_seven_nodes_by_the_manual_give_the_simulations_model(tmp_path):
         for name, kit in kits.items():
             table[table["region"] == name].to_csv(f"data/{name}.csv", index=False)
             edit(kit.policy_file, epsilon="unlimited", mechanisms=["none"])
-            deploy("join", kit.folder, f"data/{name}.csv", "--own-key", "--test-seed", 0)
+            deploy("join", kit.folder, f"data/{name}.csv", "--test-seed", 0)
             deploy("admit", coordinator.folder, name, kit.public_key)
             deploy("check", kit.folder)
         words = ["mechanism=none", "train.rounds=3", "trainer=fused"]

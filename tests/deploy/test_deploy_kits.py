@@ -109,11 +109,10 @@ def test_a_server_for_loopback_listens_there_alone(server, listener):
     assert str(Address.parse(server).default_listener()) == listener
 
 
-@pytest.mark.parametrize("flag", [[], ["--own-key"]])
-def test_a_region_makes_its_own_key(deploy, tmp_path, flag):
+def test_a_region_makes_its_own_key(deploy, tmp_path):
     coordinator, kits = new_kits(tmp_path, 2)
     east, before = kits["East"], coordinator.admitted()
-    joined = deploy("join", east.folder, "data/East.csv", *flag, "--rows", 300)
+    joined = deploy("join", east.folder, "data/East.csv", "--rows", 300)
     deploy("admit", coordinator.folder, "East", east.key, fails="never leaves the region")
     admitted = deploy("admit", coordinator.folder, "East", east.public_key)
     key = keys.public_line(keys.read_private_key(east.key).public_key())

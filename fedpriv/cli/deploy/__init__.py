@@ -67,7 +67,6 @@ def _add_arguments(steps: dict[str, argparse.ArgumentParser]) -> None:
     add = steps["join"].add_argument
     add("file", type=Path, metavar="FILE", help="the region's table")
     add("dialect", nargs="*", metavar="dataset.KEY=VALUE", help="how the file is written")
-    add("--own-key", action="store_true", help="make the region's own key, as join always does")
     add("--rows", type=int, metavar="N", help="the public size; default: counted, with noise")
     add("--test-share", type=float, default=0.3, metavar="SHARE", help="held out; default: 0.3")
     add("--test-seed", type=int, metavar="SEED", help="for a trial: repeat a noise-free simulation")
