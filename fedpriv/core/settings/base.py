@@ -1,10 +1,11 @@
 """Validated, frozen values. Anything unknown, non-finite or out of range is refused."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic_core import PydanticCustomError
 
 from fedpriv.core.errors import FedprivError
 
@@ -24,6 +25,29 @@ def stored_when_set(default: Any = None) -> Any:
     return Field(default=default, exclude_if=lambda value: value == default)
 
 
+def within(least: float, most: float) -> AfterValidator:
+    """Return the limits of a setting, beyond which a run would overflow or never finish.
+
+    They hold for a value that is newly given, so that a stored run opens whatever it has. Zero is
+    left to the setting's type.
+    """
+
+    def check(value: Any, info: ValidationInfo) -> Any:
+        if info.field_name in (info.context or ()):
+            for each in value if isinstance(value, tuple) else [value]:
+                if each and not least <= each <= most:
+                    side, limit = ("at most", most) if each > most else ("at least", least)
+                    shown = f"{limit:,.0f}" if 1 <= limit <= 1e6 else f"{limit:g}"
+                    raise PydanticCustomError("limit", f"It must be {side} {shown}")
+        return value
+
+    return AfterValidator(check)
+
+
+# Within these, noise times clip norm times rate stays far from both ends of float32.
+SAFE_SCALE = within(1e-9, 1e9)
+
+
 class Frozen(BaseModel):
     """A validator that raises FedprivError has its message shown as it is."""
 
@@ -38,9 +62,10 @@ class Frozen(BaseModel):
     )
 
     @classmethod
-    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+    def from_dict(cls, content: Mapping[str, Any], new: Collection[str] = ()) -> Self:
+        """`new` names the fields that a user has just set, which must be `within` their limits."""
         try:
-            return cls.model_validate(content)
+            return cls.model_validate(content, context=new)
         except ValidationError as error:
             raise _explain(cls, error) from error
 

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fedpriv.core.settings.base import (
+    SAFE_SCALE,
     Count,
     Frozen,
     Natural,
     Positive,
     stored_when_set,
+    within,
 )
 
 INFERRED = "inferred"
@@ -23,11 +25,13 @@ class Dialect(Frozen):
     dates: Literal["dmy", "mdy", "ymd"] | None = None
     encoding: str | None = None
     sheet: str | None = None
-    header_row: Count | None = None  # counted from 1, as an editor or a spreadsheet shows it
-    skip_rows: Natural | None = stored_when_set()  # questions or units
+    # Counted from 1, as an editor or a spreadsheet shows it.
+    header_row: Annotated[Count | None, within(1, 1e9)] = None
+    skip_rows: Annotated[Natural | None, within(1, 1e9)] = stored_when_set()  # questions or units
     row_names: bool | None = stored_when_set()  # the header is a cell short
     line_breaks: bool | None = stored_when_set()  # every quote is sound, and may span lines
-    footer_rows: Natural | None = None  # notes and totals below the table
+    # Notes and totals below the table.
+    footer_rows: Annotated[Natural | None, within(1, 1e9)] = None
     missing_codes: tuple[str, ...] = ()  # further values that mean missing, in every column
     not_missing: tuple[str, ...] = ()  # spellings such as NA that are real answers here
 
@@ -38,7 +42,7 @@ class DatasetSettings(Dialect):
     target: str | None = None
     region: str | None = None
     person: str | None = None  # the column that says whose row it is
-    rows_per_person: Count | None = None
+    rows_per_person: Annotated[Count | None, within(1, 10_000)] = None
     task: Literal["classification", "regression"] | None = stored_when_set()
     weight: str | None = stored_when_set()  # the column of survey weights
     weight_cap: Positive | None = stored_when_set()  # public; a larger weight counts as this
@@ -49,7 +53,8 @@ class DatasetSettings(Dialect):
     # Whether a file's value labels come from a codebook. Otherwise they may be made from the rows.
     codebook: Literal["public", "private"] = stored_when_set("private")
     regions: Count = 7  # how many to simulate when the table has none
-    skew: Positive | None = None  # Dirichlet concentration of simulated regions; None is even
+    # Dirichlet concentration of simulated regions; None is even.
+    skew: Annotated[Positive | None, SAFE_SCALE] = None
     rows: Count | None = None  # a random sample of the table
     test_share: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.3
     shadow_share: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.metrics import MetricName
 from fedpriv.core.settings.base import (
+    SAFE_SCALE,
     Count,
     Fraction,
     Frozen,
@@ -16,6 +17,7 @@ from fedpriv.core.settings.base import (
     Positive,
     ProperFraction,
     stored_when_set,
+    within,
 )
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.training import (
@@ -32,10 +34,12 @@ class MembershipSettings(Frozen):
     known_share: Fraction = 1.0  # of each region's records that are on the attacker's list
     # Who attacks, where an attack has a choice. None leaves each attack its usual observers.
     observers: Annotated[tuple[Observer, ...], Field(min_length=1)] | None = None
-    shadows: Annotated[int, Field(strict=True, ge=4)] | None = None  # None: as `effort` allows
+    # None: as `effort` allows.
+    shadows: Annotated[int, Field(strict=True, ge=4), within(4, 10_000)] | None = None
     online: bool = True  # whether lira and rmia use shadows that trained on the candidate
-    noise_factor: NonNegative = 0.0  # input noise that regularises shadow's attack network
-    effort: Positive = 1.0  # scales the work that an attack may spend
+    # Input noise that regularises shadow's attack network.
+    noise_factor: Annotated[NonNegative, SAFE_SCALE] = 0.0
+    effort: Annotated[Positive, within(1e-9, 1e6)] = 1.0  # scales the work that an attack may spend
     list_exposed: Natural = 0  # how many of the most exposed records to list in private/
 
 
@@ -58,7 +62,7 @@ class InversionSettings(Frozen):
     max_rows: BatchRows = 128  # updates that cover more give way to a replay
     replay_rows: BatchRows = 8
     restarts: Annotated[int, Field(strict=True, ge=2, le=64)] = 4  # confidence needs two
-    iterations: Count = 300
+    iterations: Annotated[Count, within(1, 1_000_000)] = 300
     known_rows: Natural = 2000  # other people's rows that the attacker holds
 
 
@@ -71,7 +75,8 @@ _FEWEST_TRIALS = 20
 
 
 class LeakageSettings(Frozen):
-    trials: Natural = 0  # replays, each with and without the record; 0 measures nothing
+    # Replays, each with and without the record. 0 measures nothing.
+    trials: Annotated[Natural, within(1, 1_000_000)] = 0
     rounds: Count = 1  # replayed in each trial, from the first on
     confidence: Annotated[float, Field(strict=True, ge=0.5, lt=1)] = 0.95
 
@@ -120,8 +125,9 @@ AttackName = Literal[MembershipAttack, "canary", "inversion", "attribute", Activ
 
 class Resources(Frozen):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: Count = 1  # per job: networks this small gain little from more
-    memory_mb: Count = 512  # working memory for stacked training
+    # Per job: networks this small gain little from more.
+    threads: Annotated[Count, within(1, 1024)] = 1
+    memory_mb: Annotated[Count, within(1, 1e9)] = 512  # working memory for stacked training
 
 
 class Settings(Resources):

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import (
+    SAFE_SCALE,
     Count,
     Fraction,
     Frozen,
@@ -13,6 +14,7 @@ from fedpriv.core.settings.base import (
     Positive,
     ProperFraction,
     stored_when_set,
+    within,
 )
 
 MechanismName = Literal["dp_sgd", "distributed", "gaussian", "sparse", "none"]
@@ -60,11 +62,11 @@ class ModelSettings(Frozen):
 
 
 class TrainSettings(Frozen):
-    rounds: Count | None = 30
-    learning_rate: Positive | None = None
-    batch_size: Count | None = None
-    local_epochs: Count = 1
-    local_steps: Count | None = None  # replaces local_epochs
+    rounds: Annotated[Count | None, within(1, 100_000)] = 30
+    learning_rate: Annotated[Positive | None, within(1e-30, 1e38)] = None
+    batch_size: Annotated[Count | None, within(1, 1e9)] = None
+    local_epochs: Annotated[Count, within(1, 10_000)] = 1
+    local_steps: Annotated[Count | None, within(1, 1_000_000)] = None  # replaces local_epochs
     class_weights: tuple[Positive, ...] | None = stored_when_set()  # in the schema's order
 
     @property
@@ -75,10 +77,10 @@ class TrainSettings(Frozen):
 class MechanismSettings(Frozen):
     name: MechanismName = "dp_sgd"
     # One value, or one for each region in the order of their names.
-    noise_multiplier: NonNegative | tuple[NonNegative, ...] | None = None
-    epsilon: Positive | None = None
-    delta: ProperFraction = 1e-5
-    clip_norm: Positive | None = None
+    noise_multiplier: Annotated[NonNegative | tuple[NonNegative, ...] | None, SAFE_SCALE] = None
+    epsilon: Annotated[Positive | None, within(1e-9, 1e12)] = None
+    delta: Annotated[ProperFraction, within(1e-100, 1)] = 1e-5
+    clip_norm: Annotated[Positive | None, SAFE_SCALE] = None
     share: Fraction | None = None  # of the update's coordinates that a region sends
     colluders: Count | None = stored_when_set()  # regions whose noise the server may get to know
 
@@ -151,7 +153,8 @@ class FederationSettings(Frozen):
     weighting: Weighting = "equal"
     fraction: Fraction = 1.0  # of the regions, asked in each round
     quorum: Count | None = None  # valid replies that a round needs; None is all that were asked
-    timeout: Positive = 600.0  # seconds to wait for nodes to connect, and for each reply
+    # Seconds to wait for nodes to connect, and for each reply.
+    timeout: Annotated[Positive, within(0, 1e9)] = 600.0
 
 
 AggregationName = Literal["plain", "secure", "pinned", "ckks"]
