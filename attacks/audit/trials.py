@@ -8,11 +8,10 @@ import math
 
 import numpy as np
 from dp_accounting import gaussian_mechanism
-from scipy.special import betaincinv, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
-from fedpriv.core.arrays import Doubles, Ints
-
-_TAIL = 0.025  # for each of the two rates
+from fedpriv.attacks.membership.score import lowest_rate
+from fedpriv.core.arrays import Ints
 
 
 def best_threshold(shift: float, canaries: int, delta: float) -> float:
@@ -21,8 +20,8 @@ def best_threshold(shift: float, canaries: int, delta: float) -> float:
     It depends on no reading, so choosing it costs no confidence.
     """
     thresholds, side = np.linspace(0, shift + 6, 400), canaries / 2
-    hits = _lowest(side * ndtr(shift - thresholds), side) - delta
-    return float(thresholds[np.argmax(hits / (1 - _lowest(side * ndtr(thresholds), side)))])
+    hits = lowest_rate(side * ndtr(shift - thresholds), side) - delta
+    return float(thresholds[np.argmax(hits / (1 - lowest_rate(side * ndtr(thresholds), side)))])
 
 
 def lower_bounds(counts: Ints, delta: float) -> tuple[float, float]:
@@ -33,7 +32,7 @@ def lower_bounds(counts: Ints, delta: float) -> tuple[float, float]:
     """
     hits, inside = _as_independent(counts[:, 0], counts[:, 1])
     alarms, outside = _as_independent(counts[:, 2], counts[:, 3])
-    tpr, fpr = float(_lowest(hits, inside)), 1 - float(_lowest(outside - alarms, outside))
+    tpr, fpr = float(lowest_rate(hits, inside)), 1 - float(lowest_rate(outside - alarms, outside))
     if tpr - delta <= fpr:
         return 0.0, 0.0
     shift = float(ndtri(tpr) - ndtri(fpr))
@@ -47,8 +46,3 @@ def _as_independent(passed: Ints, tried: Ints) -> tuple[float, float]:
     binomial = tried.sum() * rate * (1 - rate)
     excess = max(1.0, np.square(passed - rate * tried).sum() / binomial) if binomial else 1.0
     return float(passed.sum() / excess), float(tried.sum() / excess)
-
-
-def _lowest(hits: Doubles | float, count: float) -> Doubles:
-    """Clopper and Pearson's lower limit."""
-    return np.asarray(np.nan_to_num(betaincinv(hits, count - hits + 1, _TAIL)))

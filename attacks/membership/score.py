@@ -112,6 +112,9 @@ def _tpr(
 def share_interval(share: float, count: float) -> Interval:
     """Clopper and Pearson's."""
     hits, misses = share * count, (1 - share) * count
-    low = float(betaincinv(hits, misses + 1, 0.025)) if hits > 0 else 0.0
-    high = float(betaincinv(hits + 1, misses, 0.975)) if misses > 0 else 1.0
-    return low, high
+    return float(lowest_rate(hits, count)), 1 - float(lowest_rate(misses, count))
+
+
+def lowest_rate(hits: Doubles | float, count: float) -> Doubles:
+    """The lower end of `share_interval`. Unlike in SciPy's binomtest, counts need not be whole."""
+    return np.where(hits > 0, betaincinv(hits, count - hits + 1, 0.025), 0.0)

@@ -84,12 +84,15 @@ def fit_correction(
         return float(np.average(target.unscaled(correction(outputs, target)), weights=predicted))
 
     def meeting(name: str, low: float, high: float) -> Correction:
-        for _ in range(40):
-            middle = (low + high) / 2
-            low, high = (
-                (middle, high) if mean(Correction(**{name: middle})) < aim else (low, middle)
-            )
-        return Correction(**{name: round(low, 6)})
+        """Return the correction that meets the aim, or that comes nearest from low to high."""
+        from scipy.optimize import brentq
+
+        def mean_at(value: float) -> float:
+            return mean(Correction(**{name: value}))
+
+        reachable = np.clip(aim, mean_at(low), mean_at(high))
+        found = brentq(lambda value: mean_at(value) - reachable, low, high)
+        return Correction(**{name: round(found, 6)})
 
     often_at_floor = true[0] > max(_MANY_AT_THE_FLOOR * true.sum(), 3 * stddev)
     if target.log and often_at_floor and stated < aim <= mean(Correction(knee=OUTPUT_LIMIT)):
