@@ -107,8 +107,8 @@ class Run:
     def explain(self) -> pd.DataFrame:
         """Return each feature's effect: a row for each of its values, the most important first.
 
-        It reads the model and its noisy counts alone, so it spends no budget. `effect_low` and
-        `effect_high` are NaN: an effect has no interval that would cover as it says.
+        It reads the model and its noisy counts alone, so it spends no budget. An effect has no
+        interval, since none would cover as it says.
         """
         with self._working():
             return explanation_of(self._saved).to_frame()

@@ -126,7 +126,7 @@ def test_explain_recovers_the_shapes_and_ranks_pure_noise_last(capsys):
 def test_no_effect_has_a_band_and_those_of_an_older_file_are_not_shown(capsys):
     run, _ = trained(staff(3000), mechanism__epsilon=1)
     fresh = fedpriv.open_run("run").explain()
-    assert fresh[["effect_low", "effect_high"]].isna().all(axis=None)
+    assert not {"effect_low", "effect_high"} & set(fresh)
     older = run.read_json("explanation.json")
     older["method"] += " The band holds the same training without its noise 19 times in 20."
     for feature in older["features"]:
@@ -279,7 +279,7 @@ def test_auto_goes_by_public_sizes_alone():
 def test_a_dense_network_is_explained_too():
     small_run("run")
     found = fedpriv.open_run("run").explain()
-    assert found["effect"].abs().max() > 0 and found["effect_low"].isna().all()
+    assert found["effect"].abs().max() > 0 and "effect_low" not in found
 
 
 @pytest.mark.parametrize("model", ["additive", "wide_deep"])

@@ -11,10 +11,7 @@ from fedpriv.models.explanation.labels import reading_order
 if TYPE_CHECKING:
     import pandas as pd
 
-_COLUMNS = (
-    *("feature", "importance", "value", "from", "to", "share"),
-    *("outcome", "effect", "effect_low", "effect_high"),
-)
+_COLUMNS = ("feature", "importance", "value", "from", "to", "share", "outcome", "effect")
 
 
 class FeatureEffect(Result):
@@ -51,7 +48,7 @@ class Explanation(Result):
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        no_range = no_interval = math.nan, math.nan
+        no_range = math.nan, math.nan
         rows = []
         for each in self.features:
             order = each.order
@@ -59,5 +56,5 @@ class Explanation(Result):
                 for at in order:
                     ends = each.ranges[at] if at < len(each.ranges) else no_range
                     where = each.name, each.importance, each.labels[at], *ends, each.shares[at]
-                    rows.append((*where, outcome, effects[at], *no_interval))
+                    rows.append((*where, outcome, effects[at]))
         return pd.DataFrame(rows, columns=list(_COLUMNS))
