@@ -1,6 +1,5 @@
 """Schemas as YAML files that people edit, and what their settings add to one."""
 
-import difflib
 import json
 import re
 import reprlib
@@ -12,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, did_you_mean
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import Feature, Schema, fold
@@ -203,8 +202,7 @@ def _explain(path: Path | str, content: dict[str, Any], error: ValidationError) 
     if first["type"] == "extra_forbidden":
         whole = Schema.model_json_schema()
         keys = {key for part in (whole, *whole["$defs"].values()) for key in part["properties"]}
-        close = difflib.get_close_matches(str(place[-1]), keys - {str(place[-1])}, n=1)
-        fix = f"Did you mean {close[0]}?" if close else "Remove it."
+        fix = did_you_mean(str(place[-1]), keys - {str(place[-1])}, "Remove it.")
         return FedprivError(f"{where} does not belong there.", fix)
     if place[0] == "sizes":
         return FedprivError(

@@ -1,6 +1,5 @@
 """A table as it was read, with the guesses that reading it took."""
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedpriv.core.arrays import Bools, Ints
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, did_you_mean
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import fold
@@ -60,11 +59,8 @@ class Table:
 
 
 def no_column(name: str, names: Sequence[str]) -> FedprivError:
-    close = difflib.get_close_matches(name, names, n=1)
-    hint = f"Did you mean {close[0]}? " if close else ""
-    return FedprivError(
-        f"The table has no column {name}.", f"{hint}Its columns are {listed(names, 30)}."
-    )
+    fix = f"{did_you_mean(name, names)} Its columns are {listed(names, 30)}."
+    return FedprivError(f"The table has no column {name}.", fix.lstrip())
 
 
 def check_size(rows: int, columns: int, subject: object) -> None:

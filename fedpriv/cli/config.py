@@ -1,7 +1,6 @@
 """From KEY=VALUE words, through Hydra, to frozen settings."""
 
 import contextlib
-import difflib
 import re
 import typing
 import warnings
@@ -26,7 +25,7 @@ from omegaconf import Container, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fedpriv.cli.references import is_text, resolved, with_paths
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, did_you_mean
 from fedpriv.core.settings.base import unknown_key
 from fedpriv.core.settings.overrides import flat, key_of, literal, with_values
 from fedpriv.core.settings.run import Settings
@@ -117,8 +116,7 @@ def _explained() -> Iterator[None]:
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
         options = error.options or []
-        close = difflib.get_close_matches(choice, options, n=1)
-        fix = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(options)}."
+        fix = did_you_mean(choice, options, f"Use one of: {', '.join(options)}.")
         if extra := _EXTRAS.get(f"{group}/{choice}"):
             fix = f"Install it with `pip install '.[{extra}]'` in fedpriv's checkout."
         elif not options:

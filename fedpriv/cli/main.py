@@ -2,14 +2,13 @@
 
 import atexit
 import contextlib
-import difflib
 import gc
 import importlib
 import io
 import sys
 
 from fedpriv import __version__
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, did_you_mean
 
 COMMANDS = {
     "run": "train, save the rounds, attack and report; -m sweeps",
@@ -60,8 +59,7 @@ def main(argv: list[str] | None = None) -> int:
         elif command in COMMANDS:
             importlib.import_module(f"fedpriv.cli.{command}").main(arguments)
         else:
-            close = difflib.get_close_matches(command, COMMANDS, n=1)
-            fix = f"Did you mean {close[0]}?" if close else "`fedpriv --help` lists them."
+            fix = did_you_mean(command, COMMANDS, "`fedpriv --help` lists them.")
             raise FedprivError(f"There is no command {command}.", fix)
         sys.stdout.flush()  # now, so that a full disk fails the command
     except FedprivError as error:

@@ -1,5 +1,7 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
+import difflib
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -29,6 +31,12 @@ class FedprivError(Exception):
 
 class RunStopped(FedprivError):
     """Training stopped early. Finished rounds are saved and the run can be resumed."""
+
+
+def did_you_mean(typed: str, known: Iterable[str], otherwise: str = "") -> str:
+    """Return a fix that names the likeliest of `known`, or `otherwise` if none is close."""
+    close = difflib.get_close_matches(typed, list(known), n=1)
+    return f"Did you mean {close[0]}?" if close else otherwise
 
 
 def require_new(path: Path, option: str | None = None) -> None:

@@ -27,9 +27,7 @@ class LoopbackFederation:
     regions: Mapping[str, RegionKit]
 
 
-def survey_federation(
-    folder: Path, regions: int, policy: Policy, test_seed: int | None = None
-) -> LoopbackFederation:
+def survey_federation(folder: Path, regions: int, policy: Policy) -> LoopbackFederation:
     """Write joined kits for the first regions of the bundled survey, each with its own file."""
     schema = bundled.schema_path(_TABLE)
     rule = read_schema(schema).region
@@ -47,7 +45,7 @@ def survey_federation(
         file = folder / "data" / f"{kit.folder.name}.csv"
         (own := table[table[rule.column] == name]).to_csv(file, index=False)
         declared = round(len(own) * (1 - TEST_SHARE))  # the survey is public
-        join(kit, file, rows=declared if test_seed is None else None, test_seed=test_seed)
+        join(kit, file, rows=declared)
         coordinator.set_key(name, keys.read_public_key(kit.public_key))
     return LoopbackFederation(coordinator, kits)
 

@@ -148,9 +148,9 @@ def _guarantee(event: DpEvent, delta: float) -> Guarantee:
     return guarantee(event, delta)
 
 
-def algorithm_1_noise(delta: float = DELTA) -> float:
+def algorithm_1_noise() -> float:
     """Return Algorithm 1's noise multiplier: ε times the classical σ = √(2 ln(1.25/δ)) / ε."""
-    return math.sqrt(2 * math.log(1.25 / delta))
+    return math.sqrt(2 * math.log(1.25 / DELTA))
 
 
 def algorithm_1_epsilon() -> float:

@@ -12,7 +12,9 @@ from support import SMALL, fedpriv_command, run_fresh, unpack_stored
 from fedpriv.cli.config import normalised, settings_from
 from fedpriv.cli.main import COMMANDS, main
 from fedpriv.cli.sweep import expand
-from fedpriv.core.settings.overrides import repeat_command
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.overrides import repeat_command, with_values
+from fedpriv.core.settings.run import Settings
 from fedpriv.privacy.mechanisms import DpSgd
 from fedpriv.runs.sweeps.sweep import Sweep
 from fedpriv.store.run import SavedRun
@@ -204,3 +206,10 @@ def test_two_workers_give_the_serial_results():
     for job in "012":
         serial, parallel = (SavedRun.open(f"{kind}/{job}") for kind in ("serial", "parallel"))
         np.testing.assert_array_equal(serial.round(3).model, parallel.round(3).model)
+
+
+def test_a_stored_value_beyond_the_limits_opens_and_is_not_given_again():
+    stored = Settings.from_dict({"mechanism": {"clip_norm": 1e12}}).to_dict()
+    assert with_values(stored, {"attacks": ["loss"]}).mechanism.clip_norm == 1e12
+    with pytest.raises(FedprivError, match=r"clip_norm cannot be .* at most 1e\+09"):
+        with_values(stored, {"mechanism.clip_norm": 1e12})

@@ -1,13 +1,12 @@
 """Validated, frozen values. Anything unknown, non-finite or out of range is refused."""
 
-import difflib
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic_core import PydanticCustomError
 
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, did_you_mean
 
 Count = Annotated[int, Field(strict=True, ge=1)]
 Natural = Annotated[int, Field(strict=True, ge=0)]
@@ -101,9 +100,9 @@ class Frozen(BaseModel):
 
 
 def unknown_key(key: str, known: list[str]) -> FedprivError:
-    close = difflib.get_close_matches(key, known, n=1)
-    close = [name for name in known if name.endswith(f".{key}")][:1] or close
-    fix = f"Did you mean {close[0]}?" if close else "`fedpriv run --cfg job` lists the settings."
+    fix = did_you_mean(key, known, "`fedpriv run --cfg job` lists the settings.")
+    if in_a_section := [name for name in known if name.endswith(f".{key}")]:
+        fix = f"Did you mean {in_a_section[0]}?"
     return FedprivError(f"There is no setting {key}.", fix)
 
 

@@ -3,12 +3,11 @@
 Each is imported only when it is wanted: most of them load torch.
 """
 
-import difflib
 from collections.abc import Iterator
 from typing import get_args
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, did_you_mean
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import Observer
@@ -120,8 +119,7 @@ def _require_feature(column: str, schema: Schema) -> None:
             f"attribute.column is {column}, the target: the model is meant to predict it.",
             f"Choose one of its inputs: {listed}.",
         )
-    close = difflib.get_close_matches(column, features, n=1)
     raise FedprivError(
         f"attribute.column is {column}, but the model has no such input.",
-        f"Did you mean {close[0]}?" if close else f"Choose one of: {listed}.",
+        did_you_mean(column, features, f"Choose one of: {listed}."),
     )

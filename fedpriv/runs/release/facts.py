@@ -34,7 +34,6 @@ class ReleaseFacts:
     model: dict[str, Any]  # the arguments of the ONNX file
     kind: str
     deployed: bool
-    aggregation: str
     trained_on: str  # the day
     versions: dict[str, str]
     regions: int
@@ -68,7 +67,6 @@ def facts_of(run: SavedRun) -> ReleaseFacts:
         model=model,
         kind=recipe.architecture.kind,
         deployed=run.manifest.origin == "deployment",
-        aggregation=recipe.aggregation,
         trained_on=run.manifest.created[:10],
         versions=run.manifest.versions,
         regions=len(recipe.regions),

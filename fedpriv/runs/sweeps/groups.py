@@ -140,10 +140,6 @@ class Group:
     def f1(self) -> Estimate | None:
         return self._utility(lambda scores: scores.f1)
 
-    @property
-    def majority(self) -> Estimate | None:
-        return self._utility(lambda scores: scores.majority_accuracy)
-
     def attacks(self, observer: Observer | None = None) -> list[Strongest]:
         """Return each run's strongest attack by the observer: by default, the one who does best."""
         found = [summary.strongest for summary in self.summaries]
