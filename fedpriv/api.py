@@ -21,12 +21,12 @@ from fedpriv.models.module import sources
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.present import reported_on_failure, write_report, write_sweep_report
 from fedpriv.runs import lifecycle as life
+from fedpriv.runs.call import Call, SchemaLike
 from fedpriv.runs.create import create_run, fresh_folder
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.plan import plan_noise, training_rows
 from fedpriv.runs.predict import predict
 from fedpriv.runs.preparation import share_among
-from fedpriv.runs.study import SchemaLike, Study
 from fedpriv.runs.summary import stored_summary
 from fedpriv.runs.sweeps.sweep import Job, Sweep, note_failure
 from fedpriv.store.run import SavedRun
@@ -170,7 +170,7 @@ def train(
         1.0
     """
     values = _values(table, target, region, schema, model, settings)
-    return _carry_out(Study.of(values if out is None else values | {"out": out}), table)
+    return _carry_out(Call.of(values if out is None else values | {"out": out}), table)
 
 
 def sweep(
@@ -201,18 +201,18 @@ def sweep(
     shared, points = _values(table, target, region, schema, model, settings), _points(grid)
     out = out or shared.pop("out", None)
     folder = Path(out).expanduser() if out else fresh_folder("sweep")
-    studies = [
-        Study.of({**shared, **_told_apart(point, number), "out": folder.resolve() / str(number)})
+    calls = [
+        Call.of({**shared, **_told_apart(point, number), "out": folder.resolve() / str(number)})
         for number, point in enumerate(points)
     ]
-    words = [overrides(study.settings.replace(out=None)) for study in studies]
+    words = [overrides(call.settings.replace(out=None)) for call in calls]
     Sweep.create(folder, None, f"fedpriv.sweep(grid=...) over {', '.join(grid)}", words)
-    refused = share_among([study.preparation(table) for study in studies])
-    for number, study in enumerate(studies):
+    refused = share_among([call.preparation(table) for call in calls])
+    for number, call in enumerate(calls):
         try:
             if number in refused:
                 raise refused[number]
-            _carry_out(study, table)
+            _carry_out(call, table)
         except FedprivError as error:
             notify(f"Job {number} failed: {error}")
             note_failure(folder / str(number), str(error))
@@ -266,13 +266,13 @@ def plan(
             "sizes must give each region a whole number of rows above 0.",
             'Write plan({"North": 5000, "South": 12000}, epsilon=1).',
         )
-    study = Study.of(settings or {})
+    call = Call.of(settings or {})
     chosen, limits = (
-        study.settings,
+        call.settings,
         {"epsilon": epsilon, "tpr": tpr, "auc": auc, "leakage": leakage},
     )
-    if study.schema and study.schema.person and not chosen.dataset.rows_per_person:
-        most = study.schema.rows_per_person
+    if call.schema and call.schema.person and not chosen.dataset.rows_per_person:
+        most = call.schema.rows_per_person
         chosen = chosen.replace(dataset=chosen.dataset.replace(rows_per_person=most))
     rows = dict(sorted((str(name), int(count)) for name, count in named.items()))
     if all_rows:
@@ -321,13 +321,13 @@ def _values(
     return {**(settings or {}), **{k: v for k, v in {**named, **more}.items() if v is not None}}
 
 
-def _carry_out(study: Study, table: pd.DataFrame | None) -> Run:
-    with study.running():
-        saved = create_run(study.settings, study.preparation(table))
+def _carry_out(call: Call, table: pd.DataFrame | None) -> Run:
+    with call.running():
+        saved = create_run(call.settings, call.preparation(table))
         with reported_on_failure(saved):
             life.complete(saved)
         write_report(saved)
-    return Run(saved, study.module)
+    return Run(saved, call.module)
 
 
 def _points(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:

@@ -44,13 +44,13 @@ from fedpriv.models.module import sources
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.report.present import reported_on_failure, write_report
 from fedpriv.runs import lifecycle
+from fedpriv.runs.call import Call, SchemaLike
 from fedpriv.runs.create import create_run
 from fedpriv.runs.explain import explain
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.marks import marks
 from fedpriv.runs.predict import publishable
 from fedpriv.runs.scores import predictor_of, score_simulation
-from fedpriv.runs.study import SchemaLike, Study
 from fedpriv.store.run import SavedRun
 
 # The fraction of rows held out to calibrate the model. A target's mean needs more than a class.
@@ -144,26 +144,26 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         y = column_or_1d(y, warn=True)
         check_consistent_length(table, y, region)
         values = self._values()
-        study = Study.of(values)
-        path = study.settings.dataset.schema_file
-        schema = study.schema or (read_schema(path) if path else None)
+        call = Call.of(values)
+        path = call.settings.dataset.schema_file
+        schema = call.schema or (read_schema(path) if path else None)
         table, values["dataset.region"] = self._with_region(table, region, schema)
-        is_private = study.preparation(table).is_private
+        is_private = call.preparation(table).is_private
         if sample_weight is not None:
-            table, more = _with_weights(table, sample_weight, study, schema, is_private)
+            table, more = _with_weights(table, sample_weight, call, schema, is_private)
             values |= more
         if not is_private and len(table) < _FEW_ROWS:
             values["dataset.test_share"] = (self.settings or {}).get("dataset.test_share", 0.0)
             if values["dataset.region"] is None and not (schema and schema.region):
                 values.setdefault("dataset.regions", SMALLEST_SUM)
         target = schema.target.column if schema else _unused(name, "y", table)
-        study = Study.of(values | {"dataset.target": target})
-        data = self._load(study, table, target, y, schema)
-        with study.running(), _trained(study, data) as run:
+        call = Call.of(values | {"dataset.target": target})
+        data = self._load(call, table, target, y, schema)
+        with call.running(), _trained(call, data) as run:
             found, self._predictor, self._marks = privacy(run), predictor_of(run), marks(run)
-        self._recipe, self._module, self._schema = run.recipe, study.module, data.schema
-        self._dialect = study.settings.dataset
-        self._writing = data.writing and publishable(data.writing, data.schema, study.settings)
+        self._recipe, self._module, self._schema = run.recipe, call.module, data.schema
+        self._dialect = call.settings.dataset
+        self._writing = data.writing and publishable(data.writing, data.schema, call.settings)
         self.schema_ = data.schema.to_dict()
         # These two are about the figures in a run's folder.
         about_folder = () if self.out else ("measurements", "no_test_rows")
@@ -278,9 +278,9 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         return table, table.columns[self.region]
 
     def _load(
-        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any], schema: Schema | None
+        self, call: Call, table: pd.DataFrame, target: str, y: NDArray[Any], schema: Schema | None
     ) -> FederatedData:
-        return study.preparation(table.assign(**{target: y}), verbatim=True).data()
+        return call.preparation(table.assign(**{target: y}), verbatim=True).data()
 
     @contextlib.contextmanager
     def _model_at_hand(self) -> Iterator[None]:
@@ -352,17 +352,17 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
         return np.asarray((found / found.sum(axis=1, keepdims=True))[:, np.argsort(self._labels)])
 
     def _load(
-        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any], schema: Schema | None
+        self, call: Call, table: pd.DataFrame, target: str, y: NDArray[Any], schema: Schema | None
     ) -> FederatedData:
         check_classification_targets(y)
         if schema and (codes := _codes_for(schema.target, y)) is not None:
             decoded = pd.Series(y).map(dict(zip(codes, schema.classes, strict=True))).to_numpy()
-            data, values = super()._load(study, table, target, decoded, schema), list(codes)
-        elif schema or study.preparation(table).is_private:
-            data = super()._load(study, table, target, y, schema)
+            data, values = super()._load(call, table, target, decoded, schema), list(codes)
+        elif schema or call.preparation(table).is_private:
+            data = super()._load(call, table, target, y, schema)
             values = typed_labels(data.schema.target, y)
         else:
-            data, values = self._load_inferring(study, table, target, y)
+            data, values = self._load_inferring(call, table, target, y)
         self._labels = pd.Index(values).to_numpy()
         if y.dtype.kind == "U":  # at their own width: that of `y` would tell of its longest
             self._labels = self._labels.astype(str)
@@ -372,14 +372,14 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
         return data
 
     def _load_inferring(
-        self, study: Study, table: pd.DataFrame, target: str, y: NDArray[Any]
+        self, call: Call, table: pd.DataFrame, target: str, y: NDArray[Any]
     ) -> tuple[FederatedData, list[Any]]:
         """Return the data with each of `y`'s values as a class, and those values."""
         # Read as a table's cells, NA would be missing, and a the same as A. Stand-ins are not.
         labels, codes = np.unique(y, return_inverse=True)
         if len(labels) < 2:
             raise _Refused("y has one class only.", "Give rows of two or more.")
-        data = super()._load(study, table, target, np.char.add("class ", codes.astype(str)), None)
+        data = super()._load(call, table, target, np.char.add("class ", codes.astype(str)), None)
         values = labels[[int(each.split()[1]) for each in data.schema.classes]].tolist()
         texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values]
         named = Target(column=data.schema.target.column, classes=tuple(texts))
@@ -437,9 +437,9 @@ class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
 
 
 @contextlib.contextmanager
-def _trained(study: Study, data: FederatedData) -> Iterator[SavedRun]:
+def _trained(call: Call, data: FederatedData) -> Iterator[SavedRun]:
     """Yield the trained run. Unless it is to be kept, it lies in a private temporary folder."""
-    settings = study.settings
+    settings = call.settings
     if settings.out:
         run = create_run(settings, data)
         with reported_on_failure(run):
@@ -466,10 +466,10 @@ def _of_one_type(values: Sequence[Any]) -> NDArray[Any]:
 
 
 def _with_weights(
-    table: pd.DataFrame, given: Any, study: Study, schema: Schema | None, is_private: bool
+    table: pd.DataFrame, given: Any, call: Call, schema: Schema | None, is_private: bool
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return the table with a column of weights, and the settings that name it."""
-    dataset, rule = study.settings.dataset, schema.weight if schema else None
+    dataset, rule = call.settings.dataset, schema.weight if schema else None
     weights = _check_sample_weight(given, np.empty((len(table), 0)), ensure_non_negative=True)
     name = dataset.weight or (rule.column if rule else _unused(None, "sample_weight", table))
     if name in table.columns:

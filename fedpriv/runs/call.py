@@ -21,13 +21,13 @@ SchemaLike = Mapping[str, Any] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Study:
+class Call:
     settings: Settings
     schema: Schema | None  # if it came as a dict
     module: sources.Source | None
 
     @staticmethod
-    def of(given: Mapping[str, Any]) -> "Study":
+    def of(given: Mapping[str, Any]) -> "Call":
         """Read the command line's keys, where `model` may be code and `dataset.schema` a dict."""
         values, schema = dict(given), None
         if isinstance(values.get("dataset.schema"), Mapping):
@@ -35,7 +35,7 @@ class Study:
         if callable(module := values.get("model")):
             values = {"model.path": sources.name_of(module), **values, "model": "module"}
         settings = with_values({}, values)
-        return Study(settings, schema, module if callable(module) else settings.model.path)
+        return Call(settings, schema, module if callable(module) else settings.model.path)
 
     def preparation(self, table: pd.DataFrame | None, verbatim: bool = False) -> Preparation:
         """Return the table as the settings ask for it. Without one, they name a file."""
