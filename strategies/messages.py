@@ -1,30 +1,33 @@
 """What passes between the server and a region. Both ends check what they receive."""
 
-from collections.abc import Iterable
+import hashlib
+import re
 from typing import Annotated, Any, Self
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from numpy.typing import NDArray
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
 from fedpriv import __version__
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.console import printable
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Json
-from fedpriv.core.recipe import Architecture, RegionPlan
+from fedpriv.core.files import digest
 from fedpriv.core.settings.base import Count, Frozen, Natural, stored_when_set
-from fedpriv.core.settings.training import AggregationName, TrainerName
-from fedpriv.models.queries import ScoringQuery, round_query
-from fedpriv.privacy.queries import NoisyHistogram, Query
+from fedpriv.core.settings.training import AggregationName
+from fedpriv.privacy.policy import not_allowed
+from fedpriv.queries.kinds import query_from
+from fedpriv.queries.query import Node, Query
 from fedpriv.store.run import Manifest, SavedRun
-from fedpriv.strategies.work import LocalWork
 
 # Error codes of a reply. Only a refusal's text is shown: its author vouches that it holds no data.
 REFUSED, FAILED = 1001, 1002
 # Message types besides Flower's own "train", which carries a query.
 HELLO, KEY_EXCHANGE = "query.hello", "query.secure"
+
+_RUN_ID = re.compile(r"[0-9a-f]{32}")
+_MOST_ROUNDS = 10**6
 
 
 class BadMessage(Exception):
@@ -47,7 +50,7 @@ class Wire(Frozen):
     def read(cls, content: RecordDict, key: str) -> Self:
         try:
             return cls.model_validate_json(str(content[key]["json"]))
-        except (KeyError, ValueError, FedprivError) as error:
+        except (KeyError, TypeError, ValueError, FedprivError) as error:
             raise BadMessage("a message that this version cannot read") from error
 
 
@@ -58,80 +61,80 @@ class Roster(Frozen):
     weights: dict[str, Annotated[int, Field(strict=True, ge=1, le=10**12)]]
 
 
+def _query(content: Any) -> Query:
+    return content if isinstance(content, Query) else query_from(dict(content))
+
+
 class Request(Wire):
     """Asks one region one query, to be answered under one aggregation."""
 
     version: str
     run_id: str
-    round: Count
-    architecture: Architecture
-    plan: RegionPlan
-    trainer: TrainerName
+    round: Count  # its place in the run's log
+    region: str
+    query: Annotated[SerializeAsAny[Query], BeforeValidator(_query)]
     aggregation: AggregationName
     schema_digest: str
     run_folder: str | None = None  # where simulated regions find their rows; a real one ignores it
-    histogram: NoisyHistogram | None = None  # asks for the model's score, and not for training
     roster: Roster | None = stored_when_set()
     # How often the question was given up before. Each attempt has new masks, noise and charge.
     attempt: Natural = stored_when_set(0)
-    work: LocalWork | None = stored_when_set()  # under masks, the rule behind every region's plan
+    once: bool = stored_when_set(False)  # asks the region to give this attempt no second answer
+
+    @staticmethod
+    def common(
+        manifest: Manifest, number: int, aggregation: AggregationName, run: SavedRun | None = None
+    ) -> dict[str, Any]:
+        """Return the fields that all requests of a round share. Simulated regions need `run`."""
+        simulated = manifest.origin == "simulation"
+        return {
+            "version": __version__,
+            "run_id": manifest.id,
+            "round": number,
+            "aggregation": aggregation,
+            "schema_digest": manifest.schema_digest,
+            "run_folder": str(run.path.resolve()) if run and simulated else None,
+        }
 
     @property
-    def query(self) -> Query:
-        if self.histogram is not None:
-            return ScoringQuery(self.architecture, self.histogram)
-        return round_query(self.architecture, self.plan, self.trainer)
+    def is_answered_once(self) -> bool:
+        """Under pinned masks, a second answer would let a server average a region's noise away."""
+        return self.once or self.aggregation == "pinned"
 
-    def common_terms(self) -> Json:
-        """Return all that decides a region's part of a hidden sum, and must be equal in it.
+    def digest(self, model: Floats) -> str:
+        """Return a digest of the question, which neither a move nor an upgrade changes."""
+        asked = self.model_dump_json(exclude={"run_folder", "version"})
+        return hashlib.sha256(asked.encode() + model.tobytes()).hexdigest()
 
-        Each region has its own noise, but more of that only hides its update better.
+    def objection(self, node: Node) -> str | None:
+        """Return why a real node refuses this, whatever its budget. It reads public facts alone.
+
+        A node calls this for each request, and a server for each planned one before a run.
         """
-        own = {"name", "rows", "noise_multiplier", "counting"}
-        if self.histogram:
-            return self.histogram.model_dump(mode="json", exclude={"noise"})
-        if self.work and self.work.gives(self.plan):
-            terms = self.plan.model_dump(mode="json", exclude={*own, "batch_size", "steps"})
-            return {**terms, "work": self.work.to_dict()}
-        return self.plan.model_dump(mode="json", exclude=own)
-
-    def among(self, roster: Roster) -> Self:
-        """Return the request for a sum of these regions, with the shares sized for them."""
-        terms = self.query.terms
-        terms = terms.replace(summed=len(roster.weights)) if terms.summed else terms
-        return self.replace(roster=roster, **{"histogram" if self.histogram else "plan": terms})
+        if self.version != __version__:
+            return f"it runs fedpriv {__version__}, and the server another version"
+        if not _RUN_ID.fullmatch(self.run_id):
+            return "the run's id is not one that fedpriv makes"
+        if self.schema_digest != digest(node.schema.to_dict()):
+            return "it has another schema than the run"
+        if self.region != node.name:
+            return f"it is the region {node.name}"
+        if self.query.terms.rows_per_person != node.schema.rows_per_person:
+            return f"its schema allows a person {node.schema.rows_per_person} rows"
+        if self.round > _MOST_ROUNDS:
+            return f"a run has at most {_MOST_ROUNDS:,} rounds"
+        found = self.query.objection(node, self.aggregation, self.round)
+        return found or not_allowed("aggregation", self.aggregation, node.policy.aggregations)
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
         if self.query.is_share and self.aggregation != "pinned":
             raise BadMessage("a request for a share of the noise without pinned masks")
-        if self.plan.counts and self.architecture.binning is None:
-            raise BadMessage("a request to count the bins of a model that has none")
         return self
 
     @classmethod
     def read(cls, content: RecordDict, key: str = "request") -> Self:
         return super().read(content, key)
-
-
-def requests_for(
-    manifest: Manifest, number: int, asked: Iterable[RegionPlan], run: SavedRun | None = None
-) -> dict[str, Request]:
-    """Return each region's request to train in a round. Simulated regions need `run`."""
-    plans = list(asked)
-    common: dict[str, Any] = {
-        "version": __version__,
-        "run_id": manifest.id,
-        "round": number,
-        "architecture": manifest.recipe.architecture,
-        "trainer": manifest.settings.trainer,
-        "aggregation": manifest.recipe.aggregation,
-        "schema_digest": manifest.schema_digest,
-        "run_folder": str(run.path.resolve()) if run and manifest.origin == "simulation" else None,
-    }
-    if manifest.recipe.aggregation in ("secure", "pinned") and not plans[0].summed:
-        common["work"] = LocalWork.common_to(plans)
-    return {plan.name: Request(plan=plan, **common) for plan in plans}
 
 
 class Greeting(Wire):
@@ -176,9 +179,9 @@ def vector_record(vector: NDArray[Any]) -> ArrayRecord:
     return ArrayRecord({"flat": Array(vector)})
 
 
-def update_record(update: NDArray[Any], share: float) -> ArrayRecord:
-    """A region that shares part of its update sends that part, and one bit for each position."""
-    if share == 1:
+def update_record(update: NDArray[Any], sparse: bool) -> ArrayRecord:
+    """A sparse update travels as its values that are not 0, and one bit for each position."""
+    if not sparse:
         return vector_record(update)
     kept = update != 0
     return ArrayRecord({"kept": Array(np.packbits(kept)), "values": Array(update[kept])})

@@ -1,4 +1,4 @@
-"""A run that is planned from a schema and declared sizes alone, and its initial model."""
+"""A run that is planned from a schema and declared sizes alone."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,68 +8,35 @@ from typing import Any
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
-from fedpriv.core.recipe import Recipe
-from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import SMALLEST_SUM
-from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.models.module import sources
-from fedpriv.models.planning import make_recipe
-from fedpriv.models.registry import model_for, task_for
-from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.store.rounds import SavedRound
+from fedpriv.jobs.planning import plan_training
+from fedpriv.privacy.terms import NoisySize
 from fedpriv.store.run import Manifest
-from fedpriv.strategies import quorum
 
 PathLike = str | os.PathLike[str]
 
 _OWN_SETTINGS = ("model", "train", "trainer", "mechanism", "aggregation", "federation", "seed")
 
 
-def checked_recipe(
-    settings: Settings, schema: Schema, sizes: Mapping[str, int], charged: Sequence[SchemaCost] = ()
-) -> Recipe:
-    """Return the recipe for these regions, if their aggregation can protect them.
-
-    The training gets what `charged` leaves of the ε in `settings`.
-    """
-    if schema.cost:
-        schema.cost.require_below(settings.mechanism.delta, "mechanism.delta")
-    if settings.engine == "ray" and sources.is_object(settings.model.path or ""):
-        raise FedprivError(
-            "engine=ray trains in other processes, which cannot see a module given in Python.",
-            "Name it by its import path in model.path, or use engine=local.",
-        )
-    sources.permit_chosen(settings.model.path)
-    recipe = make_recipe(
-        settings, sizes, Encoding(schema).blocks, task_for(schema), schema.rows_per_person, charged
-    )
-    quorum.check(settings, recipe)
-    return recipe
-
-
-def deployed_manifest(settings: Settings, schema: Schema, sizes: Mapping[str, int]) -> Manifest:
-    """Return the manifest of a run whose server holds no records."""
+def deployed_manifest(
+    settings: Settings, schema: Schema, sizes: Mapping[str, int], charged: Sequence[NoisySize] = ()
+) -> Manifest:
+    """Return the manifest of a run whose server holds no records. `charged` comes out of its ε."""
     real = settings.replace(dataset=DatasetSettings(name="table"), randomness="secure", attacks=())
     return Manifest(
         origin="deployment",
         settings=real,
-        recipe=checked_recipe(real, schema, sizes),
+        recipe=plan_training(real, schema, sizes, charged),
         table_schema=schema,
         fingerprint=digest([schema.to_dict(), sizes]),
         rows=sum(sizes.values()),
         test_rows={},
     )
-
-
-def initial_round(manifest: Manifest) -> SavedRound:
-    """Return round 0, the same in a deployment as in its simulation."""
-    generator = seeded_generator(manifest.settings.seed, "initial model")
-    return SavedRound(0, model_for(manifest.recipe.architecture).initial_weights(generator))
 
 
 def own_manifest(

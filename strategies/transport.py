@@ -10,14 +10,31 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedpriv.core.console import printable
-from fedpriv.strategies.messages import HELLO, REFUSED, BadMessage, Greeting
-from fedpriv.strategies.quorum import RoundFailed
+from fedpriv.strategies.messages import REFUSED, BadMessage
 
 Reply = TypeVar("Reply")
 Nodes = Mapping[str, int]  # the node that serves each connected region
 
 NOT_CONNECTED = "is not connected"
 _POLL_SECONDS = (0.002, 0.5)  # from, to
+
+
+class RoundFailed(Exception):
+    """A round cannot finish. The round loop adds how to go on."""
+
+
+def require_quorum(number: int, needed: int, valid: int, failures: Mapping[str, str]) -> None:
+    if valid < needed:
+        raise RoundFailed(
+            f"Round {number} has {valid} of the {needed} replies it needs: {listed(failures)}."
+        )
+
+
+def listed(failures: Mapping[str, str]) -> str:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in failures.items():
+        by_reason.setdefault(reason, []).append(name)
+    return "; ".join(f"{', '.join(names)} {reason}" for reason, names in by_reason.items())
 
 
 @dataclass
@@ -34,6 +51,7 @@ class Transport:
     timeout: float
     bytes_sent: int = 0
     bytes_received: int = 0
+    refusals: int = 0
 
     def ask(
         self,
@@ -83,6 +101,7 @@ class Transport:
                 replies.failures[name] = _describe_error(reply)
                 if reply.error.code == REFUSED:
                     replies.refused.add(name)
+                    self.refusals += 1
             else:
                 self.bytes_received += _size(reply.content)
                 try:
@@ -108,52 +127,6 @@ class Transport:
             time.sleep(pause)
             pause = min(pause * 1.2, _POLL_SECONDS[1])
         return arrived
-
-
-def find_regions(
-    grid: Grid,
-    nodes: dict[str, int],
-    regions: list[str],
-    names: list[str],
-    needed: int,
-    schema: str,
-    timeout: float,
-    read: Callable[[RecordDict], Greeting],
-) -> dict[str, str]:
-    """Greet new nodes, and keep `nodes` up to date. Return why each absent region is absent.
-
-    It waits for `needed` of the round's `names` to answer with the schema's digest, or `timeout`.
-    """
-    deadline, greeted = time.monotonic() + timeout, set(nodes.values())
-    reasons: dict[str, str] = {}
-    strangers: list[str] = []
-    while True:
-        online = set(grid.get_node_ids())
-        for name in [name for name, node in nodes.items() if node not in online]:
-            del nodes[name]
-        complete = nodes.keys() >= set(names)
-        new = {str(node): node for node in sorted(online - greeted) if not complete}
-        greeted |= online
-        contents = {key: RecordDict() for key in new}
-        replies = Transport(grid, new, timeout).ask(HELLO, contents, read)
-        strangers += replies.failures.values()
-        for key, said in replies.valid.items():
-            if said.schema_digest != schema:
-                reasons[said.region] = "has another schema"
-            elif nodes.setdefault(said.region, new[key]) != new[key]:
-                raise RoundFailed(f"Two nodes say that they are {printable(said.region)}.")
-            elif said.region not in regions:
-                strangers.append(f"says that it is {printable(said.region)[:100]}")
-        why = NOT_CONNECTED + "".join(f" (a node {each})" for each in strangers[:1])
-        absent = {name: reasons.get(name, why) for name in names if name not in nodes}
-        # Once so many nodes have answered, waiting for more would only hide a mistake.
-        if (
-            len(names) - len(absent) >= needed
-            or len(online) >= len(regions)
-            or time.monotonic() > deadline
-        ):
-            return absent
-        time.sleep(_POLL_SECONDS[1])
 
 
 def _size(content: RecordDict) -> int:

@@ -11,11 +11,11 @@ from fedpriv.core.settings.run import InversionSettings
 from fedpriv.core.view import SeenRound, View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
+from fedpriv.jobs.federations import FedAvg, weighted_mean
 from fedpriv.models.local import local_update
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.strategies.rounds import FedAvg, weighted_mean
 
 CATEGORIES = [
     {"name": f"c{size}", "kind": "category", "categories": list("abcdefgh"[:size]), "other": False}

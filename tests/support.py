@@ -4,14 +4,18 @@ import functools
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from fedpriv import PrivateFedAvg
 from fedpriv.cli.config import settings_from
+from fedpriv.jobs.training import queries_in
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
+from fedpriv.strategies.loop import Directory, RoundLoop
+from fedpriv.strategies.messages import Request
 
 REPOSITORY = Path(__file__).parent.parent
 SMALL = ("dataset.rows=2100", "train.rounds=3", "model.hidden=[8]", "trainer=fused", "attacks=[]")
@@ -72,17 +76,46 @@ def unpack_stored(name):
     shutil.unpack_archive(REPOSITORY / f"tests/runs/stored/{name}.tar.xz", ".", filter="data")
 
 
+class Fixed(Directory):
+    """Gives the nodes that `nodes` returns, whoever is absent."""
+
+    def __init__(self, nodes):
+        self.nodes = nodes
+
+    def find(self, grid, names, needed, timeout):
+        return self.nodes(), {}
+
+
 def train_on(run, grid, absent=(), strategy=PrivateFedAvg):
     """Train `run` over `grid`, with one node for each region."""
     nodes = dict(zip(run.recipe.names, grid.get_node_ids(), strict=True))
+    present = Fixed(lambda: {name: node for name, node in nodes.items() if name not in absent})
+    return strategy._on(RoundLoop(run.manifest, present, run)).start(grid)
 
-    class Known(strategy):
-        _takes_any_run = True
 
-        def _find_nodes(self, grid, number):
-            return {name: node for name, node in nodes.items() if name not in absent}
+def releases(run):
+    """How many different updates each region may have released."""
+    return Counter({name: asked.total() for name, asked in run.log().released().items()})
 
-    return Known(out=run.path).start(grid)
+
+def scorings(run):
+    """The noise multipliers, by region, of each table of scores that counts towards ε."""
+    asked = {(each.round, each.attempt): each.queries for each in run.log().requests}
+    return [
+        {name: query.terms.noise_multiplier for name, query in queries.items()}
+        for queries in asked.values()
+        if any(query.part == "test" for query in queries.values())
+    ]
+
+
+def request_for(run, number, name):
+    query = queries_in(run.recipe, number, run.settings.trainer)[name]
+    common = Request.common(run.manifest, number, run.recipe.aggregation, run)
+    return Request(region=name, query=query, **common)
+
+
+def with_plan(request, **changes):
+    return request.replace(query=request.query.replace(plan=request.query.plan.replace(**changes)))
 
 
 def membership_result(observer, auc, found=0.01, bound=None, half_width=0.01):

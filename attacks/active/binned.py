@@ -102,7 +102,7 @@ def test(
 def _models(model: BinnedModel, bins: Ints, y: int) -> tuple[Floats, Floats]:
     """Return the weights with the trap for a person's bins, and the same without it."""
     on, binning = np.zeros(model.size, np.float32), model.binning
-    counts = on[model.architecture.span(counts=True)]
+    counts = on[model.architecture.trained :]
     counts[bins[:-1]], counts[binning.bins :] = _COUNTED, _COUNTED / binning.target_bins
     (weight, bias), *deep = layers(model.architecture, on)
     for _, unit_bias in deep[:1]:

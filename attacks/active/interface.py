@@ -7,6 +7,8 @@ from fedpriv.attacks import CannotAttack
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.datasets.schema import Schema
+from fedpriv.jobs.training import planned_queries
+from fedpriv.queries.updates import TrainingQuery
 
 
 class Ask(Protocol):
@@ -28,8 +30,8 @@ class Access:
 
     def rounds(self, region: str) -> int:
         """Return the region's training rounds: all that one replay may use."""
-        counted = sum(self.recipe.is_counting(1) for p in self.recipe.asked(1) if p.name == region)
-        return self.recipe.rounds_of(region) - counted
+        planned = planned_queries(self.recipe)[region].items()
+        return sum(count for query, count in planned if isinstance(query, TrainingQuery))
 
     def summed_with(self, region: str) -> list[str]:
         """Return the regions whose rows are in the answer. The largest others collude."""
@@ -41,13 +43,12 @@ class Access:
     def is_one_sum(self, region: str) -> bool:
         """Return whether rounds at the same weights differ in nothing but Gaussian noise."""
         plan = self.recipe.plan(region)
-        whole = (plan.steps, plan.batch_size, plan.share) == (1, plan.rows, 1)
-        return whole and not self.weighted and plan.mechanism != "gaussian"
+        return plan.is_one_whole_step and not self.weighted and plan.mechanism != "gaussian"
 
     def stddev(self, region: str) -> float:
         """Return the standard deviation of the noise in each coordinate of one answer."""
         plan = self.recipe.plan(region)
-        return float(plan.update_noise * plan.honest**0.5)
+        return float(plan.update_stddev * plan.honest**0.5)
 
 
 def pull(plan: RegionPlan) -> float:

@@ -64,7 +64,7 @@ def firing_level(plan: RegionPlan, columns: Columns) -> float:
     """Return how far above its threshold a unit must fire to outlast a round's noise and steps."""
     visits = 3 * (1 + plan.steps * plan.batch_size / plan.rows) * plan.rows_per_person
     own = visits * (plan.clip_norm or 0) * plan.learning_rate / plan.batch_size
-    return max(1.0, columns.length * (5 * plan.update_noise + own)) if plan.steps > 1 else 1.0
+    return max(1.0, columns.length * (5 * plan.update_stddev + own)) if plan.steps > 1 else 1.0
 
 
 def gain(architecture: Architecture, plan: RegionPlan, level: float) -> float:

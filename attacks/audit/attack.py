@@ -13,9 +13,7 @@ from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.progress import track
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
-from fedpriv.models.queries import SharedSumQuery
 from fedpriv.privacy.randomness import SeededStream, Stream, seeded_generator
 
 _LEAST_NOISE = 0.01  # keeps the likelihoods finite where none is claimed
@@ -54,11 +52,11 @@ def watch(
                 LocalJob(canaries.model, rows, mechanism, stream)
                 for rows, stream in zip(members, streams, strict=True)
             ]
-            if canaries.plan.summed:
+            if canaries.query.is_share:
                 updates = [_opened_sum(canaries, job, peers, resources) for job in jobs]
             else:
-                shape, table = canaries.architecture, canaries.table
-                updates = local_updates(shape, table, jobs, trainer, resources)
+                query = canaries.query.replace(trainer=trainer)
+                updates = query.updates(canaries.table, jobs, resources)
             values, spare = zip(*map(canaries.readout, updates), strict=True)
             shown.append(np.concatenate(values))
             noise.append(np.concatenate(spare))
@@ -87,13 +85,13 @@ def _opened_sum(canaries: Canaries, job: LocalJob, peers: Stream, resources: Res
 
     Every honest region answers the real query. The colluders take their own shares out.
     """
-    shape, plan = canaries.architecture, canaries.plan
-    query, nothing = SharedSumQuery(shape, plan), canaries.table.take(slice(0))
+    query, nothing = canaries.query, canaries.table.take(slice(0))
     total = query.answer(job.model, canaries.table.take(job.members), job.stream, resources)
-    assert plan.summed and plan.colluders
-    for _ in range(plan.summed - plan.colluders - 1):
+    assert query.plan.summed and query.plan.colluders
+    # Counted here, and not by `plan.honest`, which is part of what is audited.
+    for _ in range(query.plan.summed - query.plan.colluders - 1):
         total += query.answer(job.model, nothing, peers, resources)
-    return query.mean(total, plan.rows).astype(np.float32)
+    return query.mean_of_shares(total, query.plan.rows).astype(np.float32)
 
 
 def evidence(canaries: Canaries, readouts: Readouts) -> Doubles:

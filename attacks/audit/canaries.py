@@ -14,6 +14,8 @@ from fedpriv.core.recipe import Architecture, BinnedColumn, Binning, RegionPlan
 from fedpriv.core.rows import Rows
 from fedpriv.models.dense.network import layers
 from fedpriv.privacy.mechanisms import Mechanism, mechanism_for
+from fedpriv.queries.counts import CountsQuery
+from fedpriv.queries.updates import TrainingQuery, UpdateQuery
 
 _UNITS, _SLOTS = 32, 128
 _SPARE = 8  # inputs that are always 0, so that their weights show the noise alone
@@ -25,9 +27,8 @@ class Canaries:
     """One throw-away client's material. `readout` turns its update into what each canary shows:
     `offset` without it, 1 more each time that it is used, and the mechanism's noise."""
 
-    plan: RegionPlan
+    query: UpdateQuery
     mechanism: Mechanism
-    architecture: Architecture
     model: Floats
     table: Rows
     rows: Ints  # (canary, row): the rows of `table` that each canary adds
@@ -73,9 +74,8 @@ def _one_for_each_weight(plan: RegionPlan, wanted: int) -> Canaries:
     x[np.arange(len(x)), slot], x[np.arange(len(x)), _SLOTS + _SPARE + unit] = filled, waking
     weights = np.arange(units * architecture.inputs).reshape(units, -1)
     return Canaries(
-        plan,
+        TrainingQuery(architecture=architecture, plan=plan),
         mechanism,
-        architecture,
         model.numpy(),
         Rows(x, np.ones(len(x), np.int64), np.arange(len(x))),
         rows=np.tile(np.arange(len(x))[:, None], plan.rows_per_person),
@@ -102,9 +102,8 @@ def _turning(plan: RegionPlan) -> Canaries:
     x = np.zeros((2, architecture.inputs), np.float32)
     x[:, 0] = np.array([1, 2]) * 1e3 * max(1.0, clip / mechanism.step_size)
     return Canaries(
-        plan,
+        TrainingQuery(architecture=architecture, plan=plan),
         mechanism,
-        architecture,
         model.numpy(),
         Rows(x, np.array([1, 0]), np.arange(2)),
         rows=np.array([[1]]),
@@ -123,15 +122,13 @@ def binned_canaries(plan: RegionPlan, hidden: bool) -> list[Canaries]:
     A canary has a bin to itself in every column. The counts call that bin empty, which makes its
     gradient long. With a hidden layer, nearly all of that gradient passes through it.
     """
-    assert plan.counting is not None
-    plan = plan.replace(counting=plan.counting.replace(columns=_COLUMNS + 1))
     own = _RARE_BINS + _SPARE_BINS
     width, clip = own + _COMMON_BINS, plan.clip_norm or 1.0
     columns = tuple(BinnedColumn(start=at * width, bins=width) for at in range(_COLUMNS))
     binning = Binning(columns=columns, target_bins=2, softness=1e-3, roughness=1, count_noise=0)
     shape = Architecture(inputs=binning.bins, hidden=(1,) * hidden, classes=2, binning=binning)
     model, positions = np.zeros(shape.size, np.float32), np.arange(shape.size, dtype=np.float32)
-    counts = shape.span(counts=True)
+    counts = slice(shape.trained, shape.size)
     model[counts][: binning.bins].reshape(_COLUMNS, width)[:, own:] = 1 / _COMMON_BINS
     bins = np.arange(own)[:, None] + width * np.arange(_COLUMNS)
     (_, wide_bias), *deep = layers(shape, model)
@@ -146,22 +143,27 @@ def binned_canaries(plan: RegionPlan, hidden: bool) -> list[Canaries]:
     table = Rows(x, np.ones(len(x), np.int64), np.arange(len(x)))
     rows = np.tile(np.arange(len(x))[:, None], plan.rows_per_person)
     training = Canaries(
-        *(plan, mechanism_for(plan), shape, model, table, rows, np.zeros(0, np.int64)),
+        TrainingQuery(architecture=shape, plan=plan),
+        mechanism_for(plan),
+        model,
+        table,
+        rows,
+        always=np.zeros(0, np.int64),
         places=np.hstack([each[bins] for each in weights]),
         gain=-signs / (math.sqrt(len(signs)) * mechanism_for(plan).step_size * clip),
         offset=0.0,
         rate=plan.batch_size / plan.rows,
         step_noise=plan.noise_multiplier,
     )
-    first = plan.in_round(1)
+    first = CountsQuery.before(shape, plan)
     counting = replace(
         training,
-        plan=first,
-        mechanism=mechanism_for(first),
+        query=first,
+        mechanism=first.mechanism,
         rate=1.0,
         model=np.zeros_like(model),
         places=counts.start + bins,
         gain=np.full(_COLUMNS, plan.rows / _COLUMNS),
-        step_noise=first.noise_multiplier * math.sqrt((_COLUMNS + 1) / _COLUMNS),
+        step_noise=first.plan.noise_multiplier * math.sqrt((_COLUMNS + 1) / _COLUMNS),
     )
     return [counting, training]

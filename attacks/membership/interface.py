@@ -5,7 +5,7 @@ each, and who can run it.
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,6 +19,7 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import MembershipSettings, Resources
 from fedpriv.core.view import View
+from fedpriv.queries.query import Query
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class Release:
     before: Floats
     update: Floats  # the regions' updates, weighted and added
     weights: dict[str, float]
+    queries: Mapping[str, Query] = field(default_factory=dict)  # what each region was asked
 
     def is_sparse(self, recipe: Recipe) -> bool:
         """Return whether its zeros are coordinates that the sender left out."""
@@ -112,12 +114,13 @@ def release_series(view: View) -> list[list[Release]]:
     series: dict[str | None, list[Release]] = {}
     for seen in view.rounds:
         for name in seen.updates.keys() - {view.region}:
-            alone = Release(seen.number, seen.sent_to(name), seen.updates[name], {name: 1.0})
+            update, sent = seen.updates[name], seen.sent_to(name)
+            alone = Release(seen.number, sent, update, {name: 1.0}, seen.queries)
             series.setdefault(name, []).append(alone)
         if hidden := {n: weight for n, weight in seen.weights.items() if n not in seen.updates}:
             known = sum(seen.weights[name] * update for name, update in seen.updates.items())
             total = seen.aggregate.astype(np.float32)
-            rest = Release(seen.number, seen.sent_to(*hidden), total - known, hidden)
+            rest = Release(seen.number, seen.sent_to(*hidden), total - known, hidden, seen.queries)
             series.setdefault(None, []).append(rest)
     return [series[name] for name in [*view.recipe.names, None] if name in series]
 

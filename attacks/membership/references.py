@@ -15,9 +15,9 @@ from fedpriv.core.files import Tensors, digest
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.view import SeenRound, View
+from fedpriv.jobs.federations import Federation, train_federations
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.strategies.rounds import Federation, train_federations
 
 # Work is counted in records times parameters; a CPU second does about 2e10.
 _WORK, _MOST_SHADOWS = 2.4e11, 32
@@ -66,11 +66,12 @@ class Shadows:
         return train_federations(self.records.as_table(), federations, self.resources)
 
 
-def resized(plan: RegionPlan, rows: int) -> RegionPlan:
-    """Return the same passes, batch size and noise, on another number of records."""
+def resized(recipe: Recipe, position: int, rows: int) -> RegionPlan:
+    """Return a region's plan with the same passes, batch size and noise, on so many records."""
+    plan = recipe.regions[position]
     if abs(rows - plan.rows) <= 0.05 * plan.rows:
         return plan
-    if (plan.summed or plan.counting) and plan.batch_size == plan.rows:
+    if (plan.summed or recipe.architecture.binning) and plan.batch_size == plan.rows:
         return plan.replace(rows=rows, batch_size=rows)
     batch = min(plan.batch_size, rows)
     steps = plan.steps * -(-rows // batch) / -(-plan.rows // plan.batch_size)
@@ -81,7 +82,7 @@ def _shadow_recipe(recipe: Recipe, records: Examples, fractions: Doubles) -> Rec
     """Return `recipe` for the regions that have records, each training on its fraction of them."""
     counts = np.bincount(records.region, minlength=len(recipe.regions))
     kept = np.flatnonzero(counts).tolist()
-    plans = [resized(recipe.regions[i], max(1, round(counts[i] * fractions[i]))) for i in kept]
+    plans = [resized(recipe, i, max(1, round(counts[i] * fractions[i]))) for i in kept]
     asked = [tuple(kept.index(i) for i in each if i in kept) for each in recipe.schedule]
     schedule = [each for each in asked if each] or [tuple(range(len(kept)))]
     return recipe.replace(regions=tuple(plans), schedule=tuple(schedule))

@@ -31,9 +31,9 @@ from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.progress import track
 from fedpriv.core.view import SeenRound, View
+from fedpriv.jobs.federations import Federation, train_federations
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.strategies.rounds import Federation, train_federations
 
 _RIDGE_FACTORS, _LEVELLINGS = (0.25, 1.0, 4.0), (0.0, 0.5)
 _SHORT_LIST = 0.8
@@ -201,7 +201,7 @@ def _shadow_run(
         rows, index = listed[name][: _REHEARSED_RECORDS // len(names)], recipe.names.index(name)
         members[name] = generator.permutation(rows)[: max(1, round(fractions[index] * len(rows)))]
         member[members[name]] = True
-        plans[index] = resized(plans[index], len(members[name]))
+        plans[index] = resized(recipe, index, len(members[name]))
         shown.append(rows[: max(1, round(attacker.settings.known_share * len(rows)))])
     recipe = recipe.replace(regions=tuple(plans))
     real = {seen.number: seen for seen in view.rounds if seen.weights.keys() & set(names)}

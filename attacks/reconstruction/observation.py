@@ -70,7 +70,7 @@ class Observation:
     def stddev(self) -> float:
         """The standard deviation of what the mechanism added to each coordinate."""
         pairs = zip(self.plans, self.weights, strict=True)
-        return math.hypot(*(weight * plan.update_noise for plan, weight in pairs))
+        return math.hypot(*(weight * plan.update_stddev for plan, weight in pairs))
 
 
 def rows_covered(plan: RegionPlan) -> int:

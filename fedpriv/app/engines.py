@@ -11,6 +11,7 @@ from fedpriv.app.ray_cluster import ADDRESS, is_cluster, ray_environment, requir
 from fedpriv.core import files
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.progress import track
+from fedpriv.jobs.job import Job
 from fedpriv.store import truth
 from fedpriv.store.run import SavedRun
 
@@ -29,6 +30,14 @@ def train(run: SavedRun) -> None:
 
     grid = LocalGrid(client.app, len(run.recipe.regions))
     server.app(grid, Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"run": str(run.path)}))
+
+
+def complete_here(run: SavedRun, job: Job) -> None:
+    """Put a job's rounds to the simulated regions, in this process whatever the engine."""
+    from fedpriv.app import client, server
+    from fedpriv.app.local_grid import LocalGrid
+
+    server.simulation(run).complete(job, LocalGrid(client.app, len(run.manifest.names)))
 
 
 def train_on_ray(run: SavedRun) -> None:

@@ -7,7 +7,6 @@ public facts alone, so a refusal's text may leave.
 import contextlib
 import logging
 import math
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,24 +14,19 @@ from typing import Any
 import numpy as np
 import psutil
 from numpy.typing import NDArray
-from pydantic_core import to_json
 
 from fedpriv import __version__
 from fedpriv.core import files, kernels
 from fedpriv.core.arrays import Floats
 from fedpriv.core.rows import RegionRows
 from fedpriv.datasets.schema import Schema
-from fedpriv.privacy.policy import LARGEST_WEIGHT, Policy
+from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.spends import Purpose, budget_after, fixed_order, released_size, unit_caveat
+from fedpriv.queries.query import NODE_RESOURCES, Node
 from fedpriv.store.ledger import Ledger, LedgerError, NotTheOriginal, OverBudget
-from fedpriv.strategies import feasibility
 from fedpriv.strategies.messages import Refusal, Request
-from fedpriv.strategies.region import load_module, require_schema
-from fedpriv.strategies.standing import Standing
-
-_RUN_ID = re.compile(r"[0-9a-f]{32}")
-_MOST_COUNT_NOISE = 1e9
+from fedpriv.strategies.preflight import Standing
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,7 @@ class Guard:
     schema: Schema
     policy: Policy
     ledger: Ledger
+    rows: int | None = None  # the size that it has declared, or released with noise
 
     def standing(self) -> Standing:
         with self._charging():
@@ -62,19 +57,8 @@ class Guard:
 
     def admit(self, request: Request) -> None:
         """Refuse what the policy does not allow, or the node could not finish. Charge nothing."""
-        if request.version != __version__:
-            raise Refusal(f"it runs fedpriv {__version__}, and the server another version")
-        if not _RUN_ID.fullmatch(request.run_id):
-            raise Refusal("the run's id is not one that fedpriv makes")
-        require_schema(request, self.schema)
-        if request.plan.name != self.name:
-            raise Refusal(f"it is the region {self.name}")
-        _refuse_if(
-            self._objection(request)
-            or self.policy.objection_to_model(request.architecture)
-            or feasibility.rounds_objection(request.round)
-        )
-        load_module(request, self.policy)
+        node = Node(self.name, self.schema, self.policy, _memory_mb(), kernels.available, self.rows)
+        _refuse_if(request.objection(node) or request.query.prepare())
         if request.aggregation != "plain":  # a copy of the region takes no step with its secrets
             with self._charging():
                 self.ledger.spends()
@@ -91,25 +75,23 @@ class Guard:
 
         `rows` is called only once the request is paid for. The ledger keeps their `fingerprint`.
         """
-        query, largest = request.query, float(np.abs(model).max())
-        if largest > LARGEST_WEIGHT:
-            raise Refusal("the model has diverged (is train.learning_rate too large?)")
-        if query.moves_model:
-            _refuse_if(feasibility.range_objection(request.plan, request.aggregation, 1, largest))
+        query = request.query
+        _refuse_if(query.objection_to_model(model, request.aggregation))
 
         def compute() -> bytes:
             part = getattr(rows(), query.part)
-            return query.answer(model, part, stream, feasibility.NODE_RESOURCES).tobytes()
+            return query.answer(model, part, stream, NODE_RESOURCES).astype(query.dtype).tobytes()
 
         purpose = Purpose(
             run=request.run_id,
-            round=request.round if query.moves_model else None,
+            round=request.round,
+            kind=query.kind,
             release=query.terms,
             rows=fingerprint,
             person=self._person,
             attempt=request.attempt,
         )
-        asked, once = _reply_key(request) + model.tobytes(), request.aggregation == "pinned"
+        asked, once = request.digest(model).encode(), request.is_answered_once
         with self._charging():
             reply = self.ledger.spend(self.policy, purpose, asked, compute, once)
         return np.frombuffer(reply, query.dtype).copy()
@@ -117,26 +99,6 @@ class Guard:
     @property
     def _person(self) -> str | None:
         return self.schema.person.column if self.schema.person else None
-
-    def _objection(self, request: Request) -> str | None:
-        policy, network, plan = self.policy, request.architecture, request.plan
-        if (table := request.histogram) is None:
-            return policy.objection(
-                network, plan, request.trainer, request.aggregation, kernels.available
-            ) or feasibility.memory_objection(network, plan, request.trainer, _memory_mb())
-        if "accuracy" not in policy.metrics:
-            return "its policy lets no accuracy leave"
-        if request.aggregation not in policy.aggregations:
-            return f"its policy does not allow aggregation={request.aggregation}"
-        if table.colluders and (
-            "distributed" not in policy.mechanisms or table.colluders < policy.colluders
-        ):
-            return "its policy does not allow sharing the noise among so many colluders"
-        if request.query.size > policy.max_parameters:
-            return f"its policy allows at most {policy.max_parameters:,} counts"
-        if table.noise > _MOST_COUNT_NOISE:
-            return f"the noise on a count is at most {_MOST_COUNT_NOISE:g}"
-        return None
 
     @contextlib.contextmanager
     def _charging(self) -> Iterator[None]:
@@ -152,17 +114,6 @@ class Guard:
             if isinstance(error, NotTheOriginal):
                 raise Refusal("its ledger was copied, moved or restored (see its log)") from error
             raise Refusal("its ledger is damaged or cannot be written") from error
-
-
-def _reply_key(request: Request) -> bytes:
-    """Return the request as version 0.1.0 wrote it, so that an upgrade loses no stored reply."""
-    first = request.replace(version="0.1.0", work=request.work if request.roster else None)
-    if first.histogram is None:
-        return first.model_dump_json(exclude={"histogram"}).encode()
-    if first.roster is not None:  # a stored reply must never meet other masks
-        return first.model_dump_json().encode()
-    key = {name: getattr(first, name) for name in ("version", "run_id", "schema_digest")}
-    return to_json({**key, "architecture": first.architecture, "tally": first.histogram})
 
 
 def _memory_mb() -> int:

@@ -1,6 +1,5 @@
 """A simulated region's last answer, kept so that an interrupted round can be finished for free."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ def answer_once(
     Raises Refusal if the attempt was answered and that answer cannot be repeated. The server then
     begins a new attempt, which counts towards ε.
     """
-    path, question = folder / FILE, _question(request, model)
+    path, question = folder / FILE, request.digest(model)
     attempts: dict[str, int] = {}  # the last that was answered, by round
     if path.exists():
         tensors, notes = files.read_tensors(path)
@@ -36,9 +35,3 @@ def answer_once(
     answer, notes = compute(), {"format": FORMAT, "question": question, "attempts": attempts}
     files.write_tensors(path, {"answer": answer}, notes, private=True)
     return answer
-
-
-def _question(request: Request, model: Floats) -> str:
-    """Return a digest that stays the same when the run is moved, or fedpriv is upgraded."""
-    asked = request.model_dump_json(exclude={"run_folder", "version"})
-    return hashlib.sha256(asked.encode() + model.tobytes()).hexdigest()

@@ -11,6 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.store.run import SavedRun
+from fedpriv.strategies.loop import Directory, RoundLoop
 from fedpriv.strategies.strategy import PrivateFedAvg
 from fedpriv.strategies.transport import Nodes
 
@@ -21,7 +22,8 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     """Train the saved run that the run config names."""
     try:
-        Simulation(out=str(context.run_config["run"])).start(grid)
+        run = SavedRun.open(str(context.run_config["run"]))
+        PrivateFedAvg._on(simulation(run)).start(grid)
     except FedprivError as error:
         # `flwr run` exits with 0 whatever happens, so the cause travels by file.
         if report := context.run_config.get("failure-file"):
@@ -38,18 +40,27 @@ def self_starting_app(
     @starting.main()
     def start(grid: Grid, context: Context) -> None:
         run = create(str(context.run_config["settings"]))
-        Simulation(out=run.path).start(grid)
+        PrivateFedAvg._on(simulation(run)).start(grid)
         finish(run)
 
     return starting
 
 
-class Simulation(PrivateFedAvg):
-    _takes_any_run = True
+class SimulatedNodes(Directory):
+    """Any simulated node can serve any region, so their number need not match."""
 
-    def _find_nodes(self, grid: Grid, number: int) -> Nodes:
-        """Any simulated node can serve any region, so their number need not match."""
-        deadline = time.monotonic() + self._timeout
+    def __init__(self, regions: list[str]) -> None:
+        self._regions = regions
+
+    def find(
+        self, grid: Grid, names: list[str], needed: int, timeout: float
+    ) -> tuple[Nodes, dict[str, str]]:
+        deadline = time.monotonic() + timeout
         while not (nodes := sorted(grid.get_node_ids())) and time.monotonic() < deadline:
             time.sleep(0.05)
-        return dict(zip(self._recipe.names, cycle(nodes), strict=False))
+        return dict(zip(self._regions, cycle(nodes), strict=False)), {}
+
+
+def simulation(run: SavedRun) -> RoundLoop:
+    """Return the round loop of a simulated run."""
+    return RoundLoop(run.manifest, SimulatedNodes(run.manifest.names), run)

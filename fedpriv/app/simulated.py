@@ -15,8 +15,8 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
 from fedpriv.core.rows import Rows
 from fedpriv.models.hardware import use_threads
-from fedpriv.privacy.queries import Part
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
+from fedpriv.queries.query import Query
 from fedpriv.store import region_files, truth
 from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
@@ -43,7 +43,7 @@ class SimulatedRegion:
             run, loaded = _opened(request.run_folder, request.run_id)
         except FedprivError as error:
             raise Refusal(str(error)) from error
-        return SimulatedRegion(run, request.plan.name, loaded)
+        return SimulatedRegion(run, request.region, loaded)
 
     def release(self, request: Request, model: Floats) -> NDArray[Any]:
         query, settings = request.query, self.run.settings
@@ -52,9 +52,9 @@ class SimulatedRegion:
                 use_threads(settings.threads)
             if (key := (self.name, query.part)) not in self.loaded:
                 self.loaded[key] = getattr(truth.load_region(self.run, self.name), query.part)
-            stream = region_stream(self.run, self.name, request.round, query.part)
+            stream = region_stream(self.run, self.name, request.round, query)
             answer = partial(query.answer, model, self.loaded[key], stream, settings)
-            if request.aggregation == "pinned" and not self.is_seeded(request):
+            if request.is_answered_once and not self.is_seeded(request):
                 return answer_once(self.folder, request, model, answer)
             return answer()
         except FedprivError as error:
@@ -85,7 +85,7 @@ class SimulatedRegion:
         return path
 
     def pinned_keys(self) -> PinnedKeys:
-        return _made_up_keys(self.run.manifest.id, tuple(self.run.recipe.names))[self.name]
+        return _made_up_keys(self.run.manifest.id, tuple(self.run.manifest.names))[self.name]
 
 
 @lru_cache(maxsize=1)
@@ -96,12 +96,12 @@ def _made_up_keys(run_id: str, names: tuple[str, ...]) -> dict[str, PinnedKeys]:
     return {name: PinnedKeys(name, secret, members) for name, secret in secrets.items()}
 
 
-def region_stream(run: SavedRun, region: str, round_number: int, part: Part = "train") -> Stream:
-    """The stream of a region's round. In a seeded run, a scorer can replay the batches from it."""
+def region_stream(run: SavedRun, region: str, round_number: int, query: Query) -> Stream:
+    """Return the stream from which a region draws its batches and noise for a query."""
     if run.settings.randomness == "secure":
         return SecureStream()
-    labels = (run.settings.seed, run.manifest.stream_salt, region, round_number)
-    return SeededStream(*labels) if part == "train" else SeededStream(*labels, part)
+    labels = query.seed_labels(run.settings, run.manifest.stream_salt, region, round_number)
+    return SeededStream(*labels)
 
 
 @lru_cache(maxsize=1)

@@ -25,6 +25,7 @@ from fedpriv.cli.launch import launching, present, stored_words, sweep_folder
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.overrides import MOST_JOBS, flat, key_of
 from fedpriv.core.settings.run import Settings
+from fedpriv.store.older import job_words
 
 
 def is_implied(words: Sequence[str]) -> bool:
@@ -83,7 +84,7 @@ def resume_sweep(folder: Path, details: bool = False) -> None:
 
     sweep = Sweep.open(folder)
     with hydra_session(), launching(compose([], RunMode.MULTIRUN), folder) as launch:
-        checked = [_checked(sweep.words_of(job)) for job in sweep.jobs]
+        checked = [_checked(job_words(sweep.format, job.overrides)) for job in sweep.jobs]
         launch([job.overrides for job in sweep.jobs], checked, 0)
     present(folder, details)
 

@@ -146,10 +146,6 @@ class Architecture(Frozen):
         """Length of a flat model: its weights, then the counts of its bins, as shares."""
         return self.trained + (self.binning.bins + self.binning.target_bins if self.binning else 0)
 
-    def span(self, counts: bool) -> slice:
-        """Return the part of a flat model that a round moves."""
-        return slice(self.trained, self.size) if counts else slice(0, self.trained)
-
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
         if self.binning is not None and (
@@ -159,13 +155,6 @@ class Architecture(Frozen):
         if self.module is not None and (self.hidden or self.binning or not self.module.size):
             raise ValueError("a module has weights of its own, and no others")
         return self
-
-
-class Counting(Frozen):
-    """How a region's first round differs, if that round counts."""
-
-    noise_ratio: Positive  # its noise multiplier over that of the other rounds
-    columns: Count  # a record adds 1 to one bin of each
 
 
 class RegionPlan(Frozen):
@@ -185,8 +174,8 @@ class RegionPlan(Frozen):
     summed: Count | None = stored_when_set()
     colluders: Count | None = stored_when_set()
     class_weights: tuple[Fraction, ...] | None = stored_when_set()  # the largest is 1
-    counting: Counting | None = stored_when_set()
-    counts: bool = stored_when_set(False)  # whether this is the plan of a counting round
+    # In a binned model's recipe: the noise multiplier of its counts, over that of the training.
+    counting_noise_ratio: Positive | None = stored_when_set()
 
     @property
     def clips_records(self) -> bool:
@@ -198,28 +187,17 @@ class RegionPlan(Frozen):
         return (self.summed or 1) - (self.colluders or 0)
 
     @property
-    def update_noise(self) -> float:
+    def update_stddev(self) -> float:
         """The standard deviation of the noise in each coordinate of a round's update."""
         deviation = self.noise_multiplier * (self.clip_norm or 0.0)
         if self.clips_records:
             deviation *= math.sqrt(self.steps / self.honest) * self.learning_rate / self.batch_size
         return deviation
 
-    def in_round(self, number: int) -> "RegionPlan":
-        """Return the plan of one round. Counting is one step on all rows, which yields shares."""
-        if self.counting is None or number != 1:
-            return self
-        return self.replace(
-            **{"counting": None, "counts": True, "steps": 1, "learning_rate": 1.0},
-            batch_size=self.rows,
-            noise_multiplier=self.noise_multiplier * self.counting.noise_ratio,
-            clip_norm=self.clip_norm and math.sqrt(self.counting.columns),
-        )
-
-    def over(self, rounds: int) -> dict["RegionPlan", int]:
-        """Return the plans of the region's first `rounds` rounds, and how often each occurs."""
-        first = min(rounds, self.counting is not None)
-        return {plan: n for plan, n in ((self.in_round(1), first), (self, rounds - first)) if n}
+    @property
+    def is_one_whole_step(self) -> bool:
+        """Whether a round is one step on all rows, of which all is sent."""
+        return (self.steps, self.batch_size, self.share) == (1, self.rows, 1)
 
     def unshared(self, whole_noise: bool = False) -> "RegionPlan":
         """Return the plan of a region that is seen by itself, with its own share or all noise."""
@@ -237,11 +215,7 @@ class RegionPlan(Frozen):
         shared = self.mechanism == "distributed"
         if {self.summed is not None, self.colluders is not None} != {shared} or self.honest < 1:
             raise ValueError("distributed alone has colluders, and more regions than those")
-        if (shared or self.counts) and (self.steps, self.batch_size, self.share) != (
-            1,
-            self.rows,
-            1,
-        ):
+        if shared and not self.is_one_whole_step:
             raise ValueError("such a round is one step on all rows, and is sent whole")
         return self
 
@@ -277,10 +251,7 @@ class Recipe(Frozen):
 
     def asked(self, round_number: int) -> list[RegionPlan]:
         """Return the plans of a round's regions. Rounds count from 1."""
-        return [self.regions[at].in_round(round_number) for at in self.schedule[round_number - 1]]
-
-    def is_counting(self, round_number: int) -> bool:
-        return round_number == 1 and self.architecture.binning is not None
+        return [self.regions[position] for position in self.schedule[round_number - 1]]
 
     def rounds_of(self, name: str) -> int:
         """Return the number of rounds in which a region is asked."""
@@ -289,8 +260,7 @@ class Recipe(Frozen):
 
     def weights(self, round_number: int) -> dict[str, int]:
         """Return the weight of each region that a round asks. No region can claim another."""
-        plans = (self.regions[position] for position in self.schedule[round_number - 1])
-        return {plan.name: self.weight(plan) for plan in plans}
+        return {plan.name: self.weight(plan) for plan in self.asked(round_number)}
 
     def weight(self, plan: RegionPlan) -> int:
         """A region's weight in the mean, before dividing by the total of those that replied."""

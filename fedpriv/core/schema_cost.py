@@ -1,6 +1,6 @@
 """What learning a table's schema or sizes under differential privacy has spent."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import Field
 
@@ -29,9 +29,6 @@ class SchemaCost(Frozen):
     def checksum(self) -> str:
         """It starts with a letter, so that no YAML reader takes it for a number."""
         return f"c{digest(self.to_dict())[:15]}"
-
-    def unshared(self) -> Self:
-        return self
 
     def require_below(self, delta: float, setting: str) -> None:
         if self.delta >= delta:

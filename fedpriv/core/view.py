@@ -1,6 +1,8 @@
 """What one observer saw of a run: a plain value, with no path, no seed and no record in it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +11,9 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.base import Observer
 from fedpriv.datasets.schema import Schema
+
+if TYPE_CHECKING:
+    from fedpriv.queries.query import Query
 
 Words = NDArray[np.uint64]
 
@@ -25,6 +30,7 @@ class SeenRound:
     masked: dict[str, Words] = field(default_factory=dict)
     sent: dict[str, Floats] = field(default_factory=dict)  # to those who did not get `before`
     mean: Doubles | None = None  # the aggregate, unless the step just added it to the model
+    queries: Mapping[str, "Query"] = field(default_factory=dict)  # what each region was asked
 
     @property
     def aggregate(self) -> Doubles:

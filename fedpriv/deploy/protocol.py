@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fedpriv.strategies.standing import Standing
+from fedpriv.strategies.preflight import Standing
 
 _MOST_ROWS = 10**9
 

@@ -83,7 +83,7 @@ class Model(ABC):
     def step_sum(
         self, weights: Floats, table: Rows, batch: Ints | slice, rule: Mechanism, isolated: bool
     ) -> Doubles:
-        """Return what a step on `batch` adds its noise to, for the architecture's `span`."""
+        """Return what a step on `batch` adds its noise to, for each trained weight."""
         return self.clipped_gradient_sum(weights, table.take(batch), rule.record_clip, isolated)
 
     def from_state_dict(self, state: Mapping[str, Floats]) -> Floats:
@@ -97,12 +97,12 @@ class Model(ABC):
         """Return each job's weights after its steps. An override is faster, and does the same."""
         trained = [job.model.copy() for job in jobs]
         for job, weights in zip(jobs, trained, strict=True):
-            mechanism, moved = job.mechanism, weights[self.architecture.span(job.mechanism.counts)]
+            mechanism, learned = job.mechanism, weights[: self.architecture.trained]
             for batch in mechanism.draw(table, job.members, job.stream).split():
                 total = self.step_sum(weights, table, batch, mechanism, False)
-                noise = mechanism.step_noise(len(moved), job.stream)
+                noise = mechanism.step_noise(len(learned), job.stream)
                 with np.errstate(invalid="ignore", over="ignore"):  # refused by the server
-                    moved -= mechanism.step_size * (total if noise is None else total + noise)
+                    learned -= mechanism.step_size * (total if noise is None else total + noise)
         return trained
 
     def predict(self, weights: Floats, x: Floats) -> Ints:

@@ -15,7 +15,6 @@ from dp_accounting import DpEvent, dp_event, pld, rdp
 
 from fedpriv.core.progress import notify, track
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.privacy.mechanisms import mechanism_for
 
 # The RDP accountant logs each order that it skips. Skipping one only loosens its bound.
 logging.getLogger("absl").setLevel(logging.ERROR)
@@ -71,12 +70,6 @@ class Guarantee:
     epsilon: float | None
     epsilon_rdp: float | None
     rdp_order: float | None
-
-
-def training_event(plan: RegionPlan, rounds: int) -> DpEvent:
-    """All that one region releases in `rounds` rounds."""
-    events = [(mechanism_for(each).event(), count) for each, count in plan.over(rounds).items()]
-    return dp_event.ComposedDpEvent(tuple(dp_event.SelfComposedDpEvent(*each) for each in events))
 
 
 def track_regions(plans: Sequence[RegionPlan], doing: str) -> Iterator[RegionPlan]:

@@ -15,10 +15,8 @@ from itertools import takewhile
 import numpy as np
 from dp_accounting import rdp
 
-from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.schema_cost import SchemaCost
-from fedpriv.privacy.queries import Terms, event_of
-from fedpriv.privacy.sizes import NoisySize
+from fedpriv.privacy.terms import NoisySize, Terms, event_of
 
 # Whole orders, at which the divergence of a sampled Gaussian is a finite sum.
 ORDERS: list[int] = sorted({round(order) for order in np.geomspace(2, 8192, 240)})
@@ -172,12 +170,11 @@ def shortfall(budget: Budget, price: float) -> str:
 
 def what_would_fit(asked: Terms, budget_for: Callable[[Terms], Budget]) -> str:
     """Return the noise at which one request like `asked` could still be paid for, in words."""
-    key = "noise_multiplier" if isinstance(asked, RegionPlan) else "noise"
 
     def fits(noise: float) -> bool:
-        budget = budget_for(noisier := asked.replace(**{key: noise}))
+        budget = budget_for(noisier := asked.replace(noise_multiplier=noise))
         return budget.affords(budget.price(noisier))
 
     if (noise := least_noise(fits)) is None:
         return "no noise is enough"
-    return f"this one request would fit with {key}={1.01 * noise:.3g}"
+    return f"this one request would fit with noise_multiplier={1.01 * noise:.3g}"

@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.privacy.accounting import Counts, step_counts, track_regions, training_event
+from fedpriv.privacy.accounting import Counts, step_counts, track_regions
 
 SMALLEST_NOISE, _MOST_NOISE = 0.1, 1e6
 _USUAL_NOISE, _USUAL_SLOPE = 8.0, -1.1  # of the risk over the noise, on a log scale
@@ -22,18 +22,23 @@ _MOST_EXACT, _SLACK = 10, 0.004
 def calibrated(
     plans: Sequence[RegionPlan],
     rounds: Sequence[int],
+    event_of: Callable[[RegionPlan, int], DpEvent],
     spent: Callable[[DpEvent], float],
     budget: str,
 ) -> list[RegionPlan]:
     """Return each plan with the least noise of four digits at which its rounds stay in budget.
 
-    `spent` gives the share of the budget that a whole training takes, and `budget` its wording.
+    `event_of` gives what so many rounds of a plan release, `spent` the fraction of the budget that
+    this takes, and `budget` the budget's wording.
     """
 
-    def share(at: int, noise: float) -> float:
-        return min(spent(_event(plans[at], rounds[at], noise)), 1e12)
+    def event(at: int, noise: float) -> DpEvent:
+        return event_of(plans[at].replace(noise_multiplier=noise), rounds[at])
 
-    kinds = [step_counts(_event(*pair, 1.0)) for pair in zip(plans, rounds, strict=True)]
+    def share(at: int, noise: float) -> float:
+        return min(spent(event(at, noise)), 1e12)
+
+    kinds = [step_counts(event(at, 1.0)) for at in range(len(plans))]
     exposure = list(map(_log_exposure, plans, rounds))
     distinct = sorted(
         {kind: at for at, kind in enumerate(kinds)}.values(), key=exposure.__getitem__
@@ -70,10 +75,6 @@ def below_target(reached: float | None, target: float | None) -> str | None:
         f"ε is {reached:,.4g}, not the {target:g} that was asked for: "
         "no noise that the accountant can resolve comes closer."
     )
-
-
-def _event(plan: RegionPlan, rounds: int, noise: float) -> DpEvent:
-    return training_event(plan.replace(noise_multiplier=noise), rounds)
 
 
 def _log_exposure(plan: RegionPlan, rounds: int) -> float:

@@ -48,7 +48,6 @@ class Mechanism:
     steps: int
     learning_rate: float
     share: float = 1.0
-    counts: bool = False  # sum each record's bins in place of its gradient
     class_weights: tuple[float, ...] | None = None
 
     @property
@@ -154,7 +153,7 @@ class Distributed(DpSgd):
     def step_noise(self, size: int, stream: Stream) -> Floats:
         return super().step_noise(size, stream) / np.float32(math.sqrt(self.honest))
 
-    def moved(self, size: int) -> float:
+    def sensitivity_in_steps(self, size: int) -> float:
         """Return the most that one record moves `size` values, in grid steps and in L2 norm."""
         # With and without the record, each value is rounded by up to half a step.
         return _CELLS_PER_CLIP_NORM * (1 + _SUMMING_ERROR) + math.sqrt(size)
@@ -163,7 +162,7 @@ class Distributed(DpSgd):
         """Return the scale of one region's discrete Gaussian, in grid steps, for `size` values."""
         if self.noise_multiplier == 0:
             return 0.0
-        share = self.noise_multiplier * self.moved(size) / math.sqrt(self.honest)
+        share = self.noise_multiplier * self.sensitivity_in_steps(size) / math.sqrt(self.honest)
         return math.hypot(share, _SMOOTHING)
 
     def on_grid(self, total: Doubles, stream: Stream) -> Ints:
@@ -247,7 +246,7 @@ def keep_largest(update: Floats, share: float) -> Floats:
 
 @lru_cache(maxsize=2048)
 def mechanism_for(plan: RegionPlan) -> Mechanism:
-    shared = {"batch_size", "steps", "learning_rate", "share", "counts", "class_weights"}
+    shared = {"batch_size", "steps", "learning_rate", "share", "class_weights"}
     sgd = plan.model_dump(include=shared)
     if plan.clip_norm is None:
         return Mechanism(**sgd)

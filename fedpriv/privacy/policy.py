@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.recipe import Architecture, RegionPlan
+from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.base import Count, Frozen, Positive, ProperFraction, stored_when_set
 from fedpriv.core.settings.training import SMALLEST_SUM, AggregationName, MechanismName, TrainerName
 
@@ -20,8 +20,6 @@ _SAFE_RANGES = {
     "noise_multiplier": (0.0, 1e6),
 }
 LARGEST_WEIGHT = 1e9
-_MOST_HIDDEN_LAYERS = 16
-_LARGEST_BATCH = 16_384  # the rounding of a larger sum would come to rival one record's share
 
 
 class Policy(Frozen):
@@ -60,57 +58,31 @@ class Policy(Frozen):
                 f"Set `delta` in policy.yaml well below {1 / rows:.1g}.",
             )
 
-    def objection(
-        self,
-        architecture: Architecture,
-        plan: RegionPlan,
-        trainer: TrainerName,
-        aggregation: AggregationName,
-        compiled: bool = True,
-    ) -> str | None:
-        """Why such a round is refused, whatever is left of the budget.
-
-        `compiled` says whether the node has the compiled step.
-        """
-        choices: list[tuple[str, str, tuple[str, ...]]] = [
-            ("mechanism", plan.mechanism, self.mechanisms),
-            ("aggregation", aggregation, self.aggregations),
-            ("trainer", trainer, self.trainers),
-        ]
-        for kind, asked, allowed in choices:
-            if asked not in allowed:
-                return f"its policy does not allow {kind}={asked} (allowed: {_listed(allowed)})"
-        # Every other model and mechanism rounds each record alike without the compiled step too.
-        in_torch = not compiled and (architecture.kind, plan.mechanism) == ("dense", "dp_sgd")
-        if in_torch and "opacus" not in self.trainers:
-            return (
-                "it lacks the compiled step, so a dense network's DP-SGD would run in torch, which "
-                "its policy allows only with opacus among its trainers (use model=auto, or "
-                "install fedpriv there with a C compiler)"
-            )
+    def objection(self, plan: RegionPlan, trainer: TrainerName) -> str | None:
+        """Return why a round of this plan is refused, whatever is left of the budget."""
+        if found := (
+            not_allowed("mechanism", plan.mechanism, self.mechanisms)
+            or not_allowed("trainer", trainer, self.trainers)
+        ):
+            return found
         if plan.noise_multiplier == 0 and self.epsilon != "unlimited":
             return "its policy does not allow training without noise"
         if plan.steps > self.max_steps:
             return f"its policy allows at most {self.max_steps:,} steps a round"
         if plan.colluders is not None and plan.colluders < self.colluders:
             return f"its policy needs mechanism.colluders={self.colluders} or more"
-        in_float32 = plan.mechanism == "dp_sgd" and architecture.binning is None
-        if in_float32 and plan.batch_size > _LARGEST_BATCH:
-            return f"train.batch_size may be at most {_LARGEST_BATCH:,} under DP-SGD"
         for key, (low, high) in _SAFE_RANGES.items():
             if (value := getattr(plan, key)) is not None and not low <= value <= high:
                 return f"{key} must lie between {low:g} and {high:g}"
-        return self.objection_to_model(architecture)
-
-    def objection_to_model(self, architecture: Architecture) -> str | None:
-        if architecture.module and architecture.module.path not in self.modules:
-            return f"its policy does not name that module (allowed: {_listed(self.modules)})"
-        if len(architecture.hidden) > _MOST_HIDDEN_LAYERS:
-            return f"a model may have at most {_MOST_HIDDEN_LAYERS} hidden layers"
-        if architecture.size > self.max_parameters:
-            return f"its policy allows at most {self.max_parameters:,} parameters"
         return None
 
 
-def _listed(names: tuple[str, ...]) -> str:
+def not_allowed(setting: str, asked: str, allowed: tuple[str, ...]) -> str | None:
+    """Return a region's objection to a setting's value, unless its policy allows that value."""
+    if asked in allowed:
+        return None
+    return f"its policy does not allow {setting}={asked} (allowed: {listed(allowed)})"
+
+
+def listed(names: tuple[str, ...]) -> str:
     return ", ".join(names) or "nothing"

@@ -29,7 +29,7 @@ def snapped(values: Floats | Doubles, deviation: float) -> Doubles:
 
 
 def snapped_update(update: Floats, plan: RegionPlan) -> Floats:
-    return snapped(update, plan.update_noise).astype(np.float32)
+    return snapped(update, plan.update_stddev).astype(np.float32)
 
 
 def dithered(update: Floats, model: Floats, plan: RegionPlan, stream: Stream) -> Doubles:
@@ -38,7 +38,7 @@ def dithered(update: Floats, model: Floats, plan: RegionPlan, stream: Stream) ->
     It reads only the release and public values, so it is post-processing. The result must stay in
     double precision: float32 is a grid too.
     """
-    grid = grid_step(plan.update_noise)
+    grid = grid_step(plan.update_stddev)
     with np.errstate(invalid="ignore", over="ignore"):  # the caller refuses what has diverged
         # An update is a difference of float32 weights, so it is no finer than they are.
         cell = np.maximum(np.spacing(np.abs(model) + np.abs(update)).astype(np.float64), grid)

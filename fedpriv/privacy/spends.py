@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Count, Frozen, Natural, NonNegative, stored_when_set
 from fedpriv.privacy.budget import Budget, best_order, order_for, size_cost, total_at
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.queries import Terms
-from fedpriv.privacy.sizes import NoisySize, together
+from fedpriv.privacy.terms import NoisySize, Preliminary, Terms
 
 NO_ORDER = 0  # of a released size, whose cost follows the order that a later spend fixes
 _ORDER_WITHOUT_LIMIT = 8
@@ -21,16 +20,14 @@ class LostSpends(Frozen):
 
     lost: Literal[True]
 
-    def unshared(self) -> Self:
-        return self
 
-
-Release = Terms | SchemaCost | NoisySize | LostSpends
+Release = Terms | Preliminary | LostSpends
 
 
 class Purpose(Frozen):
     run: str
-    round: Count | None  # None for the accuracy after the last round
+    round: Count | None  # the place in that run's log
+    kind: str = ""  # of the query, if a query asked for it
     release: Release
     rows: str  # a fingerprint of the records used; it decides nothing that leaves the region
     person: str | None = None  # the column that said whose rows they were
@@ -43,9 +40,9 @@ class Purpose(Frozen):
         return Purpose(run="", round=None, release=release, rows="", person=person)
 
     @property
-    def question(self) -> tuple[str, int | None, bool, int]:
-        """The run, with its round or which of its two scorings, and the attempt at that."""
-        return self.run, self.round, getattr(self.release, "bands", None) is None, self.attempt
+    def question(self) -> tuple[str, int | None, int]:
+        """What tells one question from all others: its run, its round, and the attempt at that."""
+        return self.run, self.round, self.attempt
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def fixed_order(spends: Sequence[Spend]) -> int | None:
 
 def released_size(spends: Sequence[Spend]) -> NoisySize | None:
     releases = (spend.purpose.release for spend in spends)
-    return together(each for each in releases if isinstance(each, NoisySize))
+    return NoisySize.together(each for each in releases if isinstance(each, NoisySize))
 
 
 def budget_after(spends: Sequence[Spend], policy: Policy, asked: Terms | None = None) -> Budget:

@@ -10,14 +10,16 @@ from dp_accounting import DpEvent, NoOpDpEvent
 from fedpriv.attacks.membership.result import Membership, MembershipBound
 from fedpriv.attacks.results import Basis
 from fedpriv.core.settings.base import Observer
+from fedpriv.jobs.training import training_event
 from fedpriv.models.explanation.result import Explanation
-from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.queries import after
+from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.risk import UNBOUNDED, Risk, chance, proven_risk, worst_risk
+from fedpriv.privacy.terms import after
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.explain import explanation_of
-from fedpriv.runs.guarantees import costs_before_training, region_events
+from fedpriv.runs.guarantees import region_events
 from fedpriv.runs.results import Summary
+from fedpriv.store.older import lost_its_counts
 from fedpriv.store.run import SavedRun
 
 # Each point costs a run of the accountant, and ε bends most in the first rounds.
@@ -44,7 +46,7 @@ class RunResults:
     @cached_property
     def explanation(self) -> Explanation | None:
         """None where this copy of the run cannot read the model, or its counts are missing."""
-        if not self.run.has_counts():
+        if lost_its_counts(self.run):
             return None
         return explanation_of(self.run) if (self.run.path / "model.safetensors").exists() else None
 
@@ -70,7 +72,7 @@ class RunResults:
         asked = np.cumsum([position in each for each in recipe.schedule]).tolist()
         repeated = spent.rounds - asked[-1]  # when is not known, so counted from the start
         early = {max(round(fraction * recipe.rounds), 1) for fraction in _FRACTIONS_OF_ROUNDS}
-        before = costs_before_training(self.run)
+        before = self.run.log().drafts
         curve = {0: epsilon(after(before, NoOpDpEvent()), privacy.delta) if before else 0.0}
         for number in sorted(early - {recipe.rounds}):
             event = training_event(recipe.regions[position], max(asked[number - 1] + repeated, 0))

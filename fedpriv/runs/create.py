@@ -7,6 +7,8 @@ from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.datasets.division import FederatedData
+from fedpriv.jobs.planning import plan_training
+from fedpriv.jobs.training import initial_round
 from fedpriv.models.export.file import require_exportable
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.runs.measures import dispatch
@@ -14,7 +16,6 @@ from fedpriv.runs.predict import save_class_values, save_writing
 from fedpriv.runs.preparation import Preparation
 from fedpriv.store import truth
 from fedpriv.store.run import Manifest, SavedRun, require_unused
-from fedpriv.strategies.public_plan import checked_recipe, initial_round
 
 
 def create_run(settings: Settings, data: FederatedData | Preparation | None = None) -> SavedRun:
@@ -31,7 +32,7 @@ def create_run(settings: Settings, data: FederatedData | Preparation | None = No
 def _create(settings: Settings, data: FederatedData) -> SavedRun:
     for notice in data.notices:
         notify(notice)
-    recipe = checked_recipe(settings, data.schema, data.sizes, data.charged)
+    recipe = plan_training(settings, data.schema, data.sizes, data.charged)
     dispatch.check(settings, recipe, data.schema)
     require_exportable(data.schema, recipe.architecture, settings.dataset.missing_codes)
     manifest = Manifest(
@@ -42,6 +43,7 @@ def _create(settings: Settings, data: FederatedData) -> SavedRun:
         rows=data.rows,
         test_rows={region.name: len(region.test) for region in data.regions},
         stream_salt=stream_salt(settings, data.fingerprint),
+        scored=settings.dataset.test_share > 0,
     )
     if data.public_sizes:  # run.json then holds no exact fact about the rows
         manifest = manifest.replace(

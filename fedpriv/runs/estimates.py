@@ -10,13 +10,13 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate
 from fedpriv.datasets.encoding import group_labels
+from fedpriv.jobs.scoring import NoisyScores, Table
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.calibration import ScoreBins
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Metrics, Task, occupied
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.results import GroupScores, Utility
-from fedpriv.runs.scores import NoisyScores, Table
 from fedpriv.store.run import SavedRun
 
 Name = TypeVar("Name")

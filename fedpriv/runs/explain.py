@@ -26,6 +26,7 @@ from fedpriv.models.model import Model
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.correction import Correction
 from fedpriv.runs.scores import predictor_of
+from fedpriv.store.older import require_counts
 from fedpriv.store.run import SavedRun
 
 FILE = "explanation.json"
@@ -47,7 +48,7 @@ _METHODS = {
 
 def explanation_of(run: SavedRun) -> Explanation:
     """Return the stored explanation, or else work it out and store it."""
-    run.require_counts()
+    require_counts(run)
     if (run.path / FILE).exists():
         return _reworded(Explanation.from_dict(run.read_json(FILE)))
     predictor = predictor_of(run)

@@ -8,19 +8,18 @@ import pandas as pd
 
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import ThresholdSettings
+from fedpriv.jobs.scoring import NoisyScores, threshold_for
 from fedpriv.models.export import ExportedModel, write_onnx
 from fedpriv.models.registry import task_for
 from fedpriv.models.tasks.calibration import Calibration
-from fedpriv.runs.integrity import verify
 from fedpriv.runs.marks import marks
 from fedpriv.runs.predict import public_writing
 from fedpriv.runs.scores import (
-    NoisyScores,
     predictor_of,
     require_two_classes,
     stored_scores,
-    threshold_for,
 )
+from fedpriv.store.older import verify
 from fedpriv.store.run import SavedRun
 
 

@@ -11,34 +11,15 @@ from scipy.special import ndtri
 
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.datasets.sizes import has_public_names
-from fedpriv.models.queries import ScoringQuery, round_queries, scoring_noise
-from fedpriv.privacy.accounting import (
-    guarantee,
-    loss_distribution,
-    step_counts,
-    track_regions,
-)
+from fedpriv.privacy.accounting import guarantee, loss_distribution, step_counts, track_regions
 from fedpriv.privacy.calibration import below_target
 from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
-from fedpriv.privacy.queries import NoisyHistogram, Part, Query, after, compose
-from fedpriv.privacy.sizes import released_sizes
+from fedpriv.privacy.terms import after
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.runs.results import Privacy, RegionPrivacy, SavedResults
+from fedpriv.queries.counts import CountsQuery
+from fedpriv.queries.query import Part
+from fedpriv.runs.results import Privacy, RegionPrivacy
 from fedpriv.store.run import SavedRun
-
-
-def queries(run: SavedRun) -> dict[str, Counter[Query]]:
-    """Return what each region was asked, and how often, whether or not the reply arrived."""
-    recipe = run.recipe
-    asked = round_queries(recipe, run.rosters(), run.settings.trainer)
-    usual = recipe.regions[0]
-    for scoring in scorings_of(run):
-        for name, noise in scoring.items():
-            histogram = NoisyHistogram(noise=noise, rows_per_person=usual.rows_per_person)
-            if usual.colluders:
-                histogram = histogram.replace(summed=len(scoring), colluders=usual.colluders)
-            asked[name][ScoringQuery(recipe.architecture, histogram)] += 1
-    return asked
 
 
 def gaussian_within_training(run: SavedRun) -> float:
@@ -46,10 +27,9 @@ def gaussian_within_training(run: SavedRun) -> float:
 
     The curves are matched at ε = 0. Beyond that, sampling gives the training the heavier tail.
     """
-    releases, advantages = run.releases(), []
-    for name, event in region_events(run, drafted=False).items():
-        if releases[name]:
-            advantages.append(loss_distribution(step_counts(event)).get_delta(0.0))
+    log = run.log()
+    events = log.events(log.released(), preliminaries=False).values()
+    advantages = [loss_distribution(step_counts(event)).get_delta(0.0) for event in events]
     if (least := min(advantages)) >= 1:
         return 0.0
     shift = 2 * float(ndtri((1 + min(max(least, 1e-9), 0.999)) / 2))
@@ -57,72 +37,37 @@ def gaussian_within_training(run: SavedRun) -> float:
 
 
 def region_events(
-    run: SavedRun, part: Part = "train", aggregated: bool = True, drafted: bool = True
+    run: SavedRun, part: Part = "train", aggregated: bool = True
 ) -> dict[str, DpEvent]:
     """Return all that each region may have released about one part of its rows.
 
-    Unless `aggregated`, each of its answers counts as seen by itself. Unless `drafted`, what was
-    learned of the table before the training is left out.
+    Unless `aggregated`, each of its answers counts as seen by itself.
     """
-    found, sizes = {}, released_sizes(run.size_noises())
-    for name, asked in queries(run).items():
-        reading = {query: count for query, count in asked.items() if query.part == part}
-        if reading or part == "train":
-            found[name] = compose(reading, aggregated=aggregated)
-            if drafted and name in sizes and part == "train":  # a node counted its training rows
-                found[name] = ComposedDpEvent((found[name], sizes[name].event()))
-            if drafted:
-                found[name] = _after_preparation([run], found[name])
-    return found
-
-
-def costs_before_training(run: SavedRun) -> list[SchemaCost]:
-    """Return what the schema, the regions' names and their sizes have cost."""
-    return [*dict.fromkeys(filter(None, (*run.recipe.charged, run.manifest.table_schema.cost)))]
+    log = run.log()
+    names = run.manifest.names if part == "train" else list(log.released(part))
+    if is_exploratory(run):
+        return dict.fromkeys(names, NonPrivateDpEvent())
+    return log.events(names, part, aggregated)
 
 
 def is_exploratory(run: SavedRun) -> bool:
     """Whether its schema was read off the rows, so that no ε holds.
 
-    A run from before format 3 stated one all the same, and keeps it with its caveat.
+    A run of an earlier release stated one all the same, and keeps it with its caveat.
     """
-    return run.manifest.table_schema.inferred and run.manifest.format >= 3
-
-
-def _after_preparation(
-    runs: Sequence[SavedRun], event: DpEvent, more: Sequence[SchemaCost] = ()
-) -> DpEvent:
-    if any(map(is_exploratory, runs)):
-        return NonPrivateDpEvent()
-    return after([*(cost for run in runs for cost in costs_before_training(run)), *more], event)
-
-
-def scorings_of(run: SavedRun) -> list[dict[str, float]]:
-    """Format 1 kept no record of them, so there it follows from the result of the scoring."""
-    if (recorded := run.scorings()) is not None:
-        return recorded
-    if run.manifest.format > 1 or run.manifest.origin != "deployment":
-        return []
-    if run.recipe.aggregation == "ckks" or (utility := SavedResults.of(run).utility) is None:
-        return []
-    # A region's own copy has replaced that result by exact figures, and with it the list.
-    names = utility.scored_by or (run.recipe.names if utility.regions else ())
-    delta = run.settings.mechanism.delta
-    return [{name: scoring_noise(run.recipe, run.recipe.plan(name), delta) for name in names}]
+    return run.manifest.table_schema.inferred and not run.manifest.uncharged_facts
 
 
 def privacy(run: SavedRun) -> Privacy:
     """Return each region's ε, the worst of them, and what they do not cover."""
-    delta, releases, events = run.settings.mechanism.delta, run.releases(), region_events(run)
-    scored = region_events(run, "test")
-    counting = Counter(
-        n for at, names in run.rosters() if run.recipe.is_counting(at) for n in names
-    )
+    delta, released = run.settings.mechanism.delta, run.log().released()
+    events, scored = region_events(run), region_events(run, "test")
     regions, shared = {}, run.settings.mechanism.name == "distributed"
     bare = [region_events(run, part, aggregated=False) for part in get_args(Part) if shared]
     for plan in track_regions(run.recipe.regions, "Accounting"):
-        mechanism, rounds = mechanism_for(plan), releases[plan.name]
-        sampled, counted = isinstance(mechanism, DpSgd), counting[plan.name]
+        mechanism, asked = mechanism_for(plan), released.get(plan.name, Counter())
+        counts = Counter({query: n for query, n in asked.items() if isinstance(query, CountsQuery)})
+        sampled, rounds, counted = isinstance(mechanism, DpSgd), asked.total(), counts.total()
         # A person is either trained on or held out, so the larger of the two figures holds.
         parts = [
             guarantee(each[plan.name], delta) for each in (events, scored) if plan.name in each
@@ -139,7 +84,7 @@ def privacy(run: SavedRun) -> Privacy:
         more: dict[str, object] = {}
         if counted:
             more |= {"counting_rounds": counted}
-            more |= {"counting_noise_multiplier": plan.in_round(1).noise_multiplier}
+            more |= {"counting_noise_multiplier": next(iter(counts)).plan.noise_multiplier}
         if shared:
             alone = [guarantee(each[plan.name], delta) for each in bare if plan.name in each]
             more["epsilon_without_aggregation"] = worst([each.epsilon for each in alone])
@@ -148,7 +93,8 @@ def privacy(run: SavedRun) -> Privacy:
         regions[plan.name] = regions[plan.name].replace(**more)
     epsilon, found = worst([region.epsilon for region in regions.values()]), caveats(run)
     # Missed rounds leave ε below its target too, but for another reason.
-    if releases.total() >= sum(map(len, run.recipe.schedule)) and (
+    answers = sum(region.rounds for region in regions.values())
+    if answers >= sum(map(len, run.recipe.schedule)) and (
         notice := below_target(epsilon, run.settings.mechanism.epsilon)
     ):
         found["below_target"] = notice
@@ -174,7 +120,7 @@ def privacy(run: SavedRun) -> Privacy:
 def _unit(run: SavedRun) -> str:
     if (rows := run.recipe.regions[0].rows_per_person) > 1:
         return f"one person, up to {rows} records"
-    named = run.manifest.table_schema.person and run.manifest.format >= 3
+    named = run.manifest.table_schema.person and not run.manifest.uncharged_facts
     return "one person, with one record" if named else "one record"
 
 
@@ -204,7 +150,7 @@ def caveats(run: SavedRun) -> dict[str, str]:
         )
     if not run.settings.mechanism.adds_noise:
         return found
-    if any(cost.is_seeded for cost in costs_before_training(run)):
+    if any(cost.is_seeded for cost in run.log().drafts):
         found["seeded_noise"] = (
             "The schema was drafted with seeded noise: whoever knows the seed can remove it. "
             "Draft it again, without randomness=seeded, for a model that you release."
@@ -239,7 +185,7 @@ def caveats(run: SavedRun) -> dict[str, str]:
 
 def has_exact_sizes(run: SavedRun) -> bool:
     """Whether it was planned on true sizes: a public table, seeded noise, or an earlier format."""
-    return bool(run.manifest.test_rows) or run.manifest.format < 3
+    return bool(run.manifest.test_rows) or run.manifest.uncharged_facts
 
 
 def composed_epsilon(
@@ -266,14 +212,21 @@ def composed_events(
     if any(run.settings.randomness == "seeded" for run in runs):
         # The same seeded run twice is one release.
         runs = list({_identity(run): run for run in runs}.values())
-    events = [region_events(run, aggregated=aggregated, drafted=False) for run in runs]
+    logs = [run.log() for run in runs]
+    events = [
+        log.events(run.manifest.names, aggregated=aggregated, preliminaries=False)
+        for run, log in zip(runs, logs, strict=True)
+    ]
     names = sorted({name for each in events for name in each})
     if _regions_are_fixed(runs):
         totals = [[each[name] for each in events if name in each] for name in names]
     else:
         # Simulated regions differ between runs, so a record may meet each run's worst one.
         totals = [[event for each in events for event in _possibly_worst(each, delta)]]
-    return [_after_preparation(runs, ComposedDpEvent(total), drafts) for total in totals]
+    if any(map(is_exploratory, runs)):
+        return [NonPrivateDpEvent() for _ in totals]
+    spent = [*(draft for log in logs for draft in log.drafts), *drafts]
+    return [after(spent, ComposedDpEvent(total)) for total in totals]
 
 
 def _identity(run: SavedRun) -> object:

@@ -11,15 +11,15 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.models.hardware import use_threads
 from fedpriv.runs import explain
-from fedpriv.runs.integrity import verify
 from fedpriv.runs.marks import marks
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
 from fedpriv.runs.results import AttackResult, SavedResults, Summary
-from fedpriv.runs.scores import predictor_of, restore_scores, score_simulation
+from fedpriv.runs.scores import lacks_scores, predictor_of, restore_scores, score_simulation
 from fedpriv.runs.summary import write_summary
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
+from fedpriv.store.older import verify
 from fedpriv.store.run import SavedRun
 
 _SCORING = ("metric", "threshold")
@@ -41,8 +41,12 @@ def complete(run: SavedRun) -> Summary:
 def finish(run: SavedRun) -> Summary:
     """Export and score the trained model, and run the attacks that have no result yet."""
     use_threads(run.settings.threads)
-    if not restore_scores(run):
-        _score(run)
+    restore_scores(run)
+    if run.manifest.origin == "simulation" and lacks_scores(run):
+        truth.load_regions(run)  # refuses a copy without records
+        for outdated in ("results/utility.json", explain.FILE):  # if earlier scores were lost
+            (run.path / outdated).unlink(missing_ok=True)
+        score_simulation(run)
     _export_model(run)
     settings, saved = run.settings, SavedResults.of(run)
     done = {name for name, results in saved.attacks.items() if all(map(_settled, results.values()))}
@@ -52,16 +56,6 @@ def finish(run: SavedRun) -> Summary:
         leakage={} if saved.leakage and not saved.leakage.refuted else settings.leakage,
     )
     return _measure(run, missing)
-
-
-def _score(run: SavedRun) -> None:
-    """A run of format 1 ends as it would have then: without calibration."""
-    simulated = run.manifest.origin == "simulation"
-    if simulated and run.manifest.format > 1 and run.settings.dataset.test_share:
-        truth.load_regions(run)  # refuses a copy without records
-        for outdated in ("results/utility.json", explain.FILE):  # if earlier scores were lost
-            (run.path / outdated).unlink(missing_ok=True)
-        score_simulation(run)
 
 
 def _settled(result: AttackResult) -> bool:
@@ -84,7 +78,7 @@ def attack(run: SavedRun, settings: Settings) -> Summary:
             )
     run.require_finished()
     # Find a damaged file now, not after an hour of attacks.
-    SavedResults.of(run), run.rounds(), run.releases()
+    SavedResults.of(run), run.rounds(), run.log()
     verify(run)
     dispatch.check(settings, run.recipe, run.manifest.table_schema)
     use_threads(settings.threads)

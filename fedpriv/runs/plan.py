@@ -13,12 +13,10 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import repeat_command
 from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.models.planning import make_recipe, rounds_to_plan_for
-from fedpriv.models.queries import round_queries
+from fedpriv.jobs.planning import Limit, make_recipe
+from fedpriv.jobs.training import training_event
 from fedpriv.models.tasks.classification import Classification
-from fedpriv.privacy.accounting import guarantee, track_regions, training_event
-from fedpriv.privacy.calibration import calibrated
-from fedpriv.privacy.queries import compose
+from fedpriv.privacy.accounting import guarantee, track_regions
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk
 from fedpriv.privacy.tolerance import Tolerance
 
@@ -94,24 +92,18 @@ def plan_noise(settings: Settings, sizes: Mapping[str, int], budget: Tolerance) 
     delta = settings.mechanism.delta
     # The guarantee does not depend on the network's shape, so any inputs and classes will do.
     unweighted = settings.replace(train=settings.train.replace(class_weights=None))
+    limit = Limit(partial(overspend, budget=budget, delta=delta), budget.describe())
+    person = rows_per_person(settings.dataset)
     recipe = make_recipe(
-        unweighted, sizes, (), Classification(2), rows_per_person(settings.dataset)
+        unweighted, sizes, (), Classification(2), person, limit=limit if budget.limits() else None
     )
-    if budget.limits():
-        planned_for = rounds_to_plan_for(recipe.regions, recipe.schedule)
-        spent = partial(overspend, budget=budget, delta=delta)
-        plans = calibrated(recipe.regions, planned_for, spent, budget.describe())
-        recipe = recipe.replace(regions=plans)
     regions = []
     for plan in track_regions(recipe.regions, "Accounting"):
-        rounds = recipe.rounds_of(plan.name)
+        rounds, alone = recipe.rounds_of(plan.name), None
+        if plan.summed:
+            alone = guarantee(training_event(plan.unshared(), rounds), delta).epsilon
         risk = proven_risk(training_event(plan, rounds), delta, budget.fpr)
-        regions.append(PlannedRegion(plan, rounds, risk, None))
-    if settings.mechanism.name == "distributed":
-        rosters = [(n, list(recipe.weights(n))) for n in range(1, recipe.rounds + 1)]
-        for at, asked in enumerate(round_queries(recipe, rosters, "fused").values()):
-            alone = guarantee(compose(asked, aggregated=False), delta).epsilon
-            regions[at] = replace(regions[at], epsilon_without_aggregation=alone)
+        regions.append(PlannedRegion(plan, rounds, risk, alone))
     noises = tuple(region.plan.noise_multiplier for region in regions)
     # The noise is right for these rounds and this batch size only, so they are left to no default.
     batch = None if settings.is_full_batch else max(plan.batch_size for plan in recipe.regions)

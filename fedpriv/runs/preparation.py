@@ -33,7 +33,7 @@ from fedpriv.datasets.sizes import Sizes, declared_sizes, has_public_names, rele
 from fedpriv.datasets.split import StableDraws
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import require_unit
-from fedpriv.models.planning import asked_epsilon
+from fedpriv.jobs.planning import asked_epsilon
 from fedpriv.privacy.randomness import SecureStream, SeededStream
 from fedpriv.runs.draft_log import DraftLog, Spent, note_drafts
 from fedpriv.store.run import MANIFEST, SWEEP

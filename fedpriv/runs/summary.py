@@ -10,9 +10,9 @@ from fedpriv.core.settings.overrides import overrides, repeat_command
 from fedpriv.core.settings.run import Settings
 from fedpriv.privacy.accounting import guarantee
 from fedpriv.runs.guarantees import caveats, privacy, region_events, worst
-from fedpriv.runs.integrity import verify
 from fedpriv.runs.results import DatasetSummary, RegionSizes, SavedResults, Summary, TrainingSummary
 from fedpriv.store import truth
+from fedpriv.store.older import verify
 from fedpriv.store.run import SUMMARY, SavedRun
 
 FORMAT = 1

@@ -24,8 +24,6 @@ from fedpriv.core.files import locked
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy.budget import cost, open_orders, shortfall, what_would_fit
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.queries import Terms
-from fedpriv.privacy.sizes import NoisySize
 from fedpriv.privacy.spends import (
     NO_ORDER,
     LostSpends,
@@ -34,10 +32,12 @@ from fedpriv.privacy.spends import (
     budget_after,
     fixed_order,
 )
+from fedpriv.privacy.terms import NoisySize, Terms
+from fedpriv.store import older
 from fedpriv.store.seals import Entry, Seal, is_original, read_seal, write_seal
 
 FILE = "ledger.sqlite"
-FORMAT = 3  # a ledger keeps a lower number until it holds a spend that needs a higher one
+FORMAT = 3  # a ledger keeps a lower number until it gets a new entry
 
 _TABLES = """
 CREATE TABLE origin (chain TEXT NOT NULL);
@@ -48,10 +48,6 @@ CREATE TABLE replies (
     number INTEGER PRIMARY KEY, request TEXT NOT NULL, reply BLOB NOT NULL, sha256 TEXT NOT NULL);
 """
 _KEPT_REPLIES = 8  # only an unfinished round is asked for again; an older one is charged anew
-_TERMS_OF_FORMAT_1 = {
-    *("name", "rows", "batch_size", "steps", "learning_rate", "mechanism", "noise_multiplier"),
-    *("clip_norm", "share", "rows_per_person", "noise"),
-}
 
 
 class LedgerError(FedprivError):
@@ -86,7 +82,7 @@ class _Book:
     @property
     def spends(self) -> list[Spend]:
         return [
-            Spend(time, Purpose.model_validate_json(purpose), order, price, chain)
+            Spend(time, _purpose(purpose), order, price, chain)
             for _, time, purpose, order, price, chain in self.entries
         ]
 
@@ -96,9 +92,7 @@ class _Book:
         self.insert((*line, files.digest([self.chains[-1], *line])))
 
     def insert(self, entry: Entry) -> None:
-        (version,) = self.database.execute("PRAGMA user_version").fetchone()
-        needed = _format_for(Purpose.model_validate_json(entry[2]))
-        self.database.execute(f"PRAGMA user_version = {max(version, needed)}")
+        self.database.execute(f"PRAGMA user_version = {FORMAT}")
         self.database.execute("INSERT INTO spends VALUES (?, ?, ?, ?, ?, ?)", entry)
         self.entries.append(entry)
 
@@ -163,7 +157,7 @@ class Ledger:
         assert isinstance(asked, Terms)
         with self._original() as book:
             spends = book.spends
-            if (stored := _stored_reply(book.database, spends, purpose, request)) is not None:
+            if (stored := _stored_reply(book.database, spends, purpose, request, once)) is not None:
                 return stored
             if once and any(each.purpose.question == purpose.question for each in spends):
                 raise AlreadyAnswered("it has been asked this round before, and answers it once")
@@ -413,12 +407,8 @@ def _charge_lost(book: _Book, policy: Policy, person: str | None, left: float) -
         book.add(purpose, order, price)
 
 
-def _format_for(purpose: Purpose) -> int:
-    """Return the lowest format whose readers understand this entry."""
-    keys = purpose.release.model_dump().keys()
-    if purpose.attempt or keys & {"mu", "size_noise", "lost", "residual_slope"}:
-        return 3
-    return 1 if keys <= _TERMS_OF_FORMAT_1 else 2
+def _purpose(entry: str) -> Purpose:
+    return Purpose.model_validate(older.purpose(json.loads(entry)))
 
 
 def _key(purpose: Purpose, request: bytes) -> str:
@@ -426,17 +416,25 @@ def _key(purpose: Purpose, request: bytes) -> str:
 
 
 def _stored_reply(
-    database: sqlite3.Connection, spends: Sequence[Spend], purpose: Purpose, request: bytes
+    database: sqlite3.Connection,
+    spends: Sequence[Spend],
+    purpose: Purpose,
+    request: bytes,
+    once: bool,
 ) -> bytes | None:
     """The newest reply to `request`, whichever records it was computed from.
 
     A key is compared under the fingerprint of its own spend. Under today's, a repeated request
     would tell the server whether any record had changed.
     """
-    rows = {number: spend.purpose.rows for number, spend in enumerate(spends, 1)}
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    paid = {number: spend.purpose for number, spend in enumerate(spends, 1)}
     keys = database.execute("SELECT number, request FROM replies ORDER BY number DESC").fetchall()
     for number, key in keys:
-        if number in rows and key == _key(purpose.replace(rows=rows[number]), request):
+        if number not in paid:
+            continue
+        asked = purpose.replace(rows=paid[number].rows)
+        if key == _key(asked, request) or older.is_reply_to(version, paid[number], asked, once):
             query = "SELECT reply, sha256 FROM replies WHERE number = ?"
             reply, checksum = database.execute(query, [number]).fetchone()
             if isinstance(reply, bytes) and hashlib.sha256(reply).hexdigest() == checksum:

@@ -28,6 +28,7 @@ def observe(run: SavedRun, observer: Observer, region: str | None = None) -> Vie
     blind = observer == "server" and recipe.aggregation == "ckks"
     if blind or not (models := _clear_models(run, saved)):
         return View(observer, own, recipe, schema, None, ())
+    queries = {asked.round: asked.queries for asked in run.log().requests}  # of the last attempt
     rounds = tuple(
         SeenRound(
             each.number,
@@ -38,6 +39,7 @@ def observe(run: SavedRun, observer: Observer, region: str | None = None) -> Vie
             each.masked if own is None else {},
             {name: model for name, model in each.sent.items() if own in (None, name)},
             each.mean,
+            queries[each.number],
         )
         for each, before, after in zip(saved[1:], models[:-1], models[1:], strict=True)
     )

@@ -11,7 +11,7 @@ FORMAT = 1
 
 def region_folder(run: SavedRun, name: str) -> Path:
     # By position: a region's name is the user's text, and no part of a path.
-    return run.path / "private" / f"region-{run.recipe.names.index(name)}"
+    return run.path / "private" / f"region-{run.manifest.names.index(name)}"
 
 
 def key_file(run: SavedRun) -> Path:

@@ -1,5 +1,6 @@
 """One finished round, as the server saves it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.ckks import EncryptedModel
 from fedpriv.core.files import Json, Tensors
 from fedpriv.core.view import Words
+from fedpriv.queries.query import Query
 
 # Each field's name in the file.
 _BY_REGION = {"updates": "update", "masked": "masked", "sent": "sent"}
@@ -16,10 +18,10 @@ _SINGLE = {"model": "model", "mean": "aggregate"}
 
 @dataclass(frozen=True)
 class SavedRound:
-    """Round 0 holds the initial model and nothing else."""
+    """What the server saw of a round. A training's round 0 holds the initial model alone."""
 
     number: int
-    model: Floats | None  # the global model after the round; None when it is `encrypted`
+    model: Floats | None = None  # after a round of training, unless it is `encrypted`
     updates: dict[str, Floats] = field(default_factory=dict)  # those that came in the clear
     weights: dict[str, float] = field(default_factory=dict)  # of each participant; they sum to 1
     failures: dict[str, str] = field(default_factory=dict)  # why a region's update is not there
@@ -29,10 +31,19 @@ class SavedRound:
     masked: dict[str, Words] = field(default_factory=dict)  # as in SeenRound
     encrypted: EncryptedModel | None = None
     sent: dict[str, Floats] = field(default_factory=dict)  # as in SeenRound
-    mean: Doubles | None = None  # as in SeenRound
+    # The weighted mean of the answers. A training leaves it out if the model's change tells it.
+    mean: Doubles | None = None
+    queries: Mapping[str, Query] = field(default_factory=dict)  # from the log, by region
+
+    @property
+    def total(self) -> Doubles:
+        """The sum of the answers, in a round whose regions had equal weights."""
+        assert self.mean is not None
+        return self.mean * len(self.weights)
 
     def pack(self) -> tuple[Tensors, Json]:
         notes = dict(vars(self))
+        del notes["queries"]
         tensors = {
             f"{kind}/{name}": values
             for key, kind in _BY_REGION.items()

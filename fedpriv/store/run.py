@@ -7,10 +7,10 @@ import os
 import platform
 import re
 import uuid
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -20,9 +20,12 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Json, Tensors, digest
 from fedpriv.core.recipe import Recipe
-from fedpriv.core.settings.base import Frozen
+from fedpriv.core.settings.base import Count, Frozen, stored_when_set
 from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.schema import Schema
+from fedpriv.privacy.terms import NoisySize
+from fedpriv.store import older
+from fedpriv.store.log import Log
 from fedpriv.store.rounds import SavedRound
 
 FORMAT = 3  # from 2 on, every JSON file of a run has a checksum
@@ -42,12 +45,31 @@ class Manifest(Frozen):
     versions: dict[str, str] = Field(default_factory=installed_versions)
     origin: Literal["simulation", "deployment"] = "simulation"
     settings: Settings
-    recipe: Recipe
+    recipe: Recipe | None = None  # of its training
+    sizes: dict[str, Count] = stored_when_set({})  # the regions' public ones, without a recipe
     table_schema: Schema
     fingerprint: str  # of the data; in a deployment, of the schema and the declared sizes
     rows: int
     test_rows: dict[str, int]
     stream_salt: str = ""  # keeps seeded noise apart between runs that share a seed
+    scored: bool = False  # whether noisy scores of held-out rows are to follow the training
+    # Whether its sizes, value labels, sample and inferred schema counted as public, outside ε.
+    uncharged_facts: bool = stored_when_set(False)
+
+    @property
+    def names(self) -> list[str]:
+        return self.recipe.names if self.recipe else list(self.sizes)
+
+    @property
+    def training(self) -> Recipe:
+        if self.recipe is None:
+            raise FedprivError("This run trains no model.", "Name the folder of one that does.")
+        return self.recipe
+
+    def new_log(self, sizes: Mapping[str, NoisySize] | None = None) -> Log:
+        """Return the log before the first round, with what the schema and `sizes` have cost."""
+        charged = self.recipe.charged if self.recipe else ()
+        return Log(filter(None, (*charged, self.table_schema.cost)), sizes)
 
     @property
     def schema_digest(self) -> str:
@@ -55,6 +77,7 @@ class Manifest(Frozen):
 
 
 MANIFEST, REQUESTS, SWEEP = "run.json", "requests.json", "sweep.json"
+TRAINING_ROUNDS = "rounds"
 SUMMARY, CLASS_VALUES = "summary.json", "classes.json"
 WRITING, PRIVATE_WRITING = "writing.json", "private/writing.json"
 
@@ -74,8 +97,13 @@ class SavedRun:
 
     @staticmethod
     @contextlib.contextmanager
-    def create(path: Path, manifest: Manifest) -> Iterator["SavedRun"]:
-        """Claim an unused folder. It becomes a run once the block has filled it."""
+    def create(
+        path: Path, manifest: Manifest, sizes: Mapping[str, NoisySize] | None = None
+    ) -> Iterator["SavedRun"]:
+        """Claim an unused folder. It becomes a run once the block has filled it.
+
+        `sizes` are those that nodes have released with noise.
+        """
         run = SavedRun(path, manifest)
         try:
             files.make_folder(path)
@@ -85,6 +113,7 @@ class SavedRun:
             ) from error
         with run.exclusive():
             claim(path)
+            run.write_json(REQUESTS, manifest.new_log(sizes).to_dict())
             yield run
             files.write_json(path / MANIFEST, files.with_checksum(manifest.to_dict()))
 
@@ -100,8 +129,8 @@ class SavedRun:
             raise FedprivError(f"{path} is not a saved run: it has no {MANIFEST}.", fix)
         content = _read_checked(path / MANIFEST)
         try:
-            return SavedRun(path, Manifest.from_dict(content))
-        except FedprivError as error:
+            return SavedRun(path, Manifest.from_dict(older.manifest(content, path)))
+        except (FedprivError, KeyError, TypeError) as error:
             raise files.damaged(path / MANIFEST) from error
 
     @property
@@ -110,7 +139,7 @@ class SavedRun:
 
     @property
     def recipe(self) -> Recipe:
-        return self.manifest.recipe
+        return self.manifest.training
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -155,21 +184,29 @@ class SavedRun:
                 "Put the run's own file back, or train again into a new folder.",
             )
 
-    def save_round(self, finished: SavedRound) -> None:
-        self.write_tensors(_round_file(finished.number), *finished.pack())
+    def save_round(self, finished: SavedRound, folder: str = TRAINING_ROUNDS) -> None:
+        self.write_tensors(_round_file(finished.number, folder), *finished.pack())
 
-    def round(self, number: int) -> SavedRound:
-        return SavedRound.unpack(*self.read_tensors(_round_file(number)))
+    def round(self, number: int, folder: str = TRAINING_ROUNDS) -> SavedRound:
+        return SavedRound.unpack(*self.read_tensors(_round_file(number, folder)))
 
-    def has_round(self, number: int) -> bool:
-        return (self.path / _round_file(number)).exists()
+    def has_round(self, number: int, folder: str = TRAINING_ROUNDS) -> bool:
+        return (self.path / _round_file(number, folder)).exists()
 
     def rounds(self) -> list[SavedRound]:
-        """Round 0 and every finished round."""
+        """Return round 0 and every finished round of the training."""
         return [self.round(number) for number in range(self.finished_rounds() + 1)]
 
+    def saved_rounds(self, folder: str, log: Log) -> list[SavedRound]:
+        """Return a job's finished rounds in their order, with the queries that they answered."""
+        if folder == TRAINING_ROUNDS:  # none of these may be missing
+            return self.rounds()
+        asked = {each.round: each.queries for each in log.requests}  # in the last attempt
+        saved = (number for number in sorted(asked) if self.has_round(number, folder))
+        return [replace(self.round(number, folder), queries=asked[number]) for number in saved]
+
     def finished_rounds(self) -> int:
-        saved = (self.path / "rounds").glob("[0-9]*.safetensors")
+        saved = (self.path / TRAINING_ROUNDS).glob("[0-9]*.safetensors")
         return max((int(file.stem) for file in saved if file.stem.isdigit()), default=0)
 
     def require_finished(self) -> None:
@@ -185,74 +222,14 @@ class SavedRun:
             return []
         return [each.number for each in self.rounds()[1:] if not each.weights]
 
-    def has_counts(self) -> bool:
-        """False if it went on after a void counting round, as earlier versions let it."""
-        counted = self.recipe.is_counting(1) and self.finished_rounds()
-        return not counted or bool(self.round(1).weights)
-
-    def require_counts(self) -> None:
-        if not self.has_counts():
-            raise FedprivError(
-                f"The counting round of {self.path} was interrupted, and the run went on with "
-                "even counts in place of the real ones. Its effects would be wrong.",
-                "Train again into a new folder.",
-            )
-
-    def note_request(self, round_number: int, regions: Sequence[str], attempt: int = 0) -> None:
-        """Record, before asking, who is asked: a late or lost reply was released all the same."""
-        log = self._log()
-        repeated = {"attempt": attempt} if attempt else {}
-        log["requests"].append({"round": round_number, "regions": list(regions), **repeated})
-        self.write_json(REQUESTS, log)
-
-    def requests(self) -> list[tuple[int, str]]:
-        """Return the round and the region of each request to train."""
-        asked = [(ask["round"], name) for ask in self._log()["requests"] for name in ask["regions"]]
-        if not {number for number, _ in asked} >= set(range(1, self.finished_rounds() + 1)):
+    def log(self) -> Log:
+        """Return the log as it is on disk. An entry that is added to it is stored at once."""
+        content = older.log(self) or self.read_json(REQUESTS)
+        log = Log.from_dict(content, partial(self.write_json, REQUESTS))
+        logged = {asked.round for asked in log.requests}
+        if not logged >= set(range(1, self.finished_rounds() + 1)):
             raise files.damaged(self.path / REQUESTS)
-        return asked
-
-    def last_attempt(self, round_number: int) -> tuple[int, list[str]] | None:
-        """Return the number and the regions of the last attempt at a round, if there was one."""
-        asked = [ask for ask in self._log()["requests"] if ask["round"] == round_number]
-        return (asked[-1].get("attempt", 0), asked[-1]["regions"]) if asked else None
-
-    def rosters(self) -> list[tuple[int, list[str]]]:
-        """Return the round and the regions of each request that may have released something new."""
-        self.requests()
-        asked = self._log()["requests"]
-        # A seeded round repeats the same update, and under pinned masks so does the same attempt.
-        if self.settings.randomness == "secure" and self.recipe.aggregation != "pinned":
-            return [(ask["round"], ask["regions"]) for ask in asked]
-        distinct: dict[tuple[int, int], dict[str, None]] = {}
-        for ask in asked:
-            names = distinct.setdefault((ask["round"], ask.get("attempt", 0)), {})
-            names.update(dict.fromkeys(ask["regions"]))
-        return [(number, list(names)) for (number, _), names in distinct.items()]
-
-    def releases(self) -> Counter[str]:
-        """How many different updates each region may have released."""
-        return Counter(name for _, names in self.rosters() for name in names)
-
-    def save_scorings(self, scorings: Sequence[Mapping[str, float]]) -> None:
-        self.write_json(REQUESTS, {**self._log(), "scorings": scorings})
-
-    def scorings(self) -> list[dict[str, float]] | None:
-        """Return, for each request for accuracy counts, the noise by region. None: no record."""
-        found: list[dict[str, float]] | None = self._log().get("scorings")
-        return found
-
-    def save_size_noises(self, noises: Mapping[str, float]) -> None:
-        self.write_json(REQUESTS, {**self._log(), "size_noises": dict(noises)})
-
-    def size_noises(self) -> dict[str, float]:
-        """Return the noise, in persons, on each size that a node released and did not declare."""
-        return dict(self._log().get("size_noises", {}))
-
-    def _log(self) -> Json:
-        if not (self.path / REQUESTS).exists() and self.finished_rounds() == 0:
-            return {"requests": []}
-        return self.read_json(REQUESTS)
+        return log
 
     def save_result(self, name: str, result: Json) -> None:
         """Keep what an attack or a measurement found. It must hold no personal row."""
@@ -301,5 +278,5 @@ def _read_checked(path: Path) -> Json:
     return content
 
 
-def _round_file(number: int) -> str:
-    return f"rounds/{number:04d}.safetensors"
+def _round_file(number: int, folder: str) -> str:
+    return f"{folder}/{number:04d}.safetensors"

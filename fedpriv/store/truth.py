@@ -68,7 +68,7 @@ def load_regions(run: SavedRun) -> list[RegionRows]:
 
 def _file(run: SavedRun, name: str) -> str:
     # By position: a region's name is the user's text, and no part of a path.
-    return f"private/rows-{run.recipe.names.index(name)}.safetensors"
+    return f"private/rows-{run.manifest.names.index(name)}.safetensors"
 
 
 def _pack(rows: Rows) -> Tensors:

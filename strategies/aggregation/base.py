@@ -10,13 +10,13 @@ from flwr.app import RecordDict
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.ckks import EncryptedModel
 from fedpriv.core.view import Words
-from fedpriv.privacy.queries import Query
+from fedpriv.jobs.federations import normalised
+from fedpriv.queries.query import Query
+from fedpriv.store.log import Asked
 from fedpriv.store.run import SavedRun
 from fedpriv.strategies.messages import Request, vector_record
-from fedpriv.strategies.quorum import require_quorum
 from fedpriv.strategies.region import Region
-from fedpriv.strategies.rounds import normalised
-from fedpriv.strategies.transport import Replies, Reply, Transport
+from fedpriv.strategies.transport import Replies, Reply, Transport, require_quorum
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class RoundTask:
     transport: Transport
     sent: Mapping[str, Floats] = field(default_factory=dict)  # to those who do not get `model`
     repeats: bool = False  # whether the next round asks the same regions
+    last_attempt: Callable[[], Asked | None] = lambda: None  # at this round, by the log
     # Whether the regions can pay for another attempt at this round, and still for all later ones.
     can_pay_again: Callable[[], bool] = lambda: True
 
@@ -78,8 +79,6 @@ class Aggregate:
 class Aggregator(ABC, Generic[Reply]):
     """`answer` is the client half. An instance is the server half, for one run."""
 
-    attempt = 0  # at the round that was last configured, where the regions tell attempts apart
-
     def __init__(self, run: SavedRun | None = None) -> None:
         """`run` is where to keep what must outlast a restart."""
         self.run = run
@@ -92,6 +91,10 @@ class Aggregator(ABC, Generic[Reply]):
     @abstractmethod
     def configure(self, task: RoundTask) -> dict[str, RecordDict]:
         """Return the message that asks each region. An exchange of keys may come first."""
+
+    def as_sent(self, request: Request) -> Request:
+        """Return a region's request as the last `configure` has sent it."""
+        return request
 
     @abstractmethod
     def read(self, task: RoundTask, content: RecordDict) -> Reply:

@@ -24,9 +24,8 @@ from fedpriv.strategies.messages import (
     require_summable,
     vector_record,
 )
-from fedpriv.strategies.quorum import RoundFailed
 from fedpriv.strategies.region import Region, release_and_keep, require_enough
-from fedpriv.strategies.transport import Replies
+from fedpriv.strategies.transport import Replies, RoundFailed
 
 
 class SumTerms(Wire):
@@ -62,7 +61,7 @@ class CkksAggregator(Aggregator[ckks.EncryptedModel]):
         key = ckks.load_key(region.ckks_key())
         model = _global_model(request, content, key)
         values = release_and_keep(region, request, model)
-        if request.query.moves_model:
+        if request.query.is_update:
             values += model
         require_summable(values, ckks.LIMIT)
         ciphertexts = key.encrypt(terms.weight * values)
@@ -101,12 +100,12 @@ class CkksAggregator(Aggregator[ckks.EncryptedModel]):
 
 
 def _global_model(request: Request, content: RecordDict, key: ckks.Key) -> Floats:
-    if request.round == 1:
-        return read_vector(content, "model", request.architecture.size)
+    if "model" in content:
+        return read_vector(content, "model", request.query.model_size)
     encrypted = read_encrypted(content)
     if encrypted.key_id != key.id:
         raise Refusal(f"its CKKS key, {key.id}, is not the one that this run began with")
     try:
-        return key.decrypt(encrypted, request.architecture.size)
+        return key.decrypt(encrypted, request.query.model_size)
     except ckks.BadCiphertext as error:
         raise BadMessage("ciphertexts that do not decrypt to a model") from error

@@ -5,6 +5,7 @@ from typing import Any
 from flwr.app import RecordDict
 from numpy.typing import NDArray
 
+from fedpriv.jobs.federations import weighted_mean
 from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
 from fedpriv.strategies.messages import (
     Request,
@@ -14,15 +15,14 @@ from fedpriv.strategies.messages import (
     update_record,
 )
 from fedpriv.strategies.region import Region
-from fedpriv.strategies.rounds import weighted_mean
 from fedpriv.strategies.transport import Replies
 
 
 class PlainAggregator(Aggregator[NDArray[Any]]):
     @staticmethod
     def answer(region: Region, request: Request, content: RecordDict) -> RecordDict:
-        answer = region.release(request, read_vector(content, "model", request.architecture.size))
-        return RecordDict({"update": update_record(answer, request.plan.share)})
+        answer = region.release(request, read_vector(content, "model", request.query.model_size))
+        return RecordDict({"update": update_record(answer, request.query.is_sparse)})
 
     def configure(self, task: RoundTask) -> dict[str, RecordDict]:
         return {name: task.content(name) for name in task.requests}

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support import small_settings
+from support import request_for, small_settings
 
 from fedpriv.app.simulated import SimulatedRegion
 from fedpriv.runs.create import create_run
-from fedpriv.strategies.messages import Refusal, requests_for
+from fedpriv.strategies.messages import Refusal
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def ask():
     name = run.recipe.names[0]
 
     def ask(number, attempt=0, shift=0.0, **changes):
-        request = requests_for(run.manifest, number, run.recipe.asked(number), run)[name]
+        request = request_for(run, number, name)
         model = run.round(0).model + np.float32(shift)
         restarted = SimulatedRegion(run, name, {})
         return restarted.release(request.replace(attempt=attempt, **changes), model)

@@ -17,7 +17,7 @@ from flwr.app import Array, ArrayRecord, Context, MetricRecord, RecordDict
 from flwr.serverapp.strategy import Strategy
 from manual.pages import DOCS, commands, fenced
 from opacus.accountants import PRVAccountant
-from support import loopback_only, unpack_stored
+from support import loopback_only, releases, unpack_stored
 
 import fedpriv
 from fedpriv.app.local_grid import LocalGrid
@@ -161,7 +161,7 @@ def test_a_stopped_run_goes_on_from_its_folder_and_gets_a_report():
         strategy.start(grid(wrap=failing_in_round_two))
     again = fedpriv.PrivateFedAvg(out="run")
     again.start(grid())
-    assert set(SavedRun.open("run").releases().values()) == {4}
+    assert set(releases(SavedRun.open("run")).values()) == {4}
     assert main(["resume", "run"]) == 0
     run, rows = fedpriv.open_run("run"), staff("East")
     assert run.summary["privacy"]["epsilon"] == again.epsilon
@@ -272,8 +272,8 @@ def test_a_node_needs_a_sound_budget_of_its_own(budget, message):
 )
 def test_too_little_noise_is_refused_and_costs_nothing(monkeypatch, settings, message, asks_first):
     if not asks_first:  # as a server that does not care
-        monkeypatch.setattr("fedpriv.strategies.fit.require_allowed", lambda *_: None)
-        monkeypatch.setattr("fedpriv.strategies.fit.require_affordable", lambda *_: None)
+        monkeypatch.setattr("fedpriv.strategies.own_nodes.require_allowed", lambda *_: None)
+        monkeypatch.setattr("fedpriv.strategies.own_nodes.require_affordable", lambda *_: None)
     with pytest.raises(fedpriv.FedprivError, match=message):
         fedpriv.PrivateFedAvg("schema.yaml", SIZES, settings).start(grid(epsilon=1))
     assert charged() == 0

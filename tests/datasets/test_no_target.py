@@ -18,7 +18,7 @@ from fedpriv.datasets.load import load_region
 from fedpriv.datasets.schema_file import read_schema, schema_from, schema_text
 from fedpriv.deploy.node.check import check_node
 from fedpriv.strategies.messages import HELLO
-from fedpriv.strategies.standing import Standing
+from fedpriv.strategies.preflight import Standing
 from fedpriv.strategies.transport import Transport
 
 NO_TARGET = """\

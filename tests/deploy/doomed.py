@@ -16,7 +16,7 @@ import psutil
 
 from fedpriv.cli.main import main
 from fedpriv.deploy.node import supernode
-from fedpriv.models import queries
+from fedpriv.queries import updates
 from fedpriv.store.run import SavedRun
 from fedpriv.strategies.messages import Request
 from fedpriv.strategies.transport import Transport
@@ -69,7 +69,7 @@ def handing_over(_, reply, __):
 
 
 around(supernode, "answer", received)
-around(queries, "local_update", lambda *_: die_if("charged"), lambda: die_if("computed"))
+around(updates, "local_updates", lambda *_: die_if("charged"), lambda: die_if("computed"))
 around(run_clientapp, "push_message", handing_over, lambda: die_if("sent"))
 around(Transport, "address", lambda _, __, contents: note_round(next(iter(contents.values()))))
 around(SavedRun, "save_round", lambda *_: die_if("gathered"))

@@ -22,6 +22,9 @@ from fedpriv.deploy.node.joining import join
 from fedpriv.deploy.node.records import identity
 from fedpriv.deploy.node.region import app as node_app
 from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.terms import GaussianNoise
+from fedpriv.queries.scores import AccuracyQuery
+from fedpriv.queries.updates import TrainingQuery
 from fedpriv.strategies.messages import Request, vector_record
 
 NAMES = ("East", "North", "South", "West")
@@ -96,7 +99,9 @@ class LoopbackFederation:
 
     def rounds_charged(self, name):
         spends = self.regions[name].ledger().spends()
-        return [spend.purpose.round for spend in spends if spend.purpose.round]
+        return [
+            each.purpose.round for each in spends if each.purpose.kind in ("counts", "training")
+        ]
 
     def send(self, name, message_type, content):
         """A message as any server could send it."""
@@ -107,21 +112,26 @@ class LoopbackFederation:
         return self.send(name, "train", train_content(self.regions[name], weight, plan, **changes))
 
 
-def train_content(kit, weight=0.1, plan=None, **changes):
+def train_content(kit, weight=0.1, plan=None, scored_at=None, **changes):
+    """A request to train, or with `scored_at` one for the accuracy at that noise."""
     own = identity(kit)
     usual = {"name": own.name, "rows": own.rows, "batch_size": 32, "steps": 5, "learning_rate": 0.1}
     noise = {"mechanism": "dp_sgd", "noise_multiplier": 2.0, "clip_norm": 1.0}
+    shape = changes.pop("architecture", Architecture(inputs=own.inputs, hidden=(4,), classes=2))
+    plan, trainer = RegionPlan(**usual | noise | (plan or {})), changes.pop("trainer", "fused")
+    query = TrainingQuery(architecture=shape, plan=plan, trainer=trainer)
+    if scored_at is not None:
+        query = AccuracyQuery(architecture=shape, noise=GaussianNoise(noise_multiplier=scored_at))
     request = Request(
         version=__version__,
         run_id="a" * 32,
         round=1,
-        architecture=Architecture(inputs=own.inputs, hidden=(4,), classes=2),
-        plan=RegionPlan(**usual | noise | (plan or {})),
-        trainer="fused",
+        region=plan.name,
+        query=query,
         aggregation="plain",
         schema_digest=own.schema_digest,
     ).replace(**changes)
-    model = np.full(request.architecture.size, weight, np.float32)
+    model = np.full(shape.size, weight, np.float32)
     return RecordDict({"request": request.record(), "model": vector_record(model)})
 
 

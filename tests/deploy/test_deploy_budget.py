@@ -10,14 +10,15 @@ from scipy.special import logsumexp
 from scipy.stats import binom, norm
 
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
-from fedpriv.models.queries import scoring_noise
-from fedpriv.privacy.accounting import epsilon, training_event
+from fedpriv.jobs.scoring import node_noise
+from fedpriv.jobs.training import training_event
+from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.budget import best_order, cost, open_orders, size_cost, size_within, total_at
 from fedpriv.privacy.calibration import calibrated
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.privacy.spends import budget_after
+from fedpriv.privacy.terms import GaussianNoise, event_of
 
 
 def plan(**changes):
@@ -53,9 +54,9 @@ def test_a_clipped_update_can_move_by_two_clip_norms():
 
 
 def test_a_histogram_is_as_noisy_as_it_is_charged():
-    histogram = NoisyHistogram(noise=30.0, rows_per_person=3)
+    histogram = GaussianNoise(noise_multiplier=30.0, rows_per_person=3)
     assert cost(histogram, 10) == pytest.approx(10 * 3**2 / (2 * 30**2))
-    released = histogram.release(np.full(20_000, 500), SecureStream())
+    released = histogram.release(np.full(20_000, 500), 1.0, SecureStream())
     assert released.mean() == pytest.approx(500, abs=1.5)
     assert released.std() == pytest.approx(30, rel=0.04)
 
@@ -65,8 +66,10 @@ def test_a_runs_epsilon_covers_its_histogram(group, noise):
     each = plan(rows=6400, batch_size=64, noise_multiplier=noise, rows_per_person=group)
     model = Architecture(inputs=2, hidden=(), classes=2)
     recipe = Recipe(architecture=model, regions=(each,), schedule=((0,),) * 30)
-    histogram = NoisyHistogram(noise=scoring_noise(recipe, each, 1e-5), rows_per_person=group)
-    assert epsilon(histogram.event(), 1e-5) <= epsilon(training_event(each, 30), 1e-5)
+    histogram = GaussianNoise(
+        noise_multiplier=node_noise(recipe, each, 1e-5, False), rows_per_person=group
+    )
+    assert epsilon(event_of(histogram), 1e-5) <= epsilon(training_event(each, 30), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +79,7 @@ def test_a_runs_epsilon_covers_its_histogram(group, noise):
         plan(noise_multiplier=0.0, rows_per_person=2),
         plan(mechanism="none", clip_norm=None),
         plan(mechanism="sparse", clip_norm=None, share=0.1),
-        NoisyHistogram(noise=0.0),
+        GaussianNoise(noise_multiplier=0.0),
     ],
 )
 def test_no_noise_costs_everything(release):
@@ -106,7 +109,11 @@ def test_a_full_budget_is_within_its_epsilon_and_wastes_little(limit, noise):
 @pytest.mark.parametrize(("limit", "asked"), [(1.0, 0.2), (4.0, 0.6), (4.0, 1.0), (8.0, 1.2)])
 def test_the_least_charge_leaves_a_run_of_400_rounds_at_its_cost(limit, asked):
     (each,) = calibrated(
-        [plan(batch_size=1000, steps=1)], [400], lambda e: epsilon(e, 1e-5) / asked, ""
+        [plan(batch_size=1000, steps=1)],
+        [400],
+        training_event,
+        lambda e: epsilon(e, 1e-5) / asked,
+        "",
     )
     budget = budget_after([], Policy(epsilon=limit), each)
     assert budget.price(each) == cost(each, budget.order)

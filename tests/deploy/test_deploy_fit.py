@@ -11,11 +11,12 @@ from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 from fedpriv.app import guard
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
-from fedpriv.privacy.accounting import epsilon, training_event
+from fedpriv.jobs.training import training_event
+from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.budget import ORDERS, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.queries import NoisyHistogram
-from fedpriv.strategies import feasibility
+from fedpriv.privacy.terms import GaussianNoise
+from fedpriv.queries import updates
 
 BOTH_TRAINERS = Policy(epsilon=4.0, trainers=("fused", "opacus"))
 
@@ -44,8 +45,8 @@ def test_a_round_too_large_for_memory_costs_nothing(
 
 
 def test_the_node_serves_each_size_up_to_the_one_that_it_refuses(tmp_path, monkeypatch):
-    small = feasibility.NODE_RESOURCES.replace(memory_mb=1)
-    monkeypatch.setattr(feasibility, "NODE_RESOURCES", small)
+    small = updates.NODE_RESOURCES.replace(memory_mb=1)
+    monkeypatch.setattr(updates, "NODE_RESOURCES", small)
     federation = LoopbackFederation.create(tmp_path, 1, rows=280)
     asked = {"batch_size": 200, "steps": 1, "noise_multiplier": 50.0}
     replies = [
@@ -113,4 +114,4 @@ def test_a_first_request_gets_its_best_order_and_never_halves_the_rest(limit):
             paid = min(int(rounds[order]), 100)
             assert noise != 1.0 or epsilon(training_event(asked, paid), 1e-5) < limit
     assert len(chosen) > 1
-    assert order_for(NoisyHistogram(noise=20.0), limit, 1e-5) == best
+    assert order_for(GaussianNoise(noise_multiplier=20.0), limit, 1e-5) == best

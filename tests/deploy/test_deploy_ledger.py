@@ -14,15 +14,15 @@ import pytest
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy.budget import best_order, cost, total_at
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.spends import Purpose, budget_after
+from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.store import ledger as module
 from fedpriv.store import seals
 from fedpriv.store.ledger import Ledger, LedgerError, OverBudget
 
 POLICY = Policy(epsilon=1.0)
 ORDER = best_order(1.0, 1e-5)
-PURPOSE = Purpose(run="run", round=1, release=NoisyHistogram(noise=20.0), rows="rows")
+PURPOSE = Purpose(run="run", round=1, release=GaussianNoise(noise_multiplier=20.0), rows="rows")
 AFFORDABLE = int(total_at(ORDER, 1.0, 1e-5) / (ORDER / (2 * 20.0**2)))
 
 
@@ -96,10 +96,10 @@ def test_old_replies_are_forgotten_and_then_charged_again(ledger):
 
 def test_a_refusal_names_the_noise_that_would_fit(ledger):
     spend(ledger, 0)
-    with pytest.raises(OverBudget, match="would fit with noise=") as refused:
-        spend(ledger, 1, purpose=PURPOSE.replace(release=NoisyHistogram(noise=1.0)))
+    with pytest.raises(OverBudget, match="would fit with noise_multiplier=") as refused:
+        spend(ledger, 1, purpose=PURPOSE.replace(release=GaussianNoise(noise_multiplier=1.0)))
     noise = float(str(refused.value).rpartition("=")[2].rstrip(")"))
-    spend(ledger, 1, purpose=PURPOSE.replace(release=NoisyHistogram(noise=noise)))
+    spend(ledger, 1, purpose=PURPOSE.replace(release=GaussianNoise(noise_multiplier=noise)))
     assert budget_after(ledger.spends(), POLICY).share_left < 0.03
 
 
@@ -120,7 +120,7 @@ def test_a_draft_is_charged_once_as_what_it_is_with_its_delta_set_aside(ledger, 
 
 
 def test_a_release_without_noise_ends_every_later_budget(ledger):
-    bare = PURPOSE.replace(release=NoisyHistogram(noise=0.0))
+    bare = PURPOSE.replace(release=GaussianNoise(noise_multiplier=0.0))
     with pytest.raises(OverBudget):
         spend(ledger, 0, Policy(epsilon=1e300), bare)
     spend(ledger, 0, Policy(epsilon="unlimited"), bare)

@@ -5,7 +5,16 @@ import zipfile
 
 import numpy as np
 import pytest
-from deploy.federations import UNLIMITED, LoopbackFederation, edit, staff, train_content
+import yaml
+from deploy.federations import (
+    BUDGET,
+    SCHEMA,
+    UNLIMITED,
+    LoopbackFederation,
+    edit,
+    staff,
+    train_content,
+)
 from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 from training_support import rounding_model
@@ -14,14 +23,15 @@ from fedpriv.app.processes import write_bundle
 from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, RegionPlan
+from fedpriv.datasets.schema_file import schema_from
 from fedpriv.deploy.node import supernode
 from fedpriv.deploy.node.check import check_node
 from fedpriv.deploy.node.records import records
 from fedpriv.deploy.protocol import Introduction
-from fedpriv.models import queries
 from fedpriv.models.registry import model_for
-from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.queries import NoisyHistogram
+from fedpriv.queries import updates
+from fedpriv.queries.query import Node
+from fedpriv.queries.updates import TrainingQuery
 from fedpriv.strategies.messages import FAILED, HELLO, REFUSED, read_update, vector_record
 
 MODEL = Architecture(inputs=5, hidden=(4,), classes=2)
@@ -46,7 +56,7 @@ def refusal(reply):
 
 
 def evaluation(kit, noise, architecture=MODEL, model=None):
-    content = train_content(kit, architecture=architecture, histogram=NoisyHistogram(noise=noise))
+    content = train_content(kit, architecture=architecture, scored_at=noise)
     content["model"] = vector_record(np.zeros(MODEL.size, np.float32) if model is None else model)
     return content
 
@@ -108,7 +118,7 @@ def test_noise_is_fresh_unless_the_whole_request_repeats(east):
     assert np.array_equal(update(east.ask_to_train("East")), first)
     assert east.rounds_charged("East") == [1]
     east.ask_to_train("East", weight=0.2)
-    assert not np.array_equal(update(east.ask_to_train("East", run_folder="/elsewhere")), first)
+    assert not np.array_equal(update(east.ask_to_train("East", attempt=1)), first)
     assert east.rounds_charged("East") == [1, 1, 1]
 
 
@@ -154,7 +164,7 @@ def test_an_error_that_quotes_a_record_stays_at_home(east, monkeypatch, caplog):
     def fail(*_):
         raise ValueError("Ada earns 61,000")
 
-    monkeypatch.setattr(queries, "local_update", fail)
+    monkeypatch.setattr(updates, "local_updates", fail)
     reply = east.ask_to_train("East")
     assert (reply.error.code, "Ada" in reply.error.reason) == (FAILED, False)
     assert "Ada" in caplog.text
@@ -209,10 +219,15 @@ def test_a_batch_too_large_to_sum_exactly_is_refused():
         noise_multiplier=2.0,
         clip_norm=1.0,
     )
-    objection, larger = Policy(epsilon=1.0).objection, plan.replace(batch_size=16_385)
-    assert objection(MODEL, plan, "fused", "plain") is None
-    assert "at most 16,384" in objection(MODEL, larger, "fused", "plain")
-    assert objection(MODEL, larger.replace(mechanism="gaussian"), "fused", "plain") is None
+    node = Node("East", schema_from(yaml.safe_load(SCHEMA)), BUDGET, 2**20, compiled=True)
+    larger = plan.replace(batch_size=16_385)
+
+    def objection(plan):
+        return TrainingQuery(architecture=MODEL, plan=plan).objection(node, "plain", 1)
+
+    assert objection(plan) is None
+    assert "at most 16,384" in objection(larger)
+    assert objection(larger.replace(mechanism="gaussian")) is None
 
 
 def test_a_node_without_the_compiled_step_refuses_to_train_in_torch(east, monkeypatch):
@@ -245,7 +260,7 @@ def test_very_noisy_questions_still_use_up_the_budget_and_a_repeat_reads_no_reco
         last = update(east.ask_to_train("East", plan={"noise_multiplier": 1e5}, round=number))
     budget = Introduction.read(east.send("East", HELLO, RecordDict()).content).budget
     assert budget.share(budget.spent) == pytest.approx(5 / 20_000)
-    monkeypatch.setattr(queries, "local_update", None)
+    monkeypatch.setattr(updates, "local_updates", None)
     again = update(east.ask_to_train("East", plan={"noise_multiplier": 1e5}, round=5))
     assert np.array_equal(again, last) and len(east.rounds_charged("East")) == 5
 
@@ -282,6 +297,6 @@ def test_a_bundle_with_code_or_another_app_is_refused(east, tmp_path):
 def test_scoring_opens_no_aggregation_that_the_policy_forbids(east):
     kit = east.regions["East"]
     edit(kit.policy_file, aggregations=["secure"])
-    content = train_content(kit, aggregation="ckks", histogram=NoisyHistogram(noise=1000.0))
+    content = train_content(kit, aggregation="ckks", scored_at=1000.0)
     assert "does not allow aggregation=ckks" in refusal(east.send("East", "train", content))
     assert "aggregation=plain" in refusal(east.send("East", "train", evaluation(kit, 1000.0)))

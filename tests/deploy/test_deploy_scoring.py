@@ -32,9 +32,9 @@ def late(tmp_path, monkeypatch):
     """South leaves after the greeting, and is back for the scoring."""
     federation = LoopbackFederation.create(tmp_path)
 
-    def save_round(run, finished, save=SavedRun.save_round):
-        save(run, finished)
-        federation.absent = set() if finished.number == 3 else {"South"}
+    def save_round(run, finished, *folder, save=SavedRun.save_round):
+        save(run, finished, *folder)
+        federation.absent = set() if finished.number >= 3 else {"South"}
 
     monkeypatch.setattr(SavedRun, "save_round", save_round)
     return federation
@@ -49,13 +49,17 @@ def train(federation):
 def test_a_region_that_only_scored_shows_what_its_counts_cost(late, lost):
     def lose(message, answer):
         reply = answer()
-        scoring = "request" in message.content and Request.read(message.content).histogram
+        scoring = (
+            "request" in message.content and Request.read(message.content).query.part == "test"
+        )
         return Message(Error(1, ""), reply_to=message) if scoring and lost else reply
 
     late.faults["South"] = lose
     run, regions = train(late)
     spends = late.regions["South"].ledger().spends()
-    expected = gaussian_epsilon(math.hypot(*(1 / each.purpose.release.noise for each in spends)))
+    expected = gaussian_epsilon(
+        math.hypot(*(1 / each.purpose.release.noise_multiplier for each in spends))
+    )
     assert regions["South"]["rounds"] == 0
     assert regions["South"]["epsilon"] == pytest.approx(expected, rel=0.01)
     assert regions["East"]["epsilon"] == pytest.approx(2, abs=0.01)
@@ -74,7 +78,10 @@ def test_the_tables_travel_under_the_runs_own_aggregation(tmp_path, aggregation)
     roster.pin_all(federation.regions)
 
     def watch(message, answer):
-        if "model" in message.content and (request := Request.read(message.content)).histogram:
+        if (
+            "model" in message.content
+            and (request := Request.read(message.content)).query.part == "test"
+        ):
             seen.add(request.aggregation)
         return answer()
 

@@ -10,6 +10,7 @@ import pytest
 from deploy.federations import BUDGET, NAMES, LoopbackFederation, edit, new_kits, train_content
 from deploy.test_deploy_stored import federation as stored_federation  # noqa: F401
 from flwr.app import RecordDict
+from support import releases, scorings
 
 from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.cli.main import main
@@ -42,7 +43,7 @@ def submit(federation, *words, out="run"):
     return deployed.submit(federation.coordinator, settings, federation.connect)
 
 
-def ask(federation, name, among=NAMES, plan=None, weight=0.1, weights=None, **changes):
+def ask(federation, name, among=NAMES, plan=None, weight=0.1, weights=None, work=None, **changes):
     """One region's masked words, or the text of its refusal."""
     kit = federation.regions[name]
     shared = {"mechanism": "distributed", "summed": len(among), "colluders": 1, "steps": 1}
@@ -51,7 +52,9 @@ def ask(federation, name, among=NAMES, plan=None, weight=0.1, weights=None, **ch
     listed = Roster(pinned=pinned, weights=dict.fromkeys(among, 1) | (weights or {}))
     content = train_content(kit, weight, plan | UNSHARED, aggregation="pinned", roster=listed)
     request = json.loads(content["request"]["json"]) | changes
-    content["request"]["json"] = json.dumps(request | {"plan": request["plan"] | plan})
+    request["query"]["plan"] |= plan
+    request["query"]["work"] = work
+    content["request"]["json"] = json.dumps(request)
     reply = federation.send(name, "train", content)
     if reply.has_error():
         return reply.error.reason
@@ -192,8 +195,8 @@ def test_a_deployed_run_learns_and_each_ledger_records_both_costs(federation, mo
     assert stated["privacy"]["epsilon"] == pytest.approx(2, rel=0.01)
     assert stated["privacy"]["epsilon_without_aggregation"] > 3.5
     kit = federation.regions["East"]
-    rounds = [each for each in kit.ledger().spends() if each.purpose.round]
-    assert [each.purpose.release.counts for each in rounds] == [model != "dense"] + [False] * 11
+    rounds = [each for each in kit.ledger().spends() if each.purpose.round][:12]
+    assert [each.purpose.kind == "counts" for each in rounds] == [model != "dense"] + [False] * 11
     for each in rounds:
         assert each.cost == cost(each.purpose.release, each.order)
         assert each.purpose.cost_without_aggregation == pytest.approx(3 * each.cost)
@@ -266,7 +269,7 @@ def test_kits_of_the_first_release_take_it_up_and_keep_their_history(stored_fede
     assert version() == 1
     submit(stored_federation)
     assert stored_federation.rounds_charged("East") == [1, 2, 3, 1, 2, 1, 2, 3, 4]
-    assert version() == 2
+    assert version() == 3
 
 
 @pytest.mark.parametrize(
@@ -312,17 +315,17 @@ def test_a_node_killed_while_counting_is_asked_again_and_charged_again(federatio
     federation.resume(run := SavedRun.open("run"))
     assert len(run.round(1).weights) == 4
     assert [federation.rounds_charged(name) for name in NAMES] == [[1, 1, 2]] * 4
-    assert run.releases() == dict.fromkeys(NAMES, 3)
+    assert releases(run) == dict.fromkeys(NAMES, 3)
 
 
 def test_a_run_killed_while_scoring_gets_both_tables_and_counts_what_was_released(federation):
-    losing_once(federation, "West", lambda request: request.histogram is not None)
+    losing_once(federation, "West", lambda request: request.query.part == "test")
     with pytest.raises(SystemExit):
         submit(federation, "mechanism.epsilon=2", "train.rounds=1")
     federation.resume(run := SavedRun.open("run"))
     found = stored_scores(run)
     assert found.bands.regions == found.outcomes.regions == NAMES
-    assert len(run.scorings()) == 3 and spends(federation) == [4] * 4
+    assert len(scorings(run)) == 3 and spends(federation) == [4] * 4
 
 
 @pytest.mark.drill

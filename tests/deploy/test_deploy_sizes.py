@@ -7,12 +7,13 @@ import pytest
 from deploy.federations import BUDGET, SCHEMA, UNLIMITED, LoopbackFederation, new_kits, staff
 from opacus.accountants import PRVAccountant
 
+from fedpriv import PrivateFedAvg
 from fedpriv.core.errors import FedprivError
-from fedpriv.deploy.coordinator.preflight import Deployment
+from fedpriv.deploy.coordinator.preflight import deployment
 from fedpriv.deploy.kits.kit import RegionKit
 from fedpriv.deploy.node.joining import join
 from fedpriv.privacy.randomness import SecureStream
-from fedpriv.privacy.sizes import NoisySize, released_sizes
+from fedpriv.privacy.terms import NoisySize
 from fedpriv.runs.guarantees import privacy
 
 
@@ -51,11 +52,11 @@ def test_the_size_lies_inside_the_runs_epsilon_and_leaves_the_order_to_the_train
     with pytest.raises(FedprivError, match="has released its size"):
         federation.submit("tiny", "mechanism.epsilon=0.05", *words)
     run = federation.submit("run", "mechanism.epsilon=0.3", *words)
-    assert released_sizes(run.size_noises()) == {"East": NoisySize(size_noise=30.0)}
+    assert run.log().sizes == {"East": NoisySize(size_noise=30.0)}
     plan, accountant = run.recipe.regions[0], PRVAccountant()
     accountant.history = [(plan.noise_multiplier, 16 / plan.rows, 15), (30.0, 1.0, 1)]
     assert accountant.get_epsilon(1e-5, eps_error=2e-3) == pytest.approx(0.3, abs=0.005)
-    assert 0.297 < Deployment(out=run.path).epsilon == privacy(run).epsilon <= 0.3
+    assert 0.297 < PrivateFedAvg._on(deployment(run)).epsilon == privacy(run).epsilon <= 0.3
 
     orders = []
     for name, rows in (("noisy", None), ("declared", 280)):
@@ -68,7 +69,9 @@ def test_the_size_lies_inside_the_runs_epsilon_and_leaves_the_order_to_the_train
 def test_a_trial_gives_its_exact_size_and_so_has_no_epsilon(tmp_path):
     federation = LoopbackFederation.create(tmp_path, 1, UNLIMITED, test_seed=0)
     run = federation.submit("run", "mechanism.epsilon=1", "train.rounds=1")
-    assert run.recipe.regions[0].rows == 280 and Deployment(out=run.path).epsilon == np.inf
+    assert (
+        run.recipe.regions[0].rows == 280 and PrivateFedAvg._on(deployment(run)).epsilon == np.inf
+    )
 
 
 def test_joining_a_second_copy_of_the_kit_brings_no_second_budget(tmp_path):

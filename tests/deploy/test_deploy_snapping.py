@@ -5,14 +5,15 @@ import pytest
 from deploy.federations import UNLIMITED, LoopbackFederation, edit
 from scipy.stats import kstest
 from strategies.aggregation.lattice import first_sum, recovered, watch_releases
+from support import with_plan
 
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.deploy.node.region import DeployedRegion
 from fedpriv.privacy.mechanisms import mechanism_for
-from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.randomness import SecureStream, SeededStream
 from fedpriv.privacy.snapping import dithered, snapped_update
+from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.strategies.messages import Request
 
 PLAN = RegionPlan(
@@ -49,7 +50,9 @@ def test_a_count_does_not_show_in_the_remainder_of_huge_noise():
     counts, noise = np.full(1000, 5), 2.0**29
     bare = np.rint(counts + noise * SecureStream().normal(1000).astype(np.float64))
     assert np.mean(bare % 8 == 5) > 0.7
-    assert not (NoisyHistogram(noise=noise).release(counts, SecureStream()) % 8).any()
+    assert not (
+        GaussianNoise(noise_multiplier=noise).release(counts, 1.0, SecureStream()) % 8
+    ).any()
 
 
 def test_the_dither_fills_each_cell_evenly_and_adds_next_to_no_variance():
@@ -86,7 +89,7 @@ def test_nodes_with_a_test_seed_repeat_a_noiseless_sum_to_the_last_bit(tmp_path)
 def test_stored_replies_cannot_cancel_the_noise_of_a_regions_peers(tmp_path):
     def one_more_step(message, answer):
         request = Request.read(message.content)
-        message.content["request"] = request.replace(plan=request.plan.replace(steps=2)).record()
+        message.content["request"] = with_plan(request, steps=2).record()
         return answer()
 
     federation = LoopbackFederation.create(tmp_path)

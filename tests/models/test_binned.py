@@ -20,6 +20,8 @@ from fedpriv.cli.main import main
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.datasets.load import load_frame
+from fedpriv.jobs.federations import Federation, one_table, train_federations
+from fedpriv.jobs.planning import plan_training
 from fedpriv.models.binned.bins import binned_column, bins_of
 from fedpriv.models.registry import model_for
 from fedpriv.report.effects.units import Units
@@ -27,8 +29,6 @@ from fedpriv.runs.create import create_run
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.lifecycle import complete
 from fedpriv.store import truth
-from fedpriv.strategies.public_plan import checked_recipe
-from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 GRADES = {"a": -0.8, "b": 0.0, "<b>c": 0.8}
 SCHEMA = {
@@ -101,7 +101,7 @@ def test_the_counts_in_the_model_are_the_tables_with_the_accounted_noise():
     noise = load_file("run/model.safetensors")["counts"][:-2] * len(x) - exact
     multiplier = summary.privacy.regions["Region 1"].counting_noise_multiplier
     assert noise.std() == pytest.approx(multiplier * (5 * 7 / 6) ** 0.5, rel=0.15)
-    counts = model.architecture.span(counts=True)
+    counts = slice(model.architecture.trained, None)
     np.testing.assert_array_equal(run.round(1).model[counts], run.round(5).model[counts])
 
 
@@ -159,7 +159,7 @@ def without_noise(table, model):
     )
     data = load_frame(table, settings.dataset, 0)
     rows, members = one_table({region.name: region.train for region in data.regions})
-    recipe = checked_recipe(settings, data.schema, {n: len(m) for n, m in members.items()})
+    recipe = plan_training(settings, data.schema, {n: len(m) for n, m in members.items()})
     fit = model_for(recipe.architecture)
     job = Federation(recipe, fit.initial_weights(np.random.default_rng(0)), members, (0,))
     return rows, fit, [seen.after for (seen,) in train_federations(rows, [job])]
@@ -265,7 +265,7 @@ def test_auto_goes_by_public_sizes_alone():
 
     def chosen(rows, epsilon):
         settings = settings_for(model="auto", mechanism__epsilon=epsilon)
-        return checked_recipe(settings, schema, dict.fromkeys("abcdefg", rows)).architecture
+        return plan_training(settings, schema, dict.fromkeys("abcdefg", rows)).architecture
 
     assert [chosen(*case).kind for case in [(300, 1), (9000, 1), (9000, 0.05)]] == [
         "additive",

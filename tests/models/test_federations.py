@@ -3,8 +3,8 @@ import pytest
 from support import small_run
 
 from fedpriv.core.rows import Rows
+from fedpriv.jobs.federations import Federation, train_federations
 from fedpriv.store import truth
-from fedpriv.strategies.rounds import Federation, train_federations
 
 
 @pytest.mark.parametrize("mechanism", ["dp_sgd", "gaussian", "sparse"])

@@ -12,10 +12,10 @@ from scipy.stats import norm
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
+from fedpriv.jobs.training import training_event
 from fedpriv.privacy.accounting import (
     epsilon,
     guarantee,
-    training_event,
 )
 from fedpriv.privacy.calibration import calibrated
 from fedpriv.privacy.tradeoff import Tradeoff
@@ -67,7 +67,9 @@ def test_reference_values_over_thirty_rounds(rate, mechanism, expected, toleranc
     [(0.05, 1, 4.70), (0.05, 0.1, 37.7), (0.00625, 1, 1.79), (0.00625, 0.1, 13.4)],
 )
 def test_calibration_finds_the_least_noise(rate, target, expected):
-    (found,) = calibrated([plan(rate=rate)], [30], lambda event: epsilon(event, DELTA) / target, "")
+    (found,) = calibrated(
+        [plan(rate=rate)], [30], training_event, lambda event: epsilon(event, DELTA) / target, ""
+    )
     noise = found.noise_multiplier
     assert noise == pytest.approx(expected, rel=0.01)
     assert epsilon(training_event(plan(noise, rate), 30), DELTA) <= target
@@ -76,7 +78,7 @@ def test_calibration_finds_the_least_noise(rate, target, expected):
 
 def test_an_unreachable_target_is_refused():
     with pytest.raises(FedprivError, match=r"No usable noise .* to ε = 1"):
-        calibrated([plan()], [30], lambda event: 2.0, "ε = 1")
+        calibrated([plan()], [30], training_event, lambda event: 2.0, "ε = 1")
 
 
 def unequal(count):
@@ -86,14 +88,16 @@ def unequal(count):
 
 def test_a_few_regions_each_get_the_noise_that_they_would_get_alone():
     plans, spent = unequal(4), partial(epsilon, delta=DELTA)
-    assert calibrated(plans, [5] * 4, spent, "") == [
-        calibrated([p], [5], spent, "")[0] for p in plans
+    assert calibrated(plans, [5] * 4, training_event, spent, "") == [
+        calibrated([p], [5], training_event, spent, "")[0] for p in plans
     ]
 
 
 def test_many_regions_come_within_half_a_percent_of_the_target_in_about_one_try_each():
     plans, tried = unequal(40), []
-    found = calibrated(plans, [5] * 40, lambda e: tried.append(e) or epsilon(e, DELTA), "")
+    found = calibrated(
+        plans, [5] * 40, training_event, lambda e: tried.append(e) or epsilon(e, DELTA), ""
+    )
     assert [each.replace(noise_multiplier=0.0) for each in found] == plans
     assert all(0.995 < epsilon(training_event(each, 5), DELTA) <= 1 for each in found)
     assert len(tried) < 2 * len(plans)

@@ -11,7 +11,7 @@ from datasets.test_private_drafts import staff
 from deploy.federations import LoopbackFederation
 from manual.pages import DOCS, blocks, commands, lines_of
 from scipy.stats import norm
-from support import audit_result, small_run, unpack_stored
+from support import audit_result, scorings, small_run, unpack_stored
 
 from fedpriv.cli.main import main
 from fedpriv.core import files
@@ -131,7 +131,7 @@ def test_a_run_without_noisy_scores_is_asked_for_them_once():
     (run.path / "scores.json").unlink()
     run.write_json("requests.json", {"requests": run.read_json("requests.json")["requests"]})
     assert released("run", "first") == released("run", "second")
-    assert len(SavedRun.open("run").scorings()) == 2
+    assert len(scorings(SavedRun.open("run"))) == 2
 
 
 @pytest.mark.usefixtures("undrawn")

@@ -11,7 +11,7 @@ from support import small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.settings.run import Settings
-from fedpriv.models.planning import region_plans
+from fedpriv.jobs.planning import region_plans
 from fedpriv.privacy import accounting, mechanisms
 from fedpriv.privacy.snapping import snapped_update
 from fedpriv.runs.guarantees import composed_epsilon

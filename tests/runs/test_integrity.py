@@ -54,7 +54,14 @@ def noise_everywhere(content):
 
 
 def one_letter(content):
-    content["requests"][1]["regions"][0] += "x"
+    request = content["requests"][1]
+    name = next(iter(request["regions"]))
+    request["regions"] = json.loads(json.dumps(request["regions"]).replace(name, name + "x"))
+
+
+def one_name_less(content):
+    regions = content["requests"][0]["regions"]
+    regions.popitem() if isinstance(regions, dict) else regions.pop()
 
 
 CHANGES = {
@@ -68,7 +75,7 @@ CHANGES = {
         "run.json",
     ),
     "a letter": (edited("requests.json", one_letter), "requests.json"),
-    "a name": (edited("requests.json", lambda c: c["requests"][0]["regions"].pop()), "requests"),
+    "a name": (edited("requests.json", one_name_less), "requests"),
     "a request": (edited("requests.json", lambda c: c["requests"].pop(0)), "requests.json"),
     "foreign requests": (lambda: shutil.copy("other/requests.json", "run"), "another run"),
 }

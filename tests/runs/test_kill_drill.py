@@ -11,6 +11,7 @@ import pytest
 from killed import Stage, killed_at
 from scipy.special import expit
 from scipy.stats import t as student
+from support import scorings
 
 from fedpriv.cli.main import main
 from fedpriv.runs.draft_log import DraftLog
@@ -21,8 +22,8 @@ from fedpriv.store.run import SavedRun
 pytestmark = pytest.mark.drill
 
 ROWS, OFFICES, ROUNDS, UNBROKEN = 8000, ("East", "North", "South", "West"), 12, 16
-SHARED_ANSWER = "fedpriv.models.queries:SharedSumQuery.answer"
-SCORING_ANSWER = "fedpriv.models.queries:ScoringQuery.answer"
+SHARED_ANSWER = "fedpriv.queries.updates:UpdateQuery.answer"
+SCORING_ANSWER = "fedpriv.queries.query:GaussianSum.answer"
 
 BEFORE_IT_IS_A_RUN = {
     "drafted": Stage("after", function="fedpriv.runs.preparation:draft_privately"),
@@ -31,8 +32,8 @@ BEFORE_IT_IS_A_RUN = {
 }
 BEFORE_IT_HAS_SCORES = {
     "created": Stage("after", r"run\.json"),
-    "counting, not yet logged": Stage("before", r"requests\.json"),
-    "counting, logged": Stage("after", r"requests\.json"),
+    "counting, not yet logged": Stage("before", r"requests\.json", 2),
+    "counting, logged": Stage("after", r"requests\.json", 2),
     "counting, an answer computed": Stage("after", nth=2, function=SHARED_ANSWER),
     "counting, between answers": Stage("before", nth=3, function=SHARED_ANSWER),
     "counting, all answered": Stage("before", "rounds/0001"),
@@ -40,12 +41,13 @@ BEFORE_IT_HAS_SCORES = {
     "last round, between answers": Stage("before", f"update-{ROUNDS:04d}", 3),
     "last round, all answered": Stage("before", f"rounds/{ROUNDS:04d}"),
     "trained": Stage("after", f"rounds/{ROUNDS:04d}"),
+    "first table, logged": Stage("after", r"requests\.json", ROUNDS + 2),
     "first table, between answers": Stage("after", nth=2, function=SCORING_ANSWER),
-    "first table, kept": Stage("after", r"scoring\.json"),
+    "first table, kept": Stage("after", "answers/"),
     "second table, between answers": Stage("after", nth=len(OFFICES) + 2, function=SCORING_ANSWER),
 }
 ONCE_ITS_MODEL_IS_WHOLE = {
-    "second table, kept": Stage("after", r"scoring\.json", 2),
+    "second table, kept": Stage("after", "answers/", 2),
     "finishing": Stage("before", r"model\.safetensors"),
     "attacking": Stage("before", "results/loss"),
     "before the summary": Stage("before", r"summary\.json"),
@@ -160,7 +162,7 @@ def test_a_killed_run_ends_as_good_as_an_unbroken_one(stage, tables, unbroken, c
     run = SavedRun.open("run")
     asked = json.loads(Path("run/requests.json").read_text())["requests"]
     attempts = {(each["round"], each.get("attempt", 0)) for each in asked}
-    assert len(attempts) == ROUNDS and len(run.scorings()) == 2
+    assert len(attempts) == ROUNDS and len(scorings(run)) == 2
     assert set(on_record) <= set(run.recipe.charged) and 0.99 < privacy(run).epsilon <= 1
 
 

@@ -15,8 +15,9 @@ import pytest
 
 import fedpriv
 from fedpriv.cli.main import main
-from fedpriv.models import queries
 from fedpriv.privacy.selection import Selector
+from fedpriv.queries.query import GaussianSum
+from fedpriv.queries.updates import UpdateQuery
 
 ROWS = 2000  # a rule that turns on the true number of rows would tip at a round one
 SCHEMA = """format: 1
@@ -65,7 +66,7 @@ class Tape:
         patch.setattr("secrets.token_hex", lambda size: "0" * size)
         self._tap(patch, Selector, "common", lambda counts, fraction: Counter(counts))
         self._tap(patch, Selector, "counts", lambda counts, _: Counter(dict(enumerate(counts))))
-        for kind in (queries.TrainingQuery, queries.SharedSumQuery, queries.ScoringQuery):
+        for kind in (UpdateQuery, GaussianSum):
             self._tap(patch, kind, "answer", self._rows)
 
     @staticmethod

@@ -1,6 +1,5 @@
 """The noisy tables of held-out rows: asked once, never forgotten, and of no harm when few."""
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -11,26 +10,31 @@ import pytest
 from deploy import federations
 from deploy.federations import LoopbackFederation
 from scipy.special import expit
+from support import scorings
 
 import fedpriv
 from fedpriv.app import engines
 from fedpriv.cli.main import main
 from fedpriv.core import files
+from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Resources
 from fedpriv.datasets.load import load_frame
 from fedpriv.datasets.schema import Schema
-from fedpriv.models.queries import SharedSumQuery
+from fedpriv.jobs.scoring import Scoring, Table
 from fedpriv.models.tasks.classification import Classification
-from fedpriv.privacy.queries import NoisyHistogram
 from fedpriv.privacy.randomness import SeededStream
+from fedpriv.privacy.terms import GaussianNoise
+from fedpriv.queries.scores import CalibrationQuery
+from fedpriv.queries.updates import TrainingQuery
 from fedpriv.runs.create import create_run
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.lifecycle import complete, finish
 from fedpriv.runs.release.facts import facts_of
-from fedpriv.runs.scores import final_weights, score_simulation, stored_scores, table_of
+from fedpriv.runs.scores import final_weights, score_simulation, stored_scores
 from fedpriv.store import truth
+from fedpriv.store.rounds import SavedRound
 from fedpriv.store.run import SavedRun
 
 NAMES = list("abcdef")
@@ -84,12 +88,12 @@ def test_deleted_scores_are_missed_and_come_back_as_they_were(capsys):
 def test_scores_that_are_gone_altogether_are_charged_again_unless_they_repeat(randomness, capsys):
     run = trained(sample(900)[0], **SECURE | {"randomness": randomness})
     before, scores = finish(run), stored_scores(run)
-    for file in Path("run").rglob("scor*.json"):
-        file.unlink()
+    Path("run/scores.json").unlink()
+    shutil.rmtree("run/answers")
     refusals(capsys, "release run out")
     after, repeats = complete(run), randomness == "seeded"
     assert (stored_scores(run) == scores) == repeats
-    assert len(run.scorings()) == (2 if repeats else 4)
+    assert len(scorings(run)) == (2 if repeats else 4)
     assert after.privacy == before.privacy if repeats else after.privacy.epsilon > 1.2
     assert after.utility.threshold == stored_scores(run).threshold
 
@@ -105,7 +109,7 @@ def test_a_run_that_is_killed_at_any_write_after_its_last_round_ends_whole(monke
 
     monkeypatch.setattr(files, "write_atomically", dying)
     monkeypatch.setattr("fedpriv.runs.release.facts.explanation_of", lambda run: None)
-    for writes in range(20):
+    for writes in range(30):
         shutil.rmtree("run", ignore_errors=True)
         run, allowed[:] = (
             SavedRun.open(shutil.copytree("trained", "run")),
@@ -115,39 +119,36 @@ def test_a_run_that_is_killed_at_any_write_after_its_last_round_ends_whole(monke
             finish(run)
             break
         except KeyboardInterrupt:
-            seen = [json.loads(file.read_text()) for file in Path("run").rglob("scor*.json")]
+            seen = [Table.of(each) for each in run.saved_rounds("answers", run.log())]
         if Path("run/model.safetensors").exists():
             assert facts_of(run).model["predictor"].threshold == stored_scores(run).threshold
         else:
             assert main(["release", "run", "out"]) == 1
             assert "fedpriv resume" in " ".join(capsys.readouterr().err.split())
         summary, scores = complete(run), stored_scores(run)
-        assert summary.privacy.epsilon <= 1 and len(run.scorings()) == 2 and scores.outcomes
+        assert summary.privacy.epsilon <= 1 and len(scorings(run)) == 2 and scores.outcomes
         assert summary.utility.threshold == scores.threshold != 0.5
-        tables = [each.get("bands") or each["scores"]["bands"] for each in seen]
-        assert all(table == scores.bands.to_dict() for table in tables)
-    assert 5 < writes < 19
+        assert seen == [scores.bands, scores.outcomes][: len(seen)]
+    assert 5 < writes < 29
 
 
 @pytest.mark.drill
 def test_a_deployment_that_is_stopped_between_its_tables_asks_for_each_once(tmp_path, monkeypatch):
-    from fedpriv.deploy.coordinator import scoring
+    federation, take = LoopbackFederation.create(tmp_path), Scoring.take
 
-    federation, ask = LoopbackFederation.create(tmp_path), scoring._ask
-
-    def only_bands(*arguments):
-        if not next(iter(arguments[-1].values())).bands:
+    def stopping(job, finished):
+        if not isinstance(finished.queries["East"], CalibrationQuery):
             raise RuntimeError("stopped")
-        return ask(*arguments)
+        take(job, finished)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="stopped"):
-        patch.setattr(scoring, "_ask", only_bands)
+        patch.setattr(Scoring, "take", stopping)
         federation.submit("run", "mechanism.epsilon=1")
     run = SavedRun.open("run")
     with pytest.raises(fedpriv.FedprivError, match="--resume"):
         finish(run)
     federation.resume(run)
-    assert finish(run).privacy.epsilon <= 1 and len(run.scorings()) == 2
+    assert finish(run).privacy.epsilon <= 1 and len(scorings(run)) == 2
 
 
 @pytest.mark.parametrize("model", ["additive", "dense"])
@@ -162,7 +163,7 @@ def test_what_is_asked_does_not_depend_on_the_held_out_rows(model, target):
         truth.save_region(run, replace(region, test=region.test.take(slice(0))))
     finish(run)
     ours, theirs = stored_scores(run), stored_scores(whole)
-    assert run.scorings() == whole.scorings() and noisy_utility(run, ours).scored_by
+    assert scorings(run) == scorings(whole) and noisy_utility(run, ours).scored_by
     assert len(ours.bands.counts) == len(theirs.bands.counts)
     assert (ours.bands.noise, ours.bands.regions) == (theirs.bands.noise, theirs.bands.regions)
 
@@ -224,8 +225,13 @@ def test_the_sum_of_residuals_is_true_and_no_row_adds_more_than_one(slope):
     outputs, y = random.normal(0, 5, (200, 2)).astype(np.float32), random.integers(2, size=200)
     weights = random.uniform(0, 0.8, 200).astype(np.float32)
     table = task.score_bin_table_with_residual(outputs, y, weights, 8, slope)
-    asked = NoisyHistogram(noise=7.0, bands=8, residual_slope=slope)
-    found = table_of(table, {"East": asked})
+    asked = CalibrationQuery(
+        architecture=Architecture(inputs=1, hidden=(), classes=2),
+        noise=GaussianNoise(noise_multiplier=7.0),
+        score_bins=8,
+        residual_slope=slope,
+    )
+    found = Table.of(SavedRound(1, weights={"East": 1}, mean=table, queries={"East": asked}))
     residuals = y - expit(slope * (outputs[:, 1] - outputs[:, 0]))
     assert found.residual.total == pytest.approx(weights @ residuals, abs=0.01)
     assert found.counts == pytest.approx(task.score_bin_table(outputs, y, weights, 8), abs=0.01)
@@ -251,11 +257,16 @@ def test_deployed_regions_give_the_sum_of_residuals_within_the_two_tables(tmp_pa
     monkeypatch.setattr(federations, "staff", lambda *given: staff(*given).assign(w=1.0))
     federation = LoopbackFederation.create(tmp_path)
     run = federation.submit("run", "mechanism.epsilon=1")
-    assert finish(run).privacy.epsilon <= 1 and len(run.scorings()) == 2
-    first, second = (s.purpose.release for s in federation.regions["East"].ledger().spends()[-2:])
+    assert finish(run).privacy.epsilon <= 1 and len(scorings(run)) == 2
+    kinds = [each.purpose.kind for each in federation.regions["East"].ledger().spends()[-3:]]
+    first = run.log().requests[-2].queries["East"]
     bands = stored_scores(run).bands
-    assert first.residual_slope == bands.residual.slope and second.residual_slope is None
-    assert len(bands.counts) == 2 * first.bands
+    assert first.residual_slope == bands.residual.slope and kinds == [
+        "training",
+        "calibration",
+        "accuracy",
+    ]
+    assert len(bands.counts) == 2 * first.score_bins
 
 
 @pytest.mark.parametrize("model", ["additive", "dense"])
@@ -263,9 +274,12 @@ def test_no_weight_and_no_model_lets_a_row_add_more_than_the_clip_norm(model):
     schema = SCHEMA | {"weight": {"column": "w", "max": 200}}
     run = trained(weighted(600, 0), schema, model=model, **{"train.rounds": 2})
     plan, random = run.recipe.regions[0].replace(noise_multiplier=0.0), np.random.default_rng(0)
-    query, rows = SharedSumQuery(run.recipe.architecture, plan), truth.load_regions(run)[0].train
+    query, rows = (
+        TrainingQuery(architecture=run.recipe.architecture, plan=plan),
+        truth.load_regions(run)[0].train,
+    )
     sent, moved = final_weights(run), []
-    counts = run.recipe.architecture.span(counts=True)
+    counts = slice(run.recipe.architecture.trained, None)
     for scale in (0, 1, 1e9, np.nan):
         model = random.normal(size=len(sent)).astype(np.float32)
         model[counts] = scale * sent[counts]

@@ -10,7 +10,7 @@ from support import small_run, small_settings, train_on
 from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.core.errors import FedprivError, RunStopped
-from fedpriv.models import queries
+from fedpriv.queries import updates
 from fedpriv.runs.create import create_run
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.lifecycle import complete
@@ -26,7 +26,7 @@ def faulty(fault, regions=("Pacific",), from_round=1):
 
     def node(message, context):
         request, reply = Request.read(message.content), client.app(message, context)
-        if request.plan.name in regions and request.round >= from_round:
+        if request.region in regions and request.round >= from_round:
             return fault(reply) or reply
         return reply
 
@@ -181,7 +181,7 @@ def test_only_the_update_leaves_a_region_and_no_exception_text(monkeypatch):
     def leak(*arguments):
         raise ValueError("salary 81234")
 
-    monkeypatch.setattr(queries, "local_update", leak)
+    monkeypatch.setattr(updates, "local_updates", leak)
     replies.clear()
     with pytest.raises(RunStopped):
         train(create_run(small_settings("leaky")), faulty(replies.append, run.recipe.names))

@@ -14,9 +14,9 @@ from fedpriv.app.local_grid import LocalGrid
 from fedpriv.attacks.membership.interface import release_series
 from fedpriv.attacks.reconstruction.observation import observations
 from fedpriv.core.rows import Rows
+from fedpriv.jobs.federations import Federation, train_federations
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
-from fedpriv.strategies.rounds import Federation, train_federations
 
 
 class Momentum:

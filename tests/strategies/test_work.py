@@ -8,9 +8,9 @@ from strategies.aggregation.network import Network, new_run
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import TrainSettings
-from fedpriv.models.planning import region_plans
+from fedpriv.jobs.planning import region_plans
+from fedpriv.queries.updates import LocalWork
 from fedpriv.store.run import SavedRun
-from fedpriv.strategies.work import LocalWork
 
 
 @settings(max_examples=60)

@@ -21,12 +21,14 @@ from fedpriv.attacks.membership.interface import (
 )
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.progress import track
-from fedpriv.core.recipe import Recipe
+from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.view import View
 from fedpriv.models.binned.bins import bins_of
 from fedpriv.models.binned.lookup import one_hot
 from fedpriv.models.binned.model import BinnedModel
 from fedpriv.models.registry import model_for
+from fedpriv.queries.counts import CountsQuery
+from fedpriv.queries.updates import UpdateQuery
 
 _MOST_COLUMNS, _ITERATIONS = 144, 30
 _LEAST_NOISE = 1e-3  # of the members' own spread: what the gradients are taken to miss
@@ -71,7 +73,7 @@ def cosine_scores(view: View, attacker: Attacker) -> Doubles:
     for series, rows in _listed(view, attacker):
         records = attacker.candidates.take(rows)
         bins = bins_of(_model(view.recipe).binning.columns, records.x)
-        for release in (each for each in series if not view.recipe.is_counting(each.number)):
+        for release in (each for each in series if not _holds_counts(each)):
             parts = _round(view.recipe, release, records, bins, unit_length=True)
             found = sum(part.overlaps(part.target) for part in parts)
             total[rows] += np.nan_to_num(found / (np.linalg.norm(release.update) or 1.0))
@@ -92,12 +94,22 @@ def _model(recipe: Recipe) -> BinnedModel:
     return model
 
 
+def _holds_counts(release: Release) -> bool:
+    return any(isinstance(query, CountsQuery) for query in release.queries.values())
+
+
+def _plans(release: Release) -> dict[RegionPlan, float]:
+    """Return the plan that each sender was asked to follow, with its weight in the release."""
+    asked = ((release.queries[name], weight) for name, weight in release.weights.items())
+    return {query.plan: weight for query, weight in asked if isinstance(query, UpdateQuery)}
+
+
 def _scales(recipe: Recipe, release: Release, records: Examples) -> Doubles:
     """Return how far a member's gradient moves the release. Local steps count as one."""
     scales = np.zeros(len(recipe.regions))
-    for at, plan in enumerate(recipe.regions):
-        plan = plan.in_round(release.number)
-        scales[at] = release.weights.get(plan.name, 0) * plan.learning_rate * plan.steps / plan.rows
+    for plan, weight in _plans(release).items():
+        scale = weight * plan.learning_rate * plan.steps / plan.rows
+        scales[recipe.names.index(plan.name)] = scale
     return scales[records.region]
 
 
@@ -105,10 +117,10 @@ def _round(
     recipe: Recipe, release: Release, records: Examples, bins: Ints, unit_length: bool = False
 ) -> list[_Part]:
     model, scales = _model(recipe), _scales(recipe, release, records)[:, None]
-    plans = {recipe.plan(name).in_round(release.number): w for name, w in release.weights.items()}
-    variance = sum((weight * plan.update_noise) ** 2 for plan, weight in plans.items())
+    plans = _plans(release)
+    variance = sum((weight * plan.update_stddev) ** 2 for plan, weight in plans.items())
     lines, state = one_hot(bins, model.binning.bins + 1), model.state_dict(release.update)
-    if recipe.is_counting(release.number):
+    if _holds_counts(release):
         target = state["counts"][: model.binning.bins, None].astype(np.float64)
         same = sparse.eye_array(lines.shape[1], len(target), format="csr")
         return [_Part(lines, same, scales.astype(np.float32), target, np.full(1, variance))]
@@ -134,7 +146,7 @@ def _round(
 def _parts(recipe: Recipe, series: Sequence[Release], records: Examples, most: int) -> list[_Part]:
     """Return the counts, and the training rounds added up into as many groups as fit."""
     bins = bins_of(_model(recipe).binning.columns, records.x)
-    counted = [each for each in series if recipe.is_counting(each.number)]
+    counted = [each for each in series if _holds_counts(each)]
     found = [part for each in counted for part in _round(recipe, each, records, bins)]
     trained, groups = series[len(counted) :], []
     count = min(len(trained), max(1, most // sum(recipe.architecture.widths[1:])))

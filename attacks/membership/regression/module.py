@@ -132,7 +132,7 @@ def _pooled(
             own *= update != 0
         moves += own
         left += update - priors @ own
-        variance += sum((w * recipe.plan(n).update_noise) ** 2 for n, w in release.weights.items())
+        variance += sum((w * recipe.plan(n).update_stddev) ** 2 for n, w in release.weights.items())
     squares = np.einsum("ij,ij->j", moves, moves)
     if not (np.isfinite(squares).all() and np.isfinite(left).all() and squares.any()):
         return np.zeros_like(moves), np.zeros_like(left), misfit  # a diverged model shows nothing

@@ -57,7 +57,7 @@ def backprops_along(
     walk = fraction * mechanism_for(plan).step_size ** 2 * plan.steps * plan.batch_size
     rule = _Rule(0, walk, 0)
     if plan.clips_records:
-        rule = _Rule(plan.clip_norm or 0, walk, fraction * plan.update_noise**2)
+        rule = _Rule(plan.clip_norm or 0, walk, fraction * plan.update_stddev**2)
     compiled = kernels.available and len(architecture.hidden) == 1
     return (_compiled if compiled else _in_torch)(architecture, path.knots, rule, x, y, influence)
 

@@ -80,7 +80,7 @@ def build_system(
                     switching[group] += scale**2 * counts[part] @ variance[:, :units]
         plans = [(recipe.plan(n), w) for release in pool for n, w in release.weights.items()]
         sampling.append(float(np.mean([_sampling_variance(plan) for plan, _ in plans])) / len(pool))
-        noise_variance.append(sum(weight**2 * plan.update_noise**2 for plan, weight in plans))
+        noise_variance.append(sum(weight**2 * plan.update_stddev**2 for plan, weight in plans))
     prior = torch.from_numpy(attacker.member_fraction(recipe)[records.region]).float()
     typical = float(prior @ counts / counts.sum())
     ratio = _unlisted_ratio(recipe, releases, set(spans)) / attacker.settings.known_share

@@ -11,8 +11,6 @@ from fedpriv.deploy.kits.kit import RegionKit, person_column
 from fedpriv.privacy.accounting import guarantee
 from fedpriv.privacy.budget import size_cost
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.queries import NoisyHistogram, Terms, event_of
-from fedpriv.privacy.sizes import NoisySize
 from fedpriv.privacy.spends import (
     LostSpends,
     Release,
@@ -22,6 +20,7 @@ from fedpriv.privacy.spends import (
     spent_without_aggregation,
     unit_caveat,
 )
+from fedpriv.privacy.terms import GaussianNoise, NoisySize, Terms, event_of
 from fedpriv.report.trust import shared_noise
 from fedpriv.store.ledger import Ledger
 
@@ -36,15 +35,16 @@ def show_kits_ledger(kit: RegionKit) -> None:
 def show_ledger(region: str, policy: Policy, ledger: Ledger, person: str | None) -> None:
     spends = ledger.spends()
     budget, rows = budget_after(spends, policy), []
-    groups: dict[tuple[str, Release], list[Spend]] = {}
+    groups: dict[tuple[str, str, Release], list[Spend]] = {}
     for spend in spends:
-        groups.setdefault((spend.purpose.run, spend.purpose.release), []).append(spend)
-    for (run, release), alike in groups.items():
+        purpose = spend.purpose
+        groups.setdefault((purpose.run, purpose.kind, purpose.release), []).append(spend)
+    for (run, kind, release), alike in groups.items():
         cost = math.fsum(spend.cost for spend in alike)
         cost += size_cost(released_size(alike), budget.order, policy.limit, policy.delta)
         share = f"{budget.share(cost):.1%}" if math.isfinite(budget.total) else ""
         since, alone = alike[0].time[:16].replace("T", " "), _epsilon_alone(alike, policy.delta)
-        rows.append([since, run[:8], _what(release), str(len(alike)), alone, share])
+        rows.append([since, run[:8], _what(kind, release), str(len(alike)), alone, share])
     say(f"The ledger of {region}" + (":" if rows else " is empty."))
     if rows:
         header = ["Since (UTC)", "Run", "What", "Times", "ε alone", "Of budget"]
@@ -57,7 +57,7 @@ def show_ledger(region: str, policy: Policy, ledger: Ledger, person: str | None)
         say(f"All of it together stays within ε = {policy.epsilon:g} at δ = {policy.delta:g}.")
     else:
         say(f"That is more than the policy now allows: ε = {policy.epsilon:g} does not hold.")
-    shared = [each for _, each in groups if isinstance(each, Terms) and each.summed]
+    shared = [each for *_, each in groups if isinstance(each, Terms) and each.summed]
     if shared:
         colluders = min(each.colluders or 1 for each in shared)
         say(shared_noise(colluders, spent_without_aggregation(spends, policy)))
@@ -65,24 +65,20 @@ def show_ledger(region: str, policy: Policy, ledger: Ledger, person: str | None)
         say(caveat)
 
 
-def _what(release: Release) -> str:
+def _what(kind: str, release: Release) -> str:
     if isinstance(release, SchemaCost):
         return "the schema's draft"
     if isinstance(release, LostSpends):
         return "spent after a backup"
     if isinstance(release, NoisySize):
         return f"its size, noise {release.size_noise:.3g}"
-    if isinstance(release, NoisyHistogram):
-        what = f"{'calibration' if release.bands else 'accuracy'}, noise {release.noise:.3g}"
-    else:
-        kind = "counts" if release.counts else "round"
-        what = f"{release.mechanism} {kind}, noise {release.noise_multiplier:.4g}"
+    what = f"{kind}, noise {release.noise_multiplier:.4g}"
+    what = what if isinstance(release, GaussianNoise) else f"{release.mechanism} {what}"
     return f"{what}, among {release.summed}" if release.summed else what
 
 
 def _epsilon_alone(alike: Sequence[Spend], delta: float) -> str:
     if isinstance(release := alike[0].purpose.release, LostSpends):
         return "unknown"
-    event = release.event() if isinstance(release, NoisySize) else event_of(release)
-    epsilon = guarantee(ComposedDpEvent([event] * len(alike)), delta).epsilon
+    epsilon = guarantee(ComposedDpEvent([event_of(release)] * len(alike)), delta).epsilon
     return "none" if epsilon is None else f"{epsilon:.3g}"

@@ -13,15 +13,14 @@ from flwr.serverapp import Grid as Grid
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.recipe import Recipe, RegionPlan
-from fedpriv.core.settings.run import Settings
 from fedpriv.deploy.protocol import Introduction
-from fedpriv.models.queries import CALIBRATION_COSTS, dearest_histogram
+from fedpriv.jobs.scoring import CALIBRATION_COSTS
 from fedpriv.privacy.budget import capacity
-from fedpriv.strategies import fit
+from fedpriv.store.run import Manifest, SavedRun
+from fedpriv.strategies.loop import Directory, RoundLoop
 from fedpriv.strategies.messages import HELLO
-from fedpriv.strategies.quorum import listed, quorum, require_quorum
-from fedpriv.strategies.strategy import PrivateFedAvg
-from fedpriv.strategies.transport import NOT_CONNECTED, Nodes, Replies, Transport
+from fedpriv.strategies.preflight import refuse, releases_of, require_affordable, require_allowed
+from fedpriv.strategies.transport import NOT_CONNECTED, Nodes, Replies, Transport, listed
 
 _TELL_AFTER_SECONDS = 5
 
@@ -44,29 +43,25 @@ def wait_for(grid: Grid, names: Sequence[str], needed: int, timeout: float) -> N
         time.sleep(min(0.5, timeout))
 
 
-class Deployment(PrivateFedAvg):
-    _takes_any_run = True
+class AdmittedNodes(Directory):
+    """A node's name goes with its key. One that has come back takes part again."""
 
-    def _find_nodes(self, grid: Grid, number: int) -> Nodes:
-        """A node's name goes with its key. One that has come back takes part again."""
-        names = list(self._recipe.weights(number))
-        needed = quorum(self._manifest.settings, len(names))
-        nodes = wait_for(grid, names, needed, self._timeout)
-        # A round that cannot finish must not cost the regions that are there.
-        absent = {name: NOT_CONNECTED for name in names if name not in nodes}
-        require_quorum(number, needed, len(names) - len(absent), absent)
-        return nodes
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
 
-    def _can_pay_again(self, grid: Grid, number: int) -> bool:
-        """A model that lacks one step is better than a run that can never finish."""
-        recipe = self._recipe
-        to_come = [name for at in range(number, recipe.rounds + 1) for name in recipe.weights(at)]
-        names, schema = list(recipe.weights(number)), self._manifest.schema_digest
-        for name, said in greet(grid, names, schema, self._timeout).valid.items():
-            price = to_come.count(name) * said.budget.price(recipe.plan(name))
-            if not said.budget.affords(price * fit.ROUNDING):
-                return False
-        return True
+    def find(
+        self, grid: Grid, names: list[str], needed: int, timeout: float
+    ) -> tuple[Nodes, dict[str, str]]:
+        nodes = wait_for(grid, names, needed, timeout)
+        return nodes, {name: NOT_CONNECTED for name in names if name not in nodes}
+
+    def standings(self, grid: Grid, timeout: float) -> dict[str, Introduction]:
+        return greet(grid, self._manifest.names, self._manifest.schema_digest, timeout).valid
+
+
+def deployment(run: SavedRun) -> RoundLoop:
+    """Return the round loop of a run on a coordinator's admitted nodes."""
+    return RoundLoop(run.manifest, AdmittedNodes(run.manifest), run)
 
 
 def greet(
@@ -88,10 +83,11 @@ def greet(
 _CAPACITY_WORTH_TELLING = 0.9
 
 
-def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduction]) -> float:
-    """Return the largest share of a region's budget that the run will take."""
-    fit.require_allowed(settings, recipe, said)
-    fit.refuse({plan.name: _missing_keys(recipe, plan, said[plan.name]) for plan in recipe.regions})
+def require_fit(manifest: Manifest, said: Mapping[str, Introduction]) -> float:
+    """Return the largest fraction of a region's budget that the run will take."""
+    recipe = manifest.training
+    require_allowed(manifest, said)
+    refuse({plan.name: _missing_keys(recipe, plan, said[plan.name]) for plan in recipe.regions})
     keys = {name: f"has {said[name].ckks_key_id}" for name in recipe.names}
     if recipe.aggregation == "ckks" and len(set(keys.values())) > 1:
         raise FedprivError(
@@ -104,9 +100,13 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             f"The regions must have pinned one roster, but {listed(rosters)}.",
             "Nothing was spent. The regions compare theirs with `fedpriv deploy roster`.",
         )
-    fit.require_affordable(settings, recipe, said)
-    budgets = {plan.name: said[plan.name].budget_for(plan.in_round(1)) for plan in recipe.regions}
-    prices = {plan.name: fit.price_of(recipe, plan, said[plan.name]) for plan in recipe.regions}
+    require_affordable(manifest, said)
+    budgets, prices = {}, {}
+    for plan in recipe.regions:  # calibration is paid for where the budget allows
+        own = said[plan.name]
+        releases = releases_of(manifest, plan, own, 1 + CALIBRATION_COSTS)
+        releases = releases if own.affords(releases) else releases_of(manifest, plan, own)
+        budgets[plan.name], prices[plan.name] = own.quote(releases)
     planned = recipe.regions[0].colluders or 1
     if lax := [name for name in recipe.names if said[name].policy.colluders < planned]:
         notify(
@@ -124,17 +124,7 @@ def require_fit(settings: Settings, recipe: Recipe, said: Mapping[str, Introduct
             "This is a region's first run, and it has little noise. It fixes the ledger's Rényi "
             f"order, at which later runs with much noise cost up to {1 / least:.1f} times as much."
         )
-    for plan in recipe.regions:  # calibration is paid for where the budget allows
-        dearer = fit.price_of(recipe, plan, said[plan.name], 1 + CALIBRATION_COSTS)
-        prices[plan.name] = dearer if budgets[plan.name].affords(dearer) else prices[plan.name]
     return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
-
-
-def can_calibrate(recipe: Recipe, plan: RegionPlan, said: Introduction) -> bool:
-    """Return whether a region that has trained can pay for both of its tables."""
-    budget = said.budget_for(plan.in_round(1))
-    price = (1 + CALIBRATION_COSTS) * budget.price(dearest_histogram(recipe, plan))
-    return budget.affords(price * fit.ROUNDING)
 
 
 def _missing_keys(recipe: Recipe, plan: RegionPlan, said: Introduction) -> str | None:

@@ -7,11 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from dp_accounting import ComposedDpEvent, DpEvent
-
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify
-from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.run import Settings
 from fedpriv.deploy.coordinator import preflight
 from fedpriv.deploy.coordinator.preflight import Grid, require_fit
@@ -19,20 +16,20 @@ from fedpriv.deploy.coordinator.scoring import ask_for_scores
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
-from fedpriv.models.planning import asked_epsilon, rounds_to_plan_for
-from fedpriv.privacy.accounting import epsilon, training_event
-from fedpriv.privacy.calibration import calibrated
-from fedpriv.privacy.queries import event_of
-from fedpriv.privacy.sizes import NoisySize
+from fedpriv.jobs.planning import asked_epsilon
+from fedpriv.jobs.quorum import quorum
+from fedpriv.jobs.training import initial_round
+from fedpriv.privacy.accounting import epsilon
+from fedpriv.privacy.terms import NoisySize, event_of
 from fedpriv.runs.create import fresh_folder
-from fedpriv.runs.integrity import verify
 from fedpriv.runs.measures import dispatch
-from fedpriv.runs.scores import expect_scores, stored_scores
+from fedpriv.runs.scores import stored_scores
 from fedpriv.store.observers import observe
-from fedpriv.store.run import Manifest, SavedRun, require_unused
-from fedpriv.strategies import quorum
-from fedpriv.strategies.public_plan import deployed_manifest, initial_round, public_schema
-from fedpriv.strategies.transport import NOT_CONNECTED
+from fedpriv.store.older import verify
+from fedpriv.store.run import SavedRun, require_unused
+from fedpriv.strategies.public_plan import deployed_manifest, public_schema
+from fedpriv.strategies.strategy import PrivateFedAvg
+from fedpriv.strategies.transport import NOT_CONNECTED, listed
 
 Connect = Callable[[CoordinatorKit], AbstractContextManager[Grid]]
 
@@ -59,10 +56,8 @@ def resume(kit: CoordinatorKit, run: SavedRun, connect: Connect = connect) -> No
         raise FedprivError(
             f"{run.path} has another schema than {kit.folder}.", "Use the kit that started it."
         )
-    # Format 1 kept no noisy tables, and under ckks the coordinator has no model to score.
-    scored = run.manifest.format == 1 or run.recipe.aggregation == "ckks"
-    scored |= bool((found := stored_scores(run)) and found.outcomes)
-    if run.finished_rounds() < run.recipe.rounds or not (scored and "utility" in run.results()):
+    unscored = run.manifest.scored and not ((found := stored_scores(run)) and found.outcomes)
+    if run.finished_rounds() < run.recipe.rounds or unscored or "utility" not in run.results():
         with _resumable(kit, run), connect(kit) as grid:
             _train(run, grid)
 
@@ -95,7 +90,7 @@ def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, In
         )
     needed = settings.federation.quorum or max(1, len(names))
     if settings.aggregation.name == "pinned":  # among many offices, one is always down
-        needed = settings.federation.quorum or min(quorum.quorum(settings, len(names)), needed)
+        needed = settings.federation.quorum or min(quorum(settings, len(names)), needed)
     if needed > len(names):
         raise FedprivError(
             f"The run needs {needed} regions, and {len(names)} are admitted.",
@@ -117,11 +112,11 @@ def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, In
     if len(replies.valid) < needed:
         raise FedprivError(
             f"{len(replies.valid)} of the {needed} regions that the run needs are ready: "
-            f"{quorum.listed(replies.failures)}.",
+            f"{listed(replies.failures)}.",
             "Nothing was spent. Put that right, or set federation.quorum to start without them.",
         )
     if replies.failures:
-        notify(f"The run leaves out some regions: {quorum.listed(replies.failures)}.")
+        notify(f"The run leaves out some regions: {listed(replies.failures)}.")
     return replies.valid
 
 
@@ -129,47 +124,35 @@ def _create(
     kit: CoordinatorKit, settings: Settings, folder: Path, said: Mapping[str, Introduction]
 ) -> SavedRun:
     sizes = {name: region.rows for name, region in said.items()}
-    manifest = deployed_manifest(settings, public_schema(kit.schema_file), sizes)
     released = {name: region.size for name, region in said.items() if region.size}
-    manifest = manifest.replace(recipe=_with_room_for(released.values(), manifest))
-    dispatch.check(manifest.settings, manifest.recipe, manifest.table_schema)
-    if share := require_fit(settings, manifest.recipe, said):
-        notify(f"The run fits. It takes at most {share:.1%} of a region's whole budget.")
-    with SavedRun.create(folder, manifest) as run:
+    schema, charged = public_schema(kit.schema_file), _inside_epsilon(settings, released.values())
+    manifest = deployed_manifest(settings, schema, sizes, charged)
+    # Under ckks the coordinator has no model to score.
+    manifest = manifest.replace(scored=settings.aggregation.name != "ckks")
+    dispatch.check(manifest.settings, manifest.training, manifest.table_schema)
+    if fraction := require_fit(manifest, said):
+        notify(f"The run fits. It takes at most {fraction:.1%} of a region's whole budget.")
+    with SavedRun.create(folder, manifest, released) as run:
         run.save_round(initial_round(manifest))
-        if released:
-            run.save_size_noises({name: size.size_noise for name, size in released.items()})
     return run
 
 
-def _with_room_for(sizes: Iterable[NoisySize], manifest: Manifest) -> Recipe:
-    """Return the recipe with so much more noise that the released sizes fit inside its ε."""
-    recipe, mechanism = manifest.recipe, manifest.settings.mechanism
+def _inside_epsilon(settings: Settings, sizes: Iterable[NoisySize]) -> list[NoisySize]:
+    """Return the dearest of the released sizes, if the run's ε is to pay for it."""
     size = min(sizes, key=lambda each: each.size_noise, default=None)
-    if size is None or size.size_noise == 0 or asked_epsilon(mechanism) is None:
-        return recipe
-    draft = [event_of(cost)] if (cost := manifest.table_schema.cost) else []
-
-    def spent(*events: DpEvent) -> float:
-        return epsilon(ComposedDpEvent([*events, *draft]), mechanism.delta)
-
-    rounds = rounds_to_plan_for(recipe.regions, recipe.schedule)
-    target = max(map(spent, map(training_event, recipe.regions, rounds)))
-    if (floor := spent(size.event())) >= target:
+    if size is None or size.size_noise == 0 or not (target := asked_epsilon(settings.mechanism)):
+        return []
+    if (floor := epsilon(event_of(size), settings.mechanism.delta)) >= target:
         raise FedprivError(
             f"Before any round, ε is {floor:.2g}: a region has released its size with noise, "
             "as it declared none.",
             "Nothing was spent. Ask for a larger mechanism.epsilon.",
         )
-    plans = calibrated(
-        recipe.regions, rounds, lambda event: spent(event, size.event()) / target, f"ε = {target:g}"
-    )
-    return recipe.replace(regions=plans)
+    return [size]
 
 
 def _train(run: SavedRun, grid: Grid) -> None:
-    if run.recipe.aggregation != "ckks":  # so that a run that is killed before them says so
-        expect_scores(run)
-    preflight.Deployment(out=run.path).start(grid)
+    loop = preflight.deployment(run)
+    PrivateFedAvg._on(loop).start(grid)
     if observe(run, "model").final_model is not None:
-        ask_for_scores(run, grid)
+        ask_for_scores(run, loop, grid)

@@ -15,7 +15,7 @@ from fedpriv.deploy.kits.kit import LocalSettings, RegionKit, person_column
 from fedpriv.deploy.node.records import read_records
 from fedpriv.privacy.budget import size_within
 from fedpriv.privacy.randomness import SecureStream
-from fedpriv.privacy.sizes import NoisySize
+from fedpriv.privacy.terms import NoisySize
 from fedpriv.strategies.public_plan import public_schema
 
 TEST_SHARE = 0.3

@@ -31,13 +31,12 @@ class DeployedRegion:
     def release(self, request: Request, model: Floats) -> NDArray[Any]:
         own = records(self.kit)
         stream: Stream = SecureStream()
-        if request.query.moves_model and request.plan.clip_norm is None:
-            # It adds no noise, so a seed gives nothing away.
-            stream = SeededStream(own.seed, "", request.plan.name, request.round)
+        if request.query.stddev == 0:  # it adds no noise, so a seed gives nothing away
+            stream = SeededStream(own.seed, "", request.region, request.round)
         return self.guard.release(request, model, lambda: own.rows, stream, own.fingerprint)
 
     def is_seeded(self, request: Request) -> bool:
-        return request.plan.clip_norm is None and self.kit.local().trial
+        return request.query.stddev == 0 and self.kit.local().trial
 
     @property
     def folder(self) -> Path:
@@ -63,10 +62,6 @@ class DeployedRegion:
 def _open(context: Context, request: Request) -> DeployedRegion:
     guard = _guard(kit := _kit(context))
     guard.admit(request)
-    # The sampling rate is batch_size / rows, and it is charged as it runs, so this check guards
-    # the model's quality and the weights in a hidden sum more than the budget.
-    if request.plan.rows != (rows := identity(kit).rows):
-        raise Refusal(f"it declares {rows:,} rows, and the run was planned for another number")
     return DeployedRegion(kit, guard, request.run_id)
 
 
@@ -115,4 +110,4 @@ def _guard(kit: RegionKit) -> Guard:
         logging.getLogger(__name__).error("%s", error)
         raise Refusal("its policy cannot be read") from error
     own = identity(kit)
-    return Guard(own.name, own.schema, policy, kit.ledger())
+    return Guard(own.name, own.schema, policy, kit.ledger(), own.rows)

@@ -35,8 +35,12 @@ class BinnedModel(Model):
         assert self.architecture.binning is not None
         return self.architecture.binning
 
+    def counts(self, weights: Floats) -> Floats:
+        """Return the fraction of the rows in each bin, which follows the trained weights."""
+        return weights[self.architecture.trained :]
+
     def basis(self, weights: Floats) -> Basis:
-        return basis_for(self.binning, weights[self.architecture.span(counts=True)].tobytes())
+        return basis_for(self.binning, self.counts(weights).tobytes())
 
     def loss_scale(self, weights: Floats) -> float:
         basis = self.basis(weights)
@@ -116,13 +120,7 @@ class BinnedModel(Model):
         self, weights: Floats, table: Rows, batch: Ints | slice, rule: Mechanism, isolated: bool
     ) -> Doubles:
         bins, y = self.bins(table)[batch], table.y[batch]
-        if not rule.counts:
-            return self._gradient_sum(weights, bins, y, rule.record_clip)
-        features = np.bincount(bins.ravel(), minlength=self.binning.bins + 1)[:-1]
-        target = np.bincount(self.task.bins(y), minlength=self.binning.target_bins)
-        # A record adds 1 for each feature and for the target. A step goes against its sum.
-        clipped = min(1.0, (rule.record_clip or math.inf) / math.sqrt(bins.shape[1]))
-        return np.concatenate([features, target]) * -clipped
+        return self._gradient_sum(weights, bins, y, rule.record_clip)
 
     def training_bytes(self, mechanism: Mechanism, trainer: TrainerName) -> int:
         """Count each row's bins, the basis, and the table with its sums."""
@@ -137,7 +135,7 @@ class BinnedModel(Model):
             f"{layer}.{name}": values
             for layer, pair in named
             for name, values in zip(("weight", "bias"), pair, strict=True)
-        } | {"counts": weights[self.architecture.span(counts=True)]}
+        } | {"counts": self.counts(weights)}
 
     def exported(self, weights: Floats, slope: float = 1, shift: float = 0) -> dict[str, Floats]:
         """Return the folded tables, which need no basis, and the noisy counts as shares."""
@@ -149,7 +147,7 @@ class BinnedModel(Model):
             wide, head = scale * wide, scale * head
             wide[-1] += location
         found = {"wide": wide, "deep": lookup.deep, "head": head}
-        found["counts"] = weights[self.architecture.span(counts=True)]
+        found["counts"] = self.counts(weights)
         return {name: np.ascontiguousarray(each, np.float32) for name, each in found.items()}
 
     @np.errstate(invalid="ignore", over="ignore")

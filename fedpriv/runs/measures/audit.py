@@ -15,7 +15,8 @@ from fedpriv.attacks.audit.trials import best_threshold, lower_bounds
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
-from fedpriv.privacy.accounting import guarantee, training_event
+from fedpriv.jobs.training import terms_over, training_event
+from fedpriv.privacy.accounting import guarantee
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream, seeded_generator
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import privacy
@@ -34,10 +35,10 @@ def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
     name = settings.canary.region or max(spent, key=spent.__getitem__)
     if not regions[name].rounds:
         raise CannotAttack(f"Region {name} released nothing.")
-    plan, hidden = run.recipe.plan(name), bool(run.recipe.architecture.hidden)
+    plan, model = run.recipe.plan(name), run.recipe.architecture.kind
     if plan.summed:
-        plan = plan.replace(summed=min(len(names) for _, names in run.rosters() if name in names))
-    result, trials = audit(plan, regions[name].rounds, settings, hidden), settings.canary.trials
+        plan = plan.replace(summed=min(q.terms.summed or 1 for q in run.log().released()[name]))
+    result, trials = audit(plan, regions[name].rounds, settings, model), settings.canary.trials
     if trials is None:
         trials = 0 if settings.canary.count else math.ceil(_TRIALS / plan.rows_per_person)
     if trials and plan.summed and plan.noise_multiplier and not result.refuted:
@@ -51,21 +52,19 @@ def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
         )
 
 
-def audit(plan: RegionPlan, rounds: int, settings: Settings, hidden: bool = False) -> Audit:
-    """Audit `rounds` releases of a region that follows `plan`, on the trainer in `settings`.
-
-    `hidden` says whether a binned model has a hidden layer.
-    """
-    usual = 8192 if plan.counting else 32_768 if plan.clips_records else 1024
+def audit(plan: RegionPlan, rounds: int, settings: Settings, model: str = "dense") -> Audit:
+    """Audit `rounds` releases of a region that follows `plan`, for this kind of model."""
+    usual = 8192 if model != "dense" else 32_768 if plan.clips_records else 1024
     wanted, delta = settings.canary.count or usual, settings.mechanism.delta
-    stages = [(canaries_for(plan, wanted), rounds)]
-    if plan.counting:
-        stages = list(zip(binned_canaries(plan, hidden), (1, rounds - 1), strict=True))
+    stages = [(canaries_for(plan, wanted), rounds, "canary")]
+    if model != "dense":
+        counted, trained = binned_canaries(plan, hidden=model == "wide_deep")
+        stages = [(counted, 1, "counted"), (trained, rounds - 1, "canary")]
     shape = math.ceil(wanted / len(stages[0][0].rows)), len(stages[0][0].rows)
     included = seeded_generator(settings.seed, "canary coins").random(shape) < 0.5
     total, ratios = np.zeros(included.size), []
-    for canaries, count in (stage for stage in stages if stage[1]):
-        stream_for = partial(_stream, settings, "counted" if canaries.plan.counts else "canary")
+    for canaries, count, seed_label in (stage for stage in stages if stage[1]):
+        stream_for = partial(_stream, settings, seed_label)
         readings = watch(canaries, included, count, stream_for, settings.trainer, settings)
         total += evidence(canaries, readings)
         ratios += [noise_ratio(canaries, readings)] if canaries.step_noise else []
@@ -102,8 +101,8 @@ def tightened(
     Gaussian rounds add up to one with less noise, and a trial runs that one. Faults that span
     rounds are left to `found`.
     """
-    precision = sum(n / each.noise_multiplier**2 for each, n in plan.over(rounds).items())
-    pooled = plan.replace(noise_multiplier=precision**-0.5, counting=None, class_weights=None)
+    precision = sum(n / each.noise_multiplier**2 for each, n in terms_over(plan, rounds))
+    pooled = plan.replace(noise_multiplier=precision**-0.5, class_weights=None)
     canaries = canaries_for(pooled, _CANARIES_IN_A_TRIAL)
     shift, count = plan.rows_per_person * precision**0.5, trials * len(canaries.rows)
     threshold = best_threshold(shift, count, found.delta)

@@ -13,7 +13,8 @@ from fedpriv.core.progress import track
 from fedpriv.core.result import Estimate
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.datasets.encoding import Block, Encoding
-from fedpriv.models.planning import make_recipe
+from fedpriv.jobs.federations import Federation, one_table, train_federations
+from fedpriv.jobs.planning import make_recipe
 from fedpriv.models.registry import model_for, task_for
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Task
@@ -24,7 +25,6 @@ from fedpriv.runs.scores import predictor_of
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
 from fedpriv.store.run import SavedRun
-from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 NOTE = (
     "Only the federated model is the run's own, under its guarantee. The models beside it "

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpriv.app.malicious import lead
+from fedpriv.app import engines
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active.inconsistency import dead_model, tampered, tricks
 from fedpriv.attacks.results import Attempt, Inconsistency, Trick
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.rows import RegionRows
+from fedpriv.jobs.training import FedAvg, Training, first_step, initial_round
 from fedpriv.runs.measures.replay import simulated_regions
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
 from fedpriv.store.run import SavedRun
-from fedpriv.strategies.public_plan import initial_round
 
 _SINGLED_OUT = 0.9  # from this fraction of the sum on
 _UNREADABLE = "The server got a ciphertext. A region's key would open it."
@@ -50,7 +50,7 @@ def _one_round(
     run: SavedRun, regions: list[RegionRows], trick: Trick | None
 ) -> tuple[float | None, str | None]:
     """Return how much of the server's sum is one region's update, or else why it gets nothing."""
-    recipe, last = run.recipe, 1 + run.recipe.is_counting(1)
+    recipe, last = run.recipe, first_step(run.recipe)
     target = recipe.asked(last)[0].name
     plans = [tampered(plan, trick, plan.name == target) for plan in recipe.regions]
     manifest = run.manifest.replace(
@@ -59,8 +59,10 @@ def _one_round(
         recipe=recipe.replace(regions=plans, schedule=recipe.schedule[:last], server=None),
     )
 
-    def choose(number: int, region: str, model: Floats) -> Floats:
-        return model if region == target or number < last else dead_model(recipe.architecture)
+    class Malicious(FedAvg):
+        def model_to_send(self, server_round: int, region: str, model: Floats) -> Floats:
+            spared = trick != "models" or region == target or server_round < last
+            return model if spared else dead_model(recipe.architecture)
 
     with tempfile.TemporaryDirectory(dir=truth.private_folder(run)) as folder:
         with SavedRun.create(Path(folder), manifest) as copy:
@@ -68,7 +70,7 @@ def _one_round(
             for region in regions:
                 truth.save_region(copy, region)
         try:
-            lead(copy, choose if trick == "models" else None)
+            engines.complete_here(copy, Training(copy.recipe, "fused", Malicious(), copy.round(0)))
         except RunStopped as error:
             if trick and _NOT_CANCELLED in error.cause:
                 return None, "The masks did not cancel."

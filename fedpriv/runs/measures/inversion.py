@@ -29,6 +29,7 @@ from fedpriv.datasets.wording import counted
 from fedpriv.models.local import local_update
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
+from fedpriv.queries.updates import TrainingQuery
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
 from fedpriv.store.run import SavedRun, installed_versions
@@ -178,7 +179,8 @@ def _true_rows(run: SavedRun, regions: Regions, observation: Observation) -> Row
             return None
         train = regions[plan.name].train
         if seeded:
-            streams = (region_stream(run, plan.name, each.round) for each in observation.changes)
+            query = TrainingQuery(architecture=run.recipe.architecture, plan=plan)
+            streams = (region_stream(run, plan.name, c.round, query) for c in observation.changes)
             everyone = np.arange(len(train))
             drawn = [mechanism_for(plan).draw(train, everyone, stream).rows for stream in streams]
             train = train.take(np.unique(np.concatenate(drawn)))

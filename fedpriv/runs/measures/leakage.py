@@ -30,16 +30,16 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.base import HONEST_OBSERVERS, Observer
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.view import SeenRound
+from fedpriv.jobs.federations import Federation, one_table, train_federations
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy import leakage as scale
-from fedpriv.privacy.mechanisms import DpSgd, mechanism_for
+from fedpriv.privacy.mechanisms import DpSgd
 from fedpriv.privacy.randomness import Batches, SeededStream, Stream
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.runs.bounds import BASES, bound_for, region_risks
 from fedpriv.store import truth
 from fedpriv.store.observers import global_models
 from fedpriv.store.run import SavedRun
-from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 _RECORDS = ("exposed", "typical")
 _TRIALS_AT_ONCE = 10
@@ -229,12 +229,7 @@ class _World(Federation):
 
     def job(self, number: int, name: str, model: Floats) -> LocalJob:
         stream = SeededStream(*self.labels, number, name)
-        job = LocalJob(
-            model,
-            self.members[name],
-            mechanism_for(self.recipe.plan(name).in_round(number)),
-            stream,
-        )
+        job = LocalJob(model, self.members[name], self.query(number, name).mechanism, stream)
         if name != self.victim:
             return self.common.setdefault(name, job) if number == 1 else job
         return job if self.target is None else without(job, self.target)

@@ -13,9 +13,9 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import RegionRows
 from fedpriv.core.settings.run import Resources
 from fedpriv.datasets.schema import Schema
-from fedpriv.models.queries import round_query
 from fedpriv.privacy.policy import LARGEST_WEIGHT
 from fedpriv.privacy.randomness import SeededStream
+from fedpriv.queries.updates import TrainingQuery
 from fedpriv.store import truth
 from fedpriv.store.run import SavedRun
 
@@ -38,10 +38,12 @@ def access_to(
             plan = recipe.plan(name)
             if pooled > 1:
                 plan = plan.replace(noise_multiplier=plan.noise_multiplier / math.sqrt(pooled))
-            query = round_query(recipe.architecture, plan, "fused")
+            query = TrainingQuery(architecture=recipe.architecture, plan=plan)
             stream = SeededStream(seed, "malicious server", next(answers))
             found = query.answer(model, rows[name], stream, resources)
-            total += query.mean(found, recipe.plan(region).rows) if query.is_share else found
+            if query.is_share:
+                found = query.mean_of_shares(found, recipe.plan(region).rows)
+            total += found
         return total
 
     def ask(region: str, model: Floats, rounds: int) -> Doubles:

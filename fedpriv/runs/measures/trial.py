@@ -13,10 +13,10 @@ from fedpriv.core.settings.run import Settings
 from fedpriv.core.view import View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Number, Schema, Target
-from fedpriv.models.planning import make_recipe
+from fedpriv.jobs.federations import Federation, one_table, train_federations
+from fedpriv.jobs.planning import make_recipe
 from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.randomness import seeded_generator
-from fedpriv.strategies.rounds import Federation, one_table, train_federations
 
 _NAMES = ("first", "second")  # the regions of the control
 _ROWS, _INPUTS, _HIDDEN, _CLASSES = 60, 32, 16, 4

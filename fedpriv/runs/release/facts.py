@@ -14,13 +14,14 @@ from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import composed_events, has_exact_sizes, is_exploratory, privacy
 from fedpriv.runs.ledgers import Ledgers, stored_ledgers
+from fedpriv.runs.lifecycle import finish
 from fedpriv.runs.results import Privacy, SavedResults, Utility
 from fedpriv.runs.sampling import with_sampling_error
-from fedpriv.runs.scores import final_scores, restore_scores, score_simulation, stored_scores
-from fedpriv.runs.summary import write_summary
+from fedpriv.runs.scores import final_scores, restore_scores, stored_scores
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep, SweepSpend, is_refuted_in_sweep
 from fedpriv.store import truth
+from fedpriv.store.older import require_counts
 from fedpriv.store.run import SUMMARY, SWEEP, SavedRun
 
 # How often an attacker would be right without the release.
@@ -55,7 +56,7 @@ class ReleaseFacts:
 
 def facts_of(run: SavedRun) -> ReleaseFacts:
     run.require_finished()
-    run.require_counts()
+    require_counts(run)
     _require_guarantee(run)
     _require_ended(run)
     utility, model, recipe = _utility(run), export.contents(run), run.recipe
@@ -72,9 +73,9 @@ def facts_of(run: SavedRun) -> ReleaseFacts:
         regions=len(recipe.regions),
         rows=int(float(f"{sum(plan.rows for plan in recipe.regions):.2g}")),
         rounds=recipe.rounds,
-        sampled=bool(run.settings.dataset.rows) and run.manifest.format < 3,
+        sampled=bool(run.settings.dataset.rows) and run.manifest.uncharged_facts,
         exact_sizes=has_exact_sizes(run),
-        public_codebook=run.settings.dataset.codebook == "public" or run.manifest.format < 3,
+        public_codebook=run.settings.dataset.codebook == "public" or run.manifest.uncharged_facts,
         privacy=guarantee,
         success=dict(zip(BASELINES, curve.max_tpr(BASELINES).tolist(), strict=True)),
         utility=utility and with_sampling_error(run, utility),
@@ -124,14 +125,14 @@ def _require_guarantee(run: SavedRun) -> None:
 def _utility(run: SavedRun) -> Utility | None:
     """Return scores from noisy counts. A run of format 1 has none, and is asked for them once."""
     simulated = run.manifest.origin == "simulation"
+    restore_scores(run)
     if (
-        not (stored_scores(run) or restore_scores(run) or final_scores(run))
+        not final_scores(run)
         and simulated
         and run.settings.dataset.test_share
         and len(truth.known_regions(run)) == len(run.recipe.names)
     ):
-        score_simulation(run, calibrate=False)
-        write_summary(run)
+        finish(SavedRun(run.path, run.manifest.replace(scored=True)))
     if scores := stored_scores(run):
         return noisy_utility(run, scores)
     saved = None if simulated else SavedResults.of(run).utility

@@ -10,16 +10,16 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.settings.base import Frozen, stored_when_set
-from fedpriv.core.settings.overrides import flat, key_of, overrides
+from fedpriv.core.settings.overrides import flat, overrides
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.draft_log import spent_on_drafts
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.guarantees import composed_epsilon, is_exploratory, worst
-from fedpriv.runs.integrity import verify
 from fedpriv.runs.results import Summary, Utility
 from fedpriv.runs.scores import stored_scores
 from fedpriv.runs.summary import read_summary
+from fedpriv.store.older import verify
 from fedpriv.store.run import MANIFEST, REQUESTS, SWEEP, SavedRun, claim
 
 FORMAT = 2  # from 2 on, a job on a user's table is private unless its words say otherwise
@@ -93,14 +93,6 @@ class Sweep:
     jobs: tuple[Job, ...]
     adaptive: bool = False  # whether a sweeper chose each job from the scores of those before
     format: int = FORMAT
-
-    def words_of(self, job: Job) -> list[str]:
-        """Return the words under which an unstarted job runs as its sweep meant it to."""
-        words, keys = list(job.overrides), set(map(key_of, job.overrides))
-        if self.format == 1 and "dataset=table" in words:
-            usual = ("randomness=seeded", "dataset.schema=inferred")
-            words += [word for word in usual if key_of(word) not in keys]
-        return words
 
     @staticmethod
     def create(
@@ -263,7 +255,7 @@ def open_job(folder: Path, words: Sequence[str]) -> SavedRun:
             f"{folder} holds the run of another job.", "Put the job's own folder back."
         )
     verify(run)
-    run.requests()
+    run.log()
     return run
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from flwr.app import RecordDict
 from pydantic import Field
 
+from fedpriv.core import fixed_point
 from fedpriv.core.arrays import Floats
+from fedpriv.core.files import digest
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
-from fedpriv.strategies.aggregation.secure import fixed_point
 from fedpriv.strategies.messages import (
     BadMessage,
     Refusal,
@@ -45,14 +46,14 @@ def answer(region: Region, request: Request, content: RecordDict) -> RecordDict:
     if "model" not in content:
         return RecordDict({"ready": Ready(pinned=keys.digest).record()})
     roster = _agreed_roster(region, keys, request)
-    model = read_vector(content, "model", request.architecture.size)
+    model = read_vector(content, "model", query.model_size)
     context = context_of(request, model)
     if query.is_share:
         share = region.release(request, model)
-        keep(region, request, query.mean(share, request.plan.rows))
+        keep(region, request, query.mean_of_shares(share, query.weight))
         words = share.view(np.uint64)  # never weighted, checked or refused: it has little noise
     else:
-        values = release_and_keep(region, request, model, keys.dither(context))
+        values = release_and_keep(region, request, model, keys.dither(context)) / query.masked_unit
         require_summable(values, fixed_point.LIMIT)
         weight = roster.weights[keys.name] / sum(roster.weights.values())
         words = fixed_point.encode(values * weight)
@@ -62,18 +63,8 @@ def answer(region: Region, request: Request, content: RecordDict) -> RecordDict:
 
 def context_of(request: Request, model: Floats) -> str:
     """Return a digest of the request and the model, but for what differs between regions."""
-    own = {"name", "rows", "batch_size"}
-    # A region that adds all its own noise has its own steps and its own noise, too.
-    left_out = {"plan": own} if request.query.is_share else {"plan", "histogram"}
-    query = request.query
-    kind = (
-        query.part,
-        query.size,
-        request.plan.counts,
-        request.histogram and request.histogram.bands,
-        None if query.is_share else request.common_terms(),
-    )
-    common = (request.model_dump_json(exclude=left_out) + repr(kind)).encode()
+    round_terms = request.model_dump_json(exclude={"region", "query"})
+    common = (round_terms + digest(request.query.common_terms())).encode()
     return hashlib.sha256(hashlib.sha256(common).digest() + model.tobytes()).hexdigest()
 
 
@@ -89,7 +80,7 @@ def _agreed_roster(region: Region, keys: PinnedKeys, request: Request) -> Roster
         require_fair_weight(request, roster.weights)
     if request.query.terms.summed not in (None, len(roster.weights)):
         raise Refusal("the shares of the noise are not sized for the round's roster")
-    if request.query.noise == 0 and len(roster.weights) < len(keys.members):
+    if request.query.stddev == 0 and len(roster.weights) < len(keys.members):
         # Two such sums at one model would differ by the bare update of whoever is left out.
         raise Refusal("without noise it joins no sum but that of all regions that it has pinned")
     return roster

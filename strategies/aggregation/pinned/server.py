@@ -12,14 +12,14 @@ from functools import partial
 import numpy as np
 from flwr.app import RecordDict
 
+from fedpriv.core import fixed_point
 from fedpriv.core.view import Words
+from fedpriv.store.log import Asked
 from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
 from fedpriv.strategies.aggregation.pinned import client
-from fedpriv.strategies.aggregation.secure import fixed_point
-from fedpriv.strategies.messages import KEY_EXCHANGE, Roster, read_vector, require_keys
-from fedpriv.strategies.quorum import RoundFailed, listed
-from fedpriv.strategies.transport import NOT_CONNECTED, Replies
+from fedpriv.strategies.messages import KEY_EXCHANGE, Request, Roster, read_vector, require_keys
+from fedpriv.strategies.transport import NOT_CONNECTED, Replies, RoundFailed, listed
 
 _MOST_MISSES = 2  # of one region, before it is no longer asked
 _MOST_VOID_IN_A_ROW = 3
@@ -39,6 +39,8 @@ class PinnedAggregator(Aggregator[Words]):
         self._absent: dict[str, str] = {}
         self._roster: list[str] = []
         self._failures: dict[str, str] = {}  # each region's last
+        self._weights: dict[str, int] = {}  # of the roster
+        self._attempt = 0
         self._replayed = False
         self._void_in_a_row = 0
 
@@ -54,16 +56,18 @@ class PinnedAggregator(Aggregator[Words]):
         if len({self._ready[name] for name in self._roster}) > 1:
             held = {name: f"has {self._ready[name]}" for name in self._roster}
             raise RoundFailed(f"The regions must have pinned one roster, but {listed(held)}.")
-        self.attempt, self._replayed = task.request.attempt, False
-        if self.run and (earlier := self.run.last_attempt(task.number)):
-            self._follow(task, *earlier)
-        weights = {name: task.weights[name] for name in self._roster}
-        requests = {}
-        for name in self._roster:
-            request, roster = task.requests[name], Roster(pinned=self._ready[name], weights=weights)
-            requests[name] = request.among(roster).replace(attempt=self.attempt)
-        sized = replace(task, requests=requests)
-        return {name: sized.content(name) for name in requests}
+        self._attempt, self._replayed = 0, False
+        if earlier := task.last_attempt():
+            self._follow(task, earlier)
+        self._weights = {name: task.weights[name] for name in self._roster}
+        sized = replace(task, requests={n: self.as_sent(task.requests[n]) for n in self._roster})
+        return {name: sized.content(name) for name in self._roster}
+
+    def as_sent(self, request: Request) -> Request:
+        """Add the roster and the attempt, and size a share of the noise for that roster."""
+        roster = Roster(pinned=self._ready[request.region], weights=self._weights)
+        query = request.query.among(len(self._roster))
+        return request.replace(query=query, roster=roster, attempt=self._attempt)
 
     def read(self, task: RoundTask, content: RecordDict) -> Words:
         require_keys(content, "masked")
@@ -77,11 +81,11 @@ class PinnedAggregator(Aggregator[Words]):
         total = sum(replies.valid.values(), np.zeros(query.size, np.uint64))
         if query.is_share:
             whole = total.view(np.int64)
-            mean = query.mean(whole, sum(task.weights[name] for name in self._roster))
+            mean = query.mean_of_shares(whole, sum(task.weights[name] for name in self._roster))
             unmasked = (np.abs(whole.astype(np.float64)) < _LARGEST_SUM).all()
         else:
-            mean = fixed_point.decode(total)
-            unmasked = (np.abs(mean) <= fixed_point.LIMIT).all()
+            mean = fixed_point.decode(total) * query.masked_unit
+            unmasked = (np.abs(mean) <= fixed_point.LIMIT * query.masked_unit).all()
         if not unmasked:
             raise RoundFailed(
                 f"The masks of round {task.number} do not cancel: the regions were not all sent "
@@ -89,17 +93,13 @@ class PinnedAggregator(Aggregator[Words]):
             )
         return Aggregate(mean, task.shares(self._roster), failures)
 
-    def _follow(self, task: RoundTask, attempt: int, roster: list[str]) -> None:
+    def _follow(self, task: RoundTask, earlier: Asked) -> None:
         """Choose how to go on after an earlier attempt at this round."""
-        assert self.run is not None
-        # A region has stored its reply, and a seed gives the same again. Neither is a new release.
-        # Simulated regions store theirs from format 3 on.
-        repeats = self.run.manifest.origin != "simulation" or self.run.manifest.format >= 3
-        repeats |= self.run.settings.randomness == "seeded"
-        if repeats and not self._void_in_a_row and set(roster) <= set(self._roster):
-            self.attempt, self._roster, self._replayed = attempt, roster, True
-        elif task.request.plan.counts or task.can_pay_again():  # no model is right without counts
-            self.attempt = attempt + 1
+        roster = list(earlier.queries)
+        if earlier.repeatable and not self._void_in_a_row and set(roster) <= set(self._roster):
+            self._attempt, self._roster, self._replayed = earlier.attempt, roster, True
+        elif task.can_pay_again():
+            self._attempt = earlier.attempt + 1
         else:
             self._absent |= dict.fromkeys(self._roster, _NOT_REPEATED)
             self._roster = []

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from flwr.app import RecordDict
-from pydantic import Field
 
-from fedpriv.core import files
+from fedpriv.core import files, fixed_point
 from fedpriv.core.arrays import Floats
 from fedpriv.core.files import digest
 from fedpriv.core.view import Words
-from fedpriv.strategies.aggregation.secure import fixed_point, primitives
+from fedpriv.strategies.aggregation.secure import primitives
 from fedpriv.strategies.aggregation.secure.primitives import SECRET_BYTES
 from fedpriv.strategies.aggregation.secure.steps import (
     Answers,
@@ -41,16 +40,16 @@ from fedpriv.strategies.messages import (
 from fedpriv.strategies.region import Region, release_and_keep, require_enough, require_fair_weight
 
 Stage = Literal["advertised", "shared", "masked"]
-_CONTRIBUTION_FORMAT = 1
+_CONTRIBUTION_FORMAT = 2  # format 1 had another digest of its terms, and is repeated unchecked
 
 
 class Secrets(Wire):
     """A session's. They are deleted once the region has helped to unmask it."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     session: Session
     stage: Stage
-    encryption_key: bytes = Field(validation_alias="box_key", serialization_alias="box_key")
+    encryption_key: bytes
     mask_key: bytes
     seed: bytes
     public: dict[str, PublicKeys]  # of all that advertised
@@ -102,7 +101,7 @@ class SecureState:
             return None
         tensors, notes = files.read_tensors(path)
         files.require_format(path, notes, _CONTRIBUTION_FORMAT)
-        if notes.get("terms") != terms:
+        if notes["format"] == _CONTRIBUTION_FORMAT and notes.get("terms") != terms:
             raise Refusal(
                 "it has answered this round on other terms (model, plan or weights), "
                 "and the difference of two sums would expose an update"
@@ -137,7 +136,7 @@ def answer(region: Region, request: Request, content: RecordDict) -> RecordDict:
     # Two requests at once must not both find a step unanswered.
     with files.locked(region.folder / "secure.lock", wait=True):
         if steps.mask:
-            model = read_vector(content, "model", request.architecture.size)
+            model = read_vector(content, "model", request.query.model_size)
             reply["update"] = vector_record(party.mask(steps.mask, model))
         reply["answers"] = Answers(
             revealed=party.unmask(steps.unmask) if steps.unmask else None,
@@ -155,7 +154,7 @@ class _Party:
 
     @property
     def name(self) -> str:
-        return self.request.plan.name
+        return self.request.region
 
     def advertise(self, session: Session) -> PublicKeys:
         if (
@@ -237,11 +236,12 @@ class _Party:
         If one region's changed while its peers repeated theirs, the difference of the two sums
         would be that region's alone. And many sums with fresh dither would average it away.
         """
-        task = self.request.model_dump(mode="json", include={"architecture", "plan"})
-        task |= self.request.model_dump(include={"histogram"}, exclude_none=True)
-        terms = digest([task, session.weights, hashlib.sha256(model.tobytes()).hexdigest()])
+        query = self.request.query
+        terms = digest(
+            [query.to_dict(), session.weights, hashlib.sha256(model.tobytes()).hexdigest()]
+        )
         if (words := self.state.contribution(session.round, terms)) is None:
-            update = release_and_keep(self.region, self.request, model)
+            update = release_and_keep(self.region, self.request, model) / query.masked_unit
             require_summable(update, fixed_point.LIMIT)
             weight = session.weights[self.name] / sum(session.weights.values())
             words = fixed_point.encode(weight * update)

@@ -12,12 +12,12 @@ from typing import TypeVar
 import numpy as np
 from flwr.app import RecordDict
 
-from fedpriv.core import files
+from fedpriv.core import files, fixed_point
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.view import Words
 from fedpriv.store.run import SavedRun
 from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
-from fedpriv.strategies.aggregation.secure import client, fixed_point, primitives
+from fedpriv.strategies.aggregation.secure import client, primitives
 from fedpriv.strategies.aggregation.secure.steps import (
     Answers,
     Bytes32,
@@ -37,10 +37,9 @@ from fedpriv.strategies.messages import (
     read_vector,
     require_keys,
 )
-from fedpriv.strategies.quorum import RoundFailed, listed
-from fedpriv.strategies.transport import Replies
+from fedpriv.strategies.transport import Replies, RoundFailed, listed
 
-FORMAT = 2  # format 1 had other masks
+FORMAT = 3  # earlier formats had other masks
 _FILE = "rounds/unmasking.safetensors"
 
 
@@ -196,7 +195,8 @@ class SecureAggregator(Aggregator[Masked]):
                 f"The masks of round {task.number} do not cancel: "
                 "a region sent a wrong masked update or a wrong share."
             )
-        return Aggregate(mean, task.shares(stripped), collected.notes.failures, masked=stripped)
+        mean, failures = mean * task.query.masked_unit, collected.notes.failures
+        return Aggregate(mean, task.shares(stripped), failures, masked=stripped)
 
     def forget(self) -> None:
         self._journal.discard()

@@ -47,13 +47,12 @@ class Session(Wire):
         """Masks cancel only between regions that trained the same model on the same scale. A server
         could otherwise silence all but one: Pasquini et al., "Eluding Secure Aggregation in
         Federated Learning via Model Inconsistency"."""
-        terms = digest([request.architecture.to_dict(), request.common_terms()])
-        kind = [] if request.histogram is None else ["histogram"]
-        return [self.id, hashlib.sha256(model.tobytes()).hexdigest(), terms, *kind]
+        terms = digest(request.query.common_terms())
+        return [self.id, hashlib.sha256(model.tobytes()).hexdigest(), terms]
 
 
 class PublicKeys(Wire):
-    encryption: Bytes32 = Field(validation_alias="box", serialization_alias="box")
+    encryption: Bytes32
     mask: Bytes32
 
 

@@ -8,12 +8,13 @@ import pytest
 from scipy.special import ndtr
 from support import small_run, small_settings
 
-from fedpriv.app.malicious import lead
+from fedpriv.app import engines
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active import traps
 from fedpriv.attacks.active.interface import require_readable
 from fedpriv.attacks.audit.trials import best_threshold, lower_bounds
 from fedpriv.core.recipe import Architecture
+from fedpriv.jobs.training import FedAvg, Training
 from fedpriv.privacy.mechanisms import Distributed, DpSgd
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.run.verdict import verdict_of
@@ -90,7 +91,9 @@ def test_a_replay_answers_as_a_node_does_through_flower(tmp_path):
     name, rows = regions[0].name, regions[0].train.take(slice(8))
     units = np.column_stack([traps.Columns.of(schema).matching(rows.x), np.ones(8)])
     model = traps.trapped_model(run.recipe.architecture, run.recipe.plan(name), units, rows.y, 1)
-    lead(run, lambda number, region, honest: model)
+    server = FedAvg()
+    server.model_to_send = lambda number, region, honest: model
+    engines.complete_here(run, Training(run.recipe, "fused", server, run.round(0)))
     real = observe(run, "server").rounds[0].updates[name]
     replayed = access_to(run.recipe, schema, regions, run.settings, 0).ask(name, model, 1)
     assert traps.first_layer(run.recipe.architecture, real)[:, -1].all()

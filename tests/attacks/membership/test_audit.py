@@ -13,17 +13,18 @@ from fedpriv.attacks.audit.canaries import canaries_for
 from fedpriv.attacks.audit.score import Outcome, epsilon_bound, gaussian_epsilon_bound, verdict
 from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.recipe import Counting, RegionPlan
+from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
-from fedpriv.models import queries
+from fedpriv.jobs.training import training_event
 from fedpriv.models.dense import reference, stacked
 from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy import mechanisms
-from fedpriv.privacy.accounting import epsilon, training_event
+from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.mechanisms import Distributed, DpSgd, GaussianUpdate
 from fedpriv.privacy.randomness import SeededStream, poisson_batches
 from fedpriv.privacy.tradeoff import Tradeoff
+from fedpriv.queries import updates
 from fedpriv.runs.lifecycle import attack
 from fedpriv.runs.measures.audit import audit
 
@@ -81,7 +82,7 @@ def test_a_canary_moves_its_own_reading_by_the_full_sensitivity(plan, trainer, r
         job = LocalJob(
             canaries.model, canaries.members(included), canaries.mechanism, SeededStream()
         )
-        (update,) = local_updates(canaries.architecture, canaries.table, [job], trainer)
+        (update,) = local_updates(canaries.query.architecture, canaries.table, [job], trainer)
         shown, spare = canaries.readout(update)
         np.testing.assert_allclose(shown / canaries.mechanism.steps, included, atol=2e-3)
         assert not spare.any()
@@ -205,13 +206,12 @@ def test_an_unknown_region_is_refused_before_training(tmp_path):
 SHARED = PLAN.replace(
     mechanism="distributed", batch_size=256, steps=1, noise_multiplier=6.0, summed=7, colluders=1
 )
-COUNTED = SHARED.replace(counting=Counting(noise_ratio=1.5, columns=3))
-MODELS = {"dense": (SHARED, False), "additive": (COUNTED, False), "wide_deep": (COUNTED, True)}
+COUNTED = SHARED.replace(counting_noise_ratio=1.5)
+MODELS = {"dense": SHARED, "additive": COUNTED, "wide_deep": COUNTED}
 
 
 def audited_sum(model):
-    plan, hidden = MODELS[model]
-    return audit(plan, ROUNDS, Settings(), hidden)
+    return audit(MODELS[model], ROUNDS, Settings(), model)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -231,7 +231,7 @@ def test_the_audit_refutes_a_planted_fault_of_shared_noise(model, fault, monkeyp
         )
     elif fault == "shares for too many":
         monkeypatch.setattr(RegionPlan, "honest", property(lambda plan: plan.summed))
-        monkeypatch.setattr(queries, "mechanism_for", mechanisms.mechanism_for.__wrapped__)
+        monkeypatch.setattr(updates, "mechanism_for", mechanisms.mechanism_for.__wrapped__)
     else:
         monkeypatch.setattr(Distributed, "record_clip", None)
     try:
@@ -240,12 +240,16 @@ def test_the_audit_refutes_a_planted_fault_of_shared_noise(model, fault, monkeyp
         mechanisms.mechanism_for.cache_clear()
 
 
-@pytest.mark.parametrize("plan", [COUNTED, PLAN.replace(counting=COUNTED.counting)])
+@pytest.mark.parametrize("plan", [COUNTED, PLAN.replace(counting_noise_ratio=1.5)])
 def test_the_audit_refutes_a_counting_round_without_its_noise(plan, monkeypatch):
     settings = Settings(canary={"count": 1024})
-    assert not audit(plan, ROUNDS, settings).refuted
+    assert not audit(plan, ROUNDS, settings, "additive").refuted
     scale = Distributed.share_scale
-    monkeypatch.setattr(Distributed, "share_scale", lambda m, size: scale(m, size) * (not m.counts))
-    monkeypatch.setattr(DpSgd, "step_noise", lambda m, *a: REAL_NOISE(m, *a) * (not m.counts))
-    found = audit(plan, ROUNDS, settings)
+
+    def trains(mechanism):
+        return mechanism.clip_norm == plan.clip_norm
+
+    monkeypatch.setattr(Distributed, "share_scale", lambda m, size: scale(m, size) * trains(m))
+    monkeypatch.setattr(DpSgd, "step_noise", lambda m, *a: REAL_NOISE(m, *a) * trains(m))
+    found = audit(plan, ROUNDS, settings, "additive")
     assert found.refuted and not found.noise_as_claimed

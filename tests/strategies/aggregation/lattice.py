@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from fedpriv.core import ckks
-from fedpriv.strategies.aggregation.secure import fixed_point
+from fedpriv.core import ckks, fixed_point
 
 
 def watch_releases(monkeypatch, kind):
@@ -14,8 +13,8 @@ def watch_releases(monkeypatch, kind):
 
     def watched(region, request, model):
         answer = release(region, request, model)
-        if request.query.moves_model:
-            released[request.plan.name] = answer
+        if request.query.is_update:
+            released[request.region] = answer
         return answer
 
     monkeypatch.setattr(kind, "release", watched)
@@ -33,13 +32,13 @@ def first_sum(run, key_file=None):
 
 
 def grid(plan):
-    return 2.0 ** math.floor(math.log2(plan.update_noise / 64))
+    return 2.0 ** math.floor(math.log2(plan.update_stddev / 64))
 
 
 def take_apart(total, plans, weights, tolerance):
     """For each coordinate, the likeliest updates on their grids that add up to `total`."""
     grids = np.array([grid(plan) for plan in plans])
-    steps, spreads = grids * weights, np.array([plan.update_noise for plan in plans]) / grids
+    steps, spreads = grids * weights, np.array([plan.update_stddev for plan in plans]) / grids
     axes = [np.arange(-round(4 * spread), round(4 * spread)) for spread in spreads[1:]]
     others = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(axes))
     sums = others @ steps[1:]

@@ -50,7 +50,7 @@ class Network:
         request = Request.read(message.content)
         steps = Steps.read(message.content, "steps") if "steps" in message.content else Steps()
         stages = {(stage, step.round) for stage in STAGES if (step := getattr(steps, stage))}
-        call = Call(request.plan.name, request.round, stages, message)
+        call = Call(request.region, request.round, stages, message)
         self.calls.append(call)
         if self.before:
             self.before(call)

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from flwr.app import Array
 from strategies.aggregation.network import Network, aggregation_error, new_run
-from support import small_run
+from support import Fixed, releases, small_run
 
 from fedpriv.app import client
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.store.observers import global_models, observe
 from fedpriv.strategies import strategy
+from fedpriv.strategies.loop import RoundLoop
 
 # For weights below 2: half a float32 step, and under CKKS half its resolution as well.
 TOLERANCE = {"plain": 6.1e-8, "secure": 6.1e-8, "ckks": 2e-7}
@@ -49,21 +50,18 @@ def test_eight_rounds_without_noise_agree_with_plain():
 def test_it_combines_with_every_mechanism_weighting_and_fraction(aggregation, words):
     run = Network().train(new_run(aggregation, "train.rounds=3", *words))
     assert aggregation_error(run) < TOLERANCE[aggregation]
-    assert run.releases().total() == sum(map(len, run.recipe.schedule))
+    assert releases(run).total() == sum(map(len, run.recipe.schedule))
 
 
 @hidden
 def test_nodes_may_serve_several_regions_and_change_between_rounds(aggregation):
     run, grid = new_run(aggregation, "train.rounds=3"), LocalGrid(client.app, 2)
 
-    class Shifting(strategy.PrivateFedAvg):
-        _takes_any_run = True
+    def shifting():
+        nodes, done = grid.get_node_ids(), run.finished_rounds()
+        return {name: nodes[(at + done) % 2] for at, name in enumerate(run.recipe.names)}
 
-        def _find_nodes(self, grid, number):
-            nodes = grid.get_node_ids()
-            return {name: nodes[(at + number) % 2] for at, name in enumerate(run.recipe.names)}
-
-    Shifting(out=run.path).start(grid)
+    strategy.PrivateFedAvg._on(RoundLoop(run.manifest, Fixed(shifting), run)).start(grid)
     assert [len(saved.weights) for saved in run.rounds()] == [0, 7, 7, 7]
     assert aggregation_error(run) < TOLERANCE[aggregation]
 

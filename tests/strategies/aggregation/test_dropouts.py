@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from strategies.aggregation.network import STAGES, Network, aggregation_error, losing, new_run
+from support import releases
 
 from fedpriv.core.errors import RunStopped
 from fedpriv.store.run import SavedRun
@@ -28,7 +29,7 @@ def test_two_of_seven_may_drop_out_at_any_stage(stage, lost):
     # An update that arrived counts, even if its region is gone before the unmasking.
     assert_sums(run, without=() if stage == "unmask" else TWO)
     # Only a region that was asked to train has spent anything.
-    assert run.releases()["Pacific"] == (stage in ("mask", "unmask"))
+    assert releases(run)["Pacific"] == (stage in ("mask", "unmask"))
 
 
 @pytest.mark.parametrize("stages", [("advertise", "mask"), ("share", "mask"), ("mask", "unmask")])
@@ -92,7 +93,7 @@ def test_a_round_stopped_while_unmasking_resumes_with_the_same_updates():
         Network(after=losing(dict.fromkeys(THREE, "unmask"))).train(run)
     network = Network(absent=TWO)
     network.train(run)
-    assert not network.of("mask") and set(run.releases().values()) == {1}
+    assert not network.of("mask") and set(releases(run).values()) == {1}
     assert_sums(run, without=())
     assert run.round(1).bytes_from_regions > 7 * 8 * run.recipe.architecture.size
 
@@ -148,7 +149,7 @@ def no_answers(content):
 
 
 def unreadable(content):
-    content["answers"]["json"] = '{"public": {"box": "AA", "mask": 1}}'
+    content["answers"]["json"] = '{"public": {"encryption": "AA", "mask": 1}}'
 
 
 def floats(content):

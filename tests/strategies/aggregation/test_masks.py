@@ -17,10 +17,11 @@ from strategies.aggregation.network import Network, losing, new_run
 
 from fedpriv.attacks.membership import update_regression
 from fedpriv.attacks.membership.interface import Attacker
+from fedpriv.core import fixed_point
 from fedpriv.runs.measures.trial import draw_trial
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
-from fedpriv.strategies.aggregation.secure import fixed_point, primitives
+from fedpriv.strategies.aggregation.secure import primitives
 
 
 def uniformity(words):

@@ -9,20 +9,21 @@ import pytest
 from opacus.accountants import PRVAccountant
 from scipy.stats import kstest
 from strategies.aggregation.network import Network
-from support import small_run, small_settings
+from support import releases, small_run, small_settings
 
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.settings.overrides import overrides, with_values
 from fedpriv.core.settings.run import Resources
-from fedpriv.models.queries import SharedSumQuery
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import SecureStream, discrete_gaussian
+from fedpriv.queries.updates import TrainingQuery
 from fedpriv.runs.create import create_run
 from fedpriv.runs.guarantees import privacy
 from fedpriv.runs.lifecycle import complete
 from fedpriv.store import truth
+from fedpriv.store.older import require_counts
 from fedpriv.store.region_files import load_update
 from fedpriv.store.rounds import SavedRound
 from fedpriv.store.run import SavedRun
@@ -97,7 +98,10 @@ def test_secure_draws_are_discrete_gaussian_and_not_rounded_normal():
 def test_a_secure_share_is_the_exact_sum_of_what_each_row_gives_alone(model):
     run = Network().train(new_run(f"model={model}"))
     plan = run.recipe.regions[0].replace(noise_multiplier=0.0)
-    query, rows = SharedSumQuery(run.recipe.architecture, plan), truth.load_regions(run)[0].train
+    query, rows = (
+        TrainingQuery(architecture=run.recipe.architecture, plan=plan),
+        truth.load_regions(run)[0].train,
+    )
 
     def answer(which):
         return query.answer(run.round(5).model, rows.take(which), SecureStream(), Resources())
@@ -175,14 +179,14 @@ def test_a_killed_round_is_finished_with_the_answers_that_were_given(number):
     given = load_update(run, "Pacific", number)
     Network().train(run)
     np.testing.assert_array_equal(load_update(run, "Pacific", number), given)
-    assert run.void_rounds() == [] and set(run.releases().values()) == {3}
+    assert run.void_rounds() == [] and set(releases(run).values()) == {3}
     assert privacy(run).epsilon <= 8
     assert json.loads((run.path / "requests.json").read_text())["format"] >= 3
     targets = np.concatenate([region.train.y for region in truth.load_regions(run)])
     np.testing.assert_allclose(
         run.round(3).model[-2:], np.bincount(targets) / len(targets), atol=0.05
     )
-    run.require_counts()
+    require_counts(run)
 
 
 @pytest.mark.parametrize("deleted", [1, 2])
@@ -194,14 +198,14 @@ def test_deleted_rounds_are_counted_twice_if_they_are_answered_anew(deleted):
     Network().train(run)
     if deleted == 1:
         np.testing.assert_array_equal(run.round(6).model, last)
-    assert set(run.releases().values()) == {6 if deleted == 1 else 8}
+    assert set(releases(run).values()) == {6 if deleted == 1 else 8}
 
 
 def test_a_stored_run_whose_counting_round_was_void_is_recognised_and_goes_no_further():
     run = stopped_in_round(1, "model=wide_deep")
     run.save_round(SavedRound(1, run.round(0).model))
     assert run.void_rounds() == [1]
-    for step in (run.require_counts, lambda: Network().train(run)):
+    for step in (lambda: require_counts(run), lambda: Network().train(run)):
         with pytest.raises(FedprivError, match="even counts"):
             step()
 

@@ -9,6 +9,7 @@ import pytest
 from flwr.app import Context, Message, RecordDict
 from strategies.aggregation.lattice import first_sum
 from strategies.aggregation.network import Network, losing, new_run
+from support import with_plan
 
 from fedpriv.app import client
 from fedpriv.core.errors import RunStopped
@@ -140,7 +141,7 @@ def test_masks_do_not_cancel_when_the_others_are_told_to_send_next_to_nothing(qu
     def silence(call):
         if call.region != "Pacific":
             request = Request.read(call.message.content)
-            changed = request.replace(plan=request.plan.replace(**quiet))
+            changed = with_plan(request, **quiet)
             call.message.content["request"] = changed.record()
 
     with pytest.raises(RunStopped, match="do not cancel"):
@@ -158,7 +159,7 @@ def forgotten(*words):
 def other_steps(call):
     if call.region == "Pacific":
         request = Request.read(call.message.content)
-        changed = request.replace(plan=request.plan.replace(steps=3))
+        changed = with_plan(request, steps=3)
         call.message.content["request"] = changed.record()
 
 

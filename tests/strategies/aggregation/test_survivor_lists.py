@@ -5,9 +5,10 @@ import contextlib
 import numpy as np
 from strategies.aggregation.network import Network, new_run
 
+from fedpriv.core import fixed_point
 from fedpriv.core.errors import RunStopped
 from fedpriv.store import region_files
-from fedpriv.strategies.aggregation.secure import fixed_point, primitives
+from fedpriv.strategies.aggregation.secure import primitives
 from fedpriv.strategies.aggregation.secure.steps import Answers, Steps
 from fedpriv.strategies.messages import Request
 

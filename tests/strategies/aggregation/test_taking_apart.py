@@ -9,8 +9,8 @@ from strategies.aggregation.lattice import first_sum, grid, recovered, watch_rel
 from strategies.aggregation.network import Network, new_run
 
 from fedpriv.app.simulated import SimulatedRegion
+from fedpriv.core import fixed_point
 from fedpriv.store import region_files
-from fedpriv.strategies.aggregation.secure import fixed_point
 
 SIZE = "federation.weighting=size"
 NOISY = ("mechanism=gaussian", "mechanism.clip_norm=0.1")

@@ -15,17 +15,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from fedpriv.core.recipe import Binning, Counting, RegionPlan, ServerStep
+from fedpriv.core.recipe import Binning, RegionPlan, ServerStep
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import Weighting
 from fedpriv.datasets.encoding import Block
 from fedpriv.models.binned.bins import binned_column
 from fedpriv.models.tasks.task import Task
 
-DEFAULT_EPSILON = 1.0  # under `distributed`, where no noise is given
-
 _TYPICAL_SIGNAL, _SIGNAL_FOR_INTERACTIONS = 3000, 2500
-_COUNTING_SHARE = 0.08  # of the budget, in μ²
+_FOR_COUNTS = 0.08  # of the budget, in μ²
 _FEWEST_ROUNDS, _MOST_MOMENTUM = 12, 0.95
 _MOST_BINS, _BINS_OF_ALL_NUMBERS = 256, 4096
 _TYPICAL_COLUMNS = 12
@@ -43,7 +41,7 @@ class _Rule(NamedTuple):
     horizon: float  # how far it trains: rate × steps / (1 − momentum)
     rate: float  # the largest that is stable
     clip_norm: float
-    averaged: float  # the share of the rounds whose models are averaged
+    averaged: float  # the fraction of the rounds whose models are averaged
     softness: float = 0.0
 
 
@@ -68,19 +66,10 @@ def weighting(settings: Settings) -> Weighting:
 
 @dataclass(frozen=True)
 class Tuning:
-    given: Settings
+    given: Settings  # with the ε that is left for the training
     plans: Sequence[RegionPlan]  # with the noise that the settings give, if they do
     blocks: Sequence[Block]
     task: Task
-
-    @staticmethod
-    def of(
-        settings: Settings, plans: Sequence[RegionPlan], blocks: Sequence[Block], task: Task
-    ) -> "Tuning":
-        mechanism = settings.mechanism
-        if mechanism.name == "distributed" and mechanism.noise_multiplier is None:
-            mechanism = mechanism.replace(epsilon=mechanism.epsilon or DEFAULT_EPSILON)
-        return Tuning(settings.replace(mechanism=mechanism), plans, blocks, task)
 
     @cached_property
     def kind(self) -> str:
@@ -108,23 +97,29 @@ class Tuning:
         return self.given.model.hidden or (min(max(16, 2 * self.task.width), 64),)
 
     @property
-    def settings(self) -> Settings:
-        """The given settings, with the rounds, the rate and the clip norm filled in."""
-        train, mechanism = self.given.train, self.given.mechanism
-        rate = train.learning_rate or _rounded(min(self._largest_rate, self._horizon / self._steps))
+    def learning_rate(self) -> float:
+        usual = _rounded(min(self._largest_rate, self._horizon / self._steps))
+        return self.given.train.learning_rate or usual
+
+    def tuned(self, plan: RegionPlan) -> RegionPlan:
+        """Return a region's plan with its clip norm, and with the noise on its counts."""
+        mechanism = self.given.mechanism
         if mechanism.adds_noise and mechanism.clip_norm is None:
-            clip_norm = self._rule.clip_norm * self._power(0.12 * (self.kind != "dense"))
-            mechanism = mechanism.replace(clip_norm=_rounded(clip_norm))
-        train = train.replace(rounds=self.rounds, learning_rate=rate)
-        return self.given.replace(train=train, mechanism=mechanism)
+            growth = 1.0 if self.kind == "dense" else self._power(0.12)
+            plan = plan.replace(clip_norm=_rounded(self._rule.clip_norm * growth))
+        if self.kind == "dense":
+            return plan
+        # The counts take a fixed fraction of what the region spends.
+        training = _exposure(plan, self._rounds_of_steps * self.given.federation.fraction)
+        ratio = math.sqrt(1 / _FOR_COUNTS - 1) / training
+        return plan.replace(counting_noise_ratio=_rounded(ratio))
 
     @property
     def server(self) -> ServerStep:
         momentum = 1 - self._largest_rate * self._steps / self._horizon
-        trained = self.rounds - (self.kind != "dense")
         return ServerStep(
             momentum=_rounded(min(max(momentum, 0), _MOST_MOMENTUM)),
-            averaged=max(1, round(self._rule.averaged * trained)),
+            averaged=max(1, round(self._rule.averaged * self._rounds_of_steps)),
         )
 
     @cached_property
@@ -134,7 +129,7 @@ class Tuning:
         numbers = sum(block.kind == "number" for block in self.blocks)
         most = min(2 ** round(math.log2(64 * self._power(0.5))), _MOST_BINS)
         most = max(16, min(most, _BINS_OF_ALL_NUMBERS // max(numbers, 1)))
-        noise = self._noise(self.rounds) * math.sqrt((len(self.blocks) + 1) / _COUNTING_SHARE)
+        noise = self._noise(self.rounds) * math.sqrt((len(self.blocks) + 1) / _FOR_COUNTS)
         return Binning(
             columns=tuple(binned_column(block, most) for block in self.blocks),
             target_bins=self.task.bin_count,
@@ -145,11 +140,10 @@ class Tuning:
             bias=0.5 if self.task.has_classes else _rounded(min(max(15 * noise, 0.5), 2)),
         )
 
-    def counting(self, plan: RegionPlan) -> Counting:
-        """Return a region's counting round, which takes a fixed share of what it spends."""
-        training = _exposure(plan, (self.rounds - 1) * self.given.federation.fraction)
-        ratio = math.sqrt(1 / _COUNTING_SHARE - 1) / training
-        return Counting(noise_ratio=_rounded(ratio), columns=len(self.blocks) + 1)
+    @property
+    def _rounds_of_steps(self) -> int:
+        """A binned model's first round takes no step."""
+        return self.rounds if self.kind == "dense" else self.rounds - 1
 
     @property
     def _rule(self) -> _Rule:
@@ -179,7 +173,7 @@ class Tuning:
 
     @property
     def _steps(self) -> float:
-        return self._steps_in_a_round * (self.rounds - (self.kind != "dense"))
+        return self._steps_in_a_round * self._rounds_of_steps
 
     @property
     def _largest_rate(self) -> float:

@@ -1,22 +1,33 @@
-"""From settings and public sizes to the recipe that every region follows, with its defaults."""
+"""From settings and public sizes to the recipe that every region follows, in one pass."""
 
 import math
 import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import MechanismSettings
-from fedpriv.datasets.encoding import Block
+from fedpriv.datasets.encoding import Block, Encoding
+from fedpriv.datasets.schema import Schema
+from fedpriv.jobs import quorum
+from fedpriv.jobs.training import training_event
+from fedpriv.jobs.tuning import Tuning, asked_in_a_round, weighting
+from fedpriv.models.module import sources
 from fedpriv.models.module.model import describe
+from fedpriv.models.registry import task_for
 from fedpriv.models.tasks.task import Task
-from fedpriv.models.tuning import DEFAULT_EPSILON, Tuning, asked_in_a_round, weighting
 from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.privacy.terms import Preliminary, after
 
+if TYPE_CHECKING:
+    from dp_accounting import DpEvent
+
+_DEFAULT_EPSILON = 1.0  # under `distributed`, where no noise is given
 _MAX_PARAMETERS = 20_000_000
 _MAX_UPDATES = 10_000_000
 _NOISE_MULTIPLIER, _SPARSE_SHARE = 2.0, 0.1
@@ -28,26 +39,89 @@ _NOISE_DRIFT = 0.2
 _RATE_FOR_AMOUNTS = 0.15  # a squared error curves more steeply
 
 
+@dataclass(frozen=True)
+class Limit:
+    """What the noise is calibrated to."""
+
+    spent: Callable[["DpEvent"], float]  # the fraction of the limit that a whole training takes
+    wording: str
+
+
+def plan_training(
+    settings: Settings,
+    schema: Schema,
+    sizes: Mapping[str, int],
+    charged: Sequence[Preliminary] = (),
+) -> Recipe:
+    """Return the recipe for these regions, if their aggregation can protect them.
+
+    Args:
+        settings: The run's.
+        schema: The public or privately drafted one.
+        sizes: Each region's declared or noisy number of training rows.
+        charged: What was released beforehand and is paid for out of the ε in `settings`.
+    """
+    if schema.cost:
+        schema.cost.require_below(settings.mechanism.delta, "mechanism.delta")
+    if settings.engine == "ray" and sources.is_object(settings.model.path or ""):
+        raise FedprivError(
+            "engine=ray trains in other processes, which cannot see a module given in Python.",
+            "Name it by its import path in model.path, or use engine=local.",
+        )
+    sources.permit_chosen(settings.model.path)
+    blocks, task = Encoding(schema).blocks, task_for(schema)
+    recipe = make_recipe(settings, sizes, blocks, task, schema.rows_per_person, charged)
+    quorum.check(settings, recipe)
+    return recipe
+
+
 def make_recipe(
     settings: Settings,
     sizes: Mapping[str, int],
     blocks: Sequence[Block],
     task: Task,
     rows_per_person: int = 1,
-    charged: Sequence[SchemaCost] = (),
+    charged: Sequence[Preliminary] = (),
+    limit: Limit | None = None,
 ) -> Recipe:
-    """Return the recipe for rows of these features.
-
-    `sizes` holds each region's public number of rows. `charged` is what was already spent of the ε
-    in `settings`.
-    """
-    target, tuning = asked_epsilon(settings.mechanism), None
-    if target and charged:  # the defaults go by what is left for the training
-        left = _epsilon_left(target, settings.mechanism.delta, charged)
-        settings = settings.replace(mechanism=settings.mechanism.replace(epsilon=left))
+    """Return the recipe for rows of these features. A `limit` replaces the ε in `settings`."""
+    mechanism, rate = settings.mechanism, settings.train.learning_rate
+    if target := asked_epsilon(mechanism):
+        limit = limit or _epsilon_limit(target, mechanism.delta, charged)
+        left = _epsilon_left(target, mechanism.delta, charged)  # the defaults go by this
+        settings = settings.replace(mechanism=mechanism.replace(epsilon=left))
+    plans, rounds, tuning = (
+        region_plans(settings, sizes, rows_per_person),
+        settings.train.rounds,
+        None,
+    )
     if settings.model.is_binned or settings.is_full_batch:
-        tuning = Tuning.of(settings, region_plans(settings, sizes, rows_per_person), blocks, task)
-        settings = tuning.settings
+        tuning = Tuning(settings, plans, blocks, task)
+        plans, rounds, rate = list(map(tuning.tuned, plans)), tuning.rounds, tuning.learning_rate
+    assert rounds is not None  # the settings leave them open only for such a model or mechanism
+    architecture = _architecture(settings, blocks, task, tuning)
+    asked_when = schedule(settings, len(sizes), rounds)
+    if limit:
+        from fedpriv.privacy.calibration import calibrated  # its accountant loads slowly
+
+        counts = _rounds_to_plan_for(plans, asked_when)
+        plans = calibrated(plans, counts, training_event, limit.spent, limit.wording)
+    recipe = Recipe(
+        architecture=architecture,
+        regions=tuple(plans),
+        schedule=asked_when,
+        weighting=weighting(settings),
+        aggregation=settings.aggregation.name,
+        server=tuning.server if tuning else None,
+        charged=tuple(each for each in charged if isinstance(each, SchemaCost)),
+    )
+    rate = rate or learning_rate(recipe)
+    return recipe.replace(regions=[plan.replace(learning_rate=rate) for plan in plans])
+
+
+def _architecture(
+    settings: Settings, blocks: Sequence[Block], task: Task, tuning: Tuning | None
+) -> Architecture:
     inputs, binning = blocks[-1].stop if blocks else 1, tuning.binning if tuning else None
     hidden = tuning.hidden if tuning else settings.model.hidden or ()
     architecture = Architecture(
@@ -69,49 +143,31 @@ def make_recipe(
             f"the limit is {_MAX_PARAMETERS:,}.",
             f"Make {'the module' if architecture.module else 'model.hidden'} smaller.",
         )
-    asked_when = schedule(settings, len(sizes))
-    plans = region_plans(settings, sizes, rows_per_person)
-    if tuning and binning:
-        plans = [plan.replace(counting=tuning.counting(plan)) for plan in plans]
-    if target is not None:
-        from fedpriv.privacy.accounting import epsilon
-        from fedpriv.privacy.calibration import calibrated
-        from fedpriv.privacy.queries import after
-
-        rounds, delta = rounds_to_plan_for(plans, asked_when), settings.mechanism.delta
-        plans = calibrated(
-            plans,
-            rounds,
-            lambda event: epsilon(after(charged, event), delta) / target,
-            f"ε = {target:g}",
-        )
-    recipe = Recipe(
-        architecture=architecture,
-        regions=tuple(plans),
-        schedule=asked_when,
-        weighting=weighting(settings),
-        aggregation=settings.aggregation.name,
-        server=tuning.server if tuning else None,
-        charged=tuple(charged),
-    )
-    rate = settings.train.learning_rate or learning_rate(recipe)
-    return recipe.replace(regions=[plan.replace(learning_rate=rate) for plan in plans])
+    return architecture
 
 
 def asked_epsilon(mechanism: MechanismSettings) -> float | None:
     """Return the ε that the noise is to be calibrated to, or None if a multiplier sets it."""
     by_default = mechanism.name == "distributed" and not mechanism.multipliers
-    return mechanism.epsilon or (DEFAULT_EPSILON if by_default else None)
+    return mechanism.epsilon or (_DEFAULT_EPSILON if by_default else None)
 
 
-def _epsilon_left(epsilon: float, delta: float, charged: Sequence[SchemaCost]) -> float:
+def _epsilon_limit(target: float, delta: float, charged: Sequence[Preliminary]) -> Limit:
+    from fedpriv.privacy.accounting import epsilon
+
+    return Limit(lambda event: epsilon(after(charged, event), delta) / target, f"ε = {target:g}")
+
+
+def _epsilon_left(epsilon: float, delta: float, charged: Sequence[Preliminary]) -> float:
+    if not charged:
+        return epsilon
     from fedpriv.privacy.selection import epsilon_of, mu_of
 
     left = mu_of(epsilon, delta) ** 2 - sum((cost.mu or 0) ** 2 for cost in charged)
     return max(epsilon_of(math.sqrt(max(left, 1e-12)), delta), epsilon / 100)
 
 
-def rounds_to_plan_for(plans: Sequence[RegionPlan], asked: Sequence[Sequence[int]]) -> list[int]:
+def _rounds_to_plan_for(plans: Sequence[RegionPlan], asked: Sequence[Sequence[int]]) -> list[int]:
     """Return each region's rounds, at least 1. Regions that share one noise plan for the most."""
     counts = Counter(position for positions in asked for position in positions)
     least = max(counts.values()) if plans[0].mechanism == "distributed" else 1
@@ -180,11 +236,9 @@ def _noise(mechanism: MechanismSettings, regions: int) -> tuple[float, ...]:
     return noise
 
 
-def schedule(settings: Settings, regions: int) -> tuple[tuple[int, ...], ...]:
+def schedule(settings: Settings, regions: int, rounds: int) -> tuple[tuple[int, ...], ...]:
     """Return who is asked when. It is public, so the accounting claims nothing for it."""
     federation, asked = settings.federation, asked_in_a_round(settings, regions)
-    rounds = settings.train.rounds
-    assert rounds is not None  # or `Tuning` has chosen it
     if (federation.quorum or 0) > asked:
         raise FedprivError(
             f"federation.quorum is {federation.quorum}, but a round asks only {asked} regions.",

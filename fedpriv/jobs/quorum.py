@@ -1,6 +1,4 @@
-"""How many regions a round needs. Light enough to call before anything is trained."""
-
-from collections.abc import Mapping
+"""How many regions a round needs."""
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import Recipe
@@ -61,21 +59,3 @@ def check(settings: Settings, recipe: Recipe) -> None:
             f"at least {smallest} (aggregation.min_regions).",
             f"Set federation.quorum to {lowest} or more, or leave it out.",
         )
-
-
-class RoundFailed(Exception):
-    """A round cannot finish. The strategy adds how to go on."""
-
-
-def require_quorum(number: int, needed: int, valid: int, failures: Mapping[str, str]) -> None:
-    if valid < needed:
-        raise RoundFailed(
-            f"Round {number} has {valid} of the {needed} replies it needs: {listed(failures)}."
-        )
-
-
-def listed(failures: Mapping[str, str]) -> str:
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in failures.items():
-        by_reason.setdefault(reason, []).append(name)
-    return "; ".join(f"{', '.join(names)} {reason}" for reason, names in by_reason.items())

@@ -1,0 +1,158 @@
+"""Whether a whole job fits each region's policy and budget, asked before anything is spent.
+
+The answer is advice for the server. What binds is each region's own check of each request, which
+is the same code.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import Field
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.core.recipe import RegionPlan
+from fedpriv.core.settings.base import Count, NonNegative
+from fedpriv.datasets.schema import Schema
+from fedpriv.jobs.job import Planned
+from fedpriv.jobs.quorum import quorum
+from fedpriv.jobs.scoring import least_node_noise
+from fedpriv.jobs.training import planned_queries, terms_over, training_event
+from fedpriv.privacy.accounting import epsilon
+from fedpriv.privacy.budget import ORDERS, Budget, least_noise, shortfall
+from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.spends import budget_at, opening_budget
+from fedpriv.privacy.terms import NoisySize, Terms
+from fedpriv.queries.query import Node
+from fedpriv.store.run import Manifest
+from fedpriv.strategies.messages import Greeting, Request
+from fedpriv.strategies.transport import listed
+
+_ROUNDING = 1 + 1e-9  # a ledger adds in another order
+
+_WHY_LESS = (
+    "A budget pays for less than its own ε, because a ledger adds up Rényi divergences at one "
+    "order, which its first run fixes. That is a looser bound than a run's ε: by about a tenth "
+    "over many rounds, and by a fifth or more over a few. More rounds or larger batches narrow it."
+)
+
+Releases = list[tuple[Terms, float]]  # in the order in which they are asked, each so many times
+
+
+class Standing(Greeting):
+    """What a real node says of itself. It depends on its settings and its ledger, and no record."""
+
+    policy: Policy
+    memory_mb: Count  # the machine's
+    compiled: bool  # whether it has the compiled step
+    order: Annotated[int, Field(strict=True, ge=ORDERS[0], le=ORDERS[-1])]
+    order_is_fixed: bool
+    spent: NonNegative | None = None  # None after a release without any guarantee
+    same_unit: bool  # whether every spend protected the unit that the schema has now
+    size: NoisySize | None = None  # how its size was released, unless it was declared
+
+    @property
+    def budget(self) -> Budget:
+        return budget_at(self.order, math.inf if self.spent is None else self.spent, self.policy)
+
+    def node(self, schema: Schema) -> Node:
+        return Node(self.region, schema, self.policy, self.memory_mb, self.compiled)
+
+    def quote(self, releases: Releases) -> tuple[Budget, float]:
+        """Return the budget that the releases would be charged to, and their price."""
+        budget = self.budget
+        if releases and not self.order_is_fixed:
+            budget = opening_budget(self.policy, self.size, releases[0][0])
+        price = math.fsum(count * budget.price(terms) for terms, count in releases if count)
+        return budget, price * _ROUNDING
+
+    def affords(self, releases: Releases) -> bool:
+        budget, price = self.quote(releases)
+        return budget.affords(price)
+
+
+def objections(
+    manifest: Manifest, planned: Planned, last_round: int, said: Mapping[str, Standing]
+) -> dict[str, str | None]:
+    """Return why each region would refuse one of its queries, whatever its budget."""
+    common = Request.common(manifest, last_round, manifest.settings.aggregation.name)
+    found = {}
+    for name, own in said.items():
+        requests = (Request(region=name, query=query, **common) for query in planned[name])
+        node = own.node(manifest.table_schema)
+        found[name] = next(filter(None, (each.objection(node) for each in requests)), None)
+    return found
+
+
+def can_pay(planned: Planned, said: Mapping[str, Standing]) -> bool:
+    """Return whether each of the regions in `said` can pay for its queries."""
+    return all(
+        own.affords([(query.terms, count) for query, count in planned[name].items()])
+        for name, own in said.items()
+    )
+
+
+def refuse(objections: Mapping[str, str | None]) -> None:
+    """Raise if any region has an objection."""
+    if found := {name: f"would refuse: {text}" for name, text in objections.items() if text}:
+        raise FedprivError(
+            f"{listed(found)}.", "Nothing was spent. Change the run, or ask the region's operator."
+        )
+
+
+def require_allowed(manifest: Manifest, said: Mapping[str, Standing]) -> None:
+    """Refuse a training that one of the regions in `said` would refuse, whatever its budget."""
+    settings, recipe = manifest.settings, manifest.training
+    found = objections(manifest, planned_queries(recipe, settings.trainer), recipe.rounds, said)
+    fewest = quorum(settings, min(map(len, recipe.schedule)))
+    for name, own in said.items():
+        if recipe.aggregation != "plain" and fewest < own.policy.min_regions:
+            too_few = f"its policy needs {own.policy.min_regions} regions in a sum"
+            found[name] = found[name] or f"{too_few}, and the quorum is {fewest}"
+    refuse(found)
+
+
+def require_affordable(manifest: Manifest, said: Mapping[str, Standing]) -> None:
+    """Refuse a training that a region in `said` cannot pay for, and say what would fit."""
+    plans, short = [plan for plan in manifest.training.regions if plan.name in said], {}
+    for plan in plans:
+        budget, price = said[plan.name].quote(releases_of(manifest, plan, said[plan.name]))
+        if not budget.affords(price):
+            short[plan.name] = f"would refuse: {shortfall(budget, price)}"
+    if short:
+        largest = min(_affordable_epsilon(manifest, plan, said[plan.name]) for plan in plans)
+        fix = f"mechanism.epsilon={largest:g} would fit" if largest else "No noise is enough"
+        raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}. {_WHY_LESS}")
+
+
+def releases_of(
+    manifest: Manifest, plan: RegionPlan, said: Standing, scorings: float = 1
+) -> Releases:
+    """Return a region's rounds, and so many times its accuracy if it is to be asked for that."""
+    recipe = manifest.training
+    releases: Releases = [*terms_over(plan, recipe.rounds_of(plan.name))]
+    if manifest.scored and "accuracy" in said.policy.metrics:
+        releases.append((least_node_noise(recipe, plan), scorings))
+    return releases
+
+
+def _affordable_epsilon(manifest: Manifest, plan: RegionPlan, said: Standing) -> float:
+    """Return the largest mechanism.epsilon that the region can pay for, rounded down, or 0.
+
+    It is below what is left of the policy's ε, because the filter is stricter than the accountant.
+    """
+
+    def fits(noise: float) -> bool:
+        return said.affords(releases_of(manifest, plan.replace(noise_multiplier=noise), said))
+
+    if math.isinf(said.budget.total):
+        return math.inf
+    if (noise := least_noise(fits)) is None:
+        return 0.0
+    rounds = max(1, manifest.training.rounds_of(plan.name))
+    event = training_event(plan.replace(noise_multiplier=noise), rounds)
+    largest = 0.995 * epsilon(event, manifest.settings.mechanism.delta)
+    if largest <= 0:
+        return 0.0
+    unit = 10.0 ** (math.floor(math.log10(largest)) - 1)
+    return float(f"{math.floor(largest / unit) * unit:.2g}")
