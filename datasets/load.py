@@ -13,6 +13,7 @@ from fedpriv.core.rows import RegionRows
 from fedpriv.core.settings.dataset import DatasetSettings, Dialect
 from fedpriv.datasets import bundled, limits
 from fedpriv.datasets.class_values import values_to_keep
+from fedpriv.datasets.columns import columns_of
 from fedpriv.datasets.division import (
     FederatedData,
     divide,
@@ -179,7 +180,9 @@ def load_region(
     for notice in notices:
         notify(notice)
     parts = draws.split(rows, name, test_share)
-    return RegionRows(name, *(records.rows(np.sort(rows[part])) for part in parts))
+    train, test, shadow = (records.rows(np.sort(rows[part])) for part in parts)
+    whole = columns_of(records, rows, (name,), np.zeros(len(rows), np.int64))
+    return RegionRows(name, train, test, shadow, whole)
 
 
 def _own_rows(records: Records, name: str, path: str, notices: list[str]) -> Ints:

@@ -1,10 +1,11 @@
 """Encoded records, and how a region's are split."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Bools, Floats, Ints
 
@@ -39,6 +40,22 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Columns:
+    """Records in the table's own units, for queries that need no model. Each array has a row's."""
+
+    # By the column's name: a category's position among its block's labels, or a number or a count
+    # of days, which is NaN when missing and is not yet clipped to the schema's range.
+    values: Mapping[str, NDArray[Any]]
+    regions: tuple[str, ...]
+    region: Ints  # position in `regions`
+    person: Ints | None = None  # without it, each row is a person
+    weight: Floats | None = None  # as in `Rows`
+
+    def __len__(self) -> int:
+        return len(self.region)
+
+
+@dataclass(frozen=True)
 class RegionRows:
     """One region's records, split at random so that all parts share one distribution."""
 
@@ -46,3 +63,4 @@ class RegionRows:
     train: Rows
     test: Rows
     shadow: Rows  # set aside for an attacker's own models; empty unless asked for
+    whole: Columns | None = None  # on a real node: all three parts together

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.files import Json, digest
-from fedpriv.core.rows import Rows
 from fedpriv.core.settings.base import Frozen
 from fedpriv.core.settings.run import Resources, Settings
 from fedpriv.core.settings.training import AggregationName
@@ -23,7 +22,9 @@ from fedpriv.privacy.terms import GaussianNoise, Terms, event_of
 if TYPE_CHECKING:
     from dp_accounting import DpEvent
 
-Part = Literal["train", "test"]
+# The rows that a query reads. "train" and "test" are `Rows` of different people, and "whole" is
+# the `Columns` of them all.
+Part = Literal["train", "test", "whole"]
 Labels = tuple[int | str, ...]
 
 NODE_RESOURCES = Resources(device="cpu")
@@ -47,7 +48,7 @@ class Query(Frozen):
 
     kind: str  # each subclass has its own, as the default
 
-    part: ClassVar[Part] = "train"  # the rows that it reads. A person is in one part only
+    part: ClassVar[Part] = "train"
     is_update: ClassVar[bool] = False  # whether the answer is to be added to the model
     # A masked sum holds values of a limited size, so the answer enters it divided by this.
     masked_unit: ClassVar[float] = 1.0
@@ -74,7 +75,7 @@ class Query(Frozen):
 
     @abstractmethod
     def answer(
-        self, model: Floats, rows: Rows, stream: Stream, resources: Resources
+        self, model: Floats, rows: Any, stream: Stream, resources: Resources
     ) -> NDArray[Any]:
         """Return the protected answer. With a secure stream it lies on a public grid.
 
@@ -156,7 +157,7 @@ class GaussianSum(Query):
     masked_unit: ClassVar[float] = 1024.0  # so that a region may count 268 million in a cell
 
     @abstractmethod
-    def exact(self, model: Floats, rows: Rows) -> Ints | Doubles:
+    def exact(self, model: Floats, rows: Any) -> Ints | Doubles:
         """Return the sum without noise. No row may decide what another adds to it."""
 
     @property
@@ -185,7 +186,7 @@ class GaussianSum(Query):
         stddevs = [q.noise.noise_multiplier * q.row_norm / math.sqrt(q.noise.honest) for q in asked]
         return math.hypot(*stddevs)
 
-    def answer(self, model: Floats, rows: Rows, stream: Stream, resources: Resources) -> Ints:
+    def answer(self, model: Floats, rows: Any, stream: Stream, resources: Resources) -> Ints:
         return self.noise.release(self.exact(model, rows), self.row_norm, stream)
 
     def objection(self, node: Node, aggregation: AggregationName, round_number: int) -> str | None:

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import get_args
 
 import numpy as np
 from dp_accounting import ComposedDpEvent, DpEvent, NonPrivateDpEvent
@@ -63,7 +62,7 @@ def privacy(run: SavedRun) -> Privacy:
     delta, released = run.settings.mechanism.delta, run.log().released()
     events, scored = region_events(run), region_events(run, "test")
     regions, shared = {}, run.settings.mechanism.name == "distributed"
-    bare = [region_events(run, part, aggregated=False) for part in get_args(Part) if shared]
+    bare = [region_events(run, part, False) for part in ("train", "test")] if shared else []
     for plan in track_regions(run.recipe.regions, "Accounting"):
         mechanism, asked = mechanism_for(plan), released.get(plan.name, Counter())
         counts = Counter({query: n for query, n in asked.items() if isinstance(query, CountsQuery)})

@@ -62,7 +62,8 @@ def _split_as_simulated(kit: RegionKit, local: LocalSettings, whole: RegionRows)
         return whole
     order = stream(local.seed, "split", whole.name)
     parts = split(np.arange(len(whole.train)), local.test_share, 0.0, order)
-    return RegionRows(whole.name, *map(whole.train.take, parts))
+    train, test, shadow = map(whole.train.take, parts)
+    return RegionRows(whole.name, train, test, shadow, whole.whole)
 
 
 # A node reads both once, when it starts, so that a run never meets a half-edited file.

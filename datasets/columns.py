@@ -1,0 +1,89 @@
+"""A schema's columns as a study sees them: any of them can be tabulated, or be predicted."""
+
+import numpy as np
+
+from fedpriv.core.arrays import Ints
+from fedpriv.core.continuous_target import STEP
+from fedpriv.core.errors import FedprivError, did_you_mean
+from fedpriv.core.rows import Columns
+from fedpriv.datasets.drafting.draft import positive_last
+from fedpriv.datasets.records import Records
+from fedpriv.datasets.schema import Category, Date, Feature, Number, Schema, Target, fold
+
+_MOST_WHOLE_CLASSES = 10  # a whole number with more values is a continuous target
+
+
+def all_features(schema: Schema) -> tuple[Feature, ...]:
+    """Return the schema's features, and then its target as one more if it has one."""
+    if (target := schema.optional_target) is None:
+        return schema.features
+    common = {"name": target.column, "missing": False, "missing_codes": target.missing_codes}
+    if target.continuous:
+        ends = {"min": target.min, "max": target.max, "scale": target.scale}
+        return (*schema.features, Number.from_dict(common | ends))
+    classes = {"categories": target.classes, "other": False}
+    return (*schema.features, Category.from_dict(common | classes))
+
+
+def find_feature(schema: Schema, name: str) -> Feature:
+    """Return the column of that name, in any letter case."""
+    features = all_features(schema)
+    if found := next((each for each in features if fold(each.name) == fold(name)), None):
+        return found
+    if fold(name) in map(fold, schema.dropped):
+        raise FedprivError(
+            f"The study has left the column {name} out.",
+            "To use it, describe it in a schema and create a new study with that.",
+        )
+    names = [each.name for each in features]
+    fix = did_you_mean(name, names, f"Its columns are {', '.join(names[:30])}.")
+    raise FedprivError(f"The study has no column {name} that can be used in this way.", fix)
+
+
+def columns_of(records: Records, rows: Ints, regions: tuple[str, ...], region: Ints) -> Columns:
+    """Return some of the records. `region` gives each of `rows` its position in `regions`."""
+    schema = records.encoding.schema
+    values = {f.name: own[rows] for f, own in zip(schema.features, records.values, strict=True)}
+    if target := schema.optional_target:
+        y, continuous = records.y[rows], target.continuous
+        # Rounded, since encoding has moved the number by a billionth of its range.
+        values[target.column] = _tidy(continuous.unscaled(y * STEP)) if continuous else y
+    person = records.person[rows] if schema.person else None
+    weight = None if records.weight is None else records.weight[rows]
+    return Columns(values, regions, region, person, weight)
+
+
+def _tidy(numbers: np.ndarray) -> np.ndarray:
+    """Round to seven significant digits."""
+    scale = 10.0 ** (6 - np.floor(np.log10(np.maximum(np.abs(numbers), 1e-3))))
+    return np.asarray(np.round(numbers * scale) / scale)
+
+
+def predicting(schema: Schema, name: str) -> Schema:
+    """Return the schema of a model that predicts this column from all the others."""
+    chosen, declared = find_feature(schema, name), schema.optional_target
+    if declared and chosen.name == declared.column:
+        return schema
+    others = [each for each in all_features(schema) if each.name != chosen.name]
+    dropped = schema.dropped
+    if declared and (declared.threshold is not None or declared.groups):
+        # A feature cannot be read as such a target is.
+        others, dropped = others[:-1], (*dropped, declared.column)
+    if not others:
+        raise FedprivError(f"No column is left to predict {name} from.", "Add one to the schema.")
+    kept = {key: value for key, value in schema if key != "optional_target"}
+    changed = {"target": _as_target(chosen), "features": others, "dropped": dropped}
+    return Schema.from_dict(kept | changed)
+
+
+def _as_target(feature: Feature) -> Target:
+    common = {"column": feature.name, "missing_codes": feature.missing_codes}
+    if isinstance(feature, Date):
+        raise FedprivError(f"{feature.name} holds dates.", "Predict a category or a number.")
+    if isinstance(feature, Category):
+        return Target.from_dict(common | {"classes": positive_last(feature.categories)})
+    if feature.whole and feature.max - feature.min < _MOST_WHOLE_CLASSES:
+        whole = range(int(np.ceil(feature.min)), int(np.floor(feature.max)) + 1)
+        return Target.from_dict(common | {"classes": list(map(str, whole))})
+    ends = {"min": feature.min, "max": feature.max, "scale": feature.scale}
+    return Target.from_dict(common | ends)

@@ -1,0 +1,1 @@
+"""Tables of counts, shares, totals, means and quantiles, each figure with its interval."""
