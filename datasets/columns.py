@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedpriv.core.arrays import Ints
-from fedpriv.core.continuous_target import STEP
+from fedpriv.core.arrays import Doubles, Ints
+from fedpriv.core.continuous_target import STEP, ContinuousTarget
 from fedpriv.core.errors import FedprivError, did_you_mean
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.drafting.draft import positive_last
@@ -46,17 +46,18 @@ def columns_of(records: Records, rows: Ints, regions: tuple[str, ...], region: I
     values = {f.name: own[rows] for f, own in zip(schema.features, records.values, strict=True)}
     if target := schema.optional_target:
         y, continuous = records.y[rows], target.continuous
-        # Rounded, since encoding has moved the number by a billionth of its range.
-        values[target.column] = _tidy(continuous.unscaled(y * STEP)) if continuous else y
+        values[target.column] = _decoded(y, continuous) if continuous else y
     person = records.person[rows] if schema.person else None
     weight = None if records.weight is None else records.weight[rows]
     return Columns(values, regions, region, person, weight)
 
 
-def _tidy(numbers: np.ndarray) -> np.ndarray:
-    """Round to seven significant digits."""
-    scale = 10.0 ** (6 - np.floor(np.log10(np.maximum(np.abs(numbers), 1e-3))))
-    return np.asarray(np.round(numbers * scale) / scale)
+def _decoded(y: Ints, target: ContinuousTarget) -> Doubles:
+    """Encoding has moved each number by a billionth of the range. Rounding takes that back."""
+    numbers = target.unscaled(y * STEP)
+    size = np.maximum(np.abs(numbers), 1.0 if target.log else (target.max - target.min) / 10)
+    seventh_digit = 10.0 ** (6 - np.floor(np.log10(size)))
+    return np.asarray(np.round(numbers * seventh_digit) / seventh_digit)
 
 
 def predicting(schema: Schema, name: str) -> Schema:

@@ -230,7 +230,8 @@ def _split(
     settings: DatasetSettings,
 ) -> RegionRows:
     parts = draws.split(rows, name, settings.test_share, settings.shadow_share)
-    return RegionRows(name, *(records.rows(rows[part]) for part in parts))
+    train, test, shadow = (records.rows(rows[part]) for part in parts)
+    return RegionRows(name, train, test, shadow)
 
 
 def _data(

@@ -39,7 +39,8 @@ def known_regions(run: SavedRun) -> list[str]:
 
 def load_region(run: SavedRun, name: str) -> RegionRows:
     tensors, _ = run.read_tensors(_file(run, name))
-    return RegionRows(name, *(_unpack(tensors, part) for part in _PARTS))
+    train, test, shadow = (_unpack(tensors, part) for part in _PARTS)
+    return RegionRows(name, train, test, shadow)
 
 
 def exact_sizes(run: SavedRun) -> tuple[str, dict[str, list[int]]] | None:
