@@ -1,3 +1,6 @@
+import gc
+from collections import Counter
+
 import pytest
 import torch
 from hypothesis import settings
@@ -9,6 +12,22 @@ pytest_plugins = ["replayed_noise"]
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if quick := item.get_closest_marker("quick_cases"):
+            if seen[item.function] not in quick.args:
+                item.add_marker(pytest.mark.drill)
+            seen[item.function] += 1
+
+
+def pytest_collection_finish():
+    """Or every full garbage collection would walk all that torch and the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

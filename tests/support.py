@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from fedpriv import PrivateFedAvg
-from fedpriv.cli.config import settings_from
+from fedpriv.cli.config import normalised, parse
+from fedpriv.core.settings.overrides import with_values
 from fedpriv.jobs.training import queries_in
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
@@ -22,9 +23,10 @@ SMALL = ("dataset.rows=2100", "train.rounds=3", "model.hidden=[8]", "trainer=fus
 
 
 def small_settings(out, *words):
-    """Later words replace earlier ones."""
+    """Later words replace earlier ones. As in Python, Hydra composes nothing: that is slow."""
     merged = {word.partition("=")[0]: word for word in (*SMALL, *words)}
-    return settings_from([*merged.values(), f"out={out}"])
+    given = map(parse, normalised([*merged.values(), f"out={out}"]))
+    return with_values({}, {each.key_or_group: each.value() for each in given})
 
 
 def small_run(out, *words):

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -67,7 +67,7 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     elif _QUOTED_NAMES.match(head):
         separator = " "
     elif options.strict:
-        separator = min(_GUESSED, key=lambda mark: _misfit(head, mark, options))
+        separator = _separator_by_names(head, options)
     else:
         separator = max(_GUESSED, key=lambda mark: _fit(head, mark))
     plain = separator in ", " and not head.startswith('"')
@@ -85,6 +85,7 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     return assemble(columns, dialect, form, notices, decimal="point" if separator == "," else None)
 
 
+@lru_cache(maxsize=3)  # every job of a sweep reads it
 def read_clean(path: Path) -> Table:
     """Read one of our own compressed CSV files, which needs no guess and no check."""
     data = lzma.decompress(path.read_bytes())
@@ -110,11 +111,16 @@ def _check_text(source: Source, head: str, encoding: str, options: ReadOptions) 
     return [stray_notice(source.path, encoding, refuse=named and not options.strict)]
 
 
-def _misfit(head: str, separator: str, options: ReadOptions) -> tuple[int, int, int, bool]:
-    """Rank a separator by how fully, how soon and in how many cells it gives the schema's names."""
-    header = by_names(_sample(head, separator, options.sample_rows)[0], options)
-    width = len(header.names)
-    return header.lacking, header.last, -width, width < 2 and separator != ","
+def _separator_by_names(head: str, options: ReadOptions) -> str:
+    """Choose by how fully, how soon and in how many cells a separator gives the schema's names."""
+    misfits, rows = {}, options.sample_rows
+    for mark in reversed(_GUESSED):  # the commonest first
+        header = by_names(_sample(head, mark, rows)[0], options)
+        width = len(header.names)
+        misfits[mark] = header.lacking, header.last, -width, width < 2 and mark != ","
+        if not header.lacking:  # only as early a header can now be better
+            rows = header.last + 1
+    return min(_GUESSED, key=misfits.__getitem__)
 
 
 def _fit(head: str, separator: str) -> tuple[bool, float, int]:

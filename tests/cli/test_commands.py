@@ -89,7 +89,7 @@ def test_plan_and_inspect_load_neither_torch_nor_flower():
 @settings(max_examples=20)
 @given(st.text(" aé,=[]{}$'\"\\:#?*()1", min_size=1, max_size=8) | st.sampled_from(["1e3", "true"]))
 def test_the_repeat_command_keeps_any_text(text):
-    chosen = settings_from(["dataset=table", "mechanism=gaussian", "mechanism.delta=1e-7"])
+    chosen = with_values({}, {"dataset": "table", "mechanism": "gaussian", "mechanism.delta": 1e-7})
     chosen = chosen.replace(dataset=chosen.dataset.replace(path=text, target=f"${{{text}}}"))
     chosen = chosen.replace(dataset=chosen.dataset.replace(drop=(text, f"{text}],[")))
     assert settings_from(shlex.split(repeat_command(chosen))[2:]) == chosen
@@ -170,6 +170,7 @@ def test_hydras_own_output_keys_mean_out():
     assert settings_from(["hydra.run.dir=my runs/1"]).out == "my runs/1"
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_failed_jobs_do_not_lose_the_others(capsys):
     rates = "train.learning_rate=0.1,-1,1e30,0.2"
     assert main(["run", "-m", *SMALL, "mechanism=none", rates, "out=sweep"]) == 1

@@ -118,6 +118,7 @@ def test_a_file_whose_name_looks_like_a_reference_is_read():
     assert settings_from(["dataset.path=${seed}.csv"]).dataset.path == "${seed}.csv"
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_an_own_experiment_runs_and_resumes_without_its_files(monkeypatch):
     for page in ("present_sweep", "write_report"):  # drawing would take most of the time
         monkeypatch.setattr(f"fedpriv.report.present.{page}", lambda *_: None)
@@ -133,6 +134,7 @@ def test_an_own_experiment_runs_and_resumes_without_its_files(monkeypatch):
     assert (none.mechanism.name, none.train.learning_rate) == ("none", 0.07)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_an_experiment_without_jobs_is_one_run():
     words = [*OWN.split(), "+experiment=single", *TINY, "out=eps${mechanism.epsilon}"]
     assert main(["run", *words]) == 0

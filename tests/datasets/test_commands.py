@@ -195,6 +195,7 @@ def awkward(rows=700):
     return frame
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_baselines_and_predictions_under_encryption():
     words = ("dataset.person=person", "aggregation=ckks", "baselines=true", "train.rounds=2")
     run, summary = table_run(awkward(), "quit", *words)

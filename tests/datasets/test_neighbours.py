@@ -62,9 +62,15 @@ def stranger(pay="900", code="1", day="2020-03-04", region="North"):
 CELLS = st.tuples(*map(st.sampled_from, (PAY, CODES, DAYS)))
 
 
-@hypothesis_settings(max_examples=80, suppress_health_check=list(HealthCheck))
-@given(CELLS, CELLS, st.sampled_from(",;"), st.sampled_from([None, "dmy"]))
-def test_however_a_row_is_written_it_changes_no_other(usual, added, separator, dates):
+@pytest.mark.quick_cases(0)
+@pytest.mark.parametrize("examples", [20, 80])
+def test_however_a_row_is_written_it_changes_no_other(examples):
+    limited = hypothesis_settings(max_examples=examples, suppress_health_check=list(HealthCheck))
+    cases = given(CELLS, CELLS, st.sampled_from(",;"), st.sampled_from([None, "dmy"]))
+    limited(cases(one_more_row_changes_no_other))()
+
+
+def one_more_row_changes_no_other(usual, added, separator, dates):
     try:
         before = on_node(usual_rows(*usual), separator, dates=dates)
         after = on_node([stranger(*added), *usual_rows(*usual)], separator, dates=dates)

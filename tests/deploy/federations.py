@@ -1,6 +1,7 @@
 """Small federations for the deployment tests: real kits, and a Grid that needs no network."""
 
 import contextlib
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,7 +55,12 @@ def staff(region, rows=400):
 def settings(out, *words):
     small = ("train.rounds=3", "model.hidden=[4]", "train.batch_size=32", "train.learning_rate=0.5")
     merged = {word.partition("=")[0]: word for word in (*small, *words)}
-    return run_settings([*merged.values(), f"out={out}"])
+    return _composed(*merged.values()).replace(out=str(out))
+
+
+@functools.cache
+def _composed(*words):
+    return run_settings(words)
 
 
 def edit(path, **changes):

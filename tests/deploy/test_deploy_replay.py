@@ -44,6 +44,7 @@ def test_a_repeat_gets_the_same_bytes_whatever_happened_to_the_records(tmp_path)
     assert (len(seen), len(kit.ledger().spends())) == (5, 2)
 
 
+@pytest.mark.quick_cases(0, 1)
 @pytest.mark.parametrize("aggregation", ["plain", "secure", "ckks"])
 def test_a_round_resumed_after_an_edit_is_the_same_release(tmp_path, monkeypatch, aggregation):
     federation = LoopbackFederation.create(tmp_path)

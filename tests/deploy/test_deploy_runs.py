@@ -183,6 +183,7 @@ def test_a_lost_reply_counts_and_its_repeat_is_the_same_release(three):
     assert [three.rounds_charged(name) for name in three.regions] == [[1, 2, 3]] * 3
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("garbage", [np.full(34, np.nan, np.float32), np.ones(1, np.float32)])
 def test_garbage_is_named_and_the_quorum_goes_on(three, garbage):
     content = RecordDict({"update": vector_record(garbage)})

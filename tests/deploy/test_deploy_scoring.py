@@ -45,6 +45,7 @@ def train(federation):
     return run, finish(run).to_dict()["privacy"]["regions"]
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("lost", [False, True])
 def test_a_region_that_only_scored_shows_what_its_counts_cost(late, lost):
     def lose(message, answer):

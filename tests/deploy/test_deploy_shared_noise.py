@@ -188,6 +188,7 @@ def test_trap_6_without_noise_there_is_no_smaller_roster(federation):
     assert "all regions" in ask(federation, "East", NAMES[:3], {"noise_multiplier": 0.0})
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("model", ["dense", "additive"])
 def test_a_deployed_run_learns_and_each_ledger_records_both_costs(federation, model, capsys):
     run = submit(federation, f"model={model}", "train.rounds=12", "mechanism.epsilon=2")

@@ -25,7 +25,7 @@ FOLLOWED_ELSEWHERE = {
 }
 # tests/app/test_engines.py runs this one, in a network namespace.
 FLWR_RUN = [".venv/bin/flwr", "run", ".", "--stream", "--run-config"]
-SLOW_PAGES = ("choosing-noise.md", "results.md")
+SLOW_PAGES = ("choosing-noise.md", "reconstruction.md", "results.md", "settings.md")
 REDUCED = {
     "dataset.rows": "700",
     "train.rounds": "2",
@@ -135,6 +135,16 @@ def commands_of_make_run():
     return [shlex.split(line)[1:] for line in lines if line.startswith(".venv/bin/fedpriv")]
 
 
+@pytest.mark.usefixtures("undrawn")
+def test_make_run_runs(capsys, monkeypatch):
+    monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
+    study, offices = commands_of_make_run()
+    few = ["dataset.regions=4", "dataset.rows=240", "train.rounds=2", "attacks=[]"]
+    assert study == ["run"] and main([*offices, *few]) == 0
+    assert "right if they share the noise" in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.drill
 @pytest.mark.usefixtures("undrawn")
 def test_make_run_shows_the_study_and_what_sharing_the_noise_gains(capsys, monkeypatch):
     monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)

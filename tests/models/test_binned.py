@@ -223,6 +223,7 @@ def test_the_hidden_layer_learns_an_interaction_and_explain_owns_up_to_it():
     assert json.loads(Path("wide_deep/explanation.json").read_text())["interactions"] > 0.2
 
 
+@pytest.mark.quick_cases(0, 3, 4, 7)
 @pytest.mark.parametrize("model", ["additive", "wide_deep"])
 @pytest.mark.parametrize(
     "values",
@@ -282,6 +283,7 @@ def test_a_dense_network_is_explained_too():
     assert found["effect"].abs().max() > 0 and "effect_low" not in found
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("model", ["additive", "wide_deep"])
 def test_the_attacks_on_updates_find_members_without_noise_and_pass_their_controls(model):
     attacks = "attacks=[update_cosine,update_regression,inversion]"

@@ -72,6 +72,7 @@ def test_the_upper_bound_holds_on_any_grid_however_short_or_coarse(p, q, points,
     assert scale.least_leakage(deltas[0]) <= scale.leakage_of(belief) + 1e-9
 
 
+@pytest.mark.quick_cases(0, 2, 8)
 @pytest.mark.parametrize("shift", [0.0, 0.5, 1.0, 2.0, 4.0])
 @pytest.mark.parametrize("paired", [True, False])
 def test_the_lower_limit_covers_the_truth_for_the_best_attacker(shift, paired):

@@ -78,6 +78,7 @@ def printed(capsys, *words):
     return pd.read_csv(io.StringIO(capsys.readouterr().out))
 
 
+@pytest.mark.quick_cases(0, 4, 8)
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("model", ["dense", "additive", "wide_deep"])
 def test_onnxruntime_alone_gives_the_runs_answers(model, target, capsys):

@@ -144,7 +144,7 @@ WAYS = {
 
 
 @pytest.mark.usefixtures("undrawn")
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 14), marks=pytest.mark.drill)])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 14), marks=pytest.mark.drill)])
 @pytest.mark.parametrize("way", WAYS)
 def test_one_odd_row_changes_nothing_but_the_noisy_answers(way, seeds, monkeypatch):
     monkeypatch.setattr("fedpriv.report.present.write_run_page", lambda *arguments: None)

@@ -26,6 +26,7 @@ def build(source, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("compiler", [True, False])
 def test_the_wheel_is_whole_adds_one_name_and_runs_outside_the_checkout(compiler):
     source = checkout()

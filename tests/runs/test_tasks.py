@@ -55,6 +55,7 @@ def uncalibrate(run):
     run._saved.write_json("scores.json", plain.to_dict())
 
 
+@pytest.mark.quick_cases(0, 1)
 @pytest.mark.parametrize("values", [AUTO, DENSE, {**DENSE, "trainer": "opacus", "train.rounds": 3}])
 def test_an_amount_is_predicted_in_its_own_units(values):
     (run, summary), new = trained(people(), "pay", **values), people(4000, 1)
@@ -68,6 +69,7 @@ def test_an_amount_is_predicted_in_its_own_units(values):
     assert noisy.margins["r2"] < 0.15
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("model", ["dense", "wide_deep"])
 def test_attacks_baselines_and_the_report_follow_an_amount(model, capsys):
     people(1500).to_csv("people.csv", index=False)
@@ -90,6 +92,7 @@ def test_attacks_baselines_and_the_report_follow_an_amount(model, capsys):
     assert 1e4 < float(capsys.readouterr().out.split()[1]) < 1e6
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_sweep_over_an_amount_is_judged_by_its_metric_in_the_right_direction(capsys):
     people(3000).to_csv("people.csv", index=False)
     words = ["dataset=table", "dataset.path=people.csv", "dataset.target=pay", "metric=mae"]
@@ -177,6 +180,7 @@ def test_weights_remove_a_planted_sampling_bias(values):
     assert summary.utility.majority_accuracy == pytest.approx(1 - share, abs=0.025)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_planted_harm_to_a_small_group_shows_though_the_group_is_no_feature(capsys):
     table = people(12_000)
     small = table["team"] == "<i>small"
@@ -206,6 +210,7 @@ def test_a_tiny_groups_figures_are_hidden():
     assert (shown.score, shown.misses, shown.false_alarms) == (None, None, None)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("opposed", "verdict"), [(True, "does not pay"), (False, "pays")])
 def test_the_verdict_says_whether_federating_pays(opposed, verdict):
     table = people(6000).drop(columns="pay")
@@ -219,6 +224,7 @@ def test_the_verdict_says_whether_federating_pays(opposed, verdict):
     assert not opposed or "Alone is clearly better in 0 and 1" in said
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_with_no_test_share_every_row_is_trained_on_and_the_run_says_what_it_lacks(capsys):
     words = ["dataset.rows=700", "train.rounds=2", "trainer=fused", "dataset.test_share=0"]
     assert main(["run", *words, "inversion.updates=1", "inversion.iterations=5", "out=run"]) == 0
@@ -275,6 +281,7 @@ def test_a_finished_run_of_the_first_release_is_not_scored_again():
     np.testing.assert_equal(load_file(folder / "model.safetensors"), before)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_deployment_predicts_an_amount_and_scores_its_groups_from_charged_counts(
     shared, tmp_path, monkeypatch

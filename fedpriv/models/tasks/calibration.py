@@ -112,7 +112,7 @@ class ScoreBins:
         return bool(np.sign(crossing) * (first - second) > deviation)
 
     def _fitted(self, classes: int, level_spread: float) -> Calibration:
-        from scipy.optimize import least_squares
+        from scipy.optimize import least_squares, leastsq
 
         pieces = len(KNOTS) + 1 if classes == 2 else 1
         # One slope on all logits moves the likeliest class's log-odds about those of a tie.
@@ -144,8 +144,12 @@ class ScoreBins:
             deviations = np.sqrt(
                 sampling + self.stddev**2 * (1 - 2 * expected * (1 - expected)) + 1
             )
-            bounds = [-np.inf, *[_LEAST_SLOPE] * pieces], np.inf
-            values = least_squares(residuals, values, jacobian, bounds, args=(deviations,)).x
+            # A margin takes hundreds of fits, and one without bounds is much faster.
+            found = leastsq(residuals, values, (deviations,), jacobian, full_output=True)[0]
+            if not (found[1:] >= _LEAST_SLOPE).all():
+                bounds = [-np.inf, *[_LEAST_SLOPE] * pieces], np.inf
+                found = least_squares(residuals, values, jacobian, bounds, args=(deviations,)).x
+            values = found
             expected = chances(values).mean(1)
         return Calibration.rounded(values[0] if classes == 2 else 0.0, values[1:])
 

@@ -120,6 +120,7 @@ def test_under_strong_noise_no_attack_exceeds_the_proven_bound(tmp_path):
             assert result["auc_interval"][0] <= result["bound"]["auc"]
 
 
+@pytest.mark.quick_cases(0, 2)
 @pytest.mark.parametrize(
     "words",
     [

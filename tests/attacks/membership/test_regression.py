@@ -68,6 +68,7 @@ def test_under_noise_the_solver_gives_the_textbook_ridge_solution():
     torch.testing.assert_close(solve(system, 50).weights[0], expected.float(), atol=5e-3, rtol=0)
 
 
+@pytest.mark.quick_cases(0, 2, 4)
 @pytest.mark.parametrize(
     ("words", "least"),
     [
