@@ -65,8 +65,18 @@ def declared_sizes(records: Records) -> Sizes | None:
 
 
 def has_public_names(schema: Schema) -> bool:
-    """Whether the regions' names, if there are any, come from the schema or from files' names."""
+    """Whether the schema declares the regions' names, or has no column of regions."""
     return not schema.region or bool(schema.region.groups) or isinstance(schema.sizes, dict)
+
+
+def has_private_names(records: Records) -> bool:
+    """Whether the regions' names come from the table.
+
+    Those of a folder's files do: splitting a table by region makes a file of each typing mistake.
+    """
+    schema = records.encoding.schema
+    is_declared = bool(schema.region and schema.region.groups) or isinstance(schema.sizes, dict)
+    return bool(records.names) and not is_declared
 
 
 def release_sizes(
@@ -80,7 +90,7 @@ def release_sizes(
         return Sizes(others=max(strata.sum(), least), strata=strata.tolist())
     if not records.names:
         return Sizes(others=max(selector.counts(np.array([len(rows)]), 1.0)[0], least))
-    if has_public_names(records.encoding.schema):
+    if not has_private_names(records):
         counts = np.bincount(records.region[rows], minlength=len(records.names))
         sizes = _shrunk(counts, selector)
         return Sizes(named=dict(zip(records.names, sizes.tolist(), strict=True)))
@@ -105,7 +115,7 @@ def places(records: Records, names: Mapping[str, object]) -> Ints:
     """Return the position of each record's region among `names`, or -1."""
     exact = {name: at for at, name in enumerate(names)}
     alike = {fold(name): at for name, at in exact.items()}
-    if has_public_names(records.encoding.schema):
+    if not has_private_names(records):
         alike = {}
     found = [exact.get(name, alike.get(fold(name), -1)) for name in records.names]
     return np.array(found, np.int64)[records.region]

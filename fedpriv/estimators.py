@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import _safe_indexing, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_sample_weight,
@@ -38,7 +38,7 @@ from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Schema, Target, fold
 from fedpriv.datasets.schema_file import read_schema
-from fedpriv.datasets.wording import each_once, listed
+from fedpriv.datasets.wording import counted, each_once, listed
 from fedpriv.datasets.writing import Writing
 from fedpriv.models.module import sources
 from fedpriv.models.tasks.regression import Regression
@@ -138,17 +138,19 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None.",
                 "Pass it to `fit`.",
             )
+        values = self._values()
+        call = Call.of(values)
+        is_private = call.preparation(table).is_private
+        if is_private:
+            table, y, region, sample_weight = _with_a_target(table, y, region, sample_weight)
         if isinstance(y, list | tuple):
             y = _of_one_type(y)
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         y = column_or_1d(y, warn=True)
         check_consistent_length(table, y, region)
-        values = self._values()
-        call = Call.of(values)
         path = call.settings.dataset.schema_file
         schema = call.schema or (read_schema(path) if path else None)
         table, values["dataset.region"] = self._with_region(table, region, schema)
-        is_private = call.preparation(table).is_private
         if sample_weight is not None:
             table, more = _with_weights(table, sample_weight, call, schema, is_private)
             values |= more
@@ -456,6 +458,27 @@ def _trained(call: Call, data: FederatedData) -> Iterator[SavedRun]:
         yield run
 
 
+def _with_a_target(table: pd.DataFrame, y: Any, *others: Any) -> tuple[Any, ...]:
+    """Return the arguments of `fit` without the rows whose target is missing or infinite.
+
+    scikit-learn would refuse them all, and under an ε no single row may decide that.
+    """
+    cells = np.asarray(y, object)
+    if cells.shape not in ((len(table),), (len(table), 1)):
+        return table, y, *others  # scikit-learn's checks say what is wrong with it
+    targets = pd.Series(cells.ravel())
+    lacking = (targets.isna() | targets.isin([math.inf, -math.inf])).to_numpy()
+    if not lacking.any():
+        return table, y, *others
+    if lacking.all():
+        raise _Refused("y is missing or infinite in every row.", "Pass each row's target.")
+    check_consistent_length(table, *(each for each in others if np.ndim(each)))
+    notify(f"Dropped {counted(lacking.sum())} whose y is missing or infinite.")
+    rows = np.flatnonzero(~lacking)
+    kept = (_safe_indexing(each, rows) if np.ndim(each) else each for each in (y, *others))
+    return table.iloc[rows].reset_index(drop=True), *kept
+
+
 def _of_one_type(values: Sequence[Any]) -> NDArray[Any]:
     """Return a list as an array of its commonest type. NumPy would let any one value decide."""
     usual = Counter(map(type, values)).most_common(1)
@@ -470,7 +493,10 @@ def _with_weights(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return the table with a column of weights, and the settings that name it."""
     dataset, rule = call.settings.dataset, schema.weight if schema else None
-    weights = _check_sample_weight(given, np.empty((len(table), 0)), ensure_non_negative=True)
+    if is_private and np.shape(given) == (len(table),):
+        weights = np.asarray(given)  # read as a file's column is, where a bad one drops its row
+    else:
+        weights = _check_sample_weight(given, np.empty((len(table), 0)), ensure_non_negative=True)
     name = dataset.weight or (rule.column if rule else _unused(None, "sample_weight", table))
     if name in table.columns:
         raise _Refused(f"The weights are both the column {name} and `sample_weight`.", "Give one.")

@@ -136,6 +136,25 @@ def test_sample_weights_move_the_mean_prediction(schema):
     assert model.predict_proba(x)[:, -1].mean() == pytest.approx(share, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    "y",
+    [
+        Y.where(Y.index > 0),
+        [None, *(Y[1:] == "yes").tolist()],
+        np.append(np.inf, Y[1:] == "yes"),
+        (Y == "yes").astype("Int64").where(Y.index > 0),
+    ],
+    ids=["text", "list", "array", "nullable"],
+)
+def test_a_row_without_a_target_or_a_sound_weight_is_left_out(y, capsys):
+    weights = np.append([1, -1, np.nan, np.inf], np.ones(len(X) - 4))
+    model = classifier(region=None, settings=SHORT | {"dataset.weight_cap": 1})
+    model.fit(X.drop(columns="region"), y, region=X["region"], sample_weight=weights)
+    said = capsys.readouterr().err
+    assert "Dropped 1 row whose y" in said and "Dropped 3 rows with no weight" in said
+    assert len(model.classes_) == 2 and model.score(X[1:].drop(columns="region"), list(y[1:])) > 0.8
+
+
 def test_weights_far_under_their_cap_are_refused():
     model = classifier(schema=SCHEMA, settings=SHORT | {"dataset.weight_cap": 5})
     with pytest.raises(ValueError, match="under 2% of their cap"):

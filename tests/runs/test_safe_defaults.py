@@ -165,6 +165,18 @@ def test_a_declared_region_stays_even_without_rows(capsys):
     assert "Atoll" in finished.privacy.index and "Atoll has no usable" in capsys.readouterr().err
 
 
+def test_the_name_of_a_file_with_one_row_is_private_unless_the_schema_lists_it():
+    Path("staff").mkdir()
+    for office, rows in with_an_astronaut(staff()).groupby("office"):
+        rows.drop(columns="office").to_csv(f"staff/{office}.csv", index=False)
+    schema = SCHEMA.replace("region: {column: office}\n", "")
+    words = ("dataset.path=staff", "mechanism.epsilon=2")
+    names = list(run(None, "run", *words, schema=schema).privacy.index)
+    assert names == ["North", "South", "West"]
+    schema += SIZES.replace("}", ", Nroth: 1}")
+    assert "Nroth" in run(None, "declared", *words, schema=schema).privacy.index
+
+
 def test_seventy_small_offices_without_a_schema_give_a_useful_model():
     table = with_an_astronaut(staff(70 * 42, [f"Office {number}" for number in range(70)]))
     model = fedpriv.FederatedClassifier(1, region="office")
