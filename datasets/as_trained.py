@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from fedpriv.core.arrays import Bools, Doubles
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.conform import group_of
+from fedpriv.datasets.conform import position_in
 from fedpriv.datasets.encoding import MISSING, OTHER
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.formats.frames import from_frame
@@ -174,7 +174,7 @@ def _require_no_labels(column: Column, feature: Number | Category, same_kind: bo
     doubtful = ~column.missing_or(feature.missing_codes)
     fix = "Give a file with its value labels"
     if isinstance(feature, Category):
-        reworded = group_of(column, [(label,) for label in feature.categories], ()) >= 0
+        reworded = position_in(column, feature.categories) >= 0
         doubtful &= (column.match([*feature.categories, OTHER, MISSING]) < 0) & (
             is_number | ~reworded
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
@@ -12,8 +13,8 @@ from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.cells import as_cells, matches
 from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.values.dates import is_open_ended
-from fedpriv.datasets.values.majority import TwoWays, is_many
-from fedpriv.datasets.values.units import in_one_unit, percent_as_fractions
+from fedpriv.datasets.values.majority import TOO_CLOSE, TwoWays, is_many, winner
+from fedpriv.datasets.values.numbers import CURRENCY
 from fedpriv.datasets.wording import counted, listed
 
 # With more unreadable cells than this, the file and the schema disagree about the column.
@@ -38,9 +39,16 @@ def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]
                 of_cell = days(column, feature.missing_codes, notices, open_ended=True)
             else:
                 of_cell = numbers_in(column, feature.missing_codes, notices, block.low, block.high)
-            notices += _range_notices(column, of_cell, block)
+            notices += _about_clipping(column, of_cell, block.low, block.high)
+            if not block.has_missing_flag and (rows := column.counts[np.isnan(of_cell)].sum()):
+                notices.append(f"{column.name}: {counted(rows, 'missing value')} set to mid-range.")
         values.append(of_cell[column.index])
     return values, [*notices, *spelled_missing_notice(spelled)]
+
+
+def _about_clipping(column: Column, values: Doubles, low: float, high: float) -> Iterator[str]:
+    if clipped := column.counts[(values < low) | (values > high)].sum():
+        yield f"{column.name}: {counted(clipped, 'value')} clipped to the schema's range."
 
 
 def spelled_missing_notice(spellings: Mapping[str, Sequence[str]]) -> list[str]:
@@ -83,11 +91,14 @@ def numbers_in(
     notices += column.numbers.guesses
     if column.strict and column.dialect.decimal:
         _check_setting(column, values, column.number_readings.two_ways(None), missing)
-    values = in_one_unit(column, values, missing, notices)
+    if column.strict:
+        values = np.where(_in_another_unit(column, values, notices), np.nan, values)
+    elif (mixed := column.mixed_units & ~missing).any():
+        raise _mixed_units(column, mixed)
     if low <= 0 and high <= _WIDEST_YES_OR_NO:
         values = _words_as_digits(column, values, missing, notices)
     if high <= 1:
-        values = percent_as_fractions(column, values, high, notices)
+        values = _percent_as_fractions(column, values, high, notices)
     if column.holds_ticks:
         notices.append(
             f"Warning: {about_ticks(column)}, but the schema reads it as numbers. If they are "
@@ -184,8 +195,7 @@ def targets_of(column: Column, target: Target, notices: list[str]) -> tuple[Ints
         classes = classes_of(column, target, notices)
         return classes, classes >= 0
     values = numbers_in(column, target.missing_codes, notices, rule.min, rule.max)
-    if beyond := column.counts[(values < rule.min) | (values > rule.max)].sum():
-        notices.append(f"{column.name}: {counted(beyond, 'value')} clipped to the schema's range.")
+    notices += _about_clipping(column, values, rule.min, rule.max)
     return rule.encode(np.nan_to_num(values)), ~np.isnan(values)
 
 
@@ -221,6 +231,11 @@ def group_of(column: Column, groups: Sequence[Labels], codes: Labels) -> Ints:
     coded = column.declared_missing | (column.match(codes) >= 0)
     found = _with_yes_and_no(column, members, found, coded)
     return np.where(coded, -1, np.array([*owners, -1])[found])
+
+
+def position_in(column: Column, labels: Labels, codes: Labels = ()) -> Ints:
+    """`group_of`, where each label is a group by itself."""
+    return group_of(column, [(label,) for label in labels], codes)
 
 
 def _with_yes_and_no(column: Column, wanted: Sequence[str], found: Ints, coded: Bools) -> Ints:
@@ -269,15 +284,11 @@ def unlisted_rows(table: Table, rows: Ints, schema: Schema, notices: list[str]) 
         if not isinstance(feature, Category) or feature.other or feature.missing:
             continue
         column = table.column(feature.name).take(rows)
-        if (outside := _listed(column, feature) < 0).any():
+        if (outside := position_in(column, feature.categories, feature.missing_codes) < 0).any():
             error = _unlisted(column, feature, outside)
             _refuse_or_warn(error, column, outside, "dropped", notices)
             unlisted |= outside[column.index]
     return unlisted
-
-
-def _listed(column: Column, feature: Category) -> Ints:
-    return group_of(column, [(label,) for label in feature.categories], feature.missing_codes)
 
 
 def _unlisted(column: Column, feature: Category, which: Bools) -> FedprivError:
@@ -311,7 +322,7 @@ def _require_the_same_answers(
 
 
 def _categories(column: Column, feature: Category, block: Block, notices: list[str]) -> Ints:
-    found = _listed(column, feature)
+    found = position_in(column, feature.categories, feature.missing_codes)
     missing = (found < 0) & column.missing_or(feature.missing_codes)
     if not column.strict:
         _require_the_same_answers(column, feature, found, missing)
@@ -330,8 +341,53 @@ def _categories(column: Column, feature: Category, block: Block, notices: list[s
     return found
 
 
-def _range_notices(column: Column, values: Doubles, block: Block) -> Iterator[str]:
-    if clipped := column.counts[(values < block.low) | (values > block.high)].sum():
-        yield f"{column.name}: {counted(clipped, 'value')} clipped to the schema's range."
-    if not block.has_missing_flag and (missing := column.counts[np.isnan(values)].sum()):
-        yield f"{column.name}: {counted(missing, 'missing value')} set to mid-range."
+def _percent_as_fractions(
+    column: Column, values: Doubles, high: float, notices: list[str]
+) -> Doubles:
+    """Return 0.4 for 40%, where most percentages lie beyond a range that ends at 1 or below."""
+    percent = matches(column.units, "^%$") & ~np.isnan(values)
+    beyond, rows = column.counts[percent & (values > 1)].sum(), column.counts[percent].sum()
+    cause = f"{column.name} has percentages, and the schema's range ends at {high:g}"
+    if column.strict and is_many(beyond, column.counts[~column.blank].sum(), fraction=0.05):
+        raise FedprivError(f"{cause}.", "Give the range in percent, as in `max: 100`.")
+    if column.strict or beyond <= rows / 2:
+        return values
+    notices.append(f"{cause}, so 40% is read as 0.4.")
+    return np.where(percent, values / 100, values)
+
+
+def _mixed_units(column: Column, which: Bools) -> FedprivError:
+    return FedprivError(
+        f"The numbers in {column.name} do not share one unit: it has {column.described(which)}.",
+        "Write all in one unit, or with none.",
+    )
+
+
+def _in_another_unit(column: Column, values: Doubles, notices: list[str]) -> Bools:
+    """The numbers whose unit is not that of a clear majority, which a strict read leaves out.
+
+    An amount may lack its currency, 0 needs no unit, and 64 may stand beside "90 years or older".
+    """
+    numbers, left_out = np.abs(values) > 0, np.zeros(len(values), np.bool_)
+    if not (matches(column.units, ".") & numbers).any():
+        return left_out
+    units, bounded = np.asarray(column.units, object), column.marks.bounded
+    is_money = matches(column.units, f"^(?:{CURRENCY})$")
+    for which, kinds in ((numbers, np.where(is_money, "", units)), (numbers & is_money, units)):
+        voters = which & ~bounded
+        if not voters.any():
+            continue
+        votes = pd.Series(column.counts[voters]).groupby(kinds[voters]).sum()
+        usual = votes.idxmax()
+        odd = which & (kinds != usual) & ~(bounded & ((kinds == "") | (usual == "")))
+        if not odd.any():
+            continue
+        verdict = None if column.by_person else winner(dict(zip(votes.index, votes, strict=True)))
+        error = _mixed_units(column, odd)
+        if verdict == TOO_CLOSE or is_many(column.counts[odd].sum(), column.counts[numbers].sum()):
+            raise error
+        if verdict is None:
+            notices.append(f"Warning: {error.cause} The units are ignored.")
+        else:
+            left_out |= odd
+    return left_out

@@ -12,10 +12,11 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import RegionRows
 from fedpriv.core.settings.dataset import DatasetSettings, Dialect
 from fedpriv.datasets import bundled, limits
-from fedpriv.datasets.class_values import values_to_keep
 from fedpriv.datasets.columns import columns_of
 from fedpriv.datasets.division import (
     FederatedData,
+    StableDraws,
+    cap_people,
     divide,
     require_fitting,
     require_usable_weights,
@@ -26,11 +27,10 @@ from fedpriv.datasets.formats.text import read_clean
 from fedpriv.datasets.records import Records, select_records, unused_columns
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.schema_file import given_schema
-from fedpriv.datasets.split import StableDraws, cap_people
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import repeated_identifiers, require_unit
 from fedpriv.datasets.wording import counted, listed
-from fedpriv.datasets.writing import writing_of
+from fedpriv.datasets.writing import values_to_keep, writing_of
 
 _INFERRED = (
     "The schema is inferred from the rows, so no ε holds for this run. For a guarantee, leave "
@@ -48,19 +48,38 @@ def load(settings: DatasetSettings, seed: int, *, stable: bool = False) -> Feder
         return _load_bundled(settings, seed, stable)
     if not settings.path:
         raise FedprivError("dataset=table needs a file.", "Add dataset.path=FILE.")
-    return _load_table(settings.path, settings, seed, stable)
+    return load_table(settings.path, settings, seed, stable=stable)
 
 
-def load_frame(
-    frame: pd.DataFrame,
+def load_table(
+    source: pd.DataFrame | str,
     settings: DatasetSettings,
     seed: int,
     *,
     stable: bool = False,
     schema: Schema | None = None,
 ) -> FederatedData:
-    """As `load`, with the frame in place of dataset.path. Its index is ignored."""
-    return _load_table(frame, settings, seed, stable, schema)
+    """As `load`, with a file or a DataFrame in place of dataset.path. An index is ignored."""
+    given = schema = given_schema(settings, schema)
+    table = read_table(source, settings, schema=schema, strict=stable and schema is not None)
+    notices: list[str] = []
+    if schema is None:
+        draft = draft_schema(table, settings)
+        schema, notices = draft.schema, [*draft.notices]
+    if more := undescribed_groups(table, schema, settings):
+        schema = schema.replace(groups=[*schema.groups, *draft_groups(table, more)], inferred=True)
+        notices.append(
+            f"The schema does not describe {listed(more)}, so it now counts as inferred. "
+            "To keep it public, list them under `groups`, as features are listed."
+        )
+    require_fitting(settings, schema, bool(schema.region or table.files))
+    records = table_records(table, schema, settings, notices, declared=given is not None)
+    data = divide(records, settings, seed, stable=stable)
+    return replace(
+        data,
+        notices=(*data.notices, *[_INFERRED] * schema.inferred),
+        class_values=values_to_keep(schema.target, table),
+    )
 
 
 def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> FederatedData:
@@ -83,35 +102,6 @@ def _load_bundled(settings: DatasetSettings, seed: int, stable: bool) -> Federat
     # The data cards say what is clipped, so no run needs to.
     records = select_records(table, schema, quiet=not settings.schema_path)
     return divide(records, settings, seed, stable=stable)
-
-
-def _load_table(
-    source: pd.DataFrame | str,
-    settings: DatasetSettings,
-    seed: int,
-    stable: bool,
-    schema: Schema | None = None,
-) -> FederatedData:
-    given = schema = given_schema(settings, schema)
-    table = read_table(source, settings, schema=schema, strict=stable and schema is not None)
-    notices: list[str] = []
-    if schema is None:
-        draft = draft_schema(table, settings)
-        schema, notices = draft.schema, [*draft.notices]
-    if more := undescribed_groups(table, schema, settings):
-        schema = schema.replace(groups=[*schema.groups, *draft_groups(table, more)], inferred=True)
-        notices.append(
-            f"The schema does not describe {listed(more)}, so it now counts as inferred. "
-            "To keep it public, list them under `groups`, as features are listed."
-        )
-    require_fitting(settings, schema, bool(schema.region or table.files))
-    records = table_records(table, schema, settings, notices, declared=given is not None)
-    data = divide(records, settings, seed, stable=stable)
-    return replace(
-        data,
-        notices=(*data.notices, *[_INFERRED] * schema.inferred),
-        class_values=values_to_keep(schema.target, table),
-    )
 
 
 def undescribed_groups(table: Table, schema: Schema, settings: DatasetSettings) -> list[str]:

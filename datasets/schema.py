@@ -229,6 +229,10 @@ class Schema(Frozen):
         return self.target.classes
 
     @property
+    def person_column(self) -> str | None:
+        return self.person.column if self.person else None
+
+    @property
     def rows_per_person(self) -> int:
         return self.person.max_rows if self.person else 1
 
@@ -253,9 +257,7 @@ class Schema(Frozen):
                 "That budget is spent, whatever the file says.",
                 "Put `cost` and `drafted` back as they were written. You may edit all else.",
             )
-        if self.cost and fold(self.cost.person or "") != fold(
-            self.person.column if self.person else ""
-        ):
+        if self.cost and fold(self.cost.person or "") != fold(self.person_column or ""):
             raise FedprivError(
                 f"The schema was drafted to protect one {self.cost.person or 'row'}, "
                 "so its cost does not hold for another unit.",

@@ -126,12 +126,8 @@ def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
     filters = ["keep_rows:", *(f"  - {rule}" for rule in rules)] if rules else [_FILTER_HELP]
     lines += [*filters, "", _FEATURES_HELP, "features:", *_features(drafted.features)]
     if drafted.groups:
-        lines += [
-            "",
-            "# The scores are broken down by these.",
-            "groups:",
-            *_features(drafted.groups),
-        ]
+        lines += ["", "# The scores are broken down by these.", "groups:"]
+        lines += _features(drafted.groups)
     if drafted.dropped:
         lines += ["", "# Not used. To use one, move it to the features.", "dropped:"]
         lines += [f"  - {_plain(name)}  # {reasons[name]}" for name in drafted.dropped]
@@ -230,10 +226,9 @@ def given_schema(settings: DatasetSettings, schema: Schema | None = None) -> Sch
             f"dataset.task is {settings.task}, but the schema gives {schema.target.column} {has}.",
             "Leave dataset.task out, or edit the schema's target.",
         )
-    roles = {key: getattr(schema, key) for key in ("target", "region", "person", "weight")}
     changes: dict[str, object] = {}
-    for key, rule in roles.items():
-        column = getattr(settings, key)
+    for key in ("target", "region", "person", "weight"):
+        rule, column = getattr(schema, key), getattr(settings, key)
         if column and rule and fold(column) != fold(rule.column):
             raise FedprivError(
                 f"dataset.{key} is {column}, but the schema's {key} is {rule.column}.",
@@ -241,7 +236,7 @@ def given_schema(settings: DatasetSettings, schema: Schema | None = None) -> Sch
             )
     if settings.region and not schema.region:
         changes["region"] = {"column": settings.region}
-    if person := (schema.person.column if schema.person else settings.person):
+    if person := schema.person_column or settings.person:
         if not (settings.rows_per_person or schema.person):
             raise FedprivError(
                 "With a schema, the cap on each person's rows is not taken from the data.",

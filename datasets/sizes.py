@@ -13,7 +13,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import Frozen
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.training import SMALLEST_SUM
-from fedpriv.datasets.drafting.private_column import spelled_once
+from fedpriv.datasets.drafting.private import spelled_once
 from fedpriv.datasets.drafting.selector import Selector
 from fedpriv.datasets.records import Records
 from fedpriv.datasets.schema import Schema, fold

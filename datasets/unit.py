@@ -2,13 +2,12 @@
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.datasets.drafting.profile import has_identifier_name
+from fedpriv.datasets.drafting.profile import ROW_NAMES, has_identifier_name
 from fedpriv.datasets.records import unused_columns
 from fedpriv.datasets.schema import Schema, fold
-from fedpriv.datasets.table import Table
+from fedpriv.datasets.table import FRAME, Table
 from fedpriv.datasets.wording import counted
 
-_ROW_NUMBERS = ("column 1", "Unnamed: 0", "...1")  # as fedpriv, pandas and readr name them
 _IN_PYTHON = ' In Python, such keys go into `settings`, as in {"dataset.person": "id"}.'
 
 
@@ -25,7 +24,7 @@ def undecided_identifiers(table: Table, told: Schema | DatasetSettings) -> list[
         named = (told.target, told.region, told.weight, *told.groups, *told.drop)
         decided = {fold(name) for name in named if name}
         names = [column.name for column in table.columns if fold(column.name) not in decided]
-    return [n for n in names if has_identifier_name(table.column(n)) and n not in _ROW_NUMBERS]
+    return [n for n in names if has_identifier_name(table.column(n)) and n not in ROW_NAMES]
 
 
 def require_unit(table: Table, told: Schema | DatasetSettings) -> None:
@@ -41,8 +40,7 @@ def require_unit(table: Table, told: Schema | DatasetSettings) -> None:
         f"{name} is named like an identifier, so fedpriv must know whose rows these are.",
         f"If {name} tells people apart, {protect}, where N is the most rows that one of them has. "
         f"ε then protects people. If it does not, {leave_out}. ε then protects single records."
-        + _IN_PYTHON
-        * (table.form == "a DataFrame"),
+        + (_IN_PYTHON if table.form == FRAME else ""),
     )
 
 

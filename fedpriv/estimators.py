@@ -31,7 +31,6 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.training import SMALLEST_SUM
 from fedpriv.datasets.as_trained import as_trained
-from fedpriv.datasets.class_values import ClassValue, typed_labels
 from fedpriv.datasets.conform import classes_of, feature_values
 from fedpriv.datasets.division import FederatedData
 from fedpriv.datasets.encoding import Encoding
@@ -39,7 +38,7 @@ from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema import Schema, Target, fold
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.datasets.wording import counted, each_once, listed
-from fedpriv.datasets.writing import Writing
+from fedpriv.datasets.writing import ClassValue, Writing, typed_labels
 from fedpriv.models.module import sources
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.report.present import reported_on_failure, write_report

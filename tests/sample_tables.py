@@ -11,7 +11,7 @@ from fedpriv.core.settings.dataset import DatasetSettings, Dialect
 from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.drafting.describe import describe
 from fedpriv.datasets.formats.files import read_table
-from fedpriv.datasets.load import load, load_frame
+from fedpriv.datasets.load import load, load_table
 
 SHARED = Path(__file__).parent.parent.parent / "shared" / "data"
 
@@ -44,7 +44,7 @@ def settings(**more):
 
 def loaded(source, seed=0, **more):
     if isinstance(source, pd.DataFrame):
-        return load_frame(source, settings(**more), seed)
+        return load_table(source, settings(**more), seed)
     return load(settings(path=str(source), **more), seed)
 
 

@@ -102,14 +102,11 @@ def _roles(schema: Schema) -> list[Feature]:
         low, high = (target.min, target.max) if target.continuous else (-np.inf, np.inf)
         roles.append(Number.model_construct(**common, min=low, max=high))
     else:
-        roles.append(
-            Category.model_construct(**common, categories=() if target.groups else target.classes)
-        )
+        classes = () if target.groups else target.classes
+        roles.append(Category.model_construct(**common, categories=classes))
     if region := schema.region:
-        codes = region.missing_codes
-        roles.append(
-            Category.model_construct(name=region.column, missing_codes=codes, categories=())
-        )
+        common = {"name": region.column, "missing_codes": region.missing_codes}
+        roles.append(Category.model_construct(**common, categories=()))
     if weight := schema.weight:
         roles.append(Number.model_construct(name=weight.column, min=-np.inf, max=np.inf))
     return roles
@@ -119,7 +116,7 @@ def _column_under(column: Column, feature: Feature) -> Json:
     """Describe a column as the kind that the schema gives it."""
     codes = feature.missing_codes
     if isinstance(feature, Category):
-        listed = conform.group_of(column, [(label,) for label in feature.categories], codes)
+        listed = conform.position_in(column, feature.categories, codes)
         missing = (listed < 0) & column.missing_or(codes)
         present = [feature.categories[i] for i in np.unique(listed[listed >= 0])]
         unlisted = levels(column, missing | (listed >= 0)).labels

@@ -4,6 +4,7 @@ import datetime
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,8 @@ from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.column import Column, levels
 from fedpriv.datasets.values.dates import is_open_ended
 from fedpriv.datasets.wording import listed
+
+Entry = dict[str, Any]  # a feature, as a schema file has it
 
 MOST_CATEGORIES = 100
 _MOST_NUMBERED_CLASSES = 30
@@ -174,10 +177,12 @@ def _date_range(rows: Doubles) -> dict[str, datetime.date]:
     stand_ins = is_open_ended(rows)
     low, high = _bulk(rows if stand_ins.all() else rows[~stand_ins])
     room = max((high - low) / 5, 366)
-    low, high = (
-        low - room * (rows[stand_ins] < low).any(),
-        high + room * (rows[stand_ins] > high).any(),
-    )
+    before, after = (rows[stand_ins] < low).any(), (rows[stand_ins] > high).any()
+    return whole_years(low - room * before, high + room * after)
+
+
+def whole_years(low: float, high: float) -> dict[str, datetime.date]:
+    """Return the range of a date that spans these days since 1970."""
     earliest, latest = ((day - EPOCH).days for day in (datetime.date.min, datetime.date.max))
     first, last = (EPOCH + datetime.timedelta(d) for d in (max(low, earliest), min(high, latest)))
     return {"min": first.replace(month=1, day=1), "max": last.replace(month=12, day=31)}

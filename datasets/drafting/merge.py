@@ -1,15 +1,12 @@
 """One schema from the regions' own. A person is in one region, so their costs do not add up."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
-from fedpriv.datasets.drafting.draft import Draft, positive_last
+from fedpriv.datasets.drafting.draft import Draft, Entry, positive_last
 from fedpriv.datasets.schema import Feature, Schema, fold
 from fedpriv.datasets.values.column import natural
-
-Entry = dict[str, Any]
 
 
 def merged(schemas: Sequence[Schema]) -> Draft:
@@ -17,12 +14,10 @@ def merged(schemas: Sequence[Schema]) -> Draft:
     first = schemas[0]
     for key in ("region", "person", "weight", "keep_rows"):
         _require_alike([getattr(each, key) for each in schemas], f"`{key}`")
-    rules = [
-        (fold(t.column), t.threshold, t.groups, bool(t.classes))
-        for t in (s.target for s in schemas)
-    ]
+    targets = [each.target for each in schemas]
+    rules = [(fold(t.column), t.threshold, t.groups, bool(t.classes)) for t in targets]
     _require_alike(rules, "the target")
-    target = _joined([each.target.model_dump() for each in schemas])
+    target = _joined([each.model_dump() for each in targets])
     features = _features([feature for each in schemas for feature in each.features])
     used = {fold(entry["name"]) for entry in features}
     dropped = {

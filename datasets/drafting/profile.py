@@ -27,7 +27,7 @@ _ID_NAME = re.compile(
     r"_?(id|no|nr|num|number|nummer)$|^(pid|pnr|person|patient|respondent)$"
 )
 # What an unnamed first column is called here, by pandas and by readr. A subset leaves gaps in it.
-_ROW_NAMES = ("column 1", "Unnamed: 0", "...1")
+ROW_NAMES = ("column 1", "Unnamed: 0", "...1")
 NO_ANSWER = (
     r"(?i)refus|declin|n.t know|not know|^dk\b|no answer|not (asked|applicable|stated)|missing"
     r"|unknown|skip|inapplicable|no sabe|no contesta|^n\.?[sc]\b|keine angabe|wei(ß|ss) nicht"
@@ -83,7 +83,7 @@ def is_identifier(found: Profile) -> bool:
     if found.kind != "number":
         return not matches(column.cells, " .+ .+ ").any()
     low, high = np.nanmin(found.values), np.nanmax(found.values)
-    serial = high - low < 1.5 * distinct or column.name in _ROW_NAMES
+    serial = high - low < 1.5 * distinct or column.name in ROW_NAMES
     fixed_width = low >= 1e6 and len(f"{low:.0f}") == len(f"{high:.0f}") and distinct == rows
     return is_whole(found.values) and bool(serial or fixed_width)
 
@@ -91,7 +91,7 @@ def is_identifier(found: Profile) -> bool:
 def has_identifier_name(column: Column) -> bool:
     """Whether the column is named like an identifier. "index" and "key" alone do not count."""
     name = re.sub(r"(^|_)(index|key)(_|$)", "_", _snake_case(column.name))
-    return column.name in _ROW_NAMES or bool(_ID_NAME.search(name))
+    return column.name in ROW_NAMES or bool(_ID_NAME.search(name))
 
 
 def _snake_case(name: str) -> str:
@@ -231,9 +231,7 @@ def about_feature(found: Profile) -> Iterator[str]:
     column, present = found.column, ~found.missing
     if found.kind == "category" and present.any():
         yield from about_spellings(column)
-        plain = (
-            not (column.labels or column.categorical) and not column.number_readings.has_unit.any()
-        )
+        plain = not (column.labels or column.categorical or column.number_readings.has_unit.any())
         numeric = column.numbers.readable & ~column.marks.marked
         if column.categorical and numeric[present].any():
             yield f"{column.name} holds codes, so it is read as categories and not as numbers."

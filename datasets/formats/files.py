@@ -13,9 +13,8 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
 from fedpriv.datasets.formats.excel import read_workbook
-from fedpriv.datasets.formats.frames import from_frame
+from fedpriv.datasets.formats.frames import from_frame, parts_in, read_parquet, read_parts
 from fedpriv.datasets.formats.labelled import read_labelled
-from fedpriv.datasets.formats.parquet import parts_in, read_parquet, read_parts
 from fedpriv.datasets.formats.source import (
     SAVE_AS,
     ReadOptions,
@@ -141,11 +140,9 @@ def _join(parts: Sequence[Column]) -> Column:
     stored = np.concatenate([part.stored for part in parts])
     starts = np.cumsum([0, *map(len, cells)])
     index = np.concatenate([part.index + start for part, start in zip(parts, starts, strict=False)])
-    restated = frozenset().union(*(part.restated for part in parts))
-    column = Column(parts[0].name, index.astype(np.int32), pa.concat_arrays(cells), stored, labels)
     return replace(
-        column,
-        restated=restated,
+        Column(parts[0].name, index.astype(np.int32), pa.concat_arrays(cells), stored, labels),
+        restated=frozenset().union(*(part.restated for part in parts)),
         by_label=any(part.by_label for part in parts),
         categorical=all(part.categorical for part in parts),
         missing_codes=tuple(sorted({code for part in parts for code in part.missing_codes})),

@@ -16,9 +16,15 @@ from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.formats.decoding import OR_WESTERN, codec, stray_notice
 from fedpriv.datasets.formats.frames import cell_text, check_frame, from_series, from_texts
-from fedpriv.datasets.formats.source import XPORT, ReadOptions, Source
+from fedpriv.datasets.formats.source import (
+    OR_WESTERN,
+    XPORT,
+    ReadOptions,
+    Source,
+    codec,
+    stray_notice,
+)
 from fedpriv.datasets.schema import Number, fold
 from fedpriv.datasets.table import Table, assemble, check_size
 from fedpriv.datasets.values.cells import as_cells, tidy_texts

@@ -6,8 +6,9 @@ import json
 import lzma
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -16,17 +17,19 @@ import pyarrow.csv
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
-from fedpriv.datasets.formats.decoding import (
+from fedpriv.datasets.formats.header import Row, by_names, filled, find_header, locate
+from fedpriv.datasets.formats.rows import tabulate
+from fedpriv.datasets.formats.source import (
     OR_WESTERN,
+    SAMPLE_ROWS,
+    SAVE_AS,
     SET_ENCODING,
+    ReadOptions,
+    Source,
     codec,
     is_valid,
     stray_notice,
 )
-from fedpriv.datasets.formats.header import Row, by_names, find_header, locate
-from fedpriv.datasets.formats.lines import LineReader
-from fedpriv.datasets.formats.rows import tabulate
-from fedpriv.datasets.formats.source import SAMPLE_ROWS, SAVE_AS, ReadOptions, Source
 from fedpriv.datasets.table import Table, assemble
 from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.values.majority import is_many
@@ -186,3 +189,55 @@ def _rows(source: Source, data: bytes, separator: str) -> Iterator[Row]:
             f"its cell, or a cell of over {csv.field_size_limit():,} characters.",
             "Mend that row. If it is the last, the file may be cut short: export it again.",
         ) from error
+
+
+@dataclass
+class LineReader:
+    """From lines of text to rows, such that a stray quote in one row cannot swallow others.
+
+    A line that is a whole row by itself is always a row. A quoted cell may run on over line breaks,
+    but only through lines that are no rows, and that could not begin one.
+    """
+
+    separator: str
+    least: int  # a row has so many cells or more, and nothing in those after the first `width`
+    width: int
+    broken: list[str] = field(default_factory=list)  # the first line of each text that is no row
+
+    def rows(self, lines: Iterable[str]) -> Iterator[Row]:
+        """Yield the rows. Text that makes no row comes as one cell, and so has the wrong length."""
+        begun: list[str] = []  # the lines of a row whose quoted cell is still open
+        for line in lines:
+            row = self._parse(line)
+            opens = row is None and self._opens(line)
+            if begun and (opens or self._is_whole(row)):
+                yield self._give_up(begun)
+            if not begun and not opens:
+                yield self._give_up([line]) if row is None else row
+                continue
+            begun.append(line)
+            if not opens and line.count('"') % 2:
+                joined = self._parse("".join(begun))
+                yield self._give_up(begun) if joined is None else joined
+                begun.clear()
+        if begun:
+            yield self._give_up(begun)
+
+    def _parse(self, text: str) -> Row | None:
+        try:
+            return next(_reader([text], delimiter=self.separator, strict=True))
+        except csv.Error:
+            return None
+
+    def _opens(self, line: str) -> bool:
+        """Whether a line ends within a quoted cell. One that starts with `",` closes a cell."""
+        closes = line.startswith('"') and line[1:2] in ("", "\r", "\n", self.separator)
+        return line.count('"') % 2 == 1 and not closes and self._parse(f'{line}"') is not None
+
+    def _is_whole(self, row: Row | None) -> bool:
+        return row is not None and len(row) >= self.least and not filled(row[self.width :])
+
+    def _give_up(self, begun: list[str]) -> Row:
+        self.broken.append(begun[0].strip())
+        begun.clear()
+        return [self.broken[-1]]

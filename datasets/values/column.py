@@ -19,7 +19,7 @@ from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.schema import fold
-from fedpriv.datasets.values import dates, durations, numbers
+from fedpriv.datasets.values import dates, numbers
 from fedpriv.datasets.values.cells import (
     Cells,
     Parsed,
@@ -35,7 +35,7 @@ from fedpriv.datasets.values.cells import (
     to_doubles,
 )
 from fedpriv.datasets.values.majority import TwoWays, is_many
-from fedpriv.datasets.values.numbers import NOT_AVAILABLE, Marks, find_marks
+from fedpriv.datasets.values.numbers import MINUTES, NOT_AVAILABLE, Marks, find_marks, minutes
 from fedpriv.datasets.wording import counted, listed
 
 MISSING_SPELLINGS = (
@@ -46,7 +46,7 @@ MISSING_SPELLINGS = (
 )  # fmt: skip
 # Among text, this noncharacter leads a number that the file stores as a number.
 STORED = "\ufdd0"
-_STORED_UNIT = rf"(%| {durations.MINUTES})"  # of a spreadsheet's percentage, and of a duration
+_STORED_UNIT = rf"(%| {MINUTES})"  # of a spreadsheet's percentage, and of a duration
 _STORED_NUMBER = rf"^{STORED}-?\d+(\.\d+)?(e[-+]?\d+)?{_STORED_UNIT}?$"
 _DOTTED_CODE = r"^0\d+\.\d+$"
 _TWO_OPTIONS = r"^([1-9]|1\d|2[0-5]),([1-9]|1\d|2[0-5])$"
@@ -208,10 +208,8 @@ class Column:
         values = np.fmax(self.stored, text.values) + 0.0
         readable = text.readable | ~np.isnan(self.stored)
         if not self.strict:
-            values, readable = (
-                np.where(self.mixed_units, np.nan, values),
-                readable & ~self.mixed_units,
-            )
+            values[self.mixed_units] = np.nan
+            readable &= ~self.mixed_units
         guesses = [] if self.holds_ticks else [*text.guesses]
         if (self.is_duration & readable).any():
             guesses.insert(0, f"{self.name}: times and durations are read as minutes.")
@@ -225,7 +223,7 @@ class Column:
         written = substitute(self.number_readings.units, "(...)s$", r"\1")
         if np.isnan(self.stored).all():
             return written
-        stored = substitute(self.cells, f"^.*?(%|{durations.MINUTES})?$", r"\1")
+        stored = substitute(self.cells, f"^.*?(%|{MINUTES})?$", r"\1")
         return pc.if_else(np.isnan(self.stored), written, stored)
 
     @cached_property
@@ -238,8 +236,8 @@ class Column:
 
     @cached_property
     def _minutes(self) -> Doubles:
-        stored = np.where(pc.equal(self.units, durations.MINUTES), self.stored, np.nan)
-        return np.fmax(stored, durations.minutes(self.keys))
+        stored = np.where(pc.equal(self.units, MINUTES), self.stored, np.nan)
+        return np.fmax(stored, minutes(self.keys))
 
     @cached_property
     def mixed_units(self) -> Bools:
@@ -351,7 +349,7 @@ class Column:
         found = _positions_of(ours, wanted)
         if not self.is_duration.any():
             return found
-        return np.maximum(found, _positions_of(self._minutes, durations.minutes(keys)))
+        return np.maximum(found, _positions_of(self._minutes, minutes(keys)))
 
 
 def _positions_of(values: Doubles, wanted: Doubles) -> Ints:

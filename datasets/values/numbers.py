@@ -1,7 +1,8 @@
 """Numbers as people write them: 1,234.5 or 1.234,5 or 1 234,5 or (12) or 12 €.
 
-Also codes that look like numbers: top and bottom codes, flags, and lists of ticked answers. A
-cell's marks are found by itself, so no row changes how another's are read.
+Also durations, which are read as minutes, and codes that look like numbers: top and bottom codes,
+flags, and lists of ticked answers. A cell's marks are found by itself, so no row changes how
+another's are read.
 """
 
 import re
@@ -15,7 +16,6 @@ import pyarrow.compute as pc
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
-from fedpriv.datasets.values import durations
 from fedpriv.datasets.values.cells import Cells, Parsed, as_cells, matches, substitute, to_doubles
 from fedpriv.datasets.values.majority import TwoWays
 from fedpriv.datasets.wording import DECIMAL_COMMA
@@ -82,6 +82,20 @@ _LIST = r"\d\D+\d"
 _PAIR = r"^\d+,\d+$"
 _MOST_OPTIONS = 25  # with more codes, the column is more likely ages or weights
 
+MINUTES = "min"
+MINUTE_DIGITS = 6  # of a minute's fraction
+
+# Durations and times of day: 8:30, 49:57:00, 2 days 01:57:00 or PT8H30M.
+_COUNT, _SECONDS = r"\d{1,6}", r"(?P<s>\d{1,9}(?:\.\d{1,9})?)"
+_DURATIONS = (
+    rf"^(?P<sign>-?)(?P<d>)(?P<h>{_COUNT}):(?P<m>[0-5]\d)(?::{_SECONDS})?$",
+    # As Python and pandas write them, where only the days can be negative.
+    rf"^(?P<sign>)(?P<d>-?{_COUNT}) days?,? \+?(?P<h>\d\d?):(?P<m>\d\d):{_SECONDS}$",
+    rf"^(?P<sign>-?)p(?:(?P<d>{_COUNT})d)?t(?:(?P<h>{_COUNT})h)?(?:(?P<m>{_COUNT})m)?"
+    rf"(?:{_SECONDS}s)?$",
+)
+_MINUTES_IN = {"d": 24 * 60, "h": 60, "m": 1, "s": 1 / 60}
+
 
 @dataclass(frozen=True)
 class NumberReadings:
@@ -113,8 +127,7 @@ class NumberReadings:
 
     def only(self, mark: str) -> Bools:
         """The cells that no other mark can read."""
-        ours, theirs = (self.point, self.comma) if mark == "point" else (self.comma, self.point)
-        return ~np.isnan(ours) & np.isnan(theirs) & ~self.mixed_units
+        return self.two_ways(None).proofs[mark] & ~self.mixed_units
 
     @property
     def readable(self) -> Bools:
@@ -147,9 +160,9 @@ def read_both_ways(cells: Cells, bounded: Bools) -> NumberReadings:
 
 def _in_minutes(cells: Cells) -> Cells:
     """The cells, with each duration as a number and its unit, written without a decimal mark."""
-    minutes, digits = durations.minutes(cells), durations.DIGITS
-    which = ~np.isnan(minutes)
-    written = (f"{n * 10**digits:.0f}e-{digits} {durations.MINUTES}" for n in minutes[which])
+    found = minutes(cells)
+    which = ~np.isnan(found)
+    written = (f"{n * 10**MINUTE_DIGITS:.0f}e-{MINUTE_DIGITS} {MINUTES}" for n in found[which])
     return pc.replace_with_mask(cells, which, as_cells(written)) if which.any() else cells
 
 
@@ -303,3 +316,24 @@ def likeness(cells: Cells, counts: Ints) -> Likeness:
 
 def _codes(text: str) -> list[int]:
     return [int(code) for code in re.findall(r"[0-9]+", text)]
+
+
+def minutes(cells: Cells) -> Doubles:
+    """Return the minutes in each of the folded `cells`, and NaN where it is no duration."""
+    found = np.full(len(cells), np.nan)
+    candidate = matches(cells, r"^[-\d days,+]+:\d\d|^-?p(\d+d)?t\d")
+    if candidate.any():
+        found[candidate] = np.fmax.reduce(
+            [_read_duration(cells.filter(candidate), f) for f in _DURATIONS]
+        )
+    return np.round(found, MINUTE_DIGITS)
+
+
+def _read_duration(cells: Cells, form: str) -> Doubles:
+    parts = pc.extract_regex(cells, form)
+    total = np.zeros(len(cells))
+    for name, size in _MINUTES_IN.items():
+        text = pc.struct_field(parts, name).fill_null("")
+        total += size * np.nan_to_num(to_doubles(text, matches(text, r"\d")))
+    negative = matches(pc.struct_field(parts, "sign").fill_null(""), "-")
+    return np.where(parts.is_valid(), np.where(negative, -total, total), np.nan)

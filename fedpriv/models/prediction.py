@@ -12,13 +12,12 @@ from fedpriv.core.arrays import Bools, Floats, Ints
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.as_trained import as_trained, read_new_rows
-from fedpriv.datasets.class_values import ClassValue, class_values
 from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding, Values
 from fedpriv.datasets.schema import Category, Schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import counted, each_once
-from fedpriv.datasets.writing import Writing
+from fedpriv.datasets.writing import ClassValue, Writing, class_values
 from fedpriv.models.model import Model
 from fedpriv.models.tasks.calibration import Calibration, cut_of
 from fedpriv.models.tasks.correction import Correction

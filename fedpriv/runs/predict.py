@@ -7,9 +7,8 @@ import pandas as pd
 
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import Settings, ThresholdSettings
-from fedpriv.datasets.class_values import ClassValue
 from fedpriv.datasets.schema import Schema
-from fedpriv.datasets.writing import Writing
+from fedpriv.datasets.writing import ClassValue, Writing
 from fedpriv.models import prediction
 from fedpriv.runs.scores import predictor_of
 from fedpriv.store.run import CLASS_VALUES, PRIVATE_WRITING, WRITING, SavedRun

@@ -21,18 +21,23 @@ from fedpriv.core.schema_cost import SEEDED, SchemaCost
 from fedpriv.core.settings.base import Frozen
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.run import Settings
-from fedpriv.datasets.class_values import values_to_keep
-from fedpriv.datasets.division import FederatedData, divide_by_sizes, kept_rows, require_fitting
+from fedpriv.datasets.division import (
+    FederatedData,
+    StableDraws,
+    divide_by_sizes,
+    kept_rows,
+    require_fitting,
+)
 from fedpriv.datasets.drafting.private import completed, draft_privately, target_only
 from fedpriv.datasets.formats.files import read_table
-from fedpriv.datasets.load import load, load_frame, table_records, undescribed_groups
+from fedpriv.datasets.load import load, load_table, table_records, undescribed_groups
 from fedpriv.datasets.records import Records
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import given_schema, read_schema
 from fedpriv.datasets.sizes import Sizes, declared_sizes, has_public_names, release_sizes
-from fedpriv.datasets.split import StableDraws
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import require_unit
+from fedpriv.datasets.writing import values_to_keep
 from fedpriv.jobs.planning import asked_epsilon
 from fedpriv.privacy.randomness import SecureStream, SeededStream
 from fedpriv.runs.draft_log import DraftLog, Spent, note_drafts
@@ -225,7 +230,7 @@ class Preparation:
         stable &= self._given is not None and not self._given.inferred
         if self.frame is None:
             return load(dataset, seed, stable=stable)
-        return load_frame(self.frame, dataset, seed, stable=stable, schema=self.schema)
+        return load_table(self.frame, dataset, seed, stable=stable, schema=self.schema)
 
     @property
     def _sweep_file(self) -> Path | None:

@@ -8,9 +8,9 @@ from sample_tables import loaded, written
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.datasets.class_values import class_values, values_to_keep
 from fedpriv.datasets.drafting.draft import draft_schema
 from fedpriv.datasets.formats.frames import from_frame
+from fedpriv.datasets.writing import class_values, values_to_keep
 
 QUICK = {"trainer": "fused", "attacks": [], "mechanism": "none", "train.rounds": 3}
 

@@ -14,7 +14,7 @@ from support import small_run
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import Settings
-from fedpriv.datasets.load import load, load_frame, load_region
+from fedpriv.datasets.load import load, load_region, load_table
 from fedpriv.datasets.schema import Schema
 from fedpriv.runs.preparation import Preparation
 
@@ -114,7 +114,7 @@ def test_in_a_stable_load_one_more_person_moves_nobody(more):
     rules = loaded(frame, **more).schema
     chosen = settings(schema=str(written(rules.model_dump_json(), "schema.yaml")), **more)
     gone = frame.who == frame.who[0] if rules.person else frame.index == 0
-    whole, less = (load_frame(rows, chosen, 5, stable=True) for rows in (frame, frame[~gone]))
+    whole, less = (load_table(rows, chosen, 5, stable=True) for rows in (frame, frame[~gone]))
     before, after = contents(less.regions), contents(whole.regions)
     assert not before - after
     assert 1 <= (after - before).total() <= rules.rows_per_person
@@ -124,7 +124,7 @@ def test_in_a_stable_load_one_more_person_moves_nobody(more):
         parts = [frame.who[p.source] for r in whole.regions for p in (r.train, r.test)]
         assert sum(part.nunique() for part in parts) == frame.who.nunique()
     # Exact shares do move others, so this test can fail.
-    exact = (contents(load_frame(rows, chosen, 5).regions) for rows in (frame[~gone], frame))
+    exact = (contents(load_table(rows, chosen, 5).regions) for rows in (frame[~gone], frame))
     assert next(exact) - next(exact)
 
 

@@ -17,8 +17,7 @@ from support import small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.datasets.drafting.private import draft_privately, target_only
-from fedpriv.datasets.drafting.private_column import feature_entry
+from fedpriv.datasets.drafting.private import draft_privately, feature_entry, target_only
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.formats.frames import from_frame
 from fedpriv.datasets.schema_file import read_schema

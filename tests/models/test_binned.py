@@ -19,7 +19,7 @@ import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.datasets.encoding import Block, Encoding
-from fedpriv.datasets.load import load_frame
+from fedpriv.datasets.load import load_table
 from fedpriv.jobs.federations import Federation, one_table, train_federations
 from fedpriv.jobs.planning import plan_training
 from fedpriv.models.binned.bins import binned_column, bins_of
@@ -69,7 +69,7 @@ def settings_for(**values):
 
 def trained(table, **values):
     settings = settings_for(**values)
-    run = create_run(settings, load_frame(table, settings.dataset, 0))
+    run = create_run(settings, load_table(table, settings.dataset, 0))
     return run, complete(run)
 
 
@@ -157,7 +157,7 @@ def without_noise(table, model):
     settings = settings_for(
         model=model, mechanism="none", dataset__schema=None, dataset__target="pay"
     )
-    data = load_frame(table, settings.dataset, 0)
+    data = load_table(table, settings.dataset, 0)
     rows, members = one_table({region.name: region.train for region in data.regions})
     recipe = plan_training(settings, data.schema, {n: len(m) for n, m in members.items()})
     fit = model_for(recipe.architecture)
@@ -262,7 +262,7 @@ def test_the_exported_tables_predict_without_fedpriv():
 
 
 def test_auto_goes_by_public_sizes_alone():
-    schema = load_frame(staff(200), settings_for().dataset, 0).schema
+    schema = load_table(staff(200), settings_for().dataset, 0).schema
 
     def chosen(rows, epsilon):
         settings = settings_for(model="auto", mechanism__epsilon=epsilon)

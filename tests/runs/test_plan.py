@@ -15,8 +15,8 @@ from support import run_fresh, small_run, small_settings
 from fedpriv.cli.main import main
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets.bundled import schema_path
+from fedpriv.datasets.division import ExactDraws
 from fedpriv.datasets.load import load
-from fedpriv.datasets.split import split
 from fedpriv.runs.plan import training_rows
 
 
@@ -105,7 +105,8 @@ def test_a_huge_epsilon_is_still_a_number(capsys):
 
 @given(st.integers(2, 3000), st.floats(0.01, 0.99), st.floats(0, 0.99))
 def test_training_rows_are_those_of_a_run(rows, test_share, shadow_share):
-    train, _, _ = split(np.arange(rows), test_share, shadow_share, np.random.default_rng(0))
+    people = np.arange(rows)
+    train, _, _ = ExactDraws(people, 0).split(people, "North", test_share, shadow_share)
     dataset = DatasetSettings(test_share=test_share, shadow_share=shadow_share)
     assert training_rows(rows, dataset) == len(train)
 

@@ -20,7 +20,7 @@ from fedpriv.core.recipe import Architecture
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Resources
-from fedpriv.datasets.load import load_frame
+from fedpriv.datasets.load import load_table
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.scoring import Scoring, Table
 from fedpriv.models.tasks.classification import Classification
@@ -57,7 +57,7 @@ def trained(table, schema=SCHEMA, out="run", **values):
     usual |= {"mechanism": "distributed", "model": "additive", "mechanism.epsilon": 1}
     settings = with_values({}, usual | {"dataset.regions": 3, "randomness": "seeded"} | values)
     run = create_run(
-        settings, load_frame(table, settings.dataset, 0, schema=Schema.from_dict(schema))
+        settings, load_table(table, settings.dataset, 0, schema=Schema.from_dict(schema))
     )
     engines.train(run)
     return run

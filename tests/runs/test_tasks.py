@@ -15,7 +15,7 @@ from support import small_run, unpack_stored
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core.settings.overrides import with_values
-from fedpriv.datasets.load import load_frame
+from fedpriv.datasets.load import load_table
 from fedpriv.deploy.kits import roster
 from fedpriv.models.tasks.calibration import Calibration
 from fedpriv.report.disclosure import shareable
@@ -43,9 +43,9 @@ def trained(table, target="quit", declared=False, **values):
     usual = {"dataset": "table", "dataset.target": target, "trainer": "fused", "attacks": []}
     usual |= {"mechanism.epsilon": 1, "randomness": "seeded", "out": "run"}
     settings = with_values({}, usual | values)
-    data = load_frame(table, settings.dataset, 0)
+    data = load_table(table, settings.dataset, 0)
     if declared:  # only then is an ε stated
-        data = load_frame(table, settings.dataset, 0, schema=data.schema.replace(inferred=False))
+        data = load_table(table, settings.dataset, 0, schema=data.schema.replace(inferred=False))
     run = create_run(settings, data)
     return fedpriv.Run(run), complete(run)
 

@@ -11,10 +11,10 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.rows import RegionRows
+from fedpriv.datasets.division import ExactDraws
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.load import load_region
 from fedpriv.datasets.schema import Schema
-from fedpriv.datasets.split import split, stream
 from fedpriv.deploy.kits.kit import LocalSettings, RegionKit
 from fedpriv.store import region_files, truth
 from fedpriv.store.run import SavedRun
@@ -60,8 +60,8 @@ def _split_as_simulated(kit: RegionKit, local: LocalSettings, whole: RegionRows)
         )
     if local.test_share == 0:
         return whole
-    order = stream(local.seed, "split", whole.name)
-    parts = split(np.arange(len(whole.train)), local.test_share, 0.0, order)
+    rows = np.arange(len(whole.train))
+    parts = ExactDraws(rows, local.seed).split(rows, whole.name, local.test_share, 0.0)
     train, test, shadow = map(whole.train.take, parts)
     return RegionRows(whole.name, train, test, shadow, whole.whole)
 

@@ -18,7 +18,7 @@ from fedpriv.core.continuous_target import OUTPUT_LIMIT, ContinuousTarget
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn
 from fedpriv.datasets.as_trained import with_codebook
-from fedpriv.datasets.conform import group_of
+from fedpriv.datasets.conform import position_in
 from fedpriv.datasets.encoding import MISSING, Block, Encoding
 from fedpriv.datasets.schema import Category, Date, Feature, Schema, fold
 from fedpriv.datasets.values.cells import as_cells, spell
@@ -195,7 +195,7 @@ def _synonyms(feature: Category, writing: Writing, missing: int, other: int) -> 
     blank = coded.blank | (coded.match(feature.missing_codes) >= 0)
     # Rows without a count, since the reader refuses a column in which many are strange.
     unseen = replace(coded, index=coded.index[:0])
-    places = group_of(unseen, [(label,) for label in feature.categories], ())
+    places = position_in(unseen, feature.categories)
     for cell, is_blank, at in zip(plain.cells.to_pylist(), blank, places, strict=True):
         if is_blank or at >= 0 or cell in written.labels:
             found[cell] = missing if is_blank else int(at) if at >= 0 else other
