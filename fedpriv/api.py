@@ -1,10 +1,9 @@
 """The Python API: a DataFrame in, a run out, results as DataFrames."""
 
-import contextlib
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ from fedpriv.core.files import Json
 from fedpriv.core.metrics import METRICS
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import MOST_JOBS, flat, overrides, with_values
-from fedpriv.models.hardware import restoring_threads
 from fedpriv.models.module import sources
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.present import reported_on_failure, write_report, write_sweep_report
@@ -44,7 +42,7 @@ class Run:
     """
 
     def __init__(self, saved: SavedRun, module: sources.Source | None = None) -> None:
-        self._saved, self._module = saved, module
+        self._saved, self._call = saved, Call(saved.settings, None, module)
 
     def __repr__(self) -> str:
         return f"fedpriv.open_run({str(self.path)!r})"
@@ -53,11 +51,6 @@ class Run:
         from fedpriv.report.notebook import verdict_html
 
         return verdict_html(self._saved)
-
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[None]:
-        with sources.given(self._saved.settings.model.path, self._module), restoring_threads():
-            yield
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -98,7 +91,7 @@ class Run:
         """
         values = {**(settings or {}), **({"attacks": names} if names else {})}
         chosen = with_values(life.attack_defaults(self._saved).to_dict(), values)
-        with self._working():
+        with self._call.running():
             with reported_on_failure(self._saved):
                 life.attack(self._saved, chosen)
             write_report(self._saved)
@@ -110,7 +103,7 @@ class Run:
         It reads the model and its noisy counts alone, so it spends no budget. An effect has no
         interval, since none would cover as it says.
         """
-        with self._working():
+        with self._call.running():
             return explanation_of(self._saved).to_frame()
 
     def export(self, path: str | os.PathLike[str]) -> Path:
@@ -135,7 +128,7 @@ class Run:
         """
         wanted = threshold if isinstance(threshold, Mapping) else {"probability": threshold}
         chosen = with_values({}, {f"threshold.{key}": value for key, value in wanted.items()})
-        with self._working():
+        with self._call.running():
             return predict(self._saved, rows, threshold=chosen.threshold)
 
 
@@ -267,17 +260,15 @@ def plan(
             'Write plan({"North": 5000, "South": 12000}, epsilon=1).',
         )
     call = Call.of(settings or {})
-    chosen, limits = (
-        call.settings,
-        {"epsilon": epsilon, "tpr": tpr, "auc": auc, "leakage": leakage},
-    )
+    chosen = call.settings
+    limits = {"epsilon": epsilon, "tpr": tpr, "auc": auc, "leakage": leakage, "fpr": fpr}
     if call.schema and call.schema.person and not chosen.dataset.rows_per_person:
         most = call.schema.rows_per_person
         chosen = chosen.replace(dataset=chosen.dataset.replace(rows_per_person=most))
     rows = dict(sorted((str(name), int(count)) for name, count in named.items()))
     if all_rows:
         rows = {name: training_rows(count, chosen.dataset) for name, count in rows.items()}
-    found = plan_noise(chosen, rows, Tolerance.from_dict({**limits, "fpr": fpr}))
+    found = plan_noise(chosen, rows, Tolerance.from_dict(limits))
     frame = _frame(found.to_dict()["regions"], "region")
     frame["epsilon"] = frame["epsilon"].astype(float).fillna(math.inf)
     if chosen.mechanism.name == "distributed":

@@ -39,6 +39,7 @@ from fedpriv.datasets.schema import Schema, Target, fold
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.datasets.wording import counted, each_once, listed
 from fedpriv.datasets.writing import ClassValue, Writing, typed_labels
+from fedpriv.models.export import onnx_bytes, write_onnx
 from fedpriv.models.module import sources
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.report.present import reported_on_failure, write_report
@@ -46,8 +47,7 @@ from fedpriv.runs import lifecycle
 from fedpriv.runs.call import Call, SchemaLike
 from fedpriv.runs.create import create_run
 from fedpriv.runs.explain import explain
-from fedpriv.runs.guarantees import privacy
-from fedpriv.runs.marks import marks
+from fedpriv.runs.guarantees import marks, privacy
 from fedpriv.runs.predict import publishable
 from fedpriv.runs.scores import predictor_of, score_simulation
 from fedpriv.store.run import SavedRun
@@ -195,24 +195,14 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
     def explain(self) -> pd.DataFrame:
         """Return each feature's effect, as `Run.explain` does. It spends no budget."""
         with self._model_at_hand():
-            weights, (slope, _) = self._predictor.weights, self._predictor.calibration.line
-            correction = self._predictor.correction
-            return explain(self._recipe, self._schema, weights, slope, correction).to_frame()
+            return explain(self._predictor, self._schema).to_frame()
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the model to a new ONNX file, with its encoding, calibration and threshold."""
-        from fedpriv.models.export import write_onnx
-
         with self._model_at_hand():
-            codes = self._dialect.missing_codes
-            return write_onnx(
-                Path(path),
-                self._schema,
-                self._predictor,
-                codes,
-                caveats=self._marks,
-                writing=self._writing,
-            )
+            writing = self._writing or Writing.declared(self._dialect)
+            content = onnx_bytes(self._schema, self._predictor, writing, self._marks)
+            return write_onnx(Path(path), content)
 
     def _values(self) -> dict[str, Any]:
         """Return the command line's keys for these parameters."""

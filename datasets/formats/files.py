@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, on_os_error
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets import limits
 from fedpriv.datasets.formats.excel import read_workbook
@@ -61,12 +61,10 @@ def read_table(
 
 def _read(name: Path | str, options: ReadOptions) -> Table:
     path = Path(name).expanduser()
-    try:
+    with on_os_error(f"Cannot read {path}", "Check the path."):
         if path.is_dir() and (parts := parts_in(path)):
             return read_parts(path, parts, options)
         files = _regional_files(path)
-    except OSError as error:
-        raise FedprivError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     tables = {s.path: _READERS[s.kind](s, options) for s in map(open_source, files or [path])}
     return _stack(tables, options) if files else tables[path]
 

@@ -17,7 +17,7 @@ from typing import IO
 
 from xopen import xopen
 
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, on_os_error
 from fedpriv.core.settings.dataset import DatasetSettings, Dialect
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import Category, Schema, fold
@@ -82,14 +82,13 @@ def open_source(path: Path) -> Source:
         problem = "is not an ordinary file" if path.exists() else "does not exist"
         raise FedprivError(f"{path} {problem}.", "Check the path.")
     limits.BYTES.check(path.stat().st_size, path)
-    try:
+    with (
+        on_os_error(f"Cannot read {path}", "Check its permissions."),
+        path.open("rb") as named,
         # Opened by its descriptor, so that the content tells the compression and the name does not.
-        with path.open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
-            data = _read_within_limits(file, path)
-    except OSError as error:
-        raise FedprivError(
-            f"Cannot read {path}: {error.strerror}.", "Check its permissions."
-        ) from error
+        open(named.fileno(), "rb", closefd=False) as file,
+    ):
+        data = _read_within_limits(file, path)
     if not data.removeprefix(b"\xef\xbb\xbf")[: limits.LINE_BYTES.most].strip():
         raise FedprivError(f"{path} is empty.", "Export the table again.")
     kind = _kind(data)

@@ -51,7 +51,7 @@ class Guard:
             order=budget.order,
             order_is_fixed=fixed_order(spends) is not None,
             spent=budget.spent if math.isfinite(budget.spent) else None,
-            same_unit=unit_caveat(spends, self._person) is None,
+            same_unit=unit_caveat(spends, self.schema.person_column) is None,
             size=released_size(spends),
         )
 
@@ -88,17 +88,13 @@ class Guard:
             kind=query.kind,
             release=query.terms,
             rows=fingerprint,
-            person=self._person,
+            person=self.schema.person_column,
             attempt=request.attempt,
         )
         asked, once = request.digest(model).encode(), request.is_answered_once
         with self._charging():
             reply = self.ledger.spend(self.policy, purpose, asked, compute, once)
         return np.frombuffer(reply, query.dtype).copy()
-
-    @property
-    def _person(self) -> str | None:
-        return self.schema.person.column if self.schema.person else None
 
     @contextlib.contextmanager
     def _charging(self) -> Iterator[None]:

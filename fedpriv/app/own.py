@@ -82,7 +82,7 @@ def client_app(
             context.state[_STATE] = ConfigRecord({"region": rows(context).name})
         name = str(context.state[_STATE]["region"])
         home = OwnFolder.of(name, ledger_root)
-        person = public.person.column if public.person else None
+        person = public.person_column
         home.prepare(OwnNode(region=name, policy=own_policy, person=person))
         return Guard(name, public, own_policy, home.ledger())
 

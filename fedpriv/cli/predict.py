@@ -62,7 +62,7 @@ def main(argv: list[str]) -> None:
         result = predict_exported(model, given.file, dialect, threshold, given.keep)
         caveats = model.caveats
     else:
-        from fedpriv.runs.marks import marks
+        from fedpriv.runs.guarantees import marks
         from fedpriv.runs.predict import predict
 
         run = SavedRun.open(given.run)

@@ -36,7 +36,7 @@ def explain(argv: list[str]) -> None:
     from fedpriv.report import terminal
     from fedpriv.report.effects import section as effects
     from fedpriv.report.toolkit import page, style
-    from fedpriv.runs.marks import marks
+    from fedpriv.runs.guarantees import marks
 
     terminal.print_table(effects.importance_table(found))
     say(f"\n{effects.introduction(found)}")
@@ -54,7 +54,7 @@ def export(argv: list[str]) -> None:
     arguments.add_argument("file", type=Path, metavar="FILE.onnx", help="a new file")
     given = arguments.parse_args(argv)
     from fedpriv.runs.export import export as write_model
-    from fedpriv.runs.marks import marks
+    from fedpriv.runs.guarantees import marks
     from fedpriv.store.run import SavedRun
 
     run = SavedRun.open(given.run)

@@ -4,6 +4,7 @@ Each round's sum is made of fresh ciphertexts and nothing is ever multiplied, so
 error grows with the rounds.
 """
 
+import contextlib
 import hashlib
 import os
 import tempfile
@@ -17,7 +18,7 @@ import numpy as np
 
 from fedpriv.core import files
 from fedpriv.core.arrays import Doubles, Floats
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import on_os_error
 
 FORMAT = 1
 # A sum wraps silently from 2**19, half of the 60-bit modulus over the scale. Weights that add up
@@ -81,17 +82,14 @@ def create_key(path: Path) -> None:
     secret = _new_context().serialize(
         save_secret_key=True, save_galois_keys=False, save_relin_keys=False
     )
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft, tensors = Path(scratch) / "key", {"context": np.frombuffer(secret, np.uint8)}
-            files.write_tensors(draft, tensors, {"format": FORMAT}, private=True)
-            os.link(draft, path)  # unlike a rename, it fails if another process came first
-    except FileExistsError:
-        pass
-    except OSError as error:
-        raise FedprivError(
-            f"Cannot write {path}: {error.strerror}.", "Check that its folder exists and is yours."
-        ) from error
+    with (
+        on_os_error(f"Cannot write {path}", "Check that its folder exists and is yours."),
+        contextlib.suppress(FileExistsError),
+        tempfile.TemporaryDirectory(dir=path.parent) as scratch,
+    ):
+        draft, tensors = Path(scratch) / "key", {"context": np.frombuffer(secret, np.uint8)}
+        files.write_tensors(draft, tensors, {"format": FORMAT}, private=True)
+        os.link(draft, path)  # unlike a rename, it fails if another process came first
 
 
 def load_key(path: Path) -> Key:

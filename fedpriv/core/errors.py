@@ -1,7 +1,8 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 
@@ -37,6 +38,15 @@ def did_you_mean(typed: str, known: Iterable[str], otherwise: str = "") -> str:
     """Return a fix that names the likeliest of `known`, or `otherwise` if none is close."""
     close = difflib.get_close_matches(typed, list(known), n=1)
     return f"Did you mean {close[0]}?" if close else otherwise
+
+
+@contextlib.contextmanager
+def on_os_error(failure: str, fix: str) -> Iterator[None]:
+    """Turn an OSError into the `failure`, followed by the system's reason for it."""
+    try:
+        yield
+    except OSError as error:
+        raise FedprivError(f"{failure}: {error.strerror}.", fix) from error
 
 
 def require_new(path: Path, option: str | None = None) -> None:

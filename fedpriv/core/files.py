@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, on_os_error
 
 Json = dict[str, Any]
 Tensors = dict[str, NDArray[Any]]
@@ -33,7 +33,8 @@ def write_atomically(
     """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     mode = 0o600 if private else 0o666
-    try:
+    fix = "Check the folder's permissions and free space, then try again."
+    with on_os_error(f"Cannot write {path}", fix):
         make_folder(path.parent)
         try:
             with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -46,11 +47,6 @@ def write_atomically(
                 _sync_folder(path.parent)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise FedprivError(
-            f"Cannot write {path}: {error.strerror}.",
-            "Check the folder's permissions and free space, then try again.",
-        ) from error
 
 
 def make_folder(path: Path, mode: int = 0o777) -> None:

@@ -68,17 +68,13 @@ class Binning(Frozen):
     count_noise: Annotated[float, Field(ge=0, le=1e4)]  # of each count, as a share of all rows
     bias: Annotated[float, Field(ge=0.5, le=10)] = 0.5  # the constant input, beside the bins'
 
-    @property
+    @cached_property
     def bins(self) -> int:
-        return self._counted[0]
-
-    @property
-    def smooth_terms(self) -> int:
-        return self._counted[1]
+        return sum(column.bins for column in self.columns)
 
     @cached_property
-    def _counted(self) -> tuple[int, int]:
-        return sum(c.bins for c in self.columns), sum(c.smooth_terms for c in self.columns)
+    def smooth_terms(self) -> int:
+        return sum(column.smooth_terms for column in self.columns)
 
     @model_validator(mode="after")
     def _refuse_too_large(self) -> Self:

@@ -21,6 +21,10 @@ class SchemaCost(Frozen):
     mu: Annotated[float, Field(gt=0)] | None = stored_when_set()
 
     @property
+    def kind(self) -> str:
+        return self.draft.partition("-")[0]
+
+    @property
     def is_seeded(self) -> bool:
         """Whether its noise can be removed, so that its ε is only a simulation's."""
         return f"-{SEEDED}" in self.draft

@@ -23,10 +23,19 @@ from fedpriv.jobs.job import Job, Round
 from fedpriv.jobs.quorum import smallest_sum
 from fedpriv.jobs.training import training_event
 from fedpriv.models.registry import model_for
-from fedpriv.models.tasks.calibration import Calibration, Residual, ScoreBins, cut_of
+from fedpriv.models.tasks.calibration import (
+    GENTLY_CLIPPED,
+    HARD_CLIPPED,
+    HARD_CLIPPED_SLOPE,
+    UNCLIPPED,
+    Calibration,
+    Residual,
+    ScoreBins,
+    cut_of,
+    fit_few_rows,
+)
 from fedpriv.models.tasks.classification import SCORE_BIN_WEIGHT
-from fedpriv.models.tasks.correction import Correction, fit_correction
-from fedpriv.models.tasks.regression import Regression
+from fedpriv.models.tasks.regression import Correction, Regression, fit_correction
 from fedpriv.privacy.terms import GaussianNoise, event_of
 from fedpriv.queries.query import GaussianSum, Query
 from fedpriv.queries.scores import AccuracyQuery, CalibrationQuery
@@ -152,9 +161,7 @@ class Scoring(Job):
         clipped_hard = self._recipe.regions[0].mechanism == "dp_sgd" and not architecture.binning
         weighted_pair = self._manifest.table_schema.weight and self._task.width == 2
         if weighted_pair and clipped_hard and bins <= _FEW_BINS:
-            from fedpriv.models.tasks import few_rows  # SciPy's filters load slowly
-
-            slope = few_rows.HARD_CLIPPED_SLOPE
+            slope = HARD_CLIPPED_SLOPE
         return {
             name: CalibrationQuery(
                 architecture=architecture, noise=noise, score_bins=bins, residual_slope=slope
@@ -226,14 +233,12 @@ class Scoring(Job):
             return Calibration()
         if sum(table.counts) >= max(_PLENTY_OF_ROWS, _PLENTY_FOR_THE_NOISE * table.noise):
             return table.score_bins().fit(width)
-        from fedpriv.models.tasks import few_rows  # SciPy's filters load slowly
-
         binned = self._recipe.architecture.binning
-        priors = few_rows.GENTLY_CLIPPED if binned else few_rows.HARD_CLIPPED
+        priors = GENTLY_CLIPPED if binned else HARD_CLIPPED
         if not plan.clips_records or (plan.summed and self._manifest.table_schema.weight):
-            priors = few_rows.UNCLIPPED
+            priors = UNCLIPPED
         first, second = plan.class_weights if plan.class_weights and width == 2 else (1, 1)
-        return few_rows.fit_few_rows(table.score_bins(), width, priors, math.log(second / first))
+        return fit_few_rows(table.score_bins(), width, priors, math.log(second / first))
 
 
 def threshold_for(

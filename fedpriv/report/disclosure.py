@@ -16,8 +16,8 @@ from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, TrapRec
 from fedpriv.core.result import Result, Skipped
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import shown_names
+from fedpriv.runs.estimates import with_sampling_error
 from fedpriv.runs.results import AttackResult, GroupScores, Summary, Utility
-from fedpriv.runs.sampling import with_sampling_error
 from fedpriv.runs.sweeps.sweep import Sweep
 from fedpriv.store import truth
 from fedpriv.store.run import SavedRun

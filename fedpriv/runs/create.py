@@ -5,17 +5,18 @@ from pathlib import Path
 
 from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
+from fedpriv.core.settings.dataset import DIVISION_KEYS
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.datasets.division import FederatedData
 from fedpriv.jobs.planning import plan_training
 from fedpriv.jobs.training import initial_round
-from fedpriv.models.export.file import require_exportable
+from fedpriv.models.export import require_exportable
 from fedpriv.models.hardware import uses_gpu
 from fedpriv.runs.measures import dispatch
-from fedpriv.runs.predict import save_class_values, save_writing
+from fedpriv.runs.predict import save_writing
 from fedpriv.runs.preparation import Preparation
 from fedpriv.store import truth
-from fedpriv.store.run import Manifest, SavedRun, require_unused
+from fedpriv.store.run import CLASS_VALUES, Manifest, SavedRun, require_unused
 
 
 def create_run(settings: Settings, data: FederatedData | Preparation | None = None) -> SavedRun:
@@ -55,7 +56,8 @@ def _create(settings: Settings, data: FederatedData) -> SavedRun:
     with SavedRun.create(Path(str(settings.out)), manifest) as run:
         for region in data.regions:
             truth.save_region(run, region, data.fingerprint)
-        save_class_values(run, data.class_values)
+        if data.class_values:  # beside the schema, whose digest must not depend on a frame's types
+            run.write_json(CLASS_VALUES, {"values": list(data.class_values)})
         run.save_round(initial_round(manifest))
         if data.writing:
             save_writing(run, data.writing)
@@ -82,8 +84,7 @@ def stream_salt(settings: Settings, fingerprint: str) -> str:
         mode="json", include=set(TRAINING_SECTIONS), exclude_defaults=True
     )
     # The table enters by its content and split, so that the file's name and dialect do not matter.
-    split = {"regions", "skew", "rows", "test_share", "shadow_share"}
-    decisive["dataset"] = settings.dataset.model_dump(include=split)
+    decisive["dataset"] = settings.dataset.model_dump(include=DIVISION_KEYS)
     for operational in ("timeout", "quorum"):
         decisive.get("federation", {}).pop(operational, None)
     return digest([{key: value for key, value in decisive.items() if value}, fingerprint])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedpriv.core import files
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, on_os_error
 from fedpriv.core.files import Json
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Frozen
@@ -92,14 +92,12 @@ class DraftLog:
         if self.path is None:
             yield Spent()
             return
-        try:
+        with on_os_error(
+            f"Cannot record the draft's cost in {self.path.parent}",
+            "Set XDG_STATE_HOME to a folder that you may write.",
+        ):
             files.make_folder(self.path.parent, 0o700)
             self.path.with_suffix(".lock").touch()
-        except OSError as error:
-            raise FedprivError(
-                f"Cannot record the draft's cost in {self.path.parent}: {error.strerror}.",
-                "Set XDG_STATE_HOME to a folder that you may write.",
-            ) from error
         with files.locked(self.path.with_suffix(".lock"), wait=True):
             yield self.read()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Metrics, Task, occupied
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.results import GroupScores, Utility
+from fedpriv.runs.scores import stored_scores
 from fedpriv.store.run import SavedRun
 
 Name = TypeVar("Name")
@@ -48,8 +49,7 @@ def wilson(share: float, count: float) -> Estimate:
 
 def noisy_utility(run: SavedRun, scores: NoisyScores) -> Utility:
     task, outcomes = model_for(run.recipe.architecture).task, scores.outcomes
-    size = task.outcome_cells(np.zeros((0, task.width), np.float32), np.zeros(0, np.int64))[1]
-    found, margins = with_margins(lambda noised: _metrics(task, scores, size, noised))
+    found, margins = with_margins(lambda noised: _metrics(task, scores, noised))
     if not task.has_classes:
         for name, value in found.items():
             if value is not None and (margin := margins[name]) is not None:
@@ -57,7 +57,9 @@ def noisy_utility(run: SavedRun, scores: NoisyScores) -> Utility:
                 margins[name] = math.hypot(margin, _BANDING * error)
     shares, constant = None, dict[MetricName, float | None]()
     if outcomes and task.has_classes:
-        classes = np.maximum(np.reshape(outcomes.counts[:size], (task.width, -1)).sum(axis=1), 1e-9)
+        classes = np.maximum(
+            np.reshape(outcomes.counts[: task.outcome_count], (task.width, -1)).sum(axis=1), 1e-9
+        )
         shares = classes / classes.sum()
         constant = {"auc": 0.5, "log_loss": float(-shares @ np.log(shares))}
         constant |= {"average_precision": float(shares[1])} if task.width == 2 else {}
@@ -83,9 +85,8 @@ def noisy_utility(run: SavedRun, scores: NoisyScores) -> Utility:
     labels = group_labels(run.manifest.table_schema)
     if not (outcomes and labels):
         return result
-    each = (
-        _group(task, table, outcomes.noise) for table in np.reshape(outcomes.counts, (-1, size))
-    )
+    tables = np.reshape(outcomes.counts, (-1, task.outcome_count))
+    each = (_group(task, table, outcomes.noise) for table in tables)
     everyone = next(each)
     groups = {
         column: {label: own for label in names if (own := next(each))}
@@ -109,10 +110,10 @@ def with_margins(
     return {name: None if margins[name] is None else each for name, each in found.items()}, margins
 
 
-def _metrics(task: Task, scores: NoisyScores, size: int, noised: Noised) -> Metrics:
+def _metrics(task: Task, scores: NoisyScores, noised: Noised) -> Metrics:
     found: Metrics = {}
     if outcomes := scores.outcomes:
-        counts = noised(np.array(outcomes.counts[:size]), outcomes.noise)
+        counts = noised(np.array(outcomes.counts[: task.outcome_count]), outcomes.noise)
         found |= task.outcome_metrics(counts, outcomes.noise)
     if not (bands := scores.bands):
         return found
@@ -160,3 +161,27 @@ def _group(task: Task, table: Doubles, noise: float) -> GroupScores | None:
         false_alarms=share(matrix[0, 1:], matrix[0, :1]),
         misses=share(matrix[1, :1], matrix[1, 1:]),
     )
+
+
+def with_sampling_error(run: SavedRun, utility: Utility) -> Utility:
+    """Return scores from noisy counts with margins for the noise and the sample together.
+
+    It reads the noisy counts alone, so ε still covers every figure.
+    """
+    if not utility.margins or utility.margins_cover_sample or not (scores := stored_scores(run)):
+        return utility
+    task = model_for(run.recipe.architecture).task
+
+    def in_another_sample(noised: Noised) -> Metrics:
+        def drawn_again(counts: Doubles, _: float) -> Doubles:
+            deviations: Any = np.sqrt(np.maximum(counts, 0))  # a count's variance is its mean
+            return noised(counts, deviations)
+
+        return _metrics(task, scores, drawn_again)
+
+    _, for_sample = with_margins(in_another_sample)
+    margins = {
+        name: None if for_noise is None else math.hypot(for_noise, for_sample.get(name) or 0)
+        for name, for_noise in utility.margins.items()
+    }
+    return utility.replace(margins=margins, margins_cover_sample=True)

@@ -9,22 +9,19 @@ import pandas as pd
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import ThresholdSettings
 from fedpriv.jobs.scoring import NoisyScores, threshold_for
-from fedpriv.models.export import ExportedModel, write_onnx
+from fedpriv.models.export import ExportedModel, onnx_bytes, write_onnx
 from fedpriv.models.registry import task_for
 from fedpriv.models.tasks.calibration import Calibration
-from fedpriv.runs.marks import marks
 from fedpriv.runs.predict import public_writing
-from fedpriv.runs.scores import (
-    predictor_of,
-    require_two_classes,
-    stored_scores,
-)
+from fedpriv.runs.scores import predictor_of, require_two_classes, stored_scores
 from fedpriv.store.older import verify
 from fedpriv.store.run import SavedRun
 
 
 def contents(run: SavedRun) -> dict[str, Any]:
     """Return the arguments of the file. The regions' names may come from the rows, and stay out."""
+    from fedpriv.runs.guarantees import marks  # its accountant loads slowly
+
     run.require_finished()
     verify(run)
     schema, scores = run.manifest.table_schema, stored_scores(run)
@@ -34,7 +31,6 @@ def contents(run: SavedRun) -> dict[str, Any]:
     return {
         "schema": schema,
         "predictor": predictor_of(run),
-        "codes": run.settings.dataset.missing_codes,
         "scores": scores.to_dict() if scores and len(schema.classes) == 2 else None,
         "caveats": marks(run),
         "writing": public_writing(run),
@@ -42,7 +38,7 @@ def contents(run: SavedRun) -> dict[str, Any]:
 
 
 def export(run: SavedRun, path: Path) -> Path:
-    return write_onnx(path, **contents(run))
+    return write_onnx(path, onnx_bytes(**contents(run)))
 
 
 def predict_exported(

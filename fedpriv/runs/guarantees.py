@@ -20,6 +20,12 @@ from fedpriv.queries.query import Part
 from fedpriv.runs.results import Privacy, RegionPrivacy
 from fedpriv.store.run import SavedRun
 
+_VOIDING = ("seeded_noise", "inferred_schema")
+_NO_NOISE = (
+    "The model was trained without noise, so no ε holds for it, and it can give away the rows "
+    "that it was trained on. Train with mechanism.epsilon=1 for a model that you release."
+)
+
 
 def gaussian_within_training(run: SavedRun) -> float:
     """Return the noise of a Gaussian count that shows no more than any region's training does.
@@ -260,3 +266,11 @@ def _possibly_worst(events: dict[str, DpEvent], delta: float) -> list[DpEvent]:
         for position, event in enumerate(distinct)
         if position == top or (curves[position] > curves[top] + 1e-12).any()
     ]
+
+
+def marks(run: SavedRun) -> dict[str, str]:
+    """Return those of the caveats, by name, that void ε. Every copy of the model carries them."""
+    found = {name: text for name, text in caveats(run).items() if name in _VOIDING}
+    if not all(plan.clip_norm and plan.noise_multiplier for plan in run.recipe.regions):
+        found["no_noise"] = _NO_NOISE
+    return found

@@ -11,7 +11,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.models.hardware import use_threads
 from fedpriv.runs import explain
-from fedpriv.runs.marks import marks
+from fedpriv.runs.guarantees import marks
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
 from fedpriv.runs.results import AttackResult, SavedResults, Summary

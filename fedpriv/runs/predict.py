@@ -8,7 +8,7 @@ import pandas as pd
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import Settings, ThresholdSettings
 from fedpriv.datasets.schema import Schema
-from fedpriv.datasets.writing import ClassValue, Writing
+from fedpriv.datasets.writing import Writing
 from fedpriv.models import prediction
 from fedpriv.runs.scores import predictor_of
 from fedpriv.store.run import CLASS_VALUES, PRIVATE_WRITING, WRITING, SavedRun
@@ -49,9 +49,3 @@ def save_writing(run: SavedRun, writing: Writing) -> None:
         private_folder(run)
         run.write_json(PRIVATE_WRITING, writing.to_dict())
     run.write_json(WRITING, public.to_dict())
-
-
-def save_class_values(run: SavedRun, values: Sequence[ClassValue]) -> None:
-    """Keep them beside the schema, whose digest must not depend on a frame's types."""
-    if values:
-        run.write_json(CLASS_VALUES, {"values": list(values)})

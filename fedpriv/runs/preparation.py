@@ -19,7 +19,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.schema_cost import SEEDED, SchemaCost
 from fedpriv.core.settings.base import Frozen
-from fedpriv.core.settings.dataset import DatasetSettings
+from fedpriv.core.settings.dataset import DIVISION_KEYS, DatasetSettings
 from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.division import (
     FederatedData,
@@ -55,7 +55,6 @@ _FRACTIONS = {
 }
 _LEAST_LEFT = 0.25  # of the budget, after attempts that failed
 _USUAL_ROUNDS, _USUAL_NOISE, _BATCHES_IN_AN_EPOCH = 30, 2.0, 16
-_SPLIT_KEYS = {"rows", "regions", "skew", "test_share", "shadow_share"}
 
 
 class Learned(Frozen):
@@ -88,6 +87,7 @@ class Preparation:
     earlier: Spent | None = None
     _spent: list[SchemaCost] = field(default_factory=list)
     _notices: list[str] = field(default_factory=list)
+    _read: dict[Schema, Records] = field(default_factory=dict)
 
     @cached_property
     def is_private(self) -> bool:
@@ -145,7 +145,7 @@ class Preparation:
     def key(self) -> str:
         """Equal for settings under which the same schema and sizes serve."""
         dataset = self.settings.dataset
-        asked = dataset.model_dump(mode="json", exclude={*_SPLIT_KEYS, "drop"})
+        asked = dataset.model_dump(mode="json", exclude={*DIVISION_KEYS, "drop"})
         schema = read_schema(dataset.schema_file) if dataset.schema_file else self.schema
         return files.digest([asked, bool(dataset.skew), schema and schema.to_dict()])[:32]
 
@@ -155,7 +155,7 @@ class Preparation:
         from fedpriv.privacy.selection import mu_of
 
         settings, mechanism = self.settings, self.settings.mechanism
-        if epsilon := self._epsilon:
+        if epsilon := asked_epsilon(mechanism):
             return mu_of(epsilon, mechanism.delta)
         in_a_round = math.sqrt(settings.train.local_epochs / _BATCHES_IN_AN_EPOCH)
         if settings.is_full_batch or mechanism.name == "gaussian":
@@ -165,10 +165,6 @@ class Preparation:
         # With less than that of ε = 1, a draft would fail on most tables.
         least = mu_of(1, mechanism.delta) if self._given is None else 0.0
         return min(max(mu, least), mu_of(10, mechanism.delta))
-
-    @property
-    def _epsilon(self) -> float | None:
-        return asked_epsilon(self.settings.mechanism)
 
     @cached_property
     def _given(self) -> Schema | None:
@@ -196,9 +192,7 @@ class Preparation:
 
     @property
     def _person(self) -> str | None:
-        if self._given is None:
-            return self.settings.dataset.person
-        return self._given.person.column if self._given.person else None
+        return self._given.person_column if self._given else self.settings.dataset.person
 
     @cached_property
     def _table(self) -> Table:
@@ -218,19 +212,14 @@ class Preparation:
             )
         return self._read[schema]
 
-    @cached_property
-    def _read(self) -> dict[Schema, Records]:
-        return {}
-
     def _exactly(self) -> FederatedData:
         dataset, seed = self.settings.dataset, self.settings.seed
         stable = self.settings.randomness == "secure"
-        if dataset.name != "table":
-            return load(dataset, seed, stable=stable)
-        stable &= self._given is not None and not self._given.inferred
-        if self.frame is None:
-            return load(dataset, seed, stable=stable)
-        return load_table(self.frame, dataset, seed, stable=stable, schema=self.schema)
+        if dataset.name == "table":
+            stable &= self._given is not None and not self._given.inferred
+            if self.frame is not None:
+                return load_table(self.frame, dataset, seed, stable=stable, schema=self.schema)
+        return load(dataset, seed, stable=stable)
 
     @property
     def _sweep_file(self) -> Path | None:
@@ -275,7 +264,7 @@ class Preparation:
             if same and self._suits(kept) and self.budget <= 1.3 * kept.budget:
                 return kept
         # A schema that the user wrote owes nothing to a draft that failed.
-        carried = [c for c in earlier.unclaimed if not (self._given and _kind(c) == "schema")]
+        carried = [c for c in earlier.unclaimed if not (self._given and c.kind == "schema")]
         try:
             schema = self._learn_schema(table, carried)
             sizes = self._learn_sizes(self._records(schema), carried)
@@ -344,7 +333,8 @@ class Preparation:
         delta = self.settings.mechanism.delta
         mu_left = 1 - sum((cost.mu or 0) ** 2 for cost in carried) / self.budget**2
         delta_left = 1 - sum(cost.delta for cost in carried) / delta
-        mu_left = mu_left if self._epsilon else 1.0  # a given noise has no limit to keep to
+        if not asked_epsilon(self.settings.mechanism):  # a given noise has no limit to keep to
+            mu_left = 1.0
         if min(mu_left, delta_left) < _LEAST_LEFT:
             raise FedprivError(
                 f"Earlier attempts on {self._path} that ended without a run have spent "
@@ -383,10 +373,6 @@ def share_among(jobs: Sequence[Preparation]) -> dict[int, FedprivError]:
         except FedprivError as error:
             failures |= dict.fromkeys(places, error)
     return failures
-
-
-def _kind(cost: SchemaCost) -> str:
-    return cost.draft.partition("-")[0]
 
 
 def _epsilon_of(costs: Sequence[SchemaCost], delta: float) -> float:

@@ -20,6 +20,8 @@ from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import AttackName
 from fedpriv.store.run import SavedRun
 
+LEDGERS = "ledgers.json"
+
 
 class RegionSizes(Result):
     train: int
@@ -279,3 +281,19 @@ class Summary(Result):
     def strongest(self) -> dict[Observer, Strongest]:
         """The strongest membership attack of each observer that was tested."""
         return strongest(self.attacks)
+
+
+class LedgerState(Result):
+    epsilon: float | None  # None after a release without any guarantee
+    limit: float | None
+    delta: float
+
+
+class Ledgers(Result):
+    """What the regions' ledgers held when a deployed run ended, other runs included."""
+
+    regions: dict[str, LedgerState]  # those that answered
+
+
+def stored_ledgers(run: SavedRun) -> Ledgers | None:
+    return Ledgers.from_dict(run.read_json(LEDGERS)) if (run.path / LEDGERS).exists() else None

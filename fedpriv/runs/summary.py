@@ -44,24 +44,18 @@ def write_summary(run: SavedRun) -> Summary:
 
 
 def _dataset(run: SavedRun) -> DatasetSummary:
-    manifest = run.manifest
+    manifest, name = run.manifest, run.settings.dataset.name
     if exact := truth.exact_sizes(run):
         fingerprint, sizes = exact
-        return DatasetSummary(
-            name=run.settings.dataset.name,
-            rows=sum(map(sum, sizes.values())),
-            fingerprint=fingerprint,
-            regions={name: RegionSizes(train=own[0], test=own[1]) for name, own in sizes.items()},
-        )
-    return DatasetSummary(
-        name=run.settings.dataset.name,
-        rows=manifest.rows,
-        fingerprint=manifest.fingerprint,
-        regions={
+        rows = sum(map(sum, sizes.values()))
+        regions = {each: RegionSizes(train=own[0], test=own[1]) for each, own in sizes.items()}
+    else:
+        fingerprint, rows = manifest.fingerprint, manifest.rows
+        regions = {
             plan.name: RegionSizes(train=plan.rows, test=manifest.test_rows.get(plan.name))
             for plan in run.recipe.regions
-        },
-    )
+        }
+    return DatasetSummary(name=name, rows=rows, fingerprint=fingerprint, regions=regions)
 
 
 def _command(run: SavedRun) -> str:

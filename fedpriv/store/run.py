@@ -17,7 +17,7 @@ from typing import Literal
 from pydantic import Field
 
 from fedpriv.core import files
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, on_os_error
 from fedpriv.core.files import Json, Tensors, digest
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.base import Count, Frozen, stored_when_set
@@ -105,12 +105,8 @@ class SavedRun:
         `sizes` are those that nodes have released with noise.
         """
         run = SavedRun(path, manifest)
-        try:
+        with on_os_error(f"Cannot create a run in {path}", "Choose another out=FOLDER."):
             files.make_folder(path)
-        except OSError as error:
-            raise FedprivError(
-                f"Cannot create a run in {path}: {error.strerror}.", "Choose another out=FOLDER."
-            ) from error
         with run.exclusive():
             claim(path)
             run.write_json(REQUESTS, manifest.new_log(sizes).to_dict())

@@ -14,7 +14,9 @@ from flwr.proto.node_pb2 import NodeInfo
 from fedpriv import __version__
 from fedpriv.app.local_grid import LocalGrid
 from fedpriv.cli.deploy.coordinator import run_settings
+from fedpriv.core.files import digest
 from fedpriv.core.recipe import Architecture, RegionPlan
+from fedpriv.datasets.encoding import Encoding
 from fedpriv.deploy.coordinator import submit as deployed
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.creation import create_kits
@@ -123,7 +125,9 @@ def train_content(kit, weight=0.1, plan=None, scored_at=None, **changes):
     own = identity(kit)
     usual = {"name": own.name, "rows": own.rows, "batch_size": 32, "steps": 5, "learning_rate": 0.1}
     noise = {"mechanism": "dp_sgd", "noise_multiplier": 2.0, "clip_norm": 1.0}
-    shape = changes.pop("architecture", Architecture(inputs=own.inputs, hidden=(4,), classes=2))
+    shape = changes.pop(
+        "architecture", Architecture(inputs=Encoding(own.schema).width, hidden=(4,), classes=2)
+    )
     plan, trainer = RegionPlan(**usual | noise | (plan or {})), changes.pop("trainer", "fused")
     query = TrainingQuery(architecture=shape, plan=plan, trainer=trainer)
     if scored_at is not None:
@@ -135,7 +139,7 @@ def train_content(kit, weight=0.1, plan=None, scored_at=None, **changes):
         region=plan.name,
         query=query,
         aggregation="plain",
-        schema_digest=own.schema_digest,
+        schema_digest=digest(own.schema.to_dict()),
     ).replace(**changes)
     model = np.full(shape.size, weight, np.float32)
     return RecordDict({"request": request.record(), "model": vector_record(model)})

@@ -11,8 +11,8 @@ from scipy.stats import norm
 from fedpriv.deploy.kits import roster
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.runs.bounds import region_tradeoffs
-from fedpriv.runs.ledgers import stored_ledgers
 from fedpriv.runs.lifecycle import finish
+from fedpriv.runs.results import stored_ledgers
 from fedpriv.runs.scores import stored_scores
 from fedpriv.store.run import SavedRun
 from fedpriv.strategies.messages import Request

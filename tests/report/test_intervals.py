@@ -7,9 +7,8 @@ import pytest
 
 from fedpriv.report.release.page import release_page
 from fedpriv.report.toolkit import style
-from fedpriv.runs.estimates import noisy_utility
+from fedpriv.runs.estimates import noisy_utility, with_sampling_error
 from fedpriv.runs.release.about import About
-from fedpriv.runs.sampling import with_sampling_error
 from fedpriv.runs.scores import stored_scores
 
 
@@ -34,7 +33,7 @@ def test_the_intervals_hold_the_populations_scores_19_times_in_20(releasable, mo
         counts = random.normal(random.multinomial(rows, shares), noise).tolist()
         outcomes = stored.outcomes.replace(counts=counts, noise=noise)
         scores = stored.replace(bands=None, outcomes=outcomes)
-        monkeypatch.setattr("fedpriv.runs.sampling.stored_scores", lambda _, own=scores: own)
+        monkeypatch.setattr("fedpriv.runs.estimates.stored_scores", lambda _, own=scores: own)
         utility = with_sampling_error(run, noisy_utility(run, scores))
         found = {name: utility.estimate(name) for name in true}
         covered.append([found[name].low <= true[name] <= found[name].high for name in true])

@@ -197,12 +197,12 @@ def test_a_feature_may_have_any_of_the_graphs_own_names(capsys):
 def test_what_onnx_would_refuse_is_refused_without_training(monkeypatch):
     from fedpriv.core.recipe import Architecture
     from fedpriv.datasets.schema import Schema
-    from fedpriv.models.export.file import require_exportable
+    from fedpriv.models.export import require_exportable
 
     target = {"column": "y", "classes": ["no", "yes"]}
     schema = Schema.from_dict({"target": target, "features": [number("prediction", 0, 1)]})
     require_exportable(schema, Architecture(inputs=2, hidden=(), classes=2))
-    monkeypatch.setattr("fedpriv.models.export.graph._unused", lambda name, taken: name)
+    monkeypatch.setattr("fedpriv.models.export._unused", lambda name, taken: name)
     with pytest.raises(fedpriv.FedprivError, match="could not be exported"):
         require_exportable(schema, Architecture(inputs=2, hidden=(), classes=2))
 

@@ -7,7 +7,7 @@ from dp_accounting import ComposedDpEvent
 
 from fedpriv.core.console import say, show_table
 from fedpriv.core.schema_cost import SchemaCost
-from fedpriv.deploy.kits.kit import RegionKit, person_column
+from fedpriv.deploy.kits.kit import RegionKit
 from fedpriv.privacy.accounting import guarantee
 from fedpriv.privacy.budget import size_cost
 from fedpriv.privacy.policy import Policy
@@ -29,7 +29,7 @@ _ROUNDING = 1e-12  # of a sum that has used the budget up exactly
 
 def show_kits_ledger(kit: RegionKit) -> None:
     kit.require_joined()
-    show_ledger(kit.config().region, kit.policy(), kit.ledger(), person_column(kit.schema()))
+    show_ledger(kit.config().region, kit.policy(), kit.ledger(), kit.schema().person_column)
 
 
 def show_ledger(region: str, policy: Policy, ledger: Ledger, person: str | None) -> None:

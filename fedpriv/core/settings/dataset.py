@@ -15,6 +15,7 @@ from fedpriv.core.settings.base import (
 )
 
 INFERRED = "inferred"
+DIVISION_KEYS = {"rows", "regions", "skew", "test_share", "shadow_share"}
 
 
 class Dialect(Frozen):

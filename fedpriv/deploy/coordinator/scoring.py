@@ -12,8 +12,8 @@ from fedpriv.deploy.protocol import Introduction
 from fedpriv.jobs.scoring import CALIBRATION_COSTS, ScoringNoise, least_node_noise, node_noise
 from fedpriv.privacy.budget import total_at
 from fedpriv.queries.scores import CalibrationQuery
-from fedpriv.runs import ledgers
 from fedpriv.runs.estimates import noisy_utility
+from fedpriv.runs.results import LEDGERS, Ledgers, LedgerState
 from fedpriv.runs.scores import score, stored_scores
 from fedpriv.store.run import SavedRun
 from fedpriv.strategies.loop import RoundLoop
@@ -58,5 +58,5 @@ def _note_ledgers(run: SavedRun, said: Mapping[str, Introduction]) -> None:
         spent = own.budget.spent if own.same_unit else math.inf
         figures = spent - total_at(own.order, 0, own.policy.delta), own.policy.limit
         epsilon, limit = (each if math.isfinite(each) else None for each in figures)
-        states[name] = ledgers.LedgerState(epsilon=epsilon, limit=limit, delta=own.policy.delta)
-    run.write_json(ledgers.FILE, ledgers.Ledgers(regions=states).to_dict())
+        states[name] = LedgerState(epsilon=epsilon, limit=limit, delta=own.policy.delta)
+    run.write_json(LEDGERS, Ledgers(regions=states).to_dict())

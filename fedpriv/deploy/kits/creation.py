@@ -13,7 +13,7 @@ import jinja2
 from fedpriv import __version__
 from fedpriv.core import files
 from fedpriv.core.console import printable
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, on_os_error
 from fedpriv.datasets.schema import fold
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import (
@@ -86,13 +86,9 @@ def check_names(regions: Sequence[str]) -> None:
 
 
 def make_private(folder: Path) -> None:
-    try:
+    with on_os_error(f"Cannot create {folder}", "Check permissions and free space."):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.chmod(0o700)
-    except OSError as error:
-        raise FedprivError(
-            f"Cannot create {folder}: {error.strerror}.", "Check permissions and free space."
-        ) from error
 
 
 def _folder_names(regions: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedpriv.core import files
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, on_os_error
 
 _AUTHORITY_LASTS, _SERVER_LASTS = timedelta(days=3653), timedelta(days=731)
 
@@ -110,12 +110,8 @@ def read_certificate(path: Path) -> x509.Certificate:
 
 
 def _read(path: Path) -> bytes:
-    try:
+    with on_os_error(f"Cannot read {path}", "Check its name and its owner."):
         return path.read_bytes()
-    except OSError as error:
-        raise FedprivError(
-            f"Cannot read {path}: {error.strerror}.", "Check its name and its owner."
-        ) from error
 
 
 def _certificate(

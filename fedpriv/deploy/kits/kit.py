@@ -229,10 +229,6 @@ class RegionKit(Kit):
             )
 
 
-def person_column(schema: Schema) -> str | None:
-    return schema.person.column if schema.person else None
-
-
 class _PolicyLoader(yaml.SafeLoader):
     """Reads 1e-5 as a number, and refuses a repeated key, whose last value would silently win."""
 

@@ -15,7 +15,7 @@ from fedpriv.app.flower_internals import sign_in_and_out
 from fedpriv.core import files, kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.kits import keys, roster
-from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, RegionKit, person_column
+from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, RegionKit
 from fedpriv.deploy.node.records import read_records
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.spends import budget_after, unit_caveat
@@ -108,7 +108,7 @@ def _ledger(kit: RegionKit) -> str:
     if policy.epsilon == "unlimited":
         return f"{len(spends):,} spends"
     left = budget_after(spends, policy).share_left
-    caveat = unit_caveat(spends, person_column(kit.schema()))
+    caveat = unit_caveat(spends, kit.schema().person_column)
     return f"{len(spends):,} spends, {left:.1%} of the budget left. {caveat or ''}".rstrip(". ")
 
 

@@ -11,7 +11,7 @@ from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.creation import make_private, write_launchers
-from fedpriv.deploy.kits.kit import LocalSettings, RegionKit, person_column
+from fedpriv.deploy.kits.kit import LocalSettings, RegionKit
 from fedpriv.deploy.node.records import read_records
 from fedpriv.privacy.budget import size_within
 from fedpriv.privacy.randomness import SecureStream
@@ -74,7 +74,7 @@ def join(
     if schema.cost:
         ledger.note_draft(policy, schema.cost)
     if size:  # before local.yaml has it, from where it would leave
-        ledger.note_size(size, person_column(schema))
+        ledger.note_size(size, schema.person_column)
     keys.create_node_key(kit.key, kit.public_key)
     write_launchers(kit.folder, "node", here=True)
     make_private(kit.private)
@@ -118,7 +118,7 @@ def restore(kit: RegionKit, left: float | None = None) -> bool:
 
     make_private(kit.folder)
     with kit.exclusive("node", _running(kit)):
-        kit.ledger().restore(kit.policy(), person_column(kit.schema()), left, delete_old_secrets)
+        kit.ledger().restore(kit.policy(), kit.schema().person_column, left, delete_old_secrets)
     if kit.key.exists():
         kit.key.chmod(0o600)  # an archive may have lost the mode
     write_launchers(kit.folder, "node", here=True)

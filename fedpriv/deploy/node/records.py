@@ -12,7 +12,6 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.rows import RegionRows
 from fedpriv.datasets.division import ExactDraws
-from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.load import load_region
 from fedpriv.datasets.schema import Schema
 from fedpriv.deploy.kits.kit import LocalSettings, RegionKit
@@ -27,8 +26,6 @@ class Identity:
     name: str
     rows: int
     schema: Schema
-    schema_digest: str
-    inputs: int
 
 
 @dataclass(frozen=True)
@@ -74,9 +71,7 @@ def records(kit: RegionKit) -> NodeRecords:
 
 @cache
 def identity(kit: RegionKit) -> Identity:
-    name, schema = kit.config().region, kit.schema()
-    digest = files.digest(schema.to_dict())
-    return Identity(name, kit.local().rows, schema, digest, Encoding(schema).width)
+    return Identity(kit.config().region, kit.local().rows, kit.schema())
 
 
 def add_own_records(kit: RegionKit, run: SavedRun) -> None:

@@ -131,9 +131,8 @@ class Classification(Task):
         counted = (
             np.arange(self.width) == 1 if self.width == 2 else (true + called > 0) | bool(stddev)
         )
-        least = (
-            1.0 if stddev else 1e-300
-        )  # noise can carry a total below 1, and a ratio past 0 or 1
+        # Noise can carry a total below 1, and a ratio past 0 or 1.
+        least = 1.0 if stddev else 1e-300
         if not (stddev or table.any()):
             return dict.fromkeys(("accuracy", "f1", "precision", "recall"))
 

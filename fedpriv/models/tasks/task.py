@@ -101,6 +101,10 @@ class Task(ABC):
     def outcome_cells(self, outputs: Floats, y: Ints, cut: float = 0.0) -> tuple[Ints, int]:
         """Return each row's cell in the second histogram, of outcomes, and the number of cells."""
 
+    @property
+    def outcome_count(self) -> int:
+        return self.outcome_cells(np.zeros((0, self.width), np.float32), np.zeros(0, np.int64))[1]
+
     def outcome_table(self, outputs: Floats, y: Ints, weights: Weights, cut: float) -> Doubles:
         cells, size = self.outcome_cells(outputs, y, cut)
         return tally(cells, size, weights)

@@ -10,13 +10,11 @@ from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs import export
 from fedpriv.runs.bounds import pooled_tradeoff
 from fedpriv.runs.draft_log import spent_on_drafts
-from fedpriv.runs.estimates import noisy_utility
+from fedpriv.runs.estimates import noisy_utility, with_sampling_error
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.guarantees import composed_events, has_exact_sizes, is_exploratory, privacy
-from fedpriv.runs.ledgers import Ledgers, stored_ledgers
 from fedpriv.runs.lifecycle import finish
-from fedpriv.runs.results import Privacy, SavedResults, Utility
-from fedpriv.runs.sampling import with_sampling_error
+from fedpriv.runs.results import Ledgers, Privacy, SavedResults, Utility, stored_ledgers
 from fedpriv.runs.scores import final_scores, restore_scores, stored_scores
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep, SweepSpend, is_refuted_in_sweep

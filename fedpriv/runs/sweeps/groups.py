@@ -13,6 +13,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate, estimate, student_margin
 from fedpriv.core.settings.base import OBSERVERS, Observer
+from fedpriv.core.settings.dataset import DIVISION_KEYS
 from fedpriv.core.settings.overrides import key_of
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.privacy.risk import worst_risk
@@ -23,8 +24,6 @@ from fedpriv.store.run import SavedRun
 
 Item = TypeVar("Item")
 Words = tuple[str, ...]
-
-_DIVISION = {"rows", "regions", "skew", "test_share", "shadow_share"}
 
 
 class MembershipLimit(NamedTuple):
@@ -311,7 +310,7 @@ def protections(sweep: Sweep) -> list[Protection]:
 
 def _require_same_data(runs: Mapping[Job, SavedRun]) -> None:
     def data(run: SavedRun) -> dict[str, object]:
-        division = run.settings.dataset.model_dump(include=_DIVISION)
+        division = run.settings.dataset.model_dump(include=DIVISION_KEYS)
         named = {f"dataset.{key}": value for key, value in division.items()}
         return {"their table or its schema": run.manifest.fingerprint, **named}
 
