@@ -5,7 +5,7 @@ A new kind of attack adds its own type to `AttackResult`; a new score is an opti
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, WrapSerializer
 
@@ -18,7 +18,9 @@ from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate, Result, Skipped
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import AttackName
-from fedpriv.store.run import SavedRun
+
+if TYPE_CHECKING:
+    from fedpriv.store.run import SavedRun
 
 LEDGERS = "ledgers.json"
 
@@ -228,7 +230,7 @@ ByObserver = Annotated[
 ]
 
 
-def save_attack(run: SavedRun, name: str, *results: AttackResult) -> None:
+def save_attack(run: "SavedRun", name: str, *results: AttackResult) -> None:
     run.save_result(name, _fold({each.observer: each.to_dict() for each in results}))
 
 
@@ -241,7 +243,7 @@ class SavedResults(Result):
     attacks: dict[str, ByObserver]
 
     @classmethod
-    def of(cls, run: SavedRun) -> Self:
+    def of(cls, run: "SavedRun") -> Self:
         stored = run.results()
         attacks = {name: stored.pop(name) for name in get_args(AttackName) if name in stored}
         try:

@@ -13,6 +13,7 @@ import pytest
 from fedpriv.core.files import digest
 from fedpriv.core.result import Result, Skipped
 from fedpriv.runs.results import SavedResults, Summary, save_attack
+from fedpriv.store import older
 from fedpriv.store.run import Manifest
 
 
@@ -112,9 +113,8 @@ def test_any_one_result_can_refute_the_guarantee(path, changes, refuted):
 
 def test_a_stored_schema_keeps_its_form_and_digest():
     for content in stored("run.json").values():
-        assert Manifest.from_dict(_unstamped(content)).schema_digest == digest(
-            content["table_schema"]
-        )
+        manifest = Manifest.from_dict(older.manifest(_unstamped(content), Path()))
+        assert manifest.schema_digest == digest(content["table_schema"])
 
 
 def test_the_types_import_no_heavy_library():
