@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
@@ -374,15 +373,13 @@ def _in_another_unit(column: Column, values: Doubles, notices: list[str]) -> Boo
     units, bounded = np.asarray(column.units, object), column.marks.bounded
     is_money = matches(column.units, f"^(?:{CURRENCY})$")
     for which, kinds in ((numbers, np.where(is_money, "", units)), (numbers & is_money, units)):
-        voters = which & ~bounded
-        if not voters.any():
+        if not (votes := column.rows_by(kinds, which & ~bounded)):
             continue
-        votes = pd.Series(column.counts[voters]).groupby(kinds[voters]).sum()
-        usual = votes.idxmax()
+        usual = max(votes, key=votes.__getitem__)
         odd = which & (kinds != usual) & ~(bounded & ((kinds == "") | (usual == "")))
         if not odd.any():
             continue
-        verdict = None if column.by_person else winner(dict(zip(votes.index, votes, strict=True)))
+        verdict = None if column.by_person else winner(votes)
         error = _mixed_units(column, odd)
         if verdict == TOO_CLOSE or is_many(column.counts[odd].sum(), column.counts[numbers].sum()):
             raise error

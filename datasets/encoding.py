@@ -128,7 +128,7 @@ class Grouping(Encoding):
         super().__init__(schema.model_copy(update={"features": schema.groups}))
 
     def places(self, values: Values) -> Ints:
-        """Return (row, group): each row's place among the `labels`."""
+        """Return (row, group): each row's place among its `group_labels`."""
         found = []
         for block, column in zip(self.blocks, values, strict=True):
             if block.kind == "number":
@@ -137,13 +137,10 @@ class Grouping(Encoding):
             found.append(column)
         return np.column_stack(found).astype(np.int64)
 
-    def labels(self) -> dict[str, tuple[str, ...]]:
-        pairs = zip(self.schema.features, self.blocks, strict=True)
-        return {b.name: b.categories or _band_labels(b, isinstance(f, Date)) for f, b in pairs}
-
 
 def group_labels(schema: Schema) -> dict[str, tuple[str, ...]]:
-    return Grouping(schema).labels() if schema.groups else {}
+    pairs = ((group, _block(group, 0)) for group in schema.groups)
+    return {b.name: b.categories or _band_labels(b, isinstance(f, Date)) for f, b in pairs}
 
 
 def _band_labels(block: Block, is_date: bool) -> tuple[str, ...]:

@@ -41,10 +41,8 @@ class Table:
             return found
         raise no_column(name, [column.name for column in self.columns])
 
-    def strictly(self, strict: bool = True, *, by_person: bool = False) -> "Table":
-        """Return the table in which, if `strict`, no row or person changes how another is read."""
-        if not strict:
-            return self
+    def strictly(self, *, by_person: bool = False) -> "Table":
+        """Return the table in which no row, or person, changes how another is read."""
         columns = [
             replace(c, strict=True, by_person=by_person or c.by_person) for c in self.columns
         ]

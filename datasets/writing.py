@@ -143,11 +143,8 @@ def _used(
 
 def usual_unit(column: Column, values: Doubles) -> str:
     """Return the unit that most of the numbers have, or "" for none."""
-    numbers = (np.abs(values) > 0) & ~column.marks.bounded
-    if not numbers.any():
-        return ""
-    units = np.asarray(column.units.filter(numbers), object)
-    return str(pd.Series(column.counts[numbers]).groupby(units).sum().idxmax())
+    rows = column.rows_by(column.units, (np.abs(values) > 0) & ~column.marks.bounded)
+    return max(rows, key=rows.__getitem__, default="")
 
 
 def class_values(

@@ -1,4 +1,4 @@
-"""Draft a schema from the rows themselves. ε does not cover what it records."""
+"""Draft a schema from the rows themselves, which ε does not cover, or merge several drafts."""
 
 import datetime
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import digest
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
 from fedpriv.datasets.conform import numbers_in, survey_weights
@@ -38,7 +39,7 @@ from fedpriv.datasets.schema import (
     fold,
 )
 from fedpriv.datasets.table import Table
-from fedpriv.datasets.values.column import Column, levels
+from fedpriv.datasets.values.column import Column, levels, natural
 from fedpriv.datasets.values.dates import is_open_ended
 from fedpriv.datasets.wording import listed
 
@@ -278,3 +279,68 @@ def _person(column: Column, cap: int | None) -> Person:
     counts = column.counts[~column.missing]
     usual = int(np.quantile(counts, 0.9, method="higher")) if len(counts) else 1
     return Person(column=column.name, max_rows=cap or usual)
+
+
+def merged(schemas: Sequence[Schema]) -> Draft:
+    """Return the schema that lists all their categories, and spans all their ranges.
+
+    Each is a region's own. A person is in one region, so their costs do not add up.
+    """
+    first = schemas[0]
+    for key in ("region", "person", "weight", "keep_rows"):
+        _require_alike([getattr(each, key) for each in schemas], f"`{key}`")
+    targets = [each.target for each in schemas]
+    rules = [(fold(t.column), t.threshold, t.groups, bool(t.classes)) for t in targets]
+    _require_alike(rules, "the target")
+    target = _joined([each.model_dump() for each in targets])
+    features = _merged_features([feature for each in schemas for feature in each.features])
+    used = {fold(entry["name"]) for entry in features}
+    dropped = {
+        n: "no draft describes it" for s in schemas for n in s.dropped if fold(n) not in used
+    }
+    cost = None
+    if costs := [each.cost for each in schemas if each.cost]:
+        cost = costs[0].replace(
+            epsilon=max(each.epsilon for each in costs),
+            delta=max(each.delta for each in costs),
+            draft=digest(sorted(each.draft for each in costs))[:16],
+            mu=max(each.mu or 0 for each in costs) if all(each.mu for each in costs) else None,
+        )
+    schema = first.with_cost(cost).replace(
+        inferred=any(each.inferred for each in schemas),
+        optional_target=target,
+        features=features,
+        groups=_merged_features([group for each in schemas for group in each.groups]),
+        dropped=tuple(dropped),
+    )
+    return Draft(schema, dropped, ())
+
+
+def _require_alike(values: Sequence[object], what: str) -> None:
+    if any(value != values[0] for value in values):
+        raise FedprivError(f"The drafts disagree about {what}.", "Edit them so that they agree.")
+
+
+def _merged_features(features: Sequence[Feature]) -> list[Entry]:
+    by_name: dict[str, list[Feature]] = {}
+    for feature in features:
+        by_name.setdefault(fold(feature.name), []).append(feature)
+    for alike in by_name.values():
+        _require_alike([each.kind for each in alike], f"the kind of {alike[0].name}")
+    return [_joined([each.model_dump() for each in alike]) for alike in by_name.values()]
+
+
+def _joined(entries: Sequence[Entry]) -> Entry:
+    found = dict(entries[0])
+    for key, pick in (("min", min), ("max", max), ("whole", all), ("missing", any), ("other", any)):
+        if key in found:
+            found[key] = pick(each[key] for each in entries)
+    if "min" in found and found.get("kind") != "date":
+        logs = sum(each.get("scale") == "log" for each in entries)
+        found["scale"] = "log" if 2 * logs > len(entries) else "linear"
+    for key in found.keys() & {"categories", "classes", "missing_codes"}:
+        labels = {fold(label): label for each in entries[::-1] for label in each[key]}
+        if len(labels) > len(found[key]):
+            found[key] = sorted(labels.values(), key=natural)
+            found[key] = positive_last(found[key]) if key == "classes" else found[key]
+    return found

@@ -174,9 +174,7 @@ def capped(table: Table, person: str, most: int) -> Table:
 
 def _usual_rows(column: Column, selector: Selector) -> int:
     """Return a cap on a person's rows that leaves about nine people in ten all of theirs."""
-    present = ~column.missing
-    owners = np.asarray(folded(column.words), object)[present]
-    rows = pd.Series(column.counts[present]).groupby(owners).sum().to_numpy()
+    rows = list(column.rows_by(folded(column.words), ~column.missing).values())
     people = np.bincount(np.searchsorted(_CAPS[:-1], rows), minlength=len(_CAPS))
     (own,) = selector.split(_FOR_THE_CAP, rows=1)
     noisy = own.counts(people, 1.0)
@@ -374,7 +372,7 @@ def classes_entry(
     (own,) = selector.split(fraction)
     if not verbatim:
         return _category(_common(column, np.ones(len(column.cells), np.bool_), own))
-    found = own.common(tally(column.cells.to_pylist(), column, ~column.blank), 1.0)
+    found = own.common(column.rows_by(column.cells, ~column.blank), 1.0)
     return {"kind": "category", "categories": sorted(found, key=natural)}
 
 
@@ -395,12 +393,6 @@ def weight_cap(column: Column, selector: Selector, fraction: float) -> float:
             "Set dataset.weight_cap to the largest usual weight, as the survey's design gives it.",
         )
     return ranges.weight_cap(*positive, extent, own)
-
-
-def tally(keys: list[str], column: Column, which: Bools) -> dict[str, int]:
-    """Return the rows under each key, where each of the column's distinct cells has one."""
-    rows = pd.Series(column.counts[which], np.array(keys, object)[which])
-    return {str(key): int(count) for key, count in rows.groupby(level=0).sum().items()}
 
 
 def spelled_once(common: Mapping[str, float]) -> list[str]:
@@ -441,7 +433,7 @@ def _common(column: Column, which: Bools, selector: Selector) -> dict[str, float
     # Each spelling must be common by itself, or one person's typing could be what is shown.
     is_none = matches(column.keys, "^none$") & ~column.declared_missing  # an answer, among words
     present = which & (~column.missing | is_none)
-    return selector.common(tally(column.words.to_pylist(), column, present), selector.left)
+    return selector.common(column.rows_by(column.words, present), selector.left)
 
 
 def _category(common: Mapping[str, float]) -> Entry | None:

@@ -56,7 +56,7 @@ def read_table(
     """
     options = ReadOptions(dialect or Dialect(), schema, strict, keep_blank, trained or Dialect())
     table = from_frame(path, dialect) if isinstance(path, pd.DataFrame) else _read(path, options)
-    return table.strictly(strict, by_person=options.by_person)
+    return table.strictly(by_person=options.by_person) if strict else table
 
 
 def _read(name: Path | str, options: ReadOptions) -> Table:

@@ -107,8 +107,7 @@ def from_series(name: str, series: "pd.Series[Any]") -> Column:
 
 
 def read_parquet(source: Source, options: ReadOptions) -> Table:
-    content, categorical = _content(source)
-    return _as_table(content, categorical, source.path, options)
+    return _as_table(*_content(source), source.path, options)
 
 
 def parts_in(folder: Path) -> list[Path]:

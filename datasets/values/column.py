@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -158,6 +159,11 @@ class Column:
 
     def texts(self, which: Bools) -> list[str]:
         return sorted(self.words.filter(which).unique().to_pylist()) if which.any() else []
+
+    def rows_by(self, keys: Cells | NDArray[np.object_], which: Bools) -> dict[str, int]:
+        """Return the rows under each key, in the keys' order. Each distinct cell has a key."""
+        rows = pd.Series(self.counts[which]).groupby(np.asarray(keys, object)[which]).sum()
+        return {str(key): int(count) for key, count in rows.items()}
 
     def described(self, which: Bools) -> str:
         """Some cells and their rows, for a notice: "'x', 'y' in 3 rows"."""

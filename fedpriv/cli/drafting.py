@@ -10,7 +10,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import write_atomically
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.datasets.drafting.draft import Draft, draft_schema
+from fedpriv.datasets.drafting.draft import Draft, draft_schema, merged
 from fedpriv.datasets.schema_file import read_schema, schema_text
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import undecided_identifiers
@@ -71,8 +71,6 @@ def write_private_draft(
 
 
 def write_merged(drafts: Sequence[str], path: Path) -> None:
-    from fedpriv.datasets.drafting.merge import merged
-
     _write(draft := merged([read_schema(each) for each in drafts]), path)
     notify(f"Merged {len(drafts)} drafts into {path}.")
     if cost := draft.schema.cost:

@@ -139,15 +139,12 @@ class ExportedModel:
                 parts.append(runtime.run(None, part))
         predicted, *chances = (np.concatenate(each) for each in zip(*parts, strict=True))
         if not chances:
-            numbers = predicted.astype(str).astype(np.float64)
-            return new.spread(pd.DataFrame({"prediction": numbers}), keep)
-        names = [f"probability_{label}" for label in self.schema.classes]
-        answers = pd.DataFrame(chances[0].astype(np.float64), columns=names)
-        if threshold is not None:
-            called = (answers.iloc[:, 1] > threshold).to_numpy(np.int64)
+            predicted = predicted.astype(str).astype(np.float64)
+            chances = [np.empty((len(predicted), 0))]
+        elif threshold is not None:
+            called = (chances[0][:, 1].astype(np.float64) > threshold).astype(np.int64)
             predicted = np.array(self.schema.classes, object)[called]
-        answers.insert(0, "prediction", predicted)
-        return new.spread(answers, keep)
+        return new.answered(predicted, chances[0], self.schema.classes, keep)
 
     def _inputs(self, values: Values) -> dict[str, NDArray[Any]]:
         """Return each feature in the type that the graph declares for it."""

@@ -14,7 +14,7 @@ from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.as_trained import as_trained, read_new_rows
 from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding, Values
-from fedpriv.datasets.schema import Category, Schema
+from fedpriv.datasets.schema import Category, Labels, Schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import counted, each_once
 from fedpriv.datasets.writing import ClassValue, Writing, class_values
@@ -61,9 +61,14 @@ class NewRows:
     answerable: Ints  # the positions of those that the model can answer
     values: Values  # their features
 
-    def spread(self, answers: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
+    def answered(
+        self, predicted: Any, chances: Floats, classes: Labels, keep: Sequence[str]
+    ) -> pd.DataFrame:
         """Return a row for every record: the columns to `keep`, as text, and then its answer."""
-        result = answers.set_axis(self.answerable).reindex(range(len(self.table)))
+        names = [f"probability_{label}" for label in classes]
+        answers = pd.DataFrame(chances.astype(np.float64), self.answerable, names)
+        answers.insert(0, "prediction", predicted)
+        result = answers.reindex(range(len(self.table)))
         for at, column in enumerate(map(self.table.column, keep)):
             name = column.name
             while name in result:
@@ -119,17 +124,12 @@ def predict(
     new = read_features(schema, rows, dialect or Dialect(), writing or Writing())
     task = predictor.model.task
     outputs = predictor.outputs_for(Encoding(schema), new.values)
-    answers = pd.DataFrame(
-        task.probabilities(outputs).astype(np.float64),
-        columns=[f"probability_{label}" for label in schema.classes],
-    )
-    predicted = task.predict(outputs, predictor.cut)
+    predicted: Any = task.predict(outputs, predictor.cut)
     if isinstance(task, Regression):
-        answers.insert(0, "prediction", task.in_own_units(predicted))
+        predicted = task.in_own_units(predicted)
+    elif isinstance(rows, pd.DataFrame):
+        predicted = pd.Index(class_values(schema.target, rows, new.table, kept)).take(predicted)
     else:
-        labels: Sequence[Any] = schema.classes
-        if isinstance(rows, pd.DataFrame):
-            labels = class_values(schema.target, rows, new.table, kept)
-        answers.insert(0, "prediction", pd.Index(labels).take(predicted))
-    result = new.spread(answers, keep)
+        predicted = pd.Index(schema.classes).take(predicted)
+    result = new.answered(predicted, task.probabilities(outputs), schema.classes, keep)
     return result.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else result

@@ -23,7 +23,7 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.datasets.encoding import Block
 from fedpriv.models import model as model_module
-from fedpriv.models.binned.basis import basis_for
+from fedpriv.models.binned.bins import basis_for
 from fedpriv.models.dense.model import DenseNetwork
 from fedpriv.models.model import LocalJob
 from fedpriv.models.module import sources
@@ -189,7 +189,10 @@ class Case:
         parameters = list(self.module.parameters())
         found = [torch.autograd.grad(loss, parameters, retain_graph=True) for loss in losses]
         flat = [nn.utils.parameters_to_vector(each).numpy() for each in found]
-        scale = self.model.loss_scale(weights) if self.model.architecture.binning else 1
+        scale = 1
+        if self.model.architecture.binning:
+            basis = self.model.basis(weights)
+            scale = 1 / (basis.gain * self.model.task.baseline(basis.target)[1] ** 2)
         return scale * np.reshape(flat, (len(rows), self.trained))
 
     def clipped_sum(self, weights, rows, clip_norm):

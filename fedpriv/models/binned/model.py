@@ -13,8 +13,7 @@ from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import Binning
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.models.binned.basis import Basis, Features, basis_for
-from fedpriv.models.binned.bins import bins_of
+from fedpriv.models.binned.bins import Basis, Features, basis_for, bins_of
 from fedpriv.models.binned.lookup import Lookup
 from fedpriv.models.dense.network import layers
 from fedpriv.models.model import Model
@@ -27,8 +26,8 @@ _PREDICTED_AT_ONCE = 8192
 
 
 class BinnedModel(Model):
-    """Its gradients are those of the loss times `loss_scale`, so that one clip norm and one rate
-    suit every table."""
+    """Its gradients are those of the loss over the basis's gain and the squared scale of the
+    target, so that one clip norm and one rate suit every table."""
 
     @cached_property
     def binning(self) -> Binning:
@@ -41,10 +40,6 @@ class BinnedModel(Model):
 
     def basis(self, weights: Floats) -> Basis:
         return basis_for(self.binning, self.counts(weights).tobytes())
-
-    def loss_scale(self, weights: Floats) -> float:
-        basis = self.basis(weights)
-        return 1 / (basis.gain * self.task.baseline(basis.target)[1] ** 2)
 
     def initial_weights(self, generator: np.random.Generator) -> Floats:
         """Draw the hidden layer. All else starts at 0, where the model predicts the base rates."""
