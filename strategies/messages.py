@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -16,8 +17,11 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
 from fedpriv.core.settings.base import Count, Frozen, Natural, stored_when_set
 from fedpriv.core.settings.training import AggregationName
+from fedpriv.datasets.columns import predicting
+from fedpriv.datasets.encoding import Encoding
 from fedpriv.privacy.policy import not_allowed
 from fedpriv.queries.kinds import query_from
+from fedpriv.queries.model import ModelQuery
 from fedpriv.queries.query import Node, Query
 from fedpriv.store.run import Manifest, SavedRun
 
@@ -75,6 +79,9 @@ class Request(Wire):
     query: Annotated[SerializeAsAny[Query], BeforeValidator(_query)]
     aggregation: AggregationName
     schema_digest: str
+    # For a model of another column than the target of the region's schema. `schema_digest` is then
+    # of the schema that both ends derive from their own.
+    target: str | None = stored_when_set()
     run_folder: str | None = None  # where simulated regions find their rows; a real one ignores it
     roster: Roster | None = stored_when_set()
     # How often the question was given up before. Each attempt has new masks, noise and charge.
@@ -93,6 +100,7 @@ class Request(Wire):
             "round": number,
             "aggregation": aggregation,
             "schema_digest": manifest.schema_digest,
+            "target": manifest.other_target,
             "run_folder": str(run.path.resolve()) if run and simulated else None,
         }
 
@@ -115,6 +123,14 @@ class Request(Wire):
             return f"it runs fedpriv {__version__}, and the server another version"
         if not _RUN_ID.fullmatch(self.run_id):
             return "the run's id is not one that fedpriv makes"
+        if self.target is not None:
+            if not isinstance(self.query, ModelQuery):
+                return "only a query at a model can name a target"
+            try:
+                node = replace(node, schema=predicting(node.schema, self.target))
+                Encoding(node.schema)
+            except FedprivError:
+                return "its schema allows no model of that column"
         if self.schema_digest != digest(node.schema.to_dict()):
             return "it has another schema than the run"
         if self.region != node.name:

@@ -5,6 +5,7 @@ is the same code.
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from pydantic import Field
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.base import Count, NonNegative
+from fedpriv.core.settings.training import AggregationName
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.job import Planned
 from fedpriv.jobs.quorum import quorum
@@ -22,8 +24,8 @@ from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.budget import ORDERS, Budget, least_noise, shortfall
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.spends import budget_at, opening_budget
-from fedpriv.privacy.terms import NoisySize, Terms
-from fedpriv.queries.query import Node
+from fedpriv.privacy.terms import NoisySize, Terms, composed
+from fedpriv.queries.query import Node, Query
 from fedpriv.store.run import Manifest
 from fedpriv.strategies.messages import Greeting, Request
 from fedpriv.strategies.transport import listed
@@ -72,24 +74,60 @@ class Standing(Greeting):
 
 
 def objections(
-    manifest: Manifest, planned: Planned, last_round: int, said: Mapping[str, Standing]
+    manifest: Manifest,
+    planned: Planned,
+    last_round: int,
+    said: Mapping[str, Standing],
+    aggregation: AggregationName | None = None,
 ) -> dict[str, str | None]:
     """Return why each region would refuse one of its queries, whatever its budget."""
-    common = Request.common(manifest, last_round, manifest.settings.aggregation.name)
+    common = Request.common(manifest, last_round, aggregation or manifest.settings.aggregation.name)
     found = {}
     for name, own in said.items():
         requests = (Request(region=name, query=query, **common) for query in planned[name])
-        node = own.node(manifest.table_schema)
+        node = own.node(manifest.regions_schema)
         found[name] = next(filter(None, (each.objection(node) for each in requests)), None)
     return found
 
 
 def can_pay(planned: Planned, said: Mapping[str, Standing]) -> bool:
     """Return whether each of the regions in `said` can pay for its queries."""
-    return all(
-        own.affords([(query.terms, count) for query, count in planned[name].items()])
-        for name, own in said.items()
-    )
+    return all(own.affords(_releases(planned[name])) for name, own in said.items())
+
+
+def require_can_pay(planned: Planned, said: Mapping[str, Standing], delta: float) -> float:
+    """Refuse queries that a region cannot pay for, and name the ε at `delta` that would fit.
+
+    Return the largest fraction of a region's budget that they take.
+    """
+    releases = {name: _releases(planned[name]) for name in said}
+    quotes = {name: own.quote(releases[name]) for name, own in said.items()}
+    if short := {
+        name: f"would refuse: {shortfall(budget, price)}"
+        for name, (budget, price) in quotes.items()
+        if not budget.affords(price)
+    }:
+        largest = min(_largest_epsilon(releases[name], said[name], delta) for name in short)
+        fix = f"An ε of {largest:g} would fit" if largest else "No noise is enough"
+        raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}.")
+    limited = [(budget, price) for budget, price in quotes.values() if math.isfinite(budget.total)]
+    return max((budget.share(price) for budget, price in limited), default=0.0)
+
+
+def _releases(queries: Counter[Query]) -> Releases:
+    return [(query.terms, count) for query, count in queries.items()]
+
+
+def _largest_epsilon(releases: Releases, said: Standing, delta: float) -> float:
+    """Return the ε of the releases once their noise has grown until they fit, or 0."""
+
+    def noisier(factor: float) -> Releases:
+        return [(t.replace(noise_multiplier=factor * t.noise_multiplier), n) for t, n in releases]
+
+    if (factor := least_noise(lambda factor: said.affords(noisier(factor)))) is None:
+        return 0.0
+    event = composed((terms, math.ceil(count)) for terms, count in noisier(factor))
+    return _rounded_down(epsilon(event, delta))
 
 
 def refuse(objections: Mapping[str, str | None]) -> None:
@@ -105,11 +143,16 @@ def require_allowed(manifest: Manifest, said: Mapping[str, Standing]) -> None:
     settings, recipe = manifest.settings, manifest.training
     found = objections(manifest, planned_queries(recipe, settings.trainer), recipe.rounds, said)
     fewest = quorum(settings, min(map(len, recipe.schedule)))
-    for name, own in said.items():
-        if recipe.aggregation != "plain" and fewest < own.policy.min_regions:
-            too_few = f"its policy needs {own.policy.min_regions} regions in a sum"
-            found[name] = found[name] or f"{too_few}, and the quorum is {fewest}"
-    refuse(found)
+    refuse({n: found[n] or too_few(own, recipe.aggregation, fewest) for n, own in said.items()})
+
+
+def too_few(said: Standing, aggregation: AggregationName, fewest: int) -> str | None:
+    """Return the region's objection to a hidden sum of as few as `fewest` regions."""
+    if aggregation == "plain" or fewest >= said.policy.min_regions:
+        return None
+    return (
+        f"its policy needs {said.policy.min_regions} regions in a sum, and the quorum is {fewest}"
+    )
 
 
 def require_affordable(manifest: Manifest, said: Mapping[str, Standing]) -> None:
@@ -151,8 +194,12 @@ def _affordable_epsilon(manifest: Manifest, plan: RegionPlan, said: Standing) ->
         return 0.0
     rounds = max(1, manifest.training.rounds_of(plan.name))
     event = training_event(plan.replace(noise_multiplier=noise), rounds)
-    largest = 0.995 * epsilon(event, manifest.settings.mechanism.delta)
-    if largest <= 0:
+    return _rounded_down(epsilon(event, manifest.settings.mechanism.delta))
+
+
+def _rounded_down(affordable: float) -> float:
+    """Return two digits of an ε, low enough to allow for the search that finds its noise."""
+    if (largest := 0.995 * affordable) <= 0:
         return 0.0
     unit = 10.0 ** (math.floor(math.log10(largest)) - 1)
     return float(f"{math.floor(largest / unit) * unit:.2g}")

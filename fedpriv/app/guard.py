@@ -19,6 +19,7 @@ from fedpriv import __version__
 from fedpriv.core import files, kernels
 from fedpriv.core.arrays import Floats
 from fedpriv.core.rows import RegionRows
+from fedpriv.datasets.other_target import rows_predicting
 from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import Stream
@@ -79,7 +80,7 @@ class Guard:
         _refuse_if(query.objection_to_model(model, request.aggregation))
 
         def compute() -> bytes:
-            part = getattr(rows(), query.part)
+            part = getattr(self._for_target(rows(), request.target), query.part)
             return query.answer(model, part, stream, NODE_RESOURCES).astype(query.dtype).tobytes()
 
         purpose = Purpose(
@@ -95,6 +96,15 @@ class Guard:
         with self._charging():
             reply = self.ledger.spend(self.policy, purpose, asked, compute, once)
         return np.frombuffer(reply, query.dtype).copy()
+
+    def _for_target(self, rows: RegionRows, target: str | None) -> RegionRows:
+        if target is None:
+            return rows
+        # A model has many rounds, so the rows stay encoded for the last target that was asked for.
+        if (found := rows.for_target.get(target)) is None:
+            rows.for_target.clear()
+            found = rows.for_target[target] = rows_predicting(rows, self.schema, target)
+        return found
 
     @contextlib.contextmanager
     def _charging(self) -> Iterator[None]:

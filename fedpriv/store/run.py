@@ -48,6 +48,8 @@ class Manifest(Frozen):
     recipe: Recipe | None = None  # of its training
     sizes: dict[str, Count] = stored_when_set({})  # the regions' public ones, without a recipe
     table_schema: Schema
+    # The nodes' own schema, where `table_schema` was derived from it to predict another column.
+    kit_schema: Schema | None = stored_when_set()
     fingerprint: str  # of the data; in a deployment, of the schema and the declared sizes
     rows: int
     test_rows: dict[str, int]
@@ -74,6 +76,16 @@ class Manifest(Frozen):
     @property
     def schema_digest(self) -> str:
         return digest(self.table_schema.to_dict())
+
+    @property
+    def regions_schema(self) -> Schema:
+        """The schema with which the regions have read their rows."""
+        return self.kit_schema or self.table_schema
+
+    @property
+    def other_target(self) -> str | None:
+        """The column that the model predicts, unless it is the target of the regions' schema."""
+        return self.table_schema.target.column if self.kit_schema else None
 
 
 MANIFEST, REQUESTS, SWEEP = "run.json", "requests.json", "sweep.json"

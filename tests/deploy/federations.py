@@ -99,8 +99,8 @@ class LoopbackFederation:
     def connect(self, _=None):
         return contextlib.nullcontext(_Grid(self))
 
-    def submit(self, out, *words):
-        return deployed.submit(self.coordinator, settings(out, *words), self.connect)
+    def submit(self, out, *words, target=None):
+        return deployed.submit(self.coordinator, settings(out, *words), self.connect, target)
 
     def resume(self, run):
         deployed.resume(self.coordinator, run, self.connect)

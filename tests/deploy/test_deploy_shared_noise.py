@@ -15,6 +15,7 @@ from support import releases, scorings
 from fedpriv.cli.deploy.coordinator import run_settings
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
+from fedpriv.deploy.coordinator import gathering
 from fedpriv.deploy.coordinator import submit as deployed
 from fedpriv.deploy.kits import roster
 from fedpriv.deploy.node.records import identity
@@ -221,7 +222,7 @@ def test_a_run_starts_without_an_absent_office_and_survives_a_drop_out(federatio
     assert [len(saved.weights) for saved in run.rounds()[1:]] == [4, 3, 3, 3]
     assert [federation.rounds_charged(n) for n in ("East", "West")] == [[1, 2, 2, 3, 4], [1, 2]]
     assert finish(run).privacy.regions["East"].rounds == 5
-    monkeypatch.setattr(deployed, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(gathering, "_PATIENCE_SECONDS", 0)
     assert submit(federation, "train.rounds=1", out="next").recipe.names == list(NAMES[:3])
 
 

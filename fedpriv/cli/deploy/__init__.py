@@ -83,6 +83,7 @@ def _add_arguments(steps: dict[str, argparse.ArgumentParser]) -> None:
     add = steps["attack"].add_argument
     add("run", type=Path, metavar="RUN", help="a copy of the coordinator's run")
     add = steps["submit"].add_argument
+    add("--target", metavar="COLUMN", help="what to predict; default: the schema's target")
     add("--resume", type=Path, metavar="RUN", help="continue a run that stopped")
     steps["demo"].add_argument("--regions", type=int, default=7, metavar="N", help="default: 7")
     for name in ("demo", "submit", "attack"):

@@ -96,7 +96,7 @@ def status(given: Namespace) -> None:
 
 def submit(given: Namespace) -> None:
     kit = CoordinatorKit.open(given.kit)
-    if given.resume and given.settings:
+    if given.resume and (given.settings or given.target):
         raise FedprivError("A resumed run keeps its settings.", "Give --resume alone.")
     wanted = SavedRun.open(given.resume) if given.resume else run_settings(given.settings)
     from fedpriv.deploy.coordinator import submit as deployed
@@ -105,7 +105,7 @@ def submit(given: Namespace) -> None:
         if isinstance(wanted, SavedRun):
             deployed.resume(kit, run := wanted)
         else:
-            run = deployed.submit(kit, wanted)
+            run = deployed.submit(kit, wanted, target=given.target)
     finish(run)
 
 

@@ -11,15 +11,25 @@ from flwr.app import RecordDict
 from flwr.serverapp import Grid as Grid
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
-from fedpriv.core.recipe import Recipe, RegionPlan
+from fedpriv.core.settings.training import SMALLEST_SUM, AggregationName
 from fedpriv.deploy.protocol import Introduction
+from fedpriv.jobs.job import Job
 from fedpriv.jobs.scoring import CALIBRATION_COSTS
 from fedpriv.privacy.budget import capacity
 from fedpriv.store.run import Manifest, SavedRun
 from fedpriv.strategies.loop import Directory, RoundLoop
 from fedpriv.strategies.messages import HELLO
-from fedpriv.strategies.preflight import refuse, releases_of, require_affordable, require_allowed
+from fedpriv.strategies.preflight import (
+    objections,
+    refuse,
+    releases_of,
+    require_affordable,
+    require_allowed,
+    require_can_pay,
+    too_few,
+)
 from fedpriv.strategies.transport import NOT_CONNECTED, Nodes, Replies, Transport, listed
 
 _TELL_AFTER_SECONDS = 5
@@ -56,7 +66,8 @@ class AdmittedNodes(Directory):
         return nodes, {name: NOT_CONNECTED for name in names if name not in nodes}
 
     def standings(self, grid: Grid, timeout: float) -> dict[str, Introduction]:
-        return greet(grid, self._manifest.names, self._manifest.schema_digest, timeout).valid
+        schema_digest = digest(self._manifest.regions_schema.to_dict())
+        return greet(grid, self._manifest.names, schema_digest, timeout).valid
 
 
 def deployment(run: SavedRun) -> RoundLoop:
@@ -87,19 +98,8 @@ def require_fit(manifest: Manifest, said: Mapping[str, Introduction]) -> float:
     """Return the largest fraction of a region's budget that the run will take."""
     recipe = manifest.training
     require_allowed(manifest, said)
-    refuse({plan.name: _missing_keys(recipe, plan, said[plan.name]) for plan in recipe.regions})
-    keys = {name: f"has {said[name].ckks_key_id}" for name in recipe.names}
-    if recipe.aggregation == "ckks" and len(set(keys.values())) > 1:
-        raise FedprivError(
-            f"The regions must share one CKKS key, but {listed(keys)}.",
-            "Nothing was spent. See `fedpriv deploy key`.",
-        )
-    rosters = {name: f"has {said[name].roster}" for name in recipe.names}
-    if recipe.aggregation == "pinned" and len(set(rosters.values())) > 1:
-        raise FedprivError(
-            f"The regions must have pinned one roster, but {listed(rosters)}.",
-            "Nothing was spent. The regions compare theirs with `fedpriv deploy roster`.",
-        )
+    noisy = all(plan.noise_multiplier for plan in recipe.regions)
+    _require_keys(recipe.aggregation, {name: said[name] for name in recipe.names}, noisy)
     require_affordable(manifest, said)
     budgets, prices = {}, {}
     for plan in recipe.regions:  # calibration is paid for where the budget allows
@@ -127,14 +127,67 @@ def require_fit(manifest: Manifest, said: Mapping[str, Introduction]) -> float:
     return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
 
 
-def _missing_keys(recipe: Recipe, plan: RegionPlan, said: Introduction) -> str | None:
-    if recipe.aggregation == "ckks" and said.ckks_key_id is None:
+def can_share_noise(said: Mapping[str, Introduction]) -> int | None:
+    """Return the colluders to plan for, or None if these regions cannot share the noise.
+
+    They must all have pinned one roster and allow it. They must also be enough for every policy,
+    and for at least two of them to be left beside the colluders: one alone would add all the noise.
+    """
+    policies = [own.policy for own in said.values()]
+    allowed = all("distributed" in p.mechanisms and "pinned" in p.aggregations for p in policies)
+    pinned = all(_missing_keys("pinned", own, list(said), True) is None for own in said.values())
+    if not (allowed and pinned) or len({own.roster for own in said.values()}) != 1:
+        return None
+    colluders = max(policy.colluders for policy in policies)
+    fewest = max(SMALLEST_SUM, colluders + 2, *(policy.min_regions for policy in policies))
+    return colluders if len(said) >= fewest else None
+
+
+def require_job_fits(manifest: Manifest, job: Job, said: Mapping[str, Introduction]) -> float:
+    """Refuse a job that a region would refuse or cannot pay for, before anything is spent.
+
+    It goes by `job.planned()`. Return the largest fraction of a region's budget that it will take.
+    """
+    planned, first = job.planned(), job.next_round()
+    if first is None or not (asked := {name: said[name] for name in planned if name in said}):
+        return 0.0
+    aggregation = first.aggregation or manifest.settings.aggregation.name
+    rounds = max(queries.total() for queries in planned.values())
+    found = objections(manifest, planned, rounds, asked, aggregation)
+    refuse({n: found[n] or too_few(own, aggregation, len(asked)) for n, own in asked.items()})
+    noisy = all(query.stddev for queries in planned.values() for query in queries)
+    _require_keys(aggregation, asked, noisy)
+    return require_can_pay(planned, asked, manifest.settings.mechanism.delta)
+
+
+def _require_keys(
+    aggregation: AggregationName, said: Mapping[str, Introduction], noisy: bool
+) -> None:
+    refuse({name: _missing_keys(aggregation, own, list(said), noisy) for name, own in said.items()})
+    keys = {name: f"has {own.ckks_key_id}" for name, own in said.items()}
+    if aggregation == "ckks" and len(set(keys.values())) > 1:
+        raise FedprivError(
+            f"The regions must share one CKKS key, but {listed(keys)}.",
+            "Nothing was spent. See `fedpriv deploy key`.",
+        )
+    rosters = {name: f"has {own.roster}" for name, own in said.items()}
+    if aggregation == "pinned" and len(set(rosters.values())) > 1:
+        raise FedprivError(
+            f"The regions must have pinned one roster, but {listed(rosters)}.",
+            "Nothing was spent. The regions compare theirs with `fedpriv deploy roster`.",
+        )
+
+
+def _missing_keys(
+    aggregation: AggregationName, said: Introduction, names: Sequence[str], noisy: bool
+) -> str | None:
+    if aggregation == "ckks" and said.ckks_key_id is None:
         return "it has no CKKS key (see `fedpriv deploy key`)"
-    if recipe.aggregation == "pinned":
+    if aggregation == "pinned":
         if said.roster is None:
             return "it has pinned no roster (see `fedpriv deploy roster`)"
-        if strangers := [name for name in recipe.names if name not in said.roster_names]:
+        if strangers := [name for name in names if name not in said.roster_names]:
             return f"it has not pinned {', '.join(strangers)}"
-        if not plan.noise_multiplier and len(said.roster_names) > len(recipe.names):
+        if not noisy and len(said.roster_names) > len(names):
             return "without noise it joins no sum but that of all regions that it has pinned"
     return None

@@ -6,6 +6,7 @@ from functools import partial
 
 from flwr.serverapp import Grid
 
+from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
 from fedpriv.deploy.coordinator import preflight
 from fedpriv.deploy.protocol import Introduction
@@ -21,7 +22,9 @@ from fedpriv.strategies.loop import RoundLoop
 
 def ask_for_scores(run: SavedRun, loop: RoundLoop, grid: Grid) -> None:
     """Store the calibration and the scores, from those whose policy lets such counts leave."""
-    greet = partial(preflight.greet, grid, schema_digest=run.manifest.schema_digest)
+    greet = partial(
+        preflight.greet, grid, schema_digest=digest(run.manifest.regions_schema.to_dict())
+    )
     said = greet(run.recipe.names, timeout=loop.timeout).valid
     willing = {name: own for name, own in said.items() if "accuracy" in own.policy.metrics}
     score(run, _noise(run, willing), partial(loop.complete, grid=grid))

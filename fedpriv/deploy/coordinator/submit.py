@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,14 +9,16 @@ from pathlib import Path
 from fedpriv.core.errors import FedprivError, RunStopped
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.run import Settings
+from fedpriv.datasets.columns import predicting
+from fedpriv.datasets.schema import Schema
 from fedpriv.deploy.coordinator import preflight
+from fedpriv.deploy.coordinator.gathering import regions_of_run
 from fedpriv.deploy.coordinator.preflight import Grid, require_fit
 from fedpriv.deploy.coordinator.scoring import ask_for_scores
 from fedpriv.deploy.coordinator.session import connect
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
 from fedpriv.jobs.planning import asked_epsilon
-from fedpriv.jobs.quorum import quorum
 from fedpriv.jobs.training import initial_round
 from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.terms import NoisySize, event_of
@@ -29,20 +30,24 @@ from fedpriv.store.older import verify
 from fedpriv.store.run import SavedRun, require_unused
 from fedpriv.strategies.public_plan import deployed_manifest, public_schema
 from fedpriv.strategies.strategy import PrivateFedAvg
-from fedpriv.strategies.transport import NOT_CONNECTED, listed
 
 Connect = Callable[[CoordinatorKit], AbstractContextManager[Grid]]
 
-_PATIENCE_SECONDS = 30  # for the other regions, once a quorum is there
 
+def submit(
+    kit: CoordinatorKit, settings: Settings, connect: Connect = connect, target: str | None = None
+) -> SavedRun:
+    """Create a run and train it. Nothing is spent unless all of it fits every region's policy.
 
-def submit(kit: CoordinatorKit, settings: Settings, connect: Connect = connect) -> SavedRun:
-    """Create a run and train it. Nothing is spent unless all of it fits every region's policy."""
+    `target` is the column to predict. By default it is the target of the kit's schema.
+    """
+    schema = public_schema(kit.schema_file)
+    schema = schema if target is None else predicting(schema, target)
     folder = Path(settings.out).expanduser() if settings.out else fresh_folder("run")
     require_unused(folder)
     settings = settings.replace(out=str(folder))
     with contextlib.ExitStack() as last, connect(kit) as grid:
-        run = _create(kit, settings, folder, _gather(kit, grid, settings))
+        run = _create(kit, schema, settings, folder, regions_of_run(kit, grid, settings))
         last.enter_context(_resumable(kit, run))
         _train(run, grid)
     return run
@@ -52,7 +57,7 @@ def resume(kit: CoordinatorKit, run: SavedRun, connect: Connect = connect) -> No
     if run.manifest.origin != "deployment":
         raise FedprivError(f"{run.path} is a simulation.", "Continue it with `fedpriv resume`.")
     verify(run)
-    if run.manifest.table_schema != kit.schema():
+    if run.manifest.regions_schema != kit.schema():
         raise FedprivError(
             f"{run.path} has another schema than {kit.folder}.", "Use the kit that started it."
         )
@@ -79,54 +84,19 @@ def _resumable(kit: CoordinatorKit, run: SavedRun) -> Iterator[None]:
         raise SystemExit(130) from None
 
 
-def _gather(kit: CoordinatorKit, grid: Grid, settings: Settings) -> dict[str, Introduction]:
-    """The regions of the new run: all that are admitted, or with a quorum, all that are ready."""
-    names, timeout = list(kit.admitted()), settings.federation.timeout
-    if (awaited := kit.awaited()) and not settings.federation.quorum:
-        raise FedprivError(
-            f"No key has been admitted for {', '.join(awaited)}.",
-            "Get each one's node.pub, and use `fedpriv deploy admit`. To go without them, "
-            "revoke them or set federation.quorum.",
-        )
-    needed = settings.federation.quorum or max(1, len(names))
-    if settings.aggregation.name == "pinned":  # among many offices, one is always down
-        needed = settings.federation.quorum or min(quorum(settings, len(names)), needed)
-    if needed > len(names):
-        raise FedprivError(
-            f"The run needs {needed} regions, and {len(names)} are admitted.",
-            "Lower federation.quorum, or use `fedpriv deploy admit`.",
-        )
-    deadline = time.monotonic() + timeout
-    while True:
-        preflight.wait_for(grid, names, needed, max(0.0, deadline - time.monotonic()))
-        patience = min(timeout, _PATIENCE_SECONDS) * (needed < len(names))
-        preflight.wait_for(grid, names, len(names), patience)
-        replies = preflight.greet(grid, names, kit.schema_digest(), timeout)
-        # A starting node signs in and out once to try its key, and so can seem ready too soon.
-        online, ready = preflight.connected(grid), len(replies.valid)
-        expected = sum(
-            why == NOT_CONNECTED or n not in online for n, why in replies.failures.items()
-        )
-        if not ready < needed <= ready + expected or time.monotonic() >= deadline:
-            break
-    if len(replies.valid) < needed:
-        raise FedprivError(
-            f"{len(replies.valid)} of the {needed} regions that the run needs are ready: "
-            f"{listed(replies.failures)}.",
-            "Nothing was spent. Put that right, or set federation.quorum to start without them.",
-        )
-    if replies.failures:
-        notify(f"The run leaves out some regions: {listed(replies.failures)}.")
-    return replies.valid
-
-
 def _create(
-    kit: CoordinatorKit, settings: Settings, folder: Path, said: Mapping[str, Introduction]
+    kit: CoordinatorKit,
+    schema: Schema,
+    settings: Settings,
+    folder: Path,
+    said: Mapping[str, Introduction],
 ) -> SavedRun:
     sizes = {name: region.rows for name, region in said.items()}
     released = {name: region.size for name, region in said.items() if region.size}
-    schema, charged = public_schema(kit.schema_file), _inside_epsilon(settings, released.values())
+    charged = _inside_epsilon(settings, released.values())
     manifest = deployed_manifest(settings, schema, sizes, charged)
+    if schema != (declared := kit.schema()):
+        manifest = manifest.replace(kit_schema=declared)
     # Under ckks the coordinator has no model to score.
     manifest = manifest.replace(scored=settings.aggregation.name != "ckks")
     dispatch.check(manifest.settings, manifest.training, manifest.table_schema)

@@ -13,6 +13,7 @@ from fedpriv.core.progress import notify
 from fedpriv.core.rows import RegionRows
 from fedpriv.datasets.division import ExactDraws
 from fedpriv.datasets.load import load_region
+from fedpriv.datasets.other_target import rows_predicting
 from fedpriv.datasets.schema import Schema
 from fedpriv.deploy.kits.kit import LocalSettings, RegionKit
 from fedpriv.store import region_files, truth
@@ -102,7 +103,8 @@ def add_own_records(kit: RegionKit, run: SavedRun) -> None:
     if link := next((path for path in run.path.rglob("*") if path.is_symlink()), None):
         raise FedprivError(f"{link} is a link, and a run has none.", "Do not trust this copy.")
     truth.private_folder(run).chmod(0o700)
-    truth.save_region(run, own.rows)
+    target = run.manifest.other_target
+    truth.save_region(run, rows_predicting(own.rows, kit.schema(), target) if target else own.rows)
     if run.recipe.aggregation != "plain":
         folder = region_files.region_folder(run, name)
         folder.mkdir(mode=0o700, exist_ok=True)
