@@ -19,7 +19,7 @@ from fedpriv.core.settings.base import Count, Frozen, Natural, stored_when_set
 from fedpriv.core.settings.training import AggregationName
 from fedpriv.datasets.columns import predicting
 from fedpriv.datasets.encoding import Encoding
-from fedpriv.privacy.policy import not_allowed
+from fedpriv.privacy.policy import listed, not_allowed
 from fedpriv.queries.kinds import query_from
 from fedpriv.queries.model import ModelQuery
 from fedpriv.queries.query import Node, Query
@@ -123,6 +123,10 @@ class Request(Wire):
             return f"it runs fedpriv {__version__}, and the server another version"
         if not _RUN_ID.fullmatch(self.run_id):
             return "the run's id is not one that fedpriv makes"
+        if (question := self.query.question) not in (answered := node.policy.questions):
+            return (
+                f"its policy does not list {question} under `questions` (only {listed(answered)})"
+            )
         if self.target is not None:
             if not isinstance(self.query, ModelQuery):
                 return "only a query at a model can name a target"

@@ -10,7 +10,8 @@ from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.base import Count, Frozen, Positive, ProperFraction, stored_when_set
 from fedpriv.core.settings.training import SMALLEST_SUM, AggregationName, MechanismName, TrainerName
 
-FORMAT = 1
+FORMAT = 2  # a policy has the lowest format that knows its keys
+_ONLY_MODELS = ("models",)
 
 # The proofs are for real numbers. These bounds keep the noise and the step within float32's range.
 # Clipping a gradient whose norm underflows or overflows is the trainers' own concern.
@@ -23,9 +24,10 @@ LARGEST_WEIGHT = 1e9
 
 
 class Policy(Frozen):
-    format: int = FORMAT
+    format: int = 1
     epsilon: Positive | Literal["unlimited"]
     delta: ProperFraction = 1e-5
+    questions: tuple[str, ...] = stored_when_set(_ONLY_MODELS)  # see `Query.question`
     mechanisms: tuple[MechanismName, ...] = ("dp_sgd", "gaussian")
     aggregations: tuple[AggregationName, ...] = ("plain", "secure", "ckks")
     min_regions: Annotated[int, Field(strict=True, ge=2)] = SMALLEST_SUM
@@ -36,9 +38,31 @@ class Policy(Frozen):
     max_parameters: Count = 1_000_000
     max_steps: Count = 10_000  # in one round
 
+    @staticmethod
+    def proposed(epsilon: float, delta: float = 1e-5) -> "Policy":
+        """Return a new kit's policy, which allows all that a study asks by default.
+
+        Allowing shared noise risks nothing yet: a node refuses it until its operator pins a roster.
+        """
+        return Policy.from_dict(
+            {
+                "epsilon": epsilon,
+                "delta": delta,
+                "questions": ["tables", "models"],
+                "mechanisms": ["dp_sgd", "gaussian", "distributed"],
+                "aggregations": ["plain", "secure", "ckks", "pinned"],
+                "metrics": ["accuracy"],
+            }
+        )
+
     @property
     def limit(self) -> float:
         return math.inf if self.epsilon == "unlimited" else self.epsilon
+
+    @model_validator(mode="after")
+    def _name_the_format(self) -> Self:
+        object.__setattr__(self, "format", 1 if self.questions == _ONLY_MODELS else FORMAT)
+        return self
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:

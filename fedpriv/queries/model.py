@@ -23,6 +23,10 @@ class ModelQuery(Query):
     architecture: Architecture
 
     @property
+    def question(self) -> str:
+        return "models"
+
+    @property
     def model_size(self) -> int:
         return self.architecture.size
 

@@ -106,6 +106,11 @@ class Query(Frozen):
         """
 
     @property
+    def question(self) -> str:
+        """What a policy must list under `questions` to answer this: by default its kind."""
+        return self.kind
+
+    @property
     def is_share(self) -> bool:
         """Whether the answer has only a share of its noise, in integers that add up exactly."""
         return self.terms.summed is not None

@@ -42,7 +42,7 @@ features:
   - {name: pay, kind: number, min: 0, max: 100, missing: false}
   - {name: grade, kind: category, categories: [a, b, c], missing: false, other: false}
 """
-BUDGET = Policy(epsilon=4.0, metrics=("accuracy",))
+BUDGET = Policy(epsilon=4.0, questions=("tables", "models"), metrics=("accuracy",))
 UNLIMITED = Policy(epsilon="unlimited", mechanisms=("none", "dp_sgd"), metrics=("accuracy",))
 
 
@@ -138,7 +138,7 @@ def train_content(kit, weight=0.1, plan=None, scored_at=None, **changes):
         round=1,
         region=plan.name,
         query=query,
-        aggregation="plain",
+        aggregation=changes.pop("aggregation", "plain"),
         schema_digest=digest(own.schema.to_dict()),
     ).replace(**changes)
     model = np.full(shape.size, weight, np.float32)

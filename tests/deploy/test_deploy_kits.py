@@ -181,7 +181,7 @@ def test_check_names_each_thing_that_is_wrong(deploy, tmp_path):
         ({"mechanisms": ["none"]}, "no budget can pay"),
         ({"metrics": ["loss"]}, "metrics cannot be"),
         ({"min_regions": 1}, "min_regions cannot be"),
-        ({"format": 2}, "Upgrade"),
+        ({"format": 3}, "Upgrade"),
     ],
 )
 def test_a_policy_fails_closed(tmp_path, change, cause):

@@ -50,7 +50,9 @@ WAYS = {
     "pinned": ("pinned", OWN),
     "shared noise": ("pinned", OWN.replace(summed=3, colluders=1)),
 }
-POLICY = BUDGET.replace(aggregations=["plain", "pinned"], mechanisms=["distributed"])
+POLICY = BUDGET.replace(
+    aggregations=["plain", "pinned"], mechanisms=["distributed"], questions=["quarters"]
+)
 each_way = pytest.mark.parametrize("way", WAYS)
 
 

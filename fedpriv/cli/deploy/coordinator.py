@@ -31,9 +31,7 @@ def init(given: Namespace) -> None:
 
     server = Address.parse(given.server)
     listen = Address.parse(given.listen, server.port) if given.listen else server.default_listener()
-    proposal = Policy.from_dict(
-        {"epsilon": given.epsilon, "delta": given.delta, "metrics": ["accuracy"]}
-    )
+    proposal = Policy.proposed(given.epsilon, given.delta)
     kit, regions = create_kits(given.folder, given.schema, given.regions, server, listen, proposal)
     for name, each in [("The coordinator", kit), *regions.items()]:
         say(f"{name}: {each.folder}")

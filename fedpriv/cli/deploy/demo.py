@@ -30,12 +30,11 @@ def demo(given: Namespace) -> None:
     from fedpriv.deploy.loopback import running, survey_federation
 
     find_proxy()
-    policy = Policy(epsilon=_BUDGET, metrics=("accuracy",))
+    policy = Policy.proposed(_BUDGET)
     if not mechanism.adds_noise:
         policy = policy.replace(epsilon="unlimited", mechanisms=[mechanism.name])
     if pinned := settings.aggregation.name == "pinned":
-        allowed = {"mechanisms": [mechanism.name], "aggregations": ["pinned"]}
-        policy = policy.replace(**allowed, colluders=mechanism.colluders or 1)
+        policy = policy.replace(colluders=mechanism.colluders or 1)
     with (
         orderly_stop(),
         tempfile.TemporaryDirectory(prefix="fedpriv-demo-") as scratch,

@@ -164,6 +164,12 @@ def roster(given: Namespace) -> None:
         say(
             f"Then add distributed to mechanisms, and pinned to aggregations, in {kit.policy_file}."
         )
+    else:
+        say(
+            "From now on the node may add only a share of the noise. Its ε then holds while at "
+            f"most {policy.colluders} of those regions help the server: that is `colluders` in "
+            f"{kit.policy_file}."
+        )
 
 
 def attack(given: Namespace) -> None:

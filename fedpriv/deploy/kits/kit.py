@@ -18,6 +18,7 @@ from fedpriv.core.settings.base import Count, Frozen, Natural
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import read_schema
+from fedpriv.privacy.policy import FORMAT as POLICY_FORMAT
 from fedpriv.privacy.policy import Policy
 
 if TYPE_CHECKING:
@@ -258,7 +259,7 @@ def _read(path: Path, kind: type[Content]) -> Content:
         raise FedprivError(f"{path} is not valid YAML: {reason}.", "Correct it.") from error
     if not isinstance(content, dict) or "format" not in content:
         raise FedprivError(f"{path} has no `format` line.", f"Begin it with `format: {FORMAT}`.")
-    files.require_format(path, content, FORMAT)
+    files.require_format(path, content, POLICY_FORMAT if kind is Policy else FORMAT)
     if unknown := [key for key in content if key not in kind.model_fields]:
         raise FedprivError(
             f"{path} has the unknown key {unknown[0]}.",

@@ -17,7 +17,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.kits import keys, roster
 from fedpriv.deploy.kits.kit import SCHEMA_HEADER, VERSION_HEADER, RegionKit
 from fedpriv.deploy.node.records import read_records
-from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.policy import Policy, listed
 from fedpriv.privacy.spends import budget_after, unit_caveat
 
 _FLOWER_SERIES = "1.42."
@@ -83,7 +83,8 @@ def _policy(kit: RegionKit) -> str:
     policy = kit.policy()
     if policy.epsilon == "unlimited":
         return "NO LIMIT: the server may learn anything about the records"
-    return f"ε = {policy.epsilon:g} and δ = {policy.delta:g} for all runs together"
+    budget = f"ε = {policy.epsilon:g} and δ = {policy.delta:g} for all runs together"
+    return f"{budget}; it answers {listed(policy.questions)}"
 
 
 def _schema(kit: RegionKit) -> str:
@@ -124,10 +125,7 @@ def _wants_roster(kit: RegionKit) -> bool:
 
 def _roster(kit: RegionKit) -> str:
     if (pinned := roster.pinned_keys(kit)) is None:
-        raise FedprivError(
-            "The policy allows aggregation=pinned, and no roster is pinned.",
-            "Use `fedpriv deploy roster`.",
-        )
+        return "none is pinned yet, so the node shares no noise. See `fedpriv deploy roster`"
     return f"{len(pinned.members)} regions, digest {pinned.digest}"
 
 
