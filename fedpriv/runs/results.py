@@ -297,5 +297,5 @@ class Ledgers(Result):
     regions: dict[str, LedgerState]  # those that answered
 
 
-def stored_ledgers(run: SavedRun) -> Ledgers | None:
+def stored_ledgers(run: "SavedRun") -> Ledgers | None:
     return Ledgers.from_dict(run.read_json(LEDGERS)) if (run.path / LEDGERS).exists() else None
