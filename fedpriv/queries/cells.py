@@ -1,0 +1,260 @@
+"""Which cell of a table a row lies in, and what it counts for. Only the row itself decides."""
+
+import math
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, model_validator
+
+from fedpriv.core.arrays import Bools, Doubles, Ints
+from fedpriv.core.rows import Columns
+from fedpriv.core.settings.base import Count, Frozen, Natural
+from fedpriv.datasets import limits
+from fedpriv.datasets.columns import all_features
+from fedpriv.datasets.encoding import MISSING, OTHER
+from fedpriv.datasets.schema import Category, Schema, fold
+from fedpriv.queries.residuals import Axes
+
+MOST_CELLS = 200_000  # in all the tables of one question
+MOST_TABLES = 500
+MOST_COLUMNS = 40  # in all the tables of one question
+MOST_COLUMNS_IN_A_TABLE = 6
+MOST_CUTS = 1_000
+MOST_FILTERS = 40
+LARGEST = 1e100  # of a number in a query, so that no arithmetic on it overflows
+
+Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
+Comparison = Literal["=", "!=", "<", "<=", ">", ">="]
+_ORDERINGS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
+_MOST_LABELS = limits.CATEGORIES.most + 2
+
+
+def category_labels(feature: Category) -> tuple[str, ...]:
+    """Return the labels that a row's value is a position in."""
+    return feature.categories + (OTHER,) * feature.other + (MISSING,) * feature.missing
+
+
+class CategoryAxis(Frozen):
+    """A cell for each label of a category."""
+
+    type: Literal["category"] = "category"
+    column: str
+    size: Count
+
+    def positions(self, rows: Columns) -> NDArray[Any]:
+        return np.asarray(np.clip(rows.values[self.column], 0, self.size - 1), np.int16)
+
+
+class NumberAxis(Frozen):
+    """Bands of a number or a date. Each cut is the lowest value of a band."""
+
+    type: Literal["number"] = "number"
+    column: str
+    cuts: Annotated[tuple[Bounded, ...], Field(max_length=MOST_CUTS)]
+    missing: bool  # whether missing values have a cell after the bands; if not, they join the last
+
+    @property
+    def size(self) -> int:
+        return len(self.cuts) + 1 + self.missing
+
+    def positions(self, rows: Columns) -> NDArray[Any]:
+        numbers = rows.values[self.column]
+        bands = np.searchsorted(self.cuts, numbers, side="right").astype(np.int16)
+        bands[np.isnan(numbers)] = self.size - 1
+        return bands
+
+    @model_validator(mode="after")
+    def _refuse_disorder(self) -> Self:
+        if any(low >= high for low, high in pairwise(self.cuts)):
+            raise ValueError("cuts must rise")
+        return self
+
+
+class RegionAxis(Frozen):
+    """A cell for each named region. Rows of any other have one cell together, or are left out."""
+
+    type: Literal["region"] = "region"
+    names: Annotated[tuple[str, ...], Field(max_length=limits.REGIONS.most)]
+    others: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.names) + self.others
+
+    def positions(self, rows: Columns) -> NDArray[Any]:
+        places = {fold(name): place for place, name in enumerate(self.names)}
+        of_region = [places.get(fold(name), self.size - 1) for name in rows.regions]
+        return np.array(of_region, np.int16)[rows.region]
+
+
+Axis = Annotated[CategoryAxis | NumberAxis | RegionAxis, Field(discriminator="type")]
+
+
+class CategoryFilter(Frozen):
+    type: Literal["category"] = "category"
+    column: str
+    kept: Annotated[tuple[Annotated[Natural, Field(lt=_MOST_LABELS)], ...], Field(min_length=1)]
+
+    def keeps(self, rows: Columns) -> Bools:
+        return np.isin(rows.values[self.column], self.kept)
+
+
+class NumberFilter(Frozen):
+    """A comparison, which no missing value meets. "=" and "!=" may list several values."""
+
+    type: Literal["number"] = "number"
+    column: str
+    comparison: Comparison
+    values: Annotated[tuple[Bounded, ...], Field(min_length=1, max_length=MOST_CUTS)]
+
+    def keeps(self, rows: Columns) -> Bools:
+        numbers = rows.values[self.column]
+        if self.comparison in _ORDERINGS:
+            return np.asarray(_ORDERINGS[self.comparison](numbers, self.values[0]))
+        listed = np.isin(numbers, self.values)
+        return listed if self.comparison == "=" else ~listed & ~np.isnan(numbers)
+
+
+class RegionFilter(Frozen):
+    type: Literal["region"] = "region"
+    names: Annotated[tuple[str, ...], Field(max_length=limits.REGIONS.most)]
+    excluded: bool = False  # whether the named regions are the ones left out
+
+    def keeps(self, rows: Columns) -> Bools:
+        named = set(map(fold, self.names))
+        of_region = [(fold(name) in named) != self.excluded for name in rows.regions]
+        return np.array(of_region, np.bool_)[rows.region]
+
+
+Filter = Annotated[CategoryFilter | NumberFilter | RegionFilter, Field(discriminator="type")]
+
+
+class Amount(Frozen):
+    """The number that is added up, averaged or ranked. It is clipped to this public range."""
+
+    column: str
+    low: Bounded
+    high: Bounded
+    log: bool = False  # whether its quantiles are searched for on a log-like scale
+
+    @property
+    def largest(self) -> float:
+        return max(abs(self.low), abs(self.high))
+
+    def fraction(self, numbers: ArrayLike) -> Doubles:
+        """Return how far along the range each number lies, from 0 to 1."""
+        return np.asarray((np.asarray(numbers) - self.low) / (self.high - self.low))
+
+    def place(self, numbers: ArrayLike) -> Doubles:
+        """Return `fraction`, but on the number's own scale."""
+        low, high = self._warped(self.low), self._warped(self.high)
+        return np.asarray(np.clip((self._warped(numbers) - low) / (high - low), 0, 1))
+
+    def at_place(self, places: ArrayLike) -> Doubles:
+        """Return the numbers that have these places."""
+        low, high = self._warped(self.low), self._warped(self.high)
+        warped = low + np.asarray(places) * (high - low)
+        numbers = np.sign(warped) * np.expm1(np.abs(warped)) if self.log else warped
+        inside = np.where(np.greater(places, 0), np.clip(numbers, self.low, self.high), self.low)
+        return np.where(np.less(places, 1), inside, self.high)
+
+    def _warped(self, numbers: ArrayLike) -> Doubles:
+        plain = np.asarray(numbers, np.float64)
+        return np.sign(plain) * np.log1p(np.abs(plain)) if self.log else plain
+
+    @model_validator(mode="after")
+    def _refuse_an_empty_range(self) -> Self:
+        if not self._warped(self.high) - self._warped(self.low) > 1 / LARGEST:
+            raise ValueError("the range is empty")
+        return self
+
+
+class Layout(Frozen):
+    """Some tables of the same rows."""
+
+    axes: Annotated[tuple[Axis, ...], Field(max_length=MOST_COLUMNS)]
+    # Each table's columns, as positions in `axes`.
+    tables: Annotated[tuple[tuple[Natural, ...], ...], Field(min_length=1, max_length=MOST_TABLES)]
+    filters: Annotated[tuple[Filter, ...], Field(max_length=MOST_FILTERS + 1)] = ()
+    amount: Amount | None = None  # rows that lack it are left out
+    weighted: bool = False
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def cells(self) -> int:
+        """The number of cells in all the tables."""
+        return sum(map(self.cells_of, self.tables))
+
+    def cells_of(self, table: Axes) -> int:
+        return math.prod(self.axes[axis].size for axis in table)
+
+    def spans(self) -> list[slice]:
+        """Return where each table's cells lie among those of all the tables."""
+        ends = np.cumsum([0, *map(self.cells_of, self.tables)]).tolist()
+        return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    def objection(self, schema: Schema) -> str | None:
+        """Return why rows with this schema cannot be put into these tables."""
+        features = {feature.name: feature for feature in all_features(schema)}
+        for part in (*self.axes, *self.filters, self.amount):
+            if part is None or isinstance(part, RegionAxis | RegionFilter):
+                continue
+            feature = features.get(part.column)
+            wants_category = isinstance(part, CategoryAxis | CategoryFilter)
+            if feature is None or isinstance(feature, Category) != wants_category:
+                kind = "category" if wants_category else "number"
+                return f"its schema has no {kind} named {part.column[:40]!r}"
+            labels = category_labels(feature) if isinstance(feature, Category) else ()
+            if isinstance(part, CategoryAxis) and part.size != len(labels):
+                return f"its schema has other categories of {feature.name}"
+        if self.weighted and not schema.weight:
+            return "its schema has no weights"
+        return None
+
+    @model_validator(mode="after")
+    def _refuse_impossible(self) -> Self:
+        for table in self.tables:
+            if not len(set(table)) == len(table) <= MOST_COLUMNS_IN_A_TABLE:
+                raise ValueError(f"a table has up to {MOST_COLUMNS_IN_A_TABLE} different columns")
+        if set().union(*self.tables) != set(range(len(self.axes))):
+            raise ValueError("the tables use other columns than those described")
+        if 0 in self.sizes or self.cells > MOST_CELLS:
+            raise ValueError(f"the tables have from 1 to {MOST_CELLS:,} cells")
+        return self
+
+
+class PlacedRows:
+    """A region's rows as a layout sees them. No row is copied: one that is left out counts 0."""
+
+    def __init__(self, layout: Layout, rows: Columns) -> None:
+        self.layout, self.person = layout, rows.person
+        self._positions = [axis.positions(rows) for axis in layout.axes]
+        self.weight = np.ones(len(rows))  # from 0 to 1
+        if layout.weighted and rows.weight is not None:
+            self.weight *= np.clip(np.nan_to_num(rows.weight), 0, 1)
+        for condition in layout.filters:
+            self.weight *= condition.keeps(rows)
+        self.numbers: Doubles = np.zeros(0)  # the amounts, within their range
+        if amount := layout.amount:
+            numbers = np.asarray(rows.values[amount.column], np.float64)
+            self.numbers = np.clip(numbers, amount.low, amount.high)
+            missing = np.isnan(numbers)
+            self.weight[missing], self.numbers[missing] = 0, amount.low
+
+    def cell(self, table: Axes) -> Ints:
+        """Return each row's cell, counted with the last column changing fastest."""
+        cell = np.zeros(len(self.weight), np.int64)
+        for axis in table:
+            cell *= self.layout.axes[axis].size
+            cell += self._positions[axis]
+        return cell
+
+
+def added_up(place: Ints, values: Doubles, size: int) -> Doubles:
+    """Return the sum of the values at each of so many places."""
+    return np.asarray(np.bincount(place, values, size), np.float64)
