@@ -101,7 +101,8 @@ def noised(query, values):
 
 
 def test_every_query_is_listed():
-    assert {type(make(1.0)) for make in QUERIES.values()} == {
+    on_columns = {KINDS["tables"]}  # held to the same contract in jobs/tables/test_query.py
+    assert {type(make(1.0)) for make in QUERIES.values()} | on_columns == {
         kind for kind in KINDS.values() if kind.__module__.startswith("fedpriv.")
     }
 

@@ -97,7 +97,7 @@ class Quantiles(Estimator):
         return np.asarray(np.clip(self._ranks[-1].estimate(), 0, 1))
 
     def sizes(self) -> Doubles:
-        return np.maximum(self._ranks[-1].rows, 0)
+        return np.asarray(np.maximum(self._ranks[-1].rows, 0))
 
     def intervals(self, squares: Doubles) -> Intervals:
         amount, number, ranks = self.layout.amount, self.plan.number, self._ranks[-1]
