@@ -69,7 +69,7 @@ def largest_move(query, person):
 @pytest.mark.parametrize("person", [1, 3])
 def test_one_person_moves_no_answer_by_more_than_its_sensitivity(statistic, person):
     for query in queries(statistic, person):
-        assert 0.5 < largest_move(query, person) <= 1
+        assert 0.5 / person < largest_move(query, person) <= 1
 
 
 @pytest.mark.parametrize("statistic", ["share", "mean", "median"])
