@@ -93,8 +93,9 @@ class Guard:
             attempt=request.attempt,
         )
         asked, once = request.digest(model).encode(), request.is_answered_once
+        hidden = request.aggregation != "plain"
         with self._charging():
-            reply = self.ledger.spend(self.policy, purpose, asked, compute, once)
+            reply = self.ledger.spend(self.policy, purpose, asked, compute, once, hidden)
         return np.frombuffer(reply, query.dtype).copy()
 
     def _for_target(self, rows: RegionRows, target: str | None) -> RegionRows:

@@ -146,18 +146,21 @@ class Ledger:
         request: bytes,
         compute: Callable[[], bytes],
         once: bool = False,
+        hidden: bool = False,
     ) -> bytes:
         """The stored reply to `request`, or else a new one, paid for before it is computed.
 
         A stored reply is free, as it reads no record. With `once`, a question gets no second
         reply: fresh noise under the same masks would let the server average this region's share
-        away, and with it what protects the others.
+        away, and with it what protects the others. A `hidden` reply goes into a masked or
+        encrypted sum.
         """
         asked = purpose.release
         assert isinstance(asked, Terms)
         with self._original() as book:
             spends = book.spends
-            if (stored := _stored_reply(book.database, spends, purpose, request, once)) is not None:
+            stored = _stored_reply(book.database, spends, purpose, request, not (once or hidden))
+            if stored is not None:
                 return stored
             if once and any(each.purpose.question == purpose.question for each in spends):
                 raise AlreadyAnswered("it has been asked this round before, and answers it once")
@@ -420,7 +423,7 @@ def _stored_reply(
     spends: Sequence[Spend],
     purpose: Purpose,
     request: bytes,
-    once: bool,
+    in_clear: bool,
 ) -> bytes | None:
     """The newest reply to `request`, whichever records it was computed from.
 
@@ -434,7 +437,7 @@ def _stored_reply(
         if number not in paid:
             continue
         asked = purpose.replace(rows=paid[number].rows)
-        if key == _key(asked, request) or older.is_reply_to(version, paid[number], asked, once):
+        if key == _key(asked, request) or older.is_reply_to(version, paid[number], asked, in_clear):
             query = "SELECT reply, sha256 FROM replies WHERE number = ?"
             reply, checksum = database.execute(query, [number]).fetchone()
             if isinstance(reply, bytes) and hashlib.sha256(reply).hexdigest() == checksum:

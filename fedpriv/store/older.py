@@ -18,9 +18,8 @@ from fedpriv.core.settings.overrides import key_of
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.privacy.terms import GaussianNoise, composed, event_of
 from fedpriv.queries.counts import CountsQuery
-from fedpriv.queries.query import Query
 from fedpriv.queries.scores import AccuracyQuery
-from fedpriv.queries.updates import TrainingQuery
+from fedpriv.queries.updates import LocalWork, TrainingQuery, UpdateQuery
 from fedpriv.store.log import Asked
 
 if TYPE_CHECKING:
@@ -78,9 +77,10 @@ def log(run: "SavedRun") -> Json | None:
     try:
         for request in content["requests"]:
             number, names = request["round"], request["regions"]
-            queries = {name: _update_query(run, number, name).among(len(names)) for name in names}
+            planned = _update_queries(run, number)
+            queries = {name: planned[name].among(len(names)) for name in names}
             translated.add(Asked(number, queries, repeatable=repeatable))
-    except (KeyError, TypeError, ValueError, FedprivError) as error:
+    except (LookupError, TypeError, ValueError, FedprivError) as error:
         raise files.damaged(run.path / "requests.json") from error
     usual = recipe.regions[0]
     for later, noises in enumerate(content.get("scorings") or _first_scorings(run), 1):
@@ -113,13 +113,14 @@ def purpose(content: Json) -> Json:
     return {**content, "kind": kind, "release": release}
 
 
-def is_reply_to(ledger_format: int, paid: "Purpose", asked: "Purpose", once: bool) -> bool:
+def is_reply_to(ledger_format: int, paid: "Purpose", asked: "Purpose", in_clear: bool) -> bool:
     """Whether a reply that an earlier release stored may be sent again, for nothing.
 
-    Its key is the hash of a request in another form. Repeating a reply releases nothing new, unless
-    it meets other masks than it did: a question that is answered `once` takes a new attempt.
+    Its key is the hash of a request in another form. Repeating a reply `in_clear` releases
+    nothing new. In a hidden sum it might meet other regions, weights or masks than it did, and the
+    difference of the two sums would expose it.
     """
-    return ledger_format < 3 and not once and paid == asked
+    return ledger_format < 3 and in_clear and paid == asked
 
 
 def job_words(sweep_format: int, words: Sequence[str]) -> list[str]:
@@ -177,8 +178,18 @@ def _unchecked(path: Path) -> Json:
     return {}
 
 
-def _update_query(run: "SavedRun", number: int, name: str) -> Query:
-    architecture, plan = run.recipe.architecture, run.recipe.plan(name)
+def _update_queries(run: "SavedRun", number: int) -> dict[str, UpdateQuery]:
+    """Return them as they would be sent today, so that a round asked again is known for that."""
+    queries = {plan.name: _update_query(run, number, plan) for plan in run.recipe.asked(number)}
+    plans = [query.plan for query in queries.values()]
+    if run.recipe.aggregation not in ("secure", "pinned") or plans[0].summed:
+        return queries
+    work = LocalWork.common_to(plans)
+    return {name: query.replace(work=work) for name, query in queries.items()}
+
+
+def _update_query(run: "SavedRun", number: int, plan: RegionPlan) -> UpdateQuery:
+    architecture = run.recipe.architecture
     if architecture.binning and number == 1:
         return CountsQuery.before(architecture, plan)
     plan = plan.replace(counting_noise_ratio=None)

@@ -40,7 +40,7 @@ from fedpriv.strategies.messages import (
 from fedpriv.strategies.region import Region, release_and_keep, require_enough, require_fair_weight
 
 Stage = Literal["advertised", "shared", "masked"]
-_CONTRIBUTION_FORMAT = 2  # format 1 had another digest of its terms, and is repeated unchecked
+_CONTRIBUTION_FORMAT = 2
 
 
 class Secrets(Wire):
@@ -101,7 +101,9 @@ class SecureState:
             return None
         tensors, notes = files.read_tensors(path)
         files.require_format(path, notes, _CONTRIBUTION_FORMAT)
-        if notes["format"] == _CONTRIBUTION_FORMAT and notes.get("terms") != terms:
+        if notes["format"] == 1:  # its terms cannot be checked, so every region answers anew
+            return None
+        if notes.get("terms") != terms:
             raise Refusal(
                 "it has answered this round on other terms (model, plan or weights), "
                 "and the difference of two sums would expose an update"
