@@ -5,7 +5,6 @@ import numpy as np
 from fedpriv.attacks.reconstruction.attack import invert
 from fedpriv.attacks.reconstruction.cells import Comparison, schema_rows
 from fedpriv.attacks.reconstruction.observation import observations
-from fedpriv.attacks.reconstruction.score import score_batch, summarise
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.settings.run import InversionSettings
 from fedpriv.core.view import SeenRound, View
@@ -16,6 +15,7 @@ from fedpriv.models.local import local_update
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
+from fedpriv.runs.measures.inversion import score_batch, summarise
 
 CATEGORIES = [
     {"name": f"c{size}", "kind": "category", "categories": list("abcdefgh"[:size]), "other": False}

@@ -11,7 +11,7 @@ from scipy.linalg import cho_factor, cho_solve
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active import traps
 from fedpriv.attacks.active.interface import Access, pull
-from fedpriv.attacks.membership.interface import Attacker
+from fedpriv.attacks.membership.interface import Attacker, groups_of
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.progress import track
 from fedpriv.models.binned.bins import bins_of, spans
@@ -49,10 +49,9 @@ def test(
     recipe, candidates = access.recipe, attacker.candidates
     model, plan, rounds = model_for(recipe.architecture), recipe.plan(region), access.rounds(region)
     assert isinstance(model, BinnedModel)
-    summed = [recipe.names.index(name) for name in access.summed_with(region)]
-    listed = np.flatnonzero(np.isin(candidates.region, summed))
+    listed = candidates.positions_in(recipe, access.summed_with(region))
     bins, y = bins_of(model.binning.columns, candidates.x[listed]), candidates.y[listed]
-    cell, named = traps.groups_of(bins), np.searchsorted(listed, named)
+    cell, named = groups_of(bins), np.searchsorted(listed, named)
     copies = np.bincount(cell)[cell]
     named = named[np.argsort(copies[named], kind="stable")][:most]
     prior = float(attacker.member_fraction(recipe)[candidates.region[listed]].mean())
@@ -70,10 +69,8 @@ def test(
         return np.asarray(residuals[:, :, None] * inputs[:, None, :])
 
     def ask(weights: Floats, count: int) -> Doubles:
-        outputs, inputs = recipe.architecture.shapes[0]
-        wide, bias = np.split(access.ask(region, weights, count), [outputs * inputs])
-        found: Doubles = np.column_stack([wide.reshape(outputs, inputs), bias[:outputs]])
-        return found / pull(plan)
+        update = access.ask(region, weights, count)
+        return traps.first_layer(recipe.architecture, update) / pull(plan)
 
     scores = []
     for person in track(named.tolist(), "Setting traps"):

@@ -133,9 +133,8 @@ def read_column(access: Access, region: str, people: Examples, hidden: Block) ->
     architecture, plan = access.recipe.architecture, access.recipe.plan(region)
     columns, found = Columns.of(access.schema), np.zeros(len(people), np.int64)
     level, span = traps.firing_level(plan, columns), slice(hidden.start, hidden.stop)
-    for part in traps.in_parts(
-        np.arange(len(people)), traps.usable_units(architecture, plan, columns)
-    ):
+    at_once = traps.usable_units(architecture, plan, columns)
+    for part in traps.in_parts(np.arange(len(people)), at_once):
         units = np.column_stack([columns.matching(people.x[part]), np.full(len(part), level)])
         units[:, span] = 0
         model = traps.trapped_model(architecture, plan, units, people.y[part], level)

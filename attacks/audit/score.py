@@ -1,4 +1,9 @@
-"""Count the right guesses, and bound ε by them. Each canary went in on a fair coin."""
+"""Bound ε by the right guesses of one run, or by many trials. Each canary went in on a fair coin.
+
+Trials serve where one run's guesses are too few: Pillutla et al., "Unleashing the Power of
+Randomization in Auditing Differentially Private ML". A trial holds many canaries, and the intervals
+allow for those of one trial agreeing.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,7 +13,8 @@ import numpy as np
 from dp_accounting import gaussian_mechanism
 from scipy.special import bdtrc, expit, ndtr, ndtri
 
-from fedpriv.core.arrays import Bools, Doubles
+from fedpriv.core.arrays import Bools, Doubles, Ints
+from fedpriv.core.intervals import lowest_rate
 from fedpriv.privacy.tradeoff import Tradeoff
 
 CONFIDENCE = 0.95
@@ -121,3 +127,37 @@ def _largest(rejects: Callable[[float], bool], limit: float) -> float:
         middle = (low + high) / 2
         low, high = (middle, high) if rejects(middle) else (low, middle)
     return low
+
+
+def best_threshold(shift: float, canaries: int, delta: float) -> float:
+    """Return the threshold, in deviations of the noise, that would prove most if the claim holds.
+
+    It depends on no reading, so choosing it costs no confidence.
+    """
+    thresholds, side = np.linspace(0, shift + 6, 400), canaries / 2
+    hits = lowest_rate(side * ndtr(shift - thresholds), side) - delta
+    return float(thresholds[np.argmax(hits / (1 - lowest_rate(side * ndtr(thresholds), side)))])
+
+
+def lower_bounds(counts: Ints, delta: float) -> tuple[float, float]:
+    """Return the least ε for any trade-off curve, and for a Gaussian one.
+
+    `counts` is (trial, 4): canaries that went in and passed the threshold, all that went in, and
+    the same two for those left out.
+    """
+    hits, inside = _as_independent(counts[:, 0], counts[:, 1])
+    alarms, outside = _as_independent(counts[:, 2], counts[:, 3])
+    tpr, fpr = float(lowest_rate(hits, inside)), 1 - float(lowest_rate(outside - alarms, outside))
+    if tpr - delta <= fpr:
+        return 0.0, 0.0
+    shift = float(ndtri(tpr) - ndtri(fpr))
+    gaussian = float(gaussian_mechanism.get_epsilon_gaussian(1 / shift, delta))
+    return math.log((tpr - delta) / fpr), gaussian
+
+
+def _as_independent(passed: Ints, tried: Ints) -> tuple[float, float]:
+    """Return both totals, divided by how much more the trials vary than independent draws do."""
+    rate = passed.sum() / tried.sum()
+    binomial = tried.sum() * rate * (1 - rate)
+    excess = max(1.0, np.square(passed - rate * tried).sum() / binomial) if binomial else 1.0
+    return float(passed.sum() / excess), float(tried.sum() / excess)

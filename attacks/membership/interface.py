@@ -5,7 +5,7 @@ each, and who can run it.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -42,15 +42,23 @@ class Examples:
     @cached_property
     def twins(self) -> Ints:
         """One number for each set of records with the same region, features and class."""
-        numbers: dict[tuple[int, int, bytes], int] = {}
-        contents = (hashlib.sha256(row.tobytes()).digest() for row in self.x)
-        keys = zip(self.region.tolist(), self.y.tolist(), contents, strict=True)
-        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+        return groups_of(np.column_stack([self.region, self.y, groups_of(self.x)]))
+
+    def positions_in(self, recipe: Recipe, regions: Iterable[str]) -> Ints:
+        """Return the positions of these regions' records."""
+        return np.flatnonzero(np.isin(self.region, [recipe.names.index(name) for name in regions]))
 
     def by_region(self, recipe: Recipe) -> dict[str, Ints]:
         """Return the positions of each region's records, for regions that have any."""
         present = np.unique(self.region)
         return {recipe.names[index]: np.flatnonzero(self.region == index) for index in present}
+
+
+def groups_of(values: Floats | Ints) -> Ints:
+    """Return one number for each set of equal rows, counted in the order of their first rows."""
+    numbers: dict[bytes, int] = {}
+    keys = (hashlib.sha256(row.tobytes()).digest() for row in values)  # a wide row is large
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
 # Given a key and a computation, returns what that computation gave before, or runs it.
@@ -127,3 +135,13 @@ def release_series(view: View) -> list[list[Release]]:
 
 def senders(series: list[Release]) -> set[str]:
     return {name for release in series for name in release.weights}
+
+
+def listed_series(view: View, attacker: Attacker) -> list[tuple[list[Release], Ints]]:
+    """Return each series that may hold a candidate, with the positions of those that it may."""
+    require_rounds(view)
+    return [
+        (series, rows)
+        for series in release_series(view)
+        if len(rows := attacker.candidates.positions_in(view.recipe, senders(series)))
+    ]

@@ -184,9 +184,8 @@ def references(view: View, attacker: Attacker) -> References:
             limited=f"To save time it trained {count} shadows. Raise membership.shadows for more."
         )
     signals = np.concatenate([target[None], *parts]).astype(np.float64)
-    signals = _levelled(
-        signals, candidates, model_for(view.recipe.architecture).task.bins(candidates.y)
-    )
+    classes = model_for(view.recipe.architecture).task.bins(candidates.y)
+    signals = _levelled(signals, candidates, classes)
     return References(signals[0], signals[1:], shadows.inside, details)
 
 

@@ -36,10 +36,8 @@ def log_ratio(
     own, probabilities = expit(target / temperature), expit(shadows / temperature)
 
     def mean(side: Bools, otherwise: Doubles) -> Doubles:
-        count = side.sum(axis=0)
-        return np.where(
-            count > 0, (probabilities * side).sum(axis=0) / np.maximum(count, 1), otherwise
-        )
+        count, total = side.sum(axis=0), (probabilities * side).sum(axis=0)
+        return np.where(count > 0, total / np.maximum(count, 1), otherwise)
 
     outside = mean(~inside, own)
     within = mean(inside, outside) if slope is None else slope * outside + 1 - slope

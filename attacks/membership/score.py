@@ -7,10 +7,11 @@ sample with as many members as non-members.
 import math
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.stats import rankdata
 
 from fedpriv.attacks.membership.result import FALSE_POSITIVE_RATES, Auc, MembershipScores, Roc
 from fedpriv.core.arrays import Bools, Doubles
+from fedpriv.core.intervals import share_interval
 from fedpriv.core.result import Interval
 
 _FEWEST_FALSE_POSITIVES = 5  # below this, a false-positive rate is not measurable
@@ -49,8 +50,11 @@ def figures(
 
 def auc_figures(scores: Doubles, member: Bools, rows_per_person: int = 1) -> Auc:
     """The AUC with DeLong's variance, turned into an interval that stays within 0 and 1."""
-    inside, outside = np.sort(scores[member]), np.sort(scores[~member])
-    wins, losses = _fraction_below(outside, inside), _fraction_below(inside, outside)
+    ranks = rankdata(np.nan_to_num(scores, nan=np.inf))
+    inside, outside = np.sort(ranks[member]), np.sort(ranks[~member])
+    # A rank among all, less the rank on its own side, counts the other side's lower scores.
+    wins = (inside - rankdata(inside)) / len(outside)
+    losses = (outside - rankdata(outside)) / len(inside)
     auc = float(wins.mean())
     variance = float(wins.var() / len(inside) + losses.var() / len(outside))
     pairs = min(len(inside), len(outside))
@@ -83,11 +87,6 @@ def tied_share(scores: Doubles, member: Bools) -> float:
     return float(np.isin(scores, np.intersect1d(scores[member], scores[~member])).mean())
 
 
-def _fraction_below(ordered: Doubles, values: Doubles) -> Doubles:
-    below = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
-    return below / (2 * len(ordered))
-
-
 def _found_at(curve: tuple[Doubles, Doubles], rate: float | Doubles) -> Doubles:
     # Where the curve rises straight up, np.interp takes the last, highest point.
     return np.asarray(np.interp(rate, *curve))
@@ -107,14 +106,3 @@ def _tpr(
         max(0.0, found - math.hypot(found - low, found - strict)),
         min(1.0, found + math.hypot(high - found, lax - found)),
     )
-
-
-def share_interval(share: float, count: float) -> Interval:
-    """Clopper and Pearson's."""
-    hits, misses = share * count, (1 - share) * count
-    return float(lowest_rate(hits, count)), 1 - float(lowest_rate(misses, count))
-
-
-def lowest_rate(hits: Doubles | float, count: float) -> Doubles:
-    """The lower end of `share_interval`. Unlike in SciPy's binomtest, counts need not be whole."""
-    return np.where(hits > 0, betaincinv(hits, count - hits + 1, 0.025), 0.0)

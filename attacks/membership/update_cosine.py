@@ -10,16 +10,8 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from fedpriv.attacks.gradients import backprops_above_first, ghost_norms, layers
-from fedpriv.attacks.membership.interface import (
-    Attacker,
-    Examples,
-    Guesses,
-    Release,
-    release_series,
-    require_rounds,
-)
-from fedpriv.attacks.membership.regression import module
-from fedpriv.attacks.membership.regression.binned import cosine_scores
+from fedpriv.attacks.membership.interface import Attacker, Examples, Guesses, Release, listed_series
+from fedpriv.attacks.membership.regression import binned, module
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.view import View
@@ -28,21 +20,19 @@ _ROWS_AT_ONCE = 4096
 
 
 def attack(view: View, attacker: Attacker) -> Guesses:
-    require_rounds(view)
-    if view.recipe.architecture.binning:
-        return Guesses(cosine_scores(view, attacker))
-    candidates, listed = attacker.candidates, attacker.candidates.by_region(view.recipe)
+    recipe, candidates = view.recipe, attacker.candidates
     total, rounds = np.zeros(len(candidates)), np.zeros(len(candidates))
-    releases = [release for series in release_series(view) for release in series]
-    for release in track(releases, "Cosines"):
-        for name in release.weights.keys() & listed.keys():
-            for rows in np.array_split(listed[name], 1 + len(listed[name]) // _ROWS_AT_ONCE):
-                records, architecture = candidates.take(rows), view.recipe.architecture
-                if architecture.module:
-                    total[rows] += module.cosines(view.recipe, release, records)
-                else:
-                    total[rows] += cosines(architecture, release, records).numpy()
-                rounds[rows] += 1
+    releases = [release for series, _ in listed_series(view, attacker) for release in series]
+    for release in track([each for each in releases if not binned.holds_counts(each)], "Cosines"):
+        listed = candidates.positions_in(recipe, release.weights)
+        rounds[listed] += 1
+        for start in range(0, len(listed), _ROWS_AT_ONCE):
+            rows = listed[start : start + _ROWS_AT_ONCE]
+            if recipe.architecture.kind == "dense":
+                total[rows] += cosines(recipe.architecture, release, candidates.take(rows)).numpy()
+            else:
+                method = binned if recipe.architecture.binning else module
+                total[rows] += method.cosines(recipe, release, candidates.take(rows))
     return Guesses(total / np.maximum(rounds, 1))
 
 

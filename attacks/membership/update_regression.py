@@ -13,14 +13,7 @@ import numpy as np
 import torch
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.membership.interface import (
-    Attacker,
-    Guesses,
-    Release,
-    release_series,
-    require_rounds,
-    senders,
-)
+from fedpriv.attacks.membership.interface import Attacker, Guesses, listed_series, require_rounds
 from fedpriv.attacks.membership.references import resized
 from fedpriv.attacks.membership.regression import module
 from fedpriv.attacks.membership.regression.binned import regression_scores
@@ -64,8 +57,8 @@ _USUAL, _USUAL_FOR_A_SHORT_LIST = _Tuning(1.0, 0.0), _Tuning(0.25, 0.5)
 
 def attack(view: View, attacker: Attacker) -> Guesses:
     require_rounds(view)
+    sent = {name for seen in view.rounds for name in seen.weights} - {view.region}
     listed = attacker.candidates.by_region(view.recipe)
-    sent = {name for series in release_series(view) for name in senders(series)}
     if not (attacked := [name for name in listed if name in sent]):
         raise CannotAttack("No region on the candidate list took part in a round.")
     if view.recipe.architecture.binning:
@@ -117,10 +110,8 @@ def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_
     """Return (choice, candidate): the estimated membership, less its prior probability."""
     recipe, twins = view.recipe, attacker.candidates.twins
     scores, ridges = np.zeros((len(choices), twins.max() + 1)), sorted({k.ridge for k in choices})
-    for series in track(release_series(view), "Regression on updates"):
-        rows = _distinct(view, attacker, series, twins)
-        if not len(rows):
-            continue
+    for series, listed in track(listed_series(view, attacker), "Regression on updates"):
+        rows = _distinct(attacker, listed)
         copies = np.bincount(twins)[twins[rows]]
         system = build_system(recipe, attacker, series, rows, copies, effort.groups)
         solution = solve(system, effort.iterations, ridges)
@@ -131,21 +122,20 @@ def _scores(view: View, attacker: Attacker, effort: _Effort, choices: Sequence[_
     return scores[:, twins]
 
 
-def _distinct(view: View, attacker: Attacker, series: list[Release], twins: Ints) -> Ints:
-    """Return one of each set of identical candidates that may be in `series`, sorted by region."""
-    region, first = attacker.candidates.region, np.unique(twins, return_index=True)[1]
-    rows = first[np.isin(region[first], [view.recipe.names.index(n) for n in senders(series)])]
-    return rows[np.argsort(region[rows], kind="stable")]
+def _distinct(attacker: Attacker, rows: Ints) -> Ints:
+    """Return one of each set of identical candidates among `rows`, sorted by region."""
+    first = rows[np.unique(attacker.candidates.twins[rows], return_index=True)[1]]
+    return first[np.argsort(attacker.candidates.region[first], kind="stable")]
 
 
 def _effort(view: View, attacker: Attacker, factor: float) -> _Effort:
     """Return as many groups of rounds as leave time to solve for them, and fit in memory."""
-    architecture, twins = view.recipe.architecture, attacker.candidates.twins
-    sizes = [len(_distinct(view, attacker, series, twins)) for series in release_series(view)]
+    architecture, listed = view.recipe.architecture, listed_series(view, attacker)
+    sizes = [len(_distinct(attacker, rows)) for _, rows in listed]
     units, effort = units_used(architecture), attacker.settings.effort
     work = _WORK[view.observer] * effort * factor
     # A top-k update needs an inverse for each input, of the coordinates that were sent.
-    sparse = any(series[0].is_sparse(view.recipe) for series in release_series(view))
+    sparse = any(series[0].is_sparse(view.recipe) for series, _ in listed)
     inverses = max(1, architecture.inputs * view.recipe.regions[0].share ** 2 if sparse else 1)
 
     def iterations(groups: int) -> float:

@@ -58,14 +58,11 @@ class Comparison:
         near = np.abs(cells - others) <= self.tolerances
         return np.asarray(near | (np.isnan(cells) & np.isnan(others)))
 
-    def shared(self, cells: Doubles, others: Doubles) -> Ints:
-        """For each pair of rows, how many cells they have in common."""
-        parts = np.array_split(cells, 1 + len(cells) * others.size // _COMPARED_AT_ONCE)
-        return np.concatenate([self.same(part[:, None], others).sum(axis=2) for part in parts])
-
     def pair(self, cells: Doubles, others: Doubles) -> tuple[Ints, Ints]:
         """Return the one-to-one pairing with the most cells in common."""
-        first, second = linear_sum_assignment(self.shared(cells, others), maximize=True)
+        parts = np.array_split(cells, 1 + len(cells) * others.size // _COMPARED_AT_ONCE)
+        shared = np.concatenate([self.same(part[:, None], others).sum(axis=2) for part in parts])
+        first, second = linear_sum_assignment(shared, maximize=True)
         return first, second
 
 
@@ -99,15 +96,21 @@ def pool(comparison: Comparison, answers: Sequence[Answer], count: int) -> Answe
     return Answer(np.concatenate(parts, axis=1), labels[commonest, rows], count)
 
 
+def match(comparison: Comparison, true: Floats, guessed: Floats) -> tuple[Ints, Bools]:
+    """Each true row's partner under the best pairing, and which of its cells are right."""
+    cells, guesses = (to_cells(comparison.blocks, x) for x in (true, guessed))
+    paired, partner = comparison.pair(cells, guesses)
+    partners, right = np.full(len(true), -1), np.zeros(cells.shape, bool)
+    partners[paired] = partner
+    right[paired] = comparison.same(cells[paired], guesses[partner])
+    return partners, right
+
+
 def agreement(comparison: Comparison, x: Floats, answers: Sequence[Answer]) -> Doubles:
     """For each cell of `x`, the fraction of the answers that have it too."""
-    cells = to_cells(comparison.blocks, x)
-    found = np.zeros(cells.shape)
-    for answer in answers:
-        others = to_cells(comparison.blocks, answer.x[: len(x)])
-        own, partners = comparison.pair(cells, others)
-        found[own] += comparison.same(cells[own], others[partners])
-    return found / len(answers)
+    return np.asarray(
+        np.mean([match(comparison, x, each.x[: len(x)])[1] for each in answers], axis=0)
+    )
 
 
 def schema_rows(

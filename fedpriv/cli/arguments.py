@@ -61,8 +61,3 @@ def explain_leakage(leakage: float) -> str:
         f"(μ = {scale.gaussian_shift(leakage):.3g}), and up to "
         f"{scale.max_guessing_accuracy(leakage):.1%} under any mechanism; a coin gets 50%."
     )
-
-
-def add_details(arguments: argparse.ArgumentParser) -> None:
-    purpose = "also print the tables and notes that the report has"
-    arguments.add_argument("--details", action="store_true", help=purpose)

@@ -144,10 +144,7 @@ def _show(found: Description, command: str) -> None:
     from rich import box
     from rich.table import Table as Grid
 
-    from fedpriv.core.console import STDOUT, isolated, printable
-
-    def say(text: str) -> None:
-        STDOUT.print(printable(text), soft_wrap=True)
+    from fedpriv.core.console import STDOUT, isolated, say
 
     say(f"{counted(found.rows)} and {counted(len(found.columns), 'column')}: {found.form}.")
     grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 import traceback
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,48 +12,21 @@ from hydra._internal.callbacks import Callbacks  # a launcher cannot be made wit
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
-from fedpriv.cli.config import config_loader
-from fedpriv.cli.references import escaped
+from fedpriv.cli.config import config_loader, escaped
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
-from fedpriv.core.settings.overrides import overrides
 from fedpriv.core.settings.run import Settings
-from fedpriv.store.run import MANIFEST, SWEEP, require_unused
+from fedpriv.store.run import MANIFEST, SWEEP
 
 Checked = Settings | FedprivError
 # Takes each job's words, its settings, and the first one's number.
 Launch = Callable[[Sequence[Sequence[str]], Sequence[Checked], int], None]
 _Ready = tuple[str, Sequence[str], Settings]
 _SUBMITIT_MINUTES, _MINUTES_IN_A_YEAR = 60, 525_600
-
-
-def varying_out() -> FedprivError:
-    return FedprivError(
-        "out refers to a setting that differs between the jobs, but it names the whole sweep.",
-        "Leave that reference out: each job gets a numbered folder under out.",
-    )
-
-
-def sweep_folder(outs: Collection[str | None], experiment: str | None) -> Path:
-    """Return the unused folder that all the jobs name as `out`."""
-    from fedpriv.runs.create import fresh_folder
-
-    if len(outs) > 1:
-        raise varying_out()
-    (out,) = outs
-    folder = Path(out).expanduser() if out else fresh_folder(experiment or "sweep")
-    require_unused(folder)
-    return folder
-
-
-def stored_words(typed: Sequence[str], settings: Settings, own_files: bool) -> list[str]:
-    """Return words that give the same job later, when files and variables may have changed."""
-    if own_files or any("${" in word for word in typed):
-        return overrides(settings.replace(out=None))
-    return list(typed)
 
 
 def hydra_context(config: DictConfig) -> HydraContext:
@@ -80,13 +53,9 @@ def launching(config: DictConfig, folder: Path) -> Iterator[Launch]:
         launcher = Plugins.instance().instantiate_launcher(hydra_context(config), task, placed)
         try:
             step = at_once or len(ready) or 1
-            results = [
-                result
-                for start in range(0, len(ready), step)
-                for result in launcher.launch(
-                    [[]] * len(ready[start : start + step]), first + start
-                )
-            ]
+            results: list[JobReturn] = []
+            for start in range(0, len(ready), step):
+                results += launcher.launch([[]] * len(ready[start : start + step]), first + start)
         except Exception as error:  # each launcher has errors of its own
             raise FedprivError(
                 f"The launcher stopped: {str(error).strip() or type(error).__name__}"
@@ -191,17 +160,3 @@ def _run_job(label: str, words: Sequence[str], settings: Settings) -> None:
     except Exception as error:
         notify(f"{label} failed:\n{traceback.format_exc()}")
         note_failure(folder, f"An unexpected {type(error).__name__} stopped it.")
-
-
-def present(folder: Path, details: bool) -> None:
-    """Show the sweep and write its page. Raises if a job failed."""
-    from fedpriv.report.present import present_sweep
-    from fedpriv.runs.sweeps.sweep import Sweep
-
-    sweep = Sweep.open(folder)
-    present_sweep(sweep, details)
-    if failed := [job for job in sweep.jobs if job.failure]:
-        raise FedprivError(
-            f"{len(failed)} of {len(sweep.jobs)} jobs failed, the first in {failed[0].folder}.",
-            failed[0].failure or "",
-        )

@@ -25,8 +25,8 @@ COMMANDS = {
     "deploy": "train on real machines",
 }
 # A command is `main` in the module of its name, or else the function of its name in one of these.
-_SHARED_MODULES = dict.fromkeys(("resume", "attack"), "run")
-_SHARED_MODULES |= dict.fromkeys(("explain", "export", "release"), "publish")
+_SHARED_MODULES = dict.fromkeys(("resume", "attack", "report"), "run")
+_SHARED_MODULES |= dict.fromkeys(("predict", "explain", "export", "release"), "publish")
 
 _EXAMPLES = """
 examples:

@@ -1,10 +1,13 @@
-"""`fedpriv run`, `resume` and `attack`: the commands that work on a run, then present it."""
+"""`fedpriv run`, `resume`, `attack` and `report`: the commands that present a run's results."""
 
+import argparse
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedpriv.cli.arguments import add_details, parser
+from fedpriv.cli.arguments import parser
+from fedpriv.core.console import say
+from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
     from fedpriv.core.settings.run import Settings
@@ -36,10 +39,22 @@ _ATTACK_EXAMPLES = """
   fedpriv attack runs/first
   fedpriv attack runs/first 'attacks=[rmia,update_cosine,canary]'
 """
+_REPORT_EXAMPLES = """
+  fedpriv report runs/first
+  fedpriv report runs/first --details                and print its main tables
+  fedpriv report runs/first report.show_rows=true    with real rows beside the rebuilt ones
+"""
+
+
+def _parser(command: str, about: str, examples: str) -> argparse.ArgumentParser:
+    arguments = parser(command, about, examples)
+    purpose = "also print the tables and notes that the report has"
+    arguments.add_argument("--details", action="store_true", help=purpose)
+    return arguments
 
 
 def main(argv: list[str]) -> None:
-    arguments = parser("run", "Train, save the rounds, attack them and report.", _EXAMPLES)
+    arguments = _parser("run", "Train, save the rounds, attack them and report.", _EXAMPLES)
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     arguments.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=a,b,c")
     arguments.add_argument("-c", "--cfg", choices=["job"], help="print the settings and stop")
@@ -47,7 +62,6 @@ def main(argv: list[str]) -> None:
         "-cd", "--config-dir", type=Path, metavar="FOLDER", help="your own Hydra config files"
     )
     arguments.add_argument("-cn", "--config-name", metavar="NAME", help="the file to start from")
-    add_details(arguments)
     given = arguments.parse_intermixed_args(argv)
     from fedpriv.cli import config, sweep
 
@@ -69,9 +83,8 @@ def main(argv: list[str]) -> None:
 
 def resume(argv: list[str]) -> None:
     about = "Continue an interrupted run or sweep from its last finished round."
-    arguments = parser("resume", about, "  fedpriv resume runs/first")
+    arguments = _parser("resume", about, "  fedpriv resume runs/first")
     arguments.add_argument("run", type=Path, metavar="RUN")
-    add_details(arguments)
     given = arguments.parse_args(argv)
     folder = given.run
     from fedpriv.store.run import SWEEP, SavedRun
@@ -96,10 +109,9 @@ def resume(argv: list[str]) -> None:
 
 def attack(argv: list[str]) -> None:
     about = "Attack a saved run without retraining it. Other attacks' results are kept."
-    arguments = parser("attack", about, _ATTACK_EXAMPLES)
+    arguments = _parser("attack", about, _ATTACK_EXAMPLES)
     arguments.add_argument("run", type=Path, metavar="RUN")
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
-    add_details(arguments)
     given = arguments.parse_intermixed_args(argv)
     from fedpriv.cli.config import changed
     from fedpriv.store.run import SavedRun
@@ -130,3 +142,62 @@ def finish(run: "SavedRun") -> None:
     from fedpriv.runs import lifecycle
 
     carry_out(run, lifecycle.finish)
+
+
+def report(argv: list[str]) -> None:
+    about = (
+        "Write DIR/report.html for a run or a sweep, with its tables as CSV in DIR/tables "
+        "and its figures as SVG, PNG and PDF in DIR/figures."
+    )
+    arguments = _parser("report", about, _REPORT_EXAMPLES)
+    arguments.add_argument("folder", type=Path, metavar="DIR")
+    arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
+    given = arguments.parse_intermixed_args(argv)
+    for word in given.settings:
+        if not word.startswith("report."):
+            raise FedprivError(
+                f"A report cannot change {word.partition('=')[0]}.",
+                "It takes report.show_rows alone. `fedpriv attack` runs further attacks.",
+            )
+    is_sweep = (given.folder / "sweep.json").exists()
+    page = (_report_sweep if is_sweep else _report_run)(given.folder, given.settings, given.details)
+    say(f"Report: {page}")
+
+
+def _report_run(folder: Path, words: list[str], details: bool) -> Path:
+    from fedpriv.store.run import SavedRun
+
+    run = SavedRun.open(folder)
+    run.require_finished()
+    if not (folder / "summary.json").exists():
+        raise FedprivError(f"{folder} has no summary.json.", "`fedpriv resume` writes it.")
+    # Rows are shown only when this very command asks: the page may be about to be shared.
+    settings = run.settings.replace(report={})
+    if words:
+        from fedpriv.cli.config import changed
+
+        settings = changed(settings, words)
+    from fedpriv.report.present import write_run_page
+    from fedpriv.runs.summary import read_summary
+    from fedpriv.runs.sweeps.sweep import is_refuted_in_sweep
+
+    summary, refuted = read_summary(run), is_refuted_in_sweep(run)
+    if details:
+        from fedpriv.report.terminal import print_run
+
+        print_run(run, summary, refuted, details)
+    return write_run_page(run, summary, settings.report.show_rows, refuted_in_sweep=refuted)
+
+
+def _report_sweep(folder: Path, words: list[str], details: bool) -> Path:
+    if words:
+        raise FedprivError("A sweep's report shows no rows.", "Name one job's folder instead.")
+    from fedpriv.report.present import write_sweep_page
+    from fedpriv.runs.sweeps.sweep import Sweep
+
+    sweep = Sweep.open(folder)
+    if details:
+        from fedpriv.report.terminal import print_sweep
+
+        print_sweep(sweep, details)
+    return write_sweep_page(sweep)

@@ -11,18 +11,19 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from dp_accounting import DpEvent, GaussianDpEvent, SelfComposedDpEvent, ZCDpEvent, rdp
+from dp_accounting import GaussianDpEvent, SelfComposedDpEvent, ZCDpEvent, rdp
 from scipy.optimize import brentq
 
 from fedpriv.attacks.membership.result import Membership
 from fedpriv.core.arrays import Doubles
 from fedpriv.core.result import Estimate, estimate
 from fedpriv.jobs.training import training_event
-from fedpriv.privacy.accounting import Guarantee, epsilon, guarantee
+from fedpriv.privacy.accounting import epsilon, guarantee
 from fedpriv.runs.sweeps.groups import Group, over_seeds
 from fedpriv.store.run import SavedRun
 
 DELTA, ROUNDS, CLIENTS = 1e-5, 30, 7
+_guarantee = lru_cache(maxsize=512)(guarantee)
 
 
 class Table3(NamedTuple):
@@ -142,11 +143,6 @@ def spent_after(run: SavedRun, rounds: int, regions: Iterable[int]) -> tuple[flo
     if not known or any(each.epsilon is None for each in found):
         return None
     return max(spent for spent, _ in known), statistics.fmean(order for _, order in known)
-
-
-@lru_cache(maxsize=512)
-def _guarantee(event: DpEvent, delta: float) -> Guarantee:
-    return guarantee(event, delta)
 
 
 def algorithm_1_noise() -> float:

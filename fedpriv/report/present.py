@@ -60,11 +60,8 @@ def present_sweep(sweep: Sweep, details: bool = False) -> None:
     say(f"\nSaved in {sweep.path}")
     with _sparing_results(sweep.path):
         write_sweep_page(sweep)
-        for title, name in (
-            ("Table", "tables/sweep.csv"),
-            ("Figure", "figures/sweep.png"),
-            ("Report", _PAGE),
-        ):
+        paths = {"Table": "tables/sweep.csv", "Figure": "figures/sweep.png", "Report": _PAGE}
+        for title, name in paths.items():
             if (sweep.path / name).exists():
                 say(f"{title}: {sweep.path / name}")
 

@@ -69,9 +69,8 @@ def print_sweep(sweep: Sweep, details: bool) -> None:
     _print_notes("Failed jobs", failures(sweep))
     verdict = sweep_verdict(sweep, points)
     # The sweep's table gives ε, but an experiment's own need not.
-    _print_verdict(
-        verdict, verdict.cards[-1:] if own else (), sweep_caveats(sweep), summaries, details
-    )
+    cards = verdict.cards[-1:] if own else ()
+    _print_verdict(verdict, cards, sweep_caveats(sweep), summaries, details)
 
 
 def _print_verdict(
@@ -96,11 +95,8 @@ def _print_verdict(
     shown = [card for card in cards if card.figure != "Not measured"]
     figures = [f"{card.title}: {card.figure}. {card.text}" for card in shown]
     # The caveats say the same as the warnings, and how to mend it.
-    left_out = {
-        PICKING_OUT,
-        *(text for each in summaries for text in warnings(each.privacy)),
-        *routine,
-    }
+    left_out = {text for each in summaries for text in warnings(each.privacy)}
+    left_out |= {PICKING_OUT, *routine}
     lines = [headline, *figures[-1:], *verdict.remarks, *doubts(*summaries)]
     lines += [*figures[:-1], *all_caveats]
     _print_notes("Verdict", (line for line in lines if line not in left_out))

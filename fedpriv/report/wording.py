@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from fedpriv.attacks.membership.result import Membership
-from fedpriv.attacks.results import Attribute, Inversion
+from fedpriv.attacks.results import Attribute, Inversion, Trick
 from fedpriv.core.console import isolated
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Finding, Skipped
@@ -40,6 +40,11 @@ QUESTIONS = {
     "canary": "checking ε by experiment",
     "trap_reconstruction": "rebuilding records",
     "inconsistency": "singling out a region's update",
+}
+TRICKS: dict[Trick, str] = {
+    "models": "other models",
+    "learning_rates": "other learning rates",
+    "steps": "other steps and batches",
 }
 _APPLICABLE = {
     "model": ("membership", "attribute"),
@@ -159,6 +164,11 @@ def achieves_card(metric: MetricName, value: float, constant: float | None, text
     return Card(ACHIEVES, figure[0].upper() + figure[1:], text)
 
 
+def guarantee_card(privacy: Privacy, ending: str) -> Card:
+    text = f"{EPSILON} It is for {privacy.unit}, at δ = {numbers.delta(privacy.delta)}.{ending}"
+    return Card(GUARANTEE, f"ε = {numbers.epsilon(privacy.epsilon)}", text)
+
+
 def worse_by(metric: MetricName, lost: float) -> str:
     if metric == "accuracy":
         return f"{in_hundred(lost)} fewer right in 100"
@@ -244,10 +254,7 @@ def coverage(privacy: Privacy) -> list[tuple[str, str]]:
             f"Two tables that differ by {privacy.unit}, {privacy.neighbours}. Whatever "
             "leaves a region is about as likely with one as with the other; ε limits the gap.",
         ),
-        (
-            "δ",
-            f"{numbers.delta(privacy.delta)}: a small chance by which that limit may slip.",
-        ),
+        ("δ", f"{numbers.delta(privacy.delta)}: a small chance by which that limit may slip."),
         *(("Trusted", text) for text in trusted(privacy)),
         (
             "Covered",
@@ -330,13 +337,8 @@ def _qualifications(result: AttackResult, with_note: bool) -> list[str | None]:
         return [] if result.ran else [f"Not tested. {result.skipped}"]
     if isinstance(result, Membership):
         sound = result.controls.known_leak.found
-        replays = result.replays and with_note
-        repeated = f"It replayed the training {result.replays} times, each for other records."
-        return [
-            result.knowledge,
-            result.limited,
-            repeated if replays else None,
-            None if sound else _MISSED,
-        ]
+        replayed = f"It replayed the training {result.replays} times, each for other records."
+        replays = replayed if result.replays and with_note else None
+        return [result.knowledge, result.limited, replays, None if sound else _MISSED]
     partial = isinstance(result, Inversion | Attribute) and result.partial
     return [result.knowledge, result.note if with_note else None, _INTERRUPTED if partial else None]

@@ -24,7 +24,7 @@ from fedpriv.jobs.federations import Federation, one_table, train_federations
 from fedpriv.jobs.planning import plan_training
 from fedpriv.models.binned.bins import binned_column, bins_of
 from fedpriv.models.registry import model_for
-from fedpriv.report.effects.units import Units
+from fedpriv.report.effects.shown import Units
 from fedpriv.runs.create import create_run
 from fedpriv.runs.explain import explanation_of
 from fedpriv.runs.lifecycle import complete

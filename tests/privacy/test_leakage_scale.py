@@ -11,7 +11,7 @@ from scipy.spatial.distance import jensenshannon
 from scipy.special import expit, ndtr
 from scipy.stats import binom
 
-from fedpriv.attacks.leakage.attack import Trials, fit_attacker
+from fedpriv.attacks.leakage import Trials, fit_attacker
 from fedpriv.privacy import leakage as scale
 from fedpriv.privacy.risk import UNBOUNDED, proven_risk
 from fedpriv.privacy.tradeoff import Tradeoff

@@ -18,8 +18,8 @@ from fedpriv.core.result import Estimate
 from fedpriv.models.explanation.labels import range_labels, reading_order
 from fedpriv.models.explanation.result import Explanation
 from fedpriv.report.effects import section as effects
-from fedpriv.report.effects.choice import Shown
-from fedpriv.report.run import usefulness, utility_figures
+from fedpriv.report.effects.shown import Shown
+from fedpriv.report.run import figures, usefulness
 from fedpriv.report.toolkit import style
 from fedpriv.runs.results import GroupScores, Utility
 
@@ -102,7 +102,7 @@ def test_figures_tables_and_frames_have_a_scale_in_its_order():
     groups = {"age": dict.fromkeys(sorted(AGES), scores)}
     utility = Utility.of_metrics({"accuracy": 0.5}, everyone=scores, groups=groups)
     assert [row[1] for row in usefulness.groups_table(utility).rows[1:]] == AGES
-    (chart,) = utility_figures.by_group(utility)
+    (chart,) = figures.by_group(utility)
     assert [each.get_text() for each in chart.figure.axes[0].get_yticklabels()] == AGES
 
 

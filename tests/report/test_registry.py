@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.report.release.registry import entry
+from fedpriv.report.release.folder import entry
 from fedpriv.runs.release import about
 
 SECTORS = {"Technology", "Healthcare", "Education", "Government", "Energy", "Finance"}

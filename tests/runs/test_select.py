@@ -13,7 +13,7 @@ from support import REPOSITORY, audit_result, membership_bound, membership_resul
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.files import with_checksum
-from fedpriv.report.experiments.frontier import charts, figure
+from fedpriv.report.experiments.frontier import charts
 from fedpriv.runs.sweeps.groups import protections
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
@@ -177,7 +177,8 @@ def test_the_frontier_draws_no_bound_for_a_failed_audit(sweep):
 
 def test_the_choice_is_kept_and_marked_until_nothing_qualifies(sweep, capsys):
     def bold_rows():
-        ticks = [tick for axes in figure(Sweep.open(sweep)).axes for tick in axes.get_yticklabels()]
+        (costs,) = [each for each in charts(Sweep.open(sweep)) if each.name == "frontier_costs"]
+        ticks = [tick for axes in costs.figure.axes for tick in axes.get_yticklabels()]
         return {tick.get_text().split()[1] for tick in ticks if tick.get_fontweight() == "bold"}
 
     select(capsys, sweep, "--leakage 0.01")

@@ -5,20 +5,14 @@ never change. So the sums are linear in who is a member, and the best linear est
 ridge regression, solved here by conjugate gradients without forming a single gradient.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from fedpriv.attacks.membership.interface import (
-    Attacker,
-    Examples,
-    Release,
-    release_series,
-    senders,
-)
+from fedpriv.attacks.membership.interface import Attacker, Examples, Release, listed_series, senders
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.progress import track
 from fedpriv.core.recipe import Recipe, RegionPlan
@@ -56,7 +50,7 @@ class _Part:
 def regression_scores(view: View, attacker: Attacker) -> Doubles:
     recipe, scores = view.recipe, np.zeros(len(attacker.candidates))
     iterations = max(1, round(_ITERATIONS * min(attacker.settings.effort, 10)))
-    for series, rows in track(list(_listed(view, attacker)), "Regression on updates"):
+    for series, rows in track(listed_series(view, attacker), "Regression on updates"):
         records = attacker.candidates.take(rows)
         share = attacker.member_fraction(recipe)[records.region]
         # Members who are not on the list pull as those on it do.
@@ -67,25 +61,12 @@ def regression_scores(view: View, attacker: Attacker) -> Doubles:
     return scores
 
 
-def cosine_scores(view: View, attacker: Attacker) -> Doubles:
-    """Return the mean cosine of each training round's update with the record's own."""
-    total, rounds = np.zeros((2, len(attacker.candidates)))
-    for series, rows in _listed(view, attacker):
-        records = attacker.candidates.take(rows)
-        bins = bins_of(_model(view.recipe).binning.columns, records.x)
-        for release in (each for each in series if not _holds_counts(each)):
-            parts = _round(view.recipe, release, records, bins, unit_length=True)
-            found = sum(part.overlaps(part.target) for part in parts)
-            total[rows] += np.nan_to_num(found / (np.linalg.norm(release.update) or 1.0))
-            rounds[rows] += _scales(view.recipe, release, records) != 0
-    return np.asarray(total / np.maximum(rounds, 1))
-
-
-def _listed(view: View, attacker: Attacker) -> Iterator[tuple[list[Release], Ints]]:
-    for series in release_series(view):
-        regions = [view.recipe.names.index(name) for name in senders(series)]
-        if len(rows := np.flatnonzero(np.isin(attacker.candidates.region, regions))):
-            yield series, rows
+def cosines(recipe: Recipe, release: Release, records: Examples) -> Doubles:
+    """Return the cosine of a training round's update with each record's own."""
+    bins = bins_of(_model(recipe).binning.columns, records.x)
+    parts = _round(recipe, release, records, bins, unit_length=True)
+    found = sum(part.overlaps(part.target) for part in parts)
+    return np.asarray(np.nan_to_num(found / (np.linalg.norm(release.update) or 1.0)))
 
 
 def _model(recipe: Recipe) -> BinnedModel:
@@ -94,7 +75,7 @@ def _model(recipe: Recipe) -> BinnedModel:
     return model
 
 
-def _holds_counts(release: Release) -> bool:
+def holds_counts(release: Release) -> bool:
     return any(isinstance(query, CountsQuery) for query in release.queries.values())
 
 
@@ -120,7 +101,7 @@ def _round(
     plans = _plans(release)
     variance = sum((weight * plan.update_stddev) ** 2 for plan, weight in plans.items())
     lines, state = one_hot(bins, model.binning.bins + 1), model.state_dict(release.update)
-    if _holds_counts(release):
+    if holds_counts(release):
         target = state["counts"][: model.binning.bins, None].astype(np.float64)
         same = sparse.eye_array(lines.shape[1], len(target), format="csr")
         return [_Part(lines, same, scales.astype(np.float32), target, np.full(1, variance))]
@@ -146,7 +127,7 @@ def _round(
 def _parts(recipe: Recipe, series: Sequence[Release], records: Examples, most: int) -> list[_Part]:
     """Return the counts, and the training rounds added up into as many groups as fit."""
     bins = bins_of(_model(recipe).binning.columns, records.x)
-    counted = [each for each in series if _holds_counts(each)]
+    counted = [each for each in series if holds_counts(each)]
     found = [part for each in counted for part in _round(recipe, each, records, bins)]
     trained, groups = series[len(counted) :], []
     count = min(len(trained), max(1, most // sum(recipe.architecture.widths[1:])))

@@ -7,14 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fedpriv.attacks.membership.interface import (
-    Attacker,
-    Examples,
-    Guesses,
-    Release,
-    release_series,
-    senders,
-)
+from fedpriv.attacks.membership.interface import Attacker, Examples, Guesses, Release, listed_series
 from fedpriv.attacks.membership.result import AttackDetails
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.progress import track
@@ -47,21 +40,19 @@ def cosines(recipe: Recipe, release: Release, records: Examples) -> Floats:
 def regression(view: View, attacker: Attacker) -> Guesses:
     """Score each candidate by how far its weight in the updates lies above the expected one."""
     recipe, candidates = view.recipe, attacker.candidates
-    listed, scores = candidates.by_region(recipe), np.zeros(len(candidates))
+    scores = np.zeros(len(candidates))
     fewest = size = recipe.architecture.size
-    for series in track(release_series(view), "Regression on updates"):
-        if own := [rows for name, rows in listed.items() if name in senders(series)]:
-            rows = np.concatenate(own)
-            read, groups = _affordable(attacker, len(rows), size, len(series))
-            scores[rows] = _excess(recipe, attacker, series, candidates.take(rows), read, groups)
-            fewest = min(fewest, read)
+    for series, rows in track(listed_series(view, attacker), "Regression on updates"):
+        read, groups = _affordable(attacker, len(rows), size, len(series))
+        scores[rows] = _excess(recipe, attacker, series, candidates.take(rows), read, groups)
+        fewest = min(fewest, read)
+    if fewest == size:
+        return Guesses(scores)
     limited = (
         f"To save time and memory it read {fewest:,} of the module's {size:,} weights. "
         "Raise membership.effort and memory_mb for more."
     )
-    return Guesses(
-        scores, details=AttackDetails(limited=limited) if fewest < size else AttackDetails()
-    )
+    return Guesses(scores, details=AttackDetails(limited=limited))
 
 
 def _affordable(attacker: Attacker, count: int, size: int, rounds: int) -> tuple[int, int]:

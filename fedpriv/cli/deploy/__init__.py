@@ -1,11 +1,15 @@
 """`fedpriv deploy`. Each step is a function of the parsed arguments, imported when called."""
 
 import argparse
+import contextlib
 import importlib
+import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from fedpriv.cli.arguments import parser
+from fedpriv.core.progress import notify
 
 _EXAMPLES = """
   fedpriv deploy demo
@@ -35,6 +39,7 @@ _STEPS = {
     "roster": ("region", "make the region's mask key, or pin the others', to share the noise"),
     "attack": ("region", "attack a copy of a finished run with the region's own records"),
 }
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(argv: list[str]) -> None:
@@ -52,7 +57,8 @@ def main(argv: list[str]) -> None:
         overview.parse_args(argv or ["--help"])
         sys.exit(2)
     given = parsers[argv[0]].parse_intermixed_args(argv[1:])
-    getattr(importlib.import_module(f"fedpriv.cli.deploy.{_STEPS[argv[0]][0]}"), argv[0])(given)
+    module = "region" if _STEPS[argv[0]][0] == "region" else "coordinator"
+    getattr(importlib.import_module(f"fedpriv.cli.deploy.{module}"), argv[0])(given)
 
 
 def _add_arguments(steps: dict[str, argparse.ArgumentParser]) -> None:
@@ -72,8 +78,7 @@ def _add_arguments(steps: dict[str, argparse.ArgumentParser]) -> None:
     add("--test-seed", type=int, metavar="SEED", help="for a trial: repeat a noise-free simulation")
     for name in ("admit", "revoke"):
         steps[name].add_argument("region", metavar="REGION")
-    add = steps["admit"].add_argument
-    add("key", type=Path, metavar="FILE", help="the region's node.pub")
+    steps["admit"].add_argument("key", type=Path, metavar="FILE", help="the region's node.pub")
     add = steps["restore"].add_argument
     add("--left", type=float, metavar="PERCENT", help="of the budget at last, if no record has it")
     add = steps["key"].add_argument
@@ -89,3 +94,29 @@ def _add_arguments(steps: dict[str, argparse.ArgumentParser]) -> None:
     for name in ("demo", "submit", "attack"):
         add = steps[name].add_argument
         add("settings", nargs="*", metavar="KEY=VALUE", help="as for `fedpriv run`")
+
+
+@contextlib.contextmanager
+def orderly_stop(service: bool = False) -> Iterator[None]:
+    """Let a signal end the block, but only after everything that the block started has ended.
+
+    For a `service`, being stopped is a good end.
+    """
+
+    def stop(*_: object) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]  # nohup
+    earlier = {number: signal.signal(number, stop) for number in heeded}
+    try:
+        yield
+    except KeyboardInterrupt:
+        if not service:
+            raise
+        notify("Stopped.")
+    finally:
+        for number, handler in earlier.items():
+            if signal.getsignal(number) is stop:  # otherwise the process is on its way out
+                signal.signal(number, handler)

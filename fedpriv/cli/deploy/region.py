@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedpriv.cli.deploy.signals import orderly_stop
+from fedpriv.cli.deploy import orderly_stop
 from fedpriv.core import files
 from fedpriv.core.console import say
 from fedpriv.core.errors import FedprivError

@@ -46,7 +46,7 @@ def errors_along(
     noise: float,
     /,
 ) -> None:
-    """Fill `means` and `variances`, as `regression.path` does in torch. path.h has more."""
+    """Fill `means` and `variances`, as `regression.system` does in torch. path.h has more."""
 
 def to_normal(words: Floats, /) -> None:
     """Turn random bits into standard normal draws in place, as `randomness._box_muller` does."""

@@ -1,4 +1,4 @@
-/* The compiled twin of attacks/membership/regression/path.py, which explains the method. */
+/* The compiled twin of attacks/membership/regression/system.py, which explains the method. */
 
 #include "path.h"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fedpriv.core.settings.base import Observer
@@ -55,38 +55,22 @@ def charts(sweep: Sweep) -> list[Chart]:
     return [*found, Chart("no_free_lunch", "No free lunch", about, _theorem_figure())]
 
 
-def figure(sweep: Sweep) -> Figure:
-    """Return all of the frontier on one page."""
-    points = places(sweep)
-    rows = 1 + _ROW_HEIGHT * len(points)
-    with style.styled():
-        drawn = style.new_figure(12, 4.4 + rows)
-        grid = drawn.add_gridspec(2, height_ratios=[4.4, rows])
-        top, bottom = drawn.add_subfigure(grid[0]), drawn.add_subfigure(grid[1])
-        for axes, observer in zip(top.subplots(1, 3), _TITLES, strict=True):
-            _draw_leakage(axes, points, observer)
-        top.legend(handles=_legend_entries(points), loc="outside upper center", ncols=9)
-        _draw_rows(bottom, points)
-    return drawn
-
-
 def _theorem_figure() -> Figure:
     flips, found = zip(*randomised_response().items(), strict=True)
     leakage = np.array([each.leakage for each in found])
     price = np.array([each.variation_constant * each.total_variation for each in found])
     bare = found[0].unprotected_leakage
-    with style.styled():
-        drawn, axes = style.new_panel()
-        axes.plot(flips, leakage + price, color=COLOURS[1], label="leakage + ½(exp 2ξ − 1) · TV")
-        axes.fill_between(flips, bare, leakage + price, color=COLOURS[1], alpha=0.1, label="slack")
-        axes.axhline(bare, color=GREY, linestyle="--", label="C₁, the leakage without protection")
-        axes.plot(flips, leakage, color=COLOURS[0], label="leakage")
-        adaptive = [each.adaptive_leakage for each in found]
-        axes.plot(flips, adaptive, ":", color=COLOURS[0], label="leakage if the attacker adapts")
-        axes.set(xlabel="Chance that the protection flips the release", ylabel="Leakage")
-        axes.set(xlim=(0, 0.5), ylim=(0, 0.5))
-        axes.set(title=f"The sum never falls below C₁ (ξ = {found[0].xi:.3f})")
-        axes.legend(loc="upper left")
+    drawn, axes = style.new_panel()
+    axes.plot(flips, leakage + price, color=COLOURS[1], label="leakage + ½(exp 2ξ − 1) · TV")
+    axes.fill_between(flips, bare, leakage + price, color=COLOURS[1], alpha=0.1, label="slack")
+    axes.axhline(bare, color=GREY, linestyle="--", label="C₁, the leakage without protection")
+    axes.plot(flips, leakage, color=COLOURS[0], label="leakage")
+    adaptive = [each.adaptive_leakage for each in found]
+    axes.plot(flips, adaptive, ":", color=COLOURS[0], label="leakage if the attacker adapts")
+    axes.set(xlabel="Chance that the protection flips the release", ylabel="Leakage")
+    axes.set(xlim=(0, 0.5), ylim=(0, 0.5))
+    axes.set(title=f"The sum never falls below C₁ (ξ = {found[0].xi:.3f})")
+    axes.legend(loc="upper left")
     return drawn
 
 
@@ -98,7 +82,7 @@ def _colour(point: Place) -> str:
     return _COLOURS[point.protection.mechanism]
 
 
-def _draw_rows(drawn: Figure | SubFigure, points: Sequence[Place]) -> None:
+def _draw_rows(drawn: Figure, points: Sequence[Place]) -> None:
     """Draw a row for each protection: its loss, its attacks, its bytes and its time."""
     losses, attacks, sent, time = drawn.subplots(1, 4, sharey=True, width_ratios=[3, 3, 2, 2])
     rows, found = [point.number for point in points], [point.protection for point in points]

@@ -22,9 +22,7 @@ def charts(sweep: Sweep) -> list[Chart]:
     figure, axes = style.new_panel()
     for at, (way, (name, colour, dashes)) in enumerate(_WAYS.items()):
         if line := found[way]:
-            aside = [
-                offices * 1.04 ** (at - 1.5) for offices in line
-            ]  # so that no bar hides another
+            aside = [offices * 1.04 ** (at - 1.5) for offices in line]  # so no bar hides another
             look = {"color": colour, "linestyle": dashes, "marker": MARKERS[at], "label": name}
             style.estimates(axes, aside, list(line.values()), **look)
     axes.set(xscale="log", xlabel="Offices that hold the rows", ylabel="Accuracy on held-out rows")

@@ -9,16 +9,10 @@ from fedpriv.core.result import Estimate, estimate
 from fedpriv.experiments import paper
 from fedpriv.experiments.paper import attack_scores
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.sweep.tables import Point, describe_intervals
+from fedpriv.report.sweep.tables import Point, describe_intervals, grouped
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
-from fedpriv.report.toolkit.table import (
-    HIDDEN,
-    NOT_TESTED,
-    REFUTED_EPSILON,
-    ReportTable,
-    TableColumn,
-)
+from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, ReportTable, TableColumn
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _SETTING = (
@@ -33,11 +27,7 @@ _MECHANISMS = {"dp_sgd": "DP-SGD", "gaussian": "Gaussian"}
 
 
 def _by_dataset(sweep: Sweep) -> dict[str, list[Point]]:
-    found: dict[str, list[Point]] = {}
-    for point in Point.by_setting(sweep):
-        if point.summaries:
-            found.setdefault(point.summaries[0].dataset.name, []).append(point)
-    return found
+    return grouped(Point.by_setting(sweep), lambda point: point.summaries[0].dataset.name)
 
 
 def tables(sweep: Sweep) -> list[ReportTable]:
@@ -64,7 +54,7 @@ def _table_3(datasets: dict[str, list[Point]], intervals: str) -> ReportTable:
     for dataset, points in datasets.items():
         for point in points:
             epsilons, orders = paper.first_and_last_budget(point)
-            spent = [REFUTED_EPSILON] * 2 if point.refuted else epsilons
+            spent = [point.epsilon_cell()] * 2 if point.refuted else epsilons
             scores = paper.first_and_last_scores(point)
             theirs = paper.TABLE_3.get(dataset, {}).get(point.multiplier or 0)
             pairs = zip([*scores, spent, orders], theirs or [(None, None)] * 4, strict=True)

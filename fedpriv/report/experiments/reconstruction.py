@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from fedpriv.attacks.results import Inversion
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.result import Estimate
 from fedpriv.experiments.reconstruction import InvertedRun, inverted_runs, longest_line
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.style import COLOURS, GREY, MARKERS, Chart, new_panel, plain_ticks
-from fedpriv.report.toolkit.table import REFUTED_EPSILON, ReportTable, TableColumn
+from fedpriv.report.toolkit.table import REFUTED_EPSILON, ReportTable, TableColumn, row_of
 from fedpriv.runs.sweeps.sweep import Sweep
 
 _AXES = (("batch", "batch size"), ("steps", "local steps"), ("noise", "noise multiplier"))
@@ -17,12 +15,7 @@ _LINES = (
     ("row_accuracy", "Whole rows right", COLOURS[1], "-"),
     ("baseline_accuracy", "Cells, without the update", GREY, "--"),
 )
-
-
-def _scores(result: Inversion) -> list[Estimate]:
-    """Return one for each of `_LINES`."""
-    found = dict(result)
-    return [Estimate(found[key], *found[f"{key}_interval"]) for key, *_ in _LINES]
+_SCORES = [TableColumn(key, heading, numbers.percent) for key, heading, _, _ in _LINES]
 
 
 def charts(sweep: Sweep) -> list[Chart]:
@@ -42,14 +35,14 @@ def tables(sweep: Sweep) -> list[ReportTable]:
         TableColumn("local_steps", "Steps", "{:,}".format),
         TableColumn("noise_multiplier", "Noise", "{:g}".format),
         TableColumn("epsilon", "ε", numbers.epsilon, "none"),
-        *(TableColumn(key, heading, numbers.percent) for key, heading, _, _ in _LINES),
+        *_SCORES,
         TableColumn("update", "Update"),
     )
     rows = [
         [
             *run.position,
             REFUTED_EPSILON if run.refuted else run.epsilon,
-            *_scores(run.result),
+            *row_of(run.result, _SCORES),
             "replay" if run.result.replay else "saved",
         ]
         for run in inverted_runs(sweep)
@@ -61,7 +54,8 @@ def tables(sweep: Sweep) -> list[ReportTable]:
 
 def _chart(axis: int, runs: list[InvertedRun]) -> Chart:
     (figure, axes), (setting, name) = new_panel(), _AXES[axis]
-    x, scores = [run.position[axis] for run in runs], np.array([_scores(r.result) for r in runs])
+    x = [run.position[axis] for run in runs]
+    scores = np.array([row_of(run.result, _SCORES) for run in runs])
     for line, (_, heading, colour, dashes) in enumerate(_LINES):
         value, low, high = scores[:, line].T
         axes.plot(x, value, dashes, marker=MARKERS[line], color=colour, label=heading)

@@ -7,7 +7,7 @@ from fedpriv.models.explanation.labels import reading_order
 from fedpriv.report import wording
 from fedpriv.report.effects.section import section as effects_section
 from fedpriv.report.release import statements
-from fedpriv.report.run import usefulness, utility_figures
+from fedpriv.report.run import figures, usefulness
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Card, Page, Section, Verdict
 from fedpriv.report.toolkit.table import ReportTable, TableColumn
@@ -85,12 +85,7 @@ def _verdict(facts: ReleaseFacts, about: About) -> Verdict:
             f"It uses {used}: the columns of the data that are listed at the end.",
         ),
         achieves,
-        Card(
-            wording.GUARANTEE,
-            f"ε = {numbers.epsilon(privacy.epsilon)}",
-            f"{wording.EPSILON} It is for {privacy.unit}, at δ = {numbers.delta(privacy.delta)}."
-            + wording.if_aggregation_fails(privacy) * facts.deployed,
-        ),
+        wording.guarantee_card(privacy, wording.if_aggregation_fails(privacy) * facts.deployed),
     ]
     weak = limit > _WEAK or (privacy.epsilon or 0) > wording.LARGE_EPSILON
     most = wording.at_most(limit, privacy)
@@ -115,7 +110,7 @@ def _how_well(facts: ReleaseFacts) -> Section:
         "How well it predicts",
         wording.cases(facts.schema),
         tables=[table for table in (scores, groups) if table.rows],
-        charts=utility_figures.by_group(utility),
+        charts=figures.by_group(utility),
         notes=usefulness.harms(utility),
     )
 

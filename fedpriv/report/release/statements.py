@@ -10,6 +10,11 @@ MODELS = {
     "additive": "a sum of one effect for each feature",
     "wide_deep": "a sum of one effect for each feature, and a small network for how they combine",
 }
+COMPOSITION = (
+    "Every step of every round is composed for each region, with the privacy loss "
+    "distributions of dp-accounting. A record is in one region, and is either trained on or "
+    "held out, so the figure is the largest of those and not their sum."
+)
 _MECHANISMS = {
     "dp_sgd": "Each region clips every record's gradient, and adds Gaussian noise at each step "
     "(DP-SGD, with Poisson sampling).",
@@ -34,11 +39,8 @@ def trained_on(facts: ReleaseFacts) -> str:
     if facts.schema.classes:
         text += f" Records with any other “{facts.schema.target.column}” were left out."
     for rule in facts.schema.keep_rows:
-        ends = [
-            f"{word} {end}"
-            for word, end in (("from", rule.min), ("up to", rule.max))
-            if end is not None
-        ]
+        limits = {"from": rule.min, "up to": rule.max}
+        ends = [f"{word} {end}" for word, end in limits.items() if end is not None]
         kept = " or ".join(f"“{value}”" for value in rule.values or ()) or " ".join(ends)
         text += f" Only records whose “{rule.column}” is {kept} were used."
     return text
@@ -59,9 +61,8 @@ def against(facts: ReleaseFacts) -> str:
     if not facts.deployed:
         return f"{text} Not whoever ran the training: that machine held the records."
     if privacy.colluders:
-        return (
-            f"{text} {trust.shared_noise(privacy.colluders, privacy.epsilon_without_aggregation)}"
-        )
+        trusted = trust.shared_noise(privacy.colluders, privacy.epsilon_without_aggregation)
+        return f"{text} {trusted}"
     return f"{text} Also the server and the other regions, who saw every round."
 
 
@@ -129,14 +130,6 @@ def mechanisms(facts: ReleaseFacts) -> str:
     )
 
 
-def composition(facts: ReleaseFacts) -> str:
-    return (
-        "Every step of every round is composed for each region, with the privacy loss "
-        "distributions of dp-accounting. A record is in one region, and is either trained on or "
-        "held out, so the figure is the largest of those and not their sum."
-    )
-
-
 def arithmetic(facts: ReleaseFacts) -> str:
     if facts.privacy.mechanism == "distributed":
         return "The noise is OpenDP's exact discrete Gaussian, added to whole numbers."
@@ -169,7 +162,7 @@ def hazards(facts: ReleaseFacts) -> list[tuple[str, bool, str]]:
         ("Bounds read from the data", False, bounds),
         ("Tuning and other releases", bool(facts.sweep) or not facts.ledgers, all_spent(facts)),
         ("A home-made algorithm", False, "The method is a published one. For specialists: "
-         f"{mechanisms(facts)} {composition(facts)}"),
+         f"{mechanisms(facts)} {COMPOSITION}"),
         ("Floating-point arithmetic", privacy.mechanism != "distributed",
          f"A computer's rounding can weaken noise. {arithmetic(facts)}"),
         ("Unknown usefulness", not facts.utility, scores),

@@ -5,19 +5,25 @@ from collections.abc import Sequence
 
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.membership.result import BoundedScores, Membership
-from fedpriv.attacks.results import Attribute, InferredColumn, Inversion, SkippedLeakage
+from fedpriv.attacks.results import (
+    Attribute,
+    Inconsistency,
+    Inversion,
+    SkippedLeakage,
+    TrapReconstruction,
+)
 from fedpriv.core.metrics import METRICS, MetricName
-from fedpriv.core.result import Estimate, Finding, estimate
+from fedpriv.core.result import Finding
 from fedpriv.report.disclosure import hidden_in
-from fedpriv.report.run import malicious
 from fedpriv.report.run.usefulness import groups_table, scores_table
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE
-from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, ReportTable, TableColumn
-from fedpriv.report.wording import WITHOUT_AGGREGATION, findings, tested
+from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, ReportTable, TableColumn, row_of
+from fedpriv.report.wording import TRICKS, WITHOUT_AGGREGATION, findings, tested
 from fedpriv.runs.results import Privacy, RegionPrivacy, Summary, UtilityScores
 
 _WHO = (TableColumn("attack", "Attack"), TableColumn("observer", "Observer"))
+_EPSILON = TableColumn("epsilon", "ε", numbers.epsilon)
 _MEMBERSHIP = (
     TableColumn("auc", "AUC", numbers.score, NOT_TESTED),
     TableColumn("auc_bound", "Proven limit", numbers.score_limit, "none"),
@@ -37,21 +43,17 @@ _ATTRIBUTE = (
     TableColumn("baseline_accuracy", "Without the model", numbers.percent),
     TableColumn("advantage", "Leak", numbers.percent),
 )
+_UPDATE = {True: "worst-case replay", False: "saved round"}  # by whether it is a replay
 _BLANKS = [""] * (len(_MEMBERSHIP) - 1)
 
 
 def main_tables(summary: Summary) -> list[ReportTable]:
     compared = summary.baselines.judged if summary.baselines else None
     found = [scores_table(summary.utility), groups_table(summary.utility, compared)]
-    active = (
-        malicious.reconstruction_table,
-        malicious.hidden_column_table,
-        malicious.inconsistency_table,
-    )
-    makers = (_membership, _inversion, _attribute, *active, _audit, _leakage)
-    return [
-        table for table in (*found, *(make(summary) for make in makers)) if table and table.rows
-    ]
+    passive = (_membership, _inversion, _attribute)
+    active = (_trap_reconstruction, _hidden_column, _inconsistency)
+    found += [table for make in (*passive, *active, _audit, _leakage) if (table := make(summary))]
+    return [table for table in found if table.rows]
 
 
 def checking_tables(summary: Summary) -> list[ReportTable]:
@@ -84,19 +86,18 @@ def regions_table(summary: Summary) -> ReportTable:
             found += [other.alone, other.pooled] if other else [None, None]
         return [HIDDEN] * len(found) if name in hidden else found
 
-    def epsilons(spent: Privacy | RegionPrivacy) -> list[float]:
-        both = spent.epsilon, spent.epsilon_without_aggregation
-        return list(map(_spent, both[: 1 + len(alone)]))
+    spending = [_EPSILON, WITHOUT_AGGREGATION] if privacy.colluders else [_EPSILON]
 
-    alone = [WITHOUT_AGGREGATION] if privacy.colluders else []
+    def epsilons(spent: Privacy | RegionPrivacy) -> list[float]:
+        return [_epsilons(spent)[column.key] for column in spending]
+
     rows = [[EVERYONE, *epsilons(privacy), *scores(EVERYONE, utility), None, sum(sizes.values())]]
     for name, spent in privacy.regions.items():
         own = scores(name, utility.regions.get(name))
         rows.append([name, *epsilons(spent), *own, spent.noise_multiplier, sizes[name]])
     columns = (
         TableColumn("region", "Region"),
-        TableColumn("epsilon", "ε", numbers.epsilon),
-        *alone,
+        *spending,
         TableColumn(metric, METRICS[metric].title, numbers.measure),
         TableColumn(f"majority_{metric}", "Blind guess", numbers.measure),
         *(
@@ -135,16 +136,17 @@ def _regions_note(summary: Summary) -> str:
     return " ".join(notes)
 
 
-def _spent(epsilon: float | None) -> float:
-    """Return ε, or infinity without a guarantee: a spreadsheet would read an empty cell as 0."""
-    return math.inf if epsilon is None else epsilon
+def _epsilons(spent: Privacy | RegionPrivacy) -> dict[str, float]:
+    """Return both ε, infinite without a guarantee: a spreadsheet would read an empty cell as 0."""
+    both = {key: getattr(spent, key) for key in ("epsilon", "epsilon_without_aggregation")}
+    return {key: math.inf if each is None else each for key, each in both.items()}
 
 
 def _accounting(summary: Summary) -> ReportTable:
     """Return all that a second accountant needs."""
     columns: tuple[TableColumn, ...] = (
         TableColumn("region", "Region"),
-        TableColumn("epsilon", "ε", numbers.epsilon),
+        _EPSILON,
         TableColumn("epsilon_rdp", "ε by RDP", numbers.epsilon),
         TableColumn("rdp_order", "RDP order", numbers.general),
         TableColumn("noise_multiplier", "Noise", numbers.general),
@@ -153,28 +155,20 @@ def _accounting(summary: Summary) -> ReportTable:
         TableColumn("steps", "Steps", numbers.count),
         TableColumn("rounds", "Rounds", numbers.count),
     )
-    rows = [
-        [
-            *(name, _spent(each.epsilon), each.epsilon_rdp, each.rdp_order, each.noise_multiplier),
-            *(each.clip_norm, each.sample_rate, each.steps, each.rounds),
-        ]
-        for name, each in summary.privacy.regions.items()
-    ]
     note = (
         "ε comes from the privacy loss distribution. Rényi accounting (RDP) gives a looser bound, "
         "at the order shown. A region's rounds are those it was asked for, answered or not."
     )
-    spent = summary.privacy.regions.values()
     if summary.privacy.colluders:
         columns += (WITHOUT_AGGREGATION,)
-        for row, each in zip(rows, spent, strict=True):
-            row.append(_spent(each.epsilon_without_aggregation))
         note += " The noise is that of the honest regions' sum."
-    if any(each.counting_rounds for each in spent):
+    if any(each.counting_rounds for each in summary.privacy.regions.values()):
         columns += (TableColumn("counting_noise_multiplier", "Noise of counts", numbers.general),)
-        for row, each in zip(rows, spent, strict=True):
-            row.append(each.counting_noise_multiplier)
         note += " One round counted: it is one more Gaussian, beside the steps."
+    rows = [
+        row_of(each, columns, region=name, **_epsilons(each))
+        for name, each in summary.privacy.regions.items()
+    ]
     return ReportTable("accounting", "Privacy accounting", columns, rows, note)
 
 
@@ -214,13 +208,8 @@ def _membership(summary: Summary) -> ReportTable:
 
 
 def _membership_cells(one: BoundedScores) -> list[object]:
-    return [
-        *(one.auc_estimate, one.bound and one.bound.auc),
-        *(one.tpr_estimate, one.bound and one.bound.tpr_at_1pct_fpr),
-        *(one.accuracy, one.f1, estimate(one.advantage, one.advantage_interval)),
-        estimate(one.tpr_at_01pct_fpr, one.tpr_at_01pct_fpr_interval),
-        *(one.members, one.non_members),
-    ]
+    auc, found = (one.bound.auc, one.bound.tpr_at_1pct_fpr) if one.bound else (None, None)
+    return row_of(one, _MEMBERSHIP, auc_bound=auc, tpr_at_1pct_fpr_bound=found)
 
 
 def _membership_by_region(summary: Summary) -> ReportTable:
@@ -276,46 +265,33 @@ def _inversion(summary: Summary) -> ReportTable:
         TableColumn("confident_accuracy", "Of those, right", numbers.percent, brief=False),
     )
     rows = [
-        [
-            *(one.observer, _update_attacked(one)),
-            Estimate(one.cell_accuracy, *one.cell_accuracy_interval),
-            Estimate(one.baseline_accuracy, *one.baseline_accuracy_interval),
-            Estimate(one.row_accuracy, *one.row_accuracy_interval),
-            one.control_accuracy,
-            Estimate(one.label_accuracy, *one.label_accuracy_interval),
-            *(one.confident_share, one.confident_accuracy),
-        ]
+        row_of(one, columns, update=_UPDATE[one.replay])
         if isinstance(one, Inversion)
         else [one.observer, None, *_absent(one, len(columns) - 2)]
         for _, one in findings(summary, kind="inversion")
     ]
-    return ReportTable(
-        "inversion", "Inversion: can records be rebuilt from an update?", columns, rows
-    )
-
-
-def _update_attacked(result: Inversion) -> str:
-    return "worst-case replay" if result.replay else "saved round"
+    title = "Inversion: can records be rebuilt from an update?"
+    return ReportTable("inversion", title, columns, rows)
 
 
 def _inversion_by_column(summary: Summary) -> ReportTable:
-    rows = []
-    for one in tested(Inversion, summary):
-        for name, each in one.columns.items():
-            right = Estimate(each.accuracy, *each.accuracy_interval)
-            rows.append([name, _update_attacked(one), right, each.baseline_accuracy])
     columns = (
         TableColumn("column", "Column"),
         TableColumn("update", "Update attacked"),
         TableColumn("accuracy", "Cells right", numbers.percent),
         TableColumn("baseline_accuracy", "Without the update", numbers.percent),
     )
+    rows = [
+        row_of(each, columns, column=name, update=_UPDATE[one.replay])
+        for one in tested(Inversion, summary)
+        for name, each in one.columns.items()
+    ]
     return ReportTable("inversion_by_column", "Inversion, by column", columns, rows)
 
 
 def _attribute(summary: Summary) -> ReportTable:
     rows = [
-        _attribute_row(one.column, one) if isinstance(one, Attribute) else [None, *_absent(one, 4)]
+        row_of(one, _ATTRIBUTE) if isinstance(one, Attribute) else [None, *_absent(one, 4)]
         for _, one in findings(summary, kind="attribute")
     ]
     note = "The leak is how much more the final model helps with members than with outsiders."
@@ -325,30 +301,60 @@ def _attribute(summary: Summary) -> ReportTable:
 
 def _attribute_by_column(summary: Summary) -> ReportTable:
     found = [pair for one in tested(Attribute, summary) for pair in one.columns.items()]
-    rows = [_attribute_row(name, scores) for name, scores in found]
+    rows = [row_of(scores, _ATTRIBUTE, column=name) for name, scores in found]
     return ReportTable("attribute_by_column", "Attribute inference, by column", _ATTRIBUTE, rows)
 
 
-def _attribute_row(name: str, one: InferredColumn) -> list[object]:
-    return [
-        name,
-        Estimate(one.member_accuracy, *one.member_accuracy_interval),
-        Estimate(one.non_member_accuracy, *one.non_member_accuracy_interval),
-        Estimate(one.baseline_accuracy, *one.baseline_accuracy_interval),
-        Estimate(one.advantage, *one.advantage_interval),
+def _trap_reconstruction(summary: Summary) -> ReportTable:
+    columns = (
+        TableColumn("rows_right", "Whole rows right", numbers.count, NOT_TESTED),
+        TableColumn("member_share", "Of the members", numbers.percent),
+        TableColumn("chance_share", "Of held-out rows", numbers.percent),
+        TableColumn("sure_rows", "Sure of", numbers.count),
+        TableColumn("sure_right", "Of those, right", numbers.count),
+        TableColumn("control_rows", "Control: no noise", numbers.count, brief=False),
+    )
+    rows = [
+        row_of(one, columns)
+        if isinstance(one, TrapReconstruction)
+        else [*_absent(one, 1), *[""] * (len(columns) - 1)]
+        for _, one in findings(summary, kind="trap_reconstruction")
     ]
+    note = "Held-out rows come back by chance alone. The control attacks one region."
+    title = "Traps: can a malicious server rebuild whole records?"
+    return ReportTable("trap_reconstruction", title, columns, rows, note)
+
+
+def _hidden_column(summary: Summary) -> ReportTable:
+    columns = (
+        TableColumn("column", "Column"),
+        TableColumn("member_accuracy", "Right for members", numbers.percent),
+        TableColumn("non_member_accuracy", "For outsiders", numbers.percent),
+        TableColumn("baseline_accuracy", "Commonest value", numbers.percent),
+    )
+    found = [one.hidden_column for one in tested(TrapReconstruction, summary)]
+    rows = [row_of(read, columns) for read in found if read]
+    title = "Traps: can it read a named record's hidden column?"
+    return ReportTable("trap_hidden_column", title, columns, rows)
+
+
+def _inconsistency(summary: Summary) -> ReportTable:
+    columns = (
+        TableColumn("trick", "The other regions get"),
+        TableColumn("part", "One region's part of the sum", numbers.percent, "no sum"),
+        TableColumn("outcome", "Outcome"),
+    )
+    rows: list[list[object]] = []
+    for one in tested(Inconsistency, summary):
+        rows.append(["the same (control)", one.honest, ""])
+        for each in one.attempts:
+            outcome = "Singled out." if each.singled_out else "Not singled out."
+            rows.append([TRICKS[each.trick], each.part, each.stopped or outcome])
+    title = "Inconsistency: can a malicious server single out a region?"
+    return ReportTable("inconsistency", title, columns, rows)
 
 
 def _audit(summary: Summary) -> ReportTable:
-    rows = [
-        [
-            *(one.observer, one.epsilon_lower_bound, one.epsilon_lower_bound_gaussian),
-            *(one.claimed_epsilon, "REFUTED" if one.refuted else "not refuted"),
-        ]
-        if isinstance(one, Audit)
-        else [one.observer, None, None, summary.privacy.epsilon, None]
-        for _, one in findings(summary, kind="canary")
-    ]
     columns = (
         TableColumn("observer", "Observer"),
         TableColumn("epsilon_lower_bound", "ε is at least", numbers.general, NOT_TESTED),
@@ -356,6 +362,12 @@ def _audit(summary: Summary) -> ReportTable:
         TableColumn("claimed_epsilon", "Claimed ε", numbers.epsilon, "no guarantee"),
         TableColumn("claim", "The claim is"),
     )
+    rows = [
+        row_of(one, columns, claim="REFUTED" if one.refuted else "not refuted")
+        if isinstance(one, Audit)
+        else [one.observer, None, None, summary.privacy.epsilon, None]
+        for _, one in findings(summary, kind="canary")
+    ]
     note = "Lower bounds at 95% confidence. An audit can refute a claim, and never confirm one."
     return ReportTable("audit", "Canary audit: does the claimed ε hold up?", columns, rows, note)
 
@@ -375,13 +387,11 @@ def _leakage(summary: Summary) -> ReportTable | None:
     )
     rows, reasons = [], []
     for observer, one in leakage.observers.items():
+        unmeasured = {}
         if isinstance(one, SkippedLeakage):
-            least, right = None, None
+            unmeasured = dict.fromkeys(("lower_bound", "lower_guessing_accuracy"))
             reasons.append(one.skipped)
-        else:
-            least, right = one.lower_bound, one.lower_guessing_accuracy
-        most_right = one.upper_guessing_accuracy
-        rows.append([observer, least, one.upper_bound, right, most_right, one.basis])
+        rows.append(row_of(one, columns, observer=observer, **unmeasured))
     note = (
         f"Leakage runs from 0 to {numbers.score(leakage.maximum)}, and these trials can show "
         f"at most {numbers.score(leakage.ceiling)}. {leakage.knowledge}"

@@ -133,15 +133,12 @@ def harms(utility: Utility) -> list[str]:
             continue
         higher_is_better = key == "score" and METRICS[utility.group_metric].sign > 0
         found = [
-            (
-                1 - own.ends[1] if higher_is_better else own.ends[0],
-                own.value,
-                f"{column} “{label}”",
-            )
+            (1 - own.ends[1] if higher_is_better else own.ends[0], own.value, label)
             for label, each in utility.groups[column].items()
             if (own := getattr(each, key)) and own.low is not None
         ]
-        least, value, who = max(found, default=(0, 0, ""))
+        least, value, label = max(found, default=(0, 0, ""))
+        who = f"{column} “{label}”"
         if least <= _CLEARLY_MORE * (1 - usual.value if higher_is_better else usual.value):
             continue
         if key == "score":

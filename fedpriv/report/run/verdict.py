@@ -4,32 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fedpriv.attacks.audit.result import Audit
-from fedpriv.attacks.membership.result import (
-    Auc,
-    Membership,
-    MembershipBound,
-    Strongest,
-    within_reach,
-)
+from fedpriv.attacks.membership.result import Membership, MembershipBound, Strongest, within_reach
 from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, TrapReconstruction
-from fedpriv.core.result import Skipped
+from fedpriv.core.result import Estimate, Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
 from fedpriv.report.disclosure import Withheld, hidden_in
-from fedpriv.report.run import malicious, usefulness
+from fedpriv.report.run import usefulness
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, in_hundred_limit
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
-from fedpriv.report.wording import (
-    GUARANTEE,
-    NOT_SAFE,
-    at_most,
-    findings,
-    hidden_attacks,
-    in_sentence,
-    ran,
-    tested,
-)
+from fedpriv.report.wording import NOT_SAFE, TRICKS, at_most, findings, in_sentence, ran, tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Privacy, Summary
 from fedpriv.runs.sweeps import sweep
@@ -50,15 +35,11 @@ def verdict_of(
     summary: Summary, bound: MembershipBound | None, refuted_in_sweep: bool = False
 ) -> Verdict:
     """Return the verdict. `bound` is the most that the guarantee lets any attack reach."""
-    remarks = [
-        _finding(summary, bound),
-        *wording.warnings(summary.privacy),
-    ]
+    remarks = [_finding(summary, bound), *wording.warnings(summary.privacy)]
     remarks += [*wording.trusted(summary.privacy), *usefulness.remarks(summary)]
-    hidden = hidden_in(summary).total
-    scores = (
-        wording.HIDDEN_CARDS if hidden else (usefulness.achieves(summary), usefulness.cost(summary))
-    )
+    scores = wording.HIDDEN_CARDS
+    if not hidden_in(summary).total:
+        scores = usefulness.achieves(summary), usefulness.cost(summary)
     cards = [*scores, _guarantee(summary.privacy)]
     exposures = [_exposure(summary, observer, bound) for observer in OBSERVERS]
     if summary.refuted or refuted_in_sweep:
@@ -118,12 +99,13 @@ def _finding(summary: Summary, bound: MembershipBound | None) -> str:
         # Of observers who do equally well, the one who sees least.
         observer = max(leaking, key=lambda name: best[name].result.auc)
         _, result = best[observer].telling
-        did = f"could tell whose records were used: it got that right {_told_apart(result)}"
+        right = _told_apart(result.auc_estimate)
+        did = f"could tell whose records were used: it got that right {right}"
         if result.tpr_lower > 0.01:
             did = f"{_picked_out(result)}: it could tell that their records were used"
         sentences.append(f"An attack by {in_sentence(observer)} {did}.")
         sentences += _against_limit(tested(Membership, summary), result, bound)
-    sentences += [malicious.rebuilt(one) for one in tested(TrapReconstruction, summary) if one.leak]
+    sentences += [_trapped(one) for one in tested(TrapReconstruction, summary) if one.leak]
     if any(one.leak for one in tested(Inconsistency, summary)):
         sentences.append("A malicious server singled out one region's update from the sum.")
     for inversion in tested(Inversion, summary):
@@ -138,7 +120,7 @@ def _finding(summary: Summary, bound: MembershipBound | None) -> str:
         least = audit.epsilon_lower_bound
         if least and (summary.privacy.epsilon is None or audit.refuted):
             sentences.append(f"An audit showed that ε is at least {numbers.general(least)}.")
-    sentences += hidden_attacks(summary)
+    sentences += wording.hidden_attacks(summary)
     if not sentences:
         sentences.append("The attacks that were tried found no clear leak, which is no proof.")
     if spared := [in_sentence(each) for each in OBSERVERS if not ran(summary, observer=each)]:
@@ -190,17 +172,10 @@ def _guarantee(privacy: Privacy) -> Card:
         bare = [name for name, each in privacy.regions.items() if each.epsilon is None]
         if len(bare) == len(privacy.regions):
             return wording.UNPROTECTED_CARD
-        return Card(GUARANTEE, "None", f"No noise protects {numbers.listing(bare)}.")
+        return Card(wording.GUARANTEE, "None", f"No noise protects {numbers.listing(bare)}.")
     worst = max(privacy.regions, key=lambda name: privacy.regions[name].epsilon or 0)
-    which = (
-        wording.if_aggregation_fails(privacy) or f" This is the least protected region, {worst}."
-    )
-    return Card(
-        GUARANTEE,
-        f"ε = {numbers.epsilon(privacy.epsilon)}",
-        f"{wording.EPSILON} It is for {privacy.unit}, at δ = {numbers.delta(privacy.delta)}."
-        + which,
-    )
+    which = f" This is the least protected region, {worst}."
+    return wording.guarantee_card(privacy, wording.if_aggregation_fails(privacy) or which)
 
 
 def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | None) -> Exposure:
@@ -209,14 +184,10 @@ def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | Non
     tried = _tried(summary, observer) if best else []
     measured, leaks = ([_membership(best, tried, bound)], _leaks(best)) if best else ([], False)
     for _, one in findings(summary, observer=observer):
-        if isinstance(one, Inversion | Attribute | Audit):
+        if not isinstance(one, Membership | Skipped):
             measured.append(_measured(one))
-        elif isinstance(one, TrapReconstruction):
-            measured.append(malicious.rebuilt(one))
-        elif isinstance(one, Inconsistency):
-            measured.append(malicious.singled_out(one))
         leaks |= isinstance(one, _CAN_LEAK) and one.leak
-    measured += hidden_attacks(summary, observer=observer)
+    measured += wording.hidden_attacks(summary, observer=observer)
     if (right := wording.guessed_right([summary], observer)) is not None:
         measured.append(f"In replays, {wording.knowing_all_others(right)}")
         leaks |= right > 0.5
@@ -252,8 +223,8 @@ def _leaks(best: Strongest) -> bool:
     return best.found or best.telling[1].tpr_lower > 0.01
 
 
-def _told_apart(result: Auc) -> str:
-    count, low, high = map(in_hundred, (result.auc, *result.auc_interval))
+def _told_apart(auc: Estimate) -> str:
+    count, low, high = map(in_hundred, (auc.value, *auc.ends))
     return f"{count} times in 100 (likely range {low} to {high}), where guessing gives 50"
 
 
@@ -280,7 +251,7 @@ def _membership(best: Strongest, tried: Sequence[Named], bound: MembershipBound 
         text += f"The one that found most ({finder})" if count > 1 else f"It ({finder})"
         said = [f"{text} {_picked_out(found)}.", _above_limit(found, found, bound), NOT_SAFE]
         return " ".join(filter(None, said))
-    tells = f"tells a member from an outsider {_told_apart(told)}."
+    tells = f"tells a member from an outsider {_told_apart(told.auc_estimate)}."
     if told is found:
         who = f"The strongest of {count} attacks" if count > 1 else "One attack"
         said = [f"{who} ({finder}) {_picked_out(found)}.", f"It {tells}"]
@@ -289,15 +260,20 @@ def _membership(best: Strongest, tried: Sequence[Named], bound: MembershipBound 
         said.append(f"The best overall ({teller}) {tells}")
     said.append(_above_limit(found, told, bound))
     if best.found and not told.leak:
-        said.append(f"The leak is clearest with {best.quoted}: {_told_apart(best.result)}.")
+        right = _told_apart(best.result.auc_estimate)
+        said.append(f"The leak is clearest with {best.quoted}: {right}.")
     regions = told.regions
     worst = max(regions, key=lambda region: regions[region].auc_interval[0], default=None)
     if worst is not None and regions[worst].auc_interval[0] > told.auc_interval[1]:
-        said.append(f"In {worst}, {teller} is right {_told_apart(regions[worst])}.")
+        said.append(f"In {worst}, {teller} is right {_told_apart(regions[worst].auc_estimate)}.")
     return " ".join(filter(None, said))
 
 
-def _measured(result: Inversion | Attribute | Audit) -> str:
+def _measured(result: Inversion | Attribute | Audit | TrapReconstruction | Inconsistency) -> str:
+    if isinstance(result, TrapReconstruction):
+        return _trapped(result)
+    if isinstance(result, Inconsistency):
+        return _singled_out(result)
     if isinstance(result, Inversion):
         rows = numbers.general(result.rows_per_batch)
         replay = f"In a worst-case replay on {rows} records, which is not a saved round"
@@ -316,6 +292,33 @@ def _measured(result: Inversion | Attribute | Audit) -> str:
     ending = "." if result.noise_as_claimed else ", and that the noise is not as claimed."
     ending = ", which refutes the guarantee." if result.epsilon_refuted else ending
     return f"An audit with planted records showed that ε is at least {least}{ending}"
+
+
+def _trapped(result: TrapReconstruction) -> str:
+    text = f"Traps rebuilt whole records no better than guessing. {NOT_SAFE}"
+    if result.rebuilt:
+        text = (
+            f"Traps rebuilt {numbers.count(result.rows_right)} whole records from rounds of real "
+            f"size. Of the {numbers.count(result.sure_rows)} that the attacker was sure of, "
+            f"{numbers.count(result.sure_right)} were right."
+        )
+    if (read := result.hidden_column) and read.leak:
+        text += (
+            f" Traps read the column “{read.column}” for {in_hundred(read.member_accuracy)} of 100 "
+            f"named records; guessing gets {in_hundred(read.baseline_accuracy)}."
+        )
+    return text
+
+
+def _singled_out(result: Inconsistency) -> str:
+    said = []
+    if worked := [TRICKS[each.trick] for each in result.attempts if each.singled_out]:
+        said.append(f"It singled out one region's update by sending {numbers.listing(worked)}.")
+    if stopped := [TRICKS[each.trick] for each in result.attempts if each.stopped]:
+        said.append(f"The protocol stopped it from doing so with {numbers.listing(stopped)}.")
+    if not worked:
+        said[-1:] = ["It did not single out a region's update.", *said[-1:]]
+    return " ".join(said)
 
 
 def _untested(summary: Summary, observer: Observer) -> list[str]:

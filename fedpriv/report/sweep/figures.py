@@ -11,13 +11,14 @@ from matplotlib.lines import Line2D
 
 from fedpriv.core.metrics import METRICS
 from fedpriv.core.result import Estimate
-from fedpriv.report.sweep.tables import Point, describe_intervals, metric_of, score_column
+from fedpriv.report.sweep.tables import Point, describe_intervals, grouped, metric_of, score_column
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import Chart
 from fedpriv.report.wording import metric_name
 from fedpriv.runs.sweeps.groups import pareto_frontier
 
 _MOST_SERIES = len(style.COLOURS)
+_SCORE = "accuracy"  # names the files of the sweep's metric, whichever that is
 
 
 def _exact(value: float | None) -> Estimate | None:
@@ -44,12 +45,7 @@ ATTACK = Quantity("attack", "Strongest attack, AUC", Point.auc, numbers.score)
 
 
 def _score(points: Sequence[Point]) -> Quantity:
-    """Return the sweep's metric. Its files are named after accuracy, whichever it is."""
-    return Quantity("accuracy", score_column(points).heading or "", _read_score, numbers.measure)
-
-
-def _read_score(point: Point) -> Estimate | None:
-    return point.score
+    return Quantity(_SCORE, score_column(points).heading or "", lambda p: p.score, numbers.measure)
 
 
 def overview(points: Sequence[Point]) -> Chart | None:
@@ -122,23 +118,16 @@ def frontier(points: Sequence[Point], selected: Point | None) -> Chart | None:
     return Chart("accuracy_by_epsilon", title, text, figure)
 
 
-def _series(points: Sequence[Point]) -> dict[str, list[Point]]:
-    series: dict[str, list[Point]] = {}
-    for point in points:
-        if point.summaries:
-            series.setdefault(point.series, []).append(point)
-    return series
-
-
 def _has_noise_curves(points: Sequence[Point]) -> bool:
-    series = _series(points).values()
+    series = grouped(points, lambda point: point.series).values()
     curved = any(len({p.multiplier for p in points if p.multiplier}) > 1 for points in series)
     return curved and len(series) <= _MOST_SERIES
 
 
 def _curves(axes: Axes, points: Sequence[Point], x: Quantity, y: Quantity) -> None:
     """Draw a curve for each series. Runs without noise have no x, and become level lines."""
-    series = sorted(_series(points).items(), key=lambda item: not any(map(x.read, item[1])))
+    by_name = grouped(points, lambda point: point.series)
+    series = sorted(by_name.items(), key=lambda item: not any(map(x.read, item[1])))
     for number, (name, members) in enumerate(series):
         colour, name = style.COLOURS[number], style.label(name or "with noise")
         placed = sorted(x.of(members), key=lambda each: each[0])
@@ -173,11 +162,7 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
         if row not in known:
             reason = "no guarantee" if x is EPSILON else "not tested"
             place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
-            if (
-                point.is_hidden
-                if x.read is _read_score
-                else x is ATTACK and point.attack_cell(None)
-            ):
+            if (x.name == _SCORE and point.is_hidden) or (x is ATTACK and point.attack_cell(None)):
                 reason = "hidden"
             text = reason if point.summaries else "failed"
             axes.text(0.98, row, text, ha="right", color=style.GREY, size=8, **place)
@@ -190,9 +175,8 @@ def _dots(axes: Axes, points: Sequence[Point], x: Quantity) -> None:
 def _chance(line: Callable[..., object], points: Sequence[Point], quantity: Quantity) -> None:
     majority = [found.value for point in points if (found := point.constant)]
     # Of different tables there is no one level to draw.
-    if quantity is ATTACK or (
-        quantity.read is _read_score and majority and max(majority) - min(majority) < 0.02
-    ):
+    one_level = majority and max(majority) - min(majority) < 0.02
+    if quantity is ATTACK or (quantity.name == _SCORE and one_level):
         level = 0.5 if quantity is ATTACK else sum(majority) / len(majority)
         line(level, color=style.GREY, linewidth=1, label="guessing", zorder=1.5)
 

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fedpriv.core.console import isolated
@@ -55,6 +55,15 @@ class Point(Group):
         """Return `found`, or HIDDEN if it is absent because the attack's figures are withheld."""
         names = withheld(*self.summaries)
         return HIDDEN if found is None and (attack in names if attack else names) else found
+
+
+def grouped(points: Sequence[Point], key: Callable[[Point], str]) -> dict[str, list[Point]]:
+    """Return the points that have a finished run, by their `key`."""
+    found: dict[str, list[Point]] = {}
+    for point in points:
+        if point.summaries:
+            found.setdefault(key(point), []).append(point)
+    return found
 
 
 def metric_of(points: Sequence[Point]) -> MetricName:
@@ -178,9 +187,8 @@ def _note(points: Sequence[Point], seeded: bool, attacked: bool) -> str:
     notes = ["ε is the worst region's."]
     if majority := [found.value for point in points if (found := point.constant)]:
         ends = dict.fromkeys(numbers.measure(end(majority)) for end in (min, max))
-        guess = (
-            "the average" if METRICS[metric_of(points)].for_regression else "the commonest class"
-        )
+        continuous = METRICS[metric_of(points)].for_regression
+        guess = "the average" if continuous else "the commonest class"
         notes.append(f"Always guessing {guess} scores {' to '.join(ends)}.")
     if attacked:
         notes.append(

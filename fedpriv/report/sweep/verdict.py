@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, TrapReconstruction
@@ -13,17 +12,7 @@ from fedpriv.report.sweep.tables import Point
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, several
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
-from fedpriv.report.wording import (
-    ACHIEVES,
-    COST,
-    GUARANTEE,
-    NOT_SAFE,
-    QUESTIONS,
-    at_most,
-    findings,
-    hidden_attacks,
-    tested,
-)
+from fedpriv.report.wording import ACHIEVES, COST, GUARANTEE, NOT_SAFE, QUESTIONS, hidden_attacks
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.select import Selection, read_selection
 from fedpriv.runs.sweeps.sweep import Job, Sweep
@@ -46,13 +35,6 @@ def selected(
 
 def sweep_verdict(sweep: Sweep, points: Sequence[Point]) -> Verdict:
     selection, _, chosen = selected(sweep, points)
-    verdict = verdict_of(points, selection, chosen)
-    return replace(verdict, remarks=[*experiments.remarks(sweep), *verdict.remarks])
-
-
-def verdict_of(
-    points: Sequence[Point], selection: Selection | None, chosen: Point | None
-) -> Verdict:
     finished = [point for point in points if point.summaries]
     remarks: list[str] = []
     if failed := sum(point.failed for point in points):
@@ -91,6 +73,7 @@ def verdict_of(
         advice = "No budget has been set. `fedpriv select` picks the best run within one."
         remarks += [advice] if len({point.table for point in finished}) == 1 else []
         headline = f"The strictest setting is “{subject.name}”. {_offer(subject)}"
+    remarks = [*experiments.remarks(sweep), *remarks]
     return Verdict(tone, headline, remarks, _cards(finished, subject), exposures)
 
 
@@ -105,7 +88,7 @@ def _offer(point: Point) -> str:
 
 
 def _at_most(point: Point) -> str:
-    return at_most(point.limit.tpr, *(summary.privacy for summary in point.summaries))
+    return wording.at_most(point.limit.tpr, *(summary.privacy for summary in point.summaries))
 
 
 def _merit(point: Point) -> float:
@@ -153,7 +136,7 @@ def _exposure(observer: Observer, bare: Sequence[Point], protected: Sequence[Poi
             measured.append(f"{condition}, in replays, {wording.knowing_all_others(right)}")
         leaks |= bool(leaking) or any(each.leak for each in rebuilt) or (right or 0) > 0.5
     summaries = _summaries([*bare, *protected])
-    own = findings(*summaries, observer=observer)
+    own = wording.findings(*summaries, observer=observer)
     active = [one for _, one in own if isinstance(one, TrapReconstruction | Inconsistency)]
     shown = {name for name, one in own if isinstance(one, Attribute | Audit) or one in active}
     leaks |= any(one.leak for one in active)
@@ -227,7 +210,7 @@ def _worst(leaking: Sequence[Point], attacked: int, observer: Observer) -> str:
 
 def _best_inversions(points: Sequence[Point], observer: Observer | None = None) -> list[Inversion]:
     """Return each observer's best reconstruction from saved updates, and then from replays."""
-    found = tested(Inversion, *_summaries(points), observer=observer)
+    found = wording.tested(Inversion, *_summaries(points), observer=observer)
     best = {(one.replay, one.observer): one for one in sorted(found, key=lambda one: one.advantage)}
     return [best[key] for key in sorted(best)]
 

@@ -91,18 +91,17 @@ class Page:
 def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
     """Write the page, tables/NAME.csv, and figures/NAME.KIND for SVG and each of `kinds`."""
     folder = path.parent
-    sections = [section for section in page.sections if section]
     for older in (*folder.glob("figures/*"), *folder.glob("tables/*")):
         if _OPTIONAL.fullmatch(older.stem) and older.suffix[1:] in (*FIGURE_KINDS, "csv"):
             _remove(older)
     drawings = {
         chart.name: _data_address("image/svg+xml", write_chart(folder, chart, kinds))
-        for section in sections
+        for section in page.sections
         for chart in section.charts
     }
     downloads = {
-        table.name: _data_address("text/csv", write_table(folder, table).read_bytes())
-        for section in sections
+        table.name: _data_address("text/csv", table.write_csv(folder).read_bytes())
+        for section in page.sections
         for table in (*section.tables, *section.folded)
     }
     html = _render(page, drawings, downloads)
@@ -133,12 +132,6 @@ def _render(page: Page, drawings: dict[str, str], downloads: dict[str, str]) -> 
         edition=Markup(_EDITION),
     )
     return printable(html).encode(errors="replace")
-
-
-def write_table(folder: Path, table: ReportTable) -> Path:
-    path = folder / "tables" / f"{table.name}.csv"
-    table.write_csv(path)
-    return path
 
 
 def write_chart(folder: Path, chart: "Chart", kinds: Sequence[str]) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedpriv.core import files
 from fedpriv.core.console import printable, unfenced
-from fedpriv.core.result import Estimate
+from fedpriv.core.result import Estimate, Result
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,8 @@ class ReportTable:
         cells = [[column.text(row[position]) for position, column in kept] for row in self.rows]
         return [column for _, column in kept], cells
 
-    def write_csv(self, path: Path) -> None:
-        """Unrounded. An interval gets two columns of its own."""
+    def write_csv(self, folder: Path) -> Path:
+        """Write tables/NAME.csv, unrounded. An interval gets two columns of its own."""
         header: list[str] = []
         lines: list[list[object]] = [[] for _ in self.rows]
         for position, column in enumerate(self.columns):
@@ -91,7 +91,22 @@ class ReportTable:
         if any(marks):
             header.append("note")
             lines = [[*line, " ".join(words)] for line, words in zip(lines, marks, strict=True)]
+        path = folder / "tables" / f"{self.name}.csv"
         files.write_csv(path, header, lines)
+        return path
+
+
+def row_of(result: Result, columns: Sequence[TableColumn], **others: object) -> list[object]:
+    """Return for each column the result's field of that key, with its interval if it has one.
+
+    `others` gives the cells that are no such field.
+    """
+    row = []
+    for key in (column.key.replace(".", "") for column in columns):  # no field's name has a dot
+        cell: Any = others[key] if key in others else getattr(result, key)
+        interval = getattr(result, f"{key}_interval", None)
+        row.append(Estimate(cell, *interval) if interval else cell)
+    return row
 
 
 def _stored(cell: object) -> object:

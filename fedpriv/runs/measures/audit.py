@@ -7,11 +7,16 @@ from functools import partial
 import numpy as np
 
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.audit.attack import evidence, noise_ratio, repeat, watch
-from fedpriv.attacks.audit.canaries import binned_canaries, canaries_for
+from fedpriv.attacks.audit.canaries import (
+    binned_canaries,
+    canaries_for,
+    evidence,
+    noise_ratio,
+    repeat,
+    watch,
+)
 from fedpriv.attacks.audit.result import Audit, GuessCount
-from fedpriv.attacks.audit.score import CONFIDENCE, verdict
-from fedpriv.attacks.audit.trials import best_threshold, lower_bounds
+from fedpriv.attacks.audit.score import CONFIDENCE, best_threshold, lower_bounds, verdict
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings

@@ -51,9 +51,8 @@ def compare(run: SavedRun, utility: Utility) -> Baselines | None:
     outputs = {"alone": np.concatenate(alone), "federated": predictor.outputs(test.x)}
     noisy, twin = run.settings.mechanism.adds_noise, []
     if len(known) == len(run.recipe.regions):
-        outputs["pooled"] = strong_model(
-            task, blocks, Rows.concat([r.train for r in known]), test.x
-        )
+        pooled = Rows.concat([region.train for region in known])
+        outputs["pooled"] = strong_model(task, blocks, pooled, test.x)
         twin = _without_noise(run, known, test.x) if noisy else []
     judge = _Judge(task, test, predictor.cut)
     accuracies = judge.comparison("accuracy" if task.has_classes else None, outputs, places, twin)
@@ -144,23 +143,20 @@ def strong_model(task: Task, blocks: Sequence[Block], train: Rows, x: Floats) ->
         linear = linear_model.LogisticRegression(C=1 / _PENALTY, tol=1e-3)
         boosted = ensemble.HistGradientBoostingClassifier(**trees)
     else:
-        linear, boosted = (
-            linear_model.Ridge(_PENALTY),
-            ensemble.HistGradientBoostingRegressor(**trees),
-        )
+        linear = linear_model.Ridge(_PENALTY)
+        boosted = ensemble.HistGradientBoostingRegressor(**trees)
     fits: list[tuple[Any, Callable[[Floats], Floats], float]]
     fits = [(linear, lambda each: (each - train.x.mean(axis=0)) * scale, 1.0)]
     if len(train) >= _ROWS_FOR_TREES:
         fits += [(boosted, lambda each: _as_codes(blocks, each), min(len(train) / 4000, 4))]
     found, asked = [], len(x)
+    targets = y if task.has_classes else task.values(y)
     if _is_log(task):  # the training rows too, for the mean
         x = np.concatenate([x, train.x[:_ROWS_FOR_A_MEAN]])
         outputs = np.zeros((len(x), 1), np.float32)
     with warnings.catch_warnings(action="ignore"):  # that a fit stopped early
         for model, inputs, _ in fits:
-            model.fit(
-                inputs(train.x), y if task.has_classes else task.values(y), sample_weight=weights
-            )
+            model.fit(inputs(train.x), targets, sample_weight=weights)
             found.append((model.predict_proba if task.has_classes else model.predict)(inputs(x)))
     mean = np.average(found, axis=0, weights=[weight for *_, weight in fits])
     outputs[:, np.unique(y) if task.has_classes else 0] = (

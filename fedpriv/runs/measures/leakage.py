@@ -14,7 +14,7 @@ import numpy as np
 
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.gradients import first_layer_backprops
-from fedpriv.attacks.leakage.attack import Trials, fit_attacker
+from fedpriv.attacks.leakage import Trials, fit_attacker
 from fedpriv.attacks.results import (
     Leakage,
     LeakageLimit,
@@ -79,6 +79,7 @@ def measure_leakage(run: SavedRun, settings: Settings) -> Leakage:
         seen = _observe(Replay(run, settings, victim), tested, wanted.trials)
     except CannotAttack as refusal:
         untested |= dict.fromkeys(tested, str(refusal))
+    alpha = (1 - wanted.confidence) / len(_RECORDS)  # so that the records' bounds hold together
     observers: dict[Observer, MeasuredLeakage | SkippedLeakage] = {}
     for name in HONEST_OBSERVERS:
         bound = bound_for(run, name, _FPR, settings.mechanism.delta)
@@ -91,12 +92,15 @@ def measure_leakage(run: SavedRun, settings: Settings) -> Leakage:
         if reason := untested[name]:
             observers[name] = SkippedLeakage(**limit.given(), skipped=reason)
         else:
-            observers[name] = _measured(seen[name], wanted.confidence, limit)
+            observers[name] = _measured(seen[name], alpha, limit)
+    # The ceiling is the lower bound of an attacker who is sure, and right, in every held-out trial.
+    right = np.ones(wanted.trials - wanted.trials // 2)
+    surest = scale.belief_lower_limit(right, 1 - right, 1.0, alpha)
     return Leakage(
         **wanted.to_dict(),
         region=victim,
         maximum=scale.TOTAL_LEAKAGE,
-        ceiling=_ceiling(wanted.trials, wanted.confidence),
+        ceiling=scale.leakage_of(surest),
         knowledge="The attacker knows every record, the recipe and the initial model, and "
         "must tell whether one record was used. It knows neither batches nor noise.",
         observers=observers,
@@ -133,9 +137,9 @@ def _views(rounds: int) -> int:
     return min(rounds, 2)
 
 
-def _measured(seen: Floats, confidence: float, limit: LeakageLimit) -> MeasuredLeakage:
-    """Return the lower bounds of each record, which hold together, and the larger of them."""
-    alpha, records = (1 - confidence) / len(_RECORDS), {}
+def _measured(seen: Floats, alpha: float, limit: LeakageLimit) -> MeasuredLeakage:
+    """Return the lower bounds of each record, wrong with chance `alpha`, and the larger."""
+    records = {}
     for world, record in enumerate(_RECORDS, 1):
         fitting, held_out = Trials(seen[:, 0], seen[:, world]).split(len(seen) // 2)
         attacker = fit_attacker(fitting)
@@ -151,13 +155,6 @@ def _measured(seen: Floats, confidence: float, limit: LeakageLimit) -> MeasuredL
     }
     refuted = largest["lower_bound"] > limit.upper_bound
     return MeasuredLeakage(**limit.given(), **largest, records=records, refuted=refuted)
-
-
-def _ceiling(trials: int, confidence: float) -> float:
-    """The lower bound of an attacker who is sure, and right, in every held-out trial."""
-    held_out, alpha = trials - trials // 2, (1 - confidence) / len(_RECORDS)
-    belief = scale.belief_lower_limit(np.ones(held_out), np.zeros(held_out), 1.0, alpha)
-    return scale.leakage_of(belief)
 
 
 class Replay:

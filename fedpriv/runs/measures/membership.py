@@ -1,10 +1,11 @@
 """Run the membership attacks on a saved run, and score them against its ground truth."""
 
 import hashlib
+import importlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import assert_never
+from typing import cast
 
 import numpy as np
 
@@ -57,22 +58,9 @@ OBSERVERS: dict[MembershipAttack, tuple[Sequence[Observer], Sequence[Observer]]]
 
 def _load(name: MembershipAttack) -> Attack:
     """Import one attack alone: the simple ones do without torch."""
-    match name:
-        case "loss" | "gap":
-            return simple.loss if name == "loss" else simple.gap
-        case "shadow":
-            from fedpriv.attacks.membership.shadow import attack
-        case "lira":
-            from fedpriv.attacks.membership.lira import attack
-        case "rmia":
-            from fedpriv.attacks.membership.rmia import attack
-        case "update_cosine":
-            from fedpriv.attacks.membership.update_cosine import attack
-        case "update_regression":
-            from fedpriv.attacks.membership.update_regression import attack
-        case _:
-            assert_never(name)
-    return attack
+    if name in ("loss", "gap"):
+        return simple.loss if name == "loss" else simple.gap
+    return cast(Attack, importlib.import_module(f"fedpriv.attacks.membership.{name}").attack)
 
 
 def measure_membership(
@@ -97,10 +85,8 @@ def measure_membership(
             guesses = attack(view, attacker)
         except CannotAttack as reason:
             return Skipped(observer=view.observer, skipped=str(reason))
-        if count := membership.list_exposed:
-            list_exposed(
-                run, f"{name}-{view.observer}", view, trial, guesses, count, trial.attacked(view)
-            )
+        label = f"{name}-{view.observer}"
+        list_exposed(run, label, trial, guesses, membership.list_exposed, trial.attacked(view))
         control = _known_leak(attack, view, membership)
         return score(view, trial, guesses, membership.known_share, control, pooled, bounds)
 
@@ -124,16 +110,12 @@ def _known_leak(attack: Attack, real: View, settings: MembershipSettings) -> Kno
 
 
 def list_exposed(
-    run: SavedRun,
-    label: str,
-    view: View,
-    trial: Trial,
-    guesses: Guesses,
-    count: int,
-    attacked: Bools,
+    run: SavedRun, label: str, trial: Trial, guesses: Guesses, count: int, attacked: Bools
 ) -> None:
     """List the members that stand out most from non-members, for the data's owner alone."""
-    names, region = view.recipe.names, trial.candidates.region
+    if not count:
+        return
+    names, region = run.recipe.names, trial.candidates.region
     members = np.flatnonzero(trial.member & attacked)
     others = np.sort(guesses.scores[~trial.member & attacked])
     top = members[np.argsort(-guesses.scores[members], kind="stable")[:count]]

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from fedpriv.core.arrays import Bools, Floats, Ints
+from fedpriv.core.intervals import wilson
 from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate, student_margin
 from fedpriv.core.rows import Rows
@@ -16,7 +17,7 @@ from fedpriv.datasets.schema import Schema
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.classification import Classification
 from fedpriv.models.tasks.task import Task, Weights
-from fedpriv.runs.estimates import default_metric, wilson
+from fedpriv.runs.estimates import default_metric
 from fedpriv.runs.results import GroupScores, Utility, UtilityByRound, UtilityScores
 from fedpriv.runs.scores import predictor_of
 from fedpriv.store import truth
@@ -66,10 +67,8 @@ def utility(run: SavedRun) -> Utility:
         found = found.replace(weighted_by=weight.column)
     if test.groups is None:
         return found
-    group_metric, groups = (
-        metric if task.has_classes else "mae",
-        dict[str, dict[str, GroupScores]](),
-    )
+    group_metric = metric if task.has_classes else "mae"
+    groups: dict[str, dict[str, GroupScores]] = {}
     for column, label, rows in each_group(run.manifest.table_schema, test):
         own = _group(task, group_metric, final[rows], test.take(rows), cut)
         groups.setdefault(column, {})[label] = own

@@ -12,7 +12,7 @@ from fedpriv.app import engines
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active import traps
 from fedpriv.attacks.active.interface import require_readable
-from fedpriv.attacks.audit.trials import best_threshold, lower_bounds
+from fedpriv.attacks.audit.score import best_threshold, lower_bounds
 from fedpriv.core.recipe import Architecture
 from fedpriv.jobs.training import FedAvg, Training
 from fedpriv.privacy.mechanisms import Distributed, DpSgd
@@ -20,9 +20,7 @@ from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.run.verdict import verdict_of
 from fedpriv.runs.create import create_run
 from fedpriv.runs.measures.audit import measure_audit, tightened
-from fedpriv.runs.measures.replay import access_to
-from fedpriv.runs.measures.trap_membership import measure_trap_membership
-from fedpriv.runs.measures.trap_reconstruction import occurs_in
+from fedpriv.runs.measures.malicious_server import access_to, measure_trap_membership, occurs_in
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.select import Question, decide
 from fedpriv.runs.sweeps.sweep import Sweep

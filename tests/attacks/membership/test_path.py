@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedpriv.attacks.membership.regression.path import LocalPath, backprops_along
+from fedpriv.attacks.membership.regression.system import LocalPath, backprops_along
 from fedpriv.core import kernels
 from fedpriv.core.recipe import Architecture, RegionPlan
 

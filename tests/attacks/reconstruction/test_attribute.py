@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from support import small_run, small_settings
 
-from fedpriv.attacks.attribute.score import Hits, score_column
 from fedpriv.core.errors import FedprivError
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import attack
 from fedpriv.runs.measures import attribute
+from fedpriv.runs.measures.attribute import Hits, score_column
 
 MEMORISING = (
     *("dataset=table", "dataset.target=y", "dataset.regions=2", "model.hidden=[128]"),

@@ -13,9 +13,9 @@ from sample_tables import encoded
 
 from fedpriv.attacks import gradients
 from fedpriv.attacks.reconstruction.attack import Reconstruction
-from fedpriv.attacks.reconstruction.cells import Answer, agreement, pool, to_cells
+from fedpriv.attacks.reconstruction.cells import Answer, agreement, match, pool, to_cells
 from fedpriv.attacks.reconstruction.problem import Problem, true_gradients
-from fedpriv.attacks.reconstruction.score import interval, match
+from fedpriv.runs.measures.inversion import interval
 
 seeds = st.integers(0, 10_000)
 
