@@ -87,14 +87,14 @@ def log(run: "SavedRun") -> Json | None:
         terms: Json = {"rows_per_person": usual.rows_per_person}
         if usual.colluders:
             terms |= {"summed": len(noises), "colluders": usual.colluders}
-        queries = {
+        scorings = {
             name: AccuracyQuery(
                 architecture=recipe.architecture,
                 noise=GaussianNoise(noise_multiplier=noise, **terms),
             )
             for name, noise in noises.items()
         }
-        translated.add(Asked(recipe.rounds + later, queries))
+        translated.add(Asked(recipe.rounds + later, scorings))
     return translated.to_dict()
 
 
