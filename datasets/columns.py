@@ -40,7 +40,9 @@ def find_feature(schema: Schema, name: str) -> Feature:
     raise FedprivError(f"The study has no column {name} that can be used in this way.", fix)
 
 
-def columns_of(records: Records, rows: Ints, regions: tuple[str, ...], region: Ints) -> Columns:
+def columns_of(
+    records: Records, rows: Ints | slice, regions: tuple[str, ...], region: Ints
+) -> Columns:
     """Return some of the records. `region` gives each of `rows` its position in `regions`."""
     schema = records.encoding.schema
     values = {f.name: own[rows] for f, own in zip(schema.features, records.values, strict=True)}

@@ -120,12 +120,18 @@ def table_records(
     if not (schema.person or schema.inferred):
         notices += repeated_identifiers(table, schema)
     records = select_records(table, schema)
-    require_usable_weights(records)
-    notices += [*records.notices, *records.warnings()]
-    if not records.names:
-        notices.append(f"There is no dataset.region, so {settings.regions} regions are simulated.")
+    notices += records.notices
+    if schema.optional_target:
+        notices += for_a_model(records, settings)
     writing = writing_of(table.take(records.source), schema, settings)
     return replace(records, notices=tuple(notices), writing=writing)
+
+
+def for_a_model(records: Records, settings: DatasetSettings) -> list[str]:
+    """Refuse records that no model could learn from, and return the warnings about the others."""
+    require_usable_weights(records)
+    simulated = f"There is no dataset.region, so {settings.regions} regions are simulated."
+    return [*records.warnings(), *([] if records.names else [simulated])]
 
 
 def load_region(

@@ -226,9 +226,15 @@ def given_schema(settings: DatasetSettings, schema: Schema | None = None) -> Sch
             f"dataset.task is {settings.task}, but the schema gives {schema.target.column} {has}.",
             "Leave dataset.task out, or edit the schema's target.",
         )
+    return with_roles(schema, settings)
+
+
+def with_roles(schema: Schema, settings: DatasetSettings) -> Schema:
+    """Return the schema with the region, person, weight, groups and drops of the settings."""
     changes: dict[str, object] = {}
-    for key in ("target", "region", "person", "weight"):
-        rule, column = getattr(schema, key), getattr(settings, key)
+    rules = {"target": schema.optional_target, "region": schema.region}
+    for key, rule in (rules | {"person": schema.person, "weight": schema.weight}).items():
+        column = getattr(settings, key)
         if column and rule and fold(column) != fold(rule.column):
             raise FedprivError(
                 f"dataset.{key} is {column}, but the schema's {key} is {rule.column}.",

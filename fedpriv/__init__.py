@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fedpriv.estimators import FederatedClassifier, FederatedRegressor
     from fedpriv.privacy.no_free_lunch import NoFreeLunch, no_free_lunch
     from fedpriv.strategies.strategy import PrivateFedAvg
+    from fedpriv.study_api import Study
 
 __version__ = "0.3.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "NoFreeLunch",
     "PrivateFedAvg",
     "Run",
+    "Study",
     "client_app",
     "no_free_lunch",
     "open_run",
@@ -38,6 +40,7 @@ _HOMES = {
     "FedprivError": "core.errors",
     "NoFreeLunch": "privacy.no_free_lunch",
     "PrivateFedAvg": "strategies.strategy",
+    "Study": "study_api",
     "client_app": "app.own",
     "no_free_lunch": "privacy.no_free_lunch",
 }

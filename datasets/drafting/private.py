@@ -76,7 +76,7 @@ def draft_privately(
     """
     named = {key: getattr(settings, key) for key in ("target", "region", "person", "weight")}
     roles = {key: table.column(name).name for key, name in named.items() if name}
-    groups = [table.column(name).name for name in settings.groups]
+    target, groups = roles.get("target"), [table.column(name).name for name in settings.groups]
     dropped = [table.column(name).name for name in settings.drop]
     require_unit(table, settings)
     reasons = {
@@ -86,10 +86,10 @@ def draft_privately(
     used = [c.name for c in table.columns if c.name not in (*reasons, *roles.values())]
     if not used:
         raise FedprivError(
-            f"No column is left to predict {roles['target']} from.",
+            f"No column is left to predict {target} from." if target else "No column is left.",
             "Add columns that describe each row, or list the features in a schema.",
         )
-    names = list(dict.fromkeys([roles["target"], *used, *groups]))
+    names = list(dict.fromkeys(filter(None, [target, *used, *groups])))
     for name in names:
         require_readable(table.column(name))
     rules: dict[str, Entry] = {key: {"column": roles[key]} for key in roles.keys() - {"target"}}
@@ -112,7 +112,7 @@ def draft_privately(
     schema = Schema.from_dict(
         {
             "inferred": False,
-            "target": _target(found[roles["target"]]),
+            "target": _target(found[target]) if target else None,
             "features": features,
             "groups": [found[name] for name in groups],
             "dropped": [name for name in reasons if name not in roles.values()],
@@ -147,17 +147,18 @@ def completed(
 
 def too_few(what: str, settings: DatasetSettings) -> FedprivError:
     rule = "min: LOW, max: HIGH" if settings.task == "regression" else "classes: [A, B]"
+    target = f"  target: {{column: {settings.target}, {rule}}}\n" if settings.target else ""
+    exploring = "\nTo explore without any guarantee, give `inferred` as the schema."
     return FedprivError(
         f"The table has too few rows to describe {what} privately at this ε.",
         "Write a schema from your codebook, which costs nothing, and give it as dataset.schema "
         "(`schema` in Python):\n"
         "  format: 1\n"
         "  inferred: false\n"
-        f"  target: {{column: {settings.target}, {rule}}}\n"
-        "  features:\n"
+        f"{target}  features:\n"
         "    - {name: COLUMN, kind: number, min: LOW, max: HIGH}\n"
-        "    - {name: COLUMN, kind: category, categories: [A, B, C]}\n"
-        "To explore without any guarantee, give `inferred` as the schema.",
+        "    - {name: COLUMN, kind: category, categories: [A, B, C]}"
+        + (exploring if target else ""),
     )
 
 
@@ -203,8 +204,8 @@ def _entries(
     verbatim: bool,
 ) -> dict[str, Entry]:
     """Return what could be learned of each column, and of the weight if that is named."""
-    target = table.column(settings.target or "")
-    weights = {name: _TARGET_WEIGHT if name == target.name else 1.0 for name in names}
+    target = table.column(settings.target) if settings.target else None
+    weights = {name: _TARGET_WEIGHT if table.column(name) is target else 1.0 for name in names}
     weights |= {weight: 1.0} if weight else {}
     (for_size,) = budget.split(_FOR_THE_SIZE, rows=cap)
     rows = float(for_size.counts(np.array([len(table)]), 1.0)[0])
@@ -267,7 +268,7 @@ def _notices(table: Table, schema: Schema, reasons: dict[str, str]) -> list[str]
         notices.append(
             f'Too rare for the private draft, and so counted as "other": {", ".join(folded_away)}.'
         )
-    if schema.classes:
+    if schema.optional_target and schema.classes:
         notices.append(f"The classes are {listed(schema.classes)}. Rows of any other are not used.")
     free = "A schema from your codebook keeps every value, and is free: it spends no ε."
     if any(column.labels and table.form in ("SPSS", "Stata") for column in table.columns):

@@ -11,6 +11,7 @@ from fedpriv.app.ray_cluster import ADDRESS, is_cluster, ray_environment, requir
 from fedpriv.core import files
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.progress import track
+from fedpriv.core.rows import Columns
 from fedpriv.jobs.job import Job
 from fedpriv.store import truth
 from fedpriv.store.run import SavedRun
@@ -32,12 +33,20 @@ def train(run: SavedRun) -> None:
     server.app(grid, Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"run": str(run.path)}))
 
 
-def complete_here(run: SavedRun, job: Job) -> None:
-    """Put a job's rounds to the simulated regions, in this process whatever the engine."""
+def complete_here(run: SavedRun, job: Job, whole: Columns | None = None) -> None:
+    """Put a job's rounds to the simulated regions, in this process whatever the engine.
+
+    `whole` are the records of a run whose one region holds them all.
+    """
     from fedpriv.app import client, server
     from fedpriv.app.local_grid import LocalGrid
+    from fedpriv.app.simulated import SimulatedRegion
 
-    server.simulation(run).complete(job, LocalGrid(client.app, len(run.manifest.names)))
+    app = client.app
+    if whole is not None:
+        (name,) = run.manifest.names
+        app = client.build_app(lambda *_: SimulatedRegion(run, name, {(name, "whole"): whole}))
+    server.simulation(run).complete(job, LocalGrid(app, len(run.manifest.names)))
 
 
 def train_on_ray(run: SavedRun) -> None:

@@ -13,7 +13,7 @@ from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
-from fedpriv.core.rows import Rows
+from fedpriv.core.rows import Columns, Rows
 from fedpriv.models.hardware import use_threads
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
 from fedpriv.queries.query import Query
@@ -28,7 +28,9 @@ from fedpriv.strategies.messages import Refusal, Request
 class SimulatedRegion:
     run: SavedRun
     name: str
-    loaded: dict[tuple[str, str], Rows]  # by region and part, for all that this process serves
+    loaded: dict[
+        tuple[str, str], Rows | Columns
+    ]  # by region and part, for all that this process serves
 
     @staticmethod
     def open(context: Context, request: Request) -> "SimulatedRegion":
@@ -105,5 +107,5 @@ def region_stream(run: SavedRun, region: str, round_number: int, query: Query) -
 
 
 @lru_cache(maxsize=1)
-def _opened(folder: str, run_id: str) -> tuple[SavedRun, dict[tuple[str, str], Rows]]:
+def _opened(folder: str, run_id: str) -> tuple[SavedRun, dict[tuple[str, str], Rows | Columns]]:
     return SavedRun.open(folder), {}

@@ -11,6 +11,9 @@ from fedpriv import __version__
 from fedpriv.core.errors import FedprivError, did_you_mean
 
 COMMANDS = {
+    "study": "create a study from a file, or show what one has asked and has left",
+    "table": "ask a study for counts, shares, totals, means or quantiles",
+    "train": "ask a study for a model",
     "run": "train, save the rounds, attack and report; -m sweeps",
     "attack": "attack a saved run without retraining it",
     "resume": "continue an interrupted run or sweep",
@@ -19,7 +22,7 @@ COMMANDS = {
     "predict": "apply a run, a release or an ONNX file to a table",
     "explain": "show which features drive a run's model, and how",
     "export": "write a run's model as ONNX",
-    "release": "write a folder that may be published: the model, its page and its guarantee",
+    "release": "write a folder that may be published: the results, their page and their guarantee",
     "plan": "turn a tolerated risk into noise, without data",
     "select": "pick a sweep's best run within a privacy budget",
     "deploy": "train on real machines",
@@ -27,9 +30,14 @@ COMMANDS = {
 # A command is `main` in the module of its name, or else the function of its name in one of these.
 _SHARED_MODULES = dict.fromkeys(("resume", "attack", "report"), "run")
 _SHARED_MODULES |= dict.fromkeys(("predict", "explain", "export", "release"), "publish")
+_SHARED_MODULES |= dict.fromkeys(("study", "table", "train"), "study")
 
 _EXAMPLES = """
 examples:
+  fedpriv study pay staff.csv --epsilon 3       one budget for all that follows
+  fedpriv table pay gender grade --epsilon 0.5  counts, with their intervals
+  fedpriv train pay quit --epsilon 1            a model
+  fedpriv release pay public                    one page with every result, and one ε
   fedpriv run                                   the bundled survey, with DP-SGD
   fedpriv run mechanism.epsilon=1               calibrate the noise to a budget
   fedpriv run experiment=noise_sweep            what more noise costs and buys

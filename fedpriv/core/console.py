@@ -74,13 +74,13 @@ def say(text: str) -> None:
     STDOUT.print(printable(text), soft_wrap=True)
 
 
-def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], figures: bool = True) -> None:
-    """Print a table and cut no cell short. `figures` aligns all but the first column right."""
+def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> None:
+    """Print a table and cut no cell short. The first `labels` columns align left, the rest right."""
     table = [[isolated(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     for row in table:
         cells = []
         for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
             padding = " " * (width - cell_len(cell))
-            cells.append(padding + cell if figures and column else cell + padding)
+            cells.append(padding + cell if column >= labels else cell + padding)
         say("  ".join(cells).rstrip())

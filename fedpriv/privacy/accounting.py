@@ -143,6 +143,14 @@ def loss_distribution(counts: Counts) -> pld.PLDAccountant:
     return accountant
 
 
+def gaussian_mu(event: DpEvent) -> float:
+    """Return the μ of the one Gaussian release that `event` amounts to; infinite if it is none."""
+    counts = step_counts(event)
+    if not all(isinstance(step, dp_event.GaussianDpEvent) for step, _ in counts):
+        return math.inf
+    return math.sqrt(math.fsum(count / step.noise_multiplier**2 for step, count in counts))
+
+
 def step_counts(event: DpEvent) -> Counts:
     """How often each single step occurs, so that equal steps are composed in one go."""
     totals: Counter[DpEvent] = Counter()

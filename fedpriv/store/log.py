@@ -1,9 +1,10 @@
 """A run's log: all that its regions were asked, noted before it is sent. ε follows from it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from pydantic_core import to_jsonable_python
 
@@ -44,7 +45,7 @@ class Log:
         drafts: Iterable[SchemaCost] = (),
         sizes: Mapping[str, NoisySize] | None = None,
         requests: Iterable[Asked] = (),
-        write: Callable[[Json], None] = lambda content: None,
+        write: Callable[["Log"], None] = lambda log: None,
     ) -> None:
         self.drafts, self.sizes = tuple(dict.fromkeys(drafts)), dict(sizes or {})
         self.requests: list[Asked] = []
@@ -56,8 +57,9 @@ class Log:
             self._append(asked)
 
     def add(self, asked: Asked) -> None:
+        """Store an entry. If that fails, the round must not be sent."""
         self._append(asked)
-        self._write(self.to_dict())
+        self._write(self)
 
     def last(self, round_number: int) -> Asked | None:
         """Return the last attempt at a round, if there was one."""
@@ -101,6 +103,21 @@ class Log:
             found[name] = after(self.preliminaries(name, part) if preliminaries else (), event)
         return found
 
+    def mu(self, aggregated: bool = True) -> float:
+        """Return the μ of the one Gaussian release that the rounds amount to in the worst region.
+
+        It is infinite if one of them is no Gaussian release. A person is among the training rows or
+        the held-out ones, and always among the whole.
+        """
+        from fedpriv.privacy.accounting import gaussian_mu
+
+        regions = {name for asked in self.requests for name in asked.queries}
+        train, test, whole = (
+            {n: gaussian_mu(e) for n, e in self.events(regions, part, aggregated, False).items()}
+            for part in get_args(Part)
+        )
+        return max((math.hypot(max(train[n], test[n]), whole[n]) for n in regions), default=0.0)
+
     def to_dict(self) -> Json:
         return {
             "drafts": [each.to_dict() for each in self.drafts],
@@ -110,7 +127,7 @@ class Log:
         }
 
     @staticmethod
-    def from_dict(content: Json, write: Callable[[Json], None]) -> "Log":
+    def from_dict(content: Json, write: Callable[["Log"], None]) -> "Log":
         queries: list[Query] = []
         for stored in content["queries"]:
             own = {key: value for key, value in stored.items() if key != "like"}

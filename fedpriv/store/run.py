@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +26,7 @@ from fedpriv.privacy.terms import NoisySize
 from fedpriv.store import older
 from fedpriv.store.log import Log
 from fedpriv.store.rounds import SavedRound
+from fedpriv.store.study_ledger import StudyLedger
 
 FORMAT = 3  # from 2 on, every JSON file of a run has a checksum
 
@@ -233,11 +233,17 @@ class SavedRun:
     def log(self) -> Log:
         """Return the log as it is on disk. An entry that is added to it is stored at once."""
         content = older.log(self) or self.read_json(REQUESTS)
-        log = Log.from_dict(content, partial(self.write_json, REQUESTS))
+        log = Log.from_dict(content, self._write_log)
         logged = {asked.round for asked in log.requests}
         if not logged >= set(range(1, self.finished_rounds() + 1)):
             raise files.damaged(self.path / REQUESTS)
         return log
+
+    def _write_log(self, log: Log) -> None:
+        """A study pays for its question's query before that is logged, and so before it is sent."""
+        if ledger := StudyLedger.above(self.path):
+            ledger.charge(self.path, log.mu())
+        self.write_json(REQUESTS, log.to_dict())
 
     def save_result(self, name: str, result: Json) -> None:
         """Keep what an attack or a measurement found. It must hold no personal row."""

@@ -48,7 +48,7 @@ def show_ledger(region: str, policy: Policy, ledger: Ledger, person: str | None)
     say(f"The ledger of {region}" + (":" if rows else " is empty."))
     if rows:
         header = ["Since (UTC)", "Run", "What", "Times", "ε alone", "Of budget"]
-        show_table(header, rows, figures=False)
+        show_table(header, rows, labels=len(header))
     if policy.epsilon == "unlimited":
         say("The policy sets no limit, so nothing is guaranteed.")
         return

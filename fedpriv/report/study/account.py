@@ -1,0 +1,43 @@
+"""What a study has asked and what is left of its budget, in words."""
+
+from typing import NamedTuple
+
+from fedpriv.store.study_ledger import Account
+
+CURATOR = (
+    "This machine holds all the rows, so it is a trusted curator: ε protects against whoever reads "
+    "the answers, and not against whoever can open the study's private folder."
+)
+_MOST_COUNTED = 1000
+
+
+class QuestionRow(NamedTuple):
+    number: int
+    question: str
+    epsilon: float  # by itself
+    of_budget: float  # these fractions add up, where the questions' ε do not
+    time: str
+
+
+def question_rows(account: Account) -> list[QuestionRow]:
+    """Return the questions that have cost something."""
+    budget, rows = account.budget, []
+    for number, entry in enumerate(account.entries, 1):
+        aside = budget.epsilon_aside if entry.kind == "draft" else 0.0
+        if epsilon := budget.epsilon_of(entry.mu) + aside:
+            fraction = (entry.mu / budget.mu) ** 2
+            rows.append(QuestionRow(number, entry.words, epsilon, fraction, entry.time))
+    return rows
+
+
+def budget_sentence(account: Account, like_the_last: bool = False) -> str:
+    """Return what is spent and left. Budgets do not add up, so what is left is a count or a limit."""
+    spent = f"The study has spent ε = {account.spent:.3g} of {account.budget.epsilon:g}."
+    if not account.left:
+        return f"{spent} Its budget is used up."
+    asked = [entry.asked for entry in account.entries if entry.key and entry.mu]
+    one = f"one question of ε = {account.left:g}"
+    if not (like_the_last and asked and (more := account.more_like(asked[-1]))):
+        return f"{spent} What is left pays for {one}, or for several smaller ones."
+    count = f"over {_MOST_COUNTED:,}" if more > _MOST_COUNTED else str(more)
+    return f"{spent} What is left pays for {count} more like the last question, or for {one}."

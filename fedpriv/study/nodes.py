@@ -1,0 +1,123 @@
+"""A study whose regions are real nodes, behind a coordinator's kit."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fedpriv.core.errors import FedprivError, RunStopped
+from fedpriv.core.progress import notify
+from fedpriv.core.settings.overrides import with_values
+from fedpriv.core.settings.run import Settings
+from fedpriv.core.settings.training import SMALLEST_SUM
+from fedpriv.deploy.coordinator import preflight, session, submit
+from fedpriv.deploy.coordinator.preflight import Grid
+from fedpriv.deploy.kits.kit import CoordinatorKit
+from fedpriv.deploy.protocol import Introduction
+from fedpriv.jobs.job import Job
+from fedpriv.store.run import Manifest, SavedRun
+from fedpriv.study.folder import StudyFolder
+
+_AGAIN = "What was paid for is kept. Once that is put right, ask the same question again."
+
+
+@dataclass(frozen=True)
+class Federation:
+    """The regions of a kit, while the coordinator is connected to them."""
+
+    kit: CoordinatorKit
+    grid: Grid
+    said: dict[str, Introduction]  # by those that are there
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.kit.admitted())
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: self.said[name].rows if name in self.said else 1 for name in self.names}
+
+    @property
+    def colluders(self) -> int | None:
+        """How many regions may help the server, if the regions can share the noise."""
+        return preflight.can_share_noise(self.said)
+
+    def settings_for_sums(self) -> Settings:
+        return with_values({}, {"randomness": "secure", **self._aggregation()})
+
+    def best_training(self) -> dict[str, Any]:
+        mechanism = "distributed" if self.colluders else "dp_sgd"
+        colluders = {"mechanism.colluders": self.colluders} if self.colluders else {}
+        return {"mechanism": mechanism, **colluders, **self._aggregation()}
+
+    def require(self, manifest: Manifest, job: Job) -> None:
+        preflight.require_job_fits(manifest, job, self.said)
+
+    def complete(self, run: SavedRun, job: Job) -> None:
+        preflight.deployment(run).complete(job, self.grid)
+
+    def train(self, settings: Settings, target: str) -> SavedRun:
+        return submit.submit(
+            self.kit, settings, lambda _: contextlib.nullcontext(self.grid), target
+        )
+
+    def _aggregation(self) -> dict[str, Any]:
+        """Return the aggregation that hides the most, and a quorum that lets some drop out."""
+        policies, there = [said.policy for said in self.said.values()], len(self.said)
+        smallest = max(SMALLEST_SUM, *(policy.min_regions for policy in policies))
+        hidden = there >= smallest and all("secure" in each.aggregations for each in policies)
+        name = "pinned" if self.colluders else "secure" if hidden else "plain"
+        fewest = 1 if name == "plain" else max(smallest, (self.colluders or 0) + 1)
+        quorum = min(max(math.ceil(2 * len(self.names) / 3), fewest), there)
+        return {"aggregation": name, "federation.quorum": quorum}
+
+
+def usual_colluders(regions: int) -> int | None:
+    """Return what `Federation.colluders` is for new kits that have pinned their roster."""
+    return 1 if regions >= SMALLEST_SUM else None
+
+
+@contextlib.contextmanager
+def connected(study: StudyFolder) -> Iterator[Federation]:
+    assert study.kit is not None
+    with _resumable(), greeted(study.kit) as federation:
+        if not federation.colluders and len(federation.said) >= SMALLEST_SUM:
+            notify(
+                "Each region adds all of the noise, which makes the answer less precise. They share "
+                "it once all have pinned one roster: see `fedpriv deploy roster`."
+            )
+        yield federation
+
+
+@contextlib.contextmanager
+def greeted(kit: CoordinatorKit) -> Iterator[Federation]:
+    with session.connect(kit) as grid:
+        timeout = Settings().federation.timeout
+        yield Federation(kit, grid, submit.ready_regions(kit, grid, timeout))
+
+
+def resume_training(study: StudyFolder, run: SavedRun) -> None:
+    assert study.kit is not None
+    with _resumable():
+        submit.resume(study.kit, run, session.connect)
+
+
+def regions_budget(kit: CoordinatorKit) -> tuple[float, float]:
+    """Return the smallest ε and δ among the regions' policies."""
+    with greeted(kit) as federation:
+        policies = [said.policy for said in federation.said.values()]
+    if math.isinf(epsilon := min(policy.limit for policy in policies)):
+        raise FedprivError(
+            "No region's policy sets a limit, so the study needs a budget of its own.",
+            f"Give it one with `fedpriv study {kit.folder} --epsilon E`.",
+        )
+    return epsilon, min(policy.delta for policy in policies)
+
+
+@contextlib.contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except RunStopped as error:
+        raise RunStopped(error.cause, _AGAIN) from error

@@ -1,0 +1,255 @@
+"""`fedpriv.Study`: declare the data once, ask questions under one budget, and publish."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.jobs.tables.question import TableQuestion, table_question
+from fedpriv.runs.call import Call, SchemaLike
+from fedpriv.study import creation, tables
+from fedpriv.study.folder import StudyFolder
+from fedpriv.study.tables import Precision
+
+if TYPE_CHECKING:
+    from fedpriv.api import Run
+    from fedpriv.store.run import SavedRun
+
+PathLike = str | os.PathLike[str]
+
+
+class Study:
+    """A folder with one table's declaration, one privacy budget, and every answer so far.
+
+    A question that was asked before is answered from the folder, for nothing. One that the budget
+    cannot pay for raises `FedprivError`, and spends nothing.
+
+    Args:
+        folder: A study that `Study.create` has made, or a coordinator's kit.
+
+    Example:
+        >>> staff = pandas.read_csv("staff.csv")
+        >>> study = fedpriv.Study.create("pay", staff, epsilon=3, region="region", schema="schema.yaml")
+        >>> list(study.table(["left"], epsilon=0.5).columns)
+        ['left', 'estimate', 'low', 'high']
+        >>> round(fedpriv.Study("pay").spent, 2)
+        0.5
+    """
+
+    def __init__(self, folder: PathLike) -> None:
+        self._folder = creation.open_study(Path(folder))
+
+    @classmethod
+    def create(
+        cls,
+        folder: PathLike,
+        data: pd.DataFrame | PathLike | None = None,
+        *,
+        epsilon: float,
+        delta: float = creation.DELTA,
+        region: str | None = None,
+        schema: SchemaLike | None = None,
+        person: str | None = None,
+        weight: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> "Study":
+        """Create a study. Without a schema, a fifth of its budget goes on drafting one privately.
+
+        Args:
+            folder: A new one. Or, without `data`, a coordinator's kit.
+            data: All regions' rows: a DataFrame, or the path of a file.
+            epsilon: The budget for all questions together.
+            delta: The budget's δ.
+            region: The column that says where a row belongs.
+            schema: The public ranges and categories: a file, or a dict with the file's keys.
+            person: The column that says whose row it is. ε then protects people.
+            weight: The column of survey weights.
+            settings: Other keys of `dataset`, such as "dataset.rows_per_person" or "dataset.drop".
+        """
+        frame = data if isinstance(data, pd.DataFrame) else None
+        if not (frame is not None or data is None or isinstance(data, str | os.PathLike)):
+            raise FedprivError(
+                f"The data is a {type(data).__name__}.", "Pass a pandas DataFrame or a path."
+            )
+        named = {"region": region, "schema": schema, "person": person, "weight": weight}
+        named |= {"path": None if frame is not None else data}
+        values = {f"dataset.{key}": value for key, value in named.items() if value is not None}
+        call = Call.of(creation.dataset_values({**(settings or {}), **values}))
+        creation.create_study(
+            Path(folder), frame, call.settings.dataset, epsilon, delta, call.schema
+        )
+        return cls(folder)
+
+    def __repr__(self) -> str:
+        return f"fedpriv.Study({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        from fedpriv.report.study.account import budget_sentence
+
+        return f"<p>{escape(budget_sentence(self._folder.account()))}</p>{self.questions.to_html()}"
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The declared or drafted schema, as a dict."""
+        return self._folder.schema.to_dict()
+
+    @property
+    def epsilon(self) -> float:
+        """The whole budget."""
+        return self._folder.ledger.read().budget.epsilon
+
+    @property
+    def spent(self) -> float:
+        """The ε of all answers so far. It is less than the sum of theirs."""
+        return self._folder.account().spent
+
+    @property
+    def left(self) -> float:
+        """The largest ε that one more question can have."""
+        return self._folder.account().left
+
+    @property
+    def questions(self) -> pd.DataFrame:
+        """What was asked: each question's ε by itself, and the fraction of the budget it took."""
+        from fedpriv.report.study.account import question_rows
+
+        found = pd.DataFrame(question_rows(self._folder.account()), columns=[*_QUESTION_COLUMNS])
+        return found.set_index("number")
+
+    def table(
+        self,
+        by: str | Sequence[str] = (),
+        *,
+        epsilon: float | None = None,
+        margin: float | None = None,
+        **statistic: Any,
+    ) -> pd.DataFrame:
+        """Return a row for each cell: the columns of `by`, then estimate, low and high.
+
+        `low` and `high` are the ends of a 95% interval. The frame's `attrs` say what it covers.
+
+        Args:
+            by: The columns to break the rows down by. The region is one.
+            epsilon: What the question may cost.
+            margin: In place of `epsilon`: the widest margin that a figure may have.
+            **statistic: As for `tables`.
+        """
+        return self.tables([by], epsilon=epsilon, margin=margin, **statistic)[0]
+
+    def tables(
+        self,
+        by: Sequence[str | Sequence[str]],
+        *,
+        epsilon: float | None = None,
+        margin: float | None = None,
+        share: bool = False,
+        total: str | None = None,
+        mean: str | None = None,
+        median: str | None = None,
+        quantile: tuple[str, float] | None = None,
+        where: str | Sequence[str] | Mapping[str, Any] = (),
+        cuts: Mapping[str, Sequence[float]] | None = None,
+        weighted: bool = True,
+    ) -> list[pd.DataFrame]:
+        """Return several tables for one ε. They are planned together, and add up with one another.
+
+        The figures are counts, unless another statistic is named.
+
+        Args:
+            by: Each table's columns.
+            epsilon: What all the tables together may cost.
+            margin: In place of `epsilon`: the widest margin that a figure may have.
+            share: Give each cell as a share of the rows that agree in all but the last column.
+            total: The number to add up.
+            mean: The number to average.
+            median: The number whose median to give.
+            quantile: A number and a fraction, such as ("salary", 0.9).
+            where: Conditions that a row must meet, such as "grade=senior" or "age>=30".
+            cuts: Where to cut a number into ranges. By default at round values.
+            weighted: Whether to use the study's survey weights.
+        """
+        statistic = {"share": share, "total": total, "mean": mean, "median": median}
+        more = {"quantile": quantile, "where": where, "cuts": cuts, "weighted": weighted}
+        question = self._question(by, statistic | more)
+        found = tables.ask_tables(self._folder, question, Precision(epsilon, margin))
+        return [each.frame() for each in found]
+
+    def margins(
+        self,
+        by: Sequence[str] | Sequence[Sequence[str]] = (),
+        *,
+        epsilon: float | None = None,
+        margin: float | None = None,
+        **statistic: Any,
+    ) -> pd.DataFrame:
+        """Return the margins that an ε would give, or the ε that a margin needs. It spends nothing.
+
+        It takes the arguments of `table` or of `tables`, and returns a row for each table.
+        """
+        several = not isinstance(by, str) and any(not isinstance(each, str) for each in by)
+        question = self._question(by if several else [by], statistic)
+        found = tables.preview(self._folder, question, Precision(epsilon, margin))
+        rows = [(m.title, m.cells, found.epsilon, m.margin, m.words) for m in found.margins]
+        return pd.DataFrame(rows, columns=["table", "cells", "epsilon", "margin", "meaning"])
+
+    def train(
+        self,
+        target: str,
+        *,
+        epsilon: float | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> "Run":
+        """Train a model that predicts `target` from the other columns, and return its run.
+
+        Args:
+            target: A category or a number.
+            epsilon: What the question may cost.
+            settings: The command line's keys, to replace the defaults: shared noise, `model=auto`.
+        """
+        from fedpriv.api import Run
+        from fedpriv.models.hardware import restoring_threads
+        from fedpriv.study.models import ask_model
+
+        with restoring_threads():
+            return Run(ask_model(self._folder, target, epsilon, settings or {}, _finish))
+
+    def release(self, out: PathLike, about: PathLike | None = None) -> Path:
+        """Write a new folder with every result and one total ε. All of it may be published.
+
+        Args:
+            out: The new folder.
+            about: A file with the purpose, the controller and the sign-off. By default the study's
+                about.yaml.
+        """
+        from fedpriv.report.study.folder import release_study
+
+        release_study(self._folder, Path(out), Path(about) if about else None)
+        return Path(out)
+
+    def _question(self, by: Sequence[Any], statistic: Mapping[str, Any]) -> TableQuestion:
+        if isinstance(by, str):
+            raise FedprivError("`tables` takes a list of tables.", f'Write tables([["{by}"]]).')
+        each = [[columns] if isinstance(columns, str) else list(columns) for columns in by]
+        study: StudyFolder = self._folder
+        return table_question(study.schema, each, study.declared.region_column, **statistic)
+
+
+_QUESTION_COLUMNS = ("number", "question", "epsilon", "of_budget", "time")
+
+
+def _finish(run: "SavedRun") -> None:
+    from fedpriv.report.present import reported_on_failure, write_report
+    from fedpriv.runs.lifecycle import complete
+
+    with reported_on_failure(run):
+        complete(run)
+    write_report(run)
