@@ -31,8 +31,7 @@ class Study:
         folder: A study that `Study.create` has made, or a coordinator's kit.
 
     Example:
-        >>> staff = pandas.read_csv("staff.csv")
-        >>> study = fedpriv.Study.create("pay", staff, epsilon=3, region="region", schema="schema.yaml")
+        >>> study = fedpriv.Study.create("pay", "staff.csv", epsilon=3, schema="schema.yaml")
         >>> list(study.table(["left"], epsilon=0.5).columns)
         ['left', 'estimate', 'low', 'high']
         >>> round(fedpriv.Study("pay").spent, 2)

@@ -75,7 +75,7 @@ def say(text: str) -> None:
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> None:
-    """Print a table and cut no cell short. The first `labels` columns align left, the rest right."""
+    """Print a table and cut no cell short. The first `labels` columns align left."""
     table = [[isolated(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     for row in table:

@@ -3,7 +3,7 @@
 Every answer in a study is a Gaussian release, whose cost is one number, μ. Such releases compose by
 adding μ², even if each is chosen after seeing the others: Smith and Thakurta, "Fully Adaptive
 Composition for Gaussian Differential Privacy". So the ledger accepts a question while the sum stays
-within the μ² of the whole budget. The δ that thresholds need is set aside before the first question.
+within the μ² of the whole budget. The δ that thresholds need is set aside beforehand.
 """
 
 import contextlib

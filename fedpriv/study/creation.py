@@ -38,7 +38,7 @@ _MOST_BEFOREHAND = 0.75  # of either, for all drafts together
 
 
 def open_study(path: Path) -> StudyFolder:
-    """Open a study. A kit that has none yet gets one, with the smallest budget among its regions."""
+    """Open a study. A kit that has none yet gets one, with its regions' smallest budget."""
     if (kit := kit_at(path)) and not (kit.folder / IN_A_KIT / FILE).exists():
         from fedpriv.study.nodes import regions_budget  # it loads Flower
 
@@ -209,7 +209,7 @@ def _budget(epsilon: float, delta: float, costs: Sequence[SchemaCost], for_names
         if sum((cost.mu or 0) ** 2 for cost in costs) < _MOST_BEFOREHAND * budget.mu**2:
             return budget
     raise FedprivError(
-        "Drafting this table's schema, with any earlier attempts, takes most of the study's budget.",
+        "Drafting this table's schema, with any earlier attempts, takes most of the budget.",
         "Raise its ε and δ, or write a schema from your codebook, which costs nothing.",
     )
 

@@ -84,8 +84,8 @@ def connected(study: StudyFolder) -> Iterator[Federation]:
     with _resumable(), greeted(study.kit) as federation:
         if not federation.colluders and len(federation.said) >= SMALLEST_SUM:
             notify(
-                "Each region adds all of the noise, which makes the answer less precise. They share "
-                "it once all have pinned one roster: see `fedpriv deploy roster`."
+                "Each region adds all of the noise, which makes the answer less precise. They "
+                "share it once all have pinned one roster: see `fedpriv deploy roster`."
             )
         yield federation
 

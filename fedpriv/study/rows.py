@@ -13,12 +13,11 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Tensors
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets.columns import columns_of, find_feature, predicting
-from fedpriv.datasets.division import kept_rows
+from fedpriv.datasets.division import StableDraws, kept_rows
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.records import Records, select_records
 from fedpriv.datasets.schema import Category, Schema
-from fedpriv.datasets.split import StableDraws
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import counted
 from fedpriv.datasets.writing import Writing

@@ -29,7 +29,7 @@ _CURATOR = "All regions"  # the one respondent of a study on one machine
 
 @dataclass(frozen=True)
 class Precision:
-    """How exact an answer is to be: by its ε, or by its widest margin. Neither: as it was before."""
+    """How exact an answer is to be: by its ε or by its widest margin. With neither, as stored."""
 
     epsilon: float | None = None
     margin: float | None = None

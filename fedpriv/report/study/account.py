@@ -31,7 +31,7 @@ def question_rows(account: Account) -> list[QuestionRow]:
 
 
 def budget_sentence(account: Account, like_the_last: bool = False) -> str:
-    """Return what is spent and left. Budgets do not add up, so what is left is a count or a limit."""
+    """Return what is spent and left. As ε does not add up, what is left is no difference."""
     spent = f"The study has spent ε = {account.spent:.3g} of {account.budget.epsilon:g}."
     if not account.left:
         return f"{spent} Its budget is used up."
