@@ -6,6 +6,7 @@ PIP := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
 TOOLS := .venv/.tools
+STUDY := runs/study-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: install system-packages run test drills lint bench
 
@@ -42,11 +43,13 @@ run: install
 ifdef ARGS
 	$(BIN)/fedpriv run $(ARGS)
 else
-	@echo "1 of 2. The reference study: seven large regions, each adding its own noise."
+	@echo "1 of 2. The reference run: seven large regions train a network, and it is attacked."
 	$(BIN)/fedpriv run
-	@echo; echo "2 of 2. Seventy offices of 60 people, with their own noise and sharing it."
-	$(BIN)/fedpriv run experiment=offices dataset.regions=70 seed=0 model=auto \
-	  'attacks=[update_regression]'
+	@echo; echo "2 of 2. A study of a raw file: a table, a model, and a page that may be published."
+	$(BIN)/fedpriv study $(STUDY) datasets/bundled/opinion.csv.xz --region region --epsilon 3
+	$(BIN)/fedpriv table $(STUDY) gender college_degree --share --epsilon 0.5
+	$(BIN)/fedpriv train $(STUDY) college_degree --epsilon 1
+	$(BIN)/fedpriv release $(STUDY) $(STUDY)-public
 endif
 
 test: $(TOOLS)

@@ -171,6 +171,8 @@ def train(argv: list[str]) -> None:
         _values(given.settings),
         lambda run: carry_out(run, complete, details=given.details),
     )
+    if opened.declared.drafts:
+        say("The model's ε above includes the study's draft, which is paid for only once.")
     say(f"To use the model: fedpriv predict {shlex.quote(str(run.path))} FILE")
     say(budget_sentence(opened.account(), like_the_last=True))
 

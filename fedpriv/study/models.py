@@ -120,11 +120,11 @@ def _on_this_machine(
         training, sizes = replace(training, names=()), Sizes(others=sizes.total)
     costs: list[SchemaCost] = [*study.declared.drafts, *filter(None, [known.cost])]
     charged = tuple(cost for cost in costs if cost.mu)
-    delta = budget.delta - budget.delta_aside + sum(cost.delta for cost in charged)
     together = math.hypot(mu, *(cost.mu or 0 for cost in charged))
-    epsilon = epsilon_of(together, budget.delta - budget.delta_aside)
+    epsilon = epsilon_of(together, budget.delta - sum(cost.delta for cost in charged))
     data = divide_by_sizes(replace(training, notices=tuple(notices)), dataset, settings.seed, sizes)
-    settings = _with_budget(settings, epsilon, delta, study.begin(entry.replace(planned=mu)))
+    folder = study.begin(entry.replace(planned=mu))
+    settings = _with_budget(settings, epsilon, budget.delta, folder)
     return create_run(settings.replace(dataset=dataset), replace(data, charged=charged))
 
 

@@ -136,20 +136,23 @@ def commands_of_make_run():
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_make_run_runs(capsys, monkeypatch):
+def test_make_run_goes_from_a_raw_file_to_a_page_in_four_commands(monkeypatch):
     monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
-    study, offices = commands_of_make_run()
-    few = ["dataset.regions=4", "dataset.rows=240", "train.rounds=2", "attacks=[]"]
-    assert study == ["run"] and main([*offices, *few]) == 0
-    assert "right if they share the noise" in " ".join(capsys.readouterr().out.split())
+    reference, *study = commands_of_make_run()
+    assert reference == ["run"] and not any("=" in word for words in study for word in words)
+    assert [words[0] for words in study] == ["study", "table", "train", "release"]
+    file = Path(study[0][2])
+    file.parent.mkdir(parents=True)
+    pd.read_csv(REPOSITORY / file, nrows=3000).iloc[:, :5].to_csv(file, index=False)
+    assert [main(words) for words in study] == [0] * 4
+    assert "college_degree" in Path(study[-1][-1], "index.html").read_text()
 
 
 @pytest.mark.drill
 @pytest.mark.usefixtures("undrawn")
-def test_make_run_shows_the_study_and_what_sharing_the_noise_gains(capsys, monkeypatch):
+def test_seventy_offices_show_what_sharing_the_noise_gains(capsys, monkeypatch):
     monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
-    study, offices = commands_of_make_run()
-    assert study == ["run"]
+    offices = ["run", "experiment=offices", "dataset.regions=70", "seed=0", "model=auto"]
     assert main([*offices, "attacks=[]", "out=offices"]) == 0
     local, shared = (
         json.loads(Path(f"offices/{job}/summary.json").read_text())["utility"]["accuracy"]

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fedpriv.report.toolkit import numbers
 from fedpriv.store.study_ledger import Account
 
 CURATOR = (
@@ -32,7 +33,9 @@ def question_rows(account: Account) -> list[QuestionRow]:
 
 def budget_sentence(account: Account, like_the_last: bool = False) -> str:
     """Return what is spent and left. As ε does not add up, what is left is no difference."""
-    spent = f"The study has spent ε = {account.spent:.3g} of {account.budget.epsilon:g}."
+    spent = (
+        f"The study has spent ε = {numbers.epsilon(account.spent)} of {account.budget.epsilon:g}."
+    )
     if not account.left:
         return f"{spent} Its budget is used up."
     asked = [entry.asked for entry in account.entries if entry.key and entry.mu]
