@@ -1,13 +1,17 @@
 """Everything before the first round: check the settings, read the table, plan, claim a folder."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
 from fedpriv.core.files import digest
 from fedpriv.core.progress import notify
+from fedpriv.core.recipe import Recipe
+from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.dataset import DIVISION_KEYS
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.datasets.division import FederatedData
+from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.planning import plan_training
 from fedpriv.jobs.training import initial_round
 from fedpriv.models.export import require_exportable
@@ -30,12 +34,20 @@ def create_run(settings: Settings, data: FederatedData | Preparation | None = No
         return _create(settings.replace(out=str(folder)), prepared)
 
 
+def checked_plan(
+    settings: Settings, schema: Schema, sizes: Mapping[str, int], charged: Sequence[SchemaCost] = ()
+) -> Recipe:
+    """Return the recipe, unless its attacks or its release would be refused later."""
+    recipe = plan_training(settings, schema, sizes, charged)
+    dispatch.check(settings, recipe, schema)
+    require_exportable(schema, recipe.architecture, settings.dataset.missing_codes)
+    return recipe
+
+
 def _create(settings: Settings, data: FederatedData) -> SavedRun:
     for notice in data.notices:
         notify(notice)
-    recipe = plan_training(settings, data.schema, data.sizes, data.charged)
-    dispatch.check(settings, recipe, data.schema)
-    require_exportable(data.schema, recipe.architecture, settings.dataset.missing_codes)
+    recipe = checked_plan(settings, data.schema, data.sizes, data.charged)
     manifest = Manifest(
         settings=settings,
         recipe=recipe,

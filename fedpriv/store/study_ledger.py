@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import ROUND_FLOOR, Context
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Literal
 
@@ -24,7 +25,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import Frozen, NonNegative, Positive, ProperFraction
 
 FILE, QUESTIONS, FORMAT = "ledger.json", "questions", 1
-LARGEST_EPSILON = 100.0
+_SMALLEST_EPSILON, LARGEST_EPSILON = 1e-4, 100.0
 _ROUNDING = 1 + 1e-9
 
 
@@ -43,6 +44,10 @@ class Budget(Frozen):
         """Return the μ of a question that has this ε by itself."""
         from fedpriv.privacy.selection import mu_of  # its accountant loads slowly
 
+        if not (isinstance(epsilon, Real) and _SMALLEST_EPSILON <= epsilon < math.inf):
+            raise FedprivError(
+                f"A question's ε cannot be {epsilon!r}.", f"Give {_SMALLEST_EPSILON:g} or more."
+            )
         return mu_of(epsilon, self.delta - self.delta_aside)
 
     def epsilon_of(self, mu: float) -> float:

@@ -4,6 +4,7 @@ import math
 import secrets
 import shutil
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -140,7 +141,7 @@ def _create_in_kit(kit: CoordinatorKit, epsilon: float, delta: float) -> StudyFo
 
 
 def _require_budget(epsilon: float, delta: float) -> None:
-    if not (isinstance(epsilon, int | float) and 1e-3 <= epsilon <= LARGEST_EPSILON):
+    if not (isinstance(epsilon, Real) and 1e-3 <= epsilon <= LARGEST_EPSILON):
         raise FedprivError(
             f"A study's ε cannot be {epsilon!r}.",
             f"Give a number from 0.001 to {LARGEST_EPSILON:g}. Usual budgets are from 1 to 5.",

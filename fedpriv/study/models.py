@@ -17,7 +17,7 @@ from fedpriv.datasets.division import divide_by_sizes
 from fedpriv.datasets.load import for_a_model
 from fedpriv.datasets.sizes import Sizes
 from fedpriv.privacy.selection import epsilon_of
-from fedpriv.runs.create import create_run
+from fedpriv.runs.create import checked_plan, create_run
 from fedpriv.store.run import SUMMARY, SavedRun
 from fedpriv.store.study_ledger import Account, Entry
 from fedpriv.study import nodes, regions, rows
@@ -25,6 +25,7 @@ from fedpriv.study.folder import StudyFolder
 
 _BEST = {"mechanism": "distributed", "model": "auto", "trainer": "fused", "attacks": []}
 _HELD_OUT = 0.2
+_MADE_UP_SIZES = {f"Region {number}": 1000 for number in range(100)}
 _THE_STUDYS_OWN = {
     "dataset": "The study has declared its data.",
     "mechanism.epsilon": "Give the question's ε by itself.",
@@ -53,11 +54,9 @@ def ask_model(
     """
     target = predicting(study.schema, target).target.column
     _require_own(values)
-    if not (epsilon is None or (isinstance(epsilon, int | float) and 0 < epsilon < math.inf)):
-        raise FedprivError(f"epsilon cannot be {epsilon!r}.", "Give a number above 0.")
     settings = _settings(_BEST, values)
     with study.asking() as account:
-        mu = account.budget.mu_of(epsilon) if epsilon else 0.0
+        mu = 0.0 if epsilon is None else account.budget.mu_of(epsilon)
         key = files.digest([target, settings.to_dict()])
         if run := study.earlier(account, key, mu):
             if (run.path / SUMMARY).exists():
@@ -112,7 +111,10 @@ def _on_this_machine(
     dataset = study.declared.dataset.replace(test_share=settings.dataset.test_share)
     training = rows.for_training(records, target)
     notices = for_a_model(training, dataset)
-    for_sizes = regions.price(study, budget, entry.planned)
+    if for_sizes := regions.price(study, budget, entry.planned):
+        # A mistake in the settings must show before the sizes are paid for.
+        rehearsal = settings.replace(mechanism=settings.mechanism.replace(noise_multiplier=1.0))
+        checked_plan(rehearsal, training.encoding.schema, _MADE_UP_SIZES)
     known = regions.learn(study, records, budget, for_sizes)
     sizes, mu = known.sizes, math.sqrt(entry.planned**2 - for_sizes**2)
     if records.names and len(sizes.named) + len(sizes.pools) < SMALLEST_SUM:

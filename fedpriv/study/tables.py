@@ -39,9 +39,9 @@ class Precision:
             raise FedprivError(
                 "Both an ε and a margin are given.", "Give one: it decides the other."
             )
-        for name, value in asdict(self).items():
-            if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
-                raise FedprivError(f"{name} cannot be {value!r}.", "Give a number above 0.")
+        margin = 1 if self.margin is None else self.margin
+        if not (isinstance(margin, int | float) and 0 < margin < math.inf):
+            raise FedprivError(f"The margin cannot be {margin!r}.", "Give a number above 0.")
 
 
 @dataclass(frozen=True)

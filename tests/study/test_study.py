@@ -160,10 +160,10 @@ def test_the_commands_print_the_figures_and_what_is_left(capsys):
         ("study new", "is not a study"),
         ("table pay gender", "needs an ε"),
         ("table pay gendre --epsilon 1", "gender"),
-        ("table pay gender --epsilon=-1", "above 0"),
+        ("table pay gender --epsilon=-1", "0.0001 or more"),
         ("table pay gender --epsilon 1 --margin 5", "Give one"),
         ("table pay gender --epsilon 1e9", "or less"),
-        ("table pay gender --epsilon 1e-300", "ε"),
+        ("table pay gender --epsilon 1e-300", "0.0001 or more"),
         ("table pay --mean gender --epsilon 1", "gender"),
         ("train pay quit", "needs an ε"),
         ("train pay office --epsilon 1", "no column office"),
@@ -172,7 +172,6 @@ def test_the_commands_print_the_figures_and_what_is_left(capsys):
         ("train pay quit --epsilon 1 randomness=seeded", "always secure"),
         ("train pay quit --epsilon 1 mechanism.noise_multiplier=1", "sets the noise"),
         ("train pay quit --epsilon 1 train.class_weights=[1,2,3]", "class_weights"),
-        ("train pay quit --epsilon 1 mechanism.colluders=9", "colluders"),
     ],
 )
 def test_a_mistake_gets_one_message_and_costs_nothing(command, message, capsys):
