@@ -73,7 +73,12 @@ class Study:
             raise FedprivError(
                 f"The data is a {type(data).__name__}.", "Pass a pandas DataFrame or a path."
             )
-        named = {"region": region, "schema": schema, "person": person, "weight": weight}
+        named: dict[str, object] = {
+            "region": region,
+            "schema": schema,
+            "person": person,
+            "weight": weight,
+        }
         named |= {"path": None if frame is not None else data}
         values = {f"dataset.{key}": value for key, value in named.items() if value is not None}
         call = Call.of(creation.dataset_values({**(settings or {}), **values}))

@@ -95,7 +95,8 @@ def create_study(
     log = DraftLog.of(dataset.path, person or None)
     if given:
         costs = [log.current(given.cost)] if given.cost else []
-        schema, notices = given.with_cost(costs[0]) if costs and given.drafted else given, []
+        schema = given.with_cost(costs[0]) if given.drafted else given
+        notices: list[str] = []
     else:
         schema, costs, notices = _draft(table, dataset, log, epsilon, delta)
     records = table_records(table, schema, dataset, notices, declared=given is not None)

@@ -12,6 +12,7 @@ from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import SMALLEST_SUM
 from fedpriv.deploy.coordinator import preflight, session, submit
+from fedpriv.deploy.coordinator.gathering import ready_regions
 from fedpriv.deploy.coordinator.preflight import Grid
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
@@ -94,7 +95,7 @@ def connected(study: StudyFolder) -> Iterator[Federation]:
 def greeted(kit: CoordinatorKit) -> Iterator[Federation]:
     with session.connect(kit) as grid:
         timeout = Settings().federation.timeout
-        yield Federation(kit, grid, submit.ready_regions(kit, grid, timeout))
+        yield Federation(kit, grid, ready_regions(kit, grid, timeout))
 
 
 def resume_training(study: StudyFolder, run: SavedRun) -> None:

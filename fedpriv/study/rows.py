@@ -3,6 +3,7 @@
 import glob
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,7 +91,7 @@ def for_training(records: Records, target: str) -> Records:
         is_category = isinstance(feature, Category)
         labels = feature.categories if isinstance(feature, Category) else ()
         cells = [labels.index(each) if is_category else float(each) for each in rule.classes]
-        y = pd.Index(cells).get_indexer(own)
+        y = pd.Index(cells).get_indexer(pd.Index(own))
         known = y >= 0
     features = [values[each.name] for each in schema.features]
     return _taken(replace(records, encoding=Encoding(schema), values=features, y=y), known)
@@ -105,7 +106,9 @@ def _capped(records: Records) -> Records:
 def _taken(records: Records, which: Ints | Bools) -> Records:
     arrays = {key: getattr(records, key) for key in ("y", "source", "person", "region", "home")}
     arrays |= {key: getattr(records, key) for key in _OPTIONAL}
-    taken = {key: None if each is None else each[which] for key, each in arrays.items()}
+    taken: dict[str, Any] = {
+        key: None if each is None else each[which] for key, each in arrays.items()
+    }
     return replace(records, values=[each[which] for each in records.values], **taken)
 
 

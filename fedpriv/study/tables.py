@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
+from pydantic import TypeAdapter
+
 from fedpriv.app import engines
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
@@ -112,10 +114,8 @@ def _on_nodes(study: StudyFolder, question: TableQuestion, entry: Entry) -> tupl
 def _resume(study: StudyFolder, run: SavedRun) -> tuple[Figures, ...]:
     """Finish a question that was interrupted. Regions repeat their answers for nothing."""
     stored = run.read_json(QUESTION)
-    asked = {
-        key: tuple(v) if isinstance(v, list) else v for key, v in stored["respondents"].items()
-    }
-    question, respondents = TableQuestion.from_dict(stored["question"]), Respondents(**asked)
+    question = TableQuestion.from_dict(stored["question"])
+    respondents = TypeAdapter(Respondents).validate_python(stored["respondents"])
     job = Tables(question, study.schema, respondents, stored["mu"])
     if study.kit:
         with nodes.connected(study) as federation:

@@ -22,7 +22,9 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 TABLES = [["gender"], ["grade"], ["quit"], ["gender", "quit"], ["grade", "quit"], ["salary"]]
 
 
-def gaussian_epsilon(mu, delta=1e-5):
+def gaussian_epsilon(mu):
+    delta = 0.95e-5  # the rest is set aside for the regions' names
+
     def excess(e):
         return norm.cdf(mu / 2 - e / mu) - np.exp(e) * norm.cdf(-mu / 2 - e / mu) - delta
 

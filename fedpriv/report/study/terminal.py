@@ -50,12 +50,11 @@ def print_csv(tables: Sequence[Figures]) -> None:
     """Print the unbiased figures, with an empty line between tables."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for at, figures in enumerate(tables):
+        if at:
+            writer.writerow([])
+        writer.writerow(map(inert_cell, [*figures.by, "estimate", "low", "high"]))
         values = zip(figures.cells, figures.estimate, figures.low, figures.high, strict=True)
-        rows = [
-            [*figures.by, "estimate", "low", "high"],
-            *([*cell, *rest] for cell, *rest in values),
-        ]
-        writer.writerows([[]] * bool(at) + [list(map(inert_cell, row)) for row in rows])
+        writer.writerows([*map(inert_cell, cell), *numbers] for cell, *numbers in values)
 
 
 def print_preview(found: Preview) -> None:
