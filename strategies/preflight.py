@@ -16,10 +16,10 @@ from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.base import Count, NonNegative
 from fedpriv.core.settings.training import AggregationName
 from fedpriv.datasets.schema import Schema
+from fedpriv.jobs.fedavg import planned_queries, terms_over, training_event
 from fedpriv.jobs.job import Planned
 from fedpriv.jobs.quorum import quorum
 from fedpriv.jobs.scoring import least_node_noise
-from fedpriv.jobs.training import planned_queries, terms_over, training_event
 from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.budget import ORDERS, Budget, least_noise, shortfall
 from fedpriv.privacy.policy import Policy

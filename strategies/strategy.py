@@ -13,7 +13,8 @@ from flwr.serverapp.strategy import Result, Strategy
 from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify, track
-from fedpriv.jobs.training import FedAvg, Training, initial_round
+from fedpriv.jobs.fedavg import FedAvg
+from fedpriv.jobs.training import Training, initial_round
 from fedpriv.models.registry import model_for
 from fedpriv.store import older
 from fedpriv.store.run import SavedRun

@@ -7,7 +7,7 @@ from fedpriv.attacks import CannotAttack
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.datasets.schema import Schema
-from fedpriv.jobs.training import planned_queries
+from fedpriv.jobs.fedavg import planned_queries
 from fedpriv.queries.updates import TrainingQuery
 
 

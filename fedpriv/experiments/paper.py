@@ -17,7 +17,7 @@ from scipy.optimize import brentq
 from fedpriv.attacks.membership.result import Membership
 from fedpriv.core.arrays import Doubles
 from fedpriv.core.result import Estimate, estimate
-from fedpriv.jobs.training import training_event
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.privacy.accounting import epsilon, guarantee
 from fedpriv.runs.sweeps.groups import Group, over_seeds
 from fedpriv.store.run import SavedRun

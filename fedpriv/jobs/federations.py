@@ -13,7 +13,7 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.view import SeenRound
-from fedpriv.jobs.training import FedAvg, query_in
+from fedpriv.jobs.fedavg import FedAvg, query_in
 from fedpriv.models.local import DEFAULT_RESOURCES
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy.randomness import SeededStream

@@ -15,7 +15,7 @@ from fedpriv.core.settings.training import MechanismSettings
 from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs import quorum
-from fedpriv.jobs.training import training_event
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.jobs.tuning import Tuning, asked_in_a_round, weighting
 from fedpriv.models.module import sources
 from fedpriv.models.module.model import describe

@@ -19,9 +19,9 @@ from fedpriv.core.recipe import Recipe, RegionPlan
 from fedpriv.core.result import Result
 from fedpriv.core.settings.run import ThresholdSettings
 from fedpriv.datasets.encoding import group_labels
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.jobs.job import Job, Round
 from fedpriv.jobs.quorum import smallest_sum
-from fedpriv.jobs.training import training_event
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.calibration import (
     GENTLY_CLIPPED,

@@ -10,7 +10,7 @@ from dp_accounting import DpEvent, NoOpDpEvent
 from fedpriv.attacks.membership.result import Membership, MembershipBound
 from fedpriv.attacks.results import Basis
 from fedpriv.core.settings.base import Observer
-from fedpriv.jobs.training import training_event
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.models.explanation.result import Explanation
 from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.risk import UNBOUNDED, Risk, chance, proven_risk, worst_risk

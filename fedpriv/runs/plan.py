@@ -13,8 +13,8 @@ from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.core.settings.overrides import repeat_command
 from fedpriv.core.settings.run import Settings
 from fedpriv.datasets.schema_file import read_schema
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.jobs.planning import Limit, make_recipe
-from fedpriv.jobs.training import training_event
 from fedpriv.models.tasks.classification import Classification
 from fedpriv.privacy.accounting import guarantee, track_regions
 from fedpriv.privacy.risk import Risk, chance, overspend, proven_risk, worst_risk

@@ -10,8 +10,8 @@ from scipy.special import logsumexp
 from scipy.stats import binom, norm
 
 from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.jobs.scoring import node_noise
-from fedpriv.jobs.training import training_event
 from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.budget import best_order, cost, open_orders, size_cost, size_within, total_at
 from fedpriv.privacy.calibration import calibrated

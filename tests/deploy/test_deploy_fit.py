@@ -11,7 +11,7 @@ from deploy.test_deploy_runs import NOISY, share_a_ckks_key
 from fedpriv.app import guard
 from fedpriv.cli.main import main
 from fedpriv.core.errors import FedprivError
-from fedpriv.jobs.training import training_event
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.budget import ORDERS, best_order, cost, order_for, total_at
 from fedpriv.privacy.policy import Policy

@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.jobs.training import training_event
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.privacy.accounting import (
     epsilon,
     guarantee,

@@ -20,7 +20,7 @@ from fedpriv.attacks.audit.score import CONFIDENCE, best_threshold, lower_bounds
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
-from fedpriv.jobs.training import terms_over, training_event
+from fedpriv.jobs.fedavg import terms_over, training_event
 from fedpriv.privacy.accounting import guarantee
 from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream, seeded_generator
 from fedpriv.privacy.tradeoff import Tradeoff

@@ -34,7 +34,8 @@ from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.run import ActiveAttack, MembershipSettings, Resources, Settings
 from fedpriv.core.view import View
 from fedpriv.datasets.schema import Schema, fold
-from fedpriv.jobs.training import FedAvg, Training, first_step, initial_round
+from fedpriv.jobs.fedavg import FedAvg, first_step
+from fedpriv.jobs.training import Training, initial_round
 from fedpriv.privacy.policy import LARGEST_WEIGHT
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.queries.updates import TrainingQuery

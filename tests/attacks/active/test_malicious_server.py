@@ -14,7 +14,8 @@ from fedpriv.attacks.active import traps
 from fedpriv.attacks.active.interface import require_readable
 from fedpriv.attacks.audit.score import best_threshold, lower_bounds
 from fedpriv.core.recipe import Architecture
-from fedpriv.jobs.training import FedAvg, Training
+from fedpriv.jobs.fedavg import FedAvg
+from fedpriv.jobs.training import Training
 from fedpriv.privacy.mechanisms import Distributed, DpSgd
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.run.verdict import verdict_of

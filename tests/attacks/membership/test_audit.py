@@ -15,7 +15,7 @@ from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.run import Settings
-from fedpriv.jobs.training import training_event
+from fedpriv.jobs.fedavg import training_event
 from fedpriv.models.dense import reference, stacked
 from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
