@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedpriv.cli.arguments import add_details, number, parser
+from fedpriv.cli.arguments import number, parser
+from fedpriv.cli.run import add_details, carry_out
 from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 
@@ -156,7 +157,6 @@ def train(argv: list[str]) -> None:
     arguments.add_argument("--epsilon", metavar="E", help="what the question may cost")
     add_details(arguments)
     given = arguments.parse_intermixed_args(argv)
-    from fedpriv.cli.run import carry_out
     from fedpriv.report.study.account import budget_sentence
     from fedpriv.runs.lifecycle import complete
     from fedpriv.study import creation

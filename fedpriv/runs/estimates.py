@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.intervals import wilson
 from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate
 from fedpriv.datasets.encoding import group_labels
@@ -36,15 +37,6 @@ def default_metric(task: Task, shares: Floats | Doubles | None) -> MetricName:
     if shares is None or shares.max() < 1 - _RARE:
         return "accuracy"
     return "f1" if task.width > 2 else "average_precision" if shares[1] < shares[0] else "auc"
-
-
-def wilson(share: float, count: float) -> Estimate:
-    """Return a share of so many rows, with Wilson's 95% interval."""
-    pull = 1.96**2 / count
-    middle, reach = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return Estimate(
-        share, max((middle - reach) / (1 + pull), 0), min((middle + reach) / (1 + pull), 1)
-    )
 
 
 def noisy_utility(run: SavedRun, scores: NoisyScores) -> Utility:
