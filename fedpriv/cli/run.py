@@ -46,7 +46,8 @@ _REPORT_EXAMPLES = """
 """
 
 
-def _parser(command: str, about: str, examples: str) -> argparse.ArgumentParser:
+def run_parser(command: str, about: str, examples: str) -> argparse.ArgumentParser:
+    """Return the parser of a command that ends by presenting a run."""
     arguments = parser(command, about, examples)
     purpose = "also print the tables and notes that the report has"
     arguments.add_argument("--details", action="store_true", help=purpose)
@@ -54,7 +55,7 @@ def _parser(command: str, about: str, examples: str) -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> None:
-    arguments = _parser("run", "Train, save the rounds, attack them and report.", _EXAMPLES)
+    arguments = run_parser("run", "Train, save the rounds, attack them and report.", _EXAMPLES)
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     arguments.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=a,b,c")
     arguments.add_argument("-c", "--cfg", choices=["job"], help="print the settings and stop")
@@ -83,7 +84,7 @@ def main(argv: list[str]) -> None:
 
 def resume(argv: list[str]) -> None:
     about = "Continue an interrupted run or sweep from its last finished round."
-    arguments = _parser("resume", about, "  fedpriv resume runs/first")
+    arguments = run_parser("resume", about, "  fedpriv resume runs/first")
     arguments.add_argument("run", type=Path, metavar="RUN")
     given = arguments.parse_args(argv)
     folder = given.run
@@ -109,7 +110,7 @@ def resume(argv: list[str]) -> None:
 
 def attack(argv: list[str]) -> None:
     about = "Attack a saved run without retraining it. Other attacks' results are kept."
-    arguments = _parser("attack", about, _ATTACK_EXAMPLES)
+    arguments = run_parser("attack", about, _ATTACK_EXAMPLES)
     arguments.add_argument("run", type=Path, metavar="RUN")
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     given = arguments.parse_intermixed_args(argv)
@@ -149,7 +150,7 @@ def report(argv: list[str]) -> None:
         "Write DIR/report.html for a run or a sweep, with its tables as CSV in DIR/tables "
         "and its figures as SVG, PNG and PDF in DIR/figures."
     )
-    arguments = _parser("report", about, _REPORT_EXAMPLES)
+    arguments = run_parser("report", about, _REPORT_EXAMPLES)
     arguments.add_argument("folder", type=Path, metavar="DIR")
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     given = arguments.parse_intermixed_args(argv)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.cli.arguments import number, parser
-from fedpriv.cli.run import add_details, carry_out
+from fedpriv.cli.run import carry_out, run_parser
 from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 
@@ -150,12 +150,11 @@ def _add_table_options(arguments: argparse.ArgumentParser) -> None:
 
 
 def train(argv: list[str]) -> None:
-    arguments = parser("train", _TRAIN, _TRAIN_EXAMPLES)
+    arguments = run_parser("train", _TRAIN, _TRAIN_EXAMPLES)
     arguments.add_argument("folder", type=Path, metavar="STUDY")
     arguments.add_argument("target", metavar="COLUMN", help="the column to predict")
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="as for `fedpriv run`")
     arguments.add_argument("--epsilon", metavar="E", help="what the question may cost")
-    add_details(arguments)
     given = arguments.parse_intermixed_args(argv)
     from fedpriv.report.study.account import budget_sentence
     from fedpriv.runs.lifecycle import complete
