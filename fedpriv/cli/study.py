@@ -5,10 +5,12 @@ import contextlib
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.cli.arguments import number, parser
+from fedpriv.cli.deploy import orderly_stop
 from fedpriv.cli.run import carry_out, run_parser
 from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
@@ -120,7 +122,8 @@ def table(argv: list[str]) -> None:
     precision = tables.Precision(**{key: number(key, text) for key, text in texts.items() if text})
     if given.preview:
         return terminal.print_preview(tables.preview(opened, question, precision))
-    found = tables.ask_tables(opened, question, precision)
+    with orderly_stop():
+        found = tables.ask_tables(opened, question, precision)
     if given.csv:
         return terminal.print_csv(found)
     for figures in found:
@@ -163,13 +166,9 @@ def train(argv: list[str]) -> None:
 
     opened = creation.open_study(given.folder)
     epsilon = number("epsilon", given.epsilon) if given.epsilon else None
-    run = ask_model(
-        opened,
-        given.target,
-        epsilon,
-        _values(given.settings),
-        lambda run: carry_out(run, complete, details=given.details),
-    )
+    finish = partial(carry_out, work=complete, details=given.details)
+    with orderly_stop():
+        run = ask_model(opened, given.target, epsilon, _values(given.settings), finish)
     if opened.declared.drafts:
         say("The model's ε above includes the study's draft, which is paid for only once.")
     say(f"To use the model: fedpriv predict {shlex.quote(str(run.path))} FILE")
