@@ -14,7 +14,7 @@ from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.values.dates import is_open_ended
 from fedpriv.datasets.values.majority import TOO_CLOSE, TwoWays, is_many, winner
 from fedpriv.datasets.values.numbers import CURRENCY
-from fedpriv.datasets.wording import counted, listed
+from fedpriv.datasets.wording import COUNTED_AS_OTHER, counted, listed
 
 # With more unreadable cells than this, the file and the schema disagree about the column.
 _MOST_UNREADABLE = 0.25
@@ -335,7 +335,7 @@ def _categories(column: Column, feature: Category, block: Block, notices: list[s
             _refuse_or_warn(error, column, outside, "read as missing", notices)
         # Decoded rows carry these two names, and are no surprise.
         elif (outside & (column.match((OTHER, MISSING)) < 0)).any():
-            notices.append(f"{error.cause.removesuffix('.')}: counted as other.")
+            notices.append(f"{error.cause.removesuffix('.')}{COUNTED_AS_OTHER}")
         found[outside] = len(feature.categories)
     return found
 

@@ -29,7 +29,7 @@ from fedpriv.datasets.schema import Schema, fold
 from fedpriv.datasets.schema_file import given_schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import repeated_identifiers, require_unit
-from fedpriv.datasets.wording import counted, listed
+from fedpriv.datasets.wording import COUNTED_AS_OTHER, counted, listed
 from fedpriv.datasets.writing import values_to_keep, writing_of
 
 _INFERRED = (
@@ -120,7 +120,10 @@ def table_records(
     if not (schema.person or schema.inferred):
         notices += repeated_identifiers(table, schema)
     records = select_records(table, schema)
-    notices += records.notices
+    own = records.notices
+    if told and not (declared or schema.inferred):  # the private draft has said what it left out
+        own = tuple(notice for notice in own if not notice.endswith(COUNTED_AS_OTHER))
+    notices += own
     if schema.optional_target:
         notices += for_a_model(records, settings)
     writing = writing_of(table.take(records.source), schema, settings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+COUNTED_AS_OTHER = ": counted as other."
 DECIMAL_COMMA = ": numbers are read with a decimal comma (dataset.decimal)."
 
 

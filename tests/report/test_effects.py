@@ -126,6 +126,15 @@ def test_a_value_that_only_the_noise_has_filled_is_not_named():
     assert rows == ["a", "b"] and "nobody" not in caption and "1 rarer value." in caption
 
 
+@pytest.mark.parametrize("kind", ["category", "number"])
+def test_a_network_shows_no_effect_of_missing_values_which_it_may_never_have_seen(kind):
+    for model, named in (("additive", {0, 1, 2}), ("dense", {0, 1})):
+        found = planted(["0 to 1", "1 to 2", "(missing)"], [0, 1, -5], model=model)
+        ranges = ((0.0, 1.0), (1.0, 2.0)) if kind == "number" else ()
+        shown = Shown(found, found.features[0].replace(kind=kind, ranges=ranges))
+        assert set(shown.bins) == named and (2 in shown.extremes[1:]) == (2 in named)
+
+
 def test_a_long_label_is_drawn_whole():
     labels = ["Permanent: Competitive Service - Career-Conditional", "Permanent: Excepted Service"]
     assert drawn(planted(labels, [0, 1]))[1] == labels

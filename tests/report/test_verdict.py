@@ -169,6 +169,7 @@ def test_a_rate_above_the_limit_has_its_range_and_its_reason_wherever_it_stands(
     assert len(quoting) == 2 and verdict.tone == "bounded"
     for text in quoting:
         assert "range 3.8 to 5.8" in text and "above the proven limit of 4.2" in text
+        assert "from an outsider" not in text[text.index("out 4.8 of") : text.index("That lies")]
 
 
 def test_a_rate_far_above_the_limit_is_not_put_down_to_chance(summary):

@@ -92,6 +92,7 @@ def test_without_a_schema_the_draft_is_private_and_within_the_epsilon_asked_for(
     finished = run(with_an_astronaut(staff()), "run", "mechanism.epsilon=2", "attacks=[loss]")
     said = capsys.readouterr().err
     assert '"other": job (1 value, 1 row)' in said and "codebook" in said and "free" in said
+    assert "does not list" not in said  # once is enough
     age, job = finished.schema["features"]
     assert job["categories"] == ["clerk", "nurse"] and age["max"] < 500
     assert list(finished.privacy.index) == ["North", "South", "West"]

@@ -111,10 +111,9 @@ def importance_table(found: Explanation) -> ReportTable:
         TableColumn("lowest", "Effect", units.effect),
     )
     rows = [[each.name, each.importance, *_extremes(Shown(found, each))] for each in found.features]
-    note = (
-        "The typical effect is the usual distance from the average, up or down. Rare values are "
-        "not named as highest or lowest."
-    )
+    note = "The typical effect is the usual distance from the average, up or down."
+    if any(Shown(found, each).knows_fractions for each in found.features):
+        note += " Rare values are not named as highest or lowest."
     return ReportTable("importance", "Features, from the most important", columns, rows, note)
 
 

@@ -80,18 +80,21 @@ class Shown:
             least = min(self._rare, max(fractions) / 4)
             common = [at for at in range(len(fractions)) if fractions[at] >= least]
             ranked = sorted(common, key=lambda at: -fractions[at])
-        else:  # nothing says that anyone has another value, or that the model learnt it
+        else:  # nothing says that anyone has another value or none, or that the model learnt it
             named = [at for at, label in enumerate(feature.labels) if label != OTHER]
+            if len(listed := [at for at in named if feature.labels[at] != MISSING]) > 1:
+                named = listed
             sizes = np.abs(feature.effects[:MOST_OUTCOMES]).max(axis=0)
             ranked = sorted(named, key=lambda at: -sizes[at])
         return [at for at in feature.order if at in ranked[:_MOST_CATEGORIES]]
 
     def _numbers(self) -> list[int]:
-        """Return the bins between the outermost records, and "missing" unless it is rare."""
+        """Return the bins between the outermost records, and "missing" if it is known as common."""
         fractions, ordered = self.feature.shares, len(self.feature.ranges)
         below = np.cumsum(fractions[:ordered]) / max(sum(fractions[:ordered]), 1e-12)
         first, last = np.searchsorted(below, [_RARE, 1 - _RARE]).clip(0, ordered - 1)
         missing = [at for at in range(ordered, len(fractions)) if fractions[at] >= self._rare]
+        missing = missing if self.knows_fractions else []
         inhabited = [at for at in range(first, last + 1) if self._is_inhabited(at)] or [first, last]
         return [*range(inhabited[0], inhabited[-1] + 1), *missing]
 

@@ -146,16 +146,19 @@ def _against_limit(
     return ["That stays within the proven limit."]
 
 
-def _above_limit(finder: Membership, teller: Membership, bound: MembershipBound | None) -> str:
+def _above_limit(
+    finder: Membership | None, teller: Membership | None, bound: MembershipBound | None
+) -> str:
     """Return why the records picked out by one attack, or the AUC of another, read above the
     proven limit. It is empty if neither does."""
     if bound is None:
         return ""
-    pairs = (finder.tpr_estimate, bound.tpr_at_1pct_fpr), (teller.auc_estimate, bound.auc)
+    pairs = [(finder.tpr_estimate, bound.tpr_at_1pct_fpr)] if finder else []
+    pairs += [(teller.auc_estimate, bound.auc)] if teller else []
     above = [(found, limit) for found, limit in pairs if found and found.value > limit]
     if not above:
         return ""
-    if teller.refuted or finder.refuted:
+    if any(each and each.refuted for each in (finder, teller)):
         return "That is beyond the proven limit, by more than chance explains."
     limits = numbers.listing([in_hundred_limit(limit) for _, limit in above])
     text = (
@@ -258,7 +261,9 @@ def _membership(best: Strongest, tried: Sequence[Named], bound: MembershipBound 
     else:
         said = [f"Of {count} attacks, the one that found most ({finder}) {_picked_out(found)}."]
         said.append(f"The best overall ({teller}) {tells}")
-    said.append(_above_limit(found, told, bound))
+    # Each remark follows the figure that it is about.
+    said.insert(1, _above_limit(found, None, bound))
+    said.append(_above_limit(None, told, bound))
     if best.found and not told.leak:
         right = _told_apart(best.result.auc_estimate)
         said.append(f"The leak is clearest with {best.quoted}: {right}.")
