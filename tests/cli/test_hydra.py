@@ -223,6 +223,7 @@ def test_optuna_seeks_the_best_score_and_every_trial_counts(metric, best):
         ("out=rate${train.learning_rate}", "names the whole sweep"),
         ("experiment=noise_sweep", "lists its jobs"),
         ("train.rounds=interval(1.5,2.5)", "integer"),
+        ("hydra.sweeper.storage=sqlite:///trials.db", "storage"),
         ("hydra.sweeper.n_trials=0", "sweeper"),
     ],
 )

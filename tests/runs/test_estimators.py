@@ -41,8 +41,8 @@ def classifier(**changes):
     return FederatedClassifier(**usual | changes)
 
 
-# No check is expected to fail. The noise exempts the first two from the checks' score limits, so
-# the last two meet those without it.
+# The noise exempts the first two from the checks' score limits, so the last two meet those without
+# it.
 @pytest.mark.drill
 @parametrize_with_checks(
     [
@@ -50,7 +50,11 @@ def classifier(**changes):
         FederatedRegressor(schema="inferred", settings={"randomness": "seeded"}),
         FederatedClassifier(None, mechanism="none"),
         FederatedRegressor(None, mechanism="none"),
-    ]
+    ],
+    expected_failed_checks=lambda estimator: {
+        "check_sample_weight_equivalence_on_dense_data": "A weight is no copy of its row: copies "
+        "would be dealt to different regions, and the defaults go by the number of rows."
+    },
 )
 def test_the_checks_of_scikit_learn(estimator, check):
     check(estimator)
