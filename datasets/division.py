@@ -37,18 +37,6 @@ def stream(seed: int, *purpose: str) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(key))
 
 
-def cap_people(person: Ints, region: Ints, most: int, priority: Doubles) -> Ints:
-    """Positions of each person's first `most` rows by `priority`, all from one region.
-
-    ε is counted region by region, so nobody may be in two.
-    """
-    order = np.lexsort((priority, person))
-    firsts = np.searchsorted(person[order], person[order])
-    order = order[region[order] == region[order[firsts]]]
-    rank = np.arange(len(order)) - np.searchsorted(person[order], person[order])
-    return np.sort(order[rank < most])
-
-
 @dataclass(frozen=True)
 class ExactDraws:
     """Seeded choices that cut every fraction exactly, so that one more row moves others."""
@@ -188,12 +176,20 @@ class FederatedData:
         return self.public_sizes or {region.name: len(region.train) for region in self.regions}
 
 
-def kept_rows(records: Records, draws: ExactDraws | StableDraws) -> Ints:
-    """Return the positions of the records that are within their person's cap."""
-    rows, rule = np.arange(len(records.y)), records.encoding.schema.person
-    if not rule:
+def kept_rows(records: Records, draws: ExactDraws | StableDraws, among: Ints | None = None) -> Ints:
+    """Return the positions of the records that are within their person's cap.
+
+    They are all from one region: ε is counted region by region, so nobody may be in two.
+    """
+    rows = np.arange(len(records.y)) if among is None else among
+    if not (rule := records.encoding.schema.person):
         return rows
-    return cap_people(records.person, records.region, rule.max_rows, draws.per_row(rows, "cap"))
+    person, region = records.person[rows], records.region[rows]
+    order = np.lexsort((draws.per_row(rows, "cap"), person))
+    firsts = np.searchsorted(person[order], person[order])
+    order = order[region[order] == region[order[firsts]]]
+    rank = np.arange(len(order)) - np.searchsorted(person[order], person[order])
+    return np.sort(rows[order[rank < rule.max_rows]])
 
 
 def divide(

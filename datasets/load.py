@@ -16,8 +16,8 @@ from fedpriv.datasets.columns import columns_of
 from fedpriv.datasets.division import (
     FederatedData,
     StableDraws,
-    cap_people,
     divide,
+    kept_rows,
     require_fitting,
     require_usable_weights,
 )
@@ -171,8 +171,7 @@ def load_region(
     # The node's own name, and not the file's commonest spelling of it, which a row could change.
     names = [name if fold(each) == fold(name) else each for each in records.names]
     draws = StableDraws.of(records, seed, names)
-    most, priority = schema.rows_per_person, draws.per_row(own, "cap")
-    rows = own[cap_people(records.person[own], records.region[own], most, priority)]
+    rows = kept_rows(records, draws, own)
     if len(rows) < len(own):
         notices.append(f"Left out {counted(len(own) - len(rows))} beyond each person's cap.")
     limits.ENCODED.check(len(rows) * records.encoding.width, path)

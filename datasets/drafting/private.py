@@ -348,12 +348,8 @@ def feature_entry(
         return {"kind": "date", **whole_years(*ranges.date_range(*dated, period, for_dates))}
     if not extent:
         return _category(words)
-    is_class = (
-        as_target
-        and extent.low < extent.high
-        and extent.whole
-        and max(-extent.low, extent.high) <= _LARGEST_CLASS
-    )
+    is_small = max(-extent.low, extent.high) <= _LARGEST_CLASS
+    is_class = as_target and extent.low < extent.high and extent.whole and is_small
     if has_words or is_class:
         spelled = replace(column, categorical=True) if has_codes else column  # 250.0 is not 250.00
         return _category(words | _common(spelled, is_number, for_numbers))
@@ -413,10 +409,8 @@ def _numbers(column: Column) -> Doubles:
     """Each distinct cell's number, or NaN."""
     if column.categorical:
         return np.full(len(column.cells), np.nan)
-    no_number = (
-        column.missing | _is_labelled(column) | matches(column.cells, CODE) | column.dotted_code
-    )
-    return np.where(no_number, np.nan, column.numbers.certain())
+    is_code = _is_labelled(column) | matches(column.cells, CODE) | column.dotted_code
+    return np.where(column.missing | is_code, np.nan, column.numbers.certain())
 
 
 def _numbers_with_rows(column: Column) -> tuple[Doubles, Ints]:

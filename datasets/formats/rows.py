@@ -240,9 +240,8 @@ def _non_records(columns: list[Column], sizes: Ints, options: ReadOptions) -> Bo
         if target and fold(column.name) == fold(target.column):
             word = matches(column.cells, r"^\D*$|^Q\d|\?|ImportId") & ~column.missing
             classless = unlisted[column.index] & (word[column.index] | (sizes == 1))
-        totals |= (
-            ~begun & (matches(column.keys, f"^(?:{_TOTAL.pattern})$") & unlisted)[column.index]
-        )
+        says_total = matches(column.keys, f"^(?:{_TOTAL.pattern})$") & unlisted
+        totals |= ~begun & says_total[column.index]
         begun |= ~column.blank[column.index]
     totals &= (figures == sizes - 1) & (options.dialect.footer_rows is None)
     return np.asarray(totals | (classless & (figures == 0)))

@@ -124,9 +124,7 @@ def _group(task: Task, table: Doubles, noise: float) -> GroupScores | None:
     if (rows := float(counts.sum())) <= _CLEAR_GROUP * noise * task.width:
         return None
     if not task.has_classes:
-        (found, margins) = with_margins(
-            lambda again: task.outcome_metrics(again(table, noise), noise)
-        )
+        found, margins = with_margins(lambda redo: task.outcome_metrics(redo(table, noise), noise))
         mae, rmse, margin = found["mae"], found["rmse"], margins["mae"]
         if mae is None or rmse is None or margin is None:
             return None

@@ -114,12 +114,9 @@ def privacy(run: SavedRun) -> Privacy:
     )
     if not shared:
         return result
-    return result.replace(
-        colluders=run.recipe.regions[0].colluders,
-        epsilon_without_aggregation=worst(
-            [r.epsilon_without_aggregation for r in regions.values()]
-        ),
-    )
+    bare_worst = worst([region.epsilon_without_aggregation for region in regions.values()])
+    colluders = run.recipe.regions[0].colluders
+    return result.replace(colluders=colluders, epsilon_without_aggregation=bare_worst)
 
 
 def _unit(run: SavedRun) -> str:

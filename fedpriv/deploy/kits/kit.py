@@ -13,7 +13,7 @@ import yaml
 from pydantic import Field, field_validator
 
 from fedpriv.core import files
-from fedpriv.core.errors import FedprivError
+from fedpriv.core.errors import FedprivError, on_os_error
 from fedpriv.core.settings.base import Count, Frozen, Natural
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.schema import Schema
@@ -156,15 +156,11 @@ class Kit:
     def exclusive(self, job: str, busy: FedprivError) -> Iterator[None]:
         """Lock the kit for `job`, or raise `busy` if another process is doing it."""
         with contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(files.locked(self.private / f"{job}.lock", wait=False))
-            except BlockingIOError:
-                raise busy from None
-            except OSError as error:
-                raise FedprivError(
-                    f"Cannot write in {self.private}: {error.strerror}.",
-                    "Run this as the kit's owner.",
-                ) from error
+            with on_os_error(f"Cannot write in {self.private}", "Run this as the kit's owner."):
+                try:
+                    stack.enter_context(files.locked(self.private / f"{job}.lock", wait=False))
+                except BlockingIOError:
+                    raise busy from None
             yield
 
 
@@ -247,11 +243,8 @@ _PolicyLoader.add_implicit_resolver(
 
 def _read(path: Path, kind: type[Content]) -> Content:
     try:
-        content = (
-            files.read_json(path)
-            if path.name == CONFIG
-            else yaml.load(path.read_bytes(), _PolicyLoader)
-        )
+        is_json = path.name == CONFIG
+        content = files.read_json(path) if is_json else yaml.load(path.read_bytes(), _PolicyLoader)
     except OSError as error:
         raise FedprivError(f"Cannot read {path}: {error.strerror}.", "Put it back.") from error
     except (yaml.YAMLError, ValueError) as error:

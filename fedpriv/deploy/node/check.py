@@ -66,10 +66,10 @@ def check_node(kit: RegionKit) -> Iterator[CheckResult]:
     for subject, check in checks.items():
         try:
             yield CheckResult(subject, "ok", check(kit))
+        except _NotTried as error:
+            yield CheckResult(subject, "not tried", str(error))
         except FedprivError as error:
-            yield CheckResult(
-                subject, "not tried" if isinstance(error, _NotTried) else "FAILED", str(error)
-            )
+            yield CheckResult(subject, "FAILED", str(error))
 
 
 def _versions(kit: RegionKit) -> str:

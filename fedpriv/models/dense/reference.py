@@ -51,9 +51,8 @@ def train_module(
     mechanism, parameters = job.mechanism, list(module.parameters())
     weights = nn.utils.parameters_to_vector(parameters).detach()
     nn.utils.vector_to_parameters(weights, parameters)  # they are views of `weights` from now on
-    clipped = (
-        None if mechanism.record_clip is None else _GhostClipping(module, mechanism.record_clip)
-    )
+    clip_norm = mechanism.record_clip
+    clipped = None if clip_norm is None else _GhostClipping(module, clip_norm)
     for batch in mechanism.draw(table, job.members, job.stream).split():
         rows = torch.from_numpy(batch).to(x.device)
         inputs, targets = x.index_select(0, rows), y.index_select(0, rows)

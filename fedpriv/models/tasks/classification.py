@@ -128,9 +128,8 @@ class Classification(Task):
         """A mean skips classes that never occur, which only exact counts can show."""
         table = outcomes.reshape(self.width, self.width)
         right, true, called = np.diag(table), table.sum(axis=1), table.sum(axis=0)
-        counted = (
-            np.arange(self.width) == 1 if self.width == 2 else (true + called > 0) | bool(stddev)
-        )
+        occurs = (true + called > 0) | bool(stddev)
+        counted = np.array([False, True]) if self.width == 2 else occurs
         # Noise can carry a total below 1, and a ratio past 0 or 1.
         least = 1.0 if stddev else 1e-300
         if not (stddev or table.any()):

@@ -241,9 +241,8 @@ def fit_correction(
         return Correction()
     outputs = np.linspace(-OUTPUT_LIMIT, OUTPUT_LIMIT, len(true))
     values = target.unscaled(outputs)
-    (wanted, spread, noisy), (stated, explained, also_noisy) = (
-        _moments(values, counts, stddev) for counts in (true, predicted)
-    )
+    wanted, spread, noisy = _moments(values, true, stddev)
+    stated, explained, also_noisy = _moments(values, predicted, stddev)
     variance = noisy + also_noisy + max(spread - explained, 0) / true.sum()
     if (gap := wanted - stated) ** 2 <= _CLEAR_GAP**2 * variance:
         return Correction()
