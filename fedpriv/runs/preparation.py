@@ -34,7 +34,7 @@ from fedpriv.datasets.load import load, load_table, table_records, undescribed_g
 from fedpriv.datasets.records import Records
 from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.schema_file import given_schema, read_schema
-from fedpriv.datasets.sizes import Sizes, declared_sizes, has_public_names, release_sizes
+from fedpriv.datasets.sizes import Sizes, declared_sizes, has_private_names, release_sizes
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import require_unit
 from fedpriv.datasets.writing import values_to_keep
@@ -303,7 +303,7 @@ class Preparation:
             return declared
         schema = records.encoding.schema
         rows = kept_rows(records, StableDraws.of(records, self.settings.seed))
-        kind = "sizes" if has_public_names(schema) else "regions"
+        kind = "regions" if has_private_names(records) else "sizes"
         with self._asking(kind, carried, schema.rows_per_person) as selector:
             return release_sizes(records, rows, self.settings.dataset, selector)
 
