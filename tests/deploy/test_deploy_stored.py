@@ -86,7 +86,8 @@ def test_a_run_of_version_2_resumes_and_its_log_holds_all_that_was_charged(folde
     """An old reply is repeated in the clear alone: in a new sum it could meet other regions."""
     federation, run = stopped_in_version_2(folder)
     federation.resume(run)
-    assert stored_scores(run).outcomes.regions == tuple(federation.regions)
+    scores = stored_scores(run)
+    assert scores.bands.regions == scores.outcomes.regions == tuple(federation.regions)
     for name, kit in federation.regions.items():
         assert federation.rounds_charged(name) == charged
         asked = run.log().released()[name] + run.log().released("test")[name]

@@ -43,8 +43,10 @@ def _noise(run: SavedRun, willing: Mapping[str, Introduction]) -> ScoringNoise:
     """A calibration from some regions alone would not be everyone's, so all must pay for it."""
     recipe, delta = run.recipe, run.settings.mechanism.delta
     plans = [recipe.plan(name) for name in willing]
-    if earlier := run.log().released("test"):  # a resumed run keeps its first choice
-        calibrates = any(isinstance(q, CalibrationQuery) for own in earlier.values() for q in own)
+    # A resumed run keeps its first choice, where the regions would repeat their answers for free.
+    repeatable = (asked.queries.values() for asked in run.log().requests if asked.repeatable)
+    if earlier := [query for each in repeatable for query in each if query.part == "test"]:
+        calibrates = any(isinstance(query, CalibrationQuery) for query in earlier)
     else:
         both = {p.name: [(least_node_noise(recipe, p), 1 + CALIBRATION_COSTS)] for p in plans}
         calibrates = all(said.affords([*both[name]]) for name, said in willing.items())
