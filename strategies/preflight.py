@@ -7,13 +7,11 @@ is the same code.
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated
-
-from pydantic import Field
+from dataclasses import replace
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
-from fedpriv.core.settings.base import Count, NonNegative
+from fedpriv.core.settings.base import Count
 from fedpriv.core.settings.training import AggregationName
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.fedavg import planned_queries, terms_over, training_event
@@ -21,9 +19,9 @@ from fedpriv.jobs.job import Planned
 from fedpriv.jobs.quorum import quorum
 from fedpriv.jobs.scoring import least_node_noise
 from fedpriv.privacy.accounting import epsilon
-from fedpriv.privacy.budget import ORDERS, Budget, least_noise, shortfall
+from fedpriv.privacy.budget import Budget, least_noise, shortfall
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.spends import budget_at, opening_budget
+from fedpriv.privacy.tally import Tally
 from fedpriv.privacy.terms import NoisySize, Terms, composed
 from fedpriv.queries.query import Node, Query
 from fedpriv.store.run import Manifest
@@ -33,9 +31,10 @@ from fedpriv.strategies.transport import listed
 _ROUNDING = 1 + 1e-9  # a ledger adds in another order
 
 _WHY_LESS = (
-    "A budget pays for less than its own ε, because a ledger adds up Rényi divergences at one "
-    "order, which its first run fixes. That is a looser bound than a run's ε: by about a tenth "
-    "over many rounds, and by a fifth or more over a few. More rounds or larger batches narrow it."
+    " Once a run has sampled batches, a budget pays for less than its own ε, because the ledger "
+    "then adds up Rényi divergences at one order, which its first run fixes. That is a looser "
+    "bound than a run's ε: by about a tenth over many rounds, and by a fifth or more over a few. "
+    "More rounds or larger batches narrow it."
 )
 
 Releases = list[tuple[Terms, float]]  # in the order in which they are asked, each so many times
@@ -47,26 +46,33 @@ class Standing(Greeting):
     policy: Policy
     memory_mb: Count  # the machine's
     compiled: bool  # whether it has the compiled step
-    order: Annotated[int, Field(strict=True, ge=ORDERS[0], le=ORDERS[-1])]
-    order_is_fixed: bool
-    spent: NonNegative | None = None  # None after a release without any guarantee
+    tally: Tally  # of its ledger
     same_unit: bool  # whether every spend protected the unit that the schema has now
-    size: NoisySize | None = None  # how its size was released, unless it was declared
+
+    @property
+    def size(self) -> NoisySize | None:
+        """How its size was released, unless it was declared."""
+        return self.tally.size
 
     @property
     def budget(self) -> Budget:
-        return budget_at(self.order, math.inf if self.spent is None else self.spent, self.policy)
+        return self.tally.budget(self.policy)
 
     def node(self, schema: Schema) -> Node:
         return Node(self.region, schema, self.policy, self.memory_mb, self.compiled)
 
     def quote(self, releases: Releases) -> tuple[Budget, float]:
-        """Return the budget that the releases would be charged to, and their price."""
-        budget = self.budget
-        if releases and not self.order_is_fixed:
-            budget = opening_budget(self.policy, self.size, releases[0][0])
-        price = math.fsum(count * budget.price(terms) for terms, count in releases if count)
-        return budget, price * _ROUNDING
+        """Return the releases' price, and the budget that they are charged to in the end."""
+        tally, prices = self.tally, []
+        for terms, count in filter(lambda release: release[1], releases):
+            tally = tally.before(terms, self.policy)
+            budget = tally.budget(self.policy)
+            if math.isinf(price := count * budget.price(terms)):
+                return budget, price
+            tally = tally.plus(price, budget.order)
+            prices.append(price)
+        budget, price = tally.budget(self.policy), math.fsum(prices)
+        return replace(budget, spent=max(0.0, budget.spent - price)), price * _ROUNDING
 
     def affords(self, releases: Releases) -> bool:
         budget, price = self.quote(releases)
@@ -158,14 +164,16 @@ def too_few(said: Standing, aggregation: AggregationName, fewest: int) -> str | 
 def require_affordable(manifest: Manifest, said: Mapping[str, Standing]) -> None:
     """Refuse a training that a region in `said` cannot pay for, and say what would fit."""
     plans, short = [plan for plan in manifest.training.regions if plan.name in said], {}
+    why = ""
     for plan in plans:
         budget, price = said[plan.name].quote(releases_of(manifest, plan, said[plan.name]))
         if not budget.affords(price):
             short[plan.name] = f"would refuse: {shortfall(budget, price)}"
+            why = why if budget.gaussian else _WHY_LESS
     if short:
         largest = min(_affordable_epsilon(manifest, plan, said[plan.name]) for plan in plans)
         fix = f"mechanism.epsilon={largest:g} would fit" if largest else "No noise is enough"
-        raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}. {_WHY_LESS}")
+        raise FedprivError(f"{listed(short)}.", f"Nothing was spent. {fix}.{why}")
 
 
 def releases_of(
@@ -182,7 +190,7 @@ def releases_of(
 def _affordable_epsilon(manifest: Manifest, plan: RegionPlan, said: Standing) -> float:
     """Return the largest mechanism.epsilon that the region can pay for, rounded down, or 0.
 
-    It is below what is left of the policy's ε, because the filter is stricter than the accountant.
+    It is below what is left of the policy's ε: a filter is stricter than the accountant.
     """
 
     def fits(noise: float) -> bool:

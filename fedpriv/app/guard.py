@@ -6,7 +6,6 @@ public facts alone, so a refusal's text may leave.
 
 import contextlib
 import logging
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +22,7 @@ from fedpriv.datasets.other_target import rows_predicting
 from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import Stream
-from fedpriv.privacy.spends import Purpose, budget_after, fixed_order, released_size, unit_caveat
+from fedpriv.privacy.spends import Purpose, tally_of, unit_caveat
 from fedpriv.queries.query import NODE_RESOURCES, Node
 from fedpriv.store.ledger import Ledger, LedgerError, NotTheOriginal, OverBudget
 from fedpriv.strategies.messages import Refusal, Request
@@ -41,7 +40,6 @@ class Guard:
     def standing(self) -> Standing:
         with self._charging():
             spends = self.ledger.spends()
-        budget = budget_after(spends, self.policy)
         return Standing(
             version=__version__,
             region=self.name,
@@ -49,11 +47,8 @@ class Guard:
             policy=self.policy,
             memory_mb=_memory_mb(),
             compiled=kernels.available,
-            order=budget.order,
-            order_is_fixed=fixed_order(spends) is not None,
-            spent=budget.spent if math.isfinite(budget.spent) else None,
+            tally=tally_of(spends),
             same_unit=unit_caveat(spends, self.schema.person_column) is None,
-            size=released_size(spends),
         )
 
     def admit(self, request: Request) -> None:

@@ -4,6 +4,8 @@ A server can choose each request after seeing the earlier replies, and composing
 distributions is not valid then. This rule is, provided that the order and the total are fixed in
 advance: Feldman and Zrnic, "Individual Privacy Accounting via a Rényi Filter". Every divergence,
 and the conversion to (ε, δ), is dp-accounting's.
+
+A ledger needs this filter only once it has a spend that is not Gaussian: see `switch.py`.
 """
 
 import math
@@ -37,6 +39,7 @@ class Budget:
     order: int
     total: float  # infinite where the policy sets no limit
     spent: float
+    gaussian: bool  # whether it is the Gaussian filter's, which pays for Gaussian releases alone
 
     def price(self, release: Terms) -> float:
         """Return what a request is charged: its cost, but never less than the least charge."""
@@ -135,20 +138,18 @@ def size_within(epsilon: float, delta: float) -> NoisySize:
 
 
 @lru_cache(maxsize=64)
-def size_cost(size: NoisySize | None, order: int, epsilon: float, delta: float) -> float:
-    """Return a size's divergence, and the price of fixing the order only after it was seen.
+def gain_from_open_order(size: NoisySize | None, order: int, epsilon: float, delta: float) -> float:
+    """Return the factor on δ that a server gains by fixing the order after it has seen the size.
 
     The filter rests on the mean of exp((order - 1) (loss - cost)) being at most 1. For a Gaussian
     that is exp(t Z - t² / 2), with t = (order - 1) μ and a standard normal Z. A server that picks
     the worst t for each Z, from a range of width w, raises the mean to 1 + w / √(2π).
     """
-    if size is None:
-        return 0.0
-    if math.isinf(size.mu) or math.isinf(epsilon):
-        return order * size.mu**2 / 2
+    if size is None or math.isinf(size.mu) or math.isinf(epsilon):
+        return 1.0
     orders = open_orders(epsilon, delta)
     width = (max(*orders, order) - min(*orders, order)) * size.mu
-    return order * size.mu**2 / 2 + math.log1p(width / math.sqrt(2 * math.pi)) / (order - 1)
+    return 1 + width / math.sqrt(2 * math.pi)
 
 
 def least_noise(fits: Callable[[float], bool]) -> float | None:

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Count, Frozen, Natural, NonNegative, stored_when_set
-from fedpriv.privacy.budget import Budget, best_order, order_for, size_cost, total_at
+from fedpriv.privacy.budget import Budget, open_orders
 from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.tally import Tally
 from fedpriv.privacy.terms import NoisySize, Preliminary, Terms
 
 NO_ORDER = 0  # of a released size, whose cost follows the order that a later spend fixes
-_ORDER_WITHOUT_LIMIT = 8
 
 
 class LostSpends(Frozen):
@@ -34,6 +35,7 @@ class Purpose(Frozen):
     # Under shared noise: what it would cost if the region's own share were all the noise.
     cost_without_aggregation: NonNegative | None = stored_when_set()
     attempt: Natural = stored_when_set(0)  # as in the request
+    gaussian: bool = stored_when_set(False)  # whether it was charged under the Gaussian filter
 
     @staticmethod
     def outside_runs(release: Release, person: str | None) -> "Purpose":
@@ -54,57 +56,61 @@ class Spend:
     chain: str
 
 
-def fixed_order(spends: Sequence[Spend]) -> int | None:
-    """Return the Rényi order. The first spend other than a size fixes it for good."""
-    return next((spend.order for spend in spends if spend.order != NO_ORDER), None)
-
-
 def released_size(spends: Sequence[Spend]) -> NoisySize | None:
     releases = (spend.purpose.release for spend in spends)
     return NoisySize.together(each for each in releases if isinstance(each, NoisySize))
 
 
+def tally_of(spends: Sequence[Spend]) -> Tally:
+    """Add the spends up. An older fedpriv marked none as Gaussian, so its ledgers switched at 0."""
+    tally = _added(spends)
+    if len(gaussian := list(takewhile(lambda each: each.purpose.gaussian, spends))) < len(spends):
+        return tally.replace(switch=_added(gaussian).switched().switch)
+    return tally
+
+
+def _added(spends: Sequence[Spend]) -> Tally:
+    releases = (spend.purpose.release for spend in spends)
+    cost = math.fsum(spend.cost for spend in spends)
+    return Tally(
+        order=next((spend.order for spend in spends if spend.order != NO_ORDER), None),
+        cost=cost if math.isfinite(cost) else 0.0,
+        unprotected=math.isinf(cost),
+        size=released_size(spends),
+        draft_delta=math.fsum(each.delta for each in releases if isinstance(each, SchemaCost)),
+    )
+
+
 def budget_after(spends: Sequence[Spend], policy: Policy, asked: Terms | None = None) -> Budget:
     """Return the budget that `asked` would be charged to."""
-    if (order := fixed_order(spends)) is None:
-        return opening_budget(policy, released_size(spends), asked)
-    spent = math.fsum(spend.cost for spend in spends) + _beside_entries(spends, order, policy)
-    return budget_at(order, spent, policy)
+    return tally_of(spends).budget(policy, asked)
 
 
-def opening_budget(policy: Policy, size: NoisySize | None, asked: Terms | None) -> Budget:
-    """Return the budget of a region from which nothing but its size has left."""
-    if math.isinf(policy.limit):
-        order = _ORDER_WITHOUT_LIMIT
-    elif asked is None:
-        order = best_order(policy.limit, policy.delta)
-    else:
-        order = order_for(asked, policy.limit, policy.delta)
-    return budget_at(order, size_cost(size, order, policy.limit, policy.delta), policy)
+def lost_spends(tally: Tally, policy: Policy, left: float) -> tuple[int, float]:
+    """Return the order and the price of one entry for unknown spends, after which `left` was left.
 
-
-def budget_at(order: int, spent: float, policy: Policy) -> Budget:
-    return Budget(order, total_at(order, policy.limit, policy.delta), spent)
-
-
-def _beside_entries(spends: Sequence[Spend], order: int, policy: Policy) -> float:
-    """Return the size's cost, and what the total loses by the part of δ that drafts have taken."""
-    releases = (spend.purpose.release for spend in spends)
-    left = policy.delta - sum(each.delta for each in releases if isinstance(each, SchemaCost))
-    if left <= 0:
-        return math.inf
-    for_drafts = total_at(order, 0, policy.delta) - total_at(order, 0, left)
-    return for_drafts + size_cost(released_size(spends), order, policy.limit, policy.delta)
+    They may have been of either kind, so the entry ends the Gaussian filter. It covers the dearer
+    case: that they were all Gaussian, and `left` was a fraction of that filter's larger total.
+    """
+    budget, renyi = tally.budget(policy), tally.switched().budget(policy)
+    spent = (1 - left) * renyi.total
+    if budget.gaussian:
+        lost = max(0.0, (1 - left) * budget.total - budget.spent)
+        spent = max(spent, tally.plus(lost, budget.order).switched().budget(policy).spent)
+    spent = min(spent, renyi.total)
+    if tally.order:
+        return tally.order, max(0.0, spent - renyi.spent)
+    # The lost spends fixed an order, and cost no more at any lower one.
+    return open_orders(policy.limit, policy.delta)[-1], max(0.0, spent)
 
 
 def spent_without_aggregation(spends: Sequence[Spend], policy: Policy) -> float | None:
     """Return the ε of all spends, if each share of a noise had been seen by itself."""
     if any(isinstance(each.purpose.release, LostSpends) for each in spends):
         return None
-    order = budget_after(spends, policy).order
-    total = math.fsum(each.purpose.cost_without_aggregation or each.cost for each in spends)
-    total += _beside_entries(spends, order, policy)
-    return total - total_at(order, 0.0, policy.delta) if math.isfinite(total) else None
+    cost = math.fsum(each.purpose.cost_without_aggregation or each.cost for each in spends)
+    epsilon = tally_of(spends).replace(cost=cost).epsilon(policy) if cost < math.inf else math.inf
+    return epsilon if math.isfinite(epsilon) else None
 
 
 def unit_caveat(spends: Sequence[Spend], person: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -113,6 +114,18 @@ def event_of(terms: Terms | Preliminary) -> "DpEvent":
     else:
         for_a_person = terms.noise_multiplier / terms.rows_per_person
     return GaussianDpEvent(for_a_person) if for_a_person else NonPrivateDpEvent()
+
+
+@lru_cache(maxsize=256)
+def is_gaussian(terms: Terms | Preliminary) -> bool:
+    """Return whether the release is Gaussian noise on all rows, apart from a draft's own δ."""
+    from dp_accounting import GaussianDpEvent
+
+    from fedpriv.privacy.accounting import step_counts
+
+    if isinstance(terms, SchemaCost):
+        return terms.mu is not None
+    return all(isinstance(step, GaussianDpEvent) for step, _ in step_counts(event_of(terms)))
 
 
 def composed(releases: Iterable[tuple[Terms, int]]) -> "DpEvent":

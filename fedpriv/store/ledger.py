@@ -22,7 +22,7 @@ from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import locked
 from fedpriv.core.schema_cost import SchemaCost
-from fedpriv.privacy.budget import cost, open_orders, shortfall, what_would_fit
+from fedpriv.privacy.budget import cost, shortfall, what_would_fit
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.spends import (
     NO_ORDER,
@@ -30,9 +30,10 @@ from fedpriv.privacy.spends import (
     Purpose,
     Spend,
     budget_after,
-    fixed_order,
+    lost_spends,
+    tally_of,
 )
-from fedpriv.privacy.terms import NoisySize, Terms
+from fedpriv.privacy.terms import NoisySize, Preliminary, Terms, is_gaussian
 from fedpriv.store import older
 from fedpriv.store.seals import Entry, Seal, is_original, read_seal, write_seal
 
@@ -164,13 +165,14 @@ class Ledger:
                 return stored
             if once and any(each.purpose.question == purpose.question for each in spends):
                 raise AlreadyAnswered("it has been asked this round before, and answers it once")
-            budget = budget_after(spends, policy, asked)
+            tally = tally_of(spends)
+            budget = tally.budget(policy, asked)
             if not budget.affords(price := budget.price(asked)):
-                advice = what_would_fit(asked, partial(budget_after, spends, policy))
+                advice = what_would_fit(asked, partial(tally.budget, policy))
                 raise OverBudget(f"{shortfall(budget, price)} ({advice})")
-            charged = purpose
+            charged = purpose.replace(gaussian=budget.gaussian)
             if (alone := asked.unshared()) != asked and math.isfinite(price):
-                charged = purpose.replace(cost_without_aggregation=budget.price(alone))
+                charged = charged.replace(cost_without_aggregation=budget.price(alone))
             book.add(charged, budget.order, price)
             self._commit(book)
         reply, number = compute(), len(book.entries)
@@ -187,13 +189,13 @@ class Ledger:
             spends = book.spends
             if all(each.purpose.release != draft for each in spends):
                 order = budget_after(spends, policy).order
-                book.add(Purpose.outside_runs(draft, draft.person), order, cost(draft, order))
+                book.add(_before_any_round(book, draft, draft.person), order, cost(draft, order))
                 self._commit(book)
 
     def note_size(self, size: NoisySize, person: str | None) -> None:
         """Record a release of the region's size. `budget_after` prices it."""
         with self._original() as book:
-            book.add(Purpose.outside_runs(size, person), NO_ORDER, 0.0)
+            book.add(_before_any_round(book, size, person), NO_ORDER, 0.0)
             self._commit(book)
 
     def pack(self) -> None:
@@ -395,19 +397,19 @@ def _catch_up(book: _Book, witness: Seal | None) -> None:
 
 
 def _charge_lost(book: _Book, policy: Policy, person: str | None, left: float) -> None:
-    """Bring the budget down to the share `left`, with one entry for the unknown spends."""
-    spends = book.spends
-    budget = budget_after(spends, policy)
+    """Bring the budget down to the share `left` or less, with one entry for the unknown spends."""
+    tally = tally_of(book.spends)
+    budget = tally.budget(policy)
     purpose = Purpose.outside_runs(LostSpends(lost=True), person)
     if math.isinf(budget.total):
         book.add(purpose, budget.order, math.inf)
     elif left < round(budget.share_left, 3):  # as it is printed
-        order, price = budget.order, (1 - left) * budget.total
-        if fixed_order(spends):
-            price -= budget.spent
-        else:  # the lost spends fixed an order, and cost no more at any lower one
-            order = open_orders(policy.limit, policy.delta)[-1]
-        book.add(purpose, order, price)
+        book.add(purpose, *lost_spends(tally, policy, left))
+
+
+def _before_any_round(book: _Book, release: Preliminary, person: str | None) -> Purpose:
+    gaussian = is_gaussian(release) and tally_of(book.spends).switch is None
+    return Purpose.outside_runs(release, person).replace(gaussian=gaussian)
 
 
 def _purpose(entry: str) -> Purpose:

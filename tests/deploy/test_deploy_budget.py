@@ -13,7 +13,14 @@ from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.jobs.fedavg import training_event
 from fedpriv.jobs.scoring import node_noise
 from fedpriv.privacy.accounting import epsilon
-from fedpriv.privacy.budget import best_order, cost, open_orders, size_cost, size_within, total_at
+from fedpriv.privacy.budget import (
+    best_order,
+    cost,
+    gain_from_open_order,
+    open_orders,
+    size_within,
+    total_at,
+)
 from fedpriv.privacy.calibration import calibrated
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import SecureStream
@@ -125,10 +132,14 @@ def test_a_size_is_cheap_and_pays_for_a_server_that_picks_the_order_after_seeing
     z, step = np.linspace(-12, 12, 48_001, retstep=True)
     loss = size.mu**2 / 2 + size.mu * z
 
+    def size_cost(order):
+        gain = gain_from_open_order(size, order, limit, 1e-5)
+        return order * size.mu**2 / 2 + math.log(gain) / (order - 1)
+
     def worst_mean(price):
         exponents = [(order - 1) * (loss - price(order)) for order in orders]
         return np.sum(np.exp(np.max(exponents, axis=0)) * norm.pdf(z)) * step
 
-    assert 0.99 < worst_mean(lambda order: size_cost(size, order, limit, 1e-5)) <= 1 + 1e-9
+    assert 0.99 < worst_mean(size_cost) <= 1 + 1e-9
     assert worst_mean(lambda order: order * size.mu**2 / 2) > 1.01  # its divergence is not enough
-    assert size_cost(size, orders[0], limit, 1e-5) < 0.02 * total_at(orders[0], limit, 1e-5)
+    assert size_cost(orders[0]) < 0.02 * total_at(orders[0], limit, 1e-5)

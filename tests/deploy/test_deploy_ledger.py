@@ -10,6 +10,7 @@ import sqlite3
 import sys
 
 import pytest
+from dp_accounting import get_sigma_gaussian
 
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy.budget import best_order, cost, total_at
@@ -23,7 +24,7 @@ from fedpriv.store.ledger import Ledger, LedgerError, OverBudget
 POLICY = Policy(epsilon=1.0)
 ORDER = best_order(1.0, 1e-5)
 PURPOSE = Purpose(run="run", round=1, release=GaussianNoise(noise_multiplier=20.0), rows="rows")
-AFFORDABLE = int(total_at(ORDER, 1.0, 1e-5) / (ORDER / (2 * 20.0**2)))
+AFFORDABLE = int((20.0 / get_sigma_gaussian(0.991, 1e-5)) ** 2)
 
 
 @pytest.fixture
@@ -116,7 +117,8 @@ def test_a_draft_is_charged_once_as_what_it_is_with_its_delta_set_aside(ledger, 
     for _ in range(2):
         ledger.note_draft(POLICY, SchemaCost(epsilon=0.3, delta=5e-6, draft="a", mu=mu))
     budget = budget_after(ledger.spends(), POLICY)
-    assert budget.total - budget.spent == pytest.approx(total_at(ORDER, 1.0, 5e-6) - divergence)
+    total = ORDER / 2 / get_sigma_gaussian(0.991, 5e-6) ** 2 if mu else total_at(ORDER, 1.0, 5e-6)
+    assert budget.total - budget.spent == pytest.approx(total - divergence)
 
 
 def test_a_release_without_noise_ends_every_later_budget(ledger):

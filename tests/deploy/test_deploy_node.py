@@ -183,7 +183,7 @@ def test_the_greeting_is_the_same_whatever_the_records_are(east, tmp_path):
     staff("West", 350).assign(region="East").to_csv(tmp_path / "data" / "East.csv", index=False)
     records.cache_clear()
     assert Introduction.read(east.send("East", HELLO, RecordDict()).content) == first
-    assert first.spent > 0
+    assert first.budget.spent > 0
 
 
 def test_accuracy_leaves_only_with_noise_and_the_policys_consent(east):

@@ -9,15 +9,14 @@ from fedpriv.core.console import say, show_table
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.deploy.kits.kit import RegionKit
 from fedpriv.privacy.accounting import guarantee
-from fedpriv.privacy.budget import size_cost
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.spends import (
     LostSpends,
     Release,
     Spend,
-    budget_after,
     released_size,
     spent_without_aggregation,
+    tally_of,
     unit_caveat,
 )
 from fedpriv.privacy.terms import GaussianNoise, NoisySize, Terms, event_of
@@ -34,14 +33,16 @@ def show_kits_ledger(kit: RegionKit) -> None:
 
 def show_ledger(region: str, policy: Policy, ledger: Ledger, person: str | None) -> None:
     spends = ledger.spends()
-    budget, rows = budget_after(spends, policy), []
+    tally, rows = tally_of(spends), []
+    budget = tally.budget(policy)
     groups: dict[tuple[str, str, Release], list[Spend]] = {}
     for spend in spends:
         purpose = spend.purpose
         groups.setdefault((purpose.run, purpose.kind, purpose.release), []).append(spend)
     for (run, kind, release), alike in groups.items():
         cost = math.fsum(spend.cost for spend in alike)
-        cost += size_cost(released_size(alike), budget.order, policy.limit, policy.delta)
+        if size := released_size(alike):  # its entry has no cost, as the order may be open
+            cost += budget.order * size.mu**2 / 2
         share = f"{budget.share(cost):.1%}" if math.isfinite(budget.total) else ""
         since, alone = alike[0].time[:16].replace("T", " "), _epsilon_alone(alike, policy.delta)
         rows.append([since, run[:8], _what(kind, release), str(len(alike)), alone, share])
@@ -53,6 +54,11 @@ def show_ledger(region: str, policy: Policy, ledger: Ledger, person: str | None)
         say("The policy sets no limit, so nothing is guaranteed.")
         return
     say(f"Spent {budget.share(budget.spent):.1%} of the budget; {budget.share_left:.1%} is left.")
+    if price := tally.switch_price(policy):
+        say(
+            f"{budget.share(price):.1%} went on the switch from Gaussian releases to others, such "
+            "as sampled batches."
+        )
     if budget.affords(-_ROUNDING):
         say(f"All of it together stays within ε = {policy.epsilon:g} at δ = {policy.delta:g}.")
     else:

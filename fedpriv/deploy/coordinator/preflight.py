@@ -117,12 +117,22 @@ def require_fit(manifest: Manifest, said: Mapping[str, Introduction]) -> float:
     capacities = [
         capacity(budgets[name].order, said[name].policy.limit, said[name].policy.delta)
         for name in limited
-        if not said[name].order_is_fixed
+        if said[name].tally.order is None
     ]
     if (least := min(capacities, default=1.0)) < _CAPACITY_WORTH_TELLING:
         notify(
             "This is a region's first run, and it has little noise. It fixes the ledger's Rényi "
             f"order, at which later runs with much noise cost up to {1 / least:.1f} times as much."
+        )
+    if switching := [
+        name
+        for name in limited
+        if said[name].tally.order and said[name].budget.gaussian and not budgets[name].gaussian
+    ]:
+        left = min(budgets[name].share_left for name in switching)
+        notify(
+            "This run samples batches, so the ledgers leave their exact rule for Gaussian releases "
+            f"for good. Under the stricter one, as little as {left:.1%} is left before the run."
         )
     return max((budgets[name].share(prices[name]) for name in limited), default=0.0)
 

@@ -11,7 +11,6 @@ from fedpriv.core.progress import notify
 from fedpriv.deploy.coordinator import preflight
 from fedpriv.deploy.protocol import Introduction
 from fedpriv.jobs.scoring import CALIBRATION_COSTS, ScoringNoise, least_node_noise, node_noise
-from fedpriv.privacy.budget import total_at
 from fedpriv.queries.scores import CalibrationQuery
 from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.results import LEDGERS, Ledgers, LedgerState
@@ -60,8 +59,7 @@ def _note_ledgers(run: SavedRun, said: Mapping[str, Introduction]) -> None:
     """Record what each region says that it has spent."""
     states = {}
     for name, own in said.items():
-        spent = own.budget.spent if own.same_unit else math.inf
-        figures = spent - total_at(own.order, 0, own.policy.delta), own.policy.limit
+        figures = own.tally.epsilon(own.policy) if own.same_unit else math.inf, own.policy.limit
         epsilon, limit = (each if math.isfinite(each) else None for each in figures)
         states[name] = LedgerState(epsilon=epsilon, limit=limit, delta=own.policy.delta)
     run.write_json(LEDGERS, Ledgers(regions=states).to_dict())
