@@ -14,6 +14,7 @@ ALL = (
     "deployed_round",
     "models",
     "quality",
+    "tables",
 )
 
 for name in sys.argv[1:] or ALL:

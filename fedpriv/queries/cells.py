@@ -73,11 +73,11 @@ class NumberAxis(Frozen):
 
 
 class RegionAxis(Frozen):
-    """A cell for each named region. Rows of any other have one cell together, or are left out."""
+    """A cell for each named region. Rows of any other go into the last cell."""
 
     type: Literal["region"] = "region"
     names: Annotated[tuple[str, ...], Field(max_length=limits.REGIONS.most)]
-    others: bool
+    others: bool  # whether that cell is theirs alone; if not, a filter should leave them out
 
     @property
     def size(self) -> int:
@@ -171,6 +171,9 @@ class Amount(Frozen):
         return self
 
 
+_OfAColumn = CategoryAxis | NumberAxis | CategoryFilter | NumberFilter | Amount
+
+
 class Layout(Frozen):
     """Some tables of the same rows."""
 
@@ -190,6 +193,11 @@ class Layout(Frozen):
         """The number of cells in all the tables."""
         return sum(map(self.cells_of, self.tables))
 
+    @property
+    def columns(self) -> set[str]:
+        """The names of the columns that it reads."""
+        return {part.column for part in self._parts_with_a_column()}
+
     def cells_of(self, table: Axes) -> int:
         return math.prod(self.axes[axis].size for axis in table)
 
@@ -201,9 +209,7 @@ class Layout(Frozen):
     def objection(self, schema: Schema) -> str | None:
         """Return why rows with this schema cannot be put into these tables."""
         features = {feature.name: feature for feature in all_features(schema)}
-        for part in (*self.axes, *self.filters, self.amount):
-            if part is None or isinstance(part, RegionAxis | RegionFilter):
-                continue
+        for part in self._parts_with_a_column():
             feature = features.get(part.column)
             wants_category = isinstance(part, CategoryAxis | CategoryFilter)
             if feature is None or isinstance(feature, Category) != wants_category:
@@ -215,6 +221,10 @@ class Layout(Frozen):
         if self.weighted and not schema.weight:
             return "its schema has no weights"
         return None
+
+    def _parts_with_a_column(self) -> list[_OfAColumn]:
+        parts = (*self.axes, *self.filters, self.amount)
+        return [part for part in parts if isinstance(part, _OfAColumn)]
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
@@ -229,7 +239,7 @@ class Layout(Frozen):
 
 
 class PlacedRows:
-    """A region's rows as a layout sees them. No row is copied: one that is left out counts 0."""
+    """Some rows as a layout sees them. One that is left out stays, and counts 0."""
 
     def __init__(self, layout: Layout, rows: Columns) -> None:
         self.layout, self.person = layout, rows.person

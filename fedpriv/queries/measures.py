@@ -130,6 +130,7 @@ class Squares(Frozen):
         return math.sqrt(rows_per_person / len(layout.tables)) / norm
 
     def exact(self, rows: PlacedRows, rows_per_person: int) -> Doubles:
+        assert rows_per_person == 1 or rows.person is not None, "whose rows are these?"
         layout, found = rows.layout, []
         for table, span in zip(layout.tables, layout.spans(), strict=True):
             centres, cell = np.array(self.centres[span]), rows.cell(table)

@@ -18,7 +18,13 @@ def finished_tables(
     plan: TablePlan, found: Intervals, answered: Sequence[str]
 ) -> tuple[Figures, ...]:
     """Return a table for each of the question's. `answered` names the nodes that are in them."""
-    question, printed = plan.question, _printed(plan, found)
+    question, notes = plan.question, list(_notes(plan, answered))
+    printed, all_agree = _printed(plan, found)
+    if not all_agree:
+        notes.append(
+            "The printed counts of the tables that were asked together have one total, but some "
+            "of their subtotals differ. The estimates agree in all."
+        )
     return tuple(
         Figures(
             title=question.title(columns),
@@ -32,23 +38,25 @@ def finished_tables(
             printed=_values(printed[span]),
             lost=tuple(found.lost[span].tolist()),
             covers="population" if question.weighted else "records",
-            notes=tuple(_notes(plan, answered)),
+            notes=tuple(notes),
         )
         for columns, span in zip(question.by, plan.layout.spans(), strict=True)
     )
 
 
-def _printed(plan: TablePlan, found: Intervals) -> Doubles:
+def _printed(plan: TablePlan, found: Intervals) -> tuple[Doubles, bool]:
+    """Return the figures for publication, and whether they agree as their estimates do."""
     layout, statistic = plan.layout, plan.question.statistic
     spans = zip(layout.tables, layout.spans(), strict=True)
     tables = {t: found.estimate[span].reshape(plan.residuals.shape(t)) for t, span in spans}
+    all_agree = True
     if statistic == "count":
-        tables = printed_counts(tables)
+        tables, all_agree = printed_counts(tables)
     elif statistic == "share":
         tables = {t: nearest_parts(each, np.ones(each.shape[:-1])) for t, each in tables.items()}
     elif statistic == "total" and layout.amount and layout.amount.low >= 0:
-        return np.maximum(found.estimate, 0)
-    return np.concatenate([tables[table].ravel() for table in layout.tables])
+        return np.maximum(found.estimate, 0), True
+    return np.concatenate([tables[table].ravel() for table in layout.tables]), all_agree
 
 
 def _values(numbers: Doubles) -> Values:

@@ -8,7 +8,7 @@ from fedpriv.datasets.columns import find_feature
 from fedpriv.datasets.encoding import OTHER
 from fedpriv.datasets.schema import Category, Number, Schema
 from fedpriv.jobs.tables.bands import band_labels
-from fedpriv.jobs.tables.filters import position_among
+from fedpriv.jobs.tables.filters import filter_words, position_among
 from fedpriv.jobs.tables.question import TableQuestion
 from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.queries.cells import (
@@ -16,6 +16,7 @@ from fedpriv.queries.cells import (
     Amount,
     Axis,
     CategoryAxis,
+    Filter,
     Layout,
     NumberAxis,
     RegionAxis,
@@ -47,6 +48,8 @@ class TablePlan:
     """Refuses at once a question that is too large, or that names a region that is not public."""
 
     def __init__(self, question: TableQuestion, schema: Schema, respondents: Respondents) -> None:
+        spelled = [_as_shown(each, respondents, question) for each in question.filters]
+        question = question.replace(condition=filter_words(schema, spelled, question.region_column))
         self.question, self.schema, self.respondents = question, schema, respondents
         columns = sorted({name for table in question.by for name in table})
         self.labels = {name: self._labels(name) for name in columns}
@@ -130,12 +133,8 @@ class TablePlan:
 
     def _only_shown_regions(self) -> list[RegionFilter]:
         """Return the filter that leaves out rows with no cell, so that all the tables agree."""
-        shown, column = self.respondents.shown, self.question.region_column
-        for condition in self.question.filters:
-            for name in condition.names if isinstance(condition, RegionFilter) else ():
-                position_among(shown, name, str(column))
-        if column in self.labels and not self.respondents.has_others:
-            return [RegionFilter(names=shown)]
+        if self.question.region_column in self.labels and not self.respondents.has_others:
+            return [RegionFilter(names=self.respondents.shown)]
         return []
 
     def _refuse_too_many_cells(self) -> None:
@@ -154,3 +153,12 @@ class TablePlan:
                 f"That would be {cells:,} cells. The limit for this statistic is {most:,}{whose}.",
                 "Use fewer columns or tables, or wider bands of numbers.",
             )
+
+
+def _as_shown(condition: Filter, respondents: Respondents, question: TableQuestion) -> Filter:
+    """Return the filter with regions spelled as their public names are. It may name no others."""
+    if not isinstance(condition, RegionFilter):
+        return condition
+    shown, column = respondents.shown, str(question.region_column)
+    names = [shown[position_among(shown, name, column)] for name in condition.names]
+    return condition.replace(names=names)

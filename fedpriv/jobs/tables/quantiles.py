@@ -23,6 +23,8 @@ _ROWS_IN_A_BIN = 0.5
 # Rows may all lie at one end of their bin. So an interval ends inside a bin only if that holds
 # fewer than this, in the same unit, and else takes in the whole bin.
 _FULLEST_SPLIT_BIN = 1.5
+# Definitions of a quantile differ by up to a row. With this variance, an interval holds them all.
+_ONE_ROW = 1 / Z**2
 _ROUNDING = 1e-13  # of a place on the amount's scale
 
 
@@ -79,7 +81,7 @@ class Quantiles(Estimator):
         # The sampling variance is not yet measured. It is largest if everyone has the most weight.
         squares = np.maximum(ranks.rows, 0) * self._level * (1 - self._level)
         squares *= self.plan.schema.rows_per_person * self.layout.weighted
-        low, high = self._bounds(_WINDOW_Z, squares, split=0)
+        low, high = self._bounds(_WINDOW_Z, squares + _ONE_ROW, split=0)
         inside = (ranks.places >= low[:, None]) & (ranks.places <= high[:, None])
         highest = np.max(ranks.excess, axis=1, where=inside, initial=0)
         lowest = np.min(ranks.excess, axis=1, where=inside, initial=0)
@@ -102,6 +104,7 @@ class Quantiles(Estimator):
     def intervals(self, squares: Doubles) -> Intervals:
         amount, number, ranks = self.layout.amount, self.plan.number, self._ranks[-1]
         assert amount is not None and number is not None
+        squares = squares if self.layout.weighted else squares + _ONE_ROW
         start, end = self._bounds(Z, squares, _FULLEST_SPLIT_BIN)
         usable = ranks.rows > Z * ranks.rows_stddev
         start, end = np.where(usable, start, 0), np.where(usable, end, 1)

@@ -7,6 +7,9 @@ from fedpriv.jobs.tables.estimators import Estimator, Intervals, Measured, Z
 from fedpriv.jobs.tables.ratios import Ratio
 from fedpriv.queries.measures import COUNT_SCALE, SUM_SCALE, Sums
 
+# A sum under so many standard errors is lost. With 2, one empty cell in 40 would be a finding.
+_CLEAR_OF_THE_NOISE = 3.0
+
 
 class _FromSums(Estimator):
     """A statistic that takes one round of planned sums."""
@@ -45,10 +48,10 @@ class Totals(_FromSums):
     def intervals(self, squares: Doubles) -> Intervals:
         unit = self.plan.weight_cap * (self.layout.amount.largest if self.layout.amount else 1)
         estimate, noise = unit * self._cells(self.measured.values), self._variances()
-        margin = unit * Z * np.sqrt(noise + squares)
+        error = unit * np.sqrt(noise + squares)
         may_be_negative = self.layout.amount is not None and self.layout.amount.low < 0
-        lost = (np.abs(estimate) if may_be_negative else estimate) < margin
-        return Intervals(estimate, estimate - margin, estimate + margin, lost)
+        lost = (np.abs(estimate) if may_be_negative else estimate) < _CLEAR_OF_THE_NOISE * error
+        return Intervals(estimate, estimate - Z * error, estimate + Z * error, lost)
 
 
 class Shares(_FromSums):
@@ -67,7 +70,7 @@ class Shares(_FromSums):
     def intervals(self, squares: Doubles) -> Intervals:
         ratio = self._ratio()
         found = ratio.intervals(squares)
-        may_be_empty = ratio.top < Z * np.sqrt(ratio.top_variance)
+        may_be_empty = ratio.top < _CLEAR_OF_THE_NOISE * np.sqrt(ratio.top_variance)
         return Intervals(found.estimate, found.low, found.high, found.lost | may_be_empty)
 
     def _ratio(self) -> Ratio:

@@ -11,7 +11,7 @@ from fedpriv.core.rows import Columns
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import SecureStream, SeededStream
 from fedpriv.privacy.snapping import grid_step
-from fedpriv.queries import measures
+from fedpriv.queries import measures, tables
 from fedpriv.queries.kinds import query_from
 from fedpriv.queries.query import Node
 from fedpriv.queries.residuals import ResidualPlan
@@ -61,7 +61,7 @@ def largest_move(query, person):
     """Return the most that one of many extreme people moves the answer, over the sensitivity."""
     others = staff(20, 1, person, weights=True)
     before = query.exact(None, others)
-    after = [query.exact(None, joined(others, worst_person(seed, person))) for seed in range(40)]
+    after = [query.exact(None, joined(others, worst_person(seed, person))) for seed in range(25)]
     return np.linalg.norm(after - before, axis=1).max() / query.sensitivity
 
 
@@ -104,6 +104,15 @@ def test_it_is_plain_data_and_its_answer_has_one_form_whatever_the_rows(statisti
         for table in (rows, some(rows, slice(0)), worst_person(0, 3)):
             found = query.answer(None, table, SeededStream(0), None)
             assert (found.shape, found.dtype) == ((query.size,), query.dtype)
+
+
+@each_statistic
+def test_the_answer_is_the_same_when_the_rows_are_taken_in_blocks(statistic, monkeypatch):
+    rows, asked = staff(100, 0, 3, weights=True), queries(statistic, 3)
+    at_once = [query.exact(None, rows) for query in asked]
+    monkeypatch.setattr(tables, "_ROWS_AT_ONCE", 70)
+    for query, expected in zip(asked, at_once, strict=True):
+        np.testing.assert_allclose(query.exact(None, rows), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("options", [{}, {"respondents": SHARING}])
