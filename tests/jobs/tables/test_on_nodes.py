@@ -63,6 +63,6 @@ def test_masked_sums_give_the_figures_and_cost_mu(colluders, options, tmp_path, 
     assert figures.estimate == pytest.approx([20, 40, 60], abs=1.5)
     assert max(np.subtract(figures.high, figures.low)) < 3
     for name, kit in federation.regions.items():
-        logged = list(run.log().released()[name].elements())
+        logged = list(run.log().released("whole")[name].elements())
         assert math.hypot(*(1 / q.noise.noise_multiplier for q in logged)) == pytest.approx(MU)
         assert len(kit.ledger().spends()) == len(logged)
