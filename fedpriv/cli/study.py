@@ -169,8 +169,11 @@ def train(argv: list[str]) -> None:
     finish = partial(carry_out, work=complete, details=given.details)
     with orderly_stop():
         run = ask_model(opened, given.target, epsilon, _values(given.settings), finish)
-    if opened.declared.drafts:
-        say("The model's ε above includes the study's draft, which is paid for only once.")
+    if run.recipe.charged:
+        say(
+            "The model's ε above includes what it uses of the study's first answers: the columns' "
+            "ranges and categories, or the regions' sizes. The study pays for those only once."
+        )
     say(f"To use the model: fedpriv predict {shlex.quote(str(run.path))} FILE")
     say(budget_sentence(opened.account(), like_the_last=True))
 
@@ -178,6 +181,7 @@ def train(argv: list[str]) -> None:
 def _show(opened: "StudyFolder") -> None:
     from fedpriv.datasets.columns import all_features
     from fedpriv.report.study.account import CURATOR, budget_sentence, question_rows
+    from fedpriv.report.toolkit import numbers
 
     account, schema = opened.account(), opened.schema
     names = [
@@ -194,7 +198,12 @@ def _show(opened: "StudyFolder") -> None:
     )
     if rows := question_rows(account):
         cells = [
-            [f"{r.number}. {r.question}", f"{r.epsilon:.3g}", f"{r.of_budget:.1%}"] for r in rows
+            [
+                f"{r.number}. {r.question}",
+                numbers.epsilon(round(r.epsilon, 9)),
+                f"{r.of_budget:.1%}",
+            ]
+            for r in rows
         ]
         show_table(["Question", "ε by itself", "Of the budget"], cells)
     say(budget_sentence(account))

@@ -170,7 +170,13 @@ def caveats(run: SavedRun) -> dict[str, str]:
         )
     if has_exact_sizes(run):
         found["public_sizes"] = "The number of rows in each region is treated as public."
-    if run.manifest.origin == "simulation":
+    if run.manifest.origin == "simulation" and run.in_a_study:
+        if run.results().keys() - {"utility"}:
+            found["measurements"] = (
+                "Attack results and baselines come from the records without noise. "
+                "ε does not cover them, and the study's release leaves them out."
+            )
+    elif run.manifest.origin == "simulation":
         found["measurements"] = (
             "Scores, attack results and the data's fingerprint come from the records without "
             "noise. "

@@ -11,11 +11,18 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
 from fedpriv.models.hardware import use_threads
 from fedpriv.runs import explain
+from fedpriv.runs.estimates import noisy_utility
 from fedpriv.runs.guarantees import marks
 from fedpriv.runs.measures import dispatch
 from fedpriv.runs.measures.utility import utility
 from fedpriv.runs.results import AttackResult, SavedResults, Summary
-from fedpriv.runs.scores import lacks_scores, predictor_of, restore_scores, score_simulation
+from fedpriv.runs.scores import (
+    lacks_scores,
+    predictor_of,
+    restore_scores,
+    score_simulation,
+    stored_scores,
+)
 from fedpriv.runs.summary import write_summary
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
@@ -47,6 +54,7 @@ def finish(run: SavedRun) -> Summary:
         for outdated in ("results/utility.json", explain.FILE):  # if earlier scores were lost
             (run.path / outdated).unlink(missing_ok=True)
         score_simulation(run)
+    run.mark_answered()
     _export_model(run)
     settings, saved = run.settings, SavedResults.of(run)
     done = {name for name, results in saved.attacks.items() if all(map(_settled, results.values()))}
@@ -86,8 +94,10 @@ def attack(run: SavedRun, settings: Settings) -> Summary:
 
 
 def _measure(run: SavedRun, settings: Settings) -> Summary:
+    if run.in_a_study and (scores := stored_scores(run)) and scores.outcomes:
+        run.save_result("utility", noisy_utility(run, scores).to_dict())
     # A deployment's coordinator holds no records, and keeps the figures that regions sent.
-    if "utility" not in run.results() or (
+    elif "utility" not in run.results() or (
         run.manifest.origin == "deployment" and truth.known_regions(run)
     ):
         run.save_result("utility", utility(run).to_dict())

@@ -45,7 +45,7 @@ def write_summary(run: SavedRun) -> Summary:
 
 def _dataset(run: SavedRun) -> DatasetSummary:
     manifest, name = run.manifest, run.settings.dataset.name
-    if exact := truth.exact_sizes(run):
+    if not run.in_a_study and (exact := truth.exact_sizes(run)):
         fingerprint, sizes = exact
         rows = sum(map(sum, sizes.values()))
         regions = {each: RegionSizes(train=own[0], test=own[1]) for each, own in sizes.items()}

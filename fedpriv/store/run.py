@@ -26,7 +26,7 @@ from fedpriv.privacy.terms import NoisySize
 from fedpriv.store import older
 from fedpriv.store.log import Log
 from fedpriv.store.rounds import SavedRound
-from fedpriv.store.study_ledger import StudyLedger
+from fedpriv.store.study_ledger import QUESTIONS, StudyLedger
 
 FORMAT = 3  # from 2 on, every JSON file of a run has a checksum
 
@@ -132,6 +132,8 @@ class SavedRun:
             fix = "Name the folder that `fedpriv run` printed, or one job's folder of a sweep."
             if (path.parent / SWEEP).exists():
                 fix = "Continue its sweep: give `fedpriv resume` the folder above."
+            elif (path / "study.json").exists():
+                fix = f"It is a study. Name the folder of a model in {path / QUESTIONS}."
             elif path.is_dir() and _is_unused(path):
                 fix = "Nothing was trained there. Give the command that started it again."
             raise FedprivError(f"{path} is not a saved run: it has no {MANIFEST}.", fix)
@@ -148,6 +150,11 @@ class SavedRun:
     @property
     def recipe(self) -> Recipe:
         return self.manifest.training
+
+    @property
+    def in_a_study(self) -> bool:
+        """Whether it answers a study's question, and so reports only what ε covers."""
+        return StudyLedger.above(self.path) is not None
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -242,8 +249,13 @@ class SavedRun:
     def _write_log(self, log: Log) -> None:
         """A study pays for its question's query before that is logged, and so before it is sent."""
         if ledger := StudyLedger.above(self.path):
-            ledger.charge(self.path, log.mu())
+            ledger.charge(self.path, self.manifest.id, log.mu())
         self.write_json(REQUESTS, log.to_dict())
+
+    def mark_answered(self) -> None:
+        """Let a study pay for no more queries of this run. Real nodes keep their own record."""
+        if self.manifest.origin == "simulation" and (ledger := StudyLedger.above(self.path)):
+            ledger.close(self.path, self.manifest.id)
 
     def save_result(self, name: str, result: Json) -> None:
         """Keep what an attack or a measurement found. It must hold no personal row."""

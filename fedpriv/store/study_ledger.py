@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from decimal import ROUND_FLOOR, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
@@ -22,7 +22,13 @@ from pydantic import Field
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.base import Frozen, NonNegative, Positive, ProperFraction
+from fedpriv.core.settings.base import (
+    Frozen,
+    NonNegative,
+    Positive,
+    ProperFraction,
+    stored_when_set,
+)
 
 FILE, QUESTIONS, FORMAT = "ledger.json", "questions", 1
 _SMALLEST_EPSILON, LARGEST_EPSILON = 1e-4, 100.0
@@ -68,6 +74,8 @@ class Entry(Frozen):
     # The μ that it is charged: 0 until its first query is logged, and more than planned after an
     # attempt that was void.
     mu: NonNegative = 0.0
+    run: str = stored_when_set("")  # the id of the one run that it pays for
+    answered: bool = stored_when_set(False)  # from then on it pays for no further query
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
 
@@ -116,9 +124,10 @@ class Account(Frozen):
         if self.affords(mu):
             return
         fix = f"Ask with ε = {self.left:g} or less." if self.left else "The budget is used up."
+        spent = float(Context(3, ROUND_CEILING).create_decimal(self.spent * (1 - 1e-10)))
         raise FedprivError(
             f"This needs ε = {self.budget.epsilon_of(mu):.3g}, and the study has spent "
-            f"{self.spent:.3g} of its {self.budget.epsilon:g}.",
+            f"{spent:g} of its {self.budget.epsilon:g}.",
             f"Nothing was spent on it. {fix}",
         )
 
@@ -162,23 +171,45 @@ class StudyLedger:
             self._write(account.replace(entries=[*entries, entry]))
         return len(entries) + 1
 
-    def charge(self, run: Path, mu: float) -> None:
+    def charge(self, run: Path, run_id: str, mu: float) -> None:
         """Pay for all that a question has logged and is about to log, or raise.
 
         It is called before each query is sent. The first call pays for the whole plan.
         """
         with self._locked() as account:
-            name, entries = run.resolve().name, list(account.entries)
-            if not (name.isdigit() and 1 <= int(name) <= len(entries)):
+            number, entry = self._entry_of(account, run, run_id)
+            if entry.answered:
                 raise FedprivError(
-                    f"{self.folder / FILE} has no entry for {run}.",
-                    "Put back the ledger that belongs to these questions.",
+                    f"{run} has lost files since it was answered, and new noise would cost ε.",
+                    "Put them back. Or delete that folder and ask again, which is charged again.",
                 )
-            entry = entries[int(name) - 1]
             if (due := max(entry.planned, mu)) > entry.mu * _ROUNDING:
                 account.require(math.sqrt(due**2 - entry.mu**2))
-                entries[int(name) - 1] = entry.replace(mu=due)
-                self._write(account.replace(entries=entries))
+                self._replace(account, number, entry.replace(mu=due, run=run_id))
+
+    def close(self, run: Path, run_id: str) -> None:
+        """Note that a question is answered, before the answer is shown.
+
+        A simulated region repeats an answer from its files. Without them it would draw new noise.
+        """
+        with self._locked() as account:
+            number, entry = self._entry_of(account, run, run_id)
+            if not entry.answered:
+                self._replace(account, number, entry.replace(answered=True))
+
+    def _entry_of(self, account: Account, run: Path, run_id: str) -> tuple[int, Entry]:
+        for number, entry in enumerate(account.entries, 1):
+            if str(number) == run.resolve().name and entry.key and entry.run in ("", run_id):
+                return number, entry
+        raise FedprivError(
+            f"{self.folder / FILE} has no entry for {run}.",
+            "Put back the ledger that belongs to these questions.",
+        )
+
+    def _replace(self, account: Account, number: int, entry: Entry) -> None:
+        entries = list(account.entries)
+        entries[number - 1] = entry
+        self._write(account.replace(entries=entries))
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[Account]:

@@ -92,7 +92,8 @@ def create_study(
     require_fitting(dataset, given, bool((given or dataset).region or table.files))
     has_regions = bool((given or dataset).region or table.files)
     person = (given.person and given.person.column) if given else dataset.person
-    log = DraftLog.of(dataset.path, person or None)
+    # A DataFrame has no path, so its failed drafts are known by the study's folder.
+    log = DraftLog.of(dataset.path or str(path), person or None)
     if given:
         costs = [log.current(given.cost)] if given.cost else []
         schema = given.with_cost(costs[0]) if given.drafted else given
@@ -157,6 +158,11 @@ def _require_unused(path: Path) -> None:
             f"{path} is a study already, and its data and budget never change.",
             "Go on asking it, or name a new folder.",
         )
+    if path.is_file():
+        raise FedprivError(
+            f"{path} is a file, and a study is a new folder.",
+            f"Name that first, as in `fedpriv study FOLDER {path} --epsilon E`.",
+        )
     if path.exists() and not (
         path.is_dir() and {e.name for e in path.iterdir()} <= {".study.lock"}
     ):
@@ -197,7 +203,8 @@ def _draft(
             costs.append(gaussian_cost(selector.spent_mu, own_delta, name, dataset.person))
             log.add_unclaimed(costs)
     schema = draft.schema.with_cost(costs[-1] if selector.spent_mu else None)
-    return schema, costs, list(draft.notices)
+    drafted = "No schema was given, so the ranges and categories were drafted with noise."
+    return schema, costs, [drafted, *draft.notices]
 
 
 def _budget(epsilon: float, delta: float, costs: Sequence[SchemaCost], for_names: float) -> Budget:

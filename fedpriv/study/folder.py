@@ -44,7 +44,8 @@ class StudyFolder:
         kit = kit_at(path)
         folder = kit.folder / IN_A_KIT if kit else path.expanduser()
         if not (folder / FILE).exists():
-            fix = f"Create one with `fedpriv study {path} FILE --epsilon E`."
+            words = f"FOLDER {path}" if path.is_file() else f"{path} FILE"
+            fix = f"Create one with `fedpriv study {words} --epsilon E`."
             raise FedprivError(f"{path} is not a study: it has no {FILE}.", fix)
         if not files.is_intact(content := files.read_versioned(folder / FILE, FORMAT)):
             raise files.damaged(folder / FILE)
@@ -108,6 +109,8 @@ class StudyFolder:
 
     def begin(self, entry: Entry) -> Path:
         """Note a question, and return the folder for its run. Its first query pays for it."""
+        if (questions := self.path / QUESTIONS).is_symlink():  # a run would not find this ledger
+            raise FedprivError(f"{questions} is a link.", "Move the whole study instead.")
         return self.ledger.folder_of(self.ledger.add(entry))
 
 

@@ -52,7 +52,9 @@ def save(study: StudyFolder, records: Records, source: list[list[object]]) -> li
     kept, notices = _capped(records), list(records.notices)
     if left_out := len(records.y) - len(kept.y):
         most = counted(study.schema.rows_per_person)
-        notices.append(f"Each person keeps at most {most}: {counted(left_out)} left out.")
+        notices.append(
+            f"Each person keeps at most {most}, in one region: {counted(left_out)} left out."
+        )
     tensors = {f"values/{at}": _compact(values) for at, values in enumerate(kept.values)}
     tensors |= {"y": _compact(kept.y), "region": _compact(kept.region)}
     tensors |= {key: each for key in _OPTIONAL if (each := getattr(kept, key)) is not None}

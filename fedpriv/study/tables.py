@@ -95,7 +95,9 @@ def ask_tables(
         records = rows.load(study)
         respondents = Respondents((_CURATOR,), None, ())
         if question.by_region:
-            respondents = _by_region(study, records, account, math.sqrt(mu**2 - for_cells**2))
+            respondents = _by_region(
+                study, records, account, _for_names(study, account, question, mu)
+            )
         settings = with_values({}, {"randomness": "secure"})
         run, job = _begin(study, question, entry, respondents, settings, {_CURATOR: 1})
         engines.complete_here(run, job, _columns(records, respondents))
@@ -156,6 +158,7 @@ def _begin(
 
 
 def _keep(run: SavedRun, job: Tables) -> tuple[Figures, ...]:
+    run.mark_answered()
     found = job.result()
     run.write_json(FIGURES, {"tables": [each.to_dict() for each in found]})
     return found
@@ -173,14 +176,18 @@ def _mu(
     if precision.margin is None:
         return None if precision.epsilon is None else account.budget.mu_of(precision.epsilon)
     for_cells = mu_for_margin(question, study.schema, respondents, precision.margin, total)
-    needs_names = _needs_names(study, question)
-    return math.hypot(for_cells, regions.price(study, account.budget, for_cells) * needs_names)
+    if not _needs_names(study, question):
+        return for_cells
+    return math.hypot(for_cells, regions.price_on_top(study, account.budget, for_cells))
 
 
 def _for_cells(study: StudyFolder, account: Account, question: TableQuestion, mu: float) -> float:
     """Return what is left of a question's μ once the regions' names are paid for."""
-    for_names = regions.price(study, account.budget, mu) if _needs_names(study, question) else 0.0
-    return math.sqrt(mu**2 - for_names**2)
+    return math.sqrt(mu**2 - _for_names(study, account, question, mu) ** 2)
+
+
+def _for_names(study: StudyFolder, account: Account, question: TableQuestion, mu: float) -> float:
+    return regions.price(study, account.budget, mu) if _needs_names(study, question) else 0.0
 
 
 def _needs_names(study: StudyFolder, question: TableQuestion) -> bool:

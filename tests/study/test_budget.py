@@ -11,12 +11,13 @@ import pytest
 from opacus.accountants import PRVAccountant
 from scipy.optimize import brentq
 from scipy.stats import norm
-from study.studies import QUICK, new_study, staff
+from study.studies import OFFICES, QUICK, new_study, staff
 
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.jobs.tables.job import Tables
 from fedpriv.store.run import SavedRun
+from fedpriv.store.study_ledger import Entry, StudyLedger
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 TABLES = [["gender"], ["grade"], ["quit"], ["gender", "quit"], ["grade", "quit"], ["salary"]]
@@ -152,11 +153,75 @@ def test_an_answer_that_was_deleted_stays_charged_and_is_charged_again():
     assert len(study.questions) == 2 and study.spent > 1.4
 
 
-def test_rounds_that_are_asked_again_outside_the_study_cannot_pass_its_budget(capsys):
+def test_rounds_that_are_asked_again_outside_the_study_are_refused(capsys):
     study = new_study(1)
     run = study.train("quit", epsilon=1, settings=QUICK)
     shutil.rmtree(run.path / "private/region-0")
     for number in range(2, 7):
         (run.path / f"rounds/{number:04d}.safetensors").unlink()
     assert main(["resume", str(run.path)]) == 1
-    assert "used up" in " ".join(capsys.readouterr().err.split()) and study.spent <= 1
+    assert "has lost files" in " ".join(capsys.readouterr().err.split()) and study.spent <= 1
+
+
+def test_a_table_whose_files_were_deleted_gets_no_new_noise_for_nothing():
+    study, folder = new_study(), Path("pay/questions/1")
+    first = study.table(["gender"], epsilon=1)
+    (folder / "tables.json").unlink()
+    assert study.table(["gender"], epsilon=1).equals(first)
+    (folder / "tables.json").unlink()
+    for name in ("answers", "private"):
+        shutil.rmtree(folder / name)
+    with pytest.raises(fedpriv.FedprivError, match="has lost files"):
+        study.table(["gender"], epsilon=1)
+
+
+def test_an_entry_pays_for_one_run_only():
+    new_study().table(["gender"], epsilon=1)
+    with pytest.raises(fedpriv.FedprivError, match="has no entry"):
+        StudyLedger(Path("pay")).charge(Path("pay/questions/1"), "another run", 0.01)
+
+
+def test_questions_that_were_moved_away_from_their_ledger_are_refused():
+    study = new_study()
+    Path("elsewhere").mkdir()
+    Path("pay/questions").symlink_to(Path("elsewhere").resolve())
+    with pytest.raises(fedpriv.FedprivError, match="is a link"):
+        study.table(["gender"], epsilon=1)
+
+
+def test_a_dataframes_failed_draft_is_charged_to_the_next_attempt():
+    with pytest.raises(fedpriv.FedprivError, match="too few rows"):
+        fedpriv.Study.create("pay", staff(10), epsilon=1)
+    assert len(fedpriv.Study.create("pay", staff(), epsilon=3)._folder.declared.drafts) == 2
+
+
+def test_a_models_summary_holds_no_exact_figure_of_the_rows():
+    run = new_study().train("quit", epsilon=1, settings=QUICK)
+    summary, manifest = run.summary, run._saved.manifest
+    assert "noisy counts" in summary["utility"]["note"] and not summary["utility"].get("regions")
+    assert summary["dataset"]["fingerprint"] == manifest.fingerprint
+    assert summary["dataset"]["rows"] == manifest.rows
+
+
+def test_attempts_beyond_a_questions_plan_cannot_pass_the_budget():
+    new_study(1)
+    ledger = StudyLedger(Path("pay"))
+    whole = ledger.read().budget.mu
+    run = ledger.folder_of(ledger.add(Entry(kind="tables", words="", key="k", planned=whole / 2)))
+    ledger.charge(run, "id", 0.9 * whole)
+    with pytest.raises(fedpriv.FedprivError, match="or less"):
+        ledger.charge(run, "id", 1.01 * whole)
+    assert ledger.read().mu == pytest.approx(0.9 * whole)
+
+
+def test_a_small_first_question_does_not_leave_the_regions_unnamed_for_good():
+    study = new_study()
+    assert list(study.table(["office"], epsilon=0.005)["office"]) == ["(other)"]
+    assert set(OFFICES) < set(study.table(["office"], epsilon=1)["office"])
+    study.table(["office", "gender"], epsilon=2)
+    assert list(study.questions["question"]).count("The regions' names and sizes") == 2
+
+
+def test_a_margin_is_kept_when_the_question_also_pays_for_the_regions_names():
+    found = new_study().table(["office"], margin=40)
+    assert ((found.high - found.low) / 2).max() == pytest.approx(40, rel=0.015)

@@ -156,7 +156,7 @@ def test_the_commands_print_the_figures_and_what_is_left(capsys):
         ("study new staff.csv --epsilon 1 dataset.target=quit", "no setting of a study"),
         ("study new people.csv --epsilon 1", "--person staff_id --rows-per-person N"),
         ("study pay staff.csv --epsilon 9", "a study already"),
-        ("study staff.csv staff.csv --epsilon 1", "in use"),
+        ("study staff.csv staff.csv --epsilon 1", "is a file"),
         ("study new", "is not a study"),
         ("table pay gender", "needs an ε"),
         ("table pay gendre --epsilon 1", "gender"),

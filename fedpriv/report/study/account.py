@@ -7,7 +7,7 @@ from fedpriv.store.study_ledger import Account
 
 CURATOR = (
     "This machine holds all the rows, so it is a trusted curator: ε protects against whoever reads "
-    "the answers, and not against whoever can open the study's private folder."
+    "the answers, and not against whoever can open the study's folder."
 )
 _MOST_COUNTED = 1000
 
