@@ -198,11 +198,18 @@ APP = """\
 from flwr.serverapp import ServerApp
 from fullest import Fullest
 
-from fedpriv.app.client import app as client
+from fedpriv.app.client import build_app
 from fedpriv.app.server import simulation
+from fedpriv.app.simulated import SimulatedRegion
 from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.store.run import SavedRun
 
+
+def open_region(context, request):  # makes Ray's workers import this file, and so the query
+    return SimulatedRegion.open(context, request)
+
+
+client = build_app(open_region)
 server = ServerApp()
 
 
