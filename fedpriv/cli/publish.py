@@ -3,15 +3,21 @@
 import csv
 import json
 import re
+import shlex
 import sys
 from collections import UserString
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedpriv.cli.arguments import parser
 from fedpriv.cli.inspect import dataset_settings
 from fedpriv.core.console import printable, say
-from fedpriv.core.errors import require_new
+from fedpriv.core.errors import FedprivError, require_new
+
+if TYPE_CHECKING:
+    from fedpriv.runs.release.about import About
+    from fedpriv.runs.results import Privacy
 
 _PREDICT = """Apply a model to a file, and write CSV: for each row, in the file's order, the
 prediction and each class's probability. The file needs the features' columns, in any order.
@@ -31,11 +37,18 @@ _EXPORT = """Write a run's model as ONNX, with its encoding, calibration and thr
 It has one input of shape [N, 1] for each feature: float32 with NaN for missing, or a string, empty
 for missing. A date counts days since 1970. A number that float32 would blur, such as 20240131, is
 float64. The outputs are `prediction` and `probabilities`, with a _ added if the name is taken."""
-_RELEASE = """Write a folder that may be published: the model as ONNX, a page about it, and its
-guarantee as an entry for the OpenDP deployment registry. All of it is public, or covered by ε.
+_RELEASE = """Write a folder that may be published. All of it is public, or covered by ε.
 
-The purpose, the controller and the sign-off come from RUN/about.yaml. A first release writes that
-file for you to fill in. Building a release again spends no budget."""
+Of a study or a coordinator's kit: a page with every finding and one total ε, the tables as CSV and
+Excel, and the models as ONNX. Of a run: its model, and a page about that. Both have their guarantee
+as an entry for the OpenDP deployment registry.
+
+The purpose, the controller and the sign-off come from about.yaml in the study or the run. A first
+release writes that file for you to fill in. Building a release again spends no budget."""
+_RELEASE_EXAMPLES = """
+  fedpriv release pay public
+  fedpriv release runs/first published
+"""
 
 
 def predict(argv: list[str]) -> None:
@@ -64,7 +77,7 @@ def predict(argv: list[str]) -> None:
     from fedpriv.core.progress import notify
     from fedpriv.store.run import MANIFEST, SavedRun
 
-    exported = given.run / "model.onnx" if given.run.is_dir() else given.run
+    exported = _model_in(given.run) if given.run.is_dir() else given.run
     if exported.is_file() and not (given.run.is_dir() and (given.run / MANIFEST).exists()):
         from fedpriv.models.export import ExportedModel
         from fedpriv.runs.export import predict_exported
@@ -95,6 +108,24 @@ def predict(argv: list[str]) -> None:
         [inert_cell(printable(cell)) if isinstance(cell, str) else cell for cell in row]
         for row in chain([header], rows)
     )
+
+
+def _model_in(folder: Path) -> Path:
+    """Return the ONNX file that a release has. Of a study's several, the user must name one."""
+    own = folder / "model.onnx"
+    if own.exists() or not (folder / "guarantee.yaml").exists():
+        return own
+    if len(models := sorted(folder.glob("models/*.onnx"))) == 1:
+        return models[0]
+    if not models:
+        raise FedprivError(
+            f"The release {folder} has no model.",
+            "Use `fedpriv train`, and release the study again.",
+        )
+    from fedpriv.models.export import ExportedModel
+
+    choices = [f"{each} for {ExportedModel.open(each).schema.target.column}" for each in models]
+    raise FedprivError(f"{folder} has {len(models)} models.", f"Name one: {', or '.join(choices)}.")
 
 
 def _as_written(cell: str) -> str | UserString:
@@ -148,28 +179,51 @@ def export(argv: list[str]) -> None:
 
 
 def release(argv: list[str]) -> None:
-    arguments = parser("release", _RELEASE, "  fedpriv release runs/first published")
-    arguments.add_argument("run", type=Path, metavar="RUN")
+    arguments = parser("release", _RELEASE, _RELEASE_EXAMPLES)
+    arguments.add_argument("source", type=Path, metavar="STUDY", help="or a run's folder")
     arguments.add_argument("out", type=Path, metavar="OUT", help="a new folder")
-    arguments.add_argument("--about", type=Path, metavar="FILE", help="in place of RUN/about.yaml")
+    arguments.add_argument("--about", type=Path, metavar="FILE", help="in place of its about.yaml")
     given = arguments.parse_args(argv)
     require_new(given.out, "OUT")
-    from fedpriv.store.run import SavedRun
+    from fedpriv.study.folder import FILE, StudyFolder, kit_at
 
-    run = SavedRun.open(given.run)
-    from fedpriv.report.release.folder import PAGE, write_release
+    if (given.source.expanduser() / FILE).exists() or kit_at(given.source):
+        from fedpriv.report.study.folder import release_study
+
+        study = StudyFolder.open(given.source)
+        folder, (privacy, said) = study.path, release_study(study, given.out, given.about)
+    else:
+        folder, (privacy, said) = given.source, _release_run(given.source, given.out, given.about)
+    from fedpriv.report.release.folder import PAGE
     from fedpriv.report.toolkit import numbers
+    from fedpriv.runs.release import about
+
+    epsilon, delta = numbers.epsilon(privacy.epsilon), privacy.delta
+    say(f"Wrote {given.out}, with ε = {epsilon} at δ = {delta:g}.\nPage: {given.out / PAGE}")
+    if said.lacking:
+        say(
+            f"The page is marked as a draft: it lacks {numbers.listing(said.lacking)}. Fill in "
+            f"{given.about or folder / about.FILE}, and build the release again into a new folder."
+        )
+
+
+def _release_run(path: Path, out: Path, about_file: Path | None) -> "tuple[Privacy, About]":
+    from fedpriv.store.run import SavedRun
+    from fedpriv.store.study_ledger import StudyLedger
+
+    if ledger := StudyLedger.above(path.expanduser()):
+        raise FedprivError(
+            f"{path} is one question of a study, and its own ε would hide what the others spent.",
+            f"Release the study: `fedpriv release {shlex.quote(str(ledger.folder))} "
+            f"{shlex.quote(str(out))}`.",
+        )
+    run = SavedRun.open(path)
+    from fedpriv.report.release.folder import write_release
     from fedpriv.runs.release import about
     from fedpriv.runs.release.facts import facts_of
 
-    path = given.about or run.path / about.FILE
-    said = about.read(path) if given.about or path.exists() else about.About()
-    write_release(given.out, facts := facts_of(run), said)
-    epsilon, delta = numbers.epsilon(facts.privacy.epsilon), facts.privacy.delta
-    say(f"Wrote {given.out}, with ε = {epsilon} at δ = {delta:g}.\nPage: {given.out / PAGE}")
-    if said.lacking:
-        about.write_template(path)
-        say(
-            f"The page is marked as a draft: it lacks {numbers.listing(said.lacking)}. "
-            f"Fill in {path}, and build the release again into a new folder."
-        )
+    said = about.find(about_file, run.path)
+    write_release(out, facts := facts_of(run), said)
+    if said.lacking and not about_file:
+        about.write_template(run.path / about.FILE)
+    return facts.privacy, said

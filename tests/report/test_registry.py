@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.report.release.folder import entry
+from fedpriv.report.release.folder import entry as written
+from fedpriv.report.release.statements import claims_of
 from fedpriv.runs.release import about
 
 SECTORS = {"Technology", "Healthcare", "Education", "Government", "Energy", "Finance"}
@@ -26,7 +27,7 @@ RULES = {
                     "data_curator_type": {"Government", "Industry", "Nonprofit"},
                 }
             ],
-            "data_product_type": {"Machine learning model"},
+            "data_product_type": {"Machine learning model", "Summary statistics"},
             "data_product_sector?": SECTORS,
             "publication_date": str,
         },
@@ -75,6 +76,10 @@ def require(value, rule):
             require(each, rule[0])
     else:
         assert value in rule if isinstance(rule, set) else isinstance(value, rule)
+
+
+def entry(facts, said):
+    return written(facts, claims_of(facts), said)
 
 
 def read(text):

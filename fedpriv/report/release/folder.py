@@ -1,62 +1,72 @@
 """A release's three files, and its guarantee in the fields of the OpenDP deployment registry."""
 
+import contextlib
 import importlib.metadata
 import re
+import secrets
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from fedpriv.core import files
+from fedpriv.core.errors import require_new
 from fedpriv.models.export import onnx_bytes
 from fedpriv.report.release import statements
-from fedpriv.report.release.page import release_page, title
+from fedpriv.report.release.page import release_page
+from fedpriv.report.release.statements import Claims
 from fedpriv.report.toolkit import page, style
 from fedpriv.report.toolkit.numbers import rounded_up
 from fedpriv.runs.release.about import About
-from fedpriv.runs.release.facts import ReleaseFacts
+from fedpriv.runs.release.facts import Guaranteed, ReleaseFacts
 
 MODEL, PAGE, GUARANTEE = "model.onnx", "index.html", "guarantee.yaml"
 _USUAL_CURATOR = "Government"
 
 
 def write_release(out: Path, facts: ReleaseFacts, about: About) -> None:
-    contents = {MODEL: onnx_bytes(**facts.model), GUARANTEE: entry(facts, about).encode()}
-    with style.styled():
-        contents[PAGE] = page.standalone(release_page(facts, about))
-    files.make_folder(out.parent)
-    out.mkdir()  # fails if it has appeared meanwhile
+    claims = statements.claims_of(facts)
+    with written_whole(out) as folder, style.styled():
+        files.write_atomically(folder / MODEL, onnx_bytes(**facts.model))
+        files.write_atomically(folder / GUARANTEE, entry(facts, claims, about).encode())
+        files.write_atomically(folder / PAGE, page.standalone(release_page(facts, claims, about)))
+
+
+@contextlib.contextmanager
+def written_whole(out: Path) -> Iterator[Path]:
+    """Yield a folder to fill. It gets the name `out` only once it is complete."""
+    partial = out.with_name(f".release-{secrets.token_hex(4)}.partial")
+    files.make_folder(partial)
     try:
-        for name, content in contents.items():
-            files.write_atomically(out / name, content)
-    except BaseException:
-        shutil.rmtree(out)
-        raise
+        yield partial
+        require_new(out)
+        partial.rename(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
-def entry(facts: ReleaseFacts, about: About) -> str:
-    name, privacy, unstated = title(facts, about), facts.privacy, "Not stated"
-    features = ", ".join(each.name for each in facts.schema.features)
+def entry(facts: Guaranteed, claims: Claims, about: About) -> str:
+    name, privacy, unstated = about.name or claims.title, facts.privacy, "Not stated"
     versions = ", ".join(f"{package} {each}" for package, each in _versions(facts).items())
-    curator, published = about.controller or unstated, str(about.signed_off_on or facts.trained_on)
+    curator, published = about.controller or unstated, str(about.signed_off_on or claims.day)
     curator_type = about.controller_type or _USUAL_CURATOR
     deployment: dict[str, dict[str, Any]] = {
         "basic": {
             "name": name,
             "data_curators": [{"data_curator_name": curator, "data_curator_type": curator_type}],
-            "description": f"A model that predicts {statements.predicts(facts)}. It is "
-            f"{statements.MODELS[facts.kind]}.",
+            "description": claims.description,
             "intended_use": about.purpose or unstated,
-            "data_product_type": "Machine learning model",
+            "data_product_type": claims.product_type,
             "data_product_region": about.area or unstated,
             "publication_date": published,
             **({"data_product_sector": about.sector} if about.sector else {}),
         },
         "dp_variant": {
             "variant_name": "Approximate DP",
-            "data_domain": f"{statements.trained_on(facts)} Features: {features}.",
-            "unprotected_quantities": statements.outside(facts),
+            "data_domain": claims.data,
+            "unprotected_quantities": claims.outside,
         },
         "privacy_loss": {
             "privacy_unit": statements.unit(facts),
@@ -74,11 +84,10 @@ def entry(facts: ReleaseFacts, about: About) -> str:
         },
         "implementation": {
             "preprocessing_and_hyperparameter_tuning": "Values are clipped and encoded by a "
-            f"schema. ε covers: {statements.covered(facts)} Defaults follow from public sizes.",
-            "mechanisms": f"{statements.mechanisms(facts)} {statements.arithmetic(facts)}",
-            "composition": f"{statements.COMPOSITION} {statements.all_spent(facts)}",
-            "post_processing": "Calibration, the threshold, the scores and the features' effects "
-            "are computed from the noisy model and noisy counts.",
+            f"schema. ε covers: {claims.covered} Defaults follow from public sizes.",
+            "mechanisms": f"{claims.mechanisms} {statements.arithmetic(facts)}",
+            "composition": f"{claims.composition} {claims.all_spent}",
+            "post_processing": claims.post_processing,
             "justification": f"See the page of this release. Versions: {versions}.",
         },
         "administrative": {
@@ -101,7 +110,7 @@ def _slug(*parts: str) -> str:
     return "-".join(re.sub(r"\W+|_", "-", part.lower()) for part in parts)
 
 
-def _versions(facts: ReleaseFacts) -> dict[str, str]:
+def _versions(facts: Guaranteed) -> dict[str, str]:
     """A run that did not record OpenDP's version gets that of the machine that releases it."""
     at_release = f"{importlib.metadata.version('opendp')} (at the release)"
     return facts.versions | {"opendp": facts.versions.get("opendp", at_release)}

@@ -1,4 +1,4 @@
-"""The one page of a release."""
+"""The one page of a model's release, and the parts that a study's page shares with it."""
 
 from dataclasses import replace
 
@@ -7,12 +7,13 @@ from fedpriv.models.explanation.labels import reading_order
 from fedpriv.report import wording
 from fedpriv.report.effects.section import section as effects_section
 from fedpriv.report.release import statements
+from fedpriv.report.release.statements import Claims
 from fedpriv.report.run import figures, usefulness
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Card, Page, Section, Verdict
 from fedpriv.report.toolkit.table import ReportTable, TableColumn
 from fedpriv.runs.release.about import About
-from fedpriv.runs.release.facts import ReleaseFacts
+from fedpriv.runs.release.facts import Guaranteed, ReleaseFacts
 
 _UNSTATED = "Not stated."
 _MOST_LISTED = 12
@@ -27,66 +28,86 @@ _RISKS = (
 )
 
 
-def title(facts: ReleaseFacts, about: About) -> str:
-    return about.name or f"A model of “{facts.schema.target.column}”"
-
-
-def release_page(facts: ReleaseFacts, about: About) -> Page:
+def release_page(facts: ReleaseFacts, claims: Claims, about: About) -> Page:
     """Return the page. Call this within `style.styled`."""
-    privacy, signed = facts.privacy, _UNSTATED
-    if about.signed_off_by and about.signed_off_on:
-        signed = f"{about.signed_off_by}, on {about.signed_off_on}"
-    purpose = [
-        ("Predicts", f"{statements.predicts(facts)}."),
-        ("Purpose", about.purpose or _UNSTATED),
-        ("For whom", about.population or _UNSTATED),
+    made = [
         ("Trained on", statements.trained_on(facts)),
         ("The model", f"model.onnx: {statements.MODELS[facts.kind]}."),
+    ]
+    purpose = [("Predicts", f"{statements.predicts(facts)}."), *publishers_facts(about, made)]
+    sections = [
+        Section("What it is for", facts=purpose),
+        how_well(facts),
+        effects_section(facts.explanation),
+        *guarantee_sections(facts, claims),
+        Section("What it predicts from", tables=[inputs_table(facts)]),
+    ]
+    used = numbers.several(len(facts.schema.features), "feature")
+    predicts = Card(
+        "What it predicts",
+        facts.schema.target.column,
+        f"It uses {used}: the columns of the data that are listed at the end.",
+    )
+    found = verdict(facts, about, [predicts, achieves_card(facts), guarantee_card(facts)])
+    subtitle = f"Trained under differential privacy on {facts.trained_on}."
+    return Page(
+        about.name or claims.title, subtitle, found, sections, footer=footer(facts, "model")
+    )
+
+
+def publishers_facts(about: About, made: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Return what the publisher says of a release, around the facts of how it was `made`."""
+    signed = _UNSTATED
+    if about.signed_off_by and about.signed_off_on:
+        signed = f"{about.signed_off_by}, on {about.signed_off_on}"
+    return [
+        ("Purpose", about.purpose or _UNSTATED),
+        ("For whom", about.population or _UNSTATED),
+        *made,
         ("Controller", about.controller or _UNSTATED),
         *[("Contact", about.contact or "")] * bool(about.contact),
         ("Signed off by", signed),
     ]
+
+
+def guarantee_sections(facts: Guaranteed, claims: Claims) -> list[Section]:
+    privacy = facts.privacy
     guarantee = [
         ("ε and δ", f"ε = {numbers.epsilon(privacy.epsilon)} at δ = "
          f"{numbers.delta(privacy.delta)}. With or without any one unit, this release was about "
          "as likely. ε limits the gap, and δ (delta) is a small chance that the limit slips."),
         ("Unit", statements.unit(facts)),
         ("Holds against", statements.against(facts)),
-        ("Covered", statements.covered(facts)),
-        ("Not covered", statements.outside(facts)),
-        ("All that was spent", statements.all_spent(facts)),
+        ("Covered", claims.covered),
+        ("Not covered", claims.outside),
+        ("All that was spent", claims.all_spent),
     ]  # fmt: skip
-    sections = [
-        Section("What it is for", facts=purpose),
-        _how_well(facts),
-        effects_section(facts.explanation),
+    return [
         Section("The guarantee", facts=guarantee, tables=[_risks(facts)]),
-        Section("Hazards", tables=[_hazards(facts)]),
-        Section("What it predicts from", tables=[_inputs(facts)]),
+        Section("Hazards", tables=[_hazards(facts, claims)]),
     ]
-    footer = (
-        f"Written by fedpriv {facts.versions['fedpriv']}. This page states facts about one model. "
-        "It does not claim that any law is complied with, or that the model is anonymous in law."
+
+
+def footer(facts: Guaranteed, noun: str) -> str:
+    return (
+        f"Written by fedpriv {facts.versions['fedpriv']}. This page states facts about one {noun}. "
+        f"It does not claim that any law is complied with, or that the {noun} is anonymous in law."
     )
-    subtitle = f"Trained under differential privacy on {facts.trained_on}."
-    return Page(title(facts, about), subtitle, _verdict(facts, about), sections, footer=footer)
 
 
-def _verdict(facts: ReleaseFacts, about: About) -> Verdict:
-    privacy, limit, utility = facts.privacy, facts.success[0.01], facts.utility
-    achieves = Card(wording.ACHIEVES, "Not measured", "Too few records were kept back to test it.")
-    if utility and utility.score is not None:
-        achieves = usefulness.score_card(utility)
-    used = numbers.several(len(facts.schema.features), "feature")
-    cards = [
-        Card(
-            "What it predicts",
-            facts.schema.target.column,
-            f"It uses {used}: the columns of the data that are listed at the end.",
-        ),
-        achieves,
-        wording.guarantee_card(privacy, wording.if_aggregation_fails(privacy) * facts.deployed),
-    ]
+def achieves_card(facts: ReleaseFacts) -> Card:
+    if facts.utility and facts.utility.score is not None:
+        return usefulness.score_card(facts.utility)
+    return Card(wording.ACHIEVES, "Not measured", "Too few records were kept back to test it.")
+
+
+def guarantee_card(facts: Guaranteed) -> Card:
+    ending = wording.if_aggregation_fails(facts.privacy) * facts.deployed
+    return wording.guarantee_card(facts.privacy, ending)
+
+
+def verdict(facts: Guaranteed, about: About, cards: list[Card]) -> Verdict:
+    privacy, limit = facts.privacy, facts.success[0.01]
     weak = limit > _WEAK or (privacy.epsilon or 0) > wording.LARGE_EPSILON
     most = wording.at_most(limit, privacy)
     headline = f"No attack on this release can pick out {most} in the data."
@@ -97,7 +118,7 @@ def _verdict(facts: ReleaseFacts, about: About) -> Verdict:
     return Verdict("warning" if len(remarks) > 1 else "bounded", headline, remarks, cards, ())
 
 
-def _how_well(facts: ReleaseFacts) -> Section:
+def how_well(facts: ReleaseFacts) -> Section:
     if (utility := facts.utility) is None:
         return Section("")
     scores = usefulness.scores_table(utility)
@@ -123,7 +144,7 @@ def _one_in(fraction: float) -> str:
     return f"1 in {numbers.count(round(odds - odds % 10 ** (len(str(odds)) - 2)))}"
 
 
-def _risks(facts: ReleaseFacts) -> ReportTable:
+def _risks(facts: Guaranteed) -> ReportTable:
     columns = (
         TableColumn("risk", "Risk"),
         TableColumn("attacker", "An attacker who…"),
@@ -144,18 +165,19 @@ def _risks(facts: ReleaseFacts) -> ReportTable:
     return ReportTable("risks", f"What that means for one {unit}", columns, rows, note)
 
 
-def _hazards(facts: ReleaseFacts) -> ReportTable:
+def _hazards(facts: Guaranteed, claims: Claims) -> ReportTable:
     columns = [TableColumn(key, key) for key in ("Hazard", "Needs attention", "In this release")]
-    rows = [[name, "yes" if open_ else "", why] for name, open_, why in statements.hazards(facts)]
+    hazards = statements.hazards(facts, claims)
+    rows = [[name, "yes" if open_ else "", why] for name, open_, why in hazards]
     note = "NIST has not reviewed these answers."
     name = "NIST SP 800-226, “Guidelines for Evaluating Differential Privacy Guarantees”"
     return ReportTable("hazards", name, columns, rows, note)
 
 
-def _inputs(facts: ReleaseFacts) -> ReportTable:
+def inputs_table(facts: ReleaseFacts) -> ReportTable:
     columns = [TableColumn(key, key) for key in ("Feature", "Kind", "Values")]
     rows = [[each.name, each.kind, _values(each)] for each in facts.schema.features]
-    note = "A number beyond its range counts as the nearer end. model.onnx lists every value."
+    note = "A number beyond its range counts as the nearer end. The ONNX file lists every value."
     return ReportTable("inputs", "The model's inputs", columns, rows, note)
 
 

@@ -73,6 +73,9 @@ class Section:
     tables: Sequence[ReportTable] = ()
     notes: Sequence[str] = ()
     folded: Sequence[ReportTable] = ()  # long tables, which open on a click
+    anchor: str = ""  # for links to it; never the user's text
+    label: str = ""  # a line above a title that is a finding, such as "Table 1: Count by age"
+    side_by_side: bool = False  # whether its one chart and its one table are both narrow
 
     def __bool__(self) -> bool:
         return any((self.facts, self.command, self.charts, self.tables, self.notes, self.folded))
@@ -86,6 +89,11 @@ class Page:
     sections: Sequence[Section]
     personal: ReportTable | None = None  # people's rows, which go in the page and in no other file
     footer: str = ""  # in place of a report's own
+    # A bulletin leads with these. Its main points link to them, and the verdict follows them.
+    findings: Sequence[Section] = ()
+    main_points: Sequence[
+        tuple[str, str, str]
+    ] = ()  # each a sentence, a link's text and its target
 
 
 def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
@@ -108,11 +116,11 @@ def write_page(path: Path, page: Page, kinds: Sequence[str]) -> None:
     files.write_atomically(path, html, private=page.personal is not None)
 
 
-def standalone(page: Page) -> bytes:
-    """Return the page, and write no file beside it."""
-    charts = (chart for section in page.sections for chart in section.charts)
+def standalone(page: Page, downloads: dict[str, str] | None = None) -> bytes:
+    """Return the page, and write no file beside it. `downloads` has the tables' addresses."""
+    charts = (chart for section in (*page.findings, *page.sections) for chart in section.charts)
     drawings = {each.name: _data_address("image/svg+xml", each.render("svg")) for each in charts}
-    return _render(page, drawings, {})
+    return _render(page, drawings, downloads or {})
 
 
 def _render(page: Page, drawings: dict[str, str], downloads: dict[str, str]) -> bytes:

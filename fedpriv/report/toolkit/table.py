@@ -19,6 +19,14 @@ class Mark:
     value: float | None = None
 
 
+@dataclass(frozen=True)
+class Worded:
+    """A figure and its interval that are text already. It is for the page alone."""
+
+    figure: str
+    interval: str
+
+
 NOT_TESTED = "not tested"
 HIDDEN = Mark("hidden")
 REFUTED_EPSILON, REFUTED_LIMIT = Mark("refuted", math.inf), Mark("refuted", 1.0)
@@ -44,6 +52,8 @@ class TableColumn:
             return cell, ""
         if isinstance(cell, Mark):
             return cell.word, ""
+        if isinstance(cell, Worded):
+            return cell.figure, cell.interval
         if not isinstance(cell, Estimate):
             return self.show(cell), ""
         if cell.low is None or cell.high is None or cell.low == cell.high:

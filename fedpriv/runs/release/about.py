@@ -20,9 +20,9 @@ CONTROLLER_TYPES = ("Government", "Industry", "Nonprofit")
 
 _TEMPLATE = f"""\
 # What only you can say of this release. All of it is published. Put quotes around text with : or #.
-name:           # of the model
+name:           # of the study or the model
 purpose:        # what it is for, and what it must not be used for
-population:     # whose records it was trained on, and when they were collected
+population:     # whose records it comes from, and when they were collected
 controller:     # who answers for the data
 controller_type:  # {", ".join(CONTROLLER_TYPES)}
 contact:
@@ -75,6 +75,12 @@ def read(path: Path) -> About:
             f"{path}: {key} cannot be read.",
             f"Write KEY: TEXT for {', '.join(About.model_fields)}. Write the date as 2030-01-31.",
         ) from error
+
+
+def find(given: Path | None, folder: Path) -> About:
+    """Read the file that the user has named, or else the folder's own if it has one."""
+    path = given or folder / FILE
+    return read(path) if given or path.exists() else About()
 
 
 def write_template(path: Path) -> None:

@@ -28,16 +28,13 @@ _AFRESH = "Choose the settings on public data, and train once with them."
 
 
 @dataclass(frozen=True)
-class ReleaseFacts:
+class Guaranteed:
+    """What every release says of its guarantee, be it of one run or of a study."""
+
     schema: Schema
-    model: dict[str, Any]  # the arguments of the ONNX file
-    kind: str
     deployed: bool
-    trained_on: str  # the day
     versions: dict[str, str]
     regions: int
-    rows: int  # trained on, to two digits
-    rounds: int
     sampled: bool  # whether a fixed number of rows was drawn, as before format 3
     exact_sizes: bool  # whether the regions' true sizes were taken as public
     public_codebook: bool  # whether a file's value labels were
@@ -46,10 +43,19 @@ class ReleaseFacts:
     # Kulynych et al., "Unifying Re-Identification, Attribute Inference, and Data Reconstruction
     # Risks in Differential Privacy".
     success: dict[float, float]
+    ledgers: Ledgers | None
+
+
+@dataclass(frozen=True)
+class ReleaseFacts(Guaranteed):
+    model: dict[str, Any]  # the arguments of the ONNX file
+    kind: str
+    trained_on: str  # the day
+    rows: int  # trained on, to two digits
+    rounds: int
     utility: Utility | None
     explanation: Explanation
     sweep: SweepSpend | None
-    ledgers: Ledgers | None
 
 
 def facts_of(run: SavedRun) -> ReleaseFacts:

@@ -1,0 +1,136 @@
+"""One table as a reader meets it: its cells in reading order, with their names and digits."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from fedpriv.core.arrays import Bools, Doubles
+from fedpriv.core.console import isolated
+from fedpriv.datasets.columns import all_features
+from fedpriv.datasets.encoding import MISSING, OTHER
+from fedpriv.datasets.schema import Category, Schema
+from fedpriv.datasets.values.column import natural
+from fedpriv.jobs.tables.figures import Values
+from fedpriv.models.explanation.labels import reading_order
+from fedpriv.report.toolkit.names import shown_names
+from fedpriv.study.release import Table
+
+Place = tuple[int, ...]  # of a cell: its position along each column
+
+_MOSTLY = 0.8  # of a label's figures
+_FAR_FROM_ZERO = 3  # margins
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    labels: tuple[str, ...]  # as they are shown
+    stored: tuple[str, ...]  # the same, as the data has them
+    is_ordered: bool  # whether the labels form a scale, so that a chart keeps their order
+
+    @property
+    def named(self) -> list[int]:
+        """The positions of the labels that name a real value."""
+        return [at for at, label in enumerate(self.stored) if label not in (OTHER, MISSING)]
+
+
+class Cells:
+    """Each array has one axis for each column, and NaN where the noise leaves no figure."""
+
+    def __init__(self, table: Table, schema: Schema, number: int) -> None:
+        figures, question = table
+        ranged = {each.name for each in all_features(schema) if not isinstance(each, Category)}
+        pairs = list(zip(figures.by, figures.labels, strict=True))
+        orders = [range(len(own)) if name in ranged else reading_order(own) for name, own in pairs]
+        self.figures = figures
+        self.name, self.label = f"table-{number}", f"Table {number}"
+        self.title, self.condition = isolated(figures.title), isolated(question.condition)
+        self.is_weighted = question.weighted
+        # What each figure is, such as "Mean salary".
+        is_share, unfiltered = figures.statistic == "share", question.replace(condition="")
+        self.measure = "Share" if is_share else isolated(unfiltered.title(()))
+        self.columns = [
+            _column(name, [own[at] for at in order], name in ranged)
+            for (name, own), order in zip(pairs, orders, strict=True)
+        ]
+
+        def arranged(values: Values) -> Doubles:
+            grid = np.array(values, np.float64).reshape([len(order) for order in orders])
+            return np.asarray(grid[np.ix_(*orders)])
+
+        self.printed, self.estimate = arranged(figures.printed), arranged(figures.estimate)
+        self.low, self.high = arranged(figures.low), arranged(figures.high)
+        unknown = ~np.isfinite(self.printed + self.low + self.high)
+        self.lost: Bools = np.asarray((arranged(figures.lost) > 0) | unknown)
+        self.decimals = self._decimals()
+        # The positions that the page shows of each column. The files have them all.
+        self.shown = [self._worth_showing(axis) for axis in range(len(orders))]
+
+    @property
+    def step(self) -> float:
+        """The difference between two neighbouring figures, as they are written."""
+        return 10.0**-self.decimals / self._scale
+
+    def places(self) -> list[Place]:
+        return list(product(*map(range, self.printed.shape)))
+
+    def text(self, value: float) -> str:
+        return f"{self._scale * value:z,.{self.decimals}f}{'%' * (self._scale > 1)}"
+
+    def figure(self, place: Place) -> str:
+        return self.text(value) if np.isfinite(value := self.printed[place]) else ""
+
+    def interval(self, place: Place) -> str:
+        """Return the interval, rounded outwards. No count is below 0."""
+        ends = np.array([self.low[place], self.high[place]])
+        if not np.isfinite(ends.sum() + self.printed[place]):
+            return ""
+        least = 0 if self.figures.statistic == "count" else -np.inf
+        low, high = (ends.clip(least) / self.step).round(6)
+        return " to ".join(self.text(end * self.step) for end in (np.floor(low), np.ceil(high)))
+
+    @property
+    def _scale(self) -> int:
+        return 100 if self.figures.statistic == "share" else 1
+
+    def _decimals(self) -> int:
+        """Give the largest figure three digits, unless its intervals deserve fewer."""
+        if self.figures.statistic == "count" or self.lost.all():
+            return 0
+        largest = np.abs(self.printed[~self.lost]).max()
+        largest = min(100 * largest, 99) if self._scale > 1 else largest
+        narrowest = self._scale * (self.high - self.low)[~self.lost].min()
+        places = [n - math.floor(math.log10(x)) for n, x in ((2, largest), (1, narrowest)) if x > 0]
+        return max(min(places, default=0), 0)
+
+    def _worth_showing(self, axis: int) -> list[int]:
+        """Leave out "(other)" and "(missing)" where they would be a line of nothing but noise.
+
+        One figure in twenty escapes being marked as lost by chance, so a few of those do not count.
+        """
+        column = self.columns[axis]
+        kept, named = list(range(len(column.labels))), set(column.named)
+        if len(self.columns) < 2 or not named:
+            return kept
+        adds_up = self.figures.statistic in ("count", "share", "total")
+        clear = adds_up & (np.abs(self.estimate) > _FAR_FROM_ZERO * (self.high - self.low) / 2)
+        return [
+            at
+            for at in kept
+            if at in named
+            or self.lost.take(at, axis).mean() < _MOSTLY
+            or clear.take(at, axis).any()
+        ]
+
+
+def _column(name: str, labels: Sequence[str], is_ranged: bool) -> Column:
+    """Names in the alphabet's order form no scale, unless they are numbers or single letters."""
+    named = [label for label in labels if label not in (OTHER, MISSING)]
+    alphabetical = any(named == sorted(named, key=key) for key in (str, str.casefold, natural))
+    graded = sum(len(label) < 2 or any(map(str.isdigit, label)) for label in named)
+    is_ordered = is_ranged or not alphabetical or 2 * graded > len(named)
+    shown = shown_names(labels, "value")
+    return Column(isolated(name), tuple(map(shown.__getitem__, labels)), tuple(labels), is_ordered)

@@ -1,0 +1,172 @@
+"""The facts of a study's release. Each is public, or covered by the study's one ε."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from fedpriv.core.errors import FedprivError
+from fedpriv.datasets.schema import Schema
+from fedpriv.jobs.tables.figures import Figures
+from fedpriv.jobs.tables.question import TableQuestion
+from fedpriv.privacy.tradeoff import Tradeoff
+from fedpriv.runs.guarantees import has_exact_sizes
+from fedpriv.runs.release.facts import BASELINES, Guaranteed, ReleaseFacts, facts_of
+from fedpriv.runs.results import Ledgers, Privacy, stored_ledgers
+from fedpriv.store.log import Log
+from fedpriv.store.run import MANIFEST, SUMMARY, SavedRun, installed_versions
+from fedpriv.store.study_ledger import Account, Entry
+from fedpriv.study.folder import StudyFolder
+from fedpriv.study.tables import QUESTION, stored_tables
+
+# What became of a question. It is superseded if it was answered again, more precisely.
+Outcome = Literal["published", "superseded", "unfinished", "preliminary"]
+
+
+class Table(NamedTuple):
+    figures: Figures
+    question: TableQuestion
+
+
+@dataclass(frozen=True)
+class Question:
+    number: int  # in the ledger
+    words: str
+    outcome: Outcome
+    epsilon: float  # by itself
+    fraction: float | None  # of the total's μ²; None for a draft whose ε is added on top
+    tables: tuple[Table, ...] = ()
+    model: ReleaseFacts | None = None  # it states the study's guarantee, and not the run's own
+
+
+@dataclass(frozen=True)
+class StudyFacts(Guaranteed):
+    budget: float  # the ε that the study may reach
+    last_asked: str  # the day
+    questions: tuple[Question, ...]  # all that have cost something
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for question in self.questions for table in question.tables]
+
+    @property
+    def models(self) -> list[ReleaseFacts]:
+        return [question.model for question in self.questions if question.model]
+
+
+def study_facts(study: StudyFolder) -> StudyFacts:
+    """Return every answer of a study, and the guarantee of all that it has asked."""
+    with study.asking() as account:
+        runs = _runs(study, account)
+        answers = {n: found for n, run in runs.items() if (found := _answer(account, n, run))}
+        account, logs = study.account(), {number: run.log() for number, run in runs.items()}
+        ledgers = _latest_ledgers(runs.values())
+    if not answers:
+        raise FedprivError(
+            f"The study {study.path} has no answer yet, so there is nothing to release.",
+            "Ask it with `fedpriv table` or `fedpriv train`. To finish a question that was "
+            "interrupted, ask it again.",
+        )
+    privacy, success = _total(account, logs, study.schema), _success(account)
+    by_precision = sorted(answers, key=lambda number: account.entries[number - 1].asked)
+    best = {account.entries[number - 1].key: number for number in by_precision}
+
+    def question(number: int, entry: Entry) -> Question:
+        aside = account.budget.epsilon_aside if entry.kind == "draft" else 0.0
+        epsilon = _settled(account.budget.epsilon_of(entry.mu) + aside)
+        fraction = None if aside else (entry.mu / account.mu) ** 2
+        asked = Question(number, entry.words, "published", epsilon, fraction)
+        if number not in answers:
+            return replace(asked, outcome="unfinished" if entry.key else "preliminary")
+        if best[entry.key] != number:
+            return replace(asked, outcome="superseded")
+        if isinstance(found := answers[number], ReleaseFacts):
+            total = privacy.replace(mechanism=found.privacy.mechanism)
+            return replace(asked, model=replace(found, privacy=total, success=success))
+        return replace(asked, tables=found)
+
+    paid = [(n, each) for n, each in enumerate(account.entries, 1) if each.mu or not each.key]
+    trained = [run for run in runs.values() if run.manifest.recipe]
+    return StudyFacts(
+        schema=study.schema,
+        deployed=study.kit is not None,
+        versions=installed_versions(),
+        regions=len({name for run in runs.values() for name in run.manifest.names}),
+        sampled=False,
+        exact_sizes=any(map(has_exact_sizes, trained)),
+        public_codebook=study.declared.dataset.codebook == "public",
+        privacy=privacy,
+        success=success,
+        ledgers=ledgers,
+        budget=account.budget.epsilon,
+        last_asked=max(entry.time for _, entry in paid)[:10],
+        questions=tuple(question(number, entry) for number, entry in paid),
+    )
+
+
+def _runs(study: StudyFolder, account: Account) -> dict[int, SavedRun]:
+    """Return the run of each question that has sent a query, by its number."""
+    folders = {n: study.ledger.folder_of(n) for n, each in enumerate(account.entries, 1) if each.mu}
+    return {n: SavedRun.open(each) for n, each in folders.items() if (each / MANIFEST).exists()}
+
+
+def _answer(
+    account: Account, number: int, run: SavedRun
+) -> tuple[Table, ...] | ReleaseFacts | None:
+    if account.entries[number - 1].kind == "tables":
+        question = TableQuestion.from_dict(run.read_json(QUESTION)["question"])
+        return tuple(Table(figures, question) for figures in stored_tables(run) or ())
+    return facts_of(run) if (run.path / SUMMARY).exists() else None
+
+
+def _total(account: Account, logs: dict[int, Log], schema: Schema) -> Privacy:
+    """Return the guarantee of all questions together. It trusts the most that any of them does."""
+    asked = (each for log in logs.values() for each in log.requests)
+    colluders = {query.terms.colluders for each in asked for query in each.queries.values()}
+    fewest = min(filter(None, colluders), default=None)
+    rows, unit = schema.rows_per_person, "one record"
+    if schema.person:
+        unit = f"one person, up to {rows} records" if rows > 1 else "one person, with one record"
+    return Privacy(
+        mechanism="gaussian" if None in colluders else "distributed",
+        delta=account.budget.delta,
+        epsilon=_settled(account.spent),
+        unit=unit,
+        neighbours="added or removed",
+        caveats={},
+        regions={},
+        colluders=fewest,
+        epsilon_without_aggregation=_without_aggregation(account, logs) if fewest else None,
+    )
+
+
+def _without_aggregation(account: Account, logs: dict[int, Log]) -> float | None:
+    """Return the total ε if each region's answers were seen with only its own share of noise."""
+    more = sum(log.mu(aggregated=False) ** 2 - log.mu() ** 2 for log in logs.values())
+    if not math.isfinite(mu := math.sqrt(account.mu**2 + more)):
+        return None
+    return account.budget.epsilon_aside + account.budget.epsilon_of(mu)
+
+
+def _success(account: Account) -> dict[float, float]:
+    from dp_accounting import ComposedDpEvent, GaussianDpEvent
+
+    from fedpriv.privacy.accounting import ApproximateDpEvent
+
+    budget, events = account.budget, [GaussianDpEvent(1 / account.mu)]
+    if budget.epsilon_aside or budget.delta_aside:
+        events.append(ApproximateDpEvent(budget.epsilon_aside, budget.delta_aside))
+    curve = Tradeoff.worst([ComposedDpEvent(tuple(events))], budget.delta)
+    return dict(zip(BASELINES, curve.max_tpr(BASELINES).tolist(), strict=True))
+
+
+def _latest_ledgers(runs: Iterable[SavedRun]) -> Ledgers | None:
+    """Return the highest state that each region's ledger has reported. A ledger only grows."""
+    states = [pair for run in runs if (own := stored_ledgers(run)) for pair in own.regions.items()]
+    states.sort(key=lambda pair: math.inf if pair[1].epsilon is None else pair[1].epsilon)
+    return Ledgers(regions=dict(states)) if states else None
+
+
+def _settled(epsilon: float) -> float:
+    """Drop the root finder's last digits, or an ε of 0.5 would be rounded up to 0.501."""
+    return float(f"{epsilon:.8g}")
