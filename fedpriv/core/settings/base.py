@@ -84,7 +84,8 @@ class Frozen(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some fields changed."""
-        return self.from_dict({**dict(self), **changes})
+        fields = type(self).__pydantic_fields__  # iterating over `self` yields cached values too
+        return self.from_dict({name: getattr(self, name) for name in fields} | changes)
 
     @classmethod
     def dotted_fields(cls) -> dict[str, Any]:
