@@ -122,7 +122,7 @@ def _all_spent(facts: StudyFacts) -> str:
         return (
             f"{text} Other studies and runs on the same records are not known here, and add to ε."
         )
-    return f"{text} {statements.in_the_ledgers(facts, 'study', 'it last trained a model')}"
+    return f"{text} {statements.in_the_ledgers(facts, 'study', 'the last model was trained')}"
 
 
 def _joined(hazards: list[tuple[bool, str]]) -> tuple[bool, str]:
