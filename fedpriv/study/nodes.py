@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,12 @@ from fedpriv.core.settings.training import SMALLEST_SUM
 from fedpriv.deploy.coordinator import preflight, session, submit
 from fedpriv.deploy.coordinator.gathering import ready_regions
 from fedpriv.deploy.coordinator.preflight import Grid
+from fedpriv.deploy.coordinator.scoring import note_ledgers
 from fedpriv.deploy.kits.kit import CoordinatorKit
 from fedpriv.deploy.protocol import Introduction
 from fedpriv.jobs.job import Job
 from fedpriv.store.run import Manifest, SavedRun
+from fedpriv.store.study_ledger import Entry
 from fedpriv.study.folder import StudyFolder
 
 _AGAIN = "What was paid for is kept. Once that is put right, ask the same question again."
@@ -56,7 +58,14 @@ class Federation:
         preflight.require_job_fits(manifest, job, self.said)
 
     def complete(self, run: SavedRun, job: Job) -> None:
-        preflight.deployment(run).complete(job, self.grid)
+        loop = preflight.deployment(run)
+        loop.complete(job, self.grid)
+        note_ledgers(
+            run,
+            preflight.greet(
+                self.grid, list(self.said), run.manifest.schema_digest, loop.timeout
+            ).valid,
+        )
 
     def train(self, settings: Settings, target: str) -> SavedRun:
         return submit.submit(
@@ -83,12 +92,27 @@ def usual_colluders(regions: int) -> int | None:
 def connected(study: StudyFolder) -> Iterator[Federation]:
     assert study.kit is not None
     with _resumable(), greeted(study.kit) as federation:
+        _pay_for_sizes(study, federation.said)
         if not federation.colluders and len(federation.said) >= SMALLEST_SUM:
             notify(
                 "Each region adds all of the noise, which makes the answer less precise. They "
                 "share it once all have pinned one roster: see `fedpriv deploy roster`."
             )
         yield federation
+
+
+def _pay_for_sizes(study: StudyFolder, said: Mapping[str, Introduction]) -> None:
+    """A region that declared no size tells it with noise, and the study's ε counts that once."""
+    told = max((own.size.mu for own in said.values() if own.size), default=0.0)
+    if math.isinf(told):
+        raise FedprivError(
+            "A region has joined for a trial and told its exact size, so no ε holds for a study.",
+            "Use kits that joined without --test-seed.",
+        )
+    paid = math.hypot(*(e.mu for e in study.ledger.read().entries if e.kind == "regions"))
+    if told > paid * (1 + 1e-9):
+        mu = math.sqrt(told**2 - paid**2)
+        study.ledger.add(Entry(kind="regions", words="The regions' sizes", planned=mu, mu=mu))
 
 
 @contextlib.contextmanager

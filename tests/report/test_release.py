@@ -129,7 +129,11 @@ def test_a_faulty_about_file_is_refused(text, capsys):
 def test_a_run_without_noisy_scores_is_asked_for_them_once():
     run, _ = small_run("run", *SECURE)
     (run.path / "scores.json").unlink()
-    run.write_json("requests.json", {"requests": run.read_json("requests.json")["requests"]})
+    for folder in (run.path / "answers", *run.path.glob("private/region-*")):
+        shutil.rmtree(folder)
+    log, manifest = run.read_json("requests.json"), run.manifest.replace(scored=False)
+    run.write_json("requests.json", log | {"requests": log["requests"][:-2]})
+    files.write_json(run.path / "run.json", files.with_checksum(manifest.to_dict()))
     assert released("run", "first") == released("run", "second")
     assert len(scorings(SavedRun.open("run"))) == 2
 

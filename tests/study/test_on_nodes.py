@@ -72,6 +72,15 @@ def test_a_regions_own_policy_and_ledger_have_the_last_word(federation):
     assert study.spent == 0 and charges(federation) == [0] * 4
 
 
+def test_a_size_that_a_region_told_with_noise_is_charged_once(tmp_path, monkeypatch):
+    made = LoopbackFederation.create(tmp_path / "noisy", 3, Policy.proposed(4.0, 1e-5), rows=None)
+    monkeypatch.setattr(session, "connect", made.connect)
+    study = fedpriv.Study(made.coordinator.folder)
+    study.table(["grade"], epsilon=1), study.table(["left"], epsilon=1)
+    sizes, *tables = study._folder.account().entries
+    assert sizes.mu == pytest.approx(1 / 30) and len(tables) == 2
+
+
 def drops_out(federation, name):
     def fault(message, answer):
         reply = answer()

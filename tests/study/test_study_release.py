@@ -203,6 +203,6 @@ def test_on_real_nodes_the_total_without_aggregation_stands_beside_it(tmp_path, 
     assert stated("public") == pytest.approx(gaussian_epsilon(np.hypot(own, shared)), abs=2e-3)
     alone = float(re.search(r"noise fails: ε = (\d[\d.]*\d)", said)[1])
     assert alone == pytest.approx(gaussian_epsilon(np.hypot(own, 3**0.5 * shared)), abs=0.011)
-    assert "trusted curator" not in said and "ledgers of 4 regions were not recorded" in said
+    assert "trusted curator" not in said and "the last question was answered" in said
     require(found := entry_of("public"), RULES)
     assert found["deployment"]["deployment_model"]["model_name"] == "Federated"

@@ -27,7 +27,7 @@ def ask_for_scores(run: SavedRun, loop: RoundLoop, grid: Grid) -> None:
     said = greet(run.recipe.names, timeout=loop.timeout).valid
     willing = {name: own for name, own in said.items() if "accuracy" in own.policy.metrics}
     score(run, _noise(run, willing), partial(loop.complete, grid=grid))
-    _note_ledgers(run, greet(list(said), timeout=loop.timeout).valid)
+    note_ledgers(run, greet(list(said), timeout=loop.timeout).valid)
     found = stored_scores(run)
     scored = found.outcomes.regions if found and found.outcomes else ()
     if left_out := [name for name in run.recipe.names if name not in scored]:
@@ -55,7 +55,7 @@ def _noise(run: SavedRun, willing: Mapping[str, Introduction]) -> ScoringNoise:
     return ScoringNoise(finer, noise, smallest_sum)
 
 
-def _note_ledgers(run: SavedRun, said: Mapping[str, Introduction]) -> None:
+def note_ledgers(run: SavedRun, said: Mapping[str, Introduction]) -> None:
     """Record what each region says that it has spent."""
     states = {}
     for name, own in said.items():

@@ -19,10 +19,6 @@ _COMPOSITION = (
 )
 _FOR_TABLES = "Tables are sums over the records, each of bounded effect, with Gaussian noise."
 _FOR_SMALL_GROUPS = "A small group's figures are the least exact. Lost ones are marked."
-_SIZES_TOLD = (
-    " Against the server, the size that a region told it on joining: the region declared that, or "
-    "its own ledger paid for it."
-)
 _UNPUBLISHED: dict[Outcome, str] = {
     "preliminary": "Used by the results",
     "superseded": "Not published: it was answered again, more precisely",
@@ -50,9 +46,9 @@ def claims_of(facts: StudyFacts) -> Claims:
         description=f"A study of {contents(facts)}: {_asked(facts)}.",
         data=f"{records(facts)} Columns: {columns}.",
         covered=statements.covered(facts, f"Every {results} that is"),
-        outside=outside + _SIZES_TOLD * facts.deployed,
+        outside=outside,
         all_spent=_all_spent(facts),
-        knows_all_spent=bool(facts.ledgers and facts.questions[-1].model),
+        knows_all_spent=bool(facts.ledgers),
         mechanisms=" ".join(mechanisms),
         composition=_COMPOSITION,
         post_processing=" ".join(
@@ -122,7 +118,7 @@ def _all_spent(facts: StudyFacts) -> str:
         return (
             f"{text} Other studies and runs on the same records are not known here, and add to ε."
         )
-    return f"{text} {statements.in_the_ledgers(facts, 'study', 'the last model was trained')}"
+    return f"{text} {statements.in_the_ledgers(facts, 'study', 'the last question was answered')}"
 
 
 def _joined(hazards: list[tuple[bool, str]]) -> tuple[bool, str]:
