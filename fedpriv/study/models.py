@@ -88,6 +88,11 @@ def _settings(defaults: Mapping[str, Any], values: Mapping[str, Any]) -> Setting
     if values.get("mechanism", "distributed") != "distributed":
         usual.pop("mechanism.colluders", None)
     settings = with_values({}, {**usual, **values})
+    if settings.wants_baselines:
+        raise FedprivError(
+            "Baselines are trained without noise, so a study's ε would not cover them.",
+            "Leave `baselines` out, or compare with them in `fedpriv run`.",
+        )
     whole_steps = settings.is_full_batch or settings.mechanism.name == "gaussian"
     if not (settings.mechanism.adds_noise and whole_steps):
         raise FedprivError(
@@ -137,4 +142,7 @@ def _on_nodes(
     with nodes.connected(study) as federation:
         settings = _settings(_BEST | federation.best_training(), values)
         epsilon, delta = budget.epsilon_of(entry.planned), budget.delta - budget.delta_aside
-        return federation.train(_with_budget(settings, epsilon, delta, study.begin(entry)), target)
+        # The run's ε includes the sizes, which the study has paid for already.
+        for_rounds = math.sqrt(max(0.0, entry.planned**2 - federation.mu_of_sizes**2))
+        folder = study.begin(entry.replace(planned=for_rounds))
+        return federation.train(_with_budget(settings, epsilon, delta, folder), target)

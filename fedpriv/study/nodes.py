@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,11 @@ class Federation:
     @property
     def sizes(self) -> dict[str, int]:
         return {name: self.said[name].rows if name in self.said else 1 for name in self.names}
+
+    @property
+    def mu_of_sizes(self) -> float:
+        """The most that a region has spent on telling its size, if it declared none."""
+        return max((own.size.mu for own in self.said.values() if own.size), default=0.0)
 
     @property
     def colluders(self) -> int | None:
@@ -92,7 +97,7 @@ def usual_colluders(regions: int) -> int | None:
 def connected(study: StudyFolder) -> Iterator[Federation]:
     assert study.kit is not None
     with _resumable(), greeted(study.kit) as federation:
-        _pay_for_sizes(study, federation.said)
+        _pay_for_sizes(study, federation.mu_of_sizes)
         if not federation.colluders and len(federation.said) >= SMALLEST_SUM:
             notify(
                 "Each region adds all of the noise, which makes the answer less precise. They "
@@ -101,9 +106,8 @@ def connected(study: StudyFolder) -> Iterator[Federation]:
         yield federation
 
 
-def _pay_for_sizes(study: StudyFolder, said: Mapping[str, Introduction]) -> None:
+def _pay_for_sizes(study: StudyFolder, told: float) -> None:
     """A region that declared no size tells it with noise, and the study's ε counts that once."""
-    told = max((own.size.mu for own in said.values() if own.size), default=0.0)
     if math.isinf(told):
         raise FedprivError(
             "A region has joined for a trial and told its exact size, so no ε holds for a study.",

@@ -106,6 +106,8 @@ def ask_tables(
 
 def _on_nodes(study: StudyFolder, question: TableQuestion, entry: Entry) -> tuple[Figures, ...]:
     with nodes.connected(study) as federation:
+        if (left := study.ledger.read().mu_left) and left < entry.planned:
+            entry = entry.replace(planned=left)  # the regions' sizes have just taken the rest
         respondents = Respondents(federation.names, federation.colluders, federation.names)
         settings, sizes = federation.settings_for_sums(), federation.sizes
         run, job = _begin(study, question, entry, respondents, settings, sizes, federation.require)

@@ -10,6 +10,7 @@ from fedpriv.cli.main import main
 from fedpriv.deploy.coordinator import session
 from fedpriv.deploy.kits import roster
 from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.terms import NoisySize
 from fedpriv.store.run import SavedRun
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -112,3 +113,17 @@ def test_a_second_attempt_that_the_study_cannot_pay_for_is_never_sent(federation
     federation.faults.clear(), federation.absent.clear()
     assert study.table(["grade"], epsilon=1)["estimate"].sum() == pytest.approx(1600, abs=50)
     assert charges(federation) == [1] * 4 and study.spent == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["tables", "model"])
+def test_a_size_that_a_region_has_released_counts_once_towards_the_total(federation, kind):
+    federation.regions["East"].ledger().note_size(size := NoisySize(size_noise=10), None)
+    study = fedpriv.Study.create(federation.coordinator.folder, epsilon=1)
+    if kind == "tables":
+        study.table(["grade"], epsilon=1)
+    else:
+        study.train("left", epsilon=1, settings={"model": "additive", "train.rounds": 3})
+    sizes, question = study._folder.account().entries
+    asked = SavedRun.open(study.path / "questions/2").log().mu()
+    assert sizes.mu == pytest.approx(size.mu) and asked == pytest.approx(question.mu, rel=0.02)
+    assert study.spent == pytest.approx(1) and study.spent <= 1

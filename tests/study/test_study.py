@@ -170,6 +170,7 @@ def test_the_commands_print_the_figures_and_what_is_left(capsys):
         ("train pay quit --epsilon 1 mechanism=none", "add no noise"),
         ("train pay quit --epsilon 1 mechanism=dp_sgd model=dense", "draw batches"),
         ("train pay quit --epsilon 1 randomness=seeded", "always secure"),
+        ("train pay quit --epsilon 1 baselines=true", "without noise"),
         ("train pay quit --epsilon 1 mechanism.noise_multiplier=1", "sets the noise"),
         ("train pay quit --epsilon 1 train.class_weights=[1,2,3]", "class_weights"),
     ],
