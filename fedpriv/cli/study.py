@@ -127,7 +127,7 @@ def table(argv: list[str]) -> None:
     if given.csv:
         return terminal.print_csv(found)
     for figures in found:
-        terminal.print_figures(figures)
+        terminal.print_table(tables.Table(figures, question), opened.schema)
     return say(budget_sentence(opened.account(), like_the_last=True))
 
 

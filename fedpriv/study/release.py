@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import Schema
-from fedpriv.jobs.tables.figures import Figures
 from fedpriv.jobs.tables.question import TableQuestion
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import has_exact_sizes
@@ -17,15 +16,10 @@ from fedpriv.store.log import Log
 from fedpriv.store.run import MANIFEST, SUMMARY, SavedRun, installed_versions
 from fedpriv.store.study_ledger import Account, Entry
 from fedpriv.study.folder import StudyFolder
-from fedpriv.study.tables import QUESTION, stored_tables
+from fedpriv.study.tables import QUESTION, Table, stored_tables
 
 # What became of a question. It is superseded if it was answered again, more precisely.
 Outcome = Literal["published", "superseded", "unfinished", "preliminary"]
-
-
-class Table(NamedTuple):
-    figures: Figures
-    question: TableQuestion
 
 
 @dataclass(frozen=True)

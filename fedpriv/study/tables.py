@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -27,6 +28,11 @@ from fedpriv.study.folder import StudyFolder
 
 QUESTION, FIGURES = "question.json", "tables.json"
 _CURATOR = "All regions"  # the one respondent of a study on one machine
+
+
+class Table(NamedTuple):
+    figures: Figures
+    question: TableQuestion
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from fedpriv.report.study.cells import Cells
 from fedpriv.report.study.chart import chart
 from fedpriv.report.study.finding import finding
 from fedpriv.report.toolkit import style
-from fedpriv.study.release import Table
+from fedpriv.study.tables import Table
 
 SCHEMA = Schema.from_dict({"features": [{"name": "pay", "kind": "number", "min": 0, "max": 9}]})
 SEX, GRADE = {"sex": ["f", "m"]}, {"grade": ["a", "b", "c"]}

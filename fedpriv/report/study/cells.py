@@ -16,7 +16,7 @@ from fedpriv.datasets.values.column import natural
 from fedpriv.jobs.tables.figures import Values
 from fedpriv.models.explanation.labels import reading_order
 from fedpriv.report.toolkit.names import shown_names
-from fedpriv.study.release import Table
+from fedpriv.study.tables import Table
 
 Place = tuple[int, ...]  # of a cell: its position along each column
 

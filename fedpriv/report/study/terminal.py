@@ -1,14 +1,16 @@
 """A study's tables on the terminal."""
 
 import csv
-import math
 import sys
 from collections.abc import Sequence
+from itertools import product
 
 from fedpriv.core.console import say, show_table
 from fedpriv.core.files import inert_cell
+from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.tables.figures import Figures
-from fedpriv.study.tables import Preview
+from fedpriv.report.study.cells import Cells
+from fedpriv.study.tables import Preview, Table
 
 COVERS = {
     "records": "The 95% intervals allow for the noise, and cover the figures of these records.",
@@ -19,31 +21,27 @@ LOST = "cannot be told from the noise"
 _MOST_ROWS = 200
 
 
-def shown(figures: Figures, values: Sequence[float | None]) -> list[str]:
-    """Return a table's values with as many digits as its narrowest intervals deserve."""
-    pairs = zip(figures.low, figures.high, strict=True)
-    widths = [high - low for low, high in pairs if low is not None and high is not None]
-    scale, unit = (100, "%") if figures.statistic == "share" else (1, "")
-    narrowest = scale * min(filter(None, widths), default=1.0)
-    decimals = 0 if figures.statistic == "count" else max(0, 1 - math.floor(math.log10(narrowest)))
-    return ["" if each is None else f"{scale * each:z,.{decimals}f}{unit}" for each in values]
-
-
-def print_figures(figures: Figures) -> None:
-    printed, low, high = (shown(figures, v) for v in (figures.printed, figures.low, figures.high))
+def print_table(table: Table, schema: Schema) -> None:
+    cells, figures = Cells(table, schema, number=1), table.figures
+    places = list(product(*cells.shown))
     rows = [
-        [*(cell or ["All"]), value + " *" * lost + "  " * (not lost), f"{start} to {end}"]
-        for cell, value, start, end, lost in zip(
-            figures.cells, printed, low, high, figures.lost, strict=True
-        )
+        [
+            *(column.labels[at] for column, at in zip(cells.columns, place, strict=True)),
+            cells.figure(place) + (" *" if cells.lost[place] else "  "),
+            cells.interval(place),
+        ]
+        for place in places[:_MOST_ROWS]
     ]
     say(figures.title)
-    header = [*(figures.by or [""]), figures.statistic.capitalize() + "  ", "95% interval"]
-    show_table(header, rows[:_MOST_ROWS], labels=len(header) - 2)
-    if len(rows) > _MOST_ROWS:
-        say(f"{len(rows) - _MOST_ROWS:,} more cells follow. Ask again with --csv, which is free.")
-    marked = [f"* This figure {LOST}."] if any(figures.lost[:_MOST_ROWS]) else []
-    say(" ".join([*marked, COVERS[figures.covers], *figures.notes]) + "\n")
+    header = [*figures.by, f"{figures.statistic.capitalize()}  ", "95% interval"]
+    show_table(header, rows, labels=len(figures.by))
+    notes = [COVERS[figures.covers], *figures.notes]
+    if any(cells.lost[place] for place in places[:_MOST_ROWS]):
+        notes.insert(0, f"* This figure {LOST}.")
+    if left_out := cells.lost.size - len(rows):
+        why = "" if len(places) > _MOST_ROWS else ", which hold little but noise,"
+        notes.append(f"{left_out:,} more cells{why} are not shown. --csv gives all, at no cost.")
+    say(" ".join(notes) + "\n")
 
 
 def print_csv(tables: Sequence[Figures]) -> None:
