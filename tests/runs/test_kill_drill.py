@@ -162,7 +162,7 @@ def test_a_killed_run_ends_as_good_as_an_unbroken_one(stage, tables, unbroken, c
     run = SavedRun.open("run")
     asked = json.loads(Path("run/requests.json").read_text())["requests"]
     attempts = {(each["round"], each.get("attempt", 0)) for each in asked}
-    assert len(attempts) == ROUNDS and len(scorings(run)) == 2
+    assert len(attempts) == ROUNDS + 2 and len(scorings(run)) == 2  # the tables are rounds too
     assert set(on_record) <= set(run.recipe.charged) and 0.99 < privacy(run).epsilon <= 1
 
 
