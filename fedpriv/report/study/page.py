@@ -202,7 +202,7 @@ def _how_well(model: ReleaseFacts, target: str) -> str:
         return f"A model predicts {target}, and how well is not known."
     blind, (low, high) = utility.constant_of(metric), found.ends
     if blind is not None and (low <= blind if METRICS[metric].sign > 0 else high >= blind):
-        return f"A model of {target} does no clearly better than a blind guess."
+        return f"A model of {target} is not clearly better than a blind guess."
     score, classes = numbers.in_hundred(found.value), model.schema.classes
     if metric == "accuracy":
         against = "" if blind is None else f", where a blind guess gets {numbers.in_hundred(blind)}"
