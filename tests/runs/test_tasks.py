@@ -299,14 +299,10 @@ def test_a_deployment_predicts_an_amount_and_scores_its_groups_from_charged_coun
     roster.pin_all(federation.regions)
     mechanism = "mechanism=distributed" if shared else "mechanism=dp_sgd"
     words = ("model=additive", "train.rounds=12", "mechanism.epsilon=40")
-    utility = finish(submit(federation, mechanism, *words)).utility
+    utility = finish(run := submit(federation, mechanism, *words)).utility
     assert abs(utility.r2 - 0.68) < 0.12 + 2 * utility.margins["r2"]
     assert all(utility.groups["grade"][g].score.low < 22 for g in "abc")
-    first, second = (
-        each.purpose.release for each in federation.regions["East"].ledger().spends()[-2:]
-    )
-    assert (
-        first.bands
-        and second.groups == (5,)
-        and first.summed == second.summed == (4 if shared else None)
-    )
+    first, second = (each.purpose for each in federation.regions["East"].ledger().spends()[-2:])
+    assert (first.kind, second.kind) == ("calibration", "accuracy")
+    assert run.log().last(second.round).queries["East"].groups == (5,)
+    assert first.release.summed == second.release.summed == (4 if shared else None)
