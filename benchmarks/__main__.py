@@ -10,6 +10,7 @@ ALL = (
     "growth",
     "inversion",
     "large_table",
+    "study",
     "aggregation",
     "deployed_round",
     "models",

@@ -1,8 +1,10 @@
 """Hold a table's cells to a schema. Whatever does not fit is counted, for the owner's eyes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.errors import FedprivError
@@ -23,16 +25,17 @@ _WIDEST_YES_OR_NO = 3  # a draft may end the range of a column of 0 and 1 so far
 
 
 def feature_values(table: Table, encoding: Encoding) -> tuple[Values, list[str]]:
-    values: list[Ints | Doubles] = []
+    values: list[NDArray[Any]] = []
     notices: list[str] = []
     spelled: dict[str, list[str]] = {}
     for feature, block in zip(encoding.schema.features, encoding.blocks, strict=True):
         column = table.column(feature.name)
-        of_cell: Ints | Doubles
+        of_cell: NDArray[Any]
         if isinstance(feature, Category):
             of_cell = _categories(column, feature, block, notices)
             unlisted = of_cell >= len(feature.categories)
             spelled[column.name] = column.texts(column.spelled_missing & unlisted)
+            of_cell = of_cell.astype(np.int16)  # limits.INPUTS sees to it that positions fit
         else:
             if isinstance(feature, Date):
                 of_cell = days(column, feature.missing_codes, notices, open_ended=True)
@@ -276,17 +279,17 @@ def satisfies(column: Column, condition: Condition, notices: list[str]) -> Bools
     return ((values >= low) & (values <= high))[column.index]
 
 
-def unlisted_rows(table: Table, rows: Ints, schema: Schema, notices: list[str]) -> Bools:
+def unlisted_rows(table: Table, rows: Bools, schema: Schema, notices: list[str]) -> Bools:
     """Return which of `rows` have a value for which the schema has no input. Refuse many."""
     unlisted = np.zeros(len(rows), np.bool_)
     for feature in (*schema.features, *schema.groups):
         if not isinstance(feature, Category) or feature.other or feature.missing:
             continue
-        column = table.column(feature.name).take(rows)
+        column = table.column(feature.name).take(np.flatnonzero(rows))
         if (outside := position_in(column, feature.categories, feature.missing_codes) < 0).any():
             error = _unlisted(column, feature, outside)
             _refuse_or_warn(error, column, outside, "dropped", notices)
-            unlisted |= outside[column.index]
+            unlisted[rows] |= outside[column.index]
     return unlisted
 
 

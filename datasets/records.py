@@ -36,6 +36,8 @@ _SAMPLE = 20_000
 _LEAST_EXPECTED = 12  # disagreements; with fewer, chance alone could hide them all
 _REMAINING = 0.03
 Hashes = NDArray[np.uint64]
+_MOST_COMPARED, _PART_COMPARED = 500_000, 100_000  # all rows up to the first; else about the second
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: 2**64 over the golden ratio
 _FEWEST = 10  # copied rows; half as many will do if they are most of a small class
 # The copied rows without a near copy must reach fractions of all rows without one, and of
 # those with just one. Either pair will do. Chance reached (0.08, 0.4) in one agency's payroll.
@@ -58,7 +60,7 @@ class Records:
     notices: tuple[str, ...]
     weight: Floats | None = None  # these two as in `Rows`
     groups: Ints | None = None
-    home: NDArray[np.object_] | None = None  # each row's region as it is spelled there
+    home: pd.Categorical | None = None  # each row's region as it is spelled there
     writing: Writing | None = None  # how a user's table writes its features
 
     @property
@@ -121,8 +123,7 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
     files, table = table.files, table.take(source)
     y, usable = _targets(table, schema, notices)
     if table.columns[0].strict:
-        rows = np.flatnonzero(usable)
-        usable[rows] = ~conform.unlisted_rows(table, rows, schema, notices)
+        usable &= ~conform.unlisted_rows(table, usable, schema, notices)
     weight = None
     if rule := schema.weight:
         column = table.column(rule.column)
@@ -139,37 +140,47 @@ def select_records(table: Table, schema: Schema, *, quiet: bool = False) -> Reco
             everywhere, names = _regions(files, schema)
             region = everywhere[source]
         usable &= _present(home, region >= 0, "region", notices)
-    person, keys = np.arange(len(y)), None
+    person = keys = None
     if schema.person:
         column = table.column(schema.person.column)
         ids = folded(column.words)
         person = np.asarray(pc.dictionary_encode(ids).indices)[column.index]
         keys = pd.util.hash_array(np.asarray(ids, object))[column.index]
         usable &= _present(column, ~column.missing[column.index], "person", notices)
-    kept = np.flatnonzero(usable)
-    if not len(kept):
+    if not usable.any():
         needed = "a target, a region" if schema.optional_target else "a region"
         raise FedprivError(f"No row has {needed} and a person at once.", "Check the file.")
-    values, unfit = conform.feature_values(table.take(kept), encoding)
+    kept: Bools | slice = slice(None)  # which copies no array
+    if not usable.all():
+        kept, table = usable, table.take(np.flatnonzero(usable))
+    y, region = y[kept], region[kept]
+    values, unfit = conform.feature_values(table, encoding)
     places = None
     if schema.groups:
         grouping = Grouping(schema)
-        places = grouping.places(conform.feature_values(table.take(kept), grouping)[0])
-    person = np.unique(person[kept], return_inverse=True)[1]
-    keys = None if keys is None else keys[kept]
+        places = grouping.places(conform.feature_values(table, grouping)[0])
     if not quiet and not schema.person:  # a person's copies fall under their cap
         has_classes = bool(schema.optional_target and schema.classes)
-        groups = [y[kept] * has_classes, region[kept]]
+        groups = [y, region] if has_classes else [region]
         # Unused columns can show that equal rows are copies. A new row number can hide it.
-        unfit += copies_notice(
-            [region[kept], *(column.index[kept] for column in table.columns)], groups
-        ) or copies_notice([*values, y[kept], region[kept]], groups)
-    told = () if quiet else tuple(each_once([*notices, *unfit]))
-    weights = None if weight is None else weight[kept].astype(np.float32)
+        as_written: list[NDArray[Any]] = [region, *(column.index for column in table.columns)]
+        unfit += copies_notice(as_written, groups) or copies_notice([*values, y, region], groups)
+    people = np.arange(len(y))
+    if person is not None:
+        people = np.unique(person[kept], return_inverse=True)[1]
     return Records(
-        *(encoding, values, y[kept], source[kept], person, keys, region[kept], tuple(names)),
-        *(told, weights, places),
-        home=np.asarray(home.words, object)[home.index[kept]] if home else None,
+        encoding=encoding,
+        values=values,
+        y=y,
+        source=source[kept],
+        person=people,
+        person_keys=None if keys is None else keys[kept],
+        region=region,
+        names=tuple(names),
+        notices=() if quiet else tuple(each_once([*notices, *unfit])),
+        weight=None if weight is None else weight[kept].astype(np.float32),
+        groups=places,
+        home=pd.Categorical(home.words.to_pylist())[home.index[kept]] if home else None,
     )
 
 
@@ -272,25 +283,60 @@ def copies_notice(columns: Sequence[NDArray[Any]], groups: Sequence[Ints]) -> li
     differ in one column, and many more of those. Oversampling copies rows that have none.
     Each of `groups`, such as the class, divides the rows into parts that may be oversampled alone.
     """
-    rows = np.zeros(len(columns[0]), np.uint64)
-    for number, column in enumerate(columns):
-        rows += _hashed(column, number)
-    which = pd.factorize(rows)[0]
-    counts = np.bincount(which)
-    if (counts > 1).sum() < _FEWEST / 2:
+    part = _part_to_compare(columns)
+    if not _has_copies([column[part] for column in columns], [group[part] for group in groups]):
         return []
-    distinct = np.empty(len(counts), np.int64)
-    distinct[which] = np.arange(len(rows))
-    near = _near_copies(rows[distinct], [column[distinct] for column in columns])
-    parts = (group[distinct] == part for group in groups for part in np.unique(group))
-    if not _copied(counts, near) and not any(_copied(counts[p], near[p]) for p in parts):
-        return []
+    rows = np.sort(_row_hashes(columns))
+    copies = (rows[1:] == rows[:-1]).sum()
     return [
-        f"Warning: {len(rows) - len(counts):,} of {counted(len(rows))} are exact copies of "
+        f"Warning: {copies:,} of {counted(len(rows))} are exact copies of "
         "another, far more than chance explains. If rows were repeated, as by oversampling, ε "
         "covers one copy and does not cover a person. Use the table as it was before, or name the "
         "column that tells people apart in dataset.person or the schema's `person`."
     ]
+
+
+def _part_to_compare(columns: Sequence[NDArray[Any]]) -> Ints | slice:
+    """Return all rows, or of a long table those with some values of its most varied columns.
+
+    A row and its copies have the same values, so they are in the part or out of it together.
+    """
+    count = len(columns[0])
+    if count <= _MOST_COMPARED:
+        return slice(None)
+    rng, part = np.random.default_rng(0), None
+    probe = rng.integers(count, size=_SAMPLE)
+    for column in sorted(columns, key=lambda column: -len(pd.unique(column[probe]))):
+        values = column if part is None else column[part]
+        hashes = values.view(f"u{values.itemsize}") * _SCRAMBLE
+        fraction = _PART_COMPARED / len(hashes)
+        highest = np.quantile(rng.choice(hashes, _SAMPLE), fraction, method="lower")
+        chosen = np.flatnonzero(hashes <= highest)
+        part = chosen if part is None else part[chosen]
+        if len(part) <= _MOST_COMPARED:
+            break
+    assert part is not None
+    return part
+
+
+def _has_copies(columns: Sequence[NDArray[Any]], groups: Sequence[Ints]) -> bool:
+    rows = _row_hashes(columns)
+    which = pd.factorize(rows)[0]
+    counts = np.bincount(which)
+    if (counts > 1).sum() < _FEWEST / 2:
+        return False
+    distinct = np.empty(len(counts), np.int64)
+    distinct[which] = np.arange(len(rows))
+    near = _near_copies(rows[distinct], [column[distinct] for column in columns])
+    parts = (group[distinct] == part for group in groups for part in np.unique(group))
+    return _copied(counts, near) or any(_copied(counts[p], near[p]) for p in parts)
+
+
+def _row_hashes(columns: Sequence[NDArray[Any]]) -> Hashes:
+    rows = np.zeros(len(columns[0]), np.uint64)
+    for number, column in enumerate(columns):
+        rows += _hashed(column, number)
+    return rows
 
 
 def _hashed(column: NDArray[Any], number: int) -> Hashes:

@@ -3,10 +3,12 @@
 They set the sampling rates and the defaults, and so show in the model. They need not be exact.
 """
 
-from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
@@ -94,15 +96,14 @@ def release_sizes(
         counts = np.bincount(records.region[rows], minlength=len(records.names))
         sizes = _shrunk(counts, selector)
         return Sizes(named=dict(zip(records.names, sizes.tolist(), strict=True)))
-    assert records.home is not None
-    common = selector.common(Counter(records.home[rows].tolist()), _FOR_NAMES)
+    common = selector.common(_rows_by_spelling(records, rows), _FOR_NAMES)
     named = {
         name: sum(count for word, count in common.items() if fold(word) == fold(name))
         for name in sorted(spelled_once(common))
         if not name.startswith(_POOL)
     }
     stddev = selector.stddev(selector.left)
-    unnamed = (places(records, named)[rows] < 0).sum()
+    unnamed = (places(records, named) < 0)[rows].sum()
     others = float(selector.counts(np.array([unnamed]), selector.left)[0])
     if not named:
         return Sizes(others=max(others, least))
@@ -111,14 +112,22 @@ def release_sizes(
     return Sizes(named=named, others=others if others > sure * stddev else 0.0)
 
 
-def places(records: Records, names: Mapping[str, object]) -> Ints:
+def _rows_by_spelling(records: Records, rows: Ints) -> dict[str, int]:
+    """Count the rows under each spelling of a region, in the order in which these first occur."""
+    assert records.home is not None
+    codes, spellings = records.home.codes[rows], records.home.categories
+    counts = np.bincount(codes)
+    return {spellings[code]: int(counts[code]) for code in pd.unique(codes)}
+
+
+def places(records: Records, names: Mapping[str, object]) -> NDArray[Any]:
     """Return the position of each record's region among `names`, or -1."""
     exact = {name: at for at, name in enumerate(names)}
     alike = {fold(name): at for name, at in exact.items()}
     if not has_private_names(records):
         alike = {}
     found = [exact.get(name, alike.get(fold(name), -1)) for name in records.names]
-    return np.array(found, np.int64)[records.region]
+    return np.array(found, np.int16)[records.region]
 
 
 def _shrunk(counts: Ints, selector: Selector) -> Doubles:

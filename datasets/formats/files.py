@@ -56,6 +56,7 @@ def read_table(
     """
     options = ReadOptions(dialect or Dialect(), schema, strict, keep_blank, trained or Dialect())
     table = from_frame(path, dialect) if isinstance(path, pd.DataFrame) else _read(path, options)
+    pa.default_memory_pool().release_unused()  # or what reading took is lost to numpy
     return table.strictly(by_person=options.by_person) if strict else table
 
 

@@ -66,7 +66,11 @@ def cell_text(value: object) -> str:
 def check_frame(frame: pd.DataFrame, subject: object) -> None:
     check_size(len(frame), frame.shape[1], subject)
     if frame.empty:
-        raise FedprivError(f"{subject} has no rows.", "Give a table with records in it.")
+        raise _no_rows(subject)
+
+
+def _no_rows(subject: object) -> FedprivError:
+    return FedprivError(f"{subject} has no rows.", "Give a table with records in it.")
 
 
 def columns_of(frame: pd.DataFrame, subject: object) -> list[Column]:
@@ -183,7 +187,13 @@ def _convertible(values: Any) -> Any:
 
 
 def _as_table(content: Any, categorical: set[str], path: Path, options: ReadOptions) -> Table:
-    with explaining(path, "Parquet file"):
-        frame = content.to_pandas(integer_object_nulls=True, date_as_object=False)
-    columns = [replace(c, categorical=c.name in categorical) for c in columns_of(frame, path)]
+    check_size(len(content), content.num_columns, path)
+    if not content.num_columns:
+        raise _no_rows(path)
+    columns: list[Column] = []
+    for number in range(content.num_columns):  # one by one, since pandas copies what it converts
+        with explaining(path, "Parquet file"):
+            own = content.select([number])
+            frame = own.to_pandas(integer_object_nulls=True, date_as_object=False)
+        columns += [replace(c, categorical=c.name in categorical) for c in columns_of(frame, path)]
     return assemble(columns, options.dialect, "Parquet")

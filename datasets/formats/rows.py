@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets import limits
+from fedpriv.datasets.formats.blocks import CODED, Block
 from fedpriv.datasets.formats.header import (
     FIGURE,
     Header,
@@ -26,7 +27,7 @@ from fedpriv.datasets.formats.header import (
 from fedpriv.datasets.formats.source import ReadOptions
 from fedpriv.datasets.schema import fold
 from fedpriv.datasets.table import check_size, distinct_names
-from fedpriv.datasets.values.cells import among, as_cells, folded, matches, tidy
+from fedpriv.datasets.values.cells import Cells, among, as_cells, folded, matches, tidy
 from fedpriv.datasets.values.column import Column
 from fedpriv.datasets.values.majority import is_many
 from fedpriv.datasets.wording import counted, listed, shortened
@@ -41,14 +42,17 @@ _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|gesamt|insge
 
 
 def tabulate(
-    rows: Iterator[Row],
+    rows: Iterator[Row | Block],
     options: ReadOptions,
     subject: object,
     *,
     merged: Merged | None = None,
     plain: bool = False,
 ) -> tuple[list[Column], list[str]]:
-    """The columns, and notices of the rows left out. Only a sheet has `merged` cells."""
+    """The columns, and notices of the rows left out. Only a sheet has `merged` cells.
+
+    The first `options.sample_rows` rows must come one by one.
+    """
     dialect, sheet = options.dialect, merged is not None
     sample = list(islice(rows, options.sample_rows))
     if not options.strict:
@@ -59,7 +63,7 @@ def tabulate(
     names, notices = header.names, [*header.notices]
     check_size(0, len(names), subject)
     named = header.named
-    body: Iterator[Row] = islice(chain(sample, rows), header.start, None)
+    body: Iterator[Row | Block] = islice(chain(sample, rows), header.start, None)
     if merged:
         body = _spread(body, header, merged)
     if sheet:
@@ -69,8 +73,8 @@ def tabulate(
             width, names = len(names), [*names, ""]
             body = ([*row[:width], "".join(row[width:])] for row in body)
     tolerated = limits.ROWS.most if options.strict else _LONGEST_FOOTER + (dialect.footer_rows or 0)
-    columns, ragged, lengths = _collect(body, names, 0 if sheet else named, tolerated, subject)
-    written_out = (np.array(lengths, np.int64) >= len(names)) & (not sheet)
+    columns, ragged, full = _collect(body, names, 0 if sheet else named, tolerated, subject)
+    written_out = full & (not sheet)
     keep = _records(columns, ragged, written_out, options, notices)
     faults = {
         i: cells
@@ -89,7 +93,7 @@ def tabulate(
         notices.append(f"Warning: left out {counted(len(faults))} of the wrong length. {error}")
     if not keep.any():
         raise FedprivError(f"{subject} has a header but no rows.", "Export the table again.")
-    kept = [column.take(np.flatnonzero(keep)) for column in columns]
+    kept = columns if keep.all() else [column.take(np.flatnonzero(keep)) for column in columns]
     if options.strict:
         if options.drafting and not dialect.header_row:
             _require_names(kept, header, subject)
@@ -156,24 +160,59 @@ def _named_or_numbered(
 
 
 def _collect(
-    rows: Iterator[Row], header: Row, least: int, tolerated: int, subject: object
-) -> tuple[list[Column], dict[int, int], list[int]]:
-    """Return the cells by column, each ragged row's length (a few may be a footer), and all."""
+    rows: Iterator[Row | Block], header: Row, least: int, tolerated: int, subject: object
+) -> tuple[list[Column], dict[int, int], Bools]:
+    """Return the cells by column, each ragged row's length, and which rows have every cell.
+
+    A few ragged rows may be a footer.
+    """
     width, done = len(header), 0
-    batches, ragged, lengths = [], dict[int, int](), list[int]()
+    chunks: list[list[Cells]] = [[] for _ in header]
+    ragged, short = dict[int, int](), list[int]()
     record = pa.struct([("", pa.string())] * width)
-    while len(ragged) <= tolerated and (batch := list(islice(rows, _BATCH_ROWS))):
-        lengths += map(len, batch)
-        for i, row in enumerate(batch):
-            if len(row) != width:
-                if filled(row[width:]) or (len(row) < least and filled(row)):
-                    ragged[done + i] = len(row)
-                batch[i] = row[:width] + [""] * (width - len(row))
-        batches.append(pa.array(list(map(tuple, batch)), record))
+    for batch in _batches(rows):
+        if isinstance(batch, list):
+            for i, row in enumerate(batch):
+                if len(row) < width:
+                    short.append(done + i)
+                if len(row) != width:
+                    if filled(row[width:]) or (len(row) < least and filled(row)):
+                        ragged[done + i] = len(row)
+                    batch[i] = row[:width] + [""] * (width - len(row))
+            parts = pa.chunked_array([pa.array(list(map(tuple, batch)), record)]).flatten()
+        else:
+            parts = batch.columns
+        for own, part in zip(chunks, parts, strict=True):
+            own.extend(part.chunks)
         done += len(batch)
         check_size(done, width, subject)
-    cells = pa.chunked_array(batches, record).flatten()
-    return list(map(Column.from_text, header, cells)), ragged, lengths
+        if len(ragged) > tolerated:
+            break
+    full = np.ones(done, np.bool_)
+    full[short] = False
+    # Each column's chunks are let go of as soon as they are joined.
+    return [Column.from_text(name, _joined(chunks.pop(0))) for name in header], ragged, full
+
+
+def _batches(rows: Iterator[Row | Block]) -> Iterator[list[Row] | Block]:
+    for kind, run in groupby(rows, type):
+        if kind is pa.Table:
+            yield from run
+            continue
+        while batch := list(islice(run, _BATCH_ROWS)):
+            yield batch
+
+
+def _joined(chunks: list[Cells]) -> Cells:
+    """Return a column's chunks, of which some may be coded already, with one set of codes."""
+    as_text = sum(len(chunk) for chunk in chunks if chunk.type != CODED)
+    if as_text > sum(map(len, chunks)) / 2:  # coding once costs less than merging sets of codes
+        chunks = [chunk.cast(pa.string()) for chunk in chunks]
+    coded: list[Cells] = []
+    for kind, run in groupby(chunks, lambda chunk: chunk.type):
+        same = pa.chunked_array(run, kind)
+        coded += same.chunks if kind == CODED else [pc.dictionary_encode(same).combine_chunks()]
+    return coded[0] if len(coded) == 1 else pa.chunked_array(coded, CODED).combine_chunks()
 
 
 def _records(
@@ -185,19 +224,20 @@ def _records(
 ) -> Bools:
     """Which rows are records, and not blanks, repeated headers or a footer."""
     dialect = options.dialect
-    sizes = np.zeros(len(columns[0].index), np.int64)
+    sizes = np.full(len(columns[0].index), len(columns))  # how many cells each row fills
     repeats = np.ones(len(sizes), np.bool_)
     names = folded(tidy(as_cells([column.name for column in columns])))
     for column, name in zip(columns, names, strict=True):
-        sizes += ~column.blank[column.index]
+        if column.blank.any():
+            sizes -= column.blank[column.index]
         if repeats.any():
             repeats &= np.asarray(pc.equal(column.keys, name))[column.index]
     keep = (sizes > 0) & ~repeats
-    rows = np.flatnonzero(keep)
     footer = dialect.footer_rows
     if footer is None:
-        footer = 0 if options.strict else _footer(columns, rows, sizes, ragged)
-    keep[rows[max(len(rows) - footer, 0) :]] = False
+        footer = 0 if options.strict else _footer(columns, np.flatnonzero(keep), sizes, ragged)
+    footer_rows = np.flatnonzero(keep)[-footer:] if footer else np.zeros(0, np.int64)
+    keep[footer_rows] = False
     if options.keep_blank and keep.any():
         # After the last filled record, only a row that has all its separators is one.
         among_records = np.arange(len(keep)) < np.flatnonzero(keep)[-1]
@@ -207,7 +247,7 @@ def _records(
         if count:
             notices.append(f"Skipped {counted(count, what)}.")
     if footer and dialect.footer_rows is None:
-        text = shortened(_texts(columns, rows[-footer])[0])
+        text = shortened(_texts(columns, footer_rows[0])[0])
         notices.append(
             f"Skipped {counted(footer)} of notes or totals at the end, from {text!r} on "
             "(dataset.footer_rows)."
@@ -231,17 +271,19 @@ def _non_records(columns: list[Column], sizes: Ints, options: ReadOptions) -> Bo
     Totals have their label and then only figures. Notes and questions have no figure and no class.
     """
     target = options.schema.optional_target if options.schema else None
+    labels = [matches(column.keys, f"^(?:{_TOTAL.pattern})$") for column in columns]
+    if not (target or any(label.any() for label in labels)):
+        return np.zeros(len(sizes), np.bool_)
     figures = np.zeros(len(sizes), np.int64)
     begun, totals, classless = np.zeros((3, len(sizes)), np.bool_)
-    for column in columns:
+    for column, label in zip(columns, labels, strict=True):
         figure = matches(column.cells, f"^(?:{FIGURE})$") | ~np.isnan(column.stored)
         figures += figure[column.index]
         unlisted = ~among(column.keys, options.answers)
         if target and fold(column.name) == fold(target.column):
             word = matches(column.cells, r"^\D*$|^Q\d|\?|ImportId") & ~column.missing
             classless = unlisted[column.index] & (word[column.index] | (sizes == 1))
-        says_total = matches(column.keys, f"^(?:{_TOTAL.pattern})$") & unlisted
-        totals |= ~begun & says_total[column.index]
+        totals |= ~begun & (label & unlisted)[column.index]
         begun |= ~column.blank[column.index]
     totals &= (figures == sizes - 1) & (options.dialect.footer_rows is None)
     return np.asarray(totals | (classless & (figures == 0)))

@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
+import pyarrow as pa
 from xopen import xopen
 
 from fedpriv.core.errors import FedprivError, on_os_error
@@ -261,6 +262,12 @@ def codec(name: str) -> str:
 
 def is_valid(data: bytes, encoding: str) -> bool:
     """Whether `data` decodes without the help of `OR_WESTERN`."""
+    if codec(encoding) == "utf-8":  # Arrow checks it without making a copy
+        with suppress(pa.ArrowInvalid):
+            ends = pa.array([0, len(data)], pa.int64()).buffers()[1]
+            pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data)).validate(full=True)
+            return True
+        return False
     with suppress(UnicodeError):
         data.decode(encoding)
         return True

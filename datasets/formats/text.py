@@ -1,5 +1,6 @@
 """Delimited text: its encoding, its separator and its quotes."""
 
+import codecs
 import csv
 import io
 import json
@@ -17,6 +18,7 @@ import pyarrow.csv
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.dataset import Dialect
+from fedpriv.datasets.formats.blocks import Block, BlockReader, stretches
 from fedpriv.datasets.formats.header import Row, by_names, filled, find_header, locate
 from fedpriv.datasets.formats.rows import tabulate
 from fedpriv.datasets.formats.source import (
@@ -51,11 +53,7 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     if options.trained.encoding and not (dialect.encoding or is_valid(source.data, encoding)):
         fits = is_valid(source.data, codec(options.trained.encoding))
         encoding = options.trained.encoding if fits else encoding
-    data = (
-        source.data.decode(codec(encoding), OR_WESTERN)
-        .removeprefix("\ufeff")
-        .encode(errors="replace")
-    )
+    data = _as_utf8(source.data, codec(encoding))
     head = data[:_SAMPLE_BYTES].decode(errors="ignore")
     notices = _check_text(source, head, encoding, options)
     if notices and encoding == "UTF-8":
@@ -86,6 +84,12 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     form = f"{encoding} text, separated by {name}"
     # Spreadsheets put commas between cells only where the decimal mark is a point.
     return assemble(columns, dialect, form, notices, decimal="point" if separator == "," else None)
+
+
+def _as_utf8(data: bytes, encoding: str) -> bytes:
+    if encoding == "utf-8" and is_valid(data, encoding):
+        return data.removeprefix(codecs.BOM_UTF8)
+    return data.decode(encoding, OR_WESTERN).removeprefix("\ufeff").encode(errors="replace")
 
 
 @lru_cache(maxsize=3)  # every job of a sweep reads it
@@ -148,22 +152,32 @@ def _sample(head: str, separator: str, most: int) -> tuple[list[Row], bool]:
     return rows, False
 
 
-def _lines(data: bytes, separator: str) -> Iterator[str]:
-    if b'" ' in data:  # padding after a closing quote, which the csv module refuses
-        data = re.sub(rb'" +(?=%s|[\r\n]|\Z)' % re.escape(separator.encode()), b'"', data)
+def _unpadded(data: bytes, separator: str) -> bytes:
+    """Remove the padding after closing quotes, which the csv module refuses."""
+    if b'"' not in data or b'" ' not in data:  # one byte is searched for much faster than two
+        return data
+    return re.sub(rb'" +(?=%s|[\r\n]|\Z)' % re.escape(separator.encode()), b'"', data)
+
+
+def _lines(data: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
 
 
 def _separate_rows(
     source: Source, data: bytes, head: str, separator: str, options: ReadOptions, notices: list[str]
-) -> Iterator[Row]:
-    """Yield the rows of a strict read, in which no quote reaches from one record into another."""
+) -> Iterator[Row | Block]:
+    """Yield the rows of a strict read, in which no quote reaches from one record into another.
+
+    Those after the sample, in which the header is searched for, may come in blocks.
+    """
     header = locate(_sample(head, separator, options.sample_rows)[0], options, source.path)
-    lines = _lines(data, separator)
+    data = _unpadded(data, separator)
+    above = _reader(_lines(data), delimiter=separator)
     with suppress(csv.Error):
-        yield from islice(_reader(lines, delimiter=separator), header.start)
+        yield from islice(above, header.start)
+    start = sum(len(line.encode()) for line in islice(_lines(data), above.line_num))
     reader = LineReader(separator, header.named, len(header.names))
-    yield from reader.rows(lines)
+    yield from reader.read(stretches(data, start), singly=options.sample_rows)
     if broken := reader.broken:
         cause = (
             f'{source.path} has {counted(len(broken))} with a quote (") that is not closed at the '
@@ -177,7 +191,7 @@ def _separate_rows(
 
 
 def _rows(source: Source, data: bytes, separator: str) -> Iterator[Row]:
-    lines = _lines(data, separator)
+    lines = _lines(_unpadded(data, separator))
     done = 0
     try:
         for row in _reader(lines, delimiter=separator, strict=True):
@@ -203,10 +217,27 @@ class LineReader:
     least: int  # a row has so many cells or more, and nothing in those after the first `width`
     width: int
     broken: list[str] = field(default_factory=list)  # the first line of each text that is no row
+    begun: list[str] = field(default_factory=list)  # the lines of a row whose quote is still open
 
-    def rows(self, lines: Iterable[str]) -> Iterator[Row]:
+    def read(self, texts: Iterable[bytes], singly: int) -> Iterator[Row | Block]:
+        """Yield the rows of all the texts: at least the first `singly` one by one."""
+        blocks = BlockReader(self.separator, self.width)
+        for text in texts:
+            block = blocks.read(text) if singly <= 0 else None
+            if block is None:
+                for row in self._rows(_lines(text)):
+                    singly -= 1
+                    yield row
+                continue
+            if self.begun:
+                yield self._give_up(self.begun)
+            yield block
+        if self.begun:
+            yield self._give_up(self.begun)
+
+    def _rows(self, lines: Iterable[str]) -> Iterator[Row]:
         """Yield the rows. Text that makes no row comes as one cell, and so has the wrong length."""
-        begun: list[str] = []  # the lines of a row whose quoted cell is still open
+        begun = self.begun
         for line in lines:
             row = self._parse(line)
             opens = row is None and self._opens(line)
@@ -220,8 +251,6 @@ class LineReader:
                 joined = self._parse("".join(begun))
                 yield self._give_up(begun) if joined is None else joined
                 begun.clear()
-        if begun:
-            yield self._give_up(begun)
 
     def _parse(self, text: str) -> Row | None:
         try:

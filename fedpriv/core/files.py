@@ -180,7 +180,7 @@ def _checksum(tensors: Tensors, notes: str) -> str:
     checksum = hashlib.sha256(notes.encode())
     for name in sorted(tensors):
         checksum.update(f"{name}{tensors[name].shape}".encode())
-        checksum.update(tensors[name].tobytes())
+        checksum.update(tensors[name].ravel().data)
     return checksum.hexdigest()
 
 

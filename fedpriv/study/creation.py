@@ -101,6 +101,7 @@ def create_study(
     else:
         schema, costs, notices = _draft(table, dataset, log, epsilon, delta)
     records = table_records(table, schema, dataset, notices, declared=given is not None)
+    del table  # to make room for saving the records
     names_aside = DELTA_FOR_NAMES * delta if has_private_names(records) else 0.0
     budget = _budget(epsilon, delta, costs, names_aside)
     region = (schema.region.column if schema.region else "region") if has_regions else None

@@ -60,8 +60,7 @@ def save(study: StudyFolder, records: Records, source: list[list[object]]) -> li
     tensors |= {key: each for key in _OPTIONAL if (each := getattr(kept, key)) is not None}
     spellings: list[str] = []
     if kept.home is not None:
-        codes, found = pd.factorize(kept.home)
-        tensors["home"], spellings = _compact(codes), found.tolist()
+        tensors["home"], spellings = kept.home.codes, kept.home.categories.tolist()
     writing = (kept.writing or Writing()).to_dict()
     notes = {"format": FORMAT, "names": kept.names, "spellings": spellings, "writing": writing}
     files.make_folder(study.path / "private", 0o700)
@@ -115,31 +114,43 @@ def _taken(records: Records, which: Ints | Bools) -> Records:
 
 
 def _compact(values: np.ndarray) -> np.ndarray:
-    """Positions among categories, classes and regions all fit in 16 bits."""
-    small = values.dtype.kind == "i" and np.abs(values).max(initial=0) < 2**15
-    return values.astype(np.int16) if small else values
+    """Return the values in the smallest type that holds every one of them exactly."""
+    if values.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            narrow = values.astype(np.float32)
+        return narrow if ((narrow == values) | np.isnan(values)).all() else values
+    low, high = values.min(initial=0), values.max(initial=0)
+    for kind in (np.int8, np.int16):
+        if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max:
+            return values.astype(kind, copy=False)
+    return values
+
+
+def _restored(values: np.ndarray) -> np.ndarray:
+    """Return a feature's numbers, or its positions among categories, as they were read."""
+    return values.astype(np.float64 if values.dtype.kind == "f" else np.int16, copy=False)
 
 
 def _unpacked(schema: Schema, tensors: Tensors, notes: files.Json) -> Records:
-    def widened(key: str) -> np.ndarray:
-        stored = tensors.pop(key)
-        return stored.astype(np.int64) if stored.dtype == np.int16 else stored
-
-    y, (keys, weight, groups) = widened("y"), map(tensors.get, _OPTIONAL)
-    rows = np.arange(len(y))
+    keys, weight, groups = map(tensors.get, _OPTIONAL)
+    rows, home = np.arange(len(tensors["y"])), None
+    if "home" in tensors:
+        home = pd.Categorical(notes["spellings"])[tensors["home"]]
     return Records(
         encoding=Encoding(schema),
-        values=[widened(f"values/{at}") for at in range(len(schema.features))],
-        y=y,
+        values=[_restored(tensors.pop(f"values/{at}")) for at in range(len(schema.features))],
+        y=tensors["y"].astype(np.int64)
+        if schema.optional_target
+        else np.zeros(len(rows), np.int64),
         source=rows,
         person=rows if keys is None else pd.factorize(keys)[0],
         person_keys=keys,
-        region=widened("region"),
+        region=tensors["region"].astype(np.int16),
         names=tuple(notes["names"]),
         notices=(),
         weight=weight,
         groups=groups,
-        home=np.array(notes["spellings"], object)[tensors["home"]] if "home" in tensors else None,
+        home=home,
         writing=Writing.from_dict(notes["writing"]),
     )
 

@@ -23,7 +23,7 @@ from fedpriv.jobs.tables.job import Margin, Respondents, Tables, margins, mu_for
 from fedpriv.jobs.tables.question import TableQuestion
 from fedpriv.store.run import Manifest, SavedRun
 from fedpriv.store.study_ledger import Account, Entry
-from fedpriv.study import nodes, regions, rows
+from fedpriv.study import regions, rows
 from fedpriv.study.folder import StudyFolder
 
 QUESTION, FIGURES = "question.json", "tables.json"
@@ -111,6 +111,8 @@ def ask_tables(
 
 
 def _on_nodes(study: StudyFolder, question: TableQuestion, entry: Entry) -> tuple[Figures, ...]:
+    from fedpriv.study import nodes  # a study on one machine need not load the deployment
+
     with nodes.connected(study) as federation:
         if (left := study.ledger.read().mu_left) and left < entry.planned:
             entry = entry.replace(planned=left)  # the regions' sizes have just taken the rest
@@ -128,6 +130,8 @@ def _resume(study: StudyFolder, run: SavedRun) -> tuple[Figures, ...]:
     respondents = TypeAdapter(Respondents).validate_python(stored["respondents"])
     job = Tables(question, study.schema, respondents, stored["mu"])
     if study.kit:
+        from fedpriv.study import nodes
+
         with nodes.connected(study) as federation:
             federation.complete(run, job)
     else:
@@ -205,6 +209,8 @@ def _needs_names(study: StudyFolder, question: TableQuestion) -> bool:
 def _expected(study: StudyFolder, question: TableQuestion) -> tuple[Respondents, float | None]:
     """Return who will probably answer, and the public number of rows if there is one."""
     if study.kit:
+        from fedpriv.study import nodes
+
         names = tuple(study.kit.admitted())
         return Respondents(names, nodes.usual_colluders(len(names)), names), None
     known, sizes = regions.known(study), study.schema.sizes

@@ -101,3 +101,17 @@ def test_copies_under_a_persons_cap_get_no_warning():
     frame = pd.concat([staff().assign(who=range(300))] * 2)
     assert warned(loaded(frame).notices)
     assert not warned(loaded(frame, person="who").notices)
+
+
+@pytest.mark.parametrize("salaries", [4, 300, 100_000])
+def test_a_part_of_a_long_table_tells_oversampling_from_chance(salaries):
+    rng, rows = np.random.default_rng(0), 600_000
+    columns = [rng.integers(size, size=rows, dtype=np.int32) for size in (7, 8, 20, 48, 30, 30)]
+    salary, rare = rng.integers(salaries, size=rows) * 100.0, rng.random(rows) < 0.01
+    columns += [salary, rare.astype(np.int64)]
+    assert not copies_notice(columns, columns[-1:])
+    which = rng.permutation(np.append(np.arange(rows), rng.choice(np.flatnonzero(rare), 50_000)))
+    columns = [column[which] for column in columns]
+    (notice,) = copies_notice(columns, columns[-1:])
+    copies = pd.DataFrame(dict(enumerate(columns))).duplicated().sum()
+    assert f"{copies:,} of 650,000 rows are exact copies" in notice
