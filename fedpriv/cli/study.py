@@ -180,6 +180,7 @@ def train(argv: list[str]) -> None:
 
 def _show(opened: "StudyFolder") -> None:
     from fedpriv.datasets.columns import all_features
+    from fedpriv.report import trust
     from fedpriv.report.study.account import CURATOR, budget_sentence, question_rows
     from fedpriv.report.toolkit import numbers
 
@@ -207,6 +208,8 @@ def _show(opened: "StudyFolder") -> None:
         ]
         show_table(["Question", "ε by itself", "Of the budget"], cells)
     say(budget_sentence(account))
+    if opened.kit and account.colluders:
+        say(trust.shared_noise(account.colluders, account.spent_without_aggregation))
 
 
 def _values(words: Sequence[str]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.privacy.terms import NoisySize, Preliminary, after, composed
 from fedpriv.queries.kinds import query_from
 from fedpriv.queries.query import Part, Query
+from fedpriv.store.study_ledger import Sharing
 
 if TYPE_CHECKING:
     from dp_accounting import DpEvent
@@ -117,6 +118,14 @@ class Log:
             for part in get_args(Part)
         )
         return max((math.hypot(max(train[n], test[n]), whole[n]) for n in regions), default=0.0)
+
+    def sharing(self) -> Sharing | None:
+        """Return what `mu` rests on, if the regions shared the noise of any round."""
+        terms = (query.terms for asked in self.requests for query in asked.queries.values())
+        if not (colluders := {each.colluders for each in terms if each.colluders}):
+            return None
+        more = max(self.mu(aggregated=False) ** 2 - self.mu() ** 2, 0.0)
+        return Sharing(colluders=min(colluders), unmasked=more if math.isfinite(more) else None)
 
     def to_dict(self) -> Json:
         return {

@@ -249,7 +249,7 @@ class SavedRun:
     def _write_log(self, log: Log) -> None:
         """A study pays for its question's query before that is logged, and so before it is sent."""
         if ledger := StudyLedger.above(self.path):
-            ledger.charge(self.path, self.manifest.id, log.mu())
+            ledger.charge(self.path, self.manifest.id, log.mu(), log.sharing())
         self.write_json(REQUESTS, log.to_dict())
 
     def mark_answered(self) -> None:

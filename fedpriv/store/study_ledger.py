@@ -63,6 +63,14 @@ class Budget(Frozen):
         return epsilon_of(mu, self.delta - self.delta_aside) if mu else 0.0
 
 
+class Sharing(Frozen):
+    """What a question's μ rests on, if the regions shared its noise."""
+
+    colluders: int  # the fewest that one of its queries allowed for
+    # What μ² would be larger by if each region's answers were seen alone. None: without bound.
+    unmasked: NonNegative | None
+
+
 class Entry(Frozen):
     """One question. Its number is its place in the ledger, from 1."""
 
@@ -74,6 +82,7 @@ class Entry(Frozen):
     # The μ that it is charged: 0 until its first query is logged, and more than planned after an
     # attempt that was void.
     mu: NonNegative = 0.0
+    sharing: Sharing | None = stored_when_set(None)
     run: str = stored_when_set("")  # the id of the one run that it pays for
     answered: bool = stored_when_set(False)  # from then on it pays for no further query
     time: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -95,6 +104,20 @@ class Account(Frozen):
         """The ε of all answers together."""
         total = self.budget.epsilon_aside + self.budget.epsilon_of(self.mu)
         return min(total, self.budget.epsilon) if self.affords(0) else total
+
+    @property
+    def colluders(self) -> int | None:
+        """The most regions that may help the server, if any question's noise was shared."""
+        return min((each.sharing.colluders for each in self.entries if each.sharing), default=None)
+
+    @property
+    def spent_without_aggregation(self) -> float | None:
+        """The total ε if each region's answers were seen with only its own share of noise."""
+        more = [each.sharing.unmasked for each in self.entries if each.sharing]
+        if not more or None in more:
+            return None
+        mu = math.sqrt(self.mu**2 + sum(filter(None, more)))
+        return self.budget.epsilon_aside + self.budget.epsilon_of(mu)
 
     @property
     def mu_left(self) -> float:
@@ -171,7 +194,7 @@ class StudyLedger:
             self._write(account.replace(entries=[*entries, entry]))
         return len(entries) + 1
 
-    def charge(self, run: Path, run_id: str, mu: float) -> None:
+    def charge(self, run: Path, run_id: str, mu: float, sharing: Sharing | None = None) -> None:
         """Pay for all that a question has logged and is about to log, or raise.
 
         It is called before each query is sent. The first call pays for the whole plan.
@@ -183,9 +206,12 @@ class StudyLedger:
                     f"{run} has lost files since it was answered, and new noise would cost ε.",
                     "Put them back. Or delete that folder and ask again, which is charged again.",
                 )
+            paid = entry.replace(sharing=sharing)
             if (due := max(entry.planned, mu)) > entry.mu * _ROUNDING:
                 account.require(math.sqrt(due**2 - entry.mu**2))
-                self._replace(account, number, entry.replace(mu=due, run=run_id))
+                paid = paid.replace(mu=due, run=run_id)
+            if paid != entry:
+                self._replace(account, number, paid)
 
     def close(self, run: Path, run_id: str) -> None:
         """Note that a question is answered, before the answer is shown.

@@ -39,7 +39,7 @@ _MOST_BEFOREHAND = 0.75  # of either, for all drafts together
 
 
 def open_study(path: Path) -> StudyFolder:
-    """Open a study. A kit that has none yet gets one, with its regions' smallest budget."""
+    """Open a study. A kit that has none yet gets one, with what its regions' budgets pay for."""
     if (kit := kit_at(path)) and not (kit.folder / IN_A_KIT / FILE).exists():
         from fedpriv.study.nodes import regions_budget  # it loads Flower
 

@@ -23,6 +23,7 @@ from fedpriv.store.study_ledger import Entry
 from fedpriv.study.folder import StudyFolder
 
 _AGAIN = "What was paid for is kept. Once that is put right, ask the same question again."
+_PAID_OUT = 0.98  # of a policy's ε, at least: see `privacy/switch.py`
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def resume_training(study: StudyFolder, run: SavedRun) -> None:
 
 
 def regions_budget(kit: CoordinatorKit) -> tuple[float, float]:
-    """Return the smallest ε and δ among the regions' policies."""
+    """Return an ε that every region's whole budget pays for, and the smallest of their δ."""
     with greeted(kit) as federation:
         policies = [said.policy for said in federation.said.values()]
     if math.isinf(epsilon := min(policy.limit for policy in policies)):
@@ -141,7 +142,7 @@ def regions_budget(kit: CoordinatorKit) -> tuple[float, float]:
             "No region's policy sets a limit, so the study needs a budget of its own.",
             f"Give it one with `fedpriv study {kit.folder} --epsilon E`.",
         )
-    return epsilon, min(policy.delta for policy in policies)
+    return float(f"{_PAID_OUT * epsilon:.3g}"), min(policy.delta for policy in policies)
 
 
 @contextlib.contextmanager

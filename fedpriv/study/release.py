@@ -117,7 +117,6 @@ def _total(account: Account, logs: dict[int, Log], schema: Schema) -> Privacy:
     """Return the guarantee of all questions together. It trusts the most that any of them does."""
     asked = (each for log in logs.values() for each in log.requests)
     colluders = {query.terms.colluders for each in asked for query in each.queries.values()}
-    fewest = min(filter(None, colluders), default=None)
     rows, unit = schema.rows_per_person, "one record"
     if schema.person:
         unit = f"one person, up to {rows} records" if rows > 1 else "one person, with one record"
@@ -129,17 +128,9 @@ def _total(account: Account, logs: dict[int, Log], schema: Schema) -> Privacy:
         neighbours="added or removed",
         caveats={},
         regions={},
-        colluders=fewest,
-        epsilon_without_aggregation=_without_aggregation(account, logs) if fewest else None,
+        colluders=account.colluders,
+        epsilon_without_aggregation=account.spent_without_aggregation,
     )
-
-
-def _without_aggregation(account: Account, logs: dict[int, Log]) -> float | None:
-    """Return the total ε if each region's answers were seen with only its own share of noise."""
-    more = sum(log.mu(aggregated=False) ** 2 - log.mu() ** 2 for log in logs.values())
-    if not math.isfinite(mu := math.sqrt(account.mu**2 + more)):
-        return None
-    return account.budget.epsilon_aside + account.budget.epsilon_of(mu)
 
 
 def _success(account: Account) -> dict[float, float]:

@@ -71,6 +71,6 @@ def handing_over(_, reply, __):
 around(supernode, "answer", received)
 around(updates, "local_updates", lambda *_: die_if("charged"), lambda: die_if("computed"))
 around(run_clientapp, "push_message", handing_over, lambda: die_if("sent"))
-around(Transport, "address", lambda _, __, contents: note_round(next(iter(contents.values()))))
+around(Transport, "address", lambda _, __, contents: list(map(note_round, contents.values())))
 around(SavedRun, "save_round", lambda *_: die_if("gathered"))
 sys.exit(main(words))

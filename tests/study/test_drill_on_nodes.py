@@ -61,7 +61,8 @@ def test_every_ledger_ends_at_or_above_what_left_it(tmp_path):
             node(region)
         lost = node(last, "stored", 3)
         ask("table", kit.folder, "region", "grade", "--epsilon", "1")
-        assert run(doomed("gathered", 5, *train)).returncode == -signal.SIGKILL
+        killed = run(doomed("gathered", 5, *train))
+        assert killed.returncode == -signal.SIGKILL, killed.stdout + killed.stderr
         assert lost.poll() == -signal.SIGKILL
         node(last)
         ask(*train)

@@ -37,7 +37,7 @@ def assert_counts(found):
 
 def test_a_new_kit_shares_the_noise_once_its_roster_is_pinned(federation, capsys):
     study = fedpriv.Study(federation.coordinator.folder)
-    assert (study.epsilon, study.spent) == (4, 0)
+    assert (study.epsilon, study.spent) == (3.92, 0)
     assert_counts(own := study.table(["region", "grade"], epsilon=1))
     assert "fedpriv deploy roster" in " ".join(capsys.readouterr().err.split())
     roster.pin_all(federation.regions)
@@ -47,6 +47,13 @@ def test_a_new_kit_shares_the_noise_once_its_roster_is_pinned(federation, capsys
     assert charges(federation) == [2] * 4
     study.table(["grade", "left"], epsilon=1)
     assert charges(federation) == [2] * 4
+
+
+def test_the_nodes_pay_for_all_that_the_study_says_is_left(federation):
+    study = fedpriv.Study(federation.coordinator.folder)
+    study.table(["grade"], epsilon=1)
+    study.table(["left"], epsilon=study.left)
+    assert charges(federation) == [2] * 4 and study.spent > 3.9
 
 
 @pytest.mark.parametrize(("target", "pinned"), [("left", True), ("pay", False)])

@@ -184,14 +184,16 @@ def test_a_lost_figure_is_marked_on_the_page_and_in_the_files():
     study = new_study(data=staff(400).query("grade < 4"))
     study.table(["grade"], mean="salary", epsilon=0.01)
     release = study.release("public")
-    lost = pd.read_csv(release / "tables/table-1.csv")["lost"] == "yes"
+    table = pd.read_csv(release / "tables/table-1.csv")
+    lost, shown = table["lost"] == "yes", table["grade"] != "(missing)"
     marks = re.findall(r"\*</td>", (release / "index.html").read_text())
-    assert 0 < len(marks) == lost.sum() and "cannot be told from the noise" in text_of(release)
+    assert 0 < len(marks) == lost[shown].sum() < lost.sum()
+    assert "cannot be told from the noise" in text_of(release)
     sheet = openpyxl.load_workbook(release / "tables.xlsx")["Table 1"]
     assert sum(row[-1].value == "yes" and row[1].font.italic for row in sheet) == lost.sum()
 
 
-def test_on_real_nodes_the_total_without_aggregation_stands_beside_it(tmp_path, monkeypatch):
+def test_on_real_nodes_the_total_without_aggregation_is_stated_too(tmp_path, monkeypatch, capsys):
     federation = LoopbackFederation.create(tmp_path, 4, Policy.proposed(4.0, 1e-5))
     monkeypatch.setattr(session, "connect", federation.connect)
     study = fedpriv.Study(kit := federation.coordinator.folder)
@@ -206,3 +208,8 @@ def test_on_real_nodes_the_total_without_aggregation_stands_beside_it(tmp_path, 
     assert "trusted curator" not in said and "the last question was answered" in said
     require(found := entry_of("public"), RULES)
     assert found["deployment"]["deployment_model"]["model_name"] == "Federated"
+
+    shutil.rmtree(kit / "study/questions/2")  # its answer has been seen all the same
+    assert main(["release", str(kit), "again"]) == 0 and main(["study", str(kit)]) == 0
+    assert f"noise fails: ε = {alone:.2f}" in text_of("again")
+    assert f"own share, and ε = {alone:.2f}" in " ".join(capsys.readouterr().out.split())

@@ -8,6 +8,8 @@ from fedpriv.core.arrays import Doubles
 from fedpriv.jobs.tables.estimators import Intervals, Z
 
 WIDEST_USEFUL = 0.5  # of the public range; a figure with a wider interval is lost in the noise
+# A sum under so many standard errors is lost. With 2, one empty cell in 40 would be a finding.
+CLEAR_OF_THE_NOISE = 3.0
 
 
 @dataclass(frozen=True)
@@ -44,4 +46,5 @@ class Ratio:
         low = np.where(usable, np.clip((b - root) / a, 0, self.estimate), 0)
         high = np.where(usable, np.clip((b + root) / a, self.estimate, 1), 1)
         estimate = np.where(usable, self.estimate, np.nan)
-        return Intervals(estimate, low, high, high - low > WIDEST_USEFUL)
+        may_be_zero = self.top < CLEAR_OF_THE_NOISE * np.sqrt(self.top_variance)
+        return Intervals(estimate, low, high, may_be_zero | (high - low > WIDEST_USEFUL))

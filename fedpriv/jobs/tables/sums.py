@@ -4,11 +4,8 @@ import numpy as np
 
 from fedpriv.core.arrays import Doubles
 from fedpriv.jobs.tables.estimators import Estimator, Intervals, Measured, Z
-from fedpriv.jobs.tables.ratios import Ratio
+from fedpriv.jobs.tables.ratios import CLEAR_OF_THE_NOISE, Ratio
 from fedpriv.queries.measures import COUNT_SCALE, SUM_SCALE, Sums
-
-# A sum under so many standard errors is lost. With 2, one empty cell in 40 would be a finding.
-_CLEAR_OF_THE_NOISE = 3.0
 
 
 class _FromSums(Estimator):
@@ -50,7 +47,7 @@ class Totals(_FromSums):
         estimate, noise = unit * self._cells(self.measured.values), self._variances()
         error = unit * np.sqrt(noise + squares)
         may_be_negative = self.layout.amount is not None and self.layout.amount.low < 0
-        lost = (np.abs(estimate) if may_be_negative else estimate) < _CLEAR_OF_THE_NOISE * error
+        lost = (np.abs(estimate) if may_be_negative else estimate) < CLEAR_OF_THE_NOISE * error
         return Intervals(estimate, estimate - Z * error, estimate + Z * error, lost)
 
 
@@ -68,10 +65,7 @@ class Shares(_FromSums):
         return np.maximum(ratio.bottom, 0) * ratio.estimate * (1 - ratio.estimate)
 
     def intervals(self, squares: Doubles) -> Intervals:
-        ratio = self._ratio()
-        found = ratio.intervals(squares)
-        may_be_empty = ratio.top < _CLEAR_OF_THE_NOISE * np.sqrt(ratio.top_variance)
-        return Intervals(found.estimate, found.low, found.high, found.lost | may_be_empty)
+        return self._ratio().intervals(squares)
 
     def _ratio(self) -> Ratio:
         counts, groups = self._cells(self.measured.values), []

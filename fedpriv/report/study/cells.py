@@ -113,7 +113,7 @@ class Cells:
         """
         column = self.columns[axis]
         kept, named = list(range(len(column.labels))), set(column.named)
-        if len(self.columns) < 2 or not named:
+        if not named:
             return kept
         adds_up = self.figures.statistic in ("count", "share", "total")
         clear = adds_up & (np.abs(self.estimate) > _FAR_FROM_ZERO * (self.high - self.low) / 2)

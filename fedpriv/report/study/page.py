@@ -198,10 +198,15 @@ def _model_sections(model: ReleaseFacts, number: int) -> list[Section]:
 def _how_well(model: ReleaseFacts, target: str) -> str:
     """Say what a score means, where a few words can. A model that beats no guess is called so."""
     utility = model.utility
-    if not utility or not (found := utility.estimate(metric := utility.metric)):
+    if not utility or not utility.estimate(utility.metric):
         return f"A model predicts {target}, and how well is not known."
-    blind, (low, high) = utility.constant_of(metric), found.ends
-    if blind is not None and (low <= blind if METRICS[metric].sign > 0 else high >= blind):
+    # With a rare answer, a model can rank well and still be right no more often than a guess.
+    for metric in (utility.metric, "auc"):
+        if found := utility.estimate(metric):
+            blind, (low, high) = utility.constant_of(metric), found.ends
+            if blind is None or (low > blind if METRICS[metric].sign > 0 else high < blind):
+                break
+    else:
         return f"A model of {target} is not clearly better than a blind guess."
     score, classes = numbers.in_hundred(found.value), model.schema.classes
     if metric == "accuracy":

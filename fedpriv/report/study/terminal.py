@@ -33,7 +33,7 @@ def print_table(table: Table, schema: Schema) -> None:
         for place in places[:_MOST_ROWS]
     ]
     say(figures.title)
-    header = [*figures.by, f"{figures.statistic.capitalize()}  ", "95% interval"]
+    header = [*figures.by, f"{cells.measure}  ", "95% interval"]
     show_table(header, rows, labels=len(figures.by))
     notes = [COVERS[figures.covers], *figures.notes]
     if any(cells.lost[place] for place in places[:_MOST_ROWS]):

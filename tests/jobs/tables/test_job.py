@@ -82,6 +82,12 @@ def test_a_table_of_no_rows_is_lost_and_keeps_to_the_range(options, weights):
         assert (figures.estimate, figures.low, figures.high) == ((None,) * 2, (0, 0), (top, top))
 
 
+def test_a_mean_that_may_be_0_is_lost_though_its_interval_is_a_small_part_of_the_range():
+    (figures,) = tables(staff(1000), [["grade"]], mean="salary")
+    assert figures.low[3] == 0 and figures.high[3] < 250_000
+    assert figures.lost[3] and not figures.lost[0]
+
+
 def test_a_missing_region_is_named_and_the_margin_is_that_of_those_who_answered():
     for respondents, regions_of_noise in ((SHARING, 3 / 2), (APART, 3)):
         complete(job := job_for(ROWS, [[]], respondents=respondents), ROWS, 0, lambda _: ["West"])
