@@ -178,9 +178,9 @@ def test_a_small_uneven_table_comes_within_five_points_of_pooled_logistic_regres
 
 @pytest.mark.drill
 def test_the_payroll_extract_learns_at_epsilon_one_with_no_schema():
-    _, summary = table_run(
-        pd.read_csv(shared("payroll_opm_fy2009.csv.xz")), "quit", "mechanism.epsilon=1"
-    )
+    table = [f"dataset.path={shared('payroll_opm_fy2009.csv.xz')}", "dataset.target=quit"]
+    words = ["dataset=table", *table, "dataset.region=region", "mechanism.epsilon=1", *QUICK]
+    summary = complete(create_run(settings_from([*words, "out=run"]))).to_dict()
     assert summary["utility"]["accuracy"] >= 0.73
     assert summary["privacy"]["epsilon"] <= 1
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fedpriv.report.release.page import release_page
+from fedpriv.report.release.statements import claims_of
 from fedpriv.report.toolkit import style
 from fedpriv.runs.estimates import noisy_utility, with_sampling_error
 from fedpriv.runs.release.about import About
@@ -14,7 +15,7 @@ from fedpriv.runs.scores import stored_scores
 
 def test_a_releases_headline_has_the_interval_of_its_tables(releasable):
     with style.styled():
-        page = release_page(releasable[1], About())
+        page = release_page(releasable[1], claims_of(releasable[1]), About())
     tables = {table.name: table for section in page.sections for table in section.tables}
     accuracy, everyone = tables["scores"].rows[0][1], tables["groups"].rows[0][2]
     ends = re.search(r"range is ([\d.]+) to ([\d.]+\d)", page.verdict.cards[1].text).groups()
