@@ -152,7 +152,7 @@ def test_a_kill_at_each_step_of_a_round_is_paid_for_and_resumes(tmp_path):
     assert_paid_for([*rounds, 6])
     lines = released.read_text().split()
     # Six updates, one of them sent twice, and then the tables for calibration and scores.
-    tables = [spend for spend in east.ledger().spends() if spend.purpose.round is None]
+    tables = [spend for spend in east.ledger().spends() if spend.purpose.kind != "training"]
     assert (len(lines), len(set(lines)), len(tables)) == (9, 8, 2)
 
 

@@ -68,6 +68,6 @@ def test_the_deployment_page_from_start_to_end(tmp_path, monkeypatch):
                     words.append("attacks=[loss]")
                 said[step] = command(*words)
     assert 0.9 < json.loads(Path("runs/first/summary.json").read_text())["privacy"]["epsilon"] <= 1
-    assert "dp_sgd round" in said["ledger"] and "Revoked West" in said["revoke"]
+    assert "dp_sgd training" in said["ledger"] and "Revoked West" in said["revoke"]
     assert "loss" in json.loads(Path("copy-of-first/summary.json").read_text())["attacks"]
     assert len({Path(name.lower(), "private/ckks.key").read_bytes() for name in REGIONS}) == 1
