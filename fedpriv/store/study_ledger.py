@@ -130,6 +130,11 @@ class Account(Frozen):
         epsilon = self.budget.epsilon_of(self.mu_left) * (1 + 1e-10)
         return float(Context(3, ROUND_FLOOR).create_decimal(epsilon))
 
+    def epsilon_alone(self, entry: Entry) -> float:
+        """Return the ε that a question has by itself. A draft's includes what was set aside."""
+        aside = self.budget.epsilon_aside if entry.kind == "draft" else 0.0
+        return self.budget.epsilon_of(entry.mu) + aside
+
     def affords(self, mu: float) -> bool:
         return self.mu**2 + mu**2 <= self.budget.mu**2 * _ROUNDING
 

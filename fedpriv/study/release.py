@@ -66,9 +66,9 @@ def study_facts(study: StudyFolder) -> StudyFacts:
     best = {account.entries[number - 1].key: number for number in by_precision}
 
     def question(number: int, entry: Entry) -> Question:
-        aside = account.budget.epsilon_aside if entry.kind == "draft" else 0.0
-        epsilon = _settled(account.budget.epsilon_of(entry.mu) + aside)
-        fraction = None if aside else (entry.mu / account.mu) ** 2
+        epsilon = _settled(account.epsilon_alone(entry))
+        on_top = entry.kind == "draft" and account.budget.epsilon_aside
+        fraction = None if on_top else (entry.mu / account.mu) ** 2
         asked = Question(number, entry.words, "published", epsilon, fraction)
         if number not in answers:
             return replace(asked, outcome="unfinished" if entry.key else "preliminary")

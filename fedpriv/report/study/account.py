@@ -24,8 +24,7 @@ def question_rows(account: Account) -> list[QuestionRow]:
     """Return the questions that have cost something."""
     budget, rows = account.budget, []
     for number, entry in enumerate(account.entries, 1):
-        aside = budget.epsilon_aside if entry.kind == "draft" else 0.0
-        if epsilon := budget.epsilon_of(entry.mu) + aside:
+        if epsilon := account.epsilon_alone(entry):
             fraction = (entry.mu / budget.mu) ** 2
             rows.append(QuestionRow(number, entry.words, epsilon, fraction, entry.time))
     return rows
