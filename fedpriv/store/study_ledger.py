@@ -30,7 +30,9 @@ from fedpriv.core.settings.base import (
     stored_when_set,
 )
 
-FILE, QUESTIONS, FORMAT = "ledger.json", "questions", 1
+FILE, QUESTIONS, FORMAT = "ledger.json", "questions", 2
+EntryKind = Literal["draft", "regions", "tables", "model", "regression", "synthesis", "check"]
+_OF_FORMAT_1 = ("draft", "regions", "tables", "model")
 _SMALLEST_EPSILON, LARGEST_EPSILON = 1e-4, 100.0
 _ROUNDING = 1 + 1e-9
 
@@ -74,7 +76,7 @@ class Sharing(Frozen):
 class Entry(Frozen):
     """One question. Its number is its place in the ledger, from 1."""
 
-    kind: Literal["draft", "regions", "tables", "model"]
+    kind: EntryKind
     words: str  # what was asked, as a reader would say it
     key: str = ""  # equal for equal questions, whatever their ε
     asked: NonNegative = 0.0  # the μ that it was asked with
@@ -91,7 +93,7 @@ class Entry(Frozen):
 class Account(Frozen):
     """The ledger's content at one moment."""
 
-    format: int = FORMAT
+    format: int = 1  # the lowest that knows the kinds of its entries
     budget: Budget
     entries: tuple[Entry, ...] = ()
 
@@ -248,4 +250,6 @@ class StudyLedger:
             yield self.read()
 
     def _write(self, account: Account) -> None:
+        if any(entry.kind not in _OF_FORMAT_1 for entry in account.entries):
+            account = account.replace(format=FORMAT)
         files.write_json(self.folder / FILE, files.with_checksum(account.to_dict()))

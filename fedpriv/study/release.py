@@ -3,23 +3,31 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import Schema
-from fedpriv.jobs.tables.question import TableQuestion
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.runs.guarantees import has_exact_sizes
 from fedpriv.runs.release.facts import BASELINES, Guaranteed, ReleaseFacts, facts_of
 from fedpriv.runs.results import Ledgers, Privacy, stored_ledgers
 from fedpriv.store.log import Log
 from fedpriv.store.run import MANIFEST, SUMMARY, SavedRun, installed_versions
-from fedpriv.store.study_ledger import Account, Entry
+from fedpriv.store.study_ledger import Account, Entry, EntryKind
 from fedpriv.study.folder import StudyFolder
-from fedpriv.study.tables import QUESTION, Table, stored_tables
+from fedpriv.study.kinds import KINDS
+from fedpriv.study.tables import Table
 
 # What became of a question. It is superseded if it was answered again, more precisely.
 Outcome = Literal["published", "superseded", "unfinished", "preliminary"]
+
+
+class Answered(NamedTuple):
+    """A question of one of the `KINDS`, and its answer."""
+
+    kind: EntryKind
+    question: Any
+    answer: Any
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Question:
     fraction: float | None  # of the total's μ²; None for a draft whose ε is added on top
     tables: tuple[Table, ...] = ()
     model: ReleaseFacts | None = None  # it states the study's guarantee, and not the run's own
+    other: Answered | None = None  # an answer that is neither tables nor a model
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,10 @@ class StudyFacts(Guaranteed):
     def models(self) -> list[ReleaseFacts]:
         return [question.model for question in self.questions if question.model]
 
+    @property
+    def others(self) -> list[Answered]:
+        return [question.other for question in self.questions if question.other]
+
 
 def study_facts(study: StudyFolder) -> StudyFacts:
     """Return every answer of a study, and the guarantee of all that it has asked."""
@@ -58,7 +71,7 @@ def study_facts(study: StudyFolder) -> StudyFacts:
     if not answers:
         raise FedprivError(
             f"The study {study.path} has no answer yet, so there is nothing to release.",
-            "Ask it with `fedpriv table` or `fedpriv train`. To finish a question that was "
+            "Ask it something, as with `fedpriv table`. To finish a question that was "
             "interrupted, ask it again.",
         )
     privacy, success = _total(account, logs, study.schema), _success(account)
@@ -77,7 +90,9 @@ def study_facts(study: StudyFolder) -> StudyFacts:
         if isinstance(found := answers[number], ReleaseFacts):
             total = privacy.replace(mechanism=found.privacy.mechanism)
             return replace(asked, model=replace(found, privacy=total, success=success))
-        return replace(asked, tables=found)
+        if found.kind == "tables":
+            return replace(asked, tables=tuple(Table(own, found.question) for own in found.answer))
+        return replace(asked, other=found)
 
     paid = [(n, each) for n, each in enumerate(account.entries, 1) if each.mu or not each.key]
     trained = [run for run in runs.values() if run.manifest.recipe]
@@ -104,12 +119,10 @@ def _runs(study: StudyFolder, account: Account) -> dict[int, SavedRun]:
     return {n: SavedRun.open(each) for n, each in folders.items() if (each / MANIFEST).exists()}
 
 
-def _answer(
-    account: Account, number: int, run: SavedRun
-) -> tuple[Table, ...] | ReleaseFacts | None:
-    if account.entries[number - 1].kind == "tables":
-        question = TableQuestion.from_dict(run.read_json(QUESTION)["question"])
-        return tuple(Table(figures, question) for figures in stored_tables(run) or ())
+def _answer(account: Account, number: int, run: SavedRun) -> Answered | ReleaseFacts | None:
+    if kind := KINDS.get(account.entries[number - 1].kind):
+        found = kind.answer(run)
+        return None if found is None else Answered(kind.name, kind.question(run), found)
     return facts_of(run) if (run.path / SUMMARY).exists() else None
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.job import Job, Planned, Round
+from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.tables.estimators import Estimator, Measured
 from fedpriv.jobs.tables.figures import Figures, Statistic
 from fedpriv.jobs.tables.finishing import finished_tables
 from fedpriv.jobs.tables.margins import Margin, margins, mu_for_margin
-from fedpriv.jobs.tables.plan import Respondents, TablePlan
+from fedpriv.jobs.tables.plan import TablePlan
 from fedpriv.jobs.tables.quantiles import Quantiles
 from fedpriv.jobs.tables.question import TableQuestion
 from fedpriv.jobs.tables.sampling import sums_of_squares

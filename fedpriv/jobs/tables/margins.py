@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import Schema
+from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.tables.estimators import Z
-from fedpriv.jobs.tables.plan import Respondents, TablePlan
+from fedpriv.jobs.tables.plan import TablePlan
 from fedpriv.jobs.tables.quantiles import USUAL_BINS
 from fedpriv.jobs.tables.question import TableQuestion
 from fedpriv.queries.measures import COUNT_SCALE, SUM_SCALE, Histograms

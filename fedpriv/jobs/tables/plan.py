@@ -1,12 +1,12 @@
 """A question made concrete from public facts: its cells, their labels, and the rounds it takes."""
 
 import math
-from dataclasses import dataclass
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.columns import find_feature
 from fedpriv.datasets.encoding import OTHER
 from fedpriv.datasets.schema import Category, Number, Schema
+from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.tables.bands import band_labels
 from fedpriv.jobs.tables.filters import filter_words, position_among
 from fedpriv.jobs.tables.question import TableQuestion
@@ -32,16 +32,6 @@ MOST_SHARED_DRAWS = 5_000_000
 # Parts of μ². A quantile is closed in on in three rounds, and weights add one for their variance.
 _QUANTILE_ROUNDS = (0.2, 0.25, 0.55)
 _SQUARES_ROUND = 0.15
-
-
-@dataclass(frozen=True)
-class Respondents:
-    """Who answers, and how their regions are shown."""
-
-    asked: tuple[str, ...]  # the nodes
-    colluders: int | None  # that shared noise allows for; None if each adds all the noise
-    shown: tuple[str, ...]  # the public names of regions, for a table by region
-    has_others: bool = False  # whether the rows of any other region have a cell, "(other)"
 
 
 class TablePlan:
@@ -86,25 +76,11 @@ class TablePlan:
 
     def noise(self, mu: float, part: float, regions: int) -> GaussianNoise:
         """Return the noise of a round that takes this part of μ², for one person."""
-        if not mu > 0:
-            raise FedprivError("A table needs some of the budget.", "Give an ε above 0.")
-        rows, colluders = self.schema.rows_per_person, self.respondents.colluders or None
-        if colluders and regions <= colluders:
-            raise FedprivError(
-                f"Noise that is shared with {colluders} colluding needs more regions than that.",
-                "Let each region add its own noise.",
-            )
-        return GaussianNoise(
-            noise_multiplier=rows / (mu * math.sqrt(part)),
-            rows_per_person=rows,
-            summed=regions if colluders else None,
-            colluders=colluders,
-        )
+        return self.respondents.noise(mu * math.sqrt(part), self.schema.rows_per_person, regions)
 
     def stddev(self, mu: float, part: float, regions: int) -> float:
         """Return the noise on a value of that round's sum, in rows, if all the regions answer."""
-        noise = self.noise(mu, part, regions)
-        return noise.noise_multiplier * math.sqrt(regions / noise.honest)
+        return self.respondents.stddev(mu * math.sqrt(part), self.schema.rows_per_person, regions)
 
     def _labels(self, name: str) -> tuple[str, ...]:
         if name == self.question.region_column:

@@ -1,9 +1,14 @@
 """A study's guarantee in plain words, and what each question took of it."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from fedpriv.core.console import isolated
 from fedpriv.datasets.columns import all_features
 from fedpriv.report.release import statements
 from fedpriv.report.release.statements import Claims
+from fedpriv.report.study.kinds import SHOWN
+from fedpriv.report.study.parts import Part
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.table import ReportTable, TableColumn
 from fedpriv.study.release import Outcome, StudyFacts
@@ -27,12 +32,13 @@ _UNPUBLISHED: dict[Outcome, str] = {
 _MOST_NAMED = 3
 
 
-def claims_of(facts: StudyFacts) -> Claims:
+def claims_of(facts: StudyFacts, others: Sequence[Part]) -> Claims:
     tables, models = facts.tables, facts.models
     own = [statements.claims_of(model) for model in models]
     parts = ["table", "interval"] * bool(tables) + ["model", "effect", "score"] * bool(models)
-    results = numbers.listing(parts)
+    results = numbers.listing([*parts, *_others(facts)])
     mechanisms = [_FOR_TABLES] * bool(tables)
+    mechanisms += dict.fromkeys(part.mechanism for part in others)
     mechanisms += [f"Model {number}: {each.mechanisms}" for number, each in enumerate(own, 1)]
     processing = ["Estimates, intervals and printed figures are computed from the noisy sums."]
     usefulness = [(False, "Every figure of a table has its 95% interval.")] * bool(tables)
@@ -40,9 +46,9 @@ def claims_of(facts: StudyFacts) -> Claims:
     columns = ", ".join(each.name for each in all_features(facts.schema))
     outside = statements.outside(facts, "the questions", "study")
     return Claims(
-        title=_title(facts),
+        title=_title(facts, others),
         day=facts.last_asked,
-        product_type="Summary statistics" if tables else "Machine learning model",
+        product_type="Summary statistics" if tables or others else "Machine learning model",
         description=f"A study of {contents(facts)}: {_asked(facts)}.",
         data=f"{records(facts)} Columns: {columns}.",
         covered=statements.covered(facts, f"Every {results} that is"),
@@ -52,7 +58,7 @@ def claims_of(facts: StudyFacts) -> Claims:
         mechanisms=" ".join(mechanisms),
         composition=_COMPOSITION,
         post_processing=" ".join(
-            processing * bool(tables) + [statements.POST_PROCESSING] * bool(models)
+            processing * bool(tables or others) + [statements.POST_PROCESSING] * bool(models)
         ),
         usefulness=_joined([*usefulness, *(each.usefulness for each in own)]),
         small_groups=_joined([*small, *(each.small_groups for each in own)]),
@@ -60,7 +66,7 @@ def claims_of(facts: StudyFacts) -> Claims:
 
 
 def contents(facts: StudyFacts) -> str:
-    counts = {"table": len(facts.tables), "model": len(facts.models)}
+    counts = {"table": len(facts.tables), **_others(facts), "model": len(facts.models)}
     return numbers.listing([numbers.several(n, noun) for noun, n in counts.items() if n])
 
 
@@ -80,11 +86,14 @@ def spending_table(facts: StudyFacts) -> ReportTable:
         TableColumn("result", "In this release"),
     )
     rows: list[list[object]] = [["All together", 1.0, facts.privacy.epsilon, ""]]
-    tables = models = 0
+    tables, models, others = 0, 0, Counter[str]()
     for question in facts.questions:
         first, tables = tables + 1, tables + len(question.tables)
         models += question.model is not None
         result = f"Table {first}" if first == tables else f"Tables {first} to {tables}"
+        if question.other:
+            others[noun := SHOWN[question.other.kind].noun] += 1
+            result = f"{noun.capitalize()} {others[noun]}"
         result = _UNPUBLISHED.get(question.outcome, f"Model {models}" if question.model else result)
         rows.append([isolated(question.words), question.fraction, question.epsilon, result])
     note = (
@@ -95,10 +104,15 @@ def spending_table(facts: StudyFacts) -> ReportTable:
     return ReportTable("questions", title, columns, rows, note, has_total=True)
 
 
-def _title(facts: StudyFacts) -> str:
+def _others(facts: StudyFacts) -> Counter[str]:
+    return Counter(SHOWN[each.kind].noun for each in facts.others)
+
+
+def _title(facts: StudyFacts, others: Sequence[Part]) -> str:
     """Name what is predicted or measured, and then what it is broken down by."""
     names = [model.schema.target.column for model in facts.models]
     names += [figures.of for figures, _ in facts.tables if figures.of]
+    names += [name for part in others for name in part.columns]
     names += [name for figures, _ in facts.tables for name in figures.by]
     names = list(map(isolated, dict.fromkeys(names)))
     named = names[:_MOST_NAMED] + ["more"] * (len(names) > _MOST_NAMED)

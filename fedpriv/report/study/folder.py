@@ -11,6 +11,7 @@ from fedpriv.report.release.folder import GUARANTEE, PAGE, entry, written_whole
 from fedpriv.report.study import downloads
 from fedpriv.report.study.cells import Cells
 from fedpriv.report.study.claims import claims_of, spending_table
+from fedpriv.report.study.kinds import parts_of
 from fedpriv.report.study.page import WORKBOOK, model_file, study_page
 from fedpriv.report.toolkit import page, style
 from fedpriv.runs.release import about as about_file
@@ -37,20 +38,23 @@ def release_study(study: StudyFolder, out: Path, about: Path | None) -> tuple[Pr
 
 def _fill(folder: Path, facts: StudyFacts, about: About) -> None:
     tables = [Cells(table, facts.schema, number) for number, table in enumerate(facts.tables, 1)]
-    claims, names = claims_of(facts), [cells.name for cells in tables]
-    bulletin = study_page(facts, tables, claims, about)
+    others = parts_of(facts)
+    claims, names = claims_of(facts, others), [cells.name for cells in tables]
+    bulletin = study_page(facts, tables, others, claims, about)
     for cells in tables:
         downloads.write_csv(folder / "tables" / f"{cells.name}.csv", cells)
     for section in bulletin.findings:
         for table in (
             each for each in (*section.tables, *section.folded) if each.name not in names
         ):
-            table.write_csv(folder)  # a model's
+            table.write_csv(folder)
             names.append(table.name)
     contents = {
         PAGE: page.standalone(bulletin, {name: f"tables/{name}.csv" for name in names}),
         GUARANTEE: entry(facts, claims, about).encode(),
     }
+    for part in others:
+        contents |= part.files
     for number, model in enumerate(facts.models, 1):
         contents[model_file(number)] = onnx_bytes(**model.model)
     if tables:

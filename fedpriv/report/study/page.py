@@ -18,6 +18,7 @@ from fedpriv.report.study import claims as words
 from fedpriv.report.study.cells import Cells, Place
 from fedpriv.report.study.chart import chart
 from fedpriv.report.study.finding import finding
+from fedpriv.report.study.parts import Part
 from fedpriv.report.study.terminal import COVERS, LOST
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Card, Page, Section
@@ -34,7 +35,9 @@ _CELLS_OF_A_TABLE, _CELLS_OF_THE_PAGE = 2000, 30_000
 _SHORT_HEADING = 20  # characters
 
 
-def study_page(facts: StudyFacts, tables: Sequence[Cells], claims: Claims, about: About) -> Page:
+def study_page(
+    facts: StudyFacts, tables: Sequence[Cells], others: Sequence[Part], claims: Claims, about: About
+) -> Page:
     """Return the page. Call this within `style.styled`."""
     most = min(_CELLS_OF_A_TABLE, _CELLS_OF_THE_PAGE // max(len(tables), 1))
     findings = [_table_section(each, most, at < _MOST_CHARTS) for at, each in enumerate(tables)]
@@ -44,6 +47,9 @@ def study_page(facts: StudyFacts, tables: Sequence[Cells], claims: Claims, about
         points.append(
             (f"There is more in {numbers.several(len(more), 'other table')}.", text, target)
         )
+    for part in others:
+        findings += part.sections
+        points.append(_point(part.sections[0]))
     for number, model in enumerate(facts.models, 1):
         findings += (own := _model_sections(model, number))
         points.append(_point(own[0]))

@@ -1,0 +1,9 @@
+"""The kinds of question that a study answers with Gaussian sums, by their name in the ledger."""
+
+from typing import Any
+
+from fedpriv.study.questions import Kind
+from fedpriv.study.tables import TABLES
+
+_ALL: tuple[Kind[Any, Any], ...] = (TABLES,)
+KINDS = {kind.name: kind for kind in _ALL}
