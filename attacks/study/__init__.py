@@ -1,0 +1,1 @@
+"""Attacks on what a study releases, and the audit of its queries."""
