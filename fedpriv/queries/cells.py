@@ -10,12 +10,12 @@ from pydantic import Field, model_validator
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.rows import Columns
-from fedpriv.core.settings.base import Count, Frozen, Natural
+from fedpriv.core.settings.base import Count, Frozen, Natural, stored_when_set
 from fedpriv.datasets import limits
 from fedpriv.datasets.columns import all_features
 from fedpriv.datasets.encoding import MISSING, OTHER
 from fedpriv.datasets.schema import Category, Schema, fold
-from fedpriv.queries.residuals import Axes
+from fedpriv.queries.residuals import Axes, ResidualPlan
 
 MOST_CELLS = 200_000  # in all the tables of one question
 MOST_TABLES = 500
@@ -23,6 +23,7 @@ MOST_COLUMNS = 40  # in all the tables of one question
 MOST_COLUMNS_IN_A_TABLE = 6
 MOST_CUTS = 1_000
 MOST_FILTERS = 40
+LEAST_EMPHASIS = 1e-12
 LARGEST = 1e100  # of a number in a query, so that no arithmetic on it overflows
 
 Bounded = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
@@ -37,14 +38,26 @@ def category_labels(feature: Category) -> tuple[str, ...]:
 
 
 class CategoryAxis(Frozen):
-    """A cell for each label of a category."""
+    """A cell for each label of a category, or for each group of its labels."""
 
     type: Literal["category"] = "category"
     column: str
     size: Count
+    groups: tuple[Annotated[Natural, Field(lt=_MOST_LABELS)], ...] = stored_when_set(())  # by label
+
+    @property
+    def labels(self) -> int:
+        return len(self.groups) or self.size
 
     def positions(self, rows: Columns) -> NDArray[Any]:
-        return np.asarray(np.clip(rows.values[self.column], 0, self.size - 1), np.int16)
+        label = np.asarray(np.clip(rows.values[self.column], 0, self.labels - 1), np.int16)
+        return np.array(self.groups, np.int16)[label] if self.groups else label
+
+    @model_validator(mode="after")
+    def _refuse_a_group_without_a_cell(self) -> Self:
+        if self.groups and max(self.groups) != self.size - 1:
+            raise ValueError("the last group must be the last cell")
+        return self
 
 
 class NumberAxis(Frozen):
@@ -183,6 +196,8 @@ class Layout(Frozen):
     filters: Annotated[tuple[Filter, ...], Field(max_length=MOST_FILTERS + 1)] = ()
     amount: Amount | None = None  # rows that lack it are left out
     weighted: bool = False
+    # What each table's variance counts for when `Sums` divides the budget, if they differ.
+    emphasis: tuple[Annotated[float, Field(ge=LEAST_EMPHASIS, le=1)], ...] = stored_when_set(())
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -201,6 +216,9 @@ class Layout(Frozen):
     def cells_of(self, table: Axes) -> int:
         return math.prod(self.axes[axis].size for axis in table)
 
+    def residual_plan(self) -> ResidualPlan:
+        return ResidualPlan(self.sizes, self.tables, self.emphasis)
+
     def spans(self) -> list[slice]:
         """Return where each table's cells lie among those of all the tables."""
         ends = np.cumsum([0, *map(self.cells_of, self.tables)]).tolist()
@@ -216,7 +234,7 @@ class Layout(Frozen):
                 kind = "category" if wants_category else "number"
                 return f"its schema has no {kind} named {part.column[:40]!r}"
             labels = category_labels(feature) if isinstance(feature, Category) else ()
-            if isinstance(part, CategoryAxis) and part.size != len(labels):
+            if isinstance(part, CategoryAxis) and part.labels != len(labels):
                 return f"its schema has other categories of {feature.name}"
         if self.weighted and not schema.weight:
             return "its schema has no weights"
@@ -233,6 +251,8 @@ class Layout(Frozen):
                 raise ValueError(f"a table has up to {MOST_COLUMNS_IN_A_TABLE} different columns")
         if set().union(*self.tables) != set(range(len(self.axes))):
             raise ValueError("the tables use other columns than those described")
+        if len(self.emphasis) not in (0, len(self.tables)):
+            raise ValueError("every table has an emphasis, or none has")
         if 0 in self.sizes or self.cells > MOST_CELLS:
             raise ValueError(f"the tables have from 1 to {MOST_CELLS:,} cells")
         return self

@@ -14,7 +14,7 @@ from pydantic import Field
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.settings.base import Frozen
 from fedpriv.queries.cells import Layout, PlacedRows, added_up
-from fedpriv.queries.residuals import Axes, ResidualPlan
+from fedpriv.queries.residuals import Axes
 
 Statistic = Literal["count", "share", "total", "mean", "quantile"]
 Proportion = Annotated[float, Field(ge=0, le=1)]
@@ -39,10 +39,10 @@ class Sums(Frozen):
 
     def size(self, layout: Layout) -> int:
         parts = 2 if self.statistic == "mean" else 1
-        return parts * ResidualPlan(layout.sizes, layout.tables).size
+        return parts * layout.residual_plan().size
 
     def exact(self, rows: PlacedRows, rows_per_person: int) -> Doubles:
-        plan = ResidualPlan(rows.layout.sizes, rows.layout.tables)
+        plan = rows.layout.residual_plan()
 
         def tabulate(values: Doubles, table: Axes) -> Doubles:
             return added_up(rows.cell(table), values, plan.cells(table))

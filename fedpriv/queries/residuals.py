@@ -27,15 +27,18 @@ class ResidualPlan:
     Args:
         sizes: How many values each column has.
         tables: The columns of each table, in any order.
+        emphasis: What the variance of each table counts for. By default all count alike.
     """
 
-    def __init__(self, sizes: Sequence[int], tables: Sequence[Axes]) -> None:
+    def __init__(
+        self, sizes: Sequence[int], tables: Sequence[Axes], emphasis: Sequence[float] = ()
+    ) -> None:
         self.sizes, self.tables = tuple(sizes), tuple(tables)
         # What a variance of 1 on a residual adds to the variance summed over all cells.
         harm: dict[Axes, float] = defaultdict(float)
-        for table in self.tables:
+        for table, weight in zip(self.tables, emphasis or [1] * len(tables), strict=True):
             for residual in self._residuals(table):
-                harm[residual] += self.cells(table) * self._effect(residual, table)
+                harm[residual] += weight * self.cells(table) * self._effect(residual, table)
         # By Lagrange's method, a residual's best part of the budget is proportional to this.
         claims = {each: math.sqrt(harm[each] * self._squared_norm(each)) for each in sorted(harm)}
         all_claims = math.fsum(claims.values())
@@ -61,6 +64,11 @@ class ResidualPlan:
         """
         parts = self._residuals(table)
         return sum(self._effect(each, table) / self._scales[each] ** 2 for each in parts)
+
+    def residual_variance(self, table: Axes) -> float:
+        """Return `variance`, had every residual of the table as much noise as its highest one."""
+        *_, highest = self._residuals(table)
+        return self.cells(highest) / self.cells(table) / self._scales[highest] ** 2
 
     def measure(self, tabulate: Callable[[Axes], Doubles]) -> Doubles:
         """Return the scaled residuals. `tabulate` gives a table's cells, the last column fastest.

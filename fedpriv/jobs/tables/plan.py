@@ -24,7 +24,6 @@ from fedpriv.queries.cells import (
     category_labels,
 )
 from fedpriv.queries.measures import BAND_TOPS, MOST_BINS
-from fedpriv.queries.residuals import ResidualPlan
 
 MOST_QUANTILE_CELLS = 10_000  # each has a histogram
 # Under shared noise, each region draws exact noise for every value, about 75,000 in a second.
@@ -55,7 +54,7 @@ class TablePlan:
                 "weighted": question.weighted,
             }
         )
-        self.residuals = ResidualPlan(self.layout.sizes, self.layout.tables)
+        self.residuals = self.layout.residual_plan()
 
     @property
     def figure_rounds(self) -> tuple[float, ...]:
