@@ -170,6 +170,7 @@ class FederatedData:
     public_sizes: dict[str, int] = field(default_factory=dict)
     charged: tuple[SchemaCost, ...] = ()  # as in `Recipe`
     writing: Writing | None = None  # of a user's table. Only its `public` part may be published
+    real: tuple[str, ...] = ()  # the regions that the table names; the others are made up
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -218,7 +219,8 @@ def divide(
         )
     if tiny := sorted(set(names) - {region.name for region in regions}):
         notices.append(f"Regions too small to split are left out: {listed(tiny)}.")
-    return _data(records, regions, notices)
+    data = _data(records, regions, notices)
+    return replace(data, real=tuple(data.sizes) if records.names else ())
 
 
 def divide_by_sizes(
@@ -254,7 +256,8 @@ def divide_by_sizes(
         expected = dict(zip(names, of_each.tolist(), strict=True))
     regions = _split(records, rows, region, list(expected), draws, settings)
     public = {name: max(round(training * expected[name]), 1) for name in sorted(expected)}
-    return replace(_data(records, regions, notices), public_sizes=public)
+    real = tuple(sorted(sizes.named)) if records.names else ()
+    return replace(_data(records, regions, notices), public_sizes=public, real=real)
 
 
 def require_fitting(settings: DatasetSettings, schema: Schema | None, has_regions: bool) -> None:

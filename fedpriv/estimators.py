@@ -35,6 +35,7 @@ from fedpriv.datasets.conform import classes_of, feature_values
 from fedpriv.datasets.division import FederatedData
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.formats.frames import from_frame
+from fedpriv.datasets.region_input import read_regions
 from fedpriv.datasets.schema import Schema, Target, fold
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.datasets.wording import counted, each_once, listed
@@ -280,15 +281,23 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         with _as_value_error(), sources.given(module.path if module else None, self._module):
             yield
 
-    def _outputs(self, X: Any) -> Floats:
+    def _outputs(self, X: Any, region: Any) -> Floats:
         with self._model_at_hand():
-            encoding = Encoding(self._schema)
-            table = from_frame(self._frame(X, fitting=False), self._dialect)
-            table = as_trained(table, self._schema, self._writing or Writing())
-            values, notices = feature_values(table, encoding)
+            frame, regions = self._frame(X, fitting=False), self._predictor.regions
+            if regions and region is not None:
+                check_consistent_length(frame, region)
+                frame = frame.assign(**{regions.column: column_or_1d(np.asarray(region, object))})
+            whole = from_frame(frame, self._dialect)
+            table = as_trained(whole, self._schema, self._writing or Writing())
+            values, notices = feature_values(table, Encoding(self._schema))
+            if regions:
+                places, about_regions = read_regions(whole, self._schema, regions)
+                values = [*values, places]
+                if whole.find(regions.column):  # `X` is allowed to lack it
+                    notices += about_regions
             for notice in each_once([*table.notices, *notices]):
                 warnings.warn(notice, stacklevel=3)
-            return self._predictor.outputs_for(encoding, values)
+            return self._predictor.outputs_for(self._schema, values)
 
 
 class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
@@ -330,15 +339,18 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
         tags.classifier_tags.poor_score = self.mechanism not in ("none", "sparse")
         return tags
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Return each row's label, at the threshold in `settings` if there is one."""
-        outputs = self._outputs(X)
+    def predict(self, X: Any, region: Any = None) -> NDArray[Any]:
+        """Return each row's label, at the threshold in `settings` if there is one.
+
+        `region` is as in `fit`. A row without a known region gets the national model.
+        """
+        outputs = self._outputs(X, region)
         predicted = self._predictor.model.task.predict(outputs, self._predictor.cut)
         return np.asarray(self._labels[predicted])
 
-    def predict_proba(self, X: Any) -> Doubles:
-        """Return (row, class), in the order of `classes_`."""
-        outputs = self._outputs(X)
+    def predict_proba(self, X: Any, region: Any = None) -> Doubles:
+        """Return (row, class), in the order of `classes_`. `region` is as in `predict`."""
+        outputs = self._outputs(X, region)
         found = self._predictor.model.task.probabilities(outputs).astype(np.float64)
         return np.asarray((found / found.sum(axis=1, keepdims=True))[:, np.argsort(self._labels)])
 
@@ -420,9 +432,12 @@ class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
         tags.regressor_tags.poor_score = self.mechanism not in ("none", "sparse")
         return tags
 
-    def predict(self, X: Any) -> Doubles:
-        """Return each row's prediction, in the units of `y`."""
-        outputs, task = self._outputs(X), self._predictor.model.task
+    def predict(self, X: Any, region: Any = None) -> Doubles:
+        """Return each row's prediction, in the units of `y`.
+
+        `region` is as in `fit`. A row without a known region gets the national model.
+        """
+        outputs, task = self._outputs(X, region), self._predictor.model.task
         assert isinstance(task, Regression)
         return task.in_own_units(task.predict(outputs))
 

@@ -21,6 +21,7 @@ from fedpriv.core.settings.base import (
 from fedpriv.core.settings.training import AggregationName, MechanismName, Weighting
 
 SMOOTHEST_TERMS = 8  # of a number, that feed the hidden layer of `wide_deep`
+MOST_REGIONS = 200  # that a model tells apart
 
 
 class BinnedColumn(Frozen):
@@ -31,6 +32,7 @@ class BinnedColumn(Frozen):
     # A number's inner edges, in the input's units from -1 to 1. None for a category.
     edges: tuple[float, ...] | None = None
     zero: Natural | None = None  # the bin that holds 0 alone
+    deep: bool = stored_when_set(True)  # whether it feeds the hidden layer, if there is one
 
     @property
     def ordered(self) -> int:
@@ -43,7 +45,7 @@ class BinnedColumn(Frozen):
 
     @property
     def smooth_terms(self) -> int:
-        return self.bins - max(self.ordered - SMOOTHEST_TERMS, 0)
+        return self.bins - max(self.ordered - SMOOTHEST_TERMS, 0) if self.deep else 0
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
@@ -58,6 +60,34 @@ class BinnedColumn(Frozen):
         return self
 
 
+class RegionInput(Frozen):
+    """The regions that a model tells apart. Their names are declared, or released with noise."""
+
+    column: str  # says a new row's region
+    names: Annotated[tuple[str, ...], Field(min_length=2, max_length=MOST_REGIONS)]
+
+
+class RegionTerms(RegionInput):
+    """The same, with how a binned model counts the target in each of them.
+
+    A region has a cell for each class. For a continuous target it has two, and a row is split
+    between them by its place in the target's range.
+    """
+
+    rows: tuple[Count, ...]  # as in each region's plan
+    cells: Annotated[int, Field(strict=True, ge=2)]
+    continuous: bool
+    weight: Annotated[float, Field(ge=0.1, le=1000)]  # what a row adds here, where a bin gets 1
+    # How often over the whole training could learn a region's offset, if nothing shrank it.
+    pace: Annotated[float, Field(ge=1e-3, le=1e6)]
+
+    @model_validator(mode="after")
+    def _refuse_impossible(self) -> Self:
+        if not len(self.names) == len(set(self.names)) == len(self.rows):
+            raise ValueError("each region needs a name of its own, and a size")
+        return self
+
+
 class Binning(Frozen):
     """The bins of `additive` and `wide_deep`, and how their noisy counts become a basis."""
 
@@ -67,6 +97,8 @@ class Binning(Frozen):
     roughness: Annotated[float, Field(ge=1e-4, le=100)]  # a number's prior variance, end to end
     count_noise: Annotated[float, Field(ge=0, le=1e4)]  # of each count, as a share of all rows
     bias: Annotated[float, Field(ge=0.5, le=10)] = 0.5  # the constant input, beside the bins'
+    # With these the last column is the region: a bin for each, and then one for any other.
+    regions: RegionTerms | None = stored_when_set()
 
     @cached_property
     def bins(self) -> int:
@@ -76,8 +108,27 @@ class Binning(Frozen):
     def smooth_terms(self) -> int:
         return sum(column.smooth_terms for column in self.columns)
 
+    @property
+    def target_span(self) -> slice:
+        """Where the counts have the target's bins: after the features', before the regions'."""
+        return slice(self.bins, self.bins + self.target_bins)
+
+    @property
+    def counted(self) -> int:
+        """The number of all counts."""
+        by_region = len(self.regions.names) * self.regions.cells if self.regions else 0
+        return self.target_span.stop + by_region
+
+    @property
+    def count_norm(self) -> float:
+        """The most that one row adds to the counts, in L2 norm."""
+        return math.sqrt(len(self.columns) + 1 + (self.regions.weight**2 if self.regions else 0))
+
     @model_validator(mode="after")
-    def _refuse_too_large(self) -> Self:
+    def _refuse_impossible(self) -> Self:
+        last = [(column.bins, column.edges) for column in self.columns[-1:]]
+        if self.regions and last != [(len(self.regions.names) + 1, None)]:
+            raise ValueError("the last column does not fit the regions")
         if sum(column.ordered**2 for column in self.columns) > 2**22:
             raise ValueError("the numbers have too many bins")
         return self
@@ -116,6 +167,11 @@ class Architecture(Frozen):
         return "dense" if self.binning is None else "wide_deep" if self.hidden else "additive"
 
     @property
+    def regions(self) -> RegionTerms | None:
+        """The regions that it tells apart. Their inputs follow those of the schema's features."""
+        return self.binning.regions if self.binning else None
+
+    @property
     def widths(self) -> tuple[int, ...]:
         return self.inputs, *self.hidden, self.classes
 
@@ -140,7 +196,7 @@ class Architecture(Frozen):
     @property
     def size(self) -> int:
         """Length of a flat model: its weights, then the counts of its bins, as shares."""
-        return self.trained + (self.binning.bins + self.binning.target_bins if self.binning else 0)
+        return self.trained + (self.binning.counted if self.binning else 0)
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
+from fedpriv.core.recipe import MOST_REGIONS, Architecture, Recipe, RegionInput, RegionPlan
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import MechanismSettings
+from fedpriv.datasets import limits
 from fedpriv.datasets.encoding import Block, Encoding
+from fedpriv.datasets.region_input import column_name
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs import quorum
 from fedpriv.jobs.fedavg import training_event
@@ -52,6 +54,7 @@ def plan_training(
     schema: Schema,
     sizes: Mapping[str, int],
     charged: Sequence[Preliminary] = (),
+    real: Sequence[str] = (),
 ) -> Recipe:
     """Return the recipe for these regions, if their aggregation can protect them.
 
@@ -60,6 +63,7 @@ def plan_training(
         schema: The public or privately drafted one.
         sizes: Each region's declared or noisy number of training rows.
         charged: What was released beforehand and is paid for out of the ε in `settings`.
+        real: The regions that new rows can be of: neither simulated, nor a pool of unnamed ones.
     """
     if schema.cost:
         schema.cost.require_below(settings.mechanism.delta, "mechanism.delta")
@@ -70,9 +74,33 @@ def plan_training(
         )
     sources.permit_chosen(settings.model.path)
     blocks, task = Encoding(schema).blocks, task_for(schema)
-    recipe = make_recipe(settings, sizes, blocks, task, schema.rows_per_person, charged)
+    regions = _region_input(settings, schema, sizes, real)
+    recipe = make_recipe(
+        settings, sizes, blocks, task, schema.rows_per_person, charged, regions=regions
+    )
     quorum.check(settings, recipe)
     return recipe
+
+
+def _region_input(
+    settings: Settings, schema: Schema, sizes: Mapping[str, int], real: Sequence[str]
+) -> RegionInput | None:
+    """Return the regions that the model is to tell apart, if any."""
+    asked = settings.model.regions
+    if asked is False or not settings.model.is_binned or settings.hides_updates_without_noise:
+        return None
+    names = tuple(real or sizes) if asked else tuple(real)
+    inputs = Encoding(schema).width + len(names) + 1
+    fits = inputs <= min(limits.INPUTS.most, limits.ENCODED.most / sum(sizes.values()))
+    if fits and 2 <= len(names) <= MOST_REGIONS:
+        return RegionInput(column=column_name(schema), names=names)
+    if asked:
+        raise FedprivError(
+            f"model.regions needs 2 to {MOST_REGIONS} regions with public names, and room for an "
+            f"input for each. There are {len(names):,}, which make {inputs:,} inputs.",
+            "Gather the regions with a schema's `groups`, or leave model.regions out.",
+        )
+    return None
 
 
 def make_recipe(
@@ -83,6 +111,7 @@ def make_recipe(
     rows_per_person: int = 1,
     charged: Sequence[Preliminary] = (),
     limit: Limit | None = None,
+    regions: RegionInput | None = None,
 ) -> Recipe:
     """Return the recipe for rows of these features. A `limit` replaces the ε in `settings`."""
     mechanism, rate = settings.mechanism, settings.train.learning_rate
@@ -96,7 +125,7 @@ def make_recipe(
         None,
     )
     if settings.model.is_binned or settings.is_full_batch:
-        tuning = Tuning(settings, plans, blocks, task)
+        tuning = Tuning(settings, plans, blocks, task, regions)
         plans, rounds, rate = list(map(tuning.tuned, plans)), tuning.rounds, tuning.learning_rate
     assert rounds is not None  # the settings leave them open only for such a model or mechanism
     architecture = _architecture(settings, blocks, task, tuning)
@@ -123,6 +152,8 @@ def _architecture(
     settings: Settings, blocks: Sequence[Block], task: Task, tuning: Tuning | None
 ) -> Architecture:
     inputs, binning = blocks[-1].stop if blocks else 1, tuning.binning if tuning else None
+    if binning and binning.regions:
+        inputs = binning.columns[-1].stop
     hidden = tuning.hidden if tuning else settings.model.hidden or ()
     architecture = Architecture(
         inputs=inputs, hidden=hidden, classes=task.width, amounts=task.continuous, binning=binning

@@ -15,7 +15,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from fedpriv.core.recipe import Binning, RegionPlan, ServerStep
+from fedpriv.core.recipe import (
+    BinnedColumn,
+    Binning,
+    RegionInput,
+    RegionPlan,
+    RegionTerms,
+    ServerStep,
+)
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import Weighting
 from fedpriv.datasets.encoding import Block
@@ -24,6 +31,11 @@ from fedpriv.models.tasks.task import Task
 
 _TYPICAL_SIGNAL, _SIGNAL_FOR_INTERACTIONS = 3000, 2500
 _FOR_COUNTS = 0.08  # of the budget, in μ²
+# The part of that which counts the target in each region, in a model with regions. So a noise
+# multiplier means the same ε with them as without.
+_FOR_REGIONS = 0.03
+_SIGNAL_FOR_SLOPES = 300  # of the average region: from here on the region feeds the hidden layer
+_USUAL_CURVATURE = {True: 0.3, False: 0.7}  # of a clipped loss, by whether it has classes
 _FEWEST_ROUNDS, _MOST_MOMENTUM = 12, 0.95
 _MOST_BINS, _BINS_OF_ALL_NUMBERS = 256, 4096
 _TYPICAL_COLUMNS = 12
@@ -70,6 +82,7 @@ class Tuning:
     plans: Sequence[RegionPlan]  # with the noise that the settings give, if they do
     blocks: Sequence[Block]
     task: Task
+    regions: RegionInput | None = None  # those that a binned model is to tell apart
 
     @cached_property
     def kind(self) -> str:
@@ -129,15 +142,44 @@ class Tuning:
         numbers = sum(block.kind == "number" for block in self.blocks)
         most = min(2 ** round(math.log2(64 * self._power(0.5))), _MOST_BINS)
         most = max(16, min(most, _BINS_OF_ALL_NUMBERS // max(numbers, 1)))
-        noise = self._noise(self.rounds) * math.sqrt((len(self.blocks) + 1) / _FOR_COUNTS)
+        columns = [binned_column(block, most) for block in self.blocks]
+        if self.regions:
+            count = len(self.regions.names)
+            slopes = self._signal(self.rounds) / count >= _SIGNAL_FOR_SLOPES
+            columns.append(BinnedColumn(start=self.blocks[-1].stop, bins=count + 1, deep=slopes))
+        noise = self._noise(self.rounds) * math.sqrt((len(columns) + 1) / self._for_bins)
         return Binning(
-            columns=tuple(binned_column(block, most) for block in self.blocks),
+            columns=tuple(columns),
             target_bins=self.task.bin_count,
-            softness=_rounded(min(max(self._rule.softness * self._power(-0.45), 0.01), 10)),
+            softness=self._softness,
             roughness=_rounded(min(7 * self._power(0.45), 50)),
             count_noise=_rounded(min(noise, 1.0)),
             # Where the counts cannot place an amount, the bias has to learn that fast.
             bias=0.5 if self.task.has_classes else _rounded(min(max(15 * noise, 0.5), 2)),
+            regions=self._region_terms(len(columns)),
+        )
+
+    @property
+    def _softness(self) -> float:
+        return _rounded(min(max(self._rule.softness * self._power(-0.45), 0.01), 10))
+
+    @property
+    def _for_bins(self) -> float:
+        return _FOR_COUNTS - _FOR_REGIONS * bool(self.regions)
+
+    def _region_terms(self, columns: int) -> RegionTerms | None:
+        if self.regions is None:
+            return None
+        rows = {plan.name: plan.rows for plan in self.plans}
+        curvature = _USUAL_CURVATURE[self.task.has_classes] / (1 + self._softness * len(rows))
+        return RegionTerms(
+            column=self.regions.column,
+            names=self.regions.names,
+            rows=tuple(rows[name] for name in self.regions.names),
+            cells=max(self.task.width, 2),
+            continuous=not self.task.has_classes,
+            weight=_rounded(math.sqrt((columns + 1) * _FOR_REGIONS / self._for_bins)),
+            pace=_rounded(min(max(self._horizon * curvature, 1e-3), 1e6)),
         )
 
     @property
@@ -191,7 +233,7 @@ class Tuning:
     def _most_curvature(self) -> float:
         """A whitened column adds at most 1 to the curvature of a squared error, and ½ under a
         softmax. A hidden layer sees every column again, and has no such bound."""
-        columns = len(self.blocks) + 1  # with the bias
+        columns = len(self.blocks) + bool(self.regions) + 1  # with the bias
         layers = 2 if self.kind == "wide_deep" else 1
         return columns * layers * (0.5 if self.task.has_classes else 1.0)
 

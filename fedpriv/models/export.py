@@ -25,11 +25,12 @@ from fedpriv.core.continuous_target import OUTPUT_LIMIT, ContinuousTarget
 from fedpriv.core.errors import FedprivError, require_new
 from fedpriv.core.files import Json
 from fedpriv.core.progress import notify
-from fedpriv.core.recipe import Architecture, BinnedColumn
+from fedpriv.core.recipe import Architecture, BinnedColumn, RegionInput
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.as_trained import with_codebook
 from fedpriv.datasets.conform import position_in
 from fedpriv.datasets.encoding import MISSING, Block, Encoding, Values
+from fedpriv.datasets.region_input import spellings
 from fedpriv.datasets.schema import Category, Date, Feature, Labels, Schema, fold
 from fedpriv.datasets.values.cells import as_cells, spell
 from fedpriv.datasets.values.column import FALSE, MISSING_SPELLINGS, TRUE, Column
@@ -41,7 +42,8 @@ from fedpriv.models.tasks.calibration import KNOTS
 from fedpriv.models.tasks.regression import Correction
 from fedpriv.privacy.randomness import seeded_generator
 
-FORMAT = 3  # from 2 on, the notes have the caveats; from 3 on, how the table was written
+# From 2 on, the notes have the caveats; from 3 on, how the table was written; from 4 on, regions.
+FORMAT = 4
 _KEY = "fedpriv"
 _AT_ONCE = 20_000
 
@@ -75,6 +77,9 @@ def onnx_bytes(
     model.doc_string = " ".join([f"Predicts {schema.target.column}.", *caveats.values()])
     read = Schema(target=schema.target, features=schema.features, inferred=schema.inferred)
     notes = {"format": FORMAT, "schema": read.to_dict(), "writing": writing.to_dict()}
+    if regions := predictor.regions:
+        notes["schema"] = read.replace(region=schema.region).to_dict()
+        notes["regions"] = RegionInput(column=regions.column, names=regions.names).to_dict()
     notes |= {"scores": scores, "caveats": caveats, "graph": _digest(model)}
     notes = files.with_checksum(notes)
     helper.set_model_props(model, {_KEY: json.dumps(notes)})
@@ -98,6 +103,7 @@ class ExportedModel:
     writing: Writing
     scores: Json | None
     caveats: dict[str, str]
+    regions: RegionInput | None
 
     @staticmethod
     def open(path: Path) -> "ExportedModel":
@@ -115,7 +121,9 @@ class ExportedModel:
         schema = Schema.from_dict(notes["schema"])
         before_format_3 = {"dialect": {"missing_codes": notes.get("missing_codes", ())}}
         writing = Writing.from_dict(notes.get("writing", before_format_3))
-        return ExportedModel(model, schema, writing, notes["scores"], notes.get("caveats", {}))
+        regions = RegionInput.from_dict(notes["regions"]) if "regions" in notes else None
+        caveats = notes.get("caveats", {})
+        return ExportedModel(model, schema, writing, notes["scores"], caveats, regions)
 
     def predict(
         self,
@@ -130,7 +138,7 @@ class ExportedModel:
         """
         from onnx.reference import ReferenceEvaluator
 
-        new = read_features(self.schema, rows, dialect, self.writing)
+        new = read_features(self.schema, rows, dialect, self.writing, self.regions)
         runtime, columns = ReferenceEvaluator(self.model), self._inputs(new.values)
         parts = list[Any]()
         for start in range(0, len(new.answerable), _AT_ONCE):
@@ -150,12 +158,15 @@ class ExportedModel:
         """Return each feature in the type that the graph declares for it."""
         found = {}
         blocks = Encoding(self.schema).blocks
-        for block, declared, own in zip(blocks, self.model.graph.input, values, strict=True):
+        for block, declared, own in zip(blocks, self.model.graph.input, values, strict=False):
             if block.kind == "category":
                 found[block.name] = np.array(block.categories, object)[own]
             else:
                 kind = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
                 found[block.name] = own.clip(np.finfo(kind).min, np.finfo(kind).max).astype(kind)
+        if self.regions:
+            spelled = [own[0] for own in spellings(self.schema, self.regions)]
+            found[self.regions.column] = np.array([*spelled, ""], object)[values[-1]]
         return found
 
 
@@ -206,11 +217,14 @@ def graph_of(schema: Schema, predictor: Predictor, writing: Writing) -> onnx.Gra
     codes = writing.dialect.missing_codes
     features = [f.replace(missing_codes=(*f.missing_codes, *codes)) for f in schema.features]
     names, prefix = [each.name for each in features], "fedpriv/"
+    if regions := predictor.regions:
+        names.append(regions.column)
     while any(name.startswith(prefix) for name in names):
         prefix = f"_{prefix}"
     op, blocks = _Builder(prefix, writing), Encoding(schema).blocks
     prediction, probabilities = (_unused(name, names) for name in OUTPUTS)
-    outputs = _network(op, features, blocks, predictor)
+    region = _region_place(op, schema, regions) if regions else None
+    outputs = _network(op, features, blocks, region, predictor)
     if target := schema.target.continuous:
         scale = Block("", "number", 0, 1, low=target.min, high=target.max, log=target.log)
         kind = helper.np_dtype_to_tensor_dtype(number_type(scale))
@@ -226,6 +240,10 @@ def graph_of(schema: Schema, predictor: Predictor, writing: Writing) -> onnx.Gra
             helper.make_tensor_value_info(probabilities, TensorProto.FLOAT, shape),
         ]
     inputs = list(map(_input, features, blocks))
+    if regions:
+        optional = helper.make_optional_type_proto(_label_type())
+        about = "A region. If it is empty, unknown or left out, the national model answers."
+        inputs.append(helper.make_value_info(regions.column, optional, about))
     return helper.make_graph(op.nodes, "fedpriv", inputs, results, op.constants)
 
 
@@ -252,8 +270,38 @@ def _input(feature: Feature, block: Block) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(feature.name, kind, ["N", 1], about)
 
 
+def _label_type() -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(TensorProto.STRING, ["N", 1])
+
+
+def _region_place(op: _Builder, schema: Schema, regions: RegionInput) -> str:
+    """Add nodes that find each row's position among the regions. The input may be left out."""
+
+    def branch(operator: str, inputs: list[str], **attributes: Any) -> onnx.GraphProto:
+        name = f"{op.prefix}{operator}"
+        result = helper.make_tensor_value_info(name, TensorProto.STRING, [None, 1])
+        node = helper.make_node(operator, inputs, [name], **attributes)
+        return helper.make_graph([node], name, [], [result])
+
+    labels = op(
+        "If",
+        op("OptionalHasElement", regions.column),
+        then_branch=branch("OptionalGetElement", [regions.column]),
+        else_branch=branch("Constant", [], value=numpy_helper.from_array(np.array([[""]], object))),
+    )
+    exact = {each: at for at, own in enumerate(spellings(schema, regions)) for each in own}
+    cased = {to(key): at for key, at in exact.items() for to in (str.lower, str.upper, str.title)}
+    places = cased | exact
+    keys: Any = {"keys_strings": list(places), "values_int64s": list(places.values())}
+    return op("LabelEncoder", labels, default_int64=len(regions.names), **keys)
+
+
 def _network(
-    op: _Builder, features: Sequence[Feature], blocks: Sequence[Block], predictor: Predictor
+    op: _Builder,
+    features: Sequence[Feature],
+    blocks: Sequence[Block],
+    region: str | None,
+    predictor: Predictor,
 ) -> str:
     architecture = predictor.model.architecture
     if architecture.kind not in ("dense", "additive", "wide_deep"):
@@ -268,7 +316,10 @@ def _network(
     if binning := architecture.binning:
         table, width = np.hstack([arrays["wide"], arrays["deep"]]), architecture.classes
         lines = [table[span] for span in spans(binning.columns)]
-        levels = _first_layer(op, features, blocks, binning.columns, lines, table[-1])
+        own = slice(len(features))
+        levels = _first_layer(op, features, blocks, binning.columns[own], lines[own], table[-1])
+        if region:
+            levels = op("Add", levels, _picked(op, lines[-1], region))
         outputs = op("Gather", levels, np.arange(width), axis=1)
         if not arrays["deep"].size:
             return outputs

@@ -10,10 +10,12 @@ import pandas as pd
 
 from fedpriv.core.arrays import Bools, Floats, Ints
 from fedpriv.core.progress import notify
+from fedpriv.core.recipe import RegionInput
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.as_trained import as_trained, read_new_rows
 from fedpriv.datasets.conform import feature_values
 from fedpriv.datasets.encoding import Encoding, Values
+from fedpriv.datasets.region_input import read_regions, with_region_column, with_region_feature
 from fedpriv.datasets.schema import Category, Labels, Schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import counted, each_once
@@ -40,14 +42,22 @@ class Predictor:
     def cut(self) -> float:
         return cut_of(self.threshold)
 
+    @property
+    def regions(self) -> RegionInput | None:
+        return self.model.architecture.regions
+
     def outputs(self, x: Floats) -> Floats:
         outputs = self.model.outputs(self.weights, x)
         if continuous := self.model.task.continuous:
             return self.correction(outputs, continuous).astype(np.float32)
         return self.calibration.apply(outputs)
 
-    def outputs_for(self, encoding: Encoding, values: Values) -> Floats:
-        """Return `outputs` for features that are not yet encoded, a part at a time."""
+    def outputs_for(self, schema: Schema, values: Values) -> Floats:
+        """Return `outputs` for features that are not yet encoded, a part at a time.
+
+        If the model has regions, each row's position among them is the last of `values`.
+        """
+        encoding = Encoding(with_region_feature(schema, self.regions))
         parts = (slice(i, i + _ENCODED_AT_ONCE) for i in range(0, len(values[0]), _ENCODED_AT_ONCE))
         inputs = (encoding.expand([column[part] for column in values]) for part in parts)
         return np.concatenate([self.outputs(x) for x in inputs])
@@ -59,7 +69,7 @@ class NewRows:
 
     table: Table
     answerable: Ints  # the positions of those that the model can answer
-    values: Values  # their features
+    values: Values  # their features, and then their region if the model has regions
 
     def answered(
         self, predicted: Any, chances: Floats, classes: Labels, keep: Sequence[str]
@@ -78,15 +88,22 @@ class NewRows:
 
 
 def read_features(
-    schema: Schema, rows: pd.DataFrame | Path | str, dialect: Dialect, writing: Writing
+    schema: Schema,
+    rows: pd.DataFrame | Path | str,
+    dialect: Dialect,
+    writing: Writing,
+    regions: RegionInput | None,
 ) -> NewRows:
     """Return the records with their features. The schema's row filter does not apply."""
-    table = read_new_rows(rows, schema, dialect, writing)
+    table = read_new_rows(rows, with_region_column(schema, regions), dialect, writing)
     columns = [table.column(feature.name) for feature in schema.features]
     filled = np.any([~column.blank[column.index] for column in columns], axis=0)
     answerable = _answerable(schema, filled)
     features = as_trained(table.take(answerable), schema, writing)
     values, notices = feature_values(features, Encoding(schema))
+    if regions:
+        places, about_regions = read_regions(table.take(answerable), schema, regions)
+        values, notices = [*values, places], notices + about_regions
     if blank := len(table) - len(answerable):
         notices.append(
             f"No prediction for {counted(blank, 'blank row')}: the schema has a category that "
@@ -121,9 +138,9 @@ def predict(
     A frame's index is kept, and its predictions compare equal to the values of the target's
     column, which `kept` may give. A file's are the labels. The columns to `keep` come first.
     """
-    new = read_features(schema, rows, dialect or Dialect(), writing or Writing())
+    new = read_features(schema, rows, dialect or Dialect(), writing or Writing(), predictor.regions)
     task = predictor.model.task
-    outputs = predictor.outputs_for(Encoding(schema), new.values)
+    outputs = predictor.outputs_for(schema, new.values)
     predicted: Any = task.predict(outputs, predictor.cut)
     if isinstance(task, Regression):
         predicted = task.in_own_units(predicted)

@@ -8,12 +8,14 @@ import numpy as np
 from pydantic import model_validator
 
 from fedpriv.core.arrays import Doubles, Floats, Ints
-from fedpriv.core.recipe import Architecture, RegionPlan
+from fedpriv.core.continuous_target import OUTPUT_LIMIT
+from fedpriv.core.recipe import Architecture, RegionPlan, RegionTerms
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.models.binned.model import BinnedModel
 from fedpriv.models.model import LocalJob
 from fedpriv.models.registry import model_for
+from fedpriv.models.tasks.task import Task, tally
 from fedpriv.privacy.mechanisms import weight_levels
 from fedpriv.privacy.randomness import Stream
 from fedpriv.queries.query import register
@@ -36,6 +38,9 @@ def counting_terms(plan: RegionPlan) -> RegionPlan:
 class CountsQuery(UpdateQuery):
     """The fraction of the region's rows in each bin of each feature, and of the target.
 
+    A model with regions also counts the target by region. A region fills only its own cells there,
+    but adds noise to all, so that in a sum every cell has the whole noise.
+
     The noise is subtracted. That is the same distribution, and a seed's results depend on the sign.
     """
 
@@ -45,7 +50,7 @@ class CountsQuery(UpdateQuery):
     def before(architecture: Architecture, plan: RegionPlan) -> "CountsQuery":
         """Return the query for a region that will then train by `plan`."""
         assert architecture.binning is not None
-        clip_norm = plan.clip_norm and math.sqrt(len(architecture.binning.columns) + 1)
+        clip_norm = plan.clip_norm and architecture.binning.count_norm
         terms = counting_terms(plan).replace(clip_norm=clip_norm)
         return CountsQuery(architecture=architecture, plan=terms)
 
@@ -76,14 +81,17 @@ class CountsQuery(UpdateQuery):
         return update
 
     def _counts(self, table: Rows, batch: Ints | slice, clip_norm: float | None) -> Doubles:
-        """A row adds 1 for each feature and for the target, or less if `clip_norm` demands it."""
+        """A row adds `count_norm` in all, or less if `clip_norm` demands it."""
         model = model_for(self.architecture)
         assert isinstance(model, BinnedModel)
         bins, binning = model.bins(table)[batch], model.binning
         features = np.bincount(bins.ravel(), minlength=binning.bins + 1)[:-1]
         target = np.bincount(model.task.bins(table.y[batch]), minlength=binning.target_bins)
-        clipped = min(1.0, (clip_norm or math.inf) / math.sqrt(len(binning.columns) + 1))
-        return np.concatenate([features, target]) * clipped
+        counts = [features, target]
+        if terms := binning.regions:
+            region = bins[:, -2] - (binning.bins - binning.columns[-1].bins)
+            counts.append(terms.weight * _by_region(terms, model.task, region, table.y[batch]))
+        return np.concatenate(counts) * min(1.0, (clip_norm or math.inf) / binning.count_norm)
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
@@ -92,3 +100,14 @@ class CountsQuery(UpdateQuery):
         if not self.plan.is_one_whole_step:
             raise ValueError("counting is one step on all rows, and is sent whole")
         return self
+
+
+def _by_region(terms: RegionTerms, task: Task, region: Ints, y: Ints) -> Doubles:
+    """Return each named region's cells in turn. A row adds at most 1 to them in all."""
+    size, first = (len(terms.names) + 1) * terms.cells, region * terms.cells
+    if terms.continuous:
+        place = (task.values(y) / OUTPUT_LIMIT + 1) / 2
+        cells = tally(first, size, None, 1 - place) + tally(first + 1, size, None, place)
+    else:
+        cells = tally(first + y, size, None)
+    return cells[: -terms.cells]

@@ -8,6 +8,7 @@ from fedpriv.core.progress import notify
 from fedpriv.core.recipe import Architecture
 from fedpriv.core.settings.training import AggregationName
 from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.region_input import with_region_feature
 from fedpriv.models.module import sources
 from fedpriv.models.module.model import ModuleModel, columns_of
 from fedpriv.models.registry import model_for, task_for
@@ -34,7 +35,11 @@ class ModelQuery(Query):
         architecture, policy = self.architecture, node.policy
         if node.schema.optional_target is None:
             return "its schema has no target"
-        encoding, task = Encoding(node.schema), task_for(node.schema)
+        try:
+            encoding = Encoding(with_region_feature(node.schema, architecture.regions))
+        except FedprivError:
+            return "the model has too many inputs"
+        task = task_for(node.schema)
         if (architecture.inputs, model_for(architecture).task) != (encoding.width, task):
             return "the model does not fit its schema"
         # With too few bins or too many columns, the records would decide whether the answer fails.
@@ -43,6 +48,10 @@ class ModelQuery(Query):
             encoded = [(block.start, block.stop) for block in encoding.blocks]
             if binned != encoded or binning.target_bins != task.bin_count:
                 return "the model's bins do not fit its schema"
+        if (terms := architecture.regions) and (
+            (terms.cells, terms.continuous) != (max(task.width, 2), not task.has_classes)
+        ):
+            return "the model's counts by region do not fit its target"
         if module := architecture.module:
             if module.columns != columns_of(encoding.blocks):
                 return "the module's columns do not fit its schema"

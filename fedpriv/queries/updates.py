@@ -163,6 +163,8 @@ class UpdateQuery(ModelQuery):
             return found
         if plan.class_weights and len(plan.class_weights) != len(node.schema.classes):
             return "the class weights do not fit its schema"
+        if self.architecture.regions and aggregation != "plain" and not plan.update_stddev:
+            return "without noise, a model with regions would show its part of a hidden sum"
         # The sampling rate is batch_size / rows, and it is charged as it runs, so this check guards
         # the model's quality and the weights in a hidden sum more than the budget.
         if node.rows not in (None, plan.rows):
@@ -261,7 +263,7 @@ class TrainingQuery(UpdateQuery):
         if (binning := self.architecture.binning) is None:
             return 1.0
         counts = np.nan_to_num(model[self.architecture.trained :].astype(np.float64))
-        columns = [counts[span] for span in spans(binning.columns)] + [counts[binning.bins :]]
+        columns = [counts[span] for span in spans(binning.columns)] + [counts[binning.target_span]]
         # Each column's counts add up to the mean weight, with less noise where they are fewer.
         totals, precisions = [own.sum() for own in columns], [1 / len(own) for own in columns]
         mean = float(np.average(totals, weights=precisions))

@@ -18,6 +18,7 @@ from fedpriv.core.continuous_target import OUTPUT_LIMIT, ContinuousTarget
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn
 from fedpriv.datasets.encoding import MISSING, Block, Encoding
+from fedpriv.datasets.region_input import with_region_feature
 from fedpriv.datasets.schema import Date, Schema
 from fedpriv.models.binned.bins import binned_column, spans
 from fedpriv.models.binned.model import BinnedModel
@@ -27,6 +28,7 @@ from fedpriv.models.model import Model
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.tasks.regression import Correction
 from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.runs.region_levels import region_levels
 from fedpriv.runs.scores import predictor_of
 from fedpriv.store.older import require_counts
 from fedpriv.store.run import SavedRun
@@ -125,6 +127,8 @@ def explanation_of(run: SavedRun) -> Explanation:
     if (run.path / FILE).exists():
         return _reworded(Explanation.from_dict(run.read_json(FILE)))
     found = explain(predictor_of(run), run.manifest.table_schema)
+    if run.recipe.architecture.regions:
+        found = found.replace(regions=region_levels(run))
     with contextlib.suppress(FedprivError):  # a copy that cannot be written is explained each time
         run.write_json(FILE, found.to_dict())
     return found
@@ -142,6 +146,7 @@ def _reworded(stored: Explanation) -> Explanation:
 @np.errstate(invalid="ignore", over="ignore")
 def explain(predictor: Predictor, schema: Schema) -> Explanation:
     """Return each feature's effects, after the calibration or the correction."""
+    schema = with_region_feature(schema, predictor.regions)
     model, weights, blocks = predictor.model, predictor.weights, Encoding(schema).blocks
     (slope, _), correction = predictor.calibration.line, predictor.correction
     population, target = _population(model, weights, blocks), schema.target.continuous

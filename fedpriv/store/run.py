@@ -28,7 +28,9 @@ from fedpriv.store.log import Log
 from fedpriv.store.rounds import SavedRound
 from fedpriv.store.study_ledger import QUESTIONS, StudyLedger
 
-FORMAT = 3  # from 2 on, every JSON file of a run has a checksum
+FORMAT = (
+    4  # from 2 on, every JSON file of a run has a checksum; from 4 on, a model may have regions
+)
 
 _PACKAGES = ("fedpriv", "flwr", "torch", "opacus", "dp-accounting", "opendp", "numpy")
 

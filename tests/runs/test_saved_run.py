@@ -133,7 +133,7 @@ def from_another_run(path):
         ("requests.json", Path.unlink, "is missing"),
         ("run.json", Path.unlink, "not a saved run"),
         ("run.json", lambda path: path.write_text('{"format": 1}'), "is damaged"),
-        ("run.json", lambda path: path.write_text('{"format": 4}'), "Upgrade fedpriv"),
+        ("run.json", lambda path: path.write_text('{"format": 5}'), "Upgrade fedpriv"),
     ],
 )
 def test_a_damaged_run_gets_a_message_and_keeps_its_results(name, damage, message, capsys):

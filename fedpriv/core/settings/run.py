@@ -168,6 +168,11 @@ class Settings(Resources):
         return bool(self.attacks) if self.baselines is None else self.baselines
 
     @property
+    def hides_updates_without_noise(self) -> bool:
+        """Whether nothing but the sum protects a region's update."""
+        return self.aggregation.name != "plain" and not self.mechanism.guarantees
+
+    @property
     def is_full_batch(self) -> bool:
         """Whether each round is one step on all rows, which the server then takes with momentum."""
         shared = self.mechanism.name == "distributed"
@@ -235,6 +240,12 @@ def _require_countable(settings: Settings) -> None:
         raise FedprivError(
             f"{model} needs a server that reads the sums, and aggregation=ckks hides them.",
             "Use aggregation=pinned, secure or plain.",
+        )
+    if settings.model.regions and settings.hides_updates_without_noise:
+        raise FedprivError(
+            "With model.regions, a sum shows each region's own part, so without noise "
+            f"aggregation={settings.aggregation.name} would hide too little.",
+            "Add noise, or leave model.regions out.",
         )
     if settings.train.rounds == 1:
         raise FedprivError(

@@ -27,6 +27,8 @@ class ModelSettings(Frozen):
     name: ModelName = stored_when_set("dense")
     hidden: tuple[Count, ...] | None = (64,)
     path: str | None = stored_when_set()  # of a user's torch module, as package.file:Class
+    # Whether a binned model tells the regions apart. None: where they are real, and not simulated.
+    regions: bool | None = stored_when_set()
 
     @property
     def is_binned(self) -> bool:
@@ -52,6 +54,11 @@ class ModelSettings(Frozen):
             raise FedprivError(
                 f"model={self.name} has {layers[self.name]}, so model.hidden would do nothing.",
                 "Leave it out, or use model=wide_deep or model=dense.",
+            )
+        if self.regions and not self.is_binned:
+            raise FedprivError(
+                f"model={self.name} cannot tell the regions apart, as model.regions asks.",
+                "Use model=auto, or leave model.regions out.",
             )
         if self.name == "wide_deep" and self.hidden is not None and len(self.hidden) != 1:
             raise FedprivError(

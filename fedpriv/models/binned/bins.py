@@ -20,6 +20,7 @@ from scipy.linalg import solve_triangular
 from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.recipe import SMOOTHEST_TERMS, BinnedColumn, Binning
 from fedpriv.datasets.encoding import Block
+from fedpriv.models.binned.regions import offset_scale
 
 _DIGITS = 7
 _NEXT_TO_ZERO = 1e-6  # in the input's units: wider than float32's rounding
@@ -64,10 +65,13 @@ def spans(columns: Sequence[BinnedColumn]) -> list[slice]:
 
 def bins_of(columns: Sequence[BinnedColumn], x: Floats) -> Ints:
     """Return (row, column) as places among all bins. A last column names one bin more, which
-    every row has and which carries the biases."""
+    every row has and which carries the biases. Rows without the inputs for a region are of none.
+    """
     found = np.empty((len(x), len(columns) + 1), np.int64)
     for place, (column, span) in enumerate(zip(columns, spans(columns), strict=True)):
-        if column.edges is None:
+        if column.start == x.shape[1]:
+            own = np.full(len(x), column.bins - 1)
+        elif column.edges is None:
             own = x[:, column.start : column.stop].argmax(axis=1)
         else:
             own = np.searchsorted(np.array(column.edges, np.float32), x[:, column.start])
@@ -102,22 +106,29 @@ def basis_for(binning: Binning, counts: bytes) -> Basis:
     noisy = np.nan_to_num(np.frombuffer(counts, np.float32).astype(np.float64)).clip(-1e6, 1e6)
     columns = binning.columns
     # Weights, and a declared size that is not the true one, scale every column's total alike.
-    parts = [*spans(columns), slice(binning.bins, len(noisy))]
+    parts = [*spans(columns), binning.target_span]
     totals, sizes = zip(
         *((noisy[part].sum(), part.stop - part.start) for part in parts), strict=True
     )
     total = float(np.clip(np.average(totals, weights=1 / np.array(sizes)), 0.02, 50))
     noisy, stddev = noisy / total, binning.count_noise / total
     fractions = [_denoised(noisy[span], _FLOOR * stddev) for span in spans(columns)]
-    target = np.maximum(_denoised(noisy[binning.bins :], 0), min(max(stddev, 1e-4), 1))
+    target = np.maximum(_denoised(noisy[binning.target_span], 0), min(max(stddev, 1e-4), 1))
     wide, deep = [], []
     for column, own in zip(columns, fractions, strict=True):
         full, smooth = _priors(column, own, binning.roughness)
         wide.append(_whitened(full, own, binning.softness))
         deep.append(_whitened(smooth, own, _DEEP_SOFTNESS * binning.softness))
+    target /= target.sum()
+    if terms := binning.regions:
+        table = noisy[binning.target_span.stop :].reshape(-1, terms.cells) / terms.weight
+        scale = offset_scale(terms, table, stddev / terms.weight, target)
+        wide[-1] = scale * _with_national_line(wide[-1], fractions[-1])
+        deep[-1] = _with_national_line(deep[-1], fractions[-1])
+    deep = [block[:, : column.smooth_terms] for block, column in zip(deep, columns, strict=True)]
     features, gain = _features(wide, fractions, binning.bias, 1.0)
     smoothest, _ = _features(deep, fractions, _DEEP_BIAS, _DEEP_LENGTH)
-    return Basis(np.concatenate(fractions), target / target.sum(), features, smoothest, gain)
+    return Basis(np.concatenate(fractions), target, features, smoothest, gain)
 
 
 def _denoised(noisy: Doubles, floor: float) -> Doubles:
@@ -160,6 +171,16 @@ def _whitened(prior: Doubles | None, fractions: Doubles, softness: float) -> spa
     covariance = centred.T @ (centred * fractions[:, None]) + softness * np.eye(prior.shape[1])
     # Cholesky's factor is unique, so every machine finds the same basis. Eigenvectors are not.
     return sparse.csr_array(solve_triangular(np.linalg.cholesky(covariance), prior.T, lower=True).T)
+
+
+def _with_national_line(block: sparse.csr_array, fractions: Doubles) -> sparse.csr_array:
+    """Return the region's block with the named regions' mean as the line of any other.
+
+    Once centred, that line is 0: no weight moves it, so it is the national model.
+    """
+    named, weights = block[:-1], fractions[:-1] + 1e-12
+    mean = named.T @ (weights / weights.sum())
+    return sparse.vstack([named, sparse.csr_array(mean[None])], format="csr")
 
 
 def _features(

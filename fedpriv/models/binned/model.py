@@ -47,6 +47,8 @@ class BinnedModel(Model):
         for layer in layers(self.architecture, weights)[1:2]:
             for values in layer:
                 values[:] = generator.normal(0, _INITIAL_LEVEL, values.shape)
+            if self.binning.regions and (terms := self.binning.columns[-1].smooth_terms):
+                layer[0][:, -terms:] = 0  # every region starts as the national model
             weights /= self.basis(weights).gain
         return weights
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from fedpriv.core.result import Result
+from fedpriv.core.result import Estimate, Result
 from fedpriv.models.explanation.labels import reading_order
 
 if TYPE_CHECKING:
@@ -34,6 +34,17 @@ class FeatureEffect(Result):
         return list(range(len(self.labels)))
 
 
+class RegionLevels(Result):
+    """The target in each region, among the records trained on, with 95% intervals for the noise."""
+
+    column: str  # the name that the region has among the features
+    names: tuple[str, ...]
+    measure: Literal["share", "mean", "geometric mean"]
+    # (outcome, region). None where the region's records cannot be told from the noise.
+    levels: tuple[tuple[Estimate | None, ...], ...]
+    national: tuple[Estimate | None, ...]  # for each outcome, of these regions together
+
+
 class Explanation(Result):
     model: str
     outcomes: tuple[str, ...]  # the second of two classes, each of more, or a continuous target
@@ -44,6 +55,7 @@ class Explanation(Result):
     features: tuple[FeatureEffect, ...]  # from the most important
     interactions: float  # the fraction of the model's variance that single effects leave out
     method: str
+    regions: RegionLevels | None = None
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

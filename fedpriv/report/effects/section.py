@@ -30,8 +30,10 @@ def section(found: Explanation | None, inferred: bool = False) -> Section:
     if found is None:
         return Section("")
     text = introduction(found)
-    if inferred and any(each.kind == "category" for each in found.features):
-        found = found.replace(features=[_numbered(each) for each in found.features])
+    region = found.regions.column if found.regions else None  # a report names the regions anyway
+    if inferred and any(each.kind == "category" and each.name != region for each in found.features):
+        features = [each if each.name == region else _numbered(each) for each in found.features]
+        found = found.replace(features=features)
         text += " Categories are numbered: an inferred schema may list a value that one person has."
     charts = []
     for number, feature in enumerate(found.features[:_IN_A_SECTION], 1):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from fedpriv.datasets.schema import Category, Feature
 from fedpriv.models.explanation.labels import reading_order
 from fedpriv.report import wording
+from fedpriv.report.effects.regions import section as regions_section
 from fedpriv.report.effects.section import section as effects_section
 from fedpriv.report.release import statements
 from fedpriv.report.release.statements import Claims
@@ -39,6 +40,7 @@ def release_page(facts: ReleaseFacts, claims: Claims, about: About) -> Page:
         Section("What it is for", facts=purpose),
         how_well(facts),
         effects_section(facts.explanation),
+        regions_section(facts.explanation),
         *guarantee_sections(facts, claims),
         Section("What it predicts from", tables=[inputs_table(facts)]),
     ]
@@ -46,7 +48,8 @@ def release_page(facts: ReleaseFacts, claims: Claims, about: About) -> Page:
     predicts = Card(
         "What it predicts",
         facts.schema.target.column,
-        f"It uses {used}: the columns of the data that are listed at the end.",
+        f"It uses {used}: the columns of the data that are listed at the end."
+        + " It also uses the region, where that is given." * bool(facts.explanation.regions),
     )
     found = verdict(facts, about, [predicts, achieves_card(facts), guarantee_card(facts)])
     subtitle = f"Trained under differential privacy on {facts.trained_on}."
@@ -177,6 +180,9 @@ def _hazards(facts: Guaranteed, claims: Claims) -> ReportTable:
 def inputs_table(facts: ReleaseFacts) -> ReportTable:
     columns = [TableColumn(key, key) for key in ("Feature", "Kind", "Values")]
     rows = [[each.name, each.kind, _values(each)] for each in facts.schema.features]
+    if regions := facts.explanation.regions:
+        named = Category(name=regions.column, categories=regions.names)
+        rows.append([regions.column, "region, optional", _values(named)])
     note = "A number beyond its range counts as the nearer end. The ONNX file lists every value."
     return ReportTable("inputs", "The model's inputs", columns, rows, note)
 
