@@ -155,11 +155,11 @@ def class_values(
     `table` is the frame as it was read.
     """
     own = _own_values(target, frame, table)
-    usual = kept or _implied(target.classes)
+    usual = kept or implied_values(target.classes)
     if own and all(isinstance(value, str) for value in own.values()):
         usual = kept if any(isinstance(value, str) for value in kept) else target.classes
     elif own and not any(isinstance(value, str) for value in own.values()):
-        usual = _implied(target.classes) if all(isinstance(v, str) for v in kept) else kept
+        usual = implied_values(target.classes) if all(isinstance(v, str) for v in kept) else kept
     return [own.get(i, value) for i, value in enumerate(usual)]
 
 
@@ -192,7 +192,7 @@ def typed_labels(target: Target, y: NDArray[Any]) -> list[ClassValue]:
     values = pd.Series(y, dtype=object).value_counts()
     is_text = np.array([isinstance(value, str) for value in values.index])
     if values[is_text].sum() <= len(y) / 2:
-        return _implied(target.classes)
+        return implied_values(target.classes)
     alike = values.index.map(str).map(fold).isin(list(map(fold, target.classes)))
     if not target.groups and values[alike & ~values.index.isin(target.classes)].sum() > len(y) / 10:
         raise FedprivError(
@@ -203,7 +203,7 @@ def typed_labels(target: Target, y: NDArray[Any]) -> list[ClassValue]:
     return list(target.classes)
 
 
-def _implied(classes: Labels) -> list[ClassValue]:
+def implied_values(classes: Labels) -> list[ClassValue]:
     """Booleans or numbers if every label spells one. A code such as 010 is text."""
     if sorted(map(fold, classes)) == ["false", "true"]:
         return [fold(label) == "true" for label in classes]

@@ -1,0 +1,1 @@
+"""The pages and files that come with synthetic rows."""

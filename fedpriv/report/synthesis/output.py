@@ -1,0 +1,84 @@
+"""Asking for synthetic rows, and writing them with their pages."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from fedpriv.core import files
+from fedpriv.core.errors import require_new
+from fedpriv.core.progress import notify
+from fedpriv.datasets.formats.writers import writer_for
+from fedpriv.jobs.synthesis.question import SynthesisQuestion
+from fedpriv.report.release import page as release
+from fedpriv.report.study.page import trust_card
+from fedpriv.report.synthesis import quality as words
+from fedpriv.report.synthesis.comparison import comparison_page
+from fedpriv.report.toolkit import page, style
+from fedpriv.report.toolkit.page import Page
+from fedpriv.study.folder import StudyFolder
+from fedpriv.study.release import study_facts
+from fedpriv.study.synthesis import comparison
+from fedpriv.study.synthesis.asking import ask_generator
+from fedpriv.study.synthesis.frame import NOTE, TITLE, Draw, SyntheticRows, drawn, public_codes
+
+COMPARISON = "private/synthetic-beside-real.html"  # in the study's folder
+
+
+def synthesize(
+    study: StudyFolder,
+    question: SynthesisQuestion,
+    epsilon: float | None,
+    draw: Draw,
+    out: Path | None,
+    compare: bool,
+) -> SyntheticRows:
+    """Return the rows. What can be refused is refused before any budget is spent.
+
+    Args:
+        study: Whose budget pays.
+        question: What to ask.
+        epsilon: What it may cost. None draws from a stored generator.
+        draw: Which rows to draw.
+        out: A new file for them. Their page is written beside it.
+        compare: Whether to write the internal page too.
+    """
+    if out:
+        writer = writer_for(out)
+        most = min(writer.most_values // len(question.columns), writer.most_rows)
+        draw = replace(draw, most_values=most * len(question.columns))
+        require_new(out)
+        require_new(page_beside(out))
+    draw.require_possible(len(question.columns))
+    if compare:
+        comparison.require_the_rows(study)
+    rows = drawn(question, ask_generator(study, question, epsilon), study.schema, draw)
+    if out:
+        with style.styled():
+            html = page.standalone(_page(study, rows, out))
+        files.write_atomically(out, writer.write(rows.sheet(public_codes(study))))
+        files.write_atomically(page_beside(out), html)
+    if compare:
+        html = page.standalone(comparison_page(comparison.compare(study, rows)))
+        files.write_atomically(study.path / COMPARISON, html, private=True)
+        notify(f"For you alone, {study.path / COMPARISON} compares the rows with the real ones.")
+    return rows
+
+
+def page_beside(out: Path) -> Path:
+    return out.with_name(f"{out.name}.html")
+
+
+def _page(study: StudyFolder, rows: SyntheticRows, out: Path) -> Page:
+    """Its ε is the study's so far, as the rows use the study's schema and its earlier tables."""
+    facts, where = study_facts(study), f"{len(rows.frame):,}, in {out.name}."
+    findings = words.sections(rows, study.schema, "synthetic", "Their quality", where)
+    cards = [release.guarantee_card(facts), trust_card(facts)]
+    covers = "This ε covers the rows, this page, and all else that the study had asked by then."
+    verdict = release.verdict(facts, None, cards)
+    return Page(
+        TITLE,
+        NOTE,
+        replace(verdict, remarks=[covers, *verdict.remarks]),
+        [],
+        footer=release.footer(facts, "study"),
+        findings=findings,
+    )
