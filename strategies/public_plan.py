@@ -31,7 +31,7 @@ def deployed_manifest(
     return Manifest(
         origin="deployment",
         settings=real,
-        recipe=plan_training(real, schema, sizes, charged),
+        recipe=plan_training(real, schema, sizes, charged, real=tuple(sizes)),
         table_schema=schema,
         fingerprint=digest([schema.to_dict(), sizes]),
         rows=sum(sizes.values()),

@@ -108,7 +108,7 @@ def _models(model: BinnedModel, bins: Ints, y: int) -> tuple[Floats, Floats]:
     matrix = basis.wide.matrix.toarray() * basis.gain
     for column, span, own in zip(binning.columns, spans(binning.columns), bins, strict=False):
         wanted, block = 2 * _CERTAIN * (np.arange(span.start, span.stop) != own), matrix[span, span]
-        if column.edges is None:
+        if column.edges is None and not (binning.regions and column is binning.columns[-1]):
             weight[output, span] = wanted / block.diagonal()
         else:
             weight[output, span] = np.linalg.lstsq(block - matrix[own, span], wanted)[0]

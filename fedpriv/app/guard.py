@@ -19,10 +19,12 @@ from fedpriv.core import files, kernels
 from fedpriv.core.arrays import Floats
 from fedpriv.core.rows import RegionRows
 from fedpriv.datasets.other_target import rows_predicting
+from fedpriv.datasets.region_input import with_region_inputs
 from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.spends import Purpose, tally_of, unit_caveat
+from fedpriv.queries.model import ModelQuery
 from fedpriv.queries.query import NODE_RESOURCES, Node
 from fedpriv.store.ledger import Ledger, LedgerError, NotTheOriginal, OverBudget
 from fedpriv.strategies.messages import Refusal, Request
@@ -75,7 +77,7 @@ class Guard:
         _refuse_if(query.objection_to_model(model, request.aggregation))
 
         def compute() -> bytes:
-            part = getattr(self._for_target(rows(), request.target), query.part)
+            part = getattr(self._as_asked(rows(), request), query.part)
             return query.answer(model, part, stream, NODE_RESOURCES).astype(query.dtype).tobytes()
 
         purpose = Purpose(
@@ -93,13 +95,16 @@ class Guard:
             reply = self.ledger.spend(self.policy, purpose, asked, compute, once, hidden)
         return np.frombuffer(reply, query.dtype).copy()
 
-    def _for_target(self, rows: RegionRows, target: str | None) -> RegionRows:
-        if target is None:
+    def _as_asked(self, rows: RegionRows, request: Request) -> RegionRows:
+        query, target = request.query, request.target
+        regions = query.architecture.regions if isinstance(query, ModelQuery) else None
+        if target is None and regions is None:
             return rows
-        # A model has many rounds, so the rows stay encoded for the last target that was asked for.
-        if (found := rows.for_target.get(target)) is None:
-            rows.for_target.clear()
-            found = rows.for_target[target] = rows_predicting(rows, self.schema, target)
+        # A model has many rounds, so the rows stay encoded for the last one that was asked for.
+        if (found := rows.for_model.get((target, regions))) is None:
+            rows.for_model.clear()
+            found = rows if target is None else rows_predicting(rows, self.schema, target)
+            found = rows.for_model[target, regions] = with_region_inputs(found, regions)
         return found
 
     @contextlib.contextmanager

@@ -149,11 +149,16 @@ def explain(argv: list[str]) -> None:
         return print(json.dumps(found.to_dict(), indent=2))
     from fedpriv.report import terminal
     from fedpriv.report.effects import section as effects
+    from fedpriv.report.effects.regions import regions_table
     from fedpriv.report.toolkit import page, style
     from fedpriv.runs.guarantees import marks
 
     terminal.print_table(effects.importance_table(found))
     say(f"\n{effects.introduction(found)}")
+    if found.regions:
+        say("")
+        terminal.print_table(by_region := regions_table(found, found.regions))
+        by_region.write_csv(run.path)
     covered = "The run's ε covers all of this, so it may be published with the model."
     say(" ".join(marks(run).values()) or covered)
     say(f"\nTable: {effects.effects_table(found).write_csv(run.path)}")

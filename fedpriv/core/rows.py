@@ -64,7 +64,7 @@ class RegionRows:
     test: Rows
     shadow: Rows  # set aside for an attacker's own models; empty unless asked for
     whole: Columns | None = None  # on a real node: all three parts together
-    # The same records as a model of another column sees them, by that column's name.
-    for_target: dict[str, "RegionRows"] = field(
+    # The same records as a model of another column, or one with regions, sees them.
+    for_model: dict[object, "RegionRows"] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )

@@ -35,10 +35,14 @@ def create_run(settings: Settings, data: FederatedData | Preparation | None = No
 
 
 def checked_plan(
-    settings: Settings, schema: Schema, sizes: Mapping[str, int], charged: Sequence[SchemaCost] = ()
+    settings: Settings,
+    schema: Schema,
+    sizes: Mapping[str, int],
+    charged: Sequence[SchemaCost] = (),
+    real: Sequence[str] = (),
 ) -> Recipe:
     """Return the recipe, unless its attacks or its release would be refused later."""
-    recipe = plan_training(settings, schema, sizes, charged)
+    recipe = plan_training(settings, schema, sizes, charged, real)
     dispatch.check(settings, recipe, schema)
     require_exportable(schema, recipe.architecture, settings.dataset.missing_codes)
     return recipe
@@ -47,7 +51,7 @@ def checked_plan(
 def _create(settings: Settings, data: FederatedData) -> SavedRun:
     for notice in data.notices:
         notify(notice)
-    recipe = checked_plan(settings, data.schema, data.sizes, data.charged)
+    recipe = checked_plan(settings, data.schema, data.sizes, data.charged, data.real)
     manifest = Manifest(
         settings=settings,
         recipe=recipe,

@@ -7,6 +7,7 @@ import numpy as np
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Tensors, make_folder
 from fedpriv.core.rows import RegionRows, Rows
+from fedpriv.datasets.region_input import with_region_inputs
 from fedpriv.store.run import SavedRun
 
 _PARTS = ("train", "test", "shadow")
@@ -38,9 +39,12 @@ def known_regions(run: SavedRun) -> list[str]:
 
 
 def load_region(run: SavedRun, name: str) -> RegionRows:
+    """Return a region's rows as the run's model takes them."""
     tensors, _ = run.read_tensors(_file(run, name))
     train, test, shadow = (_unpack(tensors, part) for part in _PARTS)
-    return RegionRows(name, train, test, shadow)
+    return with_region_inputs(
+        RegionRows(name, train, test, shadow), run.recipe.architecture.regions
+    )
 
 
 def exact_sizes(run: SavedRun) -> tuple[str, dict[str, list[int]]] | None:

@@ -12,6 +12,7 @@ from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import literal
 from fedpriv.report import wording
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
+from fedpriv.report.effects.regions import section as regions_section
 from fedpriv.report.effects.section import section as effects_section
 from fedpriv.report.run import figures, tables
 from fedpriv.report.run.verdict import caveats, verdict_of
@@ -52,6 +53,7 @@ def run_page(results: RunResults, show_rows: bool, refuted_in_sweep: bool) -> Pa
         Section(HIDDEN_TITLE, notes=explain(summary)),
         Section("The evidence", wording.cases(schema), charts=figures.charts(results)),
         effects_section(results.explanation, schema.inferred),
+        regions_section(results.explanation),
         Section("The numbers", tables=main),
         Section("What the attackers knew", notes=assumptions(summary)),
         Section(

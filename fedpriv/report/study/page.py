@@ -10,6 +10,7 @@ import numpy as np
 from fedpriv.core.console import isolated
 from fedpriv.core.metrics import METRICS
 from fedpriv.report import wording
+from fedpriv.report.effects import regions
 from fedpriv.report.effects import section as effects
 from fedpriv.report.release import page as release
 from fedpriv.report.release import statements
@@ -185,6 +186,7 @@ def _model_sections(model: ReleaseFacts, number: int) -> list[Section]:
         ),
         release.how_well(model),
         replace(drives, folded=[release.inputs_table(model)]),
+        regions.section(model.explanation),
     ]
 
     def named(tables: Sequence[ReportTable]) -> list[ReportTable]:

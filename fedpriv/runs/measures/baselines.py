@@ -213,7 +213,8 @@ def _without_noise(run: SavedRun, regions: Sequence[RegionRows], x: Floats) -> l
     )
     table, members = one_table({region.name: region.train for region in regions})
     sizes = {plan.name: plan.rows for plan in run.recipe.regions}
-    recipe = make_recipe(plain, sizes, Encoding(schema).blocks, task_for(schema))
+    blocks, told_apart = Encoding(schema).blocks, run.recipe.architecture.regions
+    recipe = make_recipe(plain, sizes, blocks, task_for(schema), regions=told_apart)
     model = model_for(recipe.architecture)
     start = model.initial_weights(seeded_generator(seed, "initial model"))
     job = Federation(recipe, start, members, (seed, "baseline"))
