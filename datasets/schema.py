@@ -19,7 +19,7 @@ from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.base import Frozen, stored_when_set
 from fedpriv.datasets import limits
 
-FORMAT = 3  # a schema has the lowest format that knows its keys, and so keeps its digest
+FORMAT = 4  # a schema has the lowest format that knows its keys, and so keeps its digest
 Labels = tuple[str, ...]
 Size = Annotated[int, Field(ge=1, le=limits.ROWS.most)]
 SomeLabels = Annotated[Labels, Field(min_length=1)]
@@ -190,6 +190,8 @@ class Schema(Frozen):
     keep_rows: tuple[Condition, ...] = ()
     features: tuple[Feature, ...]
     dropped: Labels = ()
+    # Combinations that no row has, each as conditions such as ["age<16", "married=yes"].
+    impossible: tuple[SomeLabels, ...] = stored_when_set(())
     weight: Weight | None = stored_when_set()
     groups: tuple[Feature, ...] = stored_when_set(())  # to break the scores down by
     cost: SchemaCost | None = stored_when_set()  # if it was drafted under differential privacy
@@ -276,6 +278,8 @@ class Schema(Frozen):
         return self
 
     def _lowest_format(self) -> int:
+        if self.impossible:
+            return 4
         if self.optional_target is None or self.drafted or self.sizes:
             return 3
         return 2 if self.target.continuous or self.weight or self.groups or self.cost else 1

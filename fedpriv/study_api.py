@@ -226,6 +226,54 @@ class Study:
         with restoring_threads():
             return Run(ask_model(self._folder, target, epsilon, settings or {}, _finish))
 
+    def synthesize(
+        self,
+        epsilon: float | None = None,
+        columns: Sequence[str] | None = None,
+        *,
+        target: str | None = None,
+        keep: Sequence[Sequence[str]] = (),
+        never: Sequence[Sequence[str]] = (),
+        tolerance: float | None = None,
+        weighted: bool = True,
+        rows: int | None = None,
+        seed: int = 0,
+        out: PathLike | None = None,
+        compare: bool = False,
+    ) -> pd.DataFrame:
+        """Return synthetic rows. The same question again is free, with any `rows` and `seed`.
+
+        Args:
+            epsilon: What the question may cost.
+            columns: The rows' columns. By default all, with the region.
+            target: The column that models of the rows will predict.
+            keep: The tables that matter most, each a list of up to three columns.
+            never: Combinations that no row may have, such as [["age<16", "married=yes"]].
+            tolerance: The most that a count of a kept table, or else of any pair of columns, may be
+                off, as a fraction of all rows. `attrs["tolerance"]` says whether it was "met".
+            weighted: Whether to use the study's survey weights.
+            rows: How many to draw. By default about as many as the real ones.
+            seed: Another seed draws other rows.
+            out: A new CSV, Parquet, Excel, SPSS or Stata file for them, with a page beside it.
+            compare: Write an internal page that shows them beside the real rows.
+        """
+        from fedpriv.jobs.synthesis.question import synthesis_question
+        from fedpriv.report.synthesis.output import synthesize
+        from fedpriv.study.synthesis.frame import Draw
+
+        study, path = self._folder, Path(out) if out else None
+        question = synthesis_question(
+            study.schema,
+            study.declared.region_column,
+            columns,
+            target=target,
+            keep=keep,
+            never=never,
+            tolerance=tolerance,
+            weighted=weighted,
+        )
+        return synthesize(study, question, epsilon, Draw(rows, seed), path, compare).plain_frame()
+
     def release(self, out: PathLike, about: PathLike | None = None) -> Path:
         """Write a new folder with every result and one total ε. All of it may be published.
 

@@ -14,6 +14,7 @@ COMMANDS = {
     "study": "create a study from a file, or show what one has asked and has left",
     "table": "ask a study for counts, shares, totals, means or quantiles",
     "train": "ask a study for a model",
+    "synthesize": "ask a study for synthetic rows",
     "run": "train, save the rounds, attack and report; -m sweeps",
     "attack": "attack a saved run without retraining it",
     "resume": "continue an interrupted run or sweep",

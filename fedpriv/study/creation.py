@@ -24,6 +24,7 @@ from fedpriv.datasets.sizes import has_private_names
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.unit import require_unit
 from fedpriv.deploy.kits.kit import CoordinatorKit
+from fedpriv.jobs.synthesis.rules import read_rules
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.privacy.selection import THRESHOLD_FRACTION, Selector, gaussian_cost
 from fedpriv.runs.draft_log import DraftLog
@@ -98,6 +99,8 @@ def create_study(
         costs = [log.current(given.cost)] if given.cost else []
         schema = given.with_cost(costs[0]) if given.drafted else given
         notices: list[str] = []
+        region_name = given.region.column if given.region else "region"
+        read_rules(schema, (), region_name if has_regions else None)  # refuses a wrong one
     else:
         schema, costs, notices = _draft(table, dataset, log, epsilon, delta)
     records = table_records(table, schema, dataset, notices, declared=given is not None)

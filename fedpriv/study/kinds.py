@@ -3,7 +3,11 @@
 from typing import Any
 
 from fedpriv.study.questions import Kind
+from fedpriv.study.synthesis.asking import SYNTHESIS
 from fedpriv.study.tables import TABLES
 
-_ALL: tuple[Kind[Any, Any], ...] = (TABLES,)
+_ALL: tuple[Kind[Any, Any], ...] = (
+    TABLES,
+    SYNTHESIS,
+)
 KINDS = {kind.name: kind for kind in _ALL}

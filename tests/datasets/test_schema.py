@@ -132,7 +132,7 @@ def test_a_draft_reads_back_equal_whatever_its_labels(tmp_path_factory, labels):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("format: 1", "format: 4", "Upgrade"),
+        ("format: 1", "format: 5", "Upgrade"),
         ("format: 1", "", "no `format`"),
         ("min: 20", "minn: 20", "Did you mean min?"),
         ("min: 20, ", "", "feature age, min is not given"),

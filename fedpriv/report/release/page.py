@@ -109,14 +109,14 @@ def guarantee_card(facts: Guaranteed) -> Card:
     return wording.guarantee_card(facts.privacy, ending)
 
 
-def verdict(facts: Guaranteed, about: About, cards: list[Card]) -> Verdict:
+def verdict(facts: Guaranteed, about: About | None, cards: list[Card]) -> Verdict:
     privacy, limit = facts.privacy, facts.success[0.01]
     weak = limit > _WEAK or (privacy.epsilon or 0) > wording.LARGE_EPSILON
     most = wording.at_most(limit, privacy)
     headline = f"No attack on this release can pick out {most} in the data."
     remarks = [wording.PICKING_OUT, *wording.warnings(privacy)]
     remarks += ["That is a weak guarantee."] * weak
-    if about.lacking:
+    if about and about.lacking:
         remarks.append(f"This is a draft: it lacks {numbers.listing(about.lacking)}.")
     return Verdict("warning" if len(remarks) > 1 else "bounded", headline, remarks, cards, ())
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fedpriv.datasets.schema import Schema
 from fedpriv.report.study.parts import Part
+from fedpriv.report.synthesis import release as synthetic
 from fedpriv.store.study_ledger import EntryKind
 from fedpriv.study.release import StudyFacts
 
@@ -16,7 +17,9 @@ class Shown(NamedTuple):
     part: Callable[[Any, Any, Schema, int], Part]
 
 
-SHOWN: dict[EntryKind, Shown] = {}
+SHOWN: dict[EntryKind, Shown] = {
+    "synthesis": Shown(synthetic.NOUN, synthetic.part),
+}
 
 
 def parts_of(facts: StudyFacts) -> list[Part]:

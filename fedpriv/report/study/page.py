@@ -88,16 +88,20 @@ def _point(section: Section) -> tuple[str, str, str]:
     return section.title, section.label.partition(":")[0], f"#{section.anchor}"
 
 
-def _cards(facts: StudyFacts) -> list[Card]:
+def trust_card(facts: StudyFacts) -> Card:
     trusted = Card("Who is trusted", "One curator", words.CURATOR)
     if facts.deployed:
         figure = "Most of the regions" if facts.privacy.colluders else "Each with its own records"
         trusted = Card(trusted.title, figure, f"It holds against: {statements.against(facts)}")
+    return trusted
+
+
+def _cards(facts: StudyFacts) -> list[Card]:
     covers = "One ε covers them together, and all else that the study has asked of the records."
     return [
         release.guarantee_card(facts),
         Card("What it covers", words.contents(facts), covers),
-        trusted,
+        trust_card(facts),
     ]
 
 
