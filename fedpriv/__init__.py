@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fedpriv.core import offline as _offline  # noqa: F401 - before anything can import Flower
 
 if TYPE_CHECKING:
-    from fedpriv.api import Run, open_run, plan, sweep, train
+    from fedpriv.api import OwnModel, Run, open_run, plan, sweep, train
     from fedpriv.app.own import client_app
     from fedpriv.core.errors import FedprivError
     from fedpriv.estimators import FederatedClassifier, FederatedRegressor
@@ -23,6 +23,7 @@ __all__ = [
     "FederatedRegressor",
     "FedprivError",
     "NoFreeLunch",
+    "OwnModel",
     "PrivateFedAvg",
     "Run",
     "Study",

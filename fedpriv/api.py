@@ -15,6 +15,7 @@ from fedpriv.core.files import Json
 from fedpriv.core.metrics import METRICS
 from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import MOST_JOBS, flat, overrides, with_values
+from fedpriv.core.settings.run import ThresholdSettings
 from fedpriv.models.module import sources
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.present import reported_on_failure, write_report, write_sweep_report
@@ -126,10 +127,76 @@ class Run:
             threshold: Replaces the run's own, for two classes: a probability, or one of
                 {"recall": 0.7}, {"precision": 0.5} and {"cost": 4}. It spends no budget.
         """
-        wanted = threshold if isinstance(threshold, Mapping) else {"probability": threshold}
-        chosen = with_values({}, {f"threshold.{key}": value for key, value in wanted.items()})
         with self._call.running():
-            return predict(self._saved, rows, threshold=chosen.threshold)
+            return predict(self._saved, rows, threshold=_threshold(threshold))
+
+    def refine(
+        self, region: str | None = None, *, kit: str | os.PathLike[str] | None = None
+    ) -> dict[str, "OwnModel"]:
+        """Give each region a model of its own, from the shared one and its own rows.
+
+        That spends no budget. The models have no noise, so each must stay in its region.
+
+        Args:
+            region: The one region to do this for. By default all.
+            kit: On a real node, the region's kit. The run is then a copy of the coordinator's.
+        """
+        from fedpriv.deploy.node.own_model import refine_here_or_on_node
+
+        with self._call.running():
+            written = refine_here_or_on_node(self._saved, region, Path(kit) if kit else None)
+            found = [OwnModel(path, self._call.module) for path in written]
+        return {each.region: each for each in found}
+
+
+class OwnModel:
+    """A region's own model, from `Run.refine` or `fedpriv refine`. No ε covers it.
+
+    Args:
+        path: Its file, whose name ends in ".own".
+        module: As for `open_run`, if the shared model is a torch module.
+
+    Example:
+        >>> written = fedpriv.open_run("runs/first").refine("North")["North"].path
+        >>> own = fedpriv.OwnModel(written)
+        >>> list(own.predict(pandas.read_csv("staff.csv")).columns)
+        ['prediction', 'probability_no', 'probability_yes']
+    """
+
+    def __init__(self, path: str | os.PathLike[str], module: sources.Source | None = None) -> None:
+        from fedpriv.runs import own_model
+
+        self.path, self._module = Path(path).expanduser(), module
+        self._stored = own_model.OwnModel.read(self.path)
+
+    def __repr__(self) -> str:
+        return f"fedpriv.OwnModel({str(self.path)!r})"
+
+    @property
+    def region(self) -> str:
+        return self._stored.about.region
+
+    @property
+    def chosen(self) -> str:
+        """Which model cross-validation chose: "shared", "refined" or "alone"."""
+        return self._stored.about.chosen
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """The scores on the region's held-out rows: a row for each of the three models."""
+        return _frame(self._stored.about.to_dict()["scores"], "model")
+
+    def predict(
+        self, rows: pd.DataFrame, threshold: float | Mapping[str, float] | None = None
+    ) -> pd.DataFrame:
+        """Return what `Run.predict` does. Every row counts as one of this region.
+
+        Args:
+            rows: A table with the features' columns, in any order.
+            threshold: Replaces the run's own, for two classes: a probability, or {"cost": 4}.
+        """
+        with sources.given(self._stored.about.module, self._module):
+            return self._stored.predict(rows, threshold=_threshold(threshold))
 
 
 def train(
@@ -297,6 +364,11 @@ def open_run(path: str | os.PathLike[str], module: sources.Source | None = None)
     if module is not None and not saved.settings.model.path:
         raise FedprivError(f"The model in {path} is not a module.", "Leave `module` out.")
     return Run(saved, module)
+
+
+def _threshold(given: float | Mapping[str, float] | None) -> ThresholdSettings:
+    wanted = given if isinstance(given, Mapping) else {"probability": given}
+    return with_values({}, {f"threshold.{key}": value for key, value in wanted.items()}).threshold
 
 
 def _values(

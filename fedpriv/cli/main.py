@@ -21,6 +21,7 @@ COMMANDS = {
     "report": "write report.html for a run or a sweep",
     "inspect": "show how a file is read, and draft its schema",
     "predict": "apply a run, a release or an ONNX file to a table",
+    "refine": "give each region a model of its own, from the shared one and its own rows",
     "explain": "show which features drive a run's model, and how",
     "export": "write a run's model as ONNX",
     "release": "write a folder that may be published: the results, their page and their guarantee",

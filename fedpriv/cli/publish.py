@@ -14,6 +14,7 @@ from fedpriv.cli.arguments import parser
 from fedpriv.cli.inspect import dataset_settings
 from fedpriv.core.console import printable, say
 from fedpriv.core.errors import FedprivError, require_new
+from fedpriv.models.own import is_own_model, refuse_own_model
 
 if TYPE_CHECKING:
     from fedpriv.runs.release.about import About
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _PREDICT = """Apply a model to a file, and write CSV: for each row, in the file's order, the
 prediction and each class's probability. The file needs the features' columns, in any order.
-RUN is a run's folder, a release's, or a file from `fedpriv export`.
+RUN is a run's folder, a release's, or a file from `fedpriv export` or `fedpriv refine`.
 
 threshold.probability, threshold.recall, threshold.precision or threshold.cost replaces the run's
 own threshold. That spends no budget."""
@@ -78,7 +79,13 @@ def predict(argv: list[str]) -> None:
     from fedpriv.store.run import MANIFEST, SavedRun
 
     exported = _model_in(given.run) if given.run.is_dir() else given.run
-    if exported.is_file() and not (given.run.is_dir() and (given.run / MANIFEST).exists()):
+    if is_own_model(given.run):
+        from fedpriv.runs.own_model import OwnModel
+
+        own = OwnModel.read(given.run)
+        result = own.predict(given.file, dialect, threshold, given.keep)
+        caveats = {"own": own.about.warning}
+    elif exported.is_file() and not (given.run.is_dir() and (given.run / MANIFEST).exists()):
         from fedpriv.models.export import ExportedModel
         from fedpriv.runs.export import predict_exported
 
@@ -172,6 +179,7 @@ def export(argv: list[str]) -> None:
     arguments.add_argument("run", type=Path, metavar="RUN")
     arguments.add_argument("file", type=Path, metavar="FILE.onnx", help="a new file")
     given = arguments.parse_args(argv)
+    refuse_own_model(given.run)
     from fedpriv.runs.export import export as write_model
     from fedpriv.runs.guarantees import marks
     from fedpriv.store.run import SavedRun
@@ -189,6 +197,7 @@ def release(argv: list[str]) -> None:
     arguments.add_argument("out", type=Path, metavar="OUT", help="a new folder")
     arguments.add_argument("--about", type=Path, metavar="FILE", help="in place of its about.yaml")
     given = arguments.parse_args(argv)
+    refuse_own_model(given.source)
     require_new(given.out, "OUT")
     from fedpriv.study.folder import FILE, StudyFolder, kit_at
 

@@ -8,7 +8,7 @@ import pandas as pd
 from fedpriv.core.settings.dataset import Dialect
 from fedpriv.core.settings.run import Settings, ThresholdSettings
 from fedpriv.datasets.schema import Schema
-from fedpriv.datasets.writing import Writing
+from fedpriv.datasets.writing import ClassValue, Writing
 from fedpriv.models import prediction
 from fedpriv.runs.scores import predictor_of
 from fedpriv.store.run import CLASS_VALUES, PRIVATE_WRITING, WRITING, SavedRun
@@ -24,10 +24,19 @@ def predict(
 ) -> pd.DataFrame:
     """Return the final model's predictions for `rows`, after their columns to `keep`."""
     predictor, schema = predictor_of(run, threshold), run.manifest.table_schema
-    kept = run.read_json(CLASS_VALUES)["values"] if (run.path / CLASS_VALUES).exists() else ()
-    is_own = (run.path / PRIVATE_WRITING).exists()
-    writing = Writing.from_dict(run.read_json(PRIVATE_WRITING)) if is_own else public_writing(run)
+    kept, writing = kept_classes(run), known_writing(run)
     return prediction.predict(schema, predictor, rows, dialect, kept, keep, writing)
+
+
+def kept_classes(run: SavedRun) -> Sequence[ClassValue]:
+    """Return the classes as the target's column held them, if the run was trained on a frame."""
+    return run.read_json(CLASS_VALUES)["values"] if (run.path / CLASS_VALUES).exists() else ()
+
+
+def known_writing(run: SavedRun) -> Writing:
+    """Return all that this copy of the run knows of how its table was written."""
+    is_own = (run.path / PRIVATE_WRITING).exists()
+    return Writing.from_dict(run.read_json(PRIVATE_WRITING)) if is_own else public_writing(run)
 
 
 def public_writing(run: SavedRun) -> Writing:

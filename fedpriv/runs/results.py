@@ -18,6 +18,7 @@ from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate, Result, Skipped
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import AttackName
+from fedpriv.models.own import Way
 
 if TYPE_CHECKING:
     from fedpriv.store.run import SavedRun
@@ -139,6 +140,9 @@ class BaselineScores(Result):
     alone: float | None
     federated: float | None
     pooled: float | None
+    refined: float | None = None  # the federated model, refined on the region's own rows
+    chosen: Way | None = None  # the one that a region's cross-validation picks
+    own: float | None = None  # the score of that one
 
 
 class WithoutNoise(Result):
@@ -155,6 +159,7 @@ class Comparison(Result):
     without_noise: tuple[float, ...] = ()  # after each round
     gains: dict[str, Estimate] = Field(default_factory=dict)  # over each region alone
     overall_gain: Estimate | None = None
+    own_gain: Estimate | None = None  # of each region's chosen model, over the region alone
     # What the noise cost each group, by `Utility.group_metric`.
     group_costs: dict[str, dict[str, Estimate]] = Field(default_factory=dict)
 

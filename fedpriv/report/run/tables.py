@@ -15,6 +15,7 @@ from fedpriv.attacks.results import (
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Finding
 from fedpriv.report.disclosure import hidden_in
+from fedpriv.report.run.own_models import own_models_table
 from fedpriv.report.run.usefulness import groups_table, scores_table
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE
@@ -50,6 +51,7 @@ _BLANKS = [""] * (len(_MEMBERSHIP) - 1)
 def main_tables(summary: Summary) -> list[ReportTable]:
     compared = summary.baselines.judged if summary.baselines else None
     found = [scores_table(summary.utility), groups_table(summary.utility, compared)]
+    found.append(own_models_table(summary))
     passive = (_membership, _inversion, _attribute)
     active = (_trap_reconstruction, _hidden_column, _inconsistency)
     found += [table for make in (*passive, *active, _audit, _leakage) if (table := make(summary))]

@@ -101,6 +101,8 @@ def _federating(found: Comparison) -> str:
         return ""
     low, high = gain.ends
     verdict = "pays" if low > 0 else "does not pay" if high < 0 else "makes no clear difference"
+    if low <= 0 and found.own_gain and found.own_gain.ends[0] > 0:
+        verdict = "pays once each region refines the model"
     text = (
         f"Federating {verdict}: the model that the regions trained together gets "
         f"{scored(found.metric, ways.federated)}. If each trained a strong one alone, with no "
@@ -110,6 +112,11 @@ def _federating(found: Comparison) -> str:
         text += f" Together is clearly better in {_named(better)}."
     if worse := [name for name, each in found.gains.items() if each.ends[1] < 0]:
         text += f" Alone is clearly better in {_named(worse)}."
+    if ways.own is not None:
+        text += (
+            " With `fedpriv refine`, each region makes a model of its own from the shared one, "
+            f"at no cost in ε. Those get {shown(found.metric, ways.own)}."
+        )
     return text
 
 

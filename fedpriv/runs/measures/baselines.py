@@ -1,9 +1,7 @@
 """What federating gains, and what the noise costs: the run beside models that have no noise."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +13,11 @@ from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.jobs.federations import Federation, one_table, train_federations
 from fedpriv.jobs.planning import make_recipe
+from fedpriv.models.own import Way
+from fedpriv.models.own.choice import candidates
+from fedpriv.models.own.fit import ROWS_FOR_A_MEAN, is_log, shift_to_the_mean, strong_model
+from fedpriv.models.prediction import Predictor
 from fedpriv.models.registry import model_for, task_for
-from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Task
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.measures.utility import each_group, jackknife, scorer
@@ -30,9 +31,7 @@ NOTE = (
     "Only the federated model is the run's own, under its guarantee. The models beside it "
     "have no noise and are not kept; ε does not cover their scores."
 )
-_ROWS_FOR_TREES, _MOST_ROWS, _MOST_CATEGORIES = 1000, 50_000, 255
-_PENALTY = 2.0
-_ROWS_FOR_A_MEAN = 10_000
+_SCORED = ("alone", "federated", "pooled", "refined", "own")
 
 
 def compare(run: SavedRun, utility: Utility) -> Baselines | None:
@@ -47,14 +46,13 @@ def compare(run: SavedRun, utility: Utility) -> Baselines | None:
         return None
     task, blocks, predictor = task_for(schema), Encoding(schema).blocks, predictor_of(run)
     test, places = one_table({region.name: region.test for region in regions})
-    alone = [strong_model(task, blocks, r.train, r.test.x) for r in track(regions, "Each alone")]
-    outputs = {"alone": np.concatenate(alone), "federated": predictor.outputs(test.x)}
+    outputs, chosen = _own_models(blocks, predictor, regions)
     noisy, twin = run.settings.mechanism.adds_noise, []
     if len(known) == len(run.recipe.regions):
         pooled = Rows.concat([region.train for region in known])
-        outputs["pooled"] = strong_model(task, blocks, pooled, test.x)
+        outputs["pooled"] = strong_model(task, _with_region(blocks, pooled), pooled, test.x)
         twin = _without_noise(run, known, test.x) if noisy else []
-    judge = _Judge(task, test, predictor.cut)
+    judge, everyone = _Judge(task, test, predictor.cut, chosen), np.arange(len(test))
     accuracies = judge.comparison("accuracy" if task.has_classes else None, outputs, places, twin)
     judged = judge.comparison(utility.metric, outputs, places, twin)
     ours, others, costs = outputs["federated"], outputs["alone"], dict[str, dict[str, Estimate]]()
@@ -71,10 +69,31 @@ def compare(run: SavedRun, utility: Utility) -> Baselines | None:
         note=NOTE,
         by_metric=judged.replace(
             gains={name: gain for name, gain in gains.items() if gain},
-            overall_gain=judge.gain(utility.metric, ours, others, np.arange(len(test))),
+            overall_gain=judge.gain(utility.metric, ours, others, everyone),
+            own_gain=judge.gain(utility.metric, outputs["own"], others, everyone),
             group_costs=costs,
         ),
     )
+
+
+def _own_models(
+    blocks: Sequence[Block], predictor: Predictor, regions: Sequence[RegionRows]
+) -> tuple[dict[str, Floats], dict[str, Way]]:
+    """Return each way's outputs for all the regions' test rows, and each region's choice."""
+    parts, chosen = [], {}
+    for region in track(regions, "Each region's own model"):
+        found = candidates(blocks, predictor, region.train)
+        outputs, chosen[region.name] = found.outputs(predictor, region.test.x), found.chosen
+        own = outputs[found.chosen]
+        parts.append((outputs["alone"], outputs["shared"], outputs.get("refined", own), own))
+    joined = map(np.concatenate, zip(*parts, strict=True))
+    return dict(zip(("alone", "federated", "refined", "own"), joined, strict=True)), chosen
+
+
+def _with_region(blocks: Sequence[Block], rows: Rows) -> Sequence[Block]:
+    """Return the features, and the region as one more if the run's model is told it."""
+    start, stop = blocks[-1].stop, rows.x.shape[1]
+    return [*blocks, Block("", "category", start, stop)] if stop > start else blocks
 
 
 @dataclass(frozen=True)
@@ -82,6 +101,7 @@ class _Judge:
     task: Task
     test: Rows
     cut: float
+    chosen: Mapping[str, Way]  # by region
 
     def score(self, metric: MetricName | None, outputs: Floats | None, rows: Ints) -> float | None:
         if metric is None or outputs is None:
@@ -96,15 +116,15 @@ class _Judge:
         twin: Sequence[Floats],
     ) -> Comparison:
         def ways(rows: Ints) -> BaselineScores:
-            names = BaselineScores.model_fields
-            return BaselineScores(
-                **{way: self.score(metric, outputs.get(way), rows) for way in names}
-            )
+            scores = {way: self.score(metric, outputs.get(way), rows) for way in _SCORED}
+            return BaselineScores.from_dict(scores)
 
         everyone = np.arange(len(self.test))
         return Comparison(
             metric=metric or "accuracy",
-            regions={name: ways(rows) for name, rows in places.items()},
+            regions={
+                name: ways(rows).replace(chosen=self.chosen[name]) for name, rows in places.items()
+            },
             overall=ways(everyone),
             without_noise=tuple(self.score(metric, each, everyone) or 0 for each in twin if metric),
         )
@@ -119,81 +139,6 @@ class _Judge:
             return None if one is None or other is None else METRICS[metric].sign * (one - other)
 
         return jackknife(difference, len(rows))
-
-
-def strong_model(task: Task, blocks: Sequence[Block], train: Rows, x: Floats) -> Floats:
-    """Return the outputs for `x` of what a statistician would fit to `train`, with no privacy.
-
-    That is a penalised linear model. With enough rows it is averaged with boosted trees.
-    """
-    from sklearn import ensemble, linear_model
-
-    train = train.take(seeded_generator("strong model").permutation(len(train))[:_MOST_ROWS])
-    y, outputs = train.y, np.tile(task.constant(train.y, train.weight), (len(x), 1))
-    if y.min() == y.max():
-        return outputs
-    weights = None if train.weight is None else train.weight / train.weight.mean()
-    numbers = [block.start for block in blocks if block.kind == "number"]
-    scale = np.ones(x.shape[1], np.float32)
-    scale[numbers] = 0.5 / np.maximum(train.x[:, numbers].std(axis=0), 0.02)
-    kinds = [b.kind == "category" and len(b.categories) <= _MOST_CATEGORIES for b in blocks]
-    trees = {"categorical_features": kinds, "early_stopping": False, "max_leaf_nodes": 16}
-    trees |= {"max_iter": 50, "learning_rate": 0.15, "l2_regularization": 5.0, "random_state": 0}
-    if task.has_classes:
-        linear = linear_model.LogisticRegression(C=1 / _PENALTY, tol=1e-3)
-        boosted = ensemble.HistGradientBoostingClassifier(**trees)
-    else:
-        linear = linear_model.Ridge(_PENALTY)
-        boosted = ensemble.HistGradientBoostingRegressor(**trees)
-    fits: list[tuple[Any, Callable[[Floats], Floats], float]]
-    fits = [(linear, lambda each: (each - train.x.mean(axis=0)) * scale, 1.0)]
-    if len(train) >= _ROWS_FOR_TREES:
-        fits += [(boosted, lambda each: _as_codes(blocks, each), min(len(train) / 4000, 4))]
-    found, asked = [], len(x)
-    targets = y if task.has_classes else task.values(y)
-    if _is_log(task):  # the training rows too, for the mean
-        x = np.concatenate([x, train.x[:_ROWS_FOR_A_MEAN]])
-        outputs = np.zeros((len(x), 1), np.float32)
-    with warnings.catch_warnings(action="ignore"):  # that a fit stopped early
-        for model, inputs, _ in fits:
-            model.fit(inputs(train.x), targets, sample_weight=weights)
-            found.append((model.predict_proba if task.has_classes else model.predict)(inputs(x)))
-    mean = np.average(found, axis=0, weights=[weight for *_, weight in fits])
-    outputs[:, np.unique(y) if task.has_classes else 0] = (
-        np.log(mean + 1e-9) if task.has_classes else mean
-    )
-    return outputs[:asked] + _shift_to_the_mean(task, outputs[asked:], train)
-
-
-def _is_log(task: Task) -> bool:
-    return task.continuous is not None and task.continuous.log
-
-
-def _shift_to_the_mean(task: Task, outputs: Floats, rows: Rows) -> np.float32:
-    """Return what makes the outputs for the first of `rows` right on average.
-
-    A fit on a log scale predicts the geometric mean, which lies below the mean.
-    """
-    if not (isinstance(task, Regression) and _is_log(task)):
-        return np.float32(0)
-    first = rows.take(np.arange(len(outputs)))
-    wanted = np.average(task.in_own_units(first.y), weights=first.weight)
-    shifts = np.linspace(0, 1, 101, dtype=np.float32)
-    means = [
-        np.average(task.in_own_units(task.predict(outputs + shift)), weights=first.weight)
-        for shift in shifts
-    ]
-    return np.float32(np.interp(wanted, means, shifts))
-
-
-def _as_codes(blocks: Sequence[Block], x: Floats) -> Floats:
-    """Return a column for each feature: a category's place, or a number that may be NaN."""
-    columns = []
-    for block in blocks:
-        own = x[:, block.start : block.stop]
-        number = np.where(own[:, -1] * block.has_missing_flag > 0.5, np.nan, own[:, 0])
-        columns.append(own.argmax(axis=1) if block.kind == "category" else number)
-    return np.column_stack(columns).astype(np.float32)
 
 
 def _without_noise(run: SavedRun, regions: Sequence[RegionRows], x: Floats) -> list[Floats]:
@@ -220,8 +165,8 @@ def _without_noise(run: SavedRun, regions: Sequence[RegionRows], x: Floats) -> l
     job = Federation(recipe, start, members, (seed, "baseline"))
     rounds = [seen.after for (seen,) in train_federations(table, [job], settings)]
     outputs, task = list(model.outputs_of([start, *rounds], x)), task_for(schema)
-    if _is_log(task):
-        some = table.take(seeded_generator("mean").permutation(len(table))[:_ROWS_FOR_A_MEAN])
+    if is_log(task):
+        some = table.take(seeded_generator("mean").permutation(len(table))[:ROWS_FOR_A_MEAN])
         (own,) = model.outputs_of(rounds[-1:], some.x)
-        outputs[-1] = outputs[-1] + _shift_to_the_mean(task, own, some)
+        outputs[-1] = outputs[-1] + np.float32(shift_to_the_mean(task, own, some))
     return outputs
