@@ -38,6 +38,8 @@ choices:
 _ATTACK_EXAMPLES = """
   fedpriv attack runs/first
   fedpriv attack runs/first 'attacks=[rmia,update_cosine,canary]'
+  fedpriv attack pay                                      a study: membership, rebuilding, audit
+  fedpriv attack pay 'attacks=[rebuilding]' hide_below=10   beside hiding cells under 10 rows
 """
 _REPORT_EXAMPLES = """
   fedpriv report runs/first
@@ -109,11 +111,18 @@ def resume(argv: list[str]) -> None:
 
 
 def attack(argv: list[str]) -> None:
-    about = "Attack a saved run without retraining it. Other attacks' results are kept."
+    about = (
+        "Attack a saved run without retraining it, or all that a study has answered. That spends "
+        "nothing. Other attacks' results are kept."
+    )
     arguments = run_parser("attack", about, _ATTACK_EXAMPLES)
-    arguments.add_argument("run", type=Path, metavar="RUN")
+    arguments.add_argument("run", type=Path, metavar="RUN_OR_STUDY")
     arguments.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     given = arguments.parse_intermixed_args(argv)
+    from fedpriv.cli import study_attack
+
+    if study_attack.is_study(given.run):
+        return study_attack.attack(given.run, given.settings, given.details)
     from fedpriv.cli.config import changed
     from fedpriv.store.run import SavedRun
 
@@ -121,7 +130,7 @@ def attack(argv: list[str]) -> None:
     from fedpriv.runs import lifecycle
 
     settings = changed(lifecycle.attack_defaults(run), given.settings)
-    carry_out(run, lambda run: lifecycle.attack(run, settings), settings, given.details)
+    return carry_out(run, lambda run: lifecycle.attack(run, settings), settings, given.details)
 
 
 def carry_out(

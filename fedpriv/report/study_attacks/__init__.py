@@ -1,0 +1,1 @@
+"""The internal report of the attacks on a study."""

@@ -1,0 +1,131 @@
+"""The membership game on a study's questions.
+
+A study uses every row, which leaves no outsiders to score an attack on. So its questions are
+replayed at their own μ on a random half of its people. The other half are the outsiders, and the
+attacker's reference: a part of them is scored while the attacker holds the rest. Half as many
+members hide a person less well, and a reference of that size blurs about as much again, so the
+result stands for the whole study against an attacker who knows its population exactly.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.attacks import CannotAttack
+from fedpriv.attacks.membership.result import Roc
+from fedpriv.attacks.membership.score import auc_figures, figures, roc_points
+from fedpriv.attacks.study.membership import Evidence, people_of, scores
+from fedpriv.attacks.study.result import PROTECTIONS, Protection, ReleaseMembership
+from fedpriv.core.arrays import Bools, Doubles, Ints
+from fedpriv.core.progress import track
+from fedpriv.core.rows import Columns
+from fedpriv.privacy.randomness import SeededStream, seeded_generator
+from fedpriv.runs.bounds import bound
+from fedpriv.study.measures.limits import epsilon_and_tradeoff
+from fedpriv.study.measures.replay import RELEASES, Published, taken
+
+TOGETHER = "results together"
+_PARTS = 4
+_RATES = tuple(np.geomspace(1e-3, 1, 40).tolist())  # of false positives
+_ENOUGH_SCORED, _FEWEST_SCORED = 4000, 20  # on each side
+_MOST_ROWS, _MOST_SUMMANDS = 400_000, 8_000_000
+
+
+@dataclass(frozen=True)
+class Split:
+    """People in a random order, dealt out in turn to the members and to the outsiders."""
+
+    rows: Columns
+    place: Ints  # of each row's person, in that order
+
+    @staticmethod
+    def of(rows: Columns, most_rows: int, seed: int) -> "Split":
+        person = people_of(rows)
+        people = int(person.max(initial=0)) + 1
+        place = seeded_generator("study split", seed).permutation(people)[person]
+        kept = place < people * most_rows / max(len(rows), 1)
+        return Split(taken(rows, kept), place[kept])
+
+    @property
+    def member(self) -> Bools:
+        return np.asarray(self.place % 2 == 0)
+
+    def people(self, which: Bools) -> int:
+        return len(np.unique(self.place[which]))
+
+    def parts(self, covered: Bools) -> Iterator[tuple[Bools, Bools]]:
+        """Yield the rows of some candidates, and those of their reference, until enough are scored.
+
+        A candidate is a person with a row among `covered`.
+        """
+        candidate, scored = np.isin(self.place, self.place[covered]), 0
+        part = self.place // 2 % _PARTS
+        for number in range(_PARTS):
+            places = np.unique(self.place[candidate & (part == number)])
+            own = np.isin(self.place, places[: 2 * (_ENOUGH_SCORED - scored)])
+            if own.any():
+                yield own, ~self.member & (part != number)
+                scored += (self.people(own) + 1) // 2
+
+
+def measure_membership(
+    questions: Sequence[Published], rows: Columns, delta: float, hide_below: int, seed: int = 0
+) -> Iterator[ReleaseMembership]:
+    """Yield a result for each kind of release among the questions, and one for all together."""
+    width = sum(RELEASES[each.kind].width(each) for each in questions)
+    split = Split.of(rows, min(_MOST_ROWS, _MOST_SUMMANDS // width), seed)
+    members = taken(split.rows, split.member)
+    seen = {
+        asked.number: RELEASES[asked.kind].seen(
+            asked, members, SeededStream("replay", seed, asked.number), hide_below
+        )
+        for asked in track(questions, "Replaying the questions")
+    }
+    groups = {
+        release.name: own
+        for kind, release in RELEASES.items()
+        if (own := [each for each in questions if each.kind == kind])
+    }
+    if len(groups) > 1:
+        groups[TOGETHER] = list(questions)
+    for name, group in track(groups.items(), "Picking people out"):
+        ways = [way for way in PROTECTIONS if any(way in seen[each.number] for each in group)]
+        # A rule for small cells leaves whatever is no table as it is without noise.
+        evidence = {
+            way: [one for q in group for one in seen[q.number].get(way, seen[q.number]["none"])]
+            for way in ways
+        }
+        found, member = _play(split, evidence)
+        shuffled = seeded_generator("shuffled membership", seed).permutation(member)
+        epsilon, tradeoff = epsilon_and_tradeoff(group, delta)
+        yield ReleaseMembership(
+            release=name,
+            questions=tuple(each.number for each in group),
+            epsilon=epsilon,
+            bound=bound(tradeoff),
+            replayed_on=split.people(split.member),
+            scores={way: figures(own, own > np.median(own), member) for way, own in found.items()},
+            roc={way: roc_points(own, member) for way, own in found.items()},
+            limit=Roc(fpr=_RATES, tpr=tuple(tradeoff.max_tpr(_RATES).tolist())),
+            shuffled=auc_figures(found["none"], shuffled),
+        )
+
+
+def _play(
+    split: Split, evidence: dict[Protection, list[Evidence]]
+) -> tuple[dict[Protection, Doubles], Bools]:
+    """Return the candidates' scores under each protection, and which of them are members."""
+    covered = np.any([each.covers(split.rows) for each in evidence["none"]], axis=0)
+    if min(split.people(covered & side) for side in (split.member, ~split.member)) < _FEWEST_SCORED:
+        raise CannotAttack("The questions are about too few people to score an attack on.")
+    found: dict[Protection, list[Doubles]] = {way: [] for way in evidence}
+    member = []
+    for own, others in split.parts(covered):
+        candidates, reference = taken(split.rows, own), taken(split.rows, others)
+        scale = split.people(split.member) / split.people(others)
+        for way, seen in evidence.items():
+            found[way].append(scores(seen, candidates, reference, scale))
+        first_rows = np.unique(people_of(candidates), return_index=True)[1]
+        member.append(split.member[own][first_rows])
+    return {way: np.concatenate(each) for way, each in found.items()}, np.concatenate(member)
