@@ -9,17 +9,22 @@ Detection in a Pool". All figures enter together, so it also finds what only the
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.rows import Columns
+from fedpriv.privacy.randomness import seeded_generator
 
 _TOLERANCE, _MOST_STEPS = 1e-3, 100  # of conjugate gradients
 # Added to each figure's variance, in rows: the members may hold a row like none of the reference.
-_UNSEEN_ROWS = 1.0
+_UNSEEN_ROWS = 0.1
+_EXCHANGED = 0.3  # of the values of similar rows
 _IMPOSSIBLE = -1e9  # a score
 
 
@@ -57,20 +62,40 @@ def scores(
         reference: Rows of other people from the same population.
         scale: How many members there are for each person of the reference.
     """
-    by_answer = [_by_person(reference) @ each.influence(reference) for each in evidence]
+    # The members vary as a sample does, and so does the reference that stands in for them.
+    widening, similar = scale * (1 + scale), _similar(reference)
+    of_reference = [_by_person(reference) @ each.influence(reference) for each in evidence]
+    of_similar = [_by_person(similar) @ each.influence(similar) for each in evidence]
+    spread = sparse.block_array([of_reference, of_similar], format="csr") * np.sqrt(widening / 2)
     surprises, variances = [], []
-    for each, influence in zip(evidence, by_answer, strict=True):
-        expected = scale * influence.sum(axis=0)
+    for each, influence in zip(evidence, of_reference, strict=True):
+        expected, square = scale * influence.sum(axis=0), _usual_square(influence)
         observed, noise = each.sums(expected, reference, scale)
         surprises.append(observed - expected)
-        variances.append(noise + _UNSEEN_ROWS * _usual_square(influence))
-    # The members vary as a sample does, and so does the reference that stands in for them.
-    spread = sparse.hstack(by_answer, format="csr") * np.sqrt(scale * (1 + scale))
+        # A sum that is off by k rows varies as k rows do, though the reference may have none.
+        unexplained = np.abs(surprises[-1]) * np.sqrt(square)
+        unexplained -= widening * influence.power(2).sum(axis=0)
+        variances.append(np.maximum(noise, unexplained) + _UNSEEN_ROWS * square)
     own = sparse.hstack([each.influence(candidates) for each in evidence], format="csr")
     weights = _weighed(np.concatenate(surprises), spread, np.concatenate(variances))
     found = _by_person(candidates) @ (own @ weights)
     impossible = np.any([each.rules_out(candidates) for each in evidence], axis=0)
     return np.where(_by_person(candidates) @ impossible > 0, _IMPOSSIBLE, found)
+
+
+def _similar(rows: Columns) -> Columns:
+    """Return the rows with some values exchanged among them.
+
+    They fill the cells that the reference has missed by chance, whose variance would else seem 0.
+    """
+    generator = seeded_generator("similar rows")
+
+    def mixed(values: NDArray[Any]) -> NDArray[Any]:
+        is_exchanged = generator.random(len(rows)) < _EXCHANGED
+        return np.where(is_exchanged, generator.permutation(values), values)
+
+    values = {name: mixed(each) for name, each in rows.values.items()}
+    return replace(rows, values=values, region=mixed(rows.region))
 
 
 def _by_person(rows: Columns) -> sparse.csr_array:

@@ -41,8 +41,9 @@ class Pair:
         if not isinstance(own, list):
             own = [own] * (_TOO_MUCH * self.schema.rows_per_person)
         person = np.repeat(np.arange(1 + people), len(own))
-        roles = {_PERSON: person, _WEIGHT: _TOO_MUCH * _WEIGHT_CAP}
-        return pd.DataFrame(own * (1 + people)).assign(**roles)
+        table = pd.DataFrame(own * (1 + people))
+        table[_PERSON], table[_WEIGHT] = person, _TOO_MUCH * _WEIGHT_CAP
+        return table
 
 
 def schema_of(noise: GaussianNoise, **described: object) -> Schema:

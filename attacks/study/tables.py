@@ -89,7 +89,7 @@ def cells_of(placed: PlacedRows) -> Ints:
     """Return (row, table): where each row lies among the cells of all the tables."""
     layout = placed.layout
     starts = [span.start for span in layout.spans()]
-    return np.column_stack([placed.cell(table) for table in layout.tables]) + starts
+    return np.asarray(np.column_stack([placed.cell(table) for table in layout.tables]) + starts)
 
 
 def tabulated(layout: Layout, rows: Columns, weighted: bool = True) -> Doubles:

@@ -98,8 +98,8 @@ class AuditedSum:
             except Refusal as refusal:
                 raise _no_answer(query, str(refusal)) from refusal
             regions[name] = _Region(guard, others if place else rows, keys[name], folder)
-            content = {"request": request.record(), "model": vector_record(model)}
-            self._contents.append(RecordDict(content))
+            content = RecordDict({"request": request.record(), "model": vector_record(model)})
+            self._contents.append(content)
         self._client = build_app(lambda context, request: regions[request.region])
         act_as(RUN_ID, 1, SERVER_NODE)
 

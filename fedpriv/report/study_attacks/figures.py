@@ -50,8 +50,8 @@ def _rebuilt(found: StudyAttacks, rebuilding: Rebuilding) -> Chart:
     axes.barh(places, [each.unique for each in results], color=[*map(_COLOURS.get, ways), GREY])
     axes.hlines(places, *zip(*(each.unique_interval for each in results), strict=True), color=INK)
     chances = [np.nan if each.chance is None else each.chance for each in results]
-    look = {"color": INK, "markerfacecolor": "white", "clip_on": False, "zorder": 3}
-    axes.plot(chances, places, "D", label="If left out of the tables", **look)
+    label = "If left out of the tables"
+    axes.plot(chances, places, "D", label=label, color=INK, mfc="white", clip_on=False, zorder=3)
     style.name_rows(axes, names, 18)
     axes.set(xlabel="Unique rows rebuilt", xlim=(0, 1))
     style.plain_ticks(axes.xaxis, percent=True)

@@ -189,11 +189,13 @@ class _Target:
     def _guesses(self, protection: Protection, left_out: Bools) -> Ints:
         tables = []
         for each in self._used:
-            cells = each.rest(protection, self._sought, left_out, self._hide_below)
+            counts, variance, hidden = each.rest(
+                protection, self._sought, left_out, self._hide_below
+            )
             for axes, span in zip(each.tables, each.layout.spans(), strict=True):
                 if set(axes) <= set(self._columns):
                     columns = tuple(map(self._columns.index, axes))
-                    tables.append(CountTable(columns, *(values[span] for values in cells)))
+                    tables.append(CountTable(columns, counts[span], variance[span], hidden[span]))
         return rebuild(tables, self._prior)
 
     @cached_property
@@ -241,11 +243,12 @@ def _sought(keys: Ints, place: Ints, covered: Bools) -> Bools:
     firsts = np.sort(np.unique(keys[rows], return_index=True)[1])
     too_many = place[rows[firsts[_MOST_DIFFERENT_ROWS:]]]
     past_half = np.unique(place[rows])[(place.max() + 1) // 2 :]
-    return covered & (place < np.concatenate([too_many, past_half]).min(initial=place.max() + 1))
+    end = np.concatenate([too_many, past_half]).min(initial=place.max() + 1)
+    return np.asarray(covered & (place < end))
 
 
 def _is_one_persons(keys: Ints, person: Ints, covered: Bools) -> Bools:
     """Return which covered rows no other person has among theirs."""
     _, row = np.unique(keys, return_inverse=True)
     owned = np.unique((row * len(keys) + person)[covered]) // len(keys)
-    return covered & (np.bincount(owned, minlength=len(keys))[row] == 1)
+    return np.asarray(covered & (np.bincount(owned, minlength=len(keys))[row] == 1))

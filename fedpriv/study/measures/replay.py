@@ -88,7 +88,8 @@ RELEASES: dict[EntryKind, Release] = {
 
 def taken(rows: Columns, which: Ints | Bools) -> Columns:
     values = {name: each[which] for name, each in rows.values.items()}
-    person, weight = (None if each is None else each[which] for each in (rows.person, rows.weight))
+    person = None if rows.person is None else rows.person[which]
+    weight = None if rows.weight is None else rows.weight[which]
     return Columns(values, rows.regions, rows.region[which], person, weight)
 
 

@@ -86,7 +86,7 @@ def test_it_finds_what_only_the_difference_of_two_tables_shows():
         attacked(rows, *questions).scores["none"]
         for questions in ([everyone], [all_but_a_few], [everyone, all_but_a_few])
     )
-    assert both.tpr_lower > max(alone.tpr_at_1pct_fpr, also_alone.tpr_at_1pct_fpr)
+    assert both.tpr_at_1pct_fpr > 0.025 > max(alone.tpr_at_1pct_fpr, also_alone.tpr_at_1pct_fpr)
 
 
 def test_a_job_that_forgets_its_noise_is_refuted(monkeypatch):
