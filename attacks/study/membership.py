@@ -51,6 +51,15 @@ class Evidence(ABC):
         return np.zeros(len(rows), np.bool_)
 
 
+def by_cell(cells: Ints, values: Doubles, size: int) -> sparse.csr_array:
+    """Return (row, cell) from each row's cell and value in each table, both as (row, table)."""
+    ends = np.arange(len(cells) + 1) * cells.shape[1]
+    flat = np.array(values, np.float64).ravel()
+    found = sparse.csr_array((flat, cells.flatten(), ends), (len(cells), size))
+    found.eliminate_zeros()
+    return found
+
+
 def scores(
     evidence: Sequence[Evidence], candidates: Columns, reference: Columns, scale: float
 ) -> Doubles:

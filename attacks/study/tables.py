@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from fedpriv.attacks.study.membership import Evidence
+from fedpriv.attacks.study.membership import Evidence, by_cell
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.rows import Columns
 from fedpriv.jobs.tables.estimators import Z
@@ -111,11 +111,7 @@ class _OfTables(Evidence):
         placed = PlacedRows(self.layout, rows)
         cells = cells_of(placed)
         values = placed.weight[:, None] * self._values(placed, cells)
-        ends = np.arange(len(rows) + 1) * cells.shape[1]
-        shape = len(rows), self.layout.cells
-        found = sparse.csr_array((values.ravel(), cells.ravel(), ends), shape)
-        found.eliminate_zeros()
-        return found
+        return by_cell(cells, values, self.layout.cells)
 
     def rules_out(self, rows: Columns) -> Bools:
         seen, placed = self.seen, PlacedRows(self.layout, rows)

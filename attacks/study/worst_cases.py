@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fedpriv.attacks.study.pairs import REGION, WORST_CASES, Pair, Row, schema_of, worst_case
-from fedpriv.core.recipe import Architecture, Binning, RegionPlan
+from fedpriv.core.recipe import Architecture, Binning, RegionPlan, RegionTerms
 from fedpriv.datasets.encoding import Encoding
+from fedpriv.datasets.region_input import with_region_feature
 from fedpriv.datasets.schema import Schema
 from fedpriv.models.binned.bins import binned_column
 from fedpriv.models.registry import model_for, task_for
@@ -163,8 +164,20 @@ def _dense_gradients(noise: GaussianNoise) -> Pair:
 
 @worst_case("Counts of a model's bins", CountsQuery, lambda query: query.plan.clips_records)
 def _bin_counts(noise: GaussianNoise) -> Pair:
+    """The row is counted in each column, for the target, and for the target in its region."""
     schema = schema_of(noise, features=_FEATURES, target=_CLASSES)
-    architecture = _architecture(schema, binned=True)
+    regions = RegionTerms(
+        column="region",
+        names=(REGION, "another"),
+        rows=(_PUBLIC_ROWS,) * 2,
+        cells=2,
+        continuous=False,
+        weight=2,
+        pace=1,
+    )
+    architecture = _architecture(with_region_feature(schema, regions), binned=True)
+    assert architecture.binning is not None
+    architecture = architecture.replace(binning=architecture.binning.replace(regions=regions))
     query = CountsQuery.before(architecture, _plan(noise).replace(counting_noise_ratio=1))
     return Pair(query, schema, {**_ROW, "target": "yes"}, np.zeros(architecture.size, np.float32))
 

@@ -97,7 +97,8 @@ class AuditedSum:
                 guard.admit(request)
             except Refusal as refusal:
                 raise _no_answer(query, str(refusal)) from refusal
-            regions[name] = _Region(guard, others if place else rows, keys[name], folder)
+            own = replace(others, name=name) if place else rows
+            regions[name] = _Region(guard, own, keys[name], folder)
             content = RecordDict({"request": request.record(), "model": vector_record(model)})
             self._contents.append(content)
         self._client = build_app(lambda context, request: regions[request.region])

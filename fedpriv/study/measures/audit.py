@@ -7,6 +7,7 @@ that for a μ however small.
 """
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,11 @@ from fedpriv.attacks.study.result import QueryAudit
 from fedpriv.core.arrays import Doubles
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows
+from fedpriv.datasets.region_input import with_region_inputs
 from fedpriv.privacy.accounting import gaussian_mu
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.privacy.terms import GaussianNoise
+from fedpriv.queries.model import ModelQuery
 from fedpriv.queries.query import NODE_RESOURCES
 
 TRIALS, CONFIDENCE = 3000, 0.999
@@ -85,13 +88,16 @@ def _best_test(pair: Pair, without: RegionRows, within: RegionRows) -> tuple[Dou
     """
     base = usual_answer(pair, without)
     moved = usual_answer(pair, within) - base
-    return moved, float(moved @ (pair.query.terms.honest * base + moved / 2))
+    peers = (pair.query.terms.honest - 1) * usual_answer(pair, replace(without, name="a peer"))
+    return moved, float(moved @ (base + peers + moved / 2))
 
 
 def usual_answer(pair: Pair, rows: RegionRows) -> Doubles:
     """Return the mean of some answers, whose noise is seeded."""
     query = pair.query
     streams = (SeededStream("rehearsal", number) for number in range(_REHEARSALS))
+    if isinstance(query, ModelQuery):
+        rows = with_region_inputs(rows, query.architecture.regions)
     part = getattr(rows, query.part)
     answers = [query.answer(pair.model, part, stream, NODE_RESOURCES) for stream in streams]
     return np.asarray(np.mean(answers, axis=0, dtype=np.float64))

@@ -22,7 +22,8 @@ from fedpriv.study.measures.audit import audit
 from fedpriv.study.measures.membership import measure_membership
 from fedpriv.study.measures.noise import measure_noise
 from fedpriv.study.measures.rebuilding import measure_rebuilding
-from fedpriv.study.measures.replay import RELEASES, Published
+from fedpriv.study.measures.releases import RELEASES
+from fedpriv.study.measures.replay import Published
 from fedpriv.study.release import study_facts
 
 _ON_NODES = (

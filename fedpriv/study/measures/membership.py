@@ -20,10 +20,11 @@ from fedpriv.attacks.study.result import PROTECTIONS, Protection, ReleaseMembers
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.progress import track
 from fedpriv.core.rows import Columns
-from fedpriv.privacy.randomness import SeededStream, seeded_generator
+from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.bounds import bound
 from fedpriv.study.measures.limits import epsilon_and_tradeoff
-from fedpriv.study.measures.replay import RELEASES, Published, taken
+from fedpriv.study.measures.releases import RELEASES, Replays, drawn_on
+from fedpriv.study.measures.replay import Published, taken
 
 TOGETHER = "results together"
 _PARTS = 4
@@ -75,11 +76,9 @@ def measure_membership(
     """Yield a result for each kind of release among the questions, and one for all together."""
     width = sum(RELEASES[each.kind].width(each) for each in questions)
     split = Split.of(rows, min(_MOST_ROWS, _MOST_SUMMANDS // width), seed)
-    members = taken(split.rows, split.member)
+    replays = Replays(questions, taken(split.rows, split.member), hide_below, seed)
     seen = {
-        asked.number: RELEASES[asked.kind].seen(
-            asked, members, SeededStream("replay", seed, asked.number), hide_below
-        )
+        asked.number: RELEASES[asked.kind].seen(replays, asked)
         for asked in track(questions, "Replaying the questions")
     }
     groups = {
@@ -98,7 +97,7 @@ def measure_membership(
         }
         found, member = _play(split, evidence)
         shuffled = seeded_generator("shuffled membership", seed).permutation(member)
-        epsilon, tradeoff = epsilon_and_tradeoff(group, delta)
+        epsilon, tradeoff = epsilon_and_tradeoff(drawn_on(group, questions), delta)
         yield ReleaseMembership(
             release=name,
             questions=tuple(each.number for each in group),

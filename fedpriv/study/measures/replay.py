@@ -4,18 +4,16 @@ A replay runs the question's own job on rows that are at hand. It sends nothing,
 keeps nothing, so it spends no budget.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fedpriv.attacks.study.membership import Evidence
-from fedpriv.attacks.study.result import Protection
-from fedpriv.attacks.study.tables import SeenTables, tabulated
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.schema import Schema
+from fedpriv.jobs.job import Job
 from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.tables.plan import TablePlan
 from fedpriv.privacy.randomness import Stream
@@ -24,7 +22,7 @@ from fedpriv.store.rounds import SavedRound
 from fedpriv.store.study_ledger import EntryKind
 from fedpriv.study.kinds import KINDS
 
-# A job sizes its bins, clips and steps for its noise. This is what it is told where there is none.
+# A job sizes its bins, clips and steps for its noise. Where there is none, it plans for this μ.
 _MU_WITHOUT_NOISE = 1e4
 
 
@@ -42,48 +40,33 @@ class Published:
 
     def replayed(self, rows: Columns, noise: Stream | None) -> Any:
         """Return the answer for these rows: with noise of the same μ from `noise`, or with none."""
-        mu = self.mu if noise else _MU_WITHOUT_NOISE
-        job, number = KINDS[self.kind].job(self.question, self.schema, self.respondents, mu), 0
-        while asked := job.next_round():
-            ((name, query),), model = asked.queries.items(), asked.model
-            assert isinstance(query, GaussianSum) and isinstance(model, np.ndarray)
-            if noise:
-                total = query.answer(model, rows, noise, NODE_RESOURCES).astype(np.float64)
-            else:
-                total = np.asarray(query.exact(model, rows), np.float64)
-            number += 1
-            job.take(SavedRound(number, weights={name: 1}, mean=total, queries=asked.queries))
+        job = self.job(self.mu if noise else _MU_WITHOUT_NOISE)
+        play(job, rows, noise)
         return job.result()
+
+    def job(self, mu: float) -> Job:
+        return KINDS[self.kind].job(self.question, self.schema, self.respondents, mu)
 
     @property
     def table_plan(self) -> TablePlan:
         return TablePlan(self.question, self.schema, self.respondents)
 
 
-Seen = dict[Protection, list[Evidence]]
-
-
-def _tables(asked: Published, members: Columns, noise: Stream, hide_below: int) -> Seen:
-    plan = asked.table_plan
-    noisy = SeenTables.published(plan, asked.mu, asked.replayed(members, noise))
-    figures = () if plan.question.statistic == "count" else asked.replayed(members, None)
-    exact = SeenTables.exact(plan, figures, tabulated(plan.layout, members))
-    hidden = exact.hiding(tabulated(plan.layout, members, weighted=False), hide_below)
-    return {"noise": noisy.evidence(), "hiding": hidden.evidence(), "none": exact.evidence()}
-
-
-@dataclass(frozen=True)
-class Release:
-    """A kind of result, and what a reader sees of it when its question is put to some members."""
-
-    name: str
-    seen: Callable[[Published, Columns, Stream, int], Seen]
-    width: Callable[[Published], int]  # about how many sums one row adds to
-
-
-RELEASES: dict[EntryKind, Release] = {
-    "tables": Release("tables", _tables, lambda asked: len(asked.question.by)),
-}
+def play(job: Job, rows: Columns, noise: Stream | None) -> list[SavedRound]:
+    """Answer a job's rounds as one curator, and return them."""
+    rounds: list[SavedRound] = []
+    while asked := job.next_round():
+        ((name, query),), model = asked.queries.items(), asked.model
+        assert isinstance(query, GaussianSum) and isinstance(model, np.ndarray)
+        total = (
+            query.answer(model, rows, noise, NODE_RESOURCES) if noise else query.exact(model, rows)
+        )
+        mean = total.astype(np.float64)
+        rounds.append(
+            SavedRound(len(rounds) + 1, weights={name: 1}, mean=mean, queries=asked.queries)
+        )
+        job.take(rounds[-1])
+    return rounds
 
 
 def taken(rows: Columns, which: Ints | Bools) -> Columns:

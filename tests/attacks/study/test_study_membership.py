@@ -1,6 +1,7 @@
 """Membership against a study's answers: as strong as theory allows, and never past its bound."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from scipy.special import ndtr
 
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.study.tables import SeenTables, tabulated
+from fedpriv.jobs.synthesis.question import synthesis_question
+from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.study.measures.membership import Split, measure_membership
-from fedpriv.study.measures.replay import Published
 
 TWO = [["c0", "c1"]]
 
@@ -91,9 +93,29 @@ def test_it_finds_what_only_the_difference_of_two_tables_shows():
 
 def test_a_job_that_forgets_its_noise_is_refuted(monkeypatch):
     schema, rows = population(1000, (100, 100))
-    asked, replayed = published(schema, rows, TWO, mu=0.3), Published.replayed
-    monkeypatch.setattr(Published, "replayed", lambda self, rows, noise: replayed(self, rows, None))
+    asked = published(schema, rows, TWO, mu=0.3)
+    monkeypatch.setattr(GaussianNoise, "release", lambda self, total, row_norm, stream: total)
     assert attacked(rows, asked).refuted
+
+
+@pytest.mark.drill
+def test_synthetic_rows_are_attacked_alone_and_with_the_tables_that_they_draw_on():
+    schema, rows = population(2400, (25, 25, 25))
+    tables = published(schema, rows, TWO, mu=0.3)
+    question = synthesis_question(schema, None, ["c0", "c1", "c2"])
+    asked = replace(tables, number=2, kind="synthesis", question=question, mu=0.4)
+    asked = replace(asked, answer=SimpleNamespace(paid_tables=1))
+    of_tables, of_rows, together = measure_membership([tables, asked], rows, DELTA, 5)
+    assert [list(each.scores) for each in (of_rows, together)] == [
+        ["noise", "none"],
+        [*of_tables.scores],
+    ]
+    assert of_rows.bound.auc == together.bound.auc == pytest.approx(ndtr(0.5 / 2**0.5), abs=0.002)
+    assert of_rows.scores["none"].auc > 0.65 and covers(of_rows.shuffled, 0.5)
+    assert together.scores["none"].auc > of_tables.scores["none"].auc
+    assert all(
+        each.scores["noise"].auc_interval[0] < each.bound.auc for each in (of_rows, together)
+    )
 
 
 def test_too_few_people_are_not_scored():
