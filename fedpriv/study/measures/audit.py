@@ -31,6 +31,7 @@ TRIALS, CONFIDENCE = 3000, 0.999
 # Answers that lie so many standard deviations apart give the tightest bound for their trials.
 _DISTANCE = 3.0
 _LARGEST_MU = 1.0  # above it, rounding an answer to whole numbers would rival the noise
+_SMALLEST_MU, _MOST_ROWS_PER_PERSON = 0.01, 24  # past these, the tables would grow too long
 _SUMMED, _COLLUDERS = 3, 1  # the smallest sum in which several regions make up the noise
 _REHEARSALS, _NOISE_IN_A_REHEARSAL = 20, 0.1
 
@@ -44,8 +45,9 @@ def audit(
     the lower result counts.
     """
     sharing = {"summed": _SUMMED, "colluders": _COLLUDERS} if shared else {}
-    multiplier = rows_per_person / min(mu, _LARGEST_MU)
-    noise = GaussianNoise(noise_multiplier=multiplier, rows_per_person=rows_per_person, **sharing)
+    rows = min(rows_per_person, _MOST_ROWS_PER_PERSON)
+    multiplier = rows / min(max(mu, _SMALLEST_MU), _LARGEST_MU)
+    noise = GaussianNoise(noise_multiplier=multiplier, rows_per_person=rows, **sharing)
     first = _play(case, noise, trials)
     if not first.refuted:
         return first
