@@ -189,12 +189,14 @@ def knowledge(found: StudyAttacks) -> Iterator[str]:
         )
     if rebuilding := found.rebuilding:
         where = f" where {rebuilding.condition}" if rebuilding.condition else ""
-        among = f"{rebuilding.known_rows:,} of them are in the same tables, and it took those out"
+        among = (
+            f"it took the {rebuilding.known_rows:,} that are in these tables out of their counts"
+        )
         yield (
             f"{_NAMES['rebuilding']}: the attacker saw {several(rebuilding.tables, 'table')} as "
             f"published, and sought {rebuilding.sought_rows:,} rows{where}. It held the study's "
             f"{rebuilding.reference_rows:,} other rows"
-            f"{f': {among}' if rebuilding.known_rows else ''}. Its list had one guess for each "
+            f"{f', and {among}' if rebuilding.known_rows else ''}. Its list had one guess for each "
             "different row that it sought."
         )
     if found.membership or found.rebuilding:

@@ -37,7 +37,7 @@ def measure_rebuilding(
     """Rebuild rows in all the columns that the tables connect.
 
     If that fails even without noise, the largest table's columns are tried too, and the columns in
-    which more rows are then rebuilt count.
+    which exact tables give more rows away count.
     """
     seen = [_Counted(each, rows) for each in questions if each.kind == "tables"]
     counted = [each for each in seen if not np.isnan(each.published.counts).all()]
@@ -54,8 +54,8 @@ def measure_rebuilding(
     if not (targets := [each for each in targets if each.unique.any()]):
         raise CannotAttack("No row that it would seek is unique in the tables' columns.")
     best = targets[0]
-    if best.without_noise.unique < 0.5:
-        best = max(targets, key=lambda each: each.without_noise.unique * each.unique.sum())
+    if best.gain < 0.5:
+        best = max(targets, key=lambda each: each.gain * each.unique.sum())
     return best.result(delta)
 
 
@@ -142,6 +142,11 @@ class _Target:
     @cached_property
     def without_noise(self) -> Rebuilt:
         return self._rebuilt("none")
+
+    @property
+    def gain(self) -> float:
+        """The fraction of the unique rows that exact tables give away, beyond chance."""
+        return self.without_noise.unique - (self.without_noise.chance or 0)
 
     def result(self, delta: float) -> Rebuilding:
         found = {
