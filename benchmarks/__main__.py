@@ -16,6 +16,7 @@ ALL = (
     "models",
     "quality",
     "tables",
+    "synthesis_size",
 )
 
 for name in sys.argv[1:] or ALL:

@@ -1,6 +1,7 @@
 """Choosing a column's cells from the schema, and then its bins from their noisy counts."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -96,11 +97,12 @@ def nearest_counts(noisy: Doubles, total: float) -> Doubles:
 
 def _span(feature: Number | Date) -> Span:
     low, high = value_of(feature, feature.min), value_of(feature, feature.max)
-    if isinstance(feature, Date) or (feature.whole and math.ceil(low) <= high):
-        return Span(low=low, high=high, decimals=0)
-    width = min(high - low, 100) if feature.scale == "log" else high - low
-    decimals = _SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(width))
-    return Span(low=low, high=high, decimals=max(decimals, 2))
+    decimals = 0
+    if isinstance(feature, Number) and not (feature.whole and math.ceil(low) <= high):
+        width = min(high - low, 100) if feature.scale == "log" else high - low
+        decimals = max(_SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(width)), 2)
+    digits = math.ceil(math.log10(max(abs(low), abs(high))))
+    return Span(low=low, high=high, decimals=min(decimals, sys.float_info.dig - digits))
 
 
 def _above(value: float) -> float:

@@ -66,7 +66,7 @@ class BinnedColumn(Frozen):
             return cells
         first, number_of = steps_in_cells(self.cells, self.span)
         steps = first[cells] + np.floor(random.random(len(cells)) * number_of[cells])
-        return np.asarray(steps / 10.0**self.span.decimals)
+        return np.asarray(np.clip(steps / 10.0**self.span.decimals, self.span.low, self.span.high))
 
     def samples(self) -> Columns:
         """Return equally many values from every bin, bin after bin."""

@@ -27,6 +27,7 @@ Priors = dict[Axes, float]  # by table: the variance of its term's effects
 
 _PRIOR_BY_COLUMNS = {1: 100.0, 2: 0.3}
 _PRIOR_OF_MORE_COLUMNS = 0.02
+_MOST_STAND_INS = 30_000
 _OF_SAMPLING = 0.05  # the part of the stand-ins' sampling variance that systematic draws leave
 
 
@@ -36,8 +37,12 @@ class Effort:
     iterations: tuple[int, ...]  # between estimates of the priors
 
 
-ROUGH = Effort(5_000, (8, 8, 8))
-THOROUGH = Effort(30_000, (10, 15, 40))
+ROUGH = Effort(5_000, (10, 10, 15))
+
+
+def thorough(rows: float) -> Effort:
+    """Return the effort for the last fit to so many real rows."""
+    return Effort(round(np.clip(2 * rows, ROUGH.stand_ins, _MOST_STAND_INS)), (15, 15, 15, 60))
 
 
 @dataclass(frozen=True)

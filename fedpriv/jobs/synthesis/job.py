@@ -26,7 +26,7 @@ from fedpriv.jobs.synthesis.measurements import (
     pooled,
     with_margins,
 )
-from fedpriv.jobs.synthesis.paid import PaidTables
+from fedpriv.jobs.synthesis.paid import PaidTables, pooled_total
 from fedpriv.jobs.synthesis.plan import Request, SynthesisPlan, requests_for
 from fedpriv.jobs.synthesis.question import SynthesisQuestion
 from fedpriv.jobs.synthesis.result import Synthesis
@@ -61,7 +61,7 @@ class Synthesize(Job):
 
     def next_round(self) -> Round | None:
         request = next(islice(self._requests(), len(self._answers), None), None)
-        return request and Round(dict.fromkeys(self._regions(), self._query(request)))
+        return Round(dict.fromkeys(self._regions(), self._query(request))) if request else None
 
     def planned(self) -> Planned:
         """Later tables depend on the answers, but their cost does not. The next stand in."""
@@ -79,27 +79,29 @@ class Synthesize(Job):
         plan, question, regions = self._plan, self._question, frozenset(self._regions())
         screening, main = self._answers_to(self._screening), self._answers_to(self._main)
         tables = pooled([*screening, *main], question)
-        paid = PaidTables(self._columns).sums_in(
+        paid = [
             answer
             for answer in self._paid
             if answer.regions == regions and answer.query.layout.weighted == question.weighted
-        )
+        ]
+        tables[()] = pooled_total(tables[()], paid)
+        sums, paid_tables = PaidTables(self._columns).read(paid)
+        total = fitting.total_of(tables)
+        rows = self._answers_to(plan.row_count)[0].total if question.weighted else total
         found = fitting.fit(
             self._structure.order,
             {each: tables[each] for each in with_margins([*self._structure.tables, *self._parts])},
-            [sums for table in paid for sums in table],
+            sums,
             [*plan.gaps(self._columns), *plan.empty_bins(self._columns, tables)],
             self._priors,
-            fitting.THOROUGH,
+            fitting.thorough(rows),
         )
-        total = fitting.total_of(tables)
-        rows = self._answers_to(plan.row_count)[0].total if question.weighted else total
         return Synthesis(
             generator=Generator(columns=self._columns, steps=found.steps, never=question.never),
             rows=max(round(rows), 1),
             total=total,
             measured=most_precise([screening, main], question, regions),
-            paid_tables=len(paid),
+            paid_tables=paid_tables,
             absent=tuple(name for name in plan.respondents.asked if name not in regions),
         )
 
@@ -122,7 +124,7 @@ class Synthesize(Job):
     @cached_property
     def _screening(self) -> list[Request]:
         sizes = [column.size for column in self._columns]
-        tables = list(combinations(range(len(sizes)), 2)) or [(0,)]
+        tables = combinations(range(len(sizes)), min(len(sizes), 2))
         parts = {table: math.prod(sizes[column] for column in table) ** 0.5 for table in tables}
         return self._requests_for(parts, self._plan.for_screening)
 

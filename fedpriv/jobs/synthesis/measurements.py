@@ -51,6 +51,12 @@ class NoisyTable:
     counts: Doubles  # with a dimension for each column
     variance: float  # of the noise on what these columns show only together
 
+    def pooled_with(self, other: "NoisyTable") -> "NoisyTable":
+        """Return the average of two measurements, each weighed by its precision."""
+        part = self.variance / (self.variance + other.variance)
+        counts = self.counts + part * (other.counts - self.counts)
+        return NoisyTable(self.columns, counts, part * other.variance)
+
 
 @dataclass(frozen=True)
 class NoisySums:
@@ -82,14 +88,10 @@ def pooled(answers: Sequence[Answer], question: SynthesisQuestion) -> dict[Axes,
             left = float(np.clip(answers[-1].total / max(answer.total, 1), 0.1, 0.99))
         for table, _ in _tables(answer, question):
             doubt = (1 - left) ** 2 * float(np.mean(table.counts**2))  # which rows have gone?
-            counts, variance = left * table.counts, table.variance + doubt
-            if earlier := found.get(table.columns):
-                part = earlier.variance / (earlier.variance + variance)
-                counts, variance = (
-                    earlier.counts + part * (counts - earlier.counts),
-                    part * variance,
-                )
-            found[table.columns] = NoisyTable(table.columns, counts, variance)
+            own = NoisyTable(table.columns, left * table.counts, table.variance + doubt)
+            found[own.columns] = (
+                own.pooled_with(found[own.columns]) if own.columns in found else own
+            )
     return found
 
 

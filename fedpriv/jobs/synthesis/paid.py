@@ -1,8 +1,7 @@
 """Tables that a study has already paid for, as sums over the generator's bins."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy import sparse
 from fedpriv.core.arrays import Doubles
 from fedpriv.datasets.schema import fold
 from fedpriv.jobs.synthesis.columns import BinnedColumn
-from fedpriv.jobs.synthesis.measurements import Answer, NoisySums
+from fedpriv.jobs.synthesis.measurements import Answer, NoisySums, NoisyTable, with_margins
 from fedpriv.queries.cells import Axis, Filter, Layout, RegionAxis, RegionFilter
 from fedpriv.queries.measures import COUNT_SCALE, SUM_SCALE, Histograms, Sums
 from fedpriv.queries.residuals import Axes
@@ -23,28 +22,44 @@ _WITHIN_BINS = 0.003
 _LACKING = -1  # the position of a column that the rows do not have
 
 
+def pooled_total(own: NoisyTable, answers: Sequence[Answer]) -> NoisyTable:
+    """Return the count of all rows, with what earlier tables of all rows say of it."""
+    for answer in answers:
+        layout = answer.query.layout
+        if not (layout.filters or layout.amount) and isinstance(answer.query.measure, Sums):
+            variance = layout.residual_plan().variance(()) * answer.stddev**2
+            own = own.pooled_with(NoisyTable((), np.array(answer.total), variance))
+    return own
+
+
 class PaidTables:
     """Reads earlier answers as far as they are about these columns."""
 
     def __init__(self, columns: Sequence[BinnedColumn]) -> None:
         self._columns, self._samples = columns, [each.samples() for each in columns]
 
-    def sums_in(self, answers: Iterable[Answer]) -> list[list[NoisySums]]:
-        """Return what each table says, in all its rounds, for those that say something."""
-        found: dict[object, list[NoisySums]] = defaultdict(list)
+    def read(self, answers: Sequence[Answer]) -> tuple[list[NoisySums], int]:
+        """Return what the answers say, and in how many tables they say something."""
+        found, used = [], set[object]()
         for answer in answers:
             layout, measure = answer.query.layout, answer.query.measure
             for number, table in enumerate(layout.tables):
-                own = found[layout, number, type(measure)]
-                if isinstance(measure, Sums):
-                    own += self._of_sums(answer, measure, table)
-                elif isinstance(measure, Histograms):
-                    own += self._of_histograms(answer, measure, number)
-        return [each for each in found.values() if each]
+                if self._factors(layout, self._known(layout, table)):
+                    used.add((layout, number))
+                if isinstance(measure, Histograms):
+                    found += self._of_histograms(answer, measure, number)
+            if isinstance(measure, Sums):
+                # A table's margins are what its earlier columns are fitted to.
+                for margin in with_margins(self._known(layout, each) for each in layout.tables):
+                    found += self._of_sums(answer, measure, margin)
+        return found, len(used)
+
+    def _known(self, layout: Layout, table: Axes) -> Axes:
+        """Return the table without the columns that the rows lack."""
+        return tuple(sorted(at for at in table if self._position(layout.axes[at]) != _LACKING))
 
     def _of_sums(self, answer: Answer, measure: Sums, table: Axes) -> Iterator[NoisySums]:
         layout = answer.query.layout
-        table = tuple(each for each in table if self._position(layout.axes[each]) != _LACKING)
         if not (factors := self._factors(layout, table)):
             return
         plan, parts = layout.residual_plan(), [(1.0, factors)]

@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from fedpriv.core.arrays import Bools
 from fedpriv.datasets.columns import find_feature
 from fedpriv.datasets.schema import Category, Schema
 from fedpriv.jobs.respondents import Respondents
@@ -24,7 +25,7 @@ from fedpriv.queries.cells import Axis, Layout, NumberAxis, NumberFilter, Region
 from fedpriv.queries.residuals import Axes
 
 # Parts of μ². The histograms take more, the more of the columns have many cells.
-_FOR_HISTOGRAMS, _FOR_LONG_HISTOGRAMS, _FOR_SCREENING, _FOR_THE_ROW_COUNT = 0.01, 0.12, 0.2, 0.005
+_FOR_HISTOGRAMS, _FOR_LONG_HISTOGRAMS, _FOR_SCREENING, _FOR_THE_ROW_COUNT = 0.01, 0.12, 0.3, 0.005
 _SHORT_HISTOGRAM = 0.05  # its part, against that of a long one
 _LEAST_BANDS, _MOST_BANDS, _MOST_LABELS = 6, 24, 64  # the bins of a number, and of a category
 _MOST_CELLS_OF_PAIRS = 400_000
@@ -50,7 +51,9 @@ class SynthesisPlan:
         self.aims = Aims(target, keep, checked=judged if question.tolerance else keep)
         is_long = [grid.cells.size > self._most_bins(grid, _MOST_LABELS) for grid in self.grids]
         for_histograms = _FOR_HISTOGRAMS + _FOR_LONG_HISTOGRAMS * math.sqrt(np.mean(is_long))
-        parts = {(c,): 1.0 if long else _SHORT_HISTOGRAM for c, long in enumerate(is_long)}
+        parts: dict[Axes, float] = {
+            (c,): 1 if long else _SHORT_HISTOGRAM for c, long in enumerate(is_long)
+        }
         axes = [grid.cells for grid in self.grids]
         self.histograms = requests_for(axes, parts, for_histograms, question.weighted)
         # With weights, the tables do not tell how many rows there are.
@@ -83,7 +86,7 @@ class SynthesisPlan:
         """Return the combinations of bins that are ruled out as a whole."""
         gaps, samples = [], {}
         for rule in self.never:
-            meets = {}
+            meets: dict[int, Bools] = {}
             for condition in rule:
                 at = self.question.columns.index(column_of(condition, self.question.region_column))
                 if at not in samples:

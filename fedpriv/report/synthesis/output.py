@@ -1,10 +1,11 @@
 """Asking for synthetic rows, and writing them with their pages."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from fedpriv.core import files
-from fedpriv.core.errors import require_new
+from fedpriv.core.errors import on_os_error, require_new
 from fedpriv.core.progress import notify
 from fedpriv.datasets.formats.writers import writer_for
 from fedpriv.jobs.synthesis.question import SynthesisQuestion
@@ -45,9 +46,9 @@ def synthesize(
         writer = writer_for(out)
         most = min(writer.most_values // len(question.columns), writer.most_rows)
         draw = replace(draw, most_values=most * len(question.columns))
-        require_new(out)
-        require_new(page_beside(out))
     draw.require_possible(len(question.columns))
+    if out:
+        _require_writable(out)
     if compare:
         comparison.require_the_rows(study)
     rows = drawn(question, ask_generator(study, question, epsilon), study.schema, draw)
@@ -65,6 +66,14 @@ def synthesize(
 
 def page_beside(out: Path) -> Path:
     return out.with_name(f"{out.name}.html")
+
+
+def _require_writable(out: Path) -> None:
+    require_new(out)
+    require_new(page_beside(out))
+    with on_os_error(f"Cannot write {out}", "Choose a folder that you may write in."):
+        files.make_folder(out.parent)
+        tempfile.TemporaryFile(dir=out.parent).close()
 
 
 def _page(study: StudyFolder, rows: SyntheticRows, out: Path) -> Page:
