@@ -72,15 +72,16 @@ def factors(
     inputs, outputs = forward(network, x)
     backprops = [residual]
     for depth in reversed(range(len(outputs))):
-        if softening is None:
-            gate = (outputs[depth] > 0).to(x.dtype)
-        else:
-            gate = _soft_gate(outputs[depth] * softening.sharpness[depth], softening.softness)
-        backprops.insert(0, (backprops[0] @ network[depth + 1][..., :-1]) * gate)
+        on = gate(outputs[depth], depth, softening)
+        backprops.insert(0, (backprops[0] @ network[depth + 1][..., :-1]) * on)
     return [Factors(*pair) for pair in zip(backprops, inputs, strict=True)]
 
 
-def _soft_gate(standardised: Tensor, softness: Tensor) -> Tensor:
+def gate(levels: Tensor, depth: int, softening: Softening | None) -> Tensor:
+    """Return how far each unit of a hidden layer is on."""
+    if softening is None:
+        return (levels > 0).to(levels.dtype)
+    standardised, softness = levels * softening.sharpness[depth], softening.softness
     # Beyond ±20 a sigmoid is 0 or 1 already, and its tail would be slow subnormal numbers.
     sloped = (standardised / _BACKWARD_SOFTNESS).clamp(-20, 20).sigmoid()
     return sloped + ((standardised.detach() / softness).clamp(-20, 20).sigmoid() - sloped.detach())

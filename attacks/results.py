@@ -35,8 +35,8 @@ class InversionScores(Result):
     columns: dict[str, RebuiltColumn]
 
     @property
-    def leak(self) -> bool:
-        """Whether it clearly beats the baseline."""
+    def beats_baseline(self) -> bool:
+        """Whether it clearly does."""
         return self.advantage_interval[0] > 0
 
 
@@ -51,7 +51,13 @@ class Inversion(InversionScores, Finding):
     rows_per_batch: float
     methods: dict[str, int]
     control_accuracy: float | None = None  # under noise: the cells right in a replay without it
+    # Beside a replay of a binned model: the rows of its emptiest bins, from the saved rounds.
+    rare_rows: InversionScores | None = None
     partial: bool = False  # interrupted: the figures cover the batches that were finished
+
+    @property
+    def leak(self) -> bool:
+        return self.beats_baseline or bool(self.rare_rows and self.rare_rows.beats_baseline)
 
 
 class InferredColumn(Result):

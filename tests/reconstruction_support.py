@@ -5,14 +5,16 @@ import numpy as np
 from fedpriv.attacks.reconstruction.attack import invert
 from fedpriv.attacks.reconstruction.cells import Comparison, schema_rows
 from fedpriv.attacks.reconstruction.observation import observations
-from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
+from fedpriv.core.recipe import Architecture, Binning, Recipe, RegionPlan
 from fedpriv.core.settings.run import InversionSettings
 from fedpriv.core.view import SeenRound, View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.federations import FedAvg, weighted_mean
+from fedpriv.models.binned.bins import binned_column
+from fedpriv.models.dense.network import layers
 from fedpriv.models.local import local_update
-from fedpriv.models.registry import model_for
+from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.runs.measures.inversion import score_batch, summarise
@@ -33,19 +35,40 @@ class World:
     """Each region holds `rows` rows, and the attacker 400 others."""
 
     def __init__(
-        self, rows, *, features=(*CATEGORIES, *NUMBERS), classes=2, hidden=(48, 48), seed=0
+        self,
+        rows,
+        *,
+        features=(*CATEGORIES, *NUMBERS),
+        classes=2,  # 0 for a continuous target
+        hidden=(48, 48),
+        binned=False,
+        seed=0,
     ):
-        target = {"column": "y", "classes": [f"k{n}" for n in range(classes)]}
+        values = {"classes": [f"k{n}" for n in range(classes)]} if classes else {"min": 0, "max": 1}
+        target = {"column": "y", **values}
         self.schema = Schema.from_dict({"target": target, "features": list(features)})
-        self.encoding = Encoding(self.schema)
+        self.encoding, task = Encoding(self.schema), task_for(self.schema)
         self.generator = np.random.default_rng(seed)
-        self.architecture = Architecture(inputs=self.encoding.width, hidden=hidden, classes=classes)
+        columns = [binned_column(block, 64) for block in self.encoding.blocks]
+        bins = {"target_bins": task.bin_count, "softness": 0.1, "roughness": 7, "count_noise": 0}
+        self.architecture = Architecture(
+            inputs=self.encoding.width,
+            hidden=hidden,
+            classes=task.width,
+            amounts=task.continuous,
+            binning=Binning(columns=columns, **bins) if binned else None,
+        )
         self.model = model_for(self.architecture).initial_weights(self.generator)
+        if binned:  # as after a step, which gives every row a residual of its own
+            wide = layers(self.architecture, self.model)[0][0]
+            wide[:] = self.generator.normal(0, 0.03, wide.shape)
         self.size, self.known = rows, self.people(400)
         self.comparison = Comparison.from_rows(self.encoding.blocks, self.known.x)
+        if not classes:
+            self.comparison = self.comparison.with_target(self.known.y)
 
     def people(self, count):
-        classes = self.architecture.classes
+        classes = len(self.schema.classes)
         rows = schema_rows(self.encoding.blocks, classes, count, self.generator)
         for block in self.encoding.blocks:
             if block.whole:

@@ -2,6 +2,7 @@
 
 - Row space: without noise, and with fewer rows than the first layer has units and live inputs, that
   layer's update spans the rows. The valid rows in the span are kept if their gradients add up.
+- Subset sums: without noise, a few rows' residuals join the histograms of an `additive` update.
 - Gradient matching: otherwise without noise. Restarts vote, and the vote gets a second pass.
 - Unrolled matching: over one region's local steps, that pass differentiates through them. In a
   sum over regions they are not unrolled, and one model midway stands in.
@@ -17,7 +18,7 @@ from typing import Literal
 import numpy as np
 from torch.linalg import LinAlgError  # type: ignore[attr-defined]
 
-from fedpriv.attacks.reconstruction import cells, matching
+from fedpriv.attacks.reconstruction import cells, matching, subset_sums
 from fedpriv.attacks.reconstruction.cells import Answer, Comparison, agreement, draw, pool
 from fedpriv.attacks.reconstruction.observation import Observation
 from fedpriv.attacks.reconstruction.problem import Problem
@@ -27,7 +28,13 @@ from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import InversionSettings
 
 Method = Literal[
-    "row space", "gradient matching", "unrolled matching", "posterior sampling", "prior alone"
+    "row space",
+    "subset sums",
+    "gradient matching",
+    "unrolled matching",
+    "posterior sampling",
+    "rare bin",
+    "prior alone",
 ]
 
 _DROWNED = 0.02  # the noise level from which gradient matching finds nothing to start from
@@ -63,6 +70,9 @@ def invert(
 def _matched(
     problem: Problem, settings: InversionSettings, generator: np.random.Generator
 ) -> Reconstruction:
+    if joined := subset_sums.join(problem):
+        sure = np.outer(joined.sure, np.ones(len(problem.observation.blocks)))
+        return Reconstruction(joined.x, joined.y, sure, "subset sums")
     hint = matching.from_row_space(problem)
     if hint is not None and hint.is_complete:
         x, y, named = matching.ranked(problem, hint.x, hint.residuals)

@@ -1,13 +1,14 @@
 """Rows as cells: how two sets pair up, how several vote, and what they say without any update."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
+from fedpriv.core.continuous_target import OUTPUT_LIMIT, STEP
 from fedpriv.core.rows import Rows
 from fedpriv.datasets.encoding import Block
 
@@ -38,6 +39,7 @@ class Comparison:
 
     blocks: tuple[Block, ...]
     tolerances: Doubles
+    of_target: float = 0.0  # the tolerance of a continuous target, as `Rows.y` holds it
 
     @staticmethod
     def from_rows(blocks: tuple[Block, ...], x: Floats) -> "Comparison":
@@ -50,6 +52,9 @@ class Comparison:
             for block, spread in zip(blocks, spreads, strict=True)
         ]
         return Comparison(blocks, np.array(tolerances))
+
+    def with_target(self, y: Ints) -> "Comparison":
+        return replace(self, of_target=_TOLERANCE * float(y.std()))
 
     def of_column(self, column: int) -> "Comparison":
         return Comparison((self.blocks[column],), self.tolerances[[column]])
@@ -116,7 +121,10 @@ def agreement(comparison: Comparison, x: Floats, answers: Sequence[Answer]) -> D
 def schema_rows(
     blocks: tuple[Block, ...], classes: int, count: int, generator: np.random.Generator
 ) -> Rows:
-    """Made-up rows, even over all that the schema allows: the prior of one who knows no more."""
+    """Made-up rows, even over all that the schema allows: the prior of one who knows no more.
+
+    Without `classes`, the target is continuous.
+    """
     x = np.zeros((count, blocks[-1].stop), np.float32)
     for block in blocks:
         if block.kind == "category":
@@ -125,7 +133,9 @@ def schema_rows(
         missing = generator.random(count) < 0.25 * block.has_missing_flag
         x[:, block.start] = generator.uniform(-1, 1, count) * ~missing
         x[missing, block.stop - 1] = 1
-    return Rows(x, generator.integers(classes, size=count), np.full(count, -1))
+    largest = round(OUTPUT_LIMIT / STEP)
+    y = generator.integers(*(0, classes) if classes else (-largest, largest), size=count)
+    return Rows(x, y, np.full(count, -1))
 
 
 def draw(rows: Rows, count: int, generator: np.random.Generator) -> Rows:

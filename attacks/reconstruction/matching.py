@@ -16,6 +16,7 @@ from torch import Tensor
 from fedpriv.attacks import gradients
 from fedpriv.attacks.gradients import Factors, Softening
 from fedpriv.attacks.reconstruction.cells import Answer, draw
+from fedpriv.attacks.reconstruction.networks import DenseNetwork
 from fedpriv.attacks.reconstruction.observation import Observation
 from fedpriv.attacks.reconstruction.problem import MatchingTarget, Problem, true_gradients
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
@@ -101,14 +102,16 @@ def _fit(
     for target, earlier in zip(problem.targets, scales.unbind(dim=1), strict=True):
         softening = Softening(target.sharpness, softness)
         if earlier.shape[1] == 1:
-            found = gradients.factors(target.midway, x, directions, softening)
+            found = target.midway.factors(x, directions, softening)
         else:
             # While the rows are poor, a straight line to the returned model is the better path.
             trust = min(1.0, progress / _PATH_TRUSTED)
             size = target.unit / problem.observation.weight
             line = [seen * ((1 - trust) * size / earlier.shape[1]) for seen in target.observed]
             moves = earlier * (trust * size)
-            found = gradients.unrolled_factors(target.start, x, directions, softening, moves, line)
+            assert isinstance(target.start, DenseNetwork)
+            start = target.start.layers
+            found = gradients.unrolled_factors(start, x, directions, softening, moves, line)
         fits.append(_fit_one(target, found, earlier, ridge))
     solved, *parts = zip(*fits, strict=True)
     return _Fit(torch.stack(solved, dim=1), *(torch.stack(part).sum(dim=0) for part in parts))
@@ -186,9 +189,9 @@ def run_restarts(
 
 
 def stages(problem: Problem) -> int:
-    """Return into how many parts to unroll the local steps. A sum of regions is not unrolled."""
+    """Return into how many parts to unroll the local steps. Only one dense network's are."""
     observation = problem.observation
-    if len(observation.plans) > 1:
+    if len(observation.plans) > 1 or observation.architecture.binning:
         return 1
     return max(1, min(observation.steps, _MOST_STAGES, _MOST_UNROLLED_SLOTS // problem.slots))
 
@@ -208,7 +211,9 @@ def refine(
 
 
 def answer_of(problem: Problem, guess: DummyBatch) -> Answer:
-    scales = guess.scales[0].sum(dim=1).mean(dim=0)
+    scales = guess.scales[0].sum(dim=1)
+    # A continuous target is read from its residual, which changes from round to round.
+    scales = scales[0] if problem.observation.architecture.amounts else scales.mean(dim=0)
     return ranked(problem, guess.x[0], guess.directions[0] * scales[:, None])
 
 
@@ -228,11 +233,11 @@ def from_row_space(problem: Problem) -> Explanation | None:
     candidates = relaxation.relax(relaxation.harden(candidates))
     target, classes = problem.targets[0], problem.observation.architecture.classes
     likeliest = problem.precision(candidates - problem.mean).square().sum(dim=1).argsort()
-    candidates = candidates[likeliest[: max(1, _MOST_CANDIDATES // (classes - 1))]]
-    # Every residual is a mix of these, as its entries add up to 0.
-    axes = torch.linalg.svd(torch.ones(1, classes))[2][1:]
+    # Every residual is a mix of these: over classes, its entries add up to 0.
+    axes = torch.linalg.svd(torch.ones(1, classes))[2][1:] if classes > 1 else torch.ones(1, 1)
+    candidates = candidates[likeliest[: max(1, _MOST_CANDIDATES // len(axes))]]
     x = candidates.repeat_interleave(len(axes), dim=0)
-    found = target.whiten(gradients.factors(target.midway, x, axes.repeat(len(candidates), 1)))
+    found = target.whiten(target.midway.factors(x, axes.repeat(len(candidates), 1)))
     found = [Factors(backprops.double(), inputs.double()) for backprops, inputs in found]
     gram = gradients.gram(found)
     overlaps = gradients.overlaps(found, [goal.double() for goal in target.whitened])
@@ -277,8 +282,9 @@ def ranked(problem: Problem, x: Tensor, residuals: Tensor) -> Answer:
     relaxed = problem.relaxation.relax(rows)
     owners = (torch.cdist(relaxed, relaxed, p=math.inf) < _SAME_ROW).int().argmax(dim=1)
     merged = torch.zeros_like(residuals).index_add_(0, owners, residuals)
-    labels = torch.where(merged.any(dim=1, keepdim=True), merged, residuals).argmin(dim=1)
     observation, target = problem.observation, problem.targets[0]
+    own = torch.where(merged.any(dim=1, keepdim=True), merged, residuals)
+    labels = target.midway.labels(relaxed, own * (target.unit / observation.step))
     due = true_gradients(observation, target.midway, relaxed, labels)[1].numpy() / target.unit
     scales = merged.norm(dim=1).numpy()
     times = scales / np.maximum(due, 1e-9)

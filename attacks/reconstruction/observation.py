@@ -12,6 +12,8 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.recipe import Architecture, RegionPlan
 from fedpriv.core.view import View
 from fedpriv.datasets.encoding import Block, Encoding
+from fedpriv.datasets.region_input import with_region_feature
+from fedpriv.datasets.schema import Schema
 
 _JOINED_ROUNDS = 3
 
@@ -50,6 +52,11 @@ class Observation:
         return sum(self.weights)
 
     @property
+    def step(self) -> float:
+        """The factor on one row's gradient in a change, on average."""
+        return self.plans[0].steps * self.plans[0].learning_rate * self.weight / self.rows
+
+    @property
     def is_informative(self) -> bool:
         """An update that is all zeros, or not finite, says nothing about any row."""
         return all(
@@ -85,12 +92,12 @@ def observations(view: View, first_round: int) -> Iterator[Observation]:
     Where each round trains on all of the same rows, a few rounds make one observation.
     """
     joined: set[tuple[RegionPlan, ...]] = set()
-    for single in _singles(view, first_round):
+    for single in single_observations(view, first_round):
         if any(rows_covered(plan) < plan.rows for plan in single.plans):
             yield single
         elif single.plans not in joined:
             joined.add(single.plans)
-            later = _singles(view, single.changes[0].round)
+            later = single_observations(view, single.changes[0].round)
             same = (other.changes[0] for other in later if other.plans == single.plans)
             yield replace(single, changes=tuple(islice(same, _JOINED_ROUNDS)))
 
@@ -104,7 +111,8 @@ def of_update(
     return _observation(view, {plan: 1.0}, RoundChange(number, before, change, rounding))
 
 
-def _singles(view: View, first_round: int) -> Iterator[Observation]:
+def single_observations(view: View, first_round: int) -> Iterator[Observation]:
+    """Return the observations of one round each, in the order of the rounds."""
     recipe = view.recipe
     for seen in view.rounds[first_round - 1 :]:
         for name, update in seen.updates.items():
@@ -121,9 +129,14 @@ def _singles(view: View, first_round: int) -> Iterator[Observation]:
             yield _observation(view, hidden, RoundChange(seen.number, start, change, rounding))
 
 
+def input_blocks(schema: Schema, architecture: Architecture) -> tuple[Block, ...]:
+    """Return the schema's columns, and then the region if the model takes it."""
+    return Encoding(with_region_feature(schema, architecture.regions)).blocks
+
+
 def _observation(view: View, weights: dict[RegionPlan, float], seen: RoundChange) -> Observation:
-    blocks = Encoding(view.table_schema).blocks
     architecture = view.recipe.architecture
+    blocks = input_blocks(view.table_schema, architecture)
     return Observation(architecture, blocks, tuple(weights), tuple(weights.values()), (seen,))
 
 

@@ -1,5 +1,5 @@
 """What the attack works out once about an observation: each update whitened, the prior, and where
-to look for rows: in a continuous relaxation of the schema, and in the update's span.
+to look for rows: in the update's span.
 
 A plain distance between gradients hears little but their common mean. After whitening both
 factors, different rows' gradients are nearly orthogonal, and each row can be found by itself.
@@ -16,11 +16,12 @@ from torch import Tensor
 from fedpriv.attacks import gradients
 from fedpriv.attacks.gradients import Factors, matrices
 from fedpriv.attacks.reconstruction.cells import Comparison
+from fedpriv.attacks.reconstruction.networks import Network, network_for
 from fedpriv.attacks.reconstruction.observation import Observation, RoundChange
-from fedpriv.core.arrays import Bools, Floats
+from fedpriv.attacks.reconstruction.relaxation import Relaxation, relaxation_for
+from fedpriv.core.arrays import Bools
 from fedpriv.core.rows import Rows
 
-_PROJECTION_PASSES = 3
 _ABOVE_NOISE = 1.5  # times the largest singular value that the noise alone would have
 _INDEPENDENT = 1e-3  # the singular value from which a set of inputs adds a dimension
 _NEAR = 0.02  # how far from the space a row may lie and still belong to it
@@ -35,92 +36,6 @@ _NEGLIGIBLE = 2e-6  # a noise level that blurs no cell
 _SMALLEST_VARIANCE = 0.01  # no direction counts as surer than this, whatever the known rows say
 
 
-class Relaxation:
-    """Rows made continuous: a one-hot group becomes a simplex, and a number keeps its range.
-
-    They hold the live inputs alone: the categories that the update does not rule out.
-    """
-
-    def __init__(self, observation: Observation) -> None:
-        self.blocks, self.live = observation.blocks, _live_inputs(observation)
-        categories = [block for block in self.blocks if block.kind == "category"]
-        groups = torch.zeros(len(self.live), len(categories))
-        for position, block in enumerate(categories):
-            groups[block.start : block.stop, position] = 1
-        is_number = torch.zeros(len(self.live))
-        is_number[[block.start for block in self.blocks if block.kind == "number"]] = 1
-        self.groups = groups[torch.tensor(self.live)]  # (input, one-hot group), 1 if it belongs
-        self.in_group = self.groups.sum(dim=1)
-        self.is_number = is_number[torch.tensor(self.live)]  # the others are 0 or 1 in a real row
-
-    def relax(self, x: Floats) -> Tensor:
-        """Return the live inputs. A category that is ruled out gives way to an even mix."""
-        return self._normalised(torch.tensor(x[..., self.live]) + 1e-6 * self.in_group)
-
-    def harden(self, x: Tensor) -> Floats:
-        """Return the nearest rows that the schema allows, at full width."""
-        wide = np.zeros((*x.shape[:-1], len(self.live)), np.float32)
-        wide[..., self.live] = x.numpy()
-        for block in self.blocks:
-            inputs = wide[..., block.start : block.stop]
-            if block.kind == "category":
-                inputs[:] = np.arange(inputs.shape[-1]) == inputs.argmax(axis=-1, keepdims=True)
-                continue
-            inputs[..., 0] = block.scale(block.unscale(inputs[..., 0]))
-            if block.has_missing_flag:
-                inputs[..., 1] = inputs[..., 1] > 0.5
-                inputs[..., 0] *= 1 - inputs[..., 1]
-        return wide
-
-    def choices(self) -> list[tuple[list[int], Tensor]]:
-        """Return the inputs of each one-hot group and missing flag, and the values they take."""
-        groups = [group.nonzero().flatten().tolist() for group in self.groups.T]
-        flags = (self.in_group + self.is_number == 0).nonzero().tolist()
-        either = torch.tensor([[0.0], [1.0]], dtype=torch.float64)
-        one_hot = [(inputs, torch.eye(len(inputs), dtype=torch.float64)) for inputs in groups]
-        return [*one_hot, *((flag, either) for flag in flags)]
-
-    def along_faces(self, x: Tensor, gradient: Tensor) -> Tensor:
-        """Return the gradient less the part that would change a group's sum."""
-        active = (x > 0) * self.in_group
-        means = (gradient * active) @ self.groups / (active @ self.groups).clamp(min=1)
-        return gradient - means @ self.groups.T
-
-    def can_move(self, x: Tensor, gradient: Tensor) -> Tensor:
-        return (x > -self.is_number) | (gradient < 0)
-
-    def towards_corners(self, x: Tensor) -> Tensor:
-        return (x - 0.5) * (1 - self.is_number)
-
-    def project(self, x: Tensor) -> Tensor:
-        """Back into range, and onto each simplex by Michelot's method."""
-        active = self.in_group
-        for _ in range(_PROJECTION_PASSES):
-            excess = ((x * active) @ self.groups - 1) / (active @ self.groups).clamp(min=1)
-            lowered = x - excess @ self.groups.T
-            active = (lowered > 0) * self.in_group
-        return self._normalised(torch.maximum(lowered, -self.is_number).clamp(max=1))
-
-    def _normalised(self, x: Tensor) -> Tensor:
-        """Return the rows with each one-hot group scaled to a sum of 1."""
-        return x / (x @ self.groups @ self.groups.T + (1 - self.in_group))
-
-
-def _live_inputs(observation: Observation) -> Bools:
-    """Return the inputs in use: a category that no row has leaves its weights unchanged."""
-    outputs, inputs = observation.architecture.shapes[0]
-    if observation.is_sparse:
-        return np.ones(inputs, bool)
-    changed = [np.abs(each.change) > 4 * each.rounding for each in observation.changes]
-    live = np.any(changed, axis=0)[: outputs * inputs].reshape(outputs, inputs).any(axis=0)
-    for block in observation.blocks:
-        if block.kind == "number":
-            live[block.start] = True
-        elif not live[block.start : block.stop].any():
-            live[block.start : block.stop] = True
-    return np.asarray(live)
-
-
 @dataclass(frozen=True)
 class RowSpace:
     """The analytic attack: the first layer's update is a sum of backprops ⊗ rows, so it spans them.
@@ -133,8 +48,8 @@ class RowSpace:
 
     @staticmethod
     def of(observation: Observation, relaxation: Relaxation) -> "RowSpace | None":
-        """Return the space, or None where noise, top-k or too many rows hide it."""
-        if observation.stddev or observation.is_sparse:
+        """Return the space, or None where noise, top-k, bins or too many rows hide it."""
+        if observation.stddev or observation.is_sparse or observation.architecture.binning:
             return None
         architecture, live = observation.architecture, relaxation.live
         changes, roundings = (
@@ -147,7 +62,7 @@ class RowSpace:
         rank = int((values > _ABOVE_NOISE * sum(map(math.sqrt, scaled.shape))).sum())
         # Without a hidden layer the units are the classes, whose residuals add up to 0.
         units = int((scaled.abs().amax(dim=1) > 4).sum())
-        units = units if architecture.hidden else architecture.classes - 1
+        units = units if architecture.hidden else max(architecture.classes - 1, 1)
         dimensions = scaled.shape[1] - relaxation.groups.shape[1]
         is_full = rank >= dimensions or units <= rank < observation.rows
         if rank == 0 or (is_full and observation.rows > 1):
@@ -247,18 +162,20 @@ class MatchingTarget:
         self, observation: Observation, seen: RoundChange, live: Bools, x: Tensor, y: Tensor
     ) -> None:
         architecture, steps = observation.architecture, observation.steps
-        self.start = gradients.matrices(architecture, seen.before, live)
+        self.start = network_for(architecture, seen.before, live)
         # The one model that stands in best for all the local steps.
         halfway = seen.before + seen.change * (steps - 1) / (2 * steps * observation.weight)
-        self.midway = gradients.matrices(architecture, halfway.astype(np.float32), live)
-        outputs = gradients.forward(self.midway, x)[1]
+        self.midway = self.start
+        if steps > 1:
+            self.midway = network_for(architecture, halfway.astype(np.float32), live)
+        outputs = self.midway.forward(x)[1]
         self.sharpness = [1 / (output.std(dim=0, correction=0) + 1e-6) for output in outputs]
 
         sample, scales = true_gradients(observation, self.midway, x, y)
         # The change to the model that a scale of 1 stands for.
         self.unit = float(scales.square().mean().sqrt()) or 1.0
         flat = (-seen.change / self.unit).astype(np.float32)
-        self.observed = gradients.matrices(architecture, flat, live)
+        self.observed = self.start.matrices(flat)
         # A zero in a top-k update hides a value up to this size.
         sent = np.abs(seen.change[seen.change != 0])
         self.dropped_below = float(sent.min()) / self.unit if observation.is_sparse else 0.0
@@ -295,26 +212,23 @@ class MatchingTarget:
 
 
 def true_gradients(
-    observation: Observation, network: Sequence[Tensor], x: Tensor, y: Tensor
+    observation: Observation, network: Network, x: Tensor, y: Tensor
 ) -> tuple[list[Factors], Tensor]:
     """Return each row's gradient for a unit residual, and the scale that training gives it."""
-    probabilities = (gradients.forward(network, x)[0][-1] @ network[-1].mT).softmax(dim=-1)
-    own = torch.nn.functional.one_hot(y, probabilities.shape[-1])
-    others = probabilities.clamp(min=1e-12) * (1 - own)
-    residual = others - own * others.sum(dim=-1, keepdim=True)
+    residual = network.residuals(x, y)
     scales = residual.norm(dim=-1)
     direction, plan = residual / scales[..., None], observation.plans[0]
-    found = gradients.factors(network, x, direction)
+    found = network.factors(x, direction)
     lengths = gradients.lengths(found)
     if plan.clips_records and plan.clip_norm:
         scales = torch.minimum(scales, plan.clip_norm / lengths)
-    uses = plan.steps * plan.batch_size * len(observation.plans) / observation.rows
-    scales = scales * (uses * plan.learning_rate / plan.batch_size)
+    scales = scales * observation.step
     if plan.mechanism == "gaussian" and plan.clip_norm:
         rows = observation.rows / len(observation.plans)
         whole = math.sqrt(rows * float((scales * lengths).square().mean()))
+        whole *= len(observation.plans) / observation.weight
         scales = scales * (plan.clip_norm / max(whole, plan.clip_norm))
-    return found, scales * (observation.weight / len(observation.plans))
+    return found, scales
 
 
 class Problem:
@@ -323,7 +237,7 @@ class Problem:
     def __init__(self, observation: Observation, known: Rows) -> None:
         self.observation, self.known = observation, known
         self.comparison = Comparison.from_rows(observation.blocks, known.x)
-        self.relaxation = Relaxation(observation)
+        self.relaxation = relaxation_for(observation)
         self.row_space = RowSpace.of(observation, self.relaxation)
         x, y, live = self.relaxation.relax(known.x), torch.tensor(known.y), self.relaxation.live
         self.targets = [MatchingTarget(observation, one, live, x, y) for one in observation.changes]

@@ -16,6 +16,7 @@ from fedpriv.attacks import gradients
 from fedpriv.attacks.gradients import Factors
 from fedpriv.attacks.reconstruction.cells import Answer
 from fedpriv.attacks.reconstruction.problem import MatchingTarget, Problem, true_gradients
+from fedpriv.models.registry import model_for
 
 _PROPOSALS = 16
 _BLOCKS = 4  # rows that move at the same time may chase the same residual, so few do
@@ -57,12 +58,16 @@ class _Donors:
     def __init__(self, problem: Problem) -> None:
         self.x = problem.relaxation.relax(problem.known.x)
         self.y = torch.tensor(problem.known.y)
-        self.classes = problem.observation.architecture.classes
-        widths = [block.stop - block.start for block in problem.observation.blocks]
+        self.task = model_for(problem.observation.architecture).task
+        widths = [block.stop - block.start for block in problem.relaxation.blocks]
         self.columns, live = len(widths), problem.relaxation.live
         self.column_of = torch.tensor(np.arange(self.columns).repeat(widths)[live])
-        self.features = torch.cat([self.x, one_hot(self.y, self.classes)], dim=1)
+        self.features = self._with_label(self.x, self.y)
         self.squares = self.features.square()
+
+    def _with_label(self, x: Tensor, y: Tensor) -> Tensor:
+        bins = torch.tensor(self.task.bins(y.numpy()))
+        return torch.cat([x, one_hot(bins, self.task.bin_count)], dim=-1)
 
     def propose(self, x: Tensor, y: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """For each row (chain, slot, proposal), itself and then its variants."""
@@ -70,8 +75,8 @@ class _Donors:
         fraction = torch.rand(*y.shape, 1, generator=generator) ** 2
         redrawn = (draws < fraction) | (draws == draws.amin(dim=-1, keepdim=True))
         inputs, label = redrawn[..., self.column_of], redrawn[..., -1:]
-        kept = ~torch.cat([inputs, label.expand(-1, -1, self.classes)], dim=-1)
-        own = torch.cat([x, one_hot(y, self.classes)], dim=-1)
+        kept = ~torch.cat([inputs, label.expand(-1, -1, self.task.bin_count)], dim=-1)
+        own = self._with_label(x, y)
         nearness = (2 * own * kept) @ self.features.T - kept.float() @ self.squares.T
         weights = (_RESEMBLANCE * nearness).softmax(dim=-1).cumsum(dim=-1)
         spots = torch.rand(*y.shape, _PROPOSALS, generator=generator)

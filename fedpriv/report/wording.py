@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from fedpriv.attacks.membership.result import Membership
-from fedpriv.attacks.results import Attribute, Inversion, Trick
+from fedpriv.attacks.results import Attribute, Inversion, InversionScores, Trick
 from fedpriv.core.console import isolated
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Finding, Skipped
@@ -201,7 +201,7 @@ def cases(schema: Schema) -> str:
     )
 
 
-def rebuilt(result: Inversion) -> str:
+def rebuilt(result: InversionScores) -> str:
     return (
         f"an attack rebuilt {in_hundred(result.cell_accuracy)} of 100 recorded values; "
         f"guessing gets {in_hundred(result.baseline_accuracy)}."
@@ -236,7 +236,7 @@ def untested(summaries: Sequence[Summary], observer: Observer, audit: bool = Tru
             part = f", in {missing} of {len(summaries)} runs" if missing < len(summaries) else ""
             sentences.append(f"{QUESTIONS[kind][0].upper()}{QUESTIONS[kind][1:]}{part}.")
     inversions = tested(Inversion, *summaries, observer=observer)
-    if inversions and all(each.replay for each in inversions):
+    if inversions and all(each.replay and not each.rare_rows for each in inversions):
         sentences.append("Rebuilding records from the saved rounds themselves.")
     return sentences
 

@@ -286,11 +286,10 @@ def test_a_dense_network_is_explained_too():
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("model", ["additive", "wide_deep"])
 def test_the_attacks_on_updates_find_members_without_noise_and_pass_their_controls(model):
-    attacks = "attacks=[update_cosine,update_regression,inversion]"
+    attacks = "attacks=[update_cosine,update_regression]"
     words = (f"model={model}", "model.hidden=null", "mechanism=none", "train.rounds=12", attacks)
     found = small_run("run", *words, "baselines=false")[1]["attacks"]
     assert found["update_regression"]["auc"] > 0.9 and found["update_cosine"]["auc"] > 0.53
     for name in ("update_cosine", "update_regression"):
         controls = found[name]["controls"]
         assert controls["known_leak"]["found"] and abs(controls["shuffled"]["auc"] - 0.5) < 0.06
-    assert "bins" in found["inversion"]["skipped"]

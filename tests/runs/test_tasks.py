@@ -75,13 +75,10 @@ def test_attacks_baselines_and_the_report_follow_an_amount(model, capsys):
     people(1500).to_csv("people.csv", index=False)
     words = ["dataset=table", "dataset.path=people.csv", "dataset.target=pay", "mechanism=none"]
     words += [f"model={model}", "train.rounds=6", "trainer=fused", "dataset.groups=[team]"]
-    attacks = "attacks=[loss,gap,shadow,rmia,update_cosine,update_regression,inversion,attribute]"
+    attacks = "attacks=[loss,gap,shadow,rmia,update_cosine,update_regression,attribute]"
     assert main(["run", *words, attacks, "membership.shadows=4", "out=run"]) == 0
     found = fedpriv.open_run("run").summary
-    assert {name for name, one in found["attacks"].items() if "skipped" in one} == {
-        "gap",
-        "inversion",
-    }
+    assert {name for name, one in found["attacks"].items() if "skipped" in one} == {"gap"}
     assert found["attacks"]["update_regression"]["auc"] > 0.6
     assert found["baselines"]["by_metric"]["overall"]["pooled"] > 0.8
     assert (

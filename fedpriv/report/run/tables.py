@@ -44,6 +44,7 @@ _ATTRIBUTE = (
     TableColumn("baseline_accuracy", "Without the model", numbers.percent),
     TableColumn("advantage", "Leak", numbers.percent),
 )
+_NOT_FOR_RARE = dict.fromkeys(("control_accuracy", "confident_share", "confident_accuracy"), "")
 _UPDATE = {True: "worst-case replay", False: "saved round"}  # by whether it is a replay
 _BLANKS = [""] * (len(_MEMBERSHIP) - 1)
 
@@ -272,8 +273,15 @@ def _inversion(summary: Summary) -> ReportTable:
         else [one.observer, None, *_absent(one, len(columns) - 2)]
         for _, one in findings(summary, kind="inversion")
     ]
+    rows += [
+        row_of(one.rare_rows, columns, observer=one.observer, update="rare rows", **_NOT_FOR_RARE)
+        for one in tested(Inversion, summary)
+        if one.rare_rows
+    ]
+    note = "Rare rows are those of the emptiest bins, rebuilt from the saved rounds."
+    note *= any(one.rare_rows for one in tested(Inversion, summary))
     title = "Inversion: can records be rebuilt from an update?"
-    return ReportTable("inversion", title, columns, rows)
+    return ReportTable("inversion", title, columns, rows, note)
 
 
 def _inversion_by_column(summary: Summary) -> ReportTable:
@@ -285,7 +293,7 @@ def _inversion_by_column(summary: Summary) -> ReportTable:
     )
     rows = [
         row_of(each, columns, column=name, update=_UPDATE[one.replay])
-        for one in tested(Inversion, summary)
+        for one in tested(Inversion, summary)[:1]
         for name, each in one.columns.items()
     ]
     return ReportTable("inversion_by_column", "Inversion, by column", columns, rows)

@@ -5,7 +5,13 @@ from dataclasses import replace
 
 from fedpriv.attacks.audit.result import Audit
 from fedpriv.attacks.membership.result import Membership, MembershipBound, Strongest, within_reach
-from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, TrapReconstruction
+from fedpriv.attacks.results import (
+    Attribute,
+    Inconsistency,
+    Inversion,
+    InversionScores,
+    TrapReconstruction,
+)
 from fedpriv.core.result import Estimate, Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
@@ -23,6 +29,7 @@ Named = tuple[str, Membership]  # an attack, and its result
 
 # A limit above this fraction of the members rules out too little to lead with.
 _WEAK = 0.25
+_RARE = "the saved rounds, for records with a rare value"
 _CAN_LEAK = Inversion | Attribute | TrapReconstruction | Inconsistency | Withheld
 _SERVER_SEES = {
     "secure": "Sees only the sum of the updates, provided that it follows the protocol.",
@@ -108,11 +115,7 @@ def _finding(summary: Summary, bound: MembershipBound | None) -> str:
     sentences += [_trapped(one) for one in tested(TrapReconstruction, summary) if one.leak]
     if any(one.leak for one in tested(Inconsistency, summary)):
         sentences.append("A malicious server singled out one region's update from the sum.")
-    for inversion in tested(Inversion, summary):
-        if inversion.leak:
-            where = "a worst-case replay" if inversion.replay else "saved updates"
-            cells = in_hundred(inversion.cell_accuracy)
-            sentences.append(f"From {where}, an attack rebuilt {cells} of 100 recorded values.")
+    sentences += _most_rebuilt(tested(Inversion, summary))
     leaked = [each.column for each in tested(Attribute, summary) if each.leak]
     sentences += [f"The model leaks its members' “{column}”." for column in leaked]
     for audit in tested(Audit, summary):
@@ -126,6 +129,20 @@ def _finding(summary: Summary, bound: MembershipBound | None) -> str:
     if spared := [in_sentence(each) for each in OBSERVERS if not ran(summary, observer=each)]:
         sentences.append(f"No attack was run for {numbers.listing(spared)}.")
     return " ".join(sentences)
+
+
+def _most_rebuilt(results: Sequence[Inversion]) -> list[str]:
+    """Return a sentence for each source that gave records away, with the best observer's figure."""
+    sources: dict[str, list[InversionScores | None]] = {
+        "a worst-case replay": [each for each in results if each.replay],
+        "saved updates": [each for each in results if not each.replay],
+        _RARE: [each.rare_rows for each in results],
+    }
+    return [
+        f"From {source}, an attack rebuilt {in_hundred(max(cells))} of 100 recorded values."
+        for source, found in sources.items()
+        if (cells := [each.cell_accuracy for each in found if each and each.beats_baseline])
+    ]
 
 
 def _against_limit(
@@ -285,6 +302,8 @@ def _measured(result: Inversion | Attribute | Audit | TrapReconstruction | Incon
         text = f"{replay if result.replay else 'From saved updates'}, {wording.rebuilt(result)}"
         if result.row_accuracy:
             text += f" It rebuilt {in_hundred(result.row_accuracy)} of 100 records whole."
+        if result.rare_rows:
+            text += f" From {_RARE}, {wording.rebuilt(result.rare_rows)}"
         return text
     if isinstance(result, Attribute):
         outcome = "a leak" if result.leak else "no clear leak"

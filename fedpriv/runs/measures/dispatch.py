@@ -62,9 +62,11 @@ def measure(run: SavedRun, settings: Settings) -> None:
     """Save each result as it comes, so that an interruption keeps the finished ones."""
 
     def save(name: str, observer: Observer, results: Iterator[AttackResult]) -> None:
+        latest: dict[Observer, AttackResult] = {}
         try:
             for result in results:
-                save_attack(run, name, result)
+                latest[result.observer] = result
+                save_attack(run, name, *latest.values())
         except CannotAttack as reason:
             save_attack(run, name, Skipped(observer=observer, skipped=str(reason)))
 
@@ -76,7 +78,8 @@ def measure(run: SavedRun, settings: Settings) -> None:
     if "inversion" in settings.attacks:
         from fedpriv.runs.measures.inversion import measure_inversion
 
-        save("inversion", settings.inversion.observer, measure_inversion(run, settings.inversion))
+        observer = settings.inversion.observer or "server"
+        save("inversion", observer, measure_inversion(run, settings.inversion))
     if "attribute" in settings.attacks:
         from fedpriv.runs.measures.attribute import measure_attribute
 

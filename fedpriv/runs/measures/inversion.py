@@ -14,9 +14,17 @@ import pandas as pd
 
 from fedpriv.app.simulated import region_stream
 from fedpriv.attacks import CannotAttack
+from fedpriv.attacks.reconstruction import subset_sums
 from fedpriv.attacks.reconstruction.attack import Reconstruction, invert
 from fedpriv.attacks.reconstruction.cells import Comparison, draw, match, schema_rows, typical_rows
-from fedpriv.attacks.reconstruction.observation import Observation, observations, of_update
+from fedpriv.attacks.reconstruction.observation import (
+    Observation,
+    input_blocks,
+    observations,
+    of_update,
+    single_observations,
+)
+from fedpriv.attacks.reconstruction.rare import RareBins
 from fedpriv.attacks.results import Inversion, InversionScores, RebuiltColumn
 from fedpriv.core import files
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
@@ -24,11 +32,15 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import track
 from fedpriv.core.result import Interval, student_margin
 from fedpriv.core.rows import RegionRows, Rows
+from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import InversionSettings
 from fedpriv.core.view import View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.wording import counted
+from fedpriv.jobs.fedavg import first_step
 from fedpriv.models.local import local_update
+from fedpriv.models.registry import task_for
+from fedpriv.models.tasks.regression import Regression
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
 from fedpriv.queries.updates import TrainingQuery
@@ -39,6 +51,7 @@ from fedpriv.store.run import SavedRun, installed_versions
 _MADE_UP_ROWS = 2000
 _SPREAD_ROWS = 20_000  # from each region: enough for the columns' standard deviations
 _CONTROLS = 2
+_RARE_ROWS = 2  # for each update that the settings ask for
 _FINISHED = "private/inversion"
 
 _CONFIDENT = 0.8  # the confidence from which the attacker would rely on a cell
@@ -65,65 +78,121 @@ class Case(NamedTuple):
 
 
 def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[Inversion]:
-    """Yield the result so far after each update, marked `partial`, and then the whole one."""
+    """Yield the result so far after each update, marked `partial`, and then each observer's."""
     regions = {region.name: region for region in truth.load_regions(run)}
-    view = observe(run, settings.observer, next(iter(regions)))
-    if not view.rounds:
-        raise CannotAttack("The updates are encrypted, and this observer has no key.")
-    if run.recipe.architecture.binning:
-        raise CannotAttack(
-            "Its search needs a model that is smooth in its inputs, and bins are not."
-        )
     if run.recipe.architecture.module:
         raise CannotAttack("Its search needs to know the layers, and a module's are its own.")
-    if run.recipe.architecture.task == "regression":
-        raise CannotAttack("Its search tries each class for a row, and this target is an amount.")
-    cases, replay, note = _select(run, view, regions, settings)
-    encoding = Encoding(view.table_schema)
-    prior, others, knowledge = _prior(encoding, regions, settings.known_rows)
-    trained = np.concatenate([region.train.x[:_SPREAD_ROWS] for region in regions.values()])
-    comparison = Comparison.from_rows(encoding.blocks, trained)
-    # For the data's owner alone: each true row above the one rebuilt for it.
-    listing, lines = truth.private_folder(run) / "reconstruction.csv", list[list[object]]()
-    columns, target = [block.name for block in encoding.blocks], encoding.schema.target.column
-    header = ["batch", "row", "version", *columns, target, "cells_right", "unsure_of"]
-    scores, methods = list[BatchScore](), Counter[str]()
-    for number, (observation, true) in enumerate(track(cases, "Rebuilding rows")):
-        rebuilt = _rebuild(run, settings, number, observation, prior)
-        generator = seeded_generator("inversion baseline", number)
-        scores.append(score_batch(comparison, true, rebuilt, others, generator))
-        methods[rebuilt.method] += 1
-        batch = f"replay {number + 1}" if replay else number + 1
-        lines += [[batch, *line] for line in _lines(encoding, true, rebuilt, scores[-1])]
-        files.write_csv(listing, header, lines, private=True)
-        silent = "Updates that were zero, or from a diverged model, and left only a guess"
-        result = Inversion(
-            **summarise(scores, columns).given(),
-            observer=view.observer,
-            replay=replay,
-            note=f"{note} {silent}: {count}." if (count := methods["prior alone"]) else note,
-            knowledge=knowledge,
-            round=settings.round,
-            batches=len(scores),
-            rows_per_batch=sum(len(each.right) for each in scores) / len(scores),
-            methods=methods,
-        )
-        yield result.replace(partial=True)
+    usual: list[Observer] = ["server", "region"] if run.recipe.architecture.binning else ["server"]
+    bench, finished = _Bench(run, regions, settings), list[Inversion]()
+    for observer in [settings.observer] if settings.observer else usual:
+        view = observe(run, observer, next(iter(regions)))
+        if not view.rounds:
+            raise CannotAttack("The updates are encrypted, and this observer has no key.")
+        cases, replay, note = _select(run, view, regions, bench.settings)
+        if replay and finished and finished[0].replay:  # a replay is the same for everybody
+            result = finished[0].replace(observer=observer, note=note)
+        else:
+            listing = f"reconstruction-{observer}.csv" if finished else "reconstruction.csv"
+            for result in bench.results(view, cases, replay, note, listing):
+                yield result.replace(partial=True)
+        if replay and run.recipe.architecture.binning:
+            result = result.replace(rare_rows=bench.rare_rows(view))
+        finished.append(result)
     if any(plan.noise_multiplier for plan in run.recipe.regions):
-        controls = []
-        for quiet, true in islice(_replays(run, view, regions, settings, noisy=False), _CONTROLS):
-            rebuilt = invert(quiet, prior, settings, seeded_generator("inversion control"))
-            controls.append(match(comparison, true.x, rebuilt.x)[1].mean())
-        result = result.replace(control_accuracy=np.mean(controls))
-    yield result
+        control = bench.control(view)
+        finished = [each.replace(control_accuracy=control) for each in finished]
+    yield from finished
     shutil.rmtree(run.path / _FINISHED, ignore_errors=True)
 
 
-def _prior(encoding: Encoding, regions: Regions, known_rows: int) -> tuple[Rows, Rows, str]:
+class _Bench:
+    """What every observer's attack on a run shares: its prior, and how its rows are scored."""
+
+    def __init__(self, run: SavedRun, regions: Regions, settings: InversionSettings) -> None:
+        recipe, self.encoding = run.recipe, Encoding(run.manifest.table_schema)
+        # Until `additive` has taken a step, a residual tells no two rows of a class apart.
+        telling = min(first_step(recipe) + (recipe.architecture.kind == "additive"), recipe.rounds)
+        self.run, self.regions = run, regions
+        self.settings = settings.replace(round=max(settings.round, telling))
+        self.prior, self.others, self.knowledge = _prior(run, regions, settings.known_rows)
+        trained = Rows.concat([each.train.take(slice(_SPREAD_ROWS)) for each in regions.values()])
+        self.comparison = Comparison.from_rows(self.encoding.blocks, trained.x)
+        if recipe.architecture.amounts:
+            self.comparison = self.comparison.with_target(trained.y)
+        self.columns = [block.name for block in self.encoding.blocks]
+
+    def results(
+        self, view: View, cases: Sequence[Case], replay: bool, note: str, listing: str
+    ) -> Iterator[Inversion]:
+        """Yield the result after each case. `listing` shows each true row above its rebuilt one."""
+        path, target = truth.private_folder(self.run) / listing, self.encoding.schema.target.column
+        header = ["batch", "row", "version", *self.columns, target, "cells_right", "unsure_of"]
+        scores, methods, lines = list[BatchScore](), Counter[str](), list[list[object]]()
+        settings = self.settings.replace(observer=view.observer)
+        for number, (observation, true) in enumerate(track(cases, "Rebuilding rows")):
+            rebuilt = _rebuild(self.run, settings, number, observation, self.prior)
+            generator = seeded_generator("inversion baseline", number)
+            scores.append(score_batch(self.comparison, true, rebuilt, self.others, generator))
+            methods[rebuilt.method] += 1
+            batch = f"replay {number + 1}" if replay else number + 1
+            lines += [[batch, *line] for line in _lines(self.encoding, true, rebuilt, scores[-1])]
+            files.write_csv(path, header, lines, private=True)
+            silent = "Updates that were zero, or from a diverged model, and left only a guess"
+            yield Inversion(
+                **summarise(scores, self.columns).given(),
+                observer=view.observer,
+                replay=replay,
+                note=f"{note} {silent}: {count}." if (count := methods["prior alone"]) else note,
+                knowledge=self.knowledge,
+                round=settings.round,
+                batches=len(scores),
+                rows_per_batch=sum(len(each.right) for each in scores) / len(scores),
+                methods=methods,
+            )
+
+    def control(self, view: View) -> float:
+        """Return the fraction of cells that come back from a replay without the noise."""
+        replays, right = _replays(self.run, view, self.regions, self.settings, noisy=False), []
+        for quiet, true in islice(replays, _CONTROLS):
+            rebuilt = invert(
+                quiet, self.prior, self.settings, seeded_generator("inversion control")
+            )
+            right.append(match(self.comparison, true.x, rebuilt.x)[1].mean())
+        return float(np.mean(right))
+
+    def rare_rows(self, view: View) -> InversionScores | None:
+        """Score one row from each of the emptiest bins. The baselines know its bin as well."""
+        if not next(single_observations(view, 1), None):
+            return None
+        bins, generator, scores = RareBins(view), seeded_generator("rare bins"), list[BatchScore]()
+        if not (own := [self.regions[p.name].train for p in bins.plans if p.name in self.regions]):
+            return None
+        rows, others = Rows.concat(own), draw(self.others, _MADE_UP_ROWS, generator)
+        places, unsure = bins.model.bins(rows), np.zeros((1, len(self.columns)))
+        unscored = np.ones(len(rows), bool)
+        for column, bin_ in bins.rarest(len(self.columns)):
+            if not len(inside := np.flatnonzero((places[:, column] == bin_) & unscored)[:1]):
+                continue
+            unscored[inside] = False
+            x, y, _ = bins.rebuild(bins.moved(self.prior, column, bin_), bin_, generator)
+            rebuilt, guesses = (
+                Reconstruction(x, y, unsure, "rare bin"),
+                bins.moved(others, column, bin_),
+            )
+            scores.append(
+                score_batch(self.comparison, rows.take(inside), rebuilt, guesses, generator)
+            )
+            if len(scores) == _RARE_ROWS * self.settings.updates:
+                break
+        return summarise(scores, self.columns).replace(columns={}) if scores else None
+
+
+def _prior(run: SavedRun, regions: Regions, known_rows: int) -> tuple[Rows, Rows, str]:
     """Return the attacker's rows, the baselines' rows that include them, and that in words."""
-    generator = seeded_generator("inversion prior")
+    generator, schema = seeded_generator("inversion prior"), run.manifest.table_schema
+    blocks = input_blocks(schema, run.recipe.architecture)
     held_out = Rows.concat([region.test for region in regions.values()])
-    made_up = schema_rows(encoding.blocks, len(encoding.schema.classes), _MADE_UP_ROWS, generator)
+    made_up = schema_rows(blocks, len(schema.classes), _MADE_UP_ROWS, generator)
     count = min(known_rows, len(held_out))
     extra = f", and {count:,} rows of other people" if count else ""
     return (
@@ -141,9 +210,12 @@ def _select(
     cases: list[Case] = []
     too_large: list[int] = []
     obstacle, kind = "This observer saw no update but its own", "update"
+    most, limit = settings.max_rows, "inversion.max_rows"
+    if run.recipe.architecture.kind == "additive" and most > subset_sums.MOST_ROWS:
+        most, limit = subset_sums.MOST_ROWS, "the limit under additive"
     for observation in observations(view, settings.round):
         kind = "update" if len(observation.plans) == 1 else "sum of updates"
-        if observation.rows > settings.max_rows:
+        if observation.rows > most:
             too_large.append(observation.rows)
         elif (true := _true_rows(run, regions, observation)) is None:
             obstacle = "Which rows the saved updates used is not known, so they cannot be scored"
@@ -161,7 +233,7 @@ def _select(
     if too_large:
         obstacle = (
             f"Each saved {kind} covers {min(too_large):,} rows or more, too many to invert "
-            f"(inversion.max_rows is {settings.max_rows})"
+            f"({limit} is {most})"
         )
     cases = list(islice(_replays(run, view, regions, settings), settings.updates))
     note = (
@@ -238,7 +310,11 @@ def _lines(
 
 def _in_words(encoding: Encoding, x: Floats, y: Ints) -> list[list[object]]:
     rows = encoding.decode(x).itertuples(index=False)
-    labels = (encoding.schema.classes[label] for label in y)
+    task = task_for(encoding.schema)
+    if isinstance(task, Regression):
+        labels = [_plain(value) for value in task.in_own_units(y).tolist()]
+    else:
+        labels = [encoding.schema.classes[label] for label in y]
     return [[*map(_plain, row), label] for row, label in zip(rows, labels, strict=True)]
 
 
@@ -270,8 +346,8 @@ def score_batch(
         name: np.concatenate([match(comparison, true.x, x)[1] for x in draws])
         for name, draws in guesses.items()
     }
-    confident = (rebuilt.confidence[partners] >= _CONFIDENT) & paired[:, None]
-    label_right = (rebuilt.y[partners] == true.y) & paired
+    confident = (rebuilt.confidence[partners, : right.shape[1]] >= _CONFIDENT) & paired[:, None]
+    label_right = (np.abs(rebuilt.y[partners] - true.y) <= comparison.of_target) & paired
     return BatchScore(partners, right, confident, label_right, baselines)
 
 
