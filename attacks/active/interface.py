@@ -5,14 +5,16 @@ from typing import Protocol
 
 from fedpriv.attacks import CannotAttack
 from fedpriv.core.arrays import Doubles, Floats
-from fedpriv.core.recipe import Recipe, RegionPlan
+from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.fedavg import planned_queries
 from fedpriv.queries.updates import TrainingQuery
 
 
 class Ask(Protocol):
-    def __call__(self, region: str, model: Floats, rounds: int) -> Doubles:
+    def __call__(
+        self, region: str, architecture: Architecture, model: Floats, rounds: float
+    ) -> Doubles:
         """Send `model` in so many rounds, and return the region's mean update.
 
         Where the regions share the noise, the updates of all but the colluders are added to it.
@@ -32,6 +34,15 @@ class Access:
         """Return the region's training rounds: all that one replay may use."""
         planned = planned_queries(self.recipe)[region].items()
         return sum(count for query, count in planned if isinstance(query, TrainingQuery))
+
+    def all_rounds(self, region: str) -> float:
+        """Return `rounds`, and what a counting round is worth beside them where they pool.
+
+        A node charges the same if it is asked to train in that round, with that round's noise.
+        """
+        ratio = self.recipe.plan(region).counting_noise_ratio
+        counts = self.recipe.rounds_of(region) > self.rounds(region) and self.is_one_sum(region)
+        return self.rounds(region) + (ratio**-2 if ratio and counts else 0)
 
     def summed_with(self, region: str) -> list[str]:
         """Return the regions whose rows are in the answer. The largest others collude."""

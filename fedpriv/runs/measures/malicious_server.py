@@ -18,30 +18,32 @@ from fedpriv.app import engines
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.active.inconsistency import dead_model, tampered, tricks
 from fedpriv.attacks.active.interface import Access
-from fedpriv.attacks.active.membership import attack
+from fedpriv.attacks.active.membership import Aim, aim
 from fedpriv.attacks.active.reconstruction import read_column, rebuild, require_countable
-from fedpriv.attacks.active.traps import Columns
-from fedpriv.attacks.membership.interface import Attacker, Examples
-from fedpriv.attacks.membership.result import KnownLeak, Membership, MembershipBound
+from fedpriv.attacks.membership.interface import Attacker, Examples, Guesses
+from fedpriv.attacks.membership.result import AttackDetails, KnownLeak, Membership, MembershipBound
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.attacks.results import Attempt, HiddenColumn, Inconsistency, TrapReconstruction, Trick
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
+from fedpriv.core.continuous_target import OUTPUT_LIMIT, STEP
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.intervals import share_interval
 from fedpriv.core.progress import track
-from fedpriv.core.recipe import Recipe
+from fedpriv.core.recipe import Architecture, Recipe
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.run import ActiveAttack, MembershipSettings, Resources, Settings
 from fedpriv.core.view import View
+from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.jobs.fedavg import FedAvg, first_step
 from fedpriv.jobs.training import Training, initial_round
+from fedpriv.models.binned.bins import bins_of
 from fedpriv.privacy.policy import LARGEST_WEIGHT
-from fedpriv.privacy.randomness import SeededStream
+from fedpriv.privacy.randomness import SeededStream, seeded_generator
 from fedpriv.queries.updates import TrainingQuery
 from fedpriv.runs.bounds import bound, pooled_tradeoff, region_tradeoffs
 from fedpriv.runs.measures.membership import list_exposed, score
-from fedpriv.runs.measures.trial import draw_trial, leaky_federation
+from fedpriv.runs.measures.trial import Trial, draw_trial, leaky_federation
 from fedpriv.runs.results import AttackResult
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
@@ -51,7 +53,9 @@ _AS_EXPOSED = 0.97  # of the worst region's limit, above chance
 _ENOUGH_PEOPLE = 1000
 _NAMED, _FEWEST_NAMED = 500, 20  # members whose hidden column is read
 _EXACT = 1e-4  # in the inputs' units, where a number's range is 2: single precision's rounding
+_TARGET_WITHIN = 0.01  # of a continuous target's range
 _SINGLED_OUT = 0.9  # from this fraction of the sum on
+_WITHIN_BINS = "A number counts as right if it lies in the right one of the model's bins."
 _UNREADABLE = "The server got a ciphertext. A region's key would open it."
 _NOT_CANCELLED = "do not cancel"  # in the message on masks; any other stop is no defence
 
@@ -63,31 +67,32 @@ def _simulated_regions(run: SavedRun) -> list[RegionRows]:
 
 
 def access_to(
-    recipe: Recipe, schema: Schema, regions: Sequence[RegionRows], resources: Resources, seed: int
+    recipe: Recipe, schema: Schema, regions: Sequence[RegionRows], resources: Resources, *seed: int
 ) -> Access:
     """Return a server's access to replays. Every answer draws fresh batches and noise."""
     rows, answers = {region.name: region.train for region in regions}, count()
 
-    def answer(region: str, model: Floats, pooled: int) -> Doubles:
+    def answer(region: str, architecture: Architecture, model: Floats, pooled: float) -> Doubles:
         total = np.zeros(len(model))
         for name in access.summed_with(region):
             plan = recipe.plan(name)
             if pooled > 1:
                 plan = plan.replace(noise_multiplier=plan.noise_multiplier / math.sqrt(pooled))
-            query = TrainingQuery(architecture=recipe.architecture, plan=plan)
-            stream = SeededStream(seed, "malicious server", next(answers))
+            query = TrainingQuery(architecture=architecture, plan=plan)
+            stream = SeededStream(*seed, "malicious server", next(answers))
             found = query.answer(model, rows[name], stream, resources)
             if query.is_share:
                 found = query.mean_of_shares(found, recipe.plan(region).rows)
             total += found
         return total
 
-    def ask(region: str, model: Floats, rounds: int) -> Doubles:
+    def ask(region: str, architecture: Architecture, model: Floats, rounds: float) -> Doubles:
         if not (np.abs(model) <= LARGEST_WEIGHT).all():
             raise CannotAttack("The trap needs larger weights than a node accepts.")
         # The mean of so many Gaussian draws is one draw with less noise.
         pooled = rounds if access.is_one_sum(region) else 1
-        mean = np.mean([answer(region, model, pooled) for _ in range(rounds // pooled)], axis=0)
+        times = round(rounds / pooled)
+        mean = np.mean([answer(region, architecture, model, pooled) for _ in range(times)], axis=0)
         if not np.isfinite(mean).all():
             raise CannotAttack("Training diverged on the trap's weights.")
         return np.asarray(mean)
@@ -119,25 +124,64 @@ def measure_trap_membership(run: SavedRun, settings: Settings) -> Iterator[Membe
     named = np.bincount(trial.candidates.region[trial.scored], minlength=len(bounds)).tolist()
     aimed_at = _least_protected(asked, dict(zip(recipe.names, named, strict=True)))
     attacker = Attacker(trial.candidates, trial.population, membership, resources)
-    guesses, chosen = attack(access, attacker, trial.scored, aimed_at)
+    aims, times = aim(access, attacker, trial.scored, aimed_at)
+    trial = trial.take(np.concatenate([each.people for each in aims]))
+    scores, members = [], []
+    for number in track(range(times), "Setting traps"):
+        member, rows = _redrawn(trial, regions, settings.seed, number)
+        replays = access_to(recipe, schema, rows, resources, settings.seed, number)
+        scores.append(_scores(aims, replays))
+        members.append(member)
+    label = "trap_membership-malicious_server"
+    if len(set(trial.member)) == 2:
+        list_exposed(run, label, trial, Guesses(scores[0]), membership.list_exposed, trial.scored)
+    details = AttackDetails(replays=times * sum(len(each.replays) for each in aims))
+    guesses, trial = Guesses(np.concatenate(scores), 0.0, details), trial.repeated(members)
     # A region's figures need people on both sides.
     region = trial.candidates.region
-    both = np.intersect1d(region[chosen & trial.member], region[chosen & ~trial.member])
-    if not len(both):
+    if not len(both := np.intersect1d(region[trial.member], region[~trial.member])):
         raise CannotAttack("The people who got a trap are too few to score.")
-    trial = replace(trial, scored=chosen & np.isin(region, both))
+    trial = replace(trial, scored=np.isin(region, both))
     view = View("malicious_server", None, recipe, schema, None, ())
-    label = "trap_membership-malicious_server"
-    list_exposed(run, label, trial, guesses, membership.list_exposed, trial.scored)
     knowledge = (
         f"The attacker chooses the weights of every round, and sees {_what_it_sees(recipe)}. It "
         f"holds a list with {100 * membership.known_share:g}% of each region's records, and tests "
         "people of the least protected regions whom a trap can tell from the rest of that list."
     )
+    if times > 1:
+        knowledge += (
+            f" Those are {len(members[0]):,} records, so each was tested {times} times, and "
+            "which of them are members was drawn afresh each time."
+        )
     pooled = bound(pooled_tradeoff(run))
     control = _known_leak(recipe.architecture.binning is not None)
     found = score(view, trial, guesses, membership.known_share, control, pooled, bounds)
     yield found.replace(knowledge=knowledge)
+
+
+def _scores(aims: Sequence[Aim], access: Access) -> Doubles:
+    return np.concatenate([each.scores(access) for each in aims])
+
+
+def _redrawn(
+    trial: Trial, regions: Sequence[RegionRows], seed: int, number: int
+) -> tuple[Bools, Sequence[RegionRows]]:
+    """Return who is a member in one more try, and the regions' rows then. The first is the run's.
+
+    After that, each of the trial's people is a member on a fair coin.
+    """
+    if not number:
+        return trial.member, regions
+    member = seeded_generator(seed, "trap coins", number).random(len(trial.member)) < 0.5
+
+    def with_members(region: RegionRows) -> RegionRows:
+        stay = ~np.isin(region.train.source, trial.source[~member])
+        join = np.isin(region.test.source, trial.source[member])
+        if stay.all() and not join.any():
+            return region
+        return replace(region, train=Rows.concat([region.train.take(stay), region.test.take(join)]))
+
+    return member, [with_members(region) for region in regions]
 
 
 def _least_protected(
@@ -160,8 +204,9 @@ def _known_leak(binned: bool) -> KnownLeak:
     access = access_to(leaky.recipe, leaky.table_schema, regions, Resources(), 0)
     small = MembershipSettings(effort=1e-3)
     attacker = Attacker(trial.candidates, trial.population, small, Resources())
-    guesses, chosen = attack(access, attacker, trial.scored, leaky.recipe.names)
-    auc = auc_figures(guesses.scores[chosen], trial.member[chosen])
+    aims, _ = aim(access, attacker, trial.scored, leaky.recipe.names)
+    people = np.concatenate([each.people for each in aims])
+    auc = auc_figures(_scores(aims, access), trial.member[people])
     return KnownLeak(**auc.given(), found=auc.leak)
 
 
@@ -185,8 +230,9 @@ def measure_trap_reconstruction(run: SavedRun, settings: Settings) -> Iterator[T
         summed = [by_name[name] for name in access.summed_with(region.name)]
         train = Rows.concat([each.train for each in summed])
         test = Rows.concat([each.test for each in summed])
-        returned = (occurs_in(side.x, side.y, rows.x, rows.y) for side in (train, test))
-        found.append((occurs_in(rows.x, rows.y, train.x, train.y), rows.sure, *returned))
+        guessed, *sides = (_as_compared(access, each.x, each.y) for each in (rows, train, test))
+        returned = (occurs_in(side, guessed) for side in sides)
+        found.append((occurs_in(guessed, sides[0]), rows.sure, *returned))
     right, sure, members, outsiders = map(np.concatenate, zip(*found, strict=True))
     per_person = recipe.regions[0].rows_per_person
     hidden, note = _hidden_column(access, attacked[0], settings.attribute.column)
@@ -206,7 +252,7 @@ def measure_trap_reconstruction(run: SavedRun, settings: Settings) -> Iterator[T
         knowledge=f"The attacker chooses the weights of every round, and sees "
         f"{_what_it_sees(recipe)}. To rebuild rows it needs the schema alone. To read a hidden "
         "column, in replays of their own, it knows each person's class and other categories.",
-        note=note,
+        note=f"{_WITHIN_BINS} {note}".strip() if recipe.architecture.binning else note,
     )
 
 
@@ -218,7 +264,8 @@ def _without_noise(access: Access, region: RegionRows, settings: Settings) -> in
     recipe = access.recipe.replace(regions=[plan], schedule=[(0,)] * access.rounds(region.name))
     bare = access_to(recipe, access.schema, [region], settings, settings.seed)
     rows = rebuild(bare, region.name, recipe.rounds)
-    return int((occurs_in(rows.x, rows.y, region.train.x, region.train.y) & rows.sure).sum())
+    guessed, true = (_as_compared(bare, each.x, each.y) for each in (rows, region.train))
+    return int((occurs_in(guessed, true) & rows.sure).sum())
 
 
 def _hidden_column(
@@ -227,8 +274,8 @@ def _hidden_column(
     """Return how well a column is read, or why not. By default it is the one with most values."""
     blocks = [
         block
-        for block in Columns.of(access.schema).categories
-        if column is None or fold(block.name) == fold(column)
+        for block in Encoding(access.schema).blocks
+        if block.kind == "category" and (column is None or fold(block.name) == fold(column))
     ]
     if not blocks:
         return None, "No hidden column was read: attribute.column is not one of categories."
@@ -241,7 +288,7 @@ def _hidden_column(
     known, values = people.x.copy(), people.x[:, hidden.start : hidden.stop].argmax(axis=1)
     known[:, hidden.start : hidden.stop] = 0
     named = Examples(known, people.y, np.zeros(2 * count, np.int64))
-    right = read_column(access, region.name, named, hidden) == values
+    right = read_column(access, region.name, named, hidden.name) == values
     members, outsiders = right.reshape(count, 2).mean(axis=0).tolist()
     independent = count / access.recipe.regions[0].rows_per_person
     found = HiddenColumn(
@@ -256,12 +303,26 @@ def _hidden_column(
     return found, ""
 
 
-def occurs_in(x: Floats, y: Ints, others_x: Floats, others_y: Ints) -> Bools:
-    """Return which rows equal one of the others, in every input and in their class."""
-    if not len(x) or not len(others_x):
-        return np.zeros(len(x), bool)
-    tree = KDTree(np.column_stack([others_x, others_y]))
-    distances, _ = tree.query(np.column_stack([x, y]), p=np.inf, distance_upper_bound=_EXACT)
+def _as_compared(access: Access, x: Floats, y: Ints) -> Doubles:
+    """Return rows as numbers that agree within `_EXACT` if the rows count as the same.
+
+    Clipping keeps only the sign of a residual, so then a continuous target is left out.
+    """
+    architecture, target = access.recipe.architecture, y.astype(np.float64)
+    if architecture.amounts:
+        fraction = (y * STEP / OUTPUT_LIMIT).clip(-1, 1) / 2
+        target = fraction * _EXACT / _TARGET_WITHIN * (access.recipe.regions[0].clip_norm is None)
+    if not architecture.binning:
+        return np.column_stack([x, target])
+    columns = architecture.binning.columns[: len(access.schema.features)]
+    return np.column_stack([bins_of(columns, x), target])
+
+
+def occurs_in(rows: Doubles, others: Doubles) -> Bools:
+    """Return which rows equal one of the others."""
+    if not len(rows) or not len(others):
+        return np.zeros(len(rows), bool)
+    distances, _ = KDTree(others).query(rows, p=np.inf, distance_upper_bound=_EXACT)
     return np.asarray(np.isfinite(distances))
 
 

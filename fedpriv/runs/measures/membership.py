@@ -155,7 +155,7 @@ def score(
     pooled: MembershipBound | None,
     bounds: dict[str, MembershipBound | None],
 ) -> Membership:
-    twins, rows = trial.candidates.twins, trial.scored & trial.attacked(view)
+    twins, rows = trial.twins, trial.scored & trial.attacked(view)
 
     def shared(values: Doubles | Bools) -> Doubles:
         """Give identical records one value. Nothing but rounding or chance could separate them."""

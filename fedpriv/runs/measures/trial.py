@@ -30,6 +30,25 @@ class Trial:
     member: Bools
     scored: Bools  # as many members as non-members within each region
     source: Ints
+    tries: int = 1  # the candidates are the same people so many times over
+
+    @property
+    def twins(self) -> Ints:
+        """One number for each set of identical records within a try."""
+        people = len(self.member) // self.tries
+        once = (
+            self.candidates.take(slice(people)).twins if self.tries > 1 else self.candidates.twins
+        )
+        return np.ravel(once + (once.max() + 1) * np.arange(self.tries)[:, None])
+
+    def take(self, which: Ints) -> "Trial":
+        taken = self.member[which], self.scored[which], self.source[which]
+        return Trial(self.candidates.take(which), self.population, *taken)
+
+    def repeated(self, members: Sequence[Bools]) -> "Trial":
+        """Return the same people again and again, with these answers."""
+        again = self.take(np.tile(np.arange(len(self.member)), len(members)))
+        return replace(again, member=np.concatenate(members), tries=len(members))
 
     def attacked(self, view: View) -> Bools:
         """Return which candidates count: a region that attacks is not scored on its own records."""

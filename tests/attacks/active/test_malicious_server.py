@@ -10,12 +10,13 @@ from support import small_run, small_settings
 
 from fedpriv.app import engines
 from fedpriv.attacks import CannotAttack
-from fedpriv.attacks.active import traps
 from fedpriv.attacks.active.interface import require_readable
+from fedpriv.attacks.active.layers import layer_for
 from fedpriv.attacks.audit.score import best_threshold, lower_bounds
 from fedpriv.core.recipe import Architecture
 from fedpriv.jobs.fedavg import FedAvg
 from fedpriv.jobs.training import Training
+from fedpriv.models.dense.network import layers
 from fedpriv.privacy.mechanisms import Distributed, DpSgd
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.run.verdict import verdict_of
@@ -48,9 +49,7 @@ def test_these_attacks_cannot_import_the_truth():
         ("mechanism=none",),
         ("mechanism=none", "model.hidden=[16,8]"),
         ("mechanism=sparse", WIDE),
-        pytest.param(
-            ("mechanism=none", "model=additive", "model.hidden=null"), marks=pytest.mark.drill
-        ),
+        ("mechanism=none", "model=additive", "model.hidden=null"),
         ("mechanism=distributed", "mechanism.noise_multiplier=0", "model=wide_deep"),
     ],
     ids=" ".join,
@@ -88,14 +87,16 @@ def test_a_replay_answers_as_a_node_does_through_flower(tmp_path):
     run = create_run(small_settings(tmp_path / "run", *words))
     regions, schema = truth.load_regions(run), run.manifest.table_schema
     name, rows = regions[0].name, regions[0].train.take(slice(8))
-    units = np.column_stack([traps.Columns.of(schema).matching(rows.x), np.ones(8)])
-    model = traps.trapped_model(run.recipe.architecture, run.recipe.plan(name), units, rows.y, 1)
+    access = access_to(run.recipe, schema, regions, run.settings, 0)
+    layer = layer_for(access)
+    units = np.column_stack([layer.matching(rows.x, 1), np.ones(8)])
+    architecture, model = layer.model(layer.against(run.recipe.plan(name), units, rows.y, 1))
     server = FedAvg()
     server.model_to_send = lambda number, region, honest: model
     engines.complete_here(run, Training(run.recipe, "fused", server, run.round(0)))
     real = observe(run, "server").rounds[0].updates[name]
-    replayed = access_to(run.recipe, schema, regions, run.settings, 0).ask(name, model, 1)
-    assert traps.first_layer(run.recipe.architecture, real)[:, -1].all()
+    replayed = access.ask(name, architecture, model, 1)
+    assert layers(architecture, real)[0][1].all()
     np.testing.assert_allclose(replayed, real, atol=1e-5)
 
 
@@ -114,10 +115,10 @@ def test_rows_come_back_whole_without_noise_and_not_with_it(tmp_path):
 
 
 def test_a_row_with_another_class_or_number_is_not_right():
-    x, y = np.array([[1, 0.5], [0, 0.25]], np.float32), np.array([0, 1])
-    assert occurs_in(x, y, x[::-1], y[::-1]).all()
-    assert not occurs_in(x, y[::-1], x, y).any()
-    assert not occurs_in(x + np.float32([0, 1e-3]), y, x, y).any()
+    rows = np.array([[1, 0.5, 0], [0, 0.25, 1]])
+    assert occurs_in(rows, rows[::-1]).all()
+    assert not occurs_in(rows + np.array([0, 0, 1]), rows).any()
+    assert not occurs_in(rows + np.array([0, 1e-3, 0]), rows).any()
 
 
 @pytest.mark.parametrize(
