@@ -28,7 +28,8 @@ from fedpriv.runs.guarantees import privacy
 from fedpriv.store.run import SavedRun
 
 _NOISE_TOLERANCE = 0.02  # on top of six standard errors
-_TRIALS, _CANARIES_IN_A_TRIAL = 2500, 4096
+_TRIALS, _CANARIES_IN_A_TRIAL, _CANARIES_BESIDE_TRIALS = 2500, 4096, 1024
+_EXACT_ROUNDS = 20
 
 
 def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
@@ -43,11 +44,15 @@ def measure_audit(run: SavedRun, settings: Settings) -> Iterator[Audit]:
     plan, model = run.recipe.plan(name), run.recipe.architecture.kind
     if plan.summed:
         plan = plan.replace(summed=min(q.terms.summed or 1 for q in run.log().released()[name]))
-    result, trials = audit(plan, regions[name].rounds, settings, model), settings.canary.trials
+    rounds, count, trials = regions[name].rounds, settings.canary.count, settings.canary.trials
     if trials is None:
-        trials = 0 if settings.canary.count else math.ceil(_TRIALS / plan.rows_per_person)
-    if trials and plan.summed and plan.noise_multiplier and not result.refuted:
-        result = tightened(result, plan, regions[name].rounds, trials, settings)
+        trials = 0 if count else math.ceil(_TRIALS / plan.rows_per_person)
+    if repeats := bool(trials and plan.summed and plan.noise_multiplier):
+        # The trials give the bounds, so the rounds need only enough canaries to show a fault.
+        settings = settings.replace(canary={"count": count or _CANARIES_BESIDE_TRIALS})
+    result = audit(plan, rounds, settings, model)
+    if repeats and not result.refuted:
+        result = tightened(result, plan, rounds, trials, settings)
     yield result
     if result.refuted:
         raise FedprivError(
@@ -67,12 +72,14 @@ def audit(plan: RegionPlan, rounds: int, settings: Settings, model: str = "dense
         stages = [(counted, 1, "counted"), (trained, rounds - 1, "canary")]
     shape = math.ceil(wanted / len(stages[0][0].rows)), len(stages[0][0].rows)
     included = seeded_generator(settings.seed, "canary coins").random(shape) < 0.5
-    total, ratios = np.zeros(included.size), []
+    total, ratios, is_secure = np.zeros(included.size), [], settings.randomness == "secure"
     for canaries, count, seed_label in (stage for stage in stages if stage[1]):
-        stream_for = partial(_stream, settings, seed_label)
+        stream_for = partial(_stream, is_secure and not plan.summed, settings.seed, seed_label)
         readings = watch(canaries, included, count, stream_for, settings.trainer, settings)
         total += evidence(canaries, readings)
         ratios += [noise_ratio(canaries, readings)] if canaries.step_noise else []
+    if is_secure and plan.summed and plan.noise_multiplier:
+        ratios.append(_exact_noise(plan, settings))
     found, event = verdict(total, included.ravel(), delta), training_event(plan, rounds)
     claimed = guarantee(event, delta).epsilon
     ratio, error = max(ratios, key=lambda r: abs(r[0] - 1) - 6 * r[1]) if ratios else (None, 0.0)
@@ -103,11 +110,11 @@ def tightened(
 ) -> Audit:
     """Return the audit of shared noise with its lower bounds taken from repeated trials.
 
-    Gaussian rounds add up to one with less noise, and a trial runs that one. Faults that span
-    rounds are left to `found`.
+    Gaussian rounds add up to one with less noise, and the shares to one region's whole noise. A
+    trial runs that one answer. Faults that span rounds or regions are left to `found`.
     """
     precision = sum(n / each.noise_multiplier**2 for each, n in terms_over(plan, rounds))
-    pooled = plan.replace(noise_multiplier=precision**-0.5, class_weights=None)
+    pooled = _alone(plan).replace(noise_multiplier=precision**-0.5, class_weights=None)
     canaries = canaries_for(pooled, _CANARIES_IN_A_TRIAL)
     shift, count = plan.rows_per_person * precision**0.5, trials * len(canaries.rows)
     threshold = best_threshold(shift, count, found.delta)
@@ -122,14 +129,26 @@ def tightened(
         epsilon_refuted=found.claimed_epsilon is not None and least > found.claimed_epsilon,
         trials=trials,
         knowledge=f"{found.knowledge} The bounds come from {trials:,} more trials, each of one "
-        "round with the noise that all rounds leave together.",
+        "round with the noise that all rounds and regions leave together.",
     )
     return result.replace(note=_note(result))
 
 
-def _stream(settings: Settings, purpose: str, client: int, number: int) -> Stream:
-    secure = settings.randomness == "secure"
-    return SecureStream() if secure else SeededStream(settings.seed, purpose, client, number)
+def _alone(plan: RegionPlan) -> RegionPlan:
+    """Return the plan of a sum in which all other regions collude, so that one adds all noise."""
+    return plan.replace(summed=2, colluders=1)
+
+
+def _exact_noise(plan: RegionPlan, settings: Settings) -> tuple[float, float]:
+    """Return `noise_ratio` for the exact sampler, which is too slow to draw every share."""
+    canaries = canaries_for(_alone(plan), _CANARIES_IN_A_TRIAL)
+    nobody = np.zeros((1, len(canaries.rows)), bool)
+    readings = watch(canaries, nobody, _EXACT_ROUNDS, lambda *_: SecureStream(), "fused", settings)
+    return noise_ratio(canaries, readings)
+
+
+def _stream(is_secure: bool, seed: int, purpose: str, client: int, number: int) -> Stream:
+    return SecureStream() if is_secure else SeededStream(seed, purpose, client, number)
 
 
 def _note(result: Audit) -> str:

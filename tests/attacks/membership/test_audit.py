@@ -253,3 +253,18 @@ def test_the_audit_refutes_a_counting_round_without_its_noise(plan, monkeypatch)
     monkeypatch.setattr(DpSgd, "step_noise", lambda m, *a: REAL_NOISE(m, *a) * trains(m))
     found = audit(plan, ROUNDS, settings, "additive")
     assert found.refuted and not found.noise_as_claimed
+
+
+def test_the_audit_measures_the_exact_sampler_where_a_run_uses_it(monkeypatch):
+    settings, draw = (
+        Settings(canary={"count": 256}, randomness="secure"),
+        mechanisms.discrete_gaussian,
+    )
+
+    def weak_when_exact(stream, count, scale):
+        factor = 1 if isinstance(stream, SeededStream) else 0.8
+        return draw(SeededStream(*stream.uniform(1).astype(str)), count, factor * scale)
+
+    monkeypatch.setattr(mechanisms, "discrete_gaussian", weak_when_exact)
+    assert audit(SHARED, 2, settings.replace(randomness="seeded")).noise_as_claimed
+    assert audit(SHARED, 2, settings).noise_ratio == pytest.approx(0.8, abs=0.04)
