@@ -64,7 +64,7 @@ def hydra_session(folder: Path | None = None, name: str | None = None) -> Iterat
     defaults = Settings().to_full_dict()
     # These depend on other choices, and are filled in once those are known.
     defaults["train"]["rounds"] = defaults["model"]["hidden"] = None
-    defaults["aggregation"]["name"] = defaults["randomness"] = None
+    defaults["aggregation"]["name"] = defaults["randomness"] = defaults["attacks"] = None
     store = ConfigStore.instance()
     store.store(name="default_settings", node=defaults)
     with initialize_config_module("fedpriv.conf", version_base="1.3", job_name="fedpriv"):

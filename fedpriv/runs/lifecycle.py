@@ -8,7 +8,7 @@ from fedpriv.app import engines
 from fedpriv.attacks.results import Attribute, Inversion
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
+from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings, usual_attacks
 from fedpriv.models.hardware import use_threads
 from fedpriv.runs import explain
 from fedpriv.runs.estimates import noisy_utility
@@ -73,7 +73,7 @@ def _settled(result: AttackResult) -> bool:
 
 def attack_defaults(run: SavedRun) -> Settings:
     """Where a later attack's settings start from: the run's own attacks, and nothing else."""
-    attacks = run.settings.attacks or Settings().attacks
+    attacks = run.settings.attacks or usual_attacks(run.settings.mechanism.name)
     return run.settings.replace(attacks=attacks, baselines=False, leakage={})
 
 

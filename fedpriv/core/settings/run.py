@@ -44,7 +44,7 @@ class MembershipSettings(Frozen):
 
 
 class CanarySettings(Frozen):
-    # None: 32,768 under dp_sgd, and 1,024 where each canary needs a client of its own.
+    # None: as many as the mechanism and the model make quick.
     count: Annotated[int, Field(strict=True, ge=16, le=1_000_000)] | None = None
     region: str | None = None  # whose mechanism is audited; None is the one with the largest ε
     # Repeated trials under distributed. None: 2,500, or none if `count` is given.
@@ -56,7 +56,8 @@ BatchRows = Annotated[int, Field(strict=True, ge=1, le=2048)]
 
 
 class InversionSettings(Frozen):
-    observer: Literal["server", "region"] = "server"
+    # None: the server, and for a binned model a region too.
+    observer: Literal["server", "region"] | None = stored_when_set()
     round: Count = 1  # the first round whose updates are attacked
     updates: Count = 7  # how many to attack, from that round on
     max_rows: BatchRows = 128  # updates that cover more give way to a replay
@@ -123,6 +124,13 @@ ActiveAttack = Literal["trap_membership", "trap_reconstruction", "inconsistency"
 AttackName = Literal[MembershipAttack, "canary", "inversion", "attribute", ActiveAttack]
 
 
+def usual_attacks(mechanism: object) -> tuple[AttackName, ...]:
+    """Under shared noise a round is one step, which makes the last two quick."""
+    honest: tuple[AttackName, ...] = ("loss", "gap", "shadow", "lira", "update_regression")
+    more: tuple[AttackName, ...] = ("trap_reconstruction", "canary")
+    return (*honest, "inversion", "trap_membership", *(more if mechanism == "distributed" else ()))
+
+
 class Resources(Frozen):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     # Per job: networks this small gain little from more.
@@ -145,15 +153,7 @@ class Settings(Resources):
     metric: MetricName | None = None  # what verdicts, sweeps and `select` judge by
     threshold: ThresholdSettings = ThresholdSettings()
 
-    attacks: tuple[AttackName, ...] = (
-        "loss",
-        "gap",
-        "shadow",
-        "lira",
-        "update_regression",
-        "inversion",
-        "trap_membership",
-    )
+    attacks: tuple[AttackName, ...] = usual_attacks("dp_sgd")
     membership: MembershipSettings = MembershipSettings()
     canary: CanarySettings = CanarySettings()
     inversion: InversionSettings = InversionSettings()
@@ -198,6 +198,8 @@ class Settings(Resources):
         if (randomness := content.get("randomness")) is None:
             noisy = mechanism.get("name") not in ("none", "sparse")
             randomness = "secure" if noisy and dataset.get("name") == "table" else "seeded"
+        if content.get("attacks") is None:
+            content = content | {"attacks": usual_attacks(mechanism.get("name"))}
         return content | {"train": train, "aggregation": aggregation, "randomness": randomness}
 
     @model_validator(mode="after")

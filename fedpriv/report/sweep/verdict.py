@@ -171,7 +171,7 @@ def _worst_finding(bare: Sequence[Point], protected: Sequence[Point]) -> str:
             said.append(f"{condition}, an attack told members from outsiders better than guessing.")
         elif any(point.auc() for point in group):
             said.append(f"{condition}, no attack clearly picked records out, which is no proof.")
-        rebuilt = [each for each in _best_inversions(group) if each.leak]
+        rebuilt = [each for each in _best_inversions(group) if each.beats_baseline]
         said += [f"{condition}, {_reconstruction(each)}" for each in rebuilt][:1]
     said += hidden_attacks(*_summaries([*bare, *protected]))
     return " ".join(said) or "No membership attack was run."
