@@ -274,6 +274,26 @@ class Study:
         )
         return synthesize(study, question, epsilon, Draw(rows, seed), path, compare).plain_frame()
 
+    def attack(self, *names: str, hide_below: int = 5) -> pd.DataFrame:
+        """Attack all that the study has answered, and write attacks/report.html in its folder.
+
+        It spends nothing. It reads the rows without noise, so its results are for the curator.
+        There is a row for each attack and protection, with its 95% interval and its proven limit.
+
+        Args:
+            names: Some of "membership", "rebuilding" and "audit". Without any, all.
+            hide_below: The noise is compared with hiding cells that have fewer rows than this.
+        """
+        from fedpriv.report.study_attacks.frame import attacks_frame
+        from fedpriv.report.study_attacks.present import write_attacks_page
+        from fedpriv.study.measures.dispatch import attack_study
+        from fedpriv.study.measures.stored import require_unrefuted
+
+        found = attack_study(self._folder, names, hide_below)
+        write_attacks_page(self._folder, found)
+        require_unrefuted(self._folder)
+        return attacks_frame(found)
+
     def release(self, out: PathLike, about: PathLike | None = None) -> Path:
         """Write a new folder with every result and one total ε. All of it may be published.
 

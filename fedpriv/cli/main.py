@@ -16,7 +16,7 @@ COMMANDS = {
     "train": "ask a study for a model",
     "synthesize": "ask a study for synthetic rows",
     "run": "train, save the rounds, attack and report; -m sweeps",
-    "attack": "attack a saved run without retraining it",
+    "attack": "attack a saved run, or all that a study has answered",
     "resume": "continue an interrupted run or sweep",
     "report": "write report.html for a run or a sweep",
     "inspect": "show how a file is read, and draft its schema",

@@ -51,10 +51,10 @@ def _print_tables(summary: Summary) -> None:
     for table in (regions, *main_tables(summary)):
         if table.name != "scores":  # the verdict gives the one that counts
             print_table(table)
-    _print_notes(HIDDEN_TITLE, explain(summary, briefly=True))
+    print_notes(HIDDEN_TITLE, explain(summary, briefly=True))
     in_verdict = doubts(summary)
     known = (text for text in assumptions(summary) if text not in in_verdict)
-    _print_notes("What the attackers knew", known)
+    print_notes("What the attackers knew", known)
 
 
 def print_sweep(sweep: Sweep, details: bool) -> None:
@@ -65,8 +65,8 @@ def print_sweep(sweep: Sweep, details: bool) -> None:
         print_table(table)
     summaries = [each.summary for each in sweep.finished()]
     if details:
-        _print_notes(HIDDEN_TITLE, explain(*summaries, briefly=True))
-    _print_notes("Failed jobs", failures(sweep))
+        print_notes(HIDDEN_TITLE, explain(*summaries, briefly=True))
+    print_notes("Failed jobs", failures(sweep))
     verdict = sweep_verdict(sweep, points)
     # The sweep's table gives ε, but an experiment's own need not.
     cards = verdict.cards[-1:] if own else ()
@@ -85,7 +85,7 @@ def _print_verdict(
     minor = {"public_sizes", "measurements"} if "seeded_noise" in dict(named) else {"public_sizes"}
     routine = {text for key, text in named if key in minor}
     if details:
-        _print_notes("Caveats", (text for text in all_caveats if text in routine))
+        print_notes("Caveats", (text for text in all_caveats if text in routine))
     headline = verdict.headline
     if PICKING_OUT in verdict.remarks:
         headline += (
@@ -99,7 +99,7 @@ def _print_verdict(
     left_out |= {PICKING_OUT, *routine}
     lines = [headline, *figures[-1:], *verdict.remarks, *doubts(*summaries)]
     lines += [*figures[:-1], *all_caveats]
-    _print_notes("Verdict", (line for line in lines if line not in left_out))
+    print_notes("Verdict", (line for line in lines if line not in left_out))
 
 
 def print_table(table: ReportTable) -> None:
@@ -144,7 +144,7 @@ def _print_heading(title: str) -> None:
     STDOUT.print(Text(printable(title), "bold"))
 
 
-def _print_notes(title: str, notes: Iterable[str]) -> None:
+def print_notes(title: str, notes: Iterable[str]) -> None:
     grid = rich.table.Table.grid(padding=(0, 1))
     grid.add_column()
     grid.add_column(overflow="fold")

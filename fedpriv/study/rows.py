@@ -71,11 +71,16 @@ def save(study: StudyFolder, records: Records, source: list[list[object]]) -> li
 
 def load(study: StudyFolder) -> Records:
     """Return the study's records, unless its file has other rows by now."""
-    tensors, notes = files.read_tensors(study.path / _ROWS)
-    files.require_format(study.path / _ROWS, notes, FORMAT)
-    records = _unpacked(study.schema, tensors, notes)
+    records = as_kept(study)
     _require_unchanged(study, records)
     return records
+
+
+def as_kept(study: StudyFolder) -> Records:
+    """Return the records that the study's answers are about, whatever has become of its file."""
+    tensors, notes = files.read_tensors(study.path / _ROWS)
+    files.require_format(study.path / _ROWS, notes, FORMAT)
+    return _unpacked(study.schema, tensors, notes)
 
 
 def for_training(records: Records, target: str) -> Records:

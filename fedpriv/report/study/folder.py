@@ -18,6 +18,7 @@ from fedpriv.runs.release import about as about_file
 from fedpriv.runs.release.about import About
 from fedpriv.runs.results import Privacy
 from fedpriv.study.folder import StudyFolder
+from fedpriv.study.measures.stored import require_unrefuted
 from fedpriv.study.release import StudyFacts, study_facts
 
 
@@ -28,6 +29,7 @@ def release_study(study: StudyFolder, out: Path, about: Path | None) -> tuple[Pr
     study's about.yaml, which a first release writes as a form to fill in.
     """
     require_new(out)
+    require_unrefuted(study)
     said, facts = about_file.find(about, study.path), study_facts(study)
     with written_whole(out) as folder, style.styled():
         _fill(folder, facts, said)

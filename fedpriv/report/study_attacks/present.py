@@ -6,8 +6,7 @@ from fedpriv.attacks.study.result import StudyAttacks
 from fedpriv.core.console import isolated
 from fedpriv.report.study_attacks import figures, tables
 from fedpriv.report.study_attacks.verdict import knowledge, verdict_of
-from fedpriv.report.terminal import _print_notes as print_notes
-from fedpriv.report.terminal import print_table
+from fedpriv.report.terminal import print_notes, print_table
 from fedpriv.report.toolkit import style
 from fedpriv.report.toolkit.page import Page, Section, write_page
 from fedpriv.study.folder import StudyFolder

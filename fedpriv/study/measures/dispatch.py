@@ -172,4 +172,6 @@ class _Attacks:
         """All rows, each in its region if any question knows that by name."""
         plans = map(questions.stored_plan, self._sums.values())
         shown = dict.fromkeys(name for respondents, _ in plans for name in respondents.shown)
-        return questions.columns_by_region(rows.load(self._study), Respondents((), None, (*shown,)))
+        return questions.columns_by_region(
+            rows.as_kept(self._study), Respondents((), None, (*shown,))
+        )

@@ -73,7 +73,7 @@ def test_other_attacks_results_are_kept_until_the_study_answers_more(study):
     assert not results()["membership"] and not Path("pay/attacks/tables/membership.csv").exists()
 
 
-def test_answers_with_half_their_noise_fail_the_command_until_they_are_gone(monkeypatch, capsys):
+def test_answers_with_half_their_noise_fail_the_command_and_stop_a_release(monkeypatch, capsys):
     study, normal = new_study(data=staff(600)), SecureStream.normal
     with monkeypatch.context() as patch:
         patch.setattr(SecureStream, "normal", lambda self, count: normal(self, count) / 2)
@@ -83,6 +83,19 @@ def test_answers_with_half_their_noise_fail_the_command_until_they_are_gone(monk
     assert "Do not rely on" in Path("pay/attacks/report.html").read_text()
     study.table(["quit"], epsilon=0.5)
     assert main(["attack", "pay", "attacks=[rebuilding]"]) == 1
+    with pytest.raises(fedpriv.FedprivError, match="contradicted the guarantee"):
+        study.release("public")
+
+
+def test_in_python_it_attacks_the_kept_rows_though_their_file_has_changed():
+    staff(600).to_csv("staff.csv", index=False)
+    study = new_study(data="staff.csv")
+    study.table(["gender", "salary"], cuts=FINE, epsilon=1)
+    staff(10).to_csv("staff.csv", index=False)
+    found = study.attack("rebuilding", hide_below=10).set_index("protection")
+    assert list(found.index) == ["noise", "hiding", "none", "guessing"]
+    assert found["value"]["none"] == 1 > found["limit"]["noise"] > found["low"]["noise"]
+    assert list(found.attrs["untested"]) == ["membership", "audit"]
 
 
 @pytest.mark.drill
