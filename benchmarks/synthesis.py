@@ -114,6 +114,10 @@ def main(data, peers):
             for generator in ("light-aim", "mst"):
                 rows, cpu, capped = peer(Path(peers), name, table, generator, epsilon)
                 show(name, epsilon, generator, *scores(table, rows), cpu, ", capped" * capped)
+            if (name, epsilon) == ("nist10", 1):  # with its defaults it may take hours elsewhere
+                rows, cpu, capped = peer(Path(peers), name, table, "aim", epsilon)
+                found = [math.nan] * 3 if capped else scores(table, rows)
+                show(name, epsilon, "aim", *found, cpu, ", capped" * capped)
 
 
 if __name__ == "__main__":

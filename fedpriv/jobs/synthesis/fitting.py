@@ -104,8 +104,9 @@ def fit(
         problem = _regression(column, terms, bins, sizes, tables, own, closing)
         effects, found = problem.solve(np.array([priors[t] for t in ranked]), effort.iterations)
         priors |= zip(ranked, found.tolist(), strict=True)
-        rounded = tuple(map(tuple, effects.round(3).tolist()))
-        steps.append(Step(column=column, terms=tuple(terms), effects=rounded, gaps=closing))
+        steps.append(
+            Step(column=column, terms=tuple(terms), effects=tuple(effects.flat), gaps=closing)
+        )
         take_step(steps[-1], bins, sizes, random)
     return Fit(tuple(steps), priors)
 
@@ -140,7 +141,8 @@ def _regression(
         parts = (each.weights.data, places[each.weights.indices], each.weights.indptr)
         matrices.append(sparse.csr_array(parts, (len(each.values), start.size)))
         of_sampling = _OF_SAMPLING * each_stands_for * np.abs(each.values) * bool(term)
-        variances.append(each.variances + of_sampling + (_OF_SAMPLING * each_stands_for) ** 2)
+        # No count can be matched more closely than to half a row, or half a stand-in.
+        variances.append(each.variances + of_sampling + (max(each_stands_for, 1) / 2) ** 2)
     return Regression(
         design=design(distinct, sizes, terms),
         weights=(repeats * each_stands_for).astype(np.float32),

@@ -15,6 +15,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Columns
 from fedpriv.core.settings.base import Frozen
 from fedpriv.jobs.synthesis.columns import BinnedColumn, Values, as_rows
+from fedpriv.jobs.synthesis.packed import Packed
 from fedpriv.jobs.synthesis.rules import Rule
 from fedpriv.queries.residuals import Axes
 
@@ -34,7 +35,7 @@ class Step(Frozen):
     # Each term is some earlier columns, the most telling first. The first term has none.
     terms: tuple[Axes, ...]
     # For each cell of each term in turn, what it adds to the logit of each of the column's bins.
-    effects: tuple[tuple[float, ...], ...]
+    effects: Packed
     gaps: tuple[Gap, ...] = ()  # those in which this column is drawn last
 
 
@@ -87,7 +88,8 @@ class Generator(Frozen):
 
 def take_step(step: Step, bins: Bins, sizes: Sequence[int], random: np.random.Generator) -> None:
     """Draw the step's column for every row, into `bins`."""
-    logits = design(bins, sizes, step.terms) @ np.array(step.effects, np.float32)
+    effects = np.array(step.effects, np.float32).reshape(-1, sizes[step.column])
+    logits = design(bins, sizes, step.terms) @ effects
     chances = softmax(logits, closed_bins(bins, sizes, step.column, step.gaps))
     parents = list(dict.fromkeys(column for term in step.terms for column in term))
     keys = [random.random(bins.shape[1]), *bins[parents[:_BALANCED_PARENTS][::-1]]]
@@ -147,10 +149,13 @@ def _systematic(chances: Floats, order: Ints, random: np.random.Generator) -> In
 
     Rows that are neighbours in `order` get each bin about as often as they should together.
     """
-    from_here_on = np.cumsum(chances[:, ::-1], axis=1)[:, ::-1]
-    drawn, left = np.zeros(len(chances), np.int64), order
-    for number in range(chances.shape[1]):
-        due = np.cumsum(chances[left, number] / from_here_on[left, number], dtype=np.float64)
+    by_bin = np.ascontiguousarray(chances[order].T)
+    from_here_on = by_bin.copy()
+    for number in reversed(range(len(by_bin) - 1)):
+        from_here_on[number] += from_here_on[number + 1]
+    drawn, left = np.zeros(len(chances), np.int64), np.arange(len(chances))
+    for number, own in enumerate(by_bin):
+        due = np.cumsum(own[left] / from_here_on[number, left], dtype=np.float64)
         is_drawn = np.diff(np.floor(due + random.random()), prepend=0) > 0
-        drawn[left[is_drawn]], left = number, left[~is_drawn]
+        drawn[order[left[is_drawn]]], left = number, left[~is_drawn]
     return drawn

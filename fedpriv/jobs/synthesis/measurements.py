@@ -19,7 +19,6 @@ from fedpriv.store.rounds import SavedRound
 
 LEAST_STDDEV = 0.01  # so that answers without noise can be weighed too
 _MISSES = 0.05  # how often some count may lie outside its margin
-_DECIMALS = 2  # of a stored count
 
 
 @dataclass(frozen=True)
@@ -113,9 +112,9 @@ def most_precise(
             ):
                 best[table.columns] = MeasuredTable(
                     columns=table.columns,
-                    counts=tuple(table.counts.ravel().round(_DECIMALS).tolist()),
+                    counts=tuple(table.counts.flat),
                     stddev=stddev,
-                    margin=-ndtri(_MISSES / len(stages) / cells / 2) * stddev + 10.0**-_DECIMALS,
+                    margin=-ndtri(_MISSES / len(stages) / cells / 2) * stddev,
                 )
     return tuple(best[table] for table in sorted(best, key=lambda each: (len(each), each)))
 

@@ -169,7 +169,7 @@ class SynthesisPlan:
             Step(
                 column=at,
                 terms=((),),
-                effects=((0.0,) * column.size,),
+                effects=(0.0,) * column.size,
                 gaps=tuple(gap for gap in gaps if max(gap) == at),
             )
             for at, column in enumerate(columns)

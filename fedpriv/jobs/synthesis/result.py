@@ -2,6 +2,7 @@
 
 from fedpriv.core.settings.base import Frozen
 from fedpriv.jobs.synthesis.generator import Generator
+from fedpriv.jobs.synthesis.packed import Packed
 from fedpriv.queries.residuals import Axes
 
 
@@ -9,7 +10,7 @@ class MeasuredTable(Frozen):
     """One measurement of a table of the generator's bins. Its counts are unbiased."""
 
     columns: Axes  # positions among the generator's
-    counts: tuple[float, ...]  # with the last column changing fastest
+    counts: Packed  # with the last column changing fastest
     stddev: float  # of the noise on each
     margin: float  # 19 times in 20, no count of any table has more noise than its table's margin
 

@@ -9,17 +9,13 @@ from fedpriv.core.errors import on_os_error, require_new
 from fedpriv.core.progress import notify
 from fedpriv.datasets.formats.writers import writer_for
 from fedpriv.jobs.synthesis.question import SynthesisQuestion
-from fedpriv.report.release import page as release
-from fedpriv.report.study.page import trust_card
-from fedpriv.report.synthesis import quality as words
 from fedpriv.report.synthesis.comparison import comparison_page
-from fedpriv.report.toolkit import page, style
-from fedpriv.report.toolkit.page import Page
+from fedpriv.report.toolkit import page
 from fedpriv.study.folder import StudyFolder
 from fedpriv.study.release import study_facts
 from fedpriv.study.synthesis import comparison
 from fedpriv.study.synthesis.asking import ask_generator
-from fedpriv.study.synthesis.frame import NOTE, TITLE, Draw, SyntheticRows, drawn, public_codes
+from fedpriv.study.synthesis.frame import Draw, SyntheticRows, drawn, public_codes
 
 COMPARISON = "private/synthetic-beside-real.html"  # in the study's folder
 
@@ -53,8 +49,9 @@ def synthesize(
         comparison.require_the_rows(study)
     rows = drawn(question, ask_generator(study, question, epsilon), study.schema, draw)
     if out:
-        with style.styled():
-            html = page.standalone(_page(study, rows, out))
+        from fedpriv.report.synthesis.page import quality_page  # its imports take seconds
+
+        html = quality_page(study_facts(study), rows, out.name)
         files.write_atomically(out, writer.write(rows.sheet(public_codes(study))))
         files.write_atomically(page_beside(out), html)
     if compare:
@@ -74,20 +71,3 @@ def _require_writable(out: Path) -> None:
     with on_os_error(f"Cannot write {out}", "Choose a folder that you may write in."):
         files.make_folder(out.parent)
         tempfile.TemporaryFile(dir=out.parent).close()
-
-
-def _page(study: StudyFolder, rows: SyntheticRows, out: Path) -> Page:
-    """Its ε is the study's so far, as the rows use the study's schema and its earlier tables."""
-    facts, where = study_facts(study), f"{len(rows.frame):,}, in {out.name}."
-    findings = words.sections(rows, study.schema, "synthetic", "Their quality", where)
-    cards = [release.guarantee_card(facts), trust_card(facts)]
-    covers = "This ε covers the rows, this page, and all else that the study had asked by then."
-    verdict = release.verdict(facts, None, cards)
-    return Page(
-        TITLE,
-        NOTE,
-        replace(verdict, remarks=[covers, *verdict.remarks]),
-        [],
-        footer=release.footer(facts, "study"),
-        findings=findings,
-    )
