@@ -10,7 +10,7 @@ from fedpriv.core.console import say
 
 _DESCRIPTION = """Ask a study for synthetic rows, and a page on their quality.
 
-The same question again costs nothing, so you can draw more rows or write another format."""
+Without --epsilon it draws more rows from the last answer, which costs nothing."""
 _EXAMPLES = """
   fedpriv synthesize pay rows.csv --epsilon 1
   fedpriv synthesize pay rows.sav --epsilon 1 --columns gender grade salary --target salary
@@ -44,7 +44,9 @@ def main(argv: list[str]) -> None:
     with orderly_stop():
         rows = output.synthesize(study, question, epsilon, draw, given.out, given.compare)
     say(f"Wrote {len(rows.frame):,} synthetic rows to {given.out}.")
-    say(f"{quality.headline(question, rows.quality)} {quality.criterion(question, rows.quality)}")
+    say(quality.headline(rows.question, rows.quality))
+    if verdict := quality.criterion(rows.question, rows.quality):
+        say(verdict)
     say(f"What they can and cannot be used for: {output.page_beside(given.out)}")
     say(budget_sentence(study.account(), like_the_last=True))
 

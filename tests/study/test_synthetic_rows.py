@@ -63,6 +63,7 @@ def test_the_rows_are_in_the_tables_own_terms_and_more_cost_nothing():
         ({"never": ["grade=1"]}, "list of conditions"),
         ({"never": [["quit=maybe"]]}, "no public value"),
         ({"never": [["quit=yes"], ["quit!=yes"]]}, "hardly any row"),
+        ({"never": [{"salary": range(20_000, 20_100, 2)}], "columns": None}, "more than 40"),
         ({"tolerance": 5}, "between 0 and 1"),
         ({"tolerance": 1e-5}, "the noise alone"),
         ({"rows": 0}, "number of rows"),
@@ -91,7 +92,7 @@ def test_a_wrong_rule_in_the_schema_is_refused_before_there_is_a_study():
 def test_people_are_protected_as_people():
     real = staff().assign(id=np.arange(4000) // 4)
     study = new_study(data=real, schema=SCHEMA | {"person": {"column": "id", "max_rows": 4}})
-    assert list(study.synthesize(1, FEW)) == FEW
+    assert list(study.synthesize(1, FEW)) == FEW == list(study.synthesize(rows=5))
     log = SavedRun.open(study.path / "questions/1").log()
     noises = [query.noise for each in log.requests for query in each.queries.values()]
     mu = np.linalg.norm([4 / each.noise_multiplier for each in noises])

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from fedpriv.core.arrays import Doubles, Ints
+from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import Category, Date, Feature, Number
 from fedpriv.jobs.synthesis.columns import BinnedColumn, Span, first_step, steps_in_cells
 from fedpriv.jobs.tables.bands import round_cuts, value_of
@@ -23,6 +24,7 @@ from fedpriv.queries.cells import (
 )
 
 _CELLS = 120  # about as many as a number has, unless it has fewer values
+_MOST_FIXED_CUTS = 40
 _SIGNIFICANT_DIGITS = 5  # of the range of a number that need not be whole
 _BEND = 0.25  # the usual second difference of a smooth histogram's logarithm
 STANDS_OUT = 3.0  # standard deviations
@@ -48,6 +50,11 @@ def grid_of(feature: Feature, conditions: Sequence[NumberFilter]) -> Grid:
         return Grid(feature.name, axis)
     span, log = _span(feature), isinstance(feature, Number) and feature.scale == "log"
     fixed = [cut for each in conditions for cut in _cuts_of(each)]
+    if len(_on_steps(fixed, span)) > _MOST_FIXED_CUTS:
+        raise FedprivError(
+            f"What is ruled out cuts {feature.name} at more than {_MOST_FIXED_CUTS} values.",
+            "Use fewer limits, or make it a category.",
+        )
     # Many rows may have just 0, or an end of the range.
     heaps = [0, _above(0), _above(span.low), span.high]
     usual = _on_steps(round_cuts(feature), span)

@@ -99,6 +99,12 @@ def synthesis_question(
     )
 
 
+def is_plain(question: SynthesisQuestion, schema: Schema, region_column: str | None) -> bool:
+    """Whether it is the question that is asked without any option."""
+    has_all = len(question.columns) == len(all_features(schema)) + bool(region_column)
+    return has_all and question == synthesis_question(schema, region_column)
+
+
 def _as_tables(keep: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
     is_list = isinstance(keep, list | tuple) and len(keep) <= MOST_KEPT
     if is_list and all(

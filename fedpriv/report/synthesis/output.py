@@ -8,13 +8,13 @@ from fedpriv.core import files
 from fedpriv.core.errors import on_os_error, require_new
 from fedpriv.core.progress import notify
 from fedpriv.datasets.formats.writers import writer_for
-from fedpriv.jobs.synthesis.question import SynthesisQuestion
+from fedpriv.jobs.synthesis.question import SynthesisQuestion, is_plain
 from fedpriv.report.synthesis.comparison import comparison_page
 from fedpriv.report.toolkit import page
 from fedpriv.study.folder import StudyFolder
 from fedpriv.study.release import study_facts
 from fedpriv.study.synthesis import comparison
-from fedpriv.study.synthesis.asking import ask_generator
+from fedpriv.study.synthesis.asking import ask_generator, last_question
 from fedpriv.study.synthesis.frame import Draw, SyntheticRows, drawn, public_codes
 
 COMPARISON = "private/synthetic-beside-real.html"  # in the study's folder
@@ -33,11 +33,13 @@ def synthesize(
     Args:
         study: Whose budget pays.
         question: What to ask.
-        epsilon: What it may cost. None draws from a stored generator.
+        epsilon: What it may cost. None draws from a stored generator, by default the latest.
         draw: Which rows to draw.
         out: A new file for them. Their page is written beside it.
         compare: Whether to write the internal page too.
     """
+    if epsilon is None and is_plain(question, study.schema, study.declared.region_column):
+        question = last_question(study) or question
     if out:
         writer = writer_for(out)
         most = min(writer.most_values // len(question.columns), writer.most_rows)

@@ -150,7 +150,7 @@ def _table(name: str, title: str, errors: Sequence[TableError], note: str = "") 
 
 def _chart(name: str, columns: Sequence[str], errors: Sequence[TableError]) -> list[style.Chart]:
     pairs = [each for each in errors if len(each.columns) == 2]
-    if len(pairs) < 3:
+    if len(pairs) < _MOST_UNFOLDED:
         return []
     limits = np.full((len(columns), len(columns)), np.nan)
     for each in pairs:

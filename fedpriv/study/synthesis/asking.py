@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import Schema
@@ -45,12 +46,21 @@ def ask_generator(
     return questions.ask(study, replace(SYNTHESIS, job=job), question, epsilon, check)
 
 
+def last_question(study: StudyFolder) -> SynthesisQuestion | None:
+    """Return the latest question for synthetic rows that was answered."""
+    return next(map(SYNTHESIS.question, reversed(_finished(study, SYNTHESIS))), None)
+
+
+def _finished(study: StudyFolder, kind: questions.Kind[Any, Any]) -> list[SavedRun]:
+    entries = enumerate(study.ledger.read().entries, 1)
+    folders = [study.ledger.folder_of(number) for number, each in entries if each.kind == kind.name]
+    return [SavedRun.open(folder) for folder in folders if (folder / kind.file).exists()]
+
+
 def _paid_tables(study: StudyFolder) -> Iterator[Answer]:
     """Yield the noisy sums behind every finished table."""
-    for number, entry in enumerate(study.ledger.read().entries, 1):
-        if entry.kind == TABLES.name and (study.ledger.folder_of(number) / TABLES.file).exists():
-            run = SavedRun.open(study.ledger.folder_of(number))
-            yield from map(Answer.of, run.saved_rounds(Synthesize.folder, run.log()))
+    for run in _finished(study, TABLES):
+        yield from map(Answer.of, run.saved_rounds(Synthesize.folder, run.log()))
 
 
 def _require_checkable(question: SynthesisQuestion, noise: float, rows: float | None) -> None:
