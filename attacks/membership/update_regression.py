@@ -34,6 +34,9 @@ _CLEAR_GAIN = 0.2  # of the width of the AUC's interval, before the usual tuning
 _NOTHING_LEFT, _MORE_WORK = 0.995, 2.2  # below this AUC in the rehearsal, the work is multiplied
 _WORK = {"server": 2.2e12, "region": 5e11}  # floating-point operations, 1e11 a CPU second
 _FEWEST_COLUMNS, _MOST_COLUMNS, _COLUMNS_UNDER_NOISE = 640, 2048, 512
+# Where a round's rate times its steps passes this, the order of its batches blurs it more than it
+# differs from the next. More groups then only slow the solver down.
+_LONG_ROUND, _COLUMNS_OF_LONG_ROUNDS = 4.0, 768
 _FEWEST_ITERATIONS, _WANTED_ITERATIONS, _MOST_ITERATIONS = 40, 70, 100
 _REHEARSED_RECORDS, _SUMMED_REGIONS = 4000, 3
 
@@ -72,7 +75,9 @@ def attack(view: View, attacker: Attacker) -> Guesses:
             effort = _effort(view, attacker, _MORE_WORK)
         (scores,) = _scores(view, attacker, effort, [tuning])
     details = AttackDetails(**vars(tuning), round_groups=effort.groups)
-    most_groups = min(len(view.rounds), _MOST_COLUMNS // units_used(view.recipe.architecture))
+    most_groups = min(
+        len(view.rounds), _useful_columns(view) // units_used(view.recipe.architecture)
+    )
     if unfinished and (effort.groups < most_groups or effort.iterations < _WANTED_ITERATIONS):
         details = details.replace(
             limited=f"To save time and memory it pooled the rounds into {effort.groups} groups "
@@ -84,6 +89,11 @@ def attack(view: View, attacker: Attacker) -> Guesses:
 
 def _noiseless(view: View) -> bool:
     return not any(plan.noise_multiplier for plan in view.recipe.regions)
+
+
+def _useful_columns(view: View) -> int:
+    length = np.mean([plan.learning_rate * plan.steps for plan in view.recipe.regions])
+    return _COLUMNS_OF_LONG_ROUNDS if length > _LONG_ROUND else _MOST_COLUMNS
 
 
 def _rehearse(
@@ -145,7 +155,8 @@ def _effort(view: View, attacker: Attacker, factor: float) -> _Effort:
         each = 4 * sum(size + columns for size in systems) * columns * (architecture.inputs + 20)
         return (work - setting_up) / each
 
-    most = _MOST_COLUMNS if _noiseless(view) else _COLUMNS_UNDER_NOISE * max(1, effort) ** 0.5
+    under_noise = _COLUMNS_UNDER_NOISE * max(1, effort) ** 0.5
+    most = _useful_columns(view) if _noiseless(view) else under_noise
     most = min(most, attacker.resources.memory_mb * 2**20 / (4 * max(sizes)))
     groups = max(1, min(len(view.rounds), int(most) // units))
     while (groups - 1) * units >= _FEWEST_COLUMNS and iterations(groups) < _WANTED_ITERATIONS:
