@@ -17,7 +17,7 @@ from fedpriv.models.local import local_update
 from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream
-from fedpriv.runs.measures.inversion import score_batch, summarise
+from fedpriv.runs.measures.rebuilt_rows import score_batch, summarise
 
 CATEGORIES = [
     {"name": f"c{size}", "kind": "category", "categories": list("abcdefgh"[:size]), "other": False}

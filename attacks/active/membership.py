@@ -28,6 +28,7 @@ _TRIED = 5  # people tried for each one wanted
 # Between a person and the next record, in the inputs' units. A smaller gap needs weights so
 # large that single precision would round the update away.
 _SMALLEST_GAP, _LARGEST_GAP = 2e-3, 2e-2
+_MOVED = 1e-6  # of one member's pull. A record that is predicted right pulls far less.
 _COMPARED_AT_ONCE = 2**22
 
 
@@ -56,7 +57,8 @@ class Aim:
         ]
         read = np.concatenate(reads)[self.trap]
         if plan.clip_norm is None:  # the unit moved or it did not
-            return np.asarray(((read != 0) - 0.5) / np.where(read != 0, copies, 1))
+            moved = np.abs(read) > _MOVED * abs(pull(plan) * self.replays[0][0].head)
+            return np.asarray((moved - 0.5) / np.where(moved, copies, 1))
         unit, others = pull(plan) * plan.clip_norm, (copies - 1) * self.prior  # unit: one member's
         variance = (access.stddev(self.region) / unit) ** 2 / rounds + others * (1 - self.prior)
         return np.asarray((read / unit - 0.5 - others) / (variance + 0.25))

@@ -93,8 +93,9 @@ class _Search:
         # In rows: a part with fewer may be empty.
         noise = access.stddev(region) / abs(self.one_row * layer.scale[-1])
         self.fewest = max(0.5, 2 * noise)
-        # A band is a difference between rounds, so every round must sum the same rows.
-        self.has_bands = bool(layer.architecture.binning) and access.is_one_sum(region)
+        self.has_bands = bool(layer.architecture.binning) and self.plan.steps == 1
+        # A band's ends are known from earlier rounds, unless each round draws other rows.
+        self.asks_ends = self.plan.clip_norm is None and not access.is_one_sum(region)
         weights = seeded_generator("trap score").normal(size=len(layer.is_number)) * layer.is_number
         self.score = weights / (np.abs(weights).sum() or 1.0)  # of a row: from -1 to 1
 
@@ -105,16 +106,18 @@ class _Search:
         """
         units, is_clipped = self.layer.usable_units(self.plan), self.plan.clip_norm is not None
         spare, chosen, taken, later = 1 if is_clipped else units / len(waiting), [], set(), []
-        while waiting and units > 0:
+        ends = 2 * self.asks_ends
+        while waiting and units > ends:
             cell = heapq.heappop(waiting)
             if is_clipped and cell.fixed in taken:
                 later.append(cell)
                 continue
             thresholds = np.array([-np.inf])
             if band := cell.band:  # an odd number, around the mean
-                count = max(1, 2 * int((min(spare, cell.rows, units) - 1) / 2) + 1)
+                count = max(1, 2 * int((min(spare, cell.rows, units - ends) - 1) / 2) + 1)
                 mean = float(np.clip(band.total[:-1] @ self.score / cell.rows, band.low, band.high))
-                places = np.linspace(-1, 1, count + 2)[1:-1]
+                places = np.linspace(-1, 1, count + 2)
+                places = places if self.asks_ends else places[1:-1]
                 thresholds = np.interp(places, [-1, 0, 1], [band.low, mean, band.high])
             chosen.append((cell, thresholds))
             taken.add(cell.fixed)
@@ -136,8 +139,10 @@ class _Search:
             if (band := cell.band) is None:
                 yield from self._parts(cell, _Band(-1, 1, own[0], np.zeros_like(own[0])), y)
                 continue
-            edges = [band.low, *thresholds.tolist(), band.high]
-            beyond = np.vstack([band.above + band.total, own, band.above])
+            edges, beyond = thresholds.tolist(), own
+            if not self.asks_ends:
+                edges = [band.low, *edges, band.high]
+                beyond = np.vstack([band.above + band.total, own, band.above])
             for at, total in enumerate(-np.diff(beyond, axis=0)):
                 if total[-1] > self.fewest:
                     part = _Band(edges[at], edges[at + 1], total, beyond[at + 1])

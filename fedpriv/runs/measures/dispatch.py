@@ -11,7 +11,7 @@ from fedpriv.core.errors import FedprivError, did_you_mean
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import Observer
-from fedpriv.core.settings.run import ActiveAttack, MembershipAttack, Settings
+from fedpriv.core.settings.run import MembershipAttack, Settings
 from fedpriv.datasets.schema import Schema, fold
 from fedpriv.models.registry import task_for
 from fedpriv.runs.results import AttackResult, SavedResults, save_attack
@@ -88,11 +88,20 @@ def measure(run: SavedRun, settings: Settings) -> None:
         from fedpriv.runs.measures.audit import measure_audit
 
         save("canary", "server", measure_audit(run, settings))
-    if active := [name for name in get_args(ActiveAttack) if name in settings.attacks]:
-        from fedpriv.runs.measures.malicious_server import MEASURES
+    if "trap_membership" in settings.attacks:
+        from fedpriv.runs.measures.malicious_server.membership import measure_trap_membership
 
-        for name in active:
-            save(name, "malicious_server", MEASURES[name](run, settings))
+        save("trap_membership", "malicious_server", measure_trap_membership(run, settings))
+    if "trap_reconstruction" in settings.attacks:
+        from fedpriv.runs.measures.malicious_server.reconstruction import (
+            measure_trap_reconstruction,
+        )
+
+        save("trap_reconstruction", "malicious_server", measure_trap_reconstruction(run, settings))
+    if "inconsistency" in settings.attacks:
+        from fedpriv.runs.measures.malicious_server.inconsistency import measure_inconsistency
+
+        save("inconsistency", "malicious_server", measure_inconsistency(run))
     if settings.leakage.trials:
         from fedpriv.runs.measures.leakage import measure_leakage
 

@@ -5,7 +5,6 @@ import contextlib
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from fedpriv.app.simulated import region_stream
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.reconstruction import subset_sums
 from fedpriv.attacks.reconstruction.attack import Reconstruction, invert
-from fedpriv.attacks.reconstruction.cells import Comparison, draw, match, schema_rows, typical_rows
+from fedpriv.attacks.reconstruction.cells import Comparison, draw, match, schema_rows
 from fedpriv.attacks.reconstruction.observation import (
     Observation,
     input_blocks,
@@ -25,12 +24,11 @@ from fedpriv.attacks.reconstruction.observation import (
     single_observations,
 )
 from fedpriv.attacks.reconstruction.rare import RareBins
-from fedpriv.attacks.results import Inversion, InversionScores, RebuiltColumn
+from fedpriv.attacks.results import Inversion, InversionScores
 from fedpriv.core import files
-from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
+from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import track
-from fedpriv.core.result import Interval, student_margin
 from fedpriv.core.rows import RegionRows, Rows
 from fedpriv.core.settings.base import Observer
 from fedpriv.core.settings.run import InversionSettings
@@ -44,6 +42,7 @@ from fedpriv.models.tasks.regression import Regression
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
 from fedpriv.queries.updates import TrainingQuery
+from fedpriv.runs.measures.rebuilt_rows import BatchScore, score_batch, summarise
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
 from fedpriv.store.run import SavedRun, installed_versions
@@ -54,22 +53,7 @@ _CONTROLS = 2
 _RARE_ROWS = 2  # for each update that the settings ask for
 _FINISHED = "private/inversion"
 
-_CONFIDENT = 0.8  # the confidence from which the attacker would rely on a cell
-_BASELINE_DRAWS = 4
-
-
 Regions = Mapping[str, RegionRows]
-
-
-@dataclass(frozen=True)
-class BatchScore:
-    """Arrays have one line for each true row. One that got no guess is wrong in every cell."""
-
-    partners: Ints  # the guess paired with each true row, or -1
-    right: Bools
-    confident: Bools
-    label_right: Bools
-    baselines: dict[str, Bools]  # as `right`, with the lines of several draws
 
 
 class Case(NamedTuple):
@@ -326,72 +310,3 @@ def _plain(cell: str | float | pd.Timestamp) -> object:
     if isinstance(cell, str):
         return cell
     return int(cell) if cell.is_integer() else float(f"{cell:.6g}")
-
-
-def score_batch(
-    comparison: Comparison,
-    true: Rows,
-    rebuilt: Reconstruction,
-    others: Rows,
-    generator: np.random.Generator,
-) -> BatchScore:
-    """Return which cells are right. The baselines guess as many rows, from `others`."""
-    partners, right = match(comparison, true.x, rebuilt.x)
-    paired, count = partners >= 0, len(rebuilt.x)
-    guesses = {
-        "other_rows": [draw(others, count, generator).x for _ in range(_BASELINE_DRAWS)],
-        "typical_rows": [typical_rows(comparison, others, count, generator).x],
-    }
-    baselines = {
-        name: np.concatenate([match(comparison, true.x, x)[1] for x in draws])
-        for name, draws in guesses.items()
-    }
-    confident = (rebuilt.confidence[partners, : right.shape[1]] >= _CONFIDENT) & paired[:, None]
-    label_right = (np.abs(rebuilt.y[partners] - true.y) <= comparison.of_target) & paired
-    return BatchScore(partners, right, confident, label_right, baselines)
-
-
-def summarise(scores: Sequence[BatchScore], columns: Sequence[str]) -> InversionScores:
-    """Means over the batches, each with its 95% interval."""
-    cells = np.array([score.right.mean(axis=0) for score in scores])
-    guesses = {
-        name: np.array([score.baselines[name].mean(axis=0) for score in scores])
-        for name in scores[0].baselines
-    }
-    baseline = max(guesses.values(), key=np.mean)
-    whole_rows = [
-        np.mean([score.baselines[name].all(axis=1).mean() for score in scores]) for name in guesses
-    ]
-    confident = np.concatenate([score.right[score.confident] for score in scores])
-    right, guessed, gain = (each.mean(axis=1) for each in (cells, baseline, cells - baseline))
-    rows = np.array([score.right.all(axis=1).mean() for score in scores])
-    labels = np.array([score.label_right.mean() for score in scores])
-    return InversionScores(
-        cell_accuracy=right.mean(),
-        cell_accuracy_interval=interval(right),
-        row_accuracy=rows.mean(),
-        row_accuracy_interval=interval(rows),
-        label_accuracy=labels.mean(),
-        label_accuracy_interval=interval(labels),
-        baseline_accuracy=guessed.mean(),
-        baseline_accuracy_interval=interval(guessed),
-        baseline_row_accuracy=float(max(whole_rows)),
-        baselines={name: values.mean() for name, values in guesses.items()},
-        advantage=gain.mean(),
-        advantage_interval=interval(gain, lowest=-1.0),
-        confident_share=len(confident) / sum(score.right.size for score in scores),
-        confident_accuracy=confident.mean() if len(confident) else None,
-        columns={
-            name: RebuiltColumn(
-                accuracy=own.mean(), accuracy_interval=interval(own), baseline_accuracy=base.mean()
-            )
-            for name, own, base in zip(columns, cells.T, baseline.T, strict=True)
-        },
-    )
-
-
-def interval(sample: Doubles, lowest: float = 0.0) -> Interval:
-    """Return Student's 95% interval of the mean. A single value says nothing about the spread."""
-    mean, count = float(sample.mean()), len(sample)
-    margin = student_margin(float(sample.std(ddof=1)), count) if count > 1 else np.inf
-    return max(lowest, mean - margin), min(1.0, mean + margin)

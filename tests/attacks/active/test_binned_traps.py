@@ -12,15 +12,17 @@ from support import small_run
 
 from fedpriv.attacks.active.layers import layer_for
 from fedpriv.attacks.active.reconstruction import rebuild
+from fedpriv.models.binned.bins import bins_of
 from fedpriv.privacy.policy import Policy
 from fedpriv.queries.query import Node
 from fedpriv.queries.updates import TrainingQuery
-from fedpriv.runs.measures import malicious_server
-from fedpriv.runs.measures.malicious_server import (
-    access_to,
-    measure_trap_membership,
+from fedpriv.runs.measures.malicious_server import membership
+from fedpriv.runs.measures.malicious_server.membership import measure_trap_membership
+from fedpriv.runs.measures.malicious_server.reconstruction import (
     measure_trap_reconstruction,
+    occurs_in,
 )
+from fedpriv.runs.measures.malicious_server.replays import access_to
 from fedpriv.store import truth
 
 SCHEMA = """
@@ -60,6 +62,18 @@ def test_without_noise_traps_rebuild_nearly_every_row_with_its_target(tmp_path, 
     assert found.member_share > 0.8 and found.chance_share < 0.1
 
 
+def test_rows_come_back_although_weights_make_each_round_draw_others(tmp_path):
+    run = narrow_run(tmp_path, *ADDITIVE, "mechanism=none", "train.rounds=16")
+    regions = truth.load_regions(run)
+    own = regions[0].train
+    weighted = replace(regions[0], train=replace(own, weight=np.full(len(own), 0.6, np.float32)))
+    access = access_to(run.recipe, run.manifest.table_schema, [weighted], run.settings, 0)
+    rows = rebuild(access, weighted.name, 15)
+    columns = run.recipe.architecture.binning.columns
+    right = occurs_in(bins_of(columns, rows.x[rows.sure]), bins_of(columns, own.x))
+    assert right.all() and len(right) > len(own) / 4
+
+
 def test_a_node_accepts_every_model_that_the_traps_send(tmp_path):
     run = narrow_run(tmp_path, *ADDITIVE, SHARED, "mechanism.noise_multiplier=0.01")
     schema, plan, sent = run.manifest.table_schema, run.recipe.regions[0], []
@@ -93,12 +107,12 @@ def test_few_people_are_tested_again_until_the_gaussian_auc_shows(tmp_path, mode
 
 
 def test_answers_that_the_replays_do_not_follow_read_as_chance(tmp_path, monkeypatch):
-    run, real = narrow_run(tmp_path, *ADDITIVE, "mechanism=none"), malicious_server._redrawn
+    run, real = narrow_run(tmp_path, *ADDITIVE, "mechanism=none"), membership._redrawn
 
     def unheeded(trial, regions, seed, number):
         return real(trial, regions, seed, number + 1)[0], regions
 
-    monkeypatch.setattr(malicious_server, "_redrawn", unheeded)
+    monkeypatch.setattr(membership, "_redrawn", unheeded)
     (found,) = measure_trap_membership(run, run.settings)
     assert found.auc == pytest.approx(0.5, abs=0.03)
 

@@ -22,7 +22,9 @@ from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.run.verdict import verdict_of
 from fedpriv.runs.create import create_run
 from fedpriv.runs.measures.audit import measure_audit, tightened
-from fedpriv.runs.measures.malicious_server import access_to, measure_trap_membership, occurs_in
+from fedpriv.runs.measures.malicious_server.membership import measure_trap_membership
+from fedpriv.runs.measures.malicious_server.reconstruction import occurs_in
+from fedpriv.runs.measures.malicious_server.replays import access_to
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.select import Question, decide
 from fedpriv.runs.sweeps.sweep import Sweep

@@ -15,7 +15,7 @@ from fedpriv.attacks import gradients
 from fedpriv.attacks.reconstruction.attack import Reconstruction
 from fedpriv.attacks.reconstruction.cells import Answer, agreement, match, pool, to_cells
 from fedpriv.attacks.reconstruction.problem import Problem, true_gradients
-from fedpriv.runs.measures.inversion import interval
+from fedpriv.runs.measures.rebuilt_rows import interval
 
 seeds = st.integers(0, 10_000)
 

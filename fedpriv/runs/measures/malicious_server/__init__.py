@@ -1,0 +1,1 @@
+"""Run a malicious server's attacks, on replays and throw-away copies of a simulated run."""
