@@ -1,4 +1,7 @@
-"""What `inversion` costs at batch 32. With the argument `accuracy`, what it rebuilds instead."""
+"""What `inversion` costs at batch 32.
+
+With the argument `accuracy`, what it rebuilds instead, and with `binned` from the binned models.
+"""
 
 import sys
 import tempfile
@@ -28,6 +31,22 @@ ACCURACY_CASES = (
     "train.batch_size=32 dataset=opinion",
     "train.batch_size=32 dataset=wages",
     "train.batch_size=32 mechanism=dp_sgd mechanism.epsilon=1",
+)
+# `additive` is attacked in its second step, and `wide_deep` in its first.
+BINNED = "model=wide_deep model.hidden=null train.rounds=3 train.batch_size=16"
+BINNED_CASES = (
+    *(
+        f"model={model} {words}"
+        for model in ("wide_deep", "additive")
+        for words in (
+            "",
+            "dataset=opinion",
+            "dataset=wages",
+            "mechanism=dp_sgd mechanism.epsilon=1",
+        )
+    ),
+    "model=additive train.rounds=2",
+    "train.batch_size=64",
 )
 SHOWN = ("cell_accuracy", "row_accuracy", "label_accuracy", "baseline_accuracy")
 
@@ -63,11 +82,12 @@ def cost(folder: Path) -> None:
     )
 
 
-def accuracy(folder: Path, cases: list[str]) -> None:
+def accuracy(folder: Path, cases: list[str], setting: str = "") -> None:
     print("| | Cells | Lowest seed | Whole rows | Labels | Baseline | CPU s a batch |")
     print("|---" * 7 + "|")
     for number, words in enumerate(cases):
-        runs = [trained(folder / f"{number}-{seed}", f"{words} seed={seed}") for seed in SEEDS]
+        given = f"{setting} inversion.observer=server {words}"
+        runs = [trained(folder / f"{number}-{seed}", f"{given} seed={seed}") for seed in SEEDS]
         wanted = [run.settings.replace(attacks=["inversion"]) for run in runs]
         cpu = sum(timed(partial(attack, *pair)).cpu for pair in zip(runs, wanted, strict=True))
         results = [run.results()["inversion"] for run in runs]
@@ -79,10 +99,12 @@ def accuracy(folder: Path, cases: list[str]) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    """After `accuracy`, each further argument is a case of the caller's own."""
+    """After `accuracy` or `binned`, each further argument is a case of the caller's own."""
     with tempfile.TemporaryDirectory() as folder:
         if arguments[:1] == ["accuracy"]:
             accuracy(Path(folder), arguments[1:] or list(ACCURACY_CASES))
+        elif arguments[:1] == ["binned"]:
+            accuracy(Path(folder), arguments[1:] or list(BINNED_CASES), BINNED)
         else:
             cost(Path(folder))
 
