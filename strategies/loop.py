@@ -1,7 +1,7 @@
 """The one round loop, for every job, in a simulation and on real nodes alike.
 
-It logs a round's queries, sends them, lets an aggregator add up the replies, hands the aggregate to
-the job, and saves the round.
+It logs a round's queries, sends them, lets an aggregator add up the replies, checks that honest
+regions could have produced the aggregate, hands it to the job, and saves the round.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ from fedpriv.store.run import Manifest, SavedRun
 from fedpriv.strategies.aggregation.base import Aggregate, Aggregator, RoundTask
 from fedpriv.strategies.aggregation.kinds import AGGREGATORS
 from fedpriv.strategies.messages import Request
+from fedpriv.strategies.plausibility import ImpossibleSum, require_plausible
 from fedpriv.strategies.transport import Nodes, RoundFailed, Transport, listed, require_quorum
 
 if TYPE_CHECKING:
@@ -86,7 +87,10 @@ class RoundLoop:
                     anew = False
                 except RoundFailed as failure:
                     # A node that was killed before it had stored its answer gives no other.
-                    anew = bool(earlier and self._open and self._open.task.transport.refusals)
+                    refused = self._open and self._open.task.transport.refusals
+                    if repeated := earlier and isinstance(failure, ImpossibleSum):
+                        notify(f"Round {earlier} was repeated unchanged, so it is asked anew.")
+                    anew = bool(repeated or (earlier and refused))
                     self._close()
                     if not (anew or job.go_without(str(failure))):
                         raise
@@ -160,6 +164,9 @@ class RoundLoop:
             attempt = self._attempt(task, aggregator)
             total = _aggregate(attempt, self.exchange(attempt.messages.values()))
         logged, mean = self.log.last(task.number), total.mean
+        queries = logged.queries if logged else {}
+        sent = None if isinstance(task.model, EncryptedModel) else task.model
+        require_plausible(task.number, total, queries, sent, self.manifest, self.log.sizes)
         finished = job.record(
             SavedRound(
                 task.number,
@@ -172,7 +179,7 @@ class RoundLoop:
                 masked=total.masked,
                 encrypted=mean if isinstance(mean, EncryptedModel) else None,
                 mean=None if isinstance(mean, EncryptedModel) else mean,
-                queries=logged.queries if logged else {},
+                queries=queries,
             )
         )
         if self.run:
