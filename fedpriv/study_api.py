@@ -205,6 +205,24 @@ class Study:
         rows = [(m.title, m.cells, found.epsilon, m.margin, m.words) for m in found.margins]
         return pd.DataFrame(rows, columns=["table", "cells", "epsilon", "margin", "meaning"])
 
+    def check(
+        self, columns: Sequence[str] = (), *, epsilon: float | None = None, again: bool = False
+    ) -> pd.DataFrame:
+        """Compare the regions' data. Return a row for each fault, and for each real difference.
+
+        Its `kind` is "empty", "unit", "codes", "swapped" or "difference". The frame's `attrs` say
+        what the check could not have seen.
+
+        Args:
+            columns: Those to check. By default all.
+            epsilon: What the question may cost. By default a tenth of the budget.
+            again: Ask anew, as after a region has mended its file.
+        """
+        from fedpriv.report.study.check import frame
+        from fedpriv.study.check import ask_check
+
+        return frame(ask_check(self._folder, columns, epsilon, again))
+
     def train(
         self,
         target: str,

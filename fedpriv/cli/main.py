@@ -12,6 +12,7 @@ from fedpriv.core.errors import FedprivError, did_you_mean
 
 COMMANDS = {
     "study": "create a study from a file, or show what one has asked and has left",
+    "check": "ask a study whether any region's data is off",
     "table": "ask a study for counts, shares, totals, means or quantiles",
     "train": "ask a study for a model",
     "synthesize": "ask a study for synthetic rows",

@@ -67,21 +67,29 @@ class NumberAxis(Frozen):
     column: str
     cuts: Annotated[tuple[Bounded, ...], Field(max_length=MOST_CUTS)]
     missing: bool  # whether missing values have a cell after the bands; if not, they join the last
+    # The cell of each band, and then of the missing values, if some are to share one.
+    groups: tuple[Annotated[Natural, Field(le=MOST_CUTS + 1)], ...] = stored_when_set(())
+
+    @property
+    def bands(self) -> int:
+        return len(self.cuts) + 1 + self.missing
 
     @property
     def size(self) -> int:
-        return len(self.cuts) + 1 + self.missing
+        return max(self.groups) + 1 if self.groups else self.bands
 
     def positions(self, rows: Columns) -> NDArray[Any]:
         numbers = rows.values[self.column]
         bands = np.searchsorted(self.cuts, numbers, side="right").astype(np.int16)
-        bands[np.isnan(numbers)] = self.size - 1
-        return bands
+        bands[np.isnan(numbers)] = self.bands - 1
+        return np.array(self.groups, np.int16)[bands] if self.groups else bands
 
     @model_validator(mode="after")
     def _refuse_disorder(self) -> Self:
         if any(low >= high for low, high in pairwise(self.cuts)):
             raise ValueError("cuts must rise")
+        if len(self.groups) not in (0, self.bands):
+            raise ValueError("every band has a group, or none has")
         return self
 
 

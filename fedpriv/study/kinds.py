@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fedpriv.study.check import CHECK
 from fedpriv.study.questions import Kind
 from fedpriv.study.synthesis.asking import SYNTHESIS
 from fedpriv.study.tables import TABLES
@@ -9,5 +10,6 @@ from fedpriv.study.tables import TABLES
 _ALL: tuple[Kind[Any, Any], ...] = (
     TABLES,
     SYNTHESIS,
+    CHECK,
 )
 KINDS = {kind.name: kind for kind in _ALL}
