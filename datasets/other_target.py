@@ -31,7 +31,7 @@ def rows_predicting(rows: RegionRows, schema: Schema, column: str) -> RegionRows
         places = np.searchsorted(sources, part.source)
         kept, places = part.take(known[places]), places[known[places]]
         x = encoding.expand([values[feature.name][places] for feature in wanted.features])
-        return Rows(x, y[places], kept.source, kept.weight, kept.groups)
+        return Rows(x, y[places], kept.source, kept.weight, kept.groups, kept.person)
 
     train, test, shadow = map(encoded, parts)
     return RegionRows(rows.name, train, test, shadow, rows.whole)

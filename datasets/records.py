@@ -85,7 +85,8 @@ class Records:
         x = self.encoding.expand([column[which] for column in self.values])
         weight = None if self.weight is None else self.weight[which]
         groups = None if self.groups is None else self.groups[which]
-        return Rows(x, self.y[which], self.source[which], weight, groups)
+        person = self.person[which] if self.encoding.schema.person else None
+        return Rows(x, self.y[which], self.source[which], weight, groups, person)
 
     def fingerprint(self) -> str:
         """Return a hash of the rows and the schema, whatever the format, dialect or letter case."""

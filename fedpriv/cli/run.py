@@ -31,7 +31,7 @@ choices:
   aggregation  plain, secure, pinned, ckks
   trainer      opacus, fused
   engine       local, ray
-  experiment   noise_sweep, frontier, reconstruction, paper, offices
+  experiment   noise_sweep, frontier, reconstruction, paper, offices, regions
   attacks      loss, gap, shadow, lira, rmia, update_cosine, update_regression, canary,
                inversion, attribute, trap_membership, trap_reconstruction, inconsistency
 """

@@ -36,3 +36,8 @@ METRICS: dict[MetricName, Metric] = {
     "rmse": Metric("RMSE", -1, for_regression=True),
     "mae": Metric("Mean absolute error", -1, for_regression=True),
 }
+
+
+def loss_of(metric: MetricName) -> MetricName:
+    """Return what a model is fitted by, if it can be judged by `metric`."""
+    return "rmse" if METRICS[metric].for_regression else "log_loss"

@@ -19,6 +19,7 @@ class Rows:
     source: Ints  # position in the user's table, counted from 0
     weight: Floats | None = None  # the survey weight over its cap, so at most 1
     groups: Ints | None = None  # (rows, the schema's groups): each row's place among the labels
+    person: Ints | None = None  # without it, each row is a person
     # What a model has worked out from `x` for training, under a key of its own.
     derived: dict[object, Ints] = field(default_factory=dict, init=False, compare=False, repr=False)
 
@@ -36,7 +37,7 @@ class Rows:
         return Rows(*joined)
 
     def _arrays(self) -> list[Any]:
-        return [self.x, self.y, self.source, self.weight, self.groups]
+        return [self.x, self.y, self.source, self.weight, self.groups, self.person]
 
 
 @dataclass(frozen=True)

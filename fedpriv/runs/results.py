@@ -143,6 +143,7 @@ class BaselineScores(Result):
     refined: float | None = None  # the federated model, refined on the region's own rows
     chosen: Way | None = None  # the one that a region's cross-validation picks
     own: float | None = None  # the score of that one
+    losses: dict[str, float | None] = Field(default_factory=dict)  # the same, by `loss_of`
 
 
 class WithoutNoise(Result):

@@ -11,7 +11,7 @@ from fedpriv.datasets.region_input import with_region_inputs
 from fedpriv.store.run import SavedRun
 
 _PARTS = ("train", "test", "shadow")
-_OPTIONAL = ("weight", "groups")
+_OPTIONAL = ("weight", "groups", "person")
 
 
 def private_folder(run: SavedRun) -> Path:
@@ -42,9 +42,9 @@ def load_region(run: SavedRun, name: str) -> RegionRows:
     """Return a region's rows as the run's model takes them."""
     tensors, _ = run.read_tensors(_file(run, name))
     train, test, shadow = (_unpack(tensors, part) for part in _PARTS)
-    return with_region_inputs(
-        RegionRows(name, train, test, shadow), run.recipe.architecture.regions
-    )
+    recipe = run.manifest.recipe
+    regions = recipe.architecture.regions if recipe else None
+    return with_region_inputs(RegionRows(name, train, test, shadow), regions)
 
 
 def exact_sizes(run: SavedRun) -> tuple[str, dict[str, list[int]]] | None:

@@ -25,7 +25,7 @@ FOLLOWED_ELSEWHERE = {
 }
 # tests/app/test_engines.py runs this one, in a network namespace.
 FLWR_RUN = [".venv/bin/flwr", "run", ".", "--stream", "--run-config"]
-SLOW_PAGES = ("choosing-noise.md", "reconstruction.md", "results.md", "settings.md")
+SLOW_PAGES = ("regions.md", "choosing-noise.md", "reconstruction.md", "results.md", "settings.md")
 REDUCED = {
     "dataset.rows": "700",
     "train.rounds": "2",
@@ -73,7 +73,7 @@ def reduced(words):
         words += ["dataset=opinion", "mechanism.noise_multiplier=2"]
     if "experiment=frontier" in words:
         words += ["leakage.trials=20"]
-    binned = {"model.hidden"} if "model=auto" in words else set()
+    binned = {"model.hidden"} if {"model=auto", "experiment=regions"} & set(words) else set()
     given = binned | {word.partition("=")[0] for word in words} - {"dataset.rows", "train.rounds"}
     kept = [word for word in words if word.partition("=")[0] in given]
     return [*kept, *(f"{key}={value}" for key, value in REDUCED.items() if key not in given)]

@@ -1,5 +1,6 @@
 """The learner behind a region's own model, against scikit-learn and planted cases."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,6 +100,13 @@ def test_a_shared_model_that_is_right_stays_and_one_that_is_off_is_refined():
     losses = log_losses(found, off, test)
     assert found.chosen == "refined"
     assert losses["refined"] < min(losses["shared"], losses["alone"]) - 0.02
+
+
+def test_a_persons_repeated_rows_do_not_pass_for_skill():
+    person, right = np.arange(800) % 80, shared_model(true_outputs)
+    repeated = drawn(80, 10).take(person)
+    assert candidates(BLOCKS, right, repeated).chosen != "shared"
+    assert candidates(BLOCKS, right, replace(repeated, person=person)).chosen == "shared"
 
 
 @pytest.mark.parametrize("scale", [30, np.nan])

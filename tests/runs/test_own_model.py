@@ -42,7 +42,7 @@ def trained(tmp_path_factory):
             region="office",
             schema="inferred",
             out=tmp_path_factory.mktemp("own") / "run",
-            settings=QUICK | values | {"randomness": "seeded", "metric": "log_loss"},
+            settings=QUICK | values | {"randomness": "seeded"},
         )
 
 

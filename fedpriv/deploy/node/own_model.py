@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.other_target import rows_predicting
+from fedpriv.datasets.region_input import with_region_inputs
 from fedpriv.deploy.kits.kit import RegionKit
 from fedpriv.deploy.node.records import add_own_records, read_records
 from fedpriv.runs.own_model import FOLDER, OwnModel, named, refine
@@ -41,5 +42,6 @@ def refine_on_node(kit: RegionKit, run: SavedRun) -> Path:
             f"{rows.name} has no training row with a value of the model's target.",
             "Use the shared model: `fedpriv predict RUN FILE`.",
         )
+    rows = with_region_inputs(rows, run.recipe.architecture.regions)
     label = kit.run_folder(run.manifest.id).name[:8]
     return OwnModel.of(run, rows).write(kit.private / FOLDER, label)

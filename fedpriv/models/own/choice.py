@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedpriv.core.arrays import Doubles, Floats
+from fedpriv.core.arrays import Doubles, Floats, Ints
 from fedpriv.core.rows import Rows
 from fedpriv.datasets.encoding import Block
 from fedpriv.models.own import Way
@@ -19,7 +19,7 @@ from fedpriv.models.prediction import Predictor
 from fedpriv.models.tasks.regression import Regression
 from fedpriv.models.tasks.task import Task
 
-FEWEST_ROWS = 20  # with fewer, no choice can be checked, and the shared model stays
+_FEWEST_PEOPLE = 20  # with fewer, no choice can be checked, and the shared model stays
 _FOLDS = 4
 _ROWS_TO_VALIDATE = 1_500  # once the folds so far hold so many, the others are skipped
 _CLEAR_LEAD = 2.0  # standard errors
@@ -46,17 +46,21 @@ def candidates(blocks: Sequence[Block], shared_model: Predictor, train: Rows) ->
     fits["alone"] = learner.right_on_average(alone, rows)
     if not np.isfinite(shared).all():  # the training has diverged
         return Candidates(learner, fits, "alone")
-    if len(rows) < FEWEST_ROWS:
+    people = np.arange(len(rows)) if rows.person is None else rows.person
+    person = np.unique(people, return_inverse=True)[1]
+    if person.max() + 1 < _FEWEST_PEOPLE:
         return Candidates(learner, fits, "shared")
-    weight, chosen = _cross_validated(learner, rows, shared)
+    weight, chosen = _cross_validated(learner, rows, shared, person % _FOLDS)
     refined = Fit.mean([learner.fit(rows, shared), alone], [weight, 1 - weight])
     fits["refined"] = learner.right_on_average(refined, rows, shared)
     return Candidates(learner, fits, chosen)
 
 
-def _cross_validated(learner: Learner, rows: Rows, shared: Floats) -> tuple[float, Way]:
-    """Return the weight of the fit that goes on from the shared model, and the way to choose."""
-    fold = np.arange(len(rows)) % _FOLDS
+def _cross_validated(learner: Learner, rows: Rows, shared: Floats, fold: Ints) -> tuple[float, Way]:
+    """Return the weight of the fit that goes on from the shared model, and the way to choose.
+
+    A person's rows share a fold, or a fit that has learned them by heart would look best.
+    """
     used = min(_FOLDS, math.ceil(_FOLDS * _ROWS_TO_VALIDATE / len(rows)))
     alone, onward = np.zeros_like(shared), np.zeros_like(shared)
     for held in (fold == number for number in range(used)):

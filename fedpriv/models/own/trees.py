@@ -106,7 +106,7 @@ def boosted(
 
 def _histograms(cells: Sequence[Ints], values: Doubles, nodes: int) -> Doubles:
     """Return the sums of the rows' values, as (node, feature, bin)."""
-    sums = np.array([np.bincount(own, values, nodes * BINS) for own in cells])
+    sums = np.array([np.bincount(own, values, nodes * BINS) for own in cells], np.float64)
     return sums.reshape(len(cells), nodes, BINS).swapaxes(0, 1)
 
 

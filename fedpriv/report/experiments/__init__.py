@@ -17,7 +17,9 @@ _TITLES = {
     "reconstruction": "What stops reconstruction",
     "offices": "What sharing the noise gains",
     "paper": "The paper's study",
+    "regions": "What each region gains",
 }
+_OF_ANY_TARGET = {"regions"}  # the others compare accuracies
 
 
 def section(sweep: Sweep) -> Section:
@@ -25,7 +27,8 @@ def section(sweep: Sweep) -> Section:
         return Section("")
     title = _TITLES[str(sweep.experiment)]
     try:
-        charts, found = module.charts(sweep.judged_by("accuracy")), tables(sweep)
+        judged = sweep if sweep.experiment in _OF_ANY_TARGET else sweep.judged_by("accuracy")
+        charts, found = module.charts(judged), tables(sweep)
     except FedprivError as error:  # the user's own settings took the experiment out of shape
         return Section(title, notes=[str(error)])
     short, long = ([each for each in found if each.is_long == fold] for fold in (False, True))
@@ -53,6 +56,7 @@ def _module(sweep: Sweep) -> ModuleType | None:
         return None
     if any(hidden_in(each.summary).total for each in sweep.finished()):
         return None  # each experiment compares the runs' scores
-    if any(each.summary.utility.accuracy is None for each in sweep.finished()):
-        return None  # and those are accuracies
+    lacks_accuracy = any(each.summary.utility.accuracy is None for each in sweep.finished())
+    if lacks_accuracy and sweep.experiment not in _OF_ANY_TARGET:
+        return None
     return importlib.import_module(f"{__name__}.{sweep.experiment}")

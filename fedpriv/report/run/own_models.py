@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
-from fedpriv.core.metrics import METRICS, MetricName
+from fedpriv.core.metrics import METRICS, MetricName, loss_of
 from fedpriv.models.own import Way
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.names import EVERYONE, shown_names
@@ -31,11 +31,11 @@ def own_models_table(summary: Summary) -> ReportTable:
     found = summary.baselines.judged if summary.baselines else None
     scores = {EVERYONE: found.overall, **found.regions} if found else {}
     rows = [
-        [name, each.federated, each.refined, each.alone, each.chosen, each.own]
+        [name, *map(each.losses.get, ("federated", "refined", "alone")), each.chosen, own]
         for name, each in scores.items()
-        if each.own is not None
+        if (own := each.losses.get("own")) is not None
     ]
-    title = f"Each region's own model: {METRICS[summary.utility.metric].title} on unseen records"
+    title = _title(loss_of(summary.utility.metric))
     note = f"{_THREE_MODELS} `fedpriv refine` writes the chosen one, which ε does not cover."
     return ReportTable("own_models", title, _COLUMNS, rows, note, has_total=True)
 
@@ -47,5 +47,8 @@ def held_out_table(models: Sequence["About"]) -> ReportTable:
     for each in models:
         scores = {way: each.scores.get(way, {}).get(metric) for way in get_args(Way)}
         rows.append([names[each.region], *scores.values(), each.chosen, scores[each.chosen]])
-    title = f"{METRICS[metric].title} on each region's unseen records (less is better)"
-    return ReportTable("own_models", title, _COLUMNS, rows, _THREE_MODELS)
+    return ReportTable("own_models", _title(metric), _COLUMNS, rows, _THREE_MODELS)
+
+
+def _title(loss: MetricName) -> str:
+    return f"Each region's own model: {METRICS[loss].title} on unseen records (less is better)"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedpriv.core.arrays import Bools, Floats, Ints
-from fedpriv.core.metrics import METRICS, MetricName
+from fedpriv.core.metrics import METRICS, MetricName, loss_of
 from fedpriv.core.progress import track
 from fedpriv.core.result import Estimate
 from fedpriv.core.rows import RegionRows, Rows
@@ -52,7 +52,8 @@ def compare(run: SavedRun, utility: Utility) -> Baselines | None:
         pooled = Rows.concat([region.train for region in known])
         outputs["pooled"] = strong_model(task, _with_region(blocks, pooled), pooled, test.x)
         twin = _without_noise(run, known, test.x) if noisy else []
-    judge, everyone = _Judge(task, test, predictor.cut, chosen), np.arange(len(test))
+    judge = _Judge(task, test, predictor.cut, chosen, loss_of(utility.metric))
+    everyone = np.arange(len(test))
     accuracies = judge.comparison("accuracy" if task.has_classes else None, outputs, places, twin)
     judged = judge.comparison(utility.metric, outputs, places, twin)
     ours, others, costs = outputs["federated"], outputs["alone"], dict[str, dict[str, Estimate]]()
@@ -102,6 +103,7 @@ class _Judge:
     test: Rows
     cut: float
     chosen: Mapping[str, Way]  # by region
+    loss: MetricName
 
     def score(self, metric: MetricName | None, outputs: Floats | None, rows: Ints) -> float | None:
         if metric is None or outputs is None:
@@ -117,7 +119,8 @@ class _Judge:
     ) -> Comparison:
         def ways(rows: Ints) -> BaselineScores:
             scores = {way: self.score(metric, outputs.get(way), rows) for way in _SCORED}
-            return BaselineScores.from_dict(scores)
+            losses = {way: self.score(self.loss, outputs.get(way), rows) for way in _SCORED}
+            return BaselineScores.from_dict({**scores, "losses": losses})
 
         everyone = np.arange(len(self.test))
         return Comparison(
