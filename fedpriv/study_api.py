@@ -16,6 +16,7 @@ from fedpriv.study.tables import Precision
 
 if TYPE_CHECKING:
     from fedpriv.api import Run
+    from fedpriv.report.regression.results import RegressionResults
     from fedpriv.store.run import SavedRun
 
 PathLike = str | os.PathLike[str]
@@ -222,6 +223,36 @@ class Study:
         from fedpriv.study.check import ask_check
 
         return frame(ask_check(self._folder, columns, epsilon, again))
+
+    def regress(
+        self,
+        formula: str,
+        *,
+        epsilon: float | None = None,
+        family: str | None = None,
+        where: str | Sequence[str] | Mapping[str, Any] = (),
+        weighted: bool = True,
+    ) -> "RegressionResults":
+        """Fit a regression, and return it as statsmodels does: `params`, `bse`, `summary()`.
+
+        Args:
+            formula: As in R or statsmodels, such as "log(salary) ~ gender + years". It is parsed,
+                and never evaluated.
+            epsilon: What the question may cost.
+            family: "gaussian", "binomial" or "poisson". By default "gaussian", or "binomial" for an
+                outcome of two labels.
+            where: Conditions that a row must meet, such as "grade=senior" or "age>=30".
+            weighted: Whether to use the study's survey weights.
+        """
+        from fedpriv.jobs.regression.question import regression_question
+        from fedpriv.report.regression.results import RegressionResults
+        from fedpriv.study.regression import ask_regression
+
+        study, region = self._folder, self._folder.declared.region_column
+        question = regression_question(
+            study.schema, formula, region, family=family, where=where, weighted=weighted
+        )
+        return RegressionResults(ask_regression(study, question, epsilon))
 
     def train(
         self,

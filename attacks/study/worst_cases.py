@@ -15,7 +15,10 @@ from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.queries.cells import Amount, CategoryAxis, Layout
 from fedpriv.queries.counts import CountsQuery
+from fedpriv.queries.design import Design, Family
+from fedpriv.queries.expressions import Expression, Read
 from fedpriv.queries.measures import Histograms, Measure, Squares, Statistic, Sums
+from fedpriv.queries.regression import Fractions, HistogramsQuery, NewtonQuery
 from fedpriv.queries.scores import AccuracyQuery, CalibrationQuery
 from fedpriv.queries.tables import TablesQuery
 from fedpriv.queries.updates import TrainingQuery
@@ -211,3 +214,61 @@ def _accuracy(noise: GaussianNoise) -> Pair:
     query = AccuracyQuery(architecture=architecture, noise=noise, groups=(2,))
     row = {"first": "yes", "second": "yes", "target": "yes"}
     return Pair(query, schema, row, np.zeros(architecture.size, np.float32))
+
+
+# Regressions
+
+_ANSWER = Expression(steps=(Read(column="first", numbers=(0, 1)),))
+_DESIGN = Design(
+    family="gaussian",
+    outcome=_ANSWER,
+    variables=(Expression(steps=(Read(column="amount"),)),),
+    terms=((), ((0, None),)),
+    weighted=True,
+)
+
+
+@worst_case("Histograms for a regression", HistogramsQuery)
+def _histograms(noise: GaussianNoise) -> Pair:
+    query = HistogramsQuery(noise=noise, design=_DESIGN, axes=_LAYOUT.axes)
+    return Pair(query, schema_of(noise, features=_FEATURES), _ROW)
+
+
+def _newton_step(noise: GaussianNoise, family: Family, fractions: Fractions) -> Pair:
+    """The row's score and its curvature are both far beyond their clip norms."""
+    query = NewtonQuery(
+        noise=noise,
+        design=_DESIGN.replace(family=family),
+        coefficients=(0, 0),
+        basis=((1, 0), (0, 1)),
+        score_clip=100,
+        curvature_clip=100,
+        fractions=fractions,
+    )
+    return Pair(query, schema_of(noise, features=_FEATURES), _ROW)
+
+
+def _is_a_step(query: NewtonQuery, *families: Family) -> bool:
+    return bool(query.fractions.score) and query.design.family in families
+
+
+_STEP = Fractions(score=0.5, curvature=0.3, spread=0.2)
+
+
+@worst_case(
+    "Steps of a linear or Poisson regression",
+    NewtonQuery,
+    lambda query: _is_a_step(query, "gaussian", "poisson"),
+)
+def _step(noise: GaussianNoise) -> Pair:
+    return _newton_step(noise, "gaussian", _STEP)
+
+
+@worst_case("Steps of a logistic regression", NewtonQuery, lambda q: _is_a_step(q, "binomial"))
+def _logistic_step(noise: GaussianNoise) -> Pair:
+    return _newton_step(noise, "binomial", _STEP)
+
+
+@worst_case("Clip norms for a regression", NewtonQuery, lambda query: bool(query.fractions.norms))
+def _norms(noise: GaussianNoise) -> Pair:
+    return _newton_step(noise, "gaussian", Fractions(norms=1.0))

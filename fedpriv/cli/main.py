@@ -14,6 +14,7 @@ COMMANDS = {
     "study": "create a study from a file, or show what one has asked and has left",
     "check": "ask a study whether any region's data is off",
     "table": "ask a study for counts, shares, totals, means or quantiles",
+    "regress": "ask a study for a linear, logistic or Poisson regression",
     "train": "ask a study for a model",
     "synthesize": "ask a study for synthetic rows",
     "run": "train, save the rounds, attack and report; -m sweeps",

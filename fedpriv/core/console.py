@@ -1,7 +1,7 @@
 """The terminal, and users' text made safe to show. Markup is off, so that it prints as it is."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -76,6 +76,12 @@ def say(text: str) -> None:
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> None:
     """Print a table and cut no cell short. The first `labels` columns align left."""
+    for line in aligned(header, rows, labels):
+        say(line)
+
+
+def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> Iterator[str]:
+    """Yield the lines of a table."""
     table = [[isolated(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     for row in table:
@@ -83,4 +89,4 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int
         for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
             padding = " " * (width - cell_len(cell))
             cells.append(padding + cell if column >= labels else cell + padding)
-        say("  ".join(cells).rstrip())
+        yield "  ".join(cells).rstrip()

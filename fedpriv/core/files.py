@@ -133,11 +133,15 @@ def write_csv(
     path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], *, private: bool = False
 ) -> None:
     """Write a CSV file in which no text can become a spreadsheet formula."""
+    write_atomically(path, csv_text(header, rows).encode(), private=private)
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(inert_cell, header))
     writer.writerows(map(inert_cell, row) for row in rows)
-    write_atomically(path, text.getvalue().encode(), private=private)
+    return text.getvalue()
 
 
 def inert_cell(cell: object) -> object:

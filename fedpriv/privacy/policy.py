@@ -48,7 +48,7 @@ class Policy(Frozen):
             {
                 "epsilon": epsilon,
                 "delta": delta,
-                "questions": ["tables", "models"],
+                "questions": ["tables", "regressions", "models"],
                 "mechanisms": ["dp_sgd", "gaussian", "distributed"],
                 "aggregations": ["plain", "secure", "ckks", "pinned"],
                 "metrics": ["accuracy"],

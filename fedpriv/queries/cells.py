@@ -1,6 +1,7 @@
 """Which cell of a table a row lies in, and what it counts for. Only the row itself decides."""
 
 import math
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -195,6 +196,21 @@ class Amount(Frozen):
 _OfAColumn = CategoryAxis | NumberAxis | CategoryFilter | NumberFilter | Amount
 
 
+def misfit(schema: Schema, parts: Iterable[_OfAColumn], weighted: bool = False) -> str | None:
+    """Return why rows with this schema lack a column that these parts read, or the weights."""
+    features = {feature.name: feature for feature in all_features(schema)}
+    for part in parts:
+        feature = features.get(part.column)
+        wants_category = isinstance(part, CategoryAxis | CategoryFilter)
+        if feature is None or isinstance(feature, Category) != wants_category:
+            kind = "category" if wants_category else "number"
+            return f"its schema has no {kind} named {part.column[:40]!r}"
+        labels = category_labels(feature) if isinstance(feature, Category) else ()
+        if isinstance(part, CategoryAxis) and part.labels != len(labels):
+            return f"its schema has other categories of {feature.name}"
+    return "its schema has no weights" if weighted and not schema.weight else None
+
+
 class Layout(Frozen):
     """Some tables of the same rows."""
 
@@ -234,19 +250,7 @@ class Layout(Frozen):
 
     def objection(self, schema: Schema) -> str | None:
         """Return why rows with this schema cannot be put into these tables."""
-        features = {feature.name: feature for feature in all_features(schema)}
-        for part in self._parts_with_a_column():
-            feature = features.get(part.column)
-            wants_category = isinstance(part, CategoryAxis | CategoryFilter)
-            if feature is None or isinstance(feature, Category) != wants_category:
-                kind = "category" if wants_category else "number"
-                return f"its schema has no {kind} named {part.column[:40]!r}"
-            labels = category_labels(feature) if isinstance(feature, Category) else ()
-            if isinstance(part, CategoryAxis) and part.labels != len(labels):
-                return f"its schema has other categories of {feature.name}"
-        if self.weighted and not schema.weight:
-            return "its schema has no weights"
-        return None
+        return misfit(schema, self._parts_with_a_column(), self.weighted)
 
     def _parts_with_a_column(self) -> list[_OfAColumn]:
         parts = (*self.axes, *self.filters, self.amount)
@@ -296,3 +300,23 @@ class PlacedRows:
 def added_up(place: Ints, values: Doubles, size: int) -> Doubles:
     """Return the sum of the values at each of so many places."""
     return np.asarray(np.bincount(place, values, size), np.float64)
+
+
+def blocks_of(
+    rows: Columns, columns: set[str], size: int, whole_people: bool = False
+) -> Iterator[Columns]:
+    """Return these columns in blocks of about so many rows, so that little memory is needed.
+
+    With `whole_people`, a person's rows stay together.
+    """
+    count = math.ceil(len(rows) / size)
+    blocks: Iterable[slice | Ints] = (slice(at * size, (at + 1) * size) for at in range(count))
+    if whole_people and rows.person is not None and count > 1:
+        block_of_row = (rows.person % count).astype(np.min_scalar_type(count))
+        ends = np.cumsum(np.bincount(block_of_row))
+        blocks = np.split(np.argsort(block_of_row, kind="stable"), ends[:-1])
+    for block in blocks:
+        values = {name: rows.values[name][block] for name in columns}
+        person = None if rows.person is None else rows.person[block]
+        weight = None if rows.weight is None else rows.weight[block]
+        yield Columns(values, rows.regions, rows.region[block], person, weight)

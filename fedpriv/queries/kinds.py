@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedpriv.core.errors import FedprivError
-from fedpriv.queries import counts, scores, tables, updates  # noqa: F401 - each registers its queries
+from fedpriv.queries import counts, regression, scores, tables, updates  # noqa: F401 - each registers its queries
 from fedpriv.queries.query import KINDS, Query
 
 

@@ -1,16 +1,14 @@
 """The query behind tables of counts, shares, totals, means and quantiles."""
 
-import math
-from collections.abc import Iterator
 from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.rows import Columns
 from fedpriv.core.settings.training import AggregationName
-from fedpriv.queries.cells import Layout, PlacedRows
+from fedpriv.queries.cells import Layout, PlacedRows, blocks_of
 from fedpriv.queries.measures import Measure, Squares
 from fedpriv.queries.query import GaussianSum, Node, Part, register
 
@@ -40,9 +38,9 @@ class TablesQuery(GaussianSum):
 
     def exact(self, model: Floats, rows: Columns) -> Doubles:
         total = np.zeros(self.size)
-        for block in _blocks(rows, whole_people=isinstance(self.measure, Squares)):
-            placed = PlacedRows(self.layout, _taken(rows, block, self.layout.columns))
-            total += self.measure.exact(placed, self.noise.rows_per_person)
+        whole_people = isinstance(self.measure, Squares)
+        for block in blocks_of(rows, self.layout.columns, _ROWS_AT_ONCE, whole_people):
+            total += self.measure.exact(PlacedRows(self.layout, block), self.noise.rows_per_person)
         return UNIT * total
 
     def objection(self, node: Node, aggregation: AggregationName, round_number: int) -> str | None:
@@ -54,19 +52,3 @@ class TablesQuery(GaussianSum):
         if not self.measure.fits(self.layout):
             raise ValueError("the measure does not fit the tables")
         return self
-
-
-def _blocks(rows: Columns, whole_people: bool) -> Iterator[slice | Ints]:
-    """Divide the rows into blocks. With `whole_people`, a person's rows stay together."""
-    count = math.ceil(len(rows) / _ROWS_AT_ONCE)
-    if whole_people and rows.person is not None and count > 1:
-        block_of_row = (rows.person % count).astype(np.int16)
-        return (np.flatnonzero(block_of_row == block) for block in range(count))
-    return (slice(block * _ROWS_AT_ONCE, (block + 1) * _ROWS_AT_ONCE) for block in range(count))
-
-
-def _taken(rows: Columns, block: slice | Ints, columns: set[str]) -> Columns:
-    values = {name: rows.values[name][block] for name in columns}
-    person = None if rows.person is None else rows.person[block]
-    weight = None if rows.weight is None else rows.weight[block]
-    return Columns(values, rows.regions, rows.region[block], person, weight)

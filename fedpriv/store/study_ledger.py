@@ -34,7 +34,7 @@ FILE, QUESTIONS, FORMAT = "ledger.json", "questions", 2
 EntryKind = Literal["draft", "regions", "tables", "model", "regression", "synthesis", "check"]
 _OF_FORMAT_1 = ("draft", "regions", "tables", "model")
 _SMALLEST_EPSILON, LARGEST_EPSILON = 1e-4, 100.0
-_ROUNDING = 1 + 1e-9
+_ROUNDING, _WORTH_A_REFUND = 1 + 1e-9, 1.01
 
 
 class Budget(Frozen):
@@ -229,6 +229,16 @@ class StudyLedger:
             number, entry = self._entry_of(account, run, run_id)
             if not entry.answered:
                 self._replace(account, number, entry.replace(answered=True))
+
+    def refund(self, run: Path, run_id: str, mu: float) -> None:
+        """Give back what a finished question was charged beyond the μ that it has logged.
+
+        A job may end early in the light of its noisy answers. Only the rounds that it asked count.
+        """
+        with self._locked() as account:
+            number, entry = self._entry_of(account, run, run_id)
+            if 0 < mu * _WORTH_A_REFUND < entry.mu:
+                self._replace(account, number, entry.replace(mu=mu))
 
     def _entry_of(self, account: Account, run: Path, run_id: str) -> tuple[int, Entry]:
         for number, entry in enumerate(account.entries, 1):

@@ -27,7 +27,7 @@ from fedpriv.datasets.sizes import has_private_names, places
 from fedpriv.jobs.job import Job
 from fedpriv.jobs.respondents import Respondents
 from fedpriv.store.run import Manifest, SavedRun
-from fedpriv.store.study_ledger import Account, Entry, EntryKind
+from fedpriv.store.study_ledger import Account, Entry, EntryKind, StudyLedger
 from fedpriv.study import regions, rows
 from fedpriv.study.folder import StudyFolder
 
@@ -58,7 +58,7 @@ class Kind(Generic[Asked, Answer]):
 
     name: EntryKind
     file: str  # in the question's folder, for the answer
-    # Returns the job, whose result is the answer and whose rounds cost the given μ together. It
+    # Returns the job, whose result is the answer and whose rounds cost the given μ at most. It
     # refuses a question that is too large.
     job: Callable[[Asked, Schema, Respondents, float], Job]
     read_question: Callable[[Json], Asked]
@@ -236,6 +236,8 @@ def _begin(
 
 def _keep(kind: Kind[Asked, Answer], run: SavedRun, job: Job) -> Answer:
     run.mark_answered()
+    if ledger := StudyLedger.above(run.path):
+        ledger.refund(run.path, run.manifest.id, run.log().mu())
     found = cast("Answer", job.result())
     run.write_json(kind.file, kind.write_answer(found))
     return found

@@ -103,7 +103,7 @@ def test_a_new_kit_shares_noise_once_a_roster_is_pinned_and_not_before(tmp_path)
     init = "deploy init kits --server 127.0.0.1:1 --schema schema.yaml --epsilon 4 --regions A"
     assert main(init.split()) == 0
     policy = RegionKit.open(Path("kits/regions/a")).policy()
-    assert (policy.questions, policy.format) == (("tables", "models"), 2)
+    assert (policy.questions, policy.format) == (("tables", "regressions", "models"), 2)
     federation = LoopbackFederation.create(tmp_path / "new", 3, policy)
     east = federation.regions["East"]
     assert [each.subject for each in check_node(east) if each.verdict != "ok"] == ["connection"]

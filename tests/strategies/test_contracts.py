@@ -101,7 +101,8 @@ def noised(query, values):
 
 
 def test_every_query_is_listed():
-    on_columns = {KINDS["tables"]}  # held to the same contract in jobs/tables/test_query.py
+    # These are held to the same contract in jobs/tables and jobs/regression.
+    on_columns = {KINDS[kind] for kind in ("tables", "regression_histograms", "regression_step")}
     assert {type(make(1.0)) for make in QUERIES.values()} | on_columns == {
         kind for kind in KINDS.values() if kind.__module__.startswith("fedpriv.")
     }

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from deploy.federations import NAMES, LoopbackFederation, edit, staff
 from flwr.app import Error, Message
 
@@ -134,3 +135,17 @@ def test_a_size_that_a_region_has_released_counts_once_towards_the_total(federat
     asked = SavedRun.open(study.path / "questions/2").log().mu()
     assert sizes.mu == pytest.approx(size.mu) and asked == pytest.approx(question.mu, rel=0.02)
     assert study.spent == pytest.approx(1) and study.spent <= 1
+
+
+def test_a_regression_shares_its_noise_and_needs_each_policys_leave(federation):
+    roster.pin_all(federation.regions)
+    study, formula = fedpriv.Study(federation.coordinator.folder), "pay ~ left + region"
+    edit(east := federation.regions["East"].policy_file, questions=["tables", "models"])
+    with pytest.raises(fedpriv.FedprivError, match=r"East would refuse.*regressions"):
+        study.regress(formula, epsilon=3)
+    assert study.spent == 0 and charges(federation) == [0] * 4
+    edit(east, questions=["regressions"])
+    fit, expected = study.regress(formula, epsilon=3), sm.formula.ols(formula, POOLED).fit()
+    assert ((fit.params - expected.params).abs() < 4 * fit.bse).all()
+    assert study.spent == pytest.approx(3) and study._folder.account().colluders == 1
+    assert len(set(charges(federation))) == 1 and 4 <= charges(federation)[0] <= 10

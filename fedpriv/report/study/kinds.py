@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fedpriv.datasets.schema import Schema
+from fedpriv.report.regression import release as regression
 from fedpriv.report.study import check
 from fedpriv.report.study.parts import Part
 from fedpriv.report.synthesis import release as synthetic
@@ -19,6 +20,7 @@ class Shown(NamedTuple):
 
 
 SHOWN: dict[EntryKind, Shown] = {
+    "regression": Shown(regression.NOUN, regression.part),
     "synthesis": Shown(synthetic.NOUN, synthetic.part),
     "check": Shown("check", check.part),
 }

@@ -87,7 +87,12 @@ class ReportTable:
         return [column for _, column in kept], cells
 
     def write_csv(self, folder: Path) -> Path:
-        """Write tables/NAME.csv, unrounded. An interval gets two columns of its own."""
+        path = folder / "tables" / f"{self.name}.csv"
+        files.write_atomically(path, self.as_csv().encode())
+        return path
+
+    def as_csv(self) -> str:
+        """Return the figures unrounded. An interval gets two columns of its own."""
         header: list[str] = []
         lines: list[list[object]] = [[] for _ in self.rows]
         for position, column in enumerate(self.columns):
@@ -101,9 +106,7 @@ class ReportTable:
         if any(marks):
             header.append("note")
             lines = [[*line, " ".join(words)] for line, words in zip(lines, marks, strict=True)]
-        path = folder / "tables" / f"{self.name}.csv"
-        files.write_csv(path, header, lines)
-        return path
+        return files.csv_text(header, lines)
 
 
 def row_of(result: Result, columns: Sequence[TableColumn], **others: object) -> list[object]:

@@ -105,3 +105,10 @@ def test_an_amount_that_is_not_clipped_is_refuted(name, monkeypatch):
 def test_a_gradient_that_is_not_clipped_is_refuted(name, monkeypatch):
     monkeypatch.setattr(DpSgd, "record_clip", 1e6)
     assert audit(WORST_CASES[name], MU, trials=200).refuted
+
+
+@pytest.mark.quick_cases(0)
+@pytest.mark.parametrize("name", [name for name in WORST_CASES if name.startswith("Steps of")])
+def test_a_regressions_score_that_is_not_clipped_is_refuted(name, monkeypatch):
+    monkeypatch.setattr("fedpriv.queries.regression._clipping", np.ones_like)
+    assert audit(WORST_CASES[name], MU, trials=200).refuted

@@ -1,0 +1,107 @@
+"""From the last round's numbers to a `Fit`, which names each coefficient for a reader."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedpriv.datasets.schema import Date, Number
+from fedpriv.jobs.regression.fit import Coefficient, Fit
+from fedpriv.jobs.regression.inference import Inference
+from fedpriv.jobs.regression.plan import RegressionPlan
+from fedpriv.jobs.regression.variables import Variable
+from fedpriv.queries.design import Term
+from fedpriv.queries.expressions import Apply, Read
+
+_LOGS = {"log": math.log, "log2": math.log2, "log10": math.log10}
+_DAYS_IN_A_YEAR = 365.25
+
+
+def finished(
+    plan: RegressionPlan, found: Inference | None, rows: float, notes: Sequence[str]
+) -> Fit:
+    """Return the result. Without `found`, no coefficient is estimable."""
+    named = [_described(plan, *each) for each in zip(plan.names, plan.design.terms, strict=True)]
+    covariance = np.zeros((len(named), len(named)))
+    if found:
+        known = found.estimable & np.isfinite(found.coefficients + np.diag(found.covariance))
+        covariance = np.where(np.outer(known, known), found.covariance, 0)
+        for at in np.flatnonzero(known):
+            error = float(found.sampling_errors[at])
+            named[at] = named[at].replace(value=float(found.coefficients[at]), sampling_error=error)
+    outcome, question = plan.formula.outcome, plan.question
+    is_log = question.family == "gaussian" and _last_function(outcome) == "log"
+    return Fit(
+        formula=question.formula,
+        family=question.family,
+        outcome=_inside(outcome.name) if is_log else outcome.name,
+        outcome_columns=tuple(_columns(plan, outcome)),
+        outcome_scale="log" if is_log else "linear",
+        condition=question.condition,
+        weighted=question.weighted,
+        person=plan.schema.person_column if plan.schema.rows_per_person > 1 else None,
+        rows=max(round(rows), 0),
+        coefficients=tuple(named),
+        covariance=tuple(map(tuple, covariance.tolist())),
+        stopped_early=found is None,
+        notes=tuple(notes),
+    )
+
+
+def _described(plan: RegressionPlan, name: str, term: Term) -> Coefficient:
+    variables = [plan.variables[at] for at, _ in term]
+    used = {at for at, _ in term}
+    found = Coefficient(
+        name=name,
+        term=":".join(each.text for each in variables) or name,
+        place=min(at for at, product in enumerate(plan.formula.products) if used <= set(product)),
+        columns=tuple(dict.fromkeys(own for each in variables for own in _columns(plan, each))),
+        variables=tuple(each.name for each in variables),
+    )
+    uses = Counter(
+        column
+        for product in plan.formula.products
+        for column in {own for at in product for own in _columns(plan, plan.variables[at])}
+    )
+    if len(term) != 1 or any(uses[column] > 1 for column in found.columns):
+        return found
+    (variable,), ((_, level),) = variables, term
+    if level is None:
+        return _with_a_step(plan, found, variable)
+    if not name.startswith(f"{variable.text}[T."):  # without an intercept, a level has no reference
+        return found
+    label, reference = dict(variable.levels)[level], variable.levels[0][1]
+    return found.replace(is_plain=True, level=label, reference=reference)
+
+
+def _with_a_step(plan: RegressionPlan, found: Coefficient, variable: Variable) -> Coefficient:
+    assert variable.expression is not None
+    name, step, words = variable.name, 1.0, "1"
+    if log := _LOGS.get(_last_function(variable)):
+        name, step, words = _inside(name), log(1.1), "10%"
+    elif len(steps := variable.expression.steps) == 1 and isinstance(steps[0], Read):
+        feature = plan.features[steps[0].column]
+        if isinstance(feature, Date):
+            step, words = _DAYS_IN_A_YEAR, "a year"
+        elif isinstance(feature, Number):
+            step = 10.0 ** math.floor(math.log10((feature.max - feature.min) / 15))
+            step = max(step, 1.0) if feature.whole or feature.max - feature.min > 2 else step
+            words = f"{step:,.10g}"
+    return found.replace(is_plain=True, variables=(name,), step=step, step_words=words)
+
+
+def _columns(plan: RegressionPlan, variable: Variable) -> list[str]:
+    if variable.expression is None:
+        return [str(plan.question.region_column)]
+    return [read.column for read in variable.expression.reads]
+
+
+def _last_function(variable: Variable) -> str:
+    last = variable.expression.steps[-1] if variable.expression else None
+    return last.function if isinstance(last, Apply) else ""
+
+
+def _inside(call: str) -> str:
+    return re.sub(r"^\w+\((.*)\)$", r"\1", call)

@@ -1,0 +1,1 @@
+"""A regression in words, as a table and as a forest plot."""

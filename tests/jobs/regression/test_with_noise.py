@@ -1,0 +1,172 @@
+"""With noise, an interval covers, and is wide or absent where the rows cannot tell."""
+
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jobs.regression.payroll import (
+    FEATURES,
+    MU,
+    NO_NOISE,
+    columns,
+    job_for,
+    payroll,
+    regress,
+    schema,
+)
+from jobs.tables.staff import APART, OFFICES, SHARING, complete, some
+
+from fedpriv.privacy.policy import Policy
+from fedpriv.privacy.terms import GaussianNoise
+from fedpriv.queries import regression
+from fedpriv.queries.kinds import query_from
+from fedpriv.queries.query import Node
+from fedpriv.queries.regression import Fractions, NewtonQuery
+
+GAP = "log(salary) ~ gender + grade + age + extra"
+TRUTH = pd.Series(
+    {"Intercept": 10, "gender[T.woman]": -0.07, "grade[T.c]": 0.4, "age": 0.01, "extra": 0}
+)
+
+
+def mu_of(rounds):
+    noises = [next(iter(each.queries.values())).noise for each in rounds]
+    return math.hypot(*(each.rows_per_person / each.noise_multiplier for each in noises))
+
+
+@pytest.mark.parametrize("rows_per_person", [1, 4])
+def test_errors_are_as_large_as_they_say(rows_per_person):
+    described, z = schema(rows_per_person, weights=rows_per_person > 1), []
+    for seed in range(15):
+        fit = regress(payroll(4000, seed, rows_per_person), GAP, seed=seed, described=described)
+        z.append(((fit.params - TRUTH) / fit.bse)[TRUTH.index])
+    assert 0.75 < np.sqrt(np.mean(np.square(z))) < 1.2
+
+
+@pytest.mark.parametrize("respondents", [SHARING, APART], ids=["shared", "apart"])
+def test_all_rounds_together_cost_the_questions_mu(respondents):
+    job = job_for(
+        "quit ~ gender + age", respondents=respondents, described=schema(3), family="binomial"
+    )
+    (planned,) = job.planned()["East"]
+    assert 3 / planned.noise.noise_multiplier == pytest.approx(MU)
+    rounds = complete(job, columns(payroll(6000, rows_per_person=3), schema(3)))
+    assert mu_of(rounds) == pytest.approx(MU) and 5 <= len(rounds) <= 10
+    assert abs(job.result().values[2] + 0.04) < 4 * job.result().errors[2] < 0.03
+
+
+def test_a_stopped_job_goes_on_from_its_rounds_without_a_region_that_was_lost():
+    rows, job = columns(payroll(8000), schema()), job_for(GAP, respondents=SHARING)
+    rounds = complete(job, rows, absent=lambda number: OFFICES[:1] * (number == 2))
+    assert [len(each.queries) for each in rounds] == [4] + [3] * (len(rounds) - 1)
+    assert "lacks the rows of East" in job.result().notes[-1]
+    again = job_for(GAP, respondents=SHARING)
+    again.resume([*rounds[:2], *rounds[:-1]])
+    assert again.next_round().queries == rounds[-1].queries
+
+
+def test_too_few_rows_stop_it_after_one_cheap_round():
+    job = job_for(GAP, mu=MU / 10)
+    rounds = complete(job, columns(payroll(300), schema()))
+    assert np.isnan(job.result().values).all() and mu_of(rounds) ** 2 < 0.05 * (MU / 10) ** 2
+
+
+def is_honest(fit, term, truth):
+    low, high = fit.conf_int(0.001).loc[term]
+    return math.isnan(low) or low < truth < high
+
+
+@pytest.mark.parametrize("mu", [MU, 3.0, NO_NOISE])
+def test_a_rare_level_and_a_repeated_column_spoil_no_other_term(mu):
+    frame = payroll(10_000).query("grade != 'c' or index < 8")
+    frame = frame.assign(extra=1000.0 * frame["age"])
+    fit = regress(frame, GAP, mu)
+    assert fit.params[["grade[T.c]", "age", "extra"]].isna().all()
+    assert is_honest(fit, "gender[T.woman]", -0.07) and fit.bse["gender[T.woman]"] < 0.02
+    assert math.isnan(fit.t_test("age = extra").pvalue[0])
+    assert math.isnan(fit.wald_test_terms().loc["grade", "pvalue"])
+
+
+@pytest.mark.parametrize("mu", [MU, 3.0, NO_NOISE])
+@pytest.mark.parametrize(("outcome", "family"), [("quit", "binomial"), ("sick", "poisson")])
+def test_a_level_without_events_is_not_estimable(mu, outcome, family):
+    frame = payroll(10_000)
+    frame.loc[frame["grade"] == "c", outcome] = 0
+    fit = regress(frame, f"{outcome} ~ grade + gender", mu, family=family)
+    assert math.isnan(fit.params["grade[T.c]"]) and is_honest(fit, "grade[T.b]", 0)
+    assert fit.bse["grade[T.b]"] < 0.15
+
+
+@pytest.mark.parametrize("mu", [MU, NO_NOISE])
+def test_a_number_that_separates_the_outcomes_is_not_estimable(mu):
+    frame = payroll(10_000)
+    fit = regress(frame.assign(quit=1 * (frame["age"] > 50)), "quit ~ age", mu, family="binomial")
+    assert fit.params.isna().all()
+
+
+def test_a_few_large_outcomes_among_zeros_are_not_clipped_away():
+    for seed in range(5):
+        frame, random = payroll(5000, seed), np.random.default_rng(seed)
+        paid = (random.random(5000) < 0.01) & (frame["gender"] == "woman")
+        fit = regress(frame.assign(extra=90_000.0 * paid), "extra ~ gender", seed=seed)
+        assert is_honest(fit, "gender[T.woman]", 900) and fit.bse.notna().all()
+
+
+def test_unlisted_labels_get_a_term_only_if_there_are_enough():
+    frame = payroll(6000)
+    assert "gender[T.(other)]" not in regress(frame, GAP).params
+    frame.loc[:1000, "gender"] = "not stated"
+    assert is_honest(regress(frame, GAP), "gender[T.(other)]", -0.035)
+
+
+ODD = st.sampled_from([0.0, 1.0, -1.0, 30.0, 1e-300, 1e30, 1e200, -1e308, math.inf, math.nan])
+DESIGN = job_for("quit ~ age + I(age * hours)", described=schema(3, weights=True)).plan.design
+FIELDS = st.sampled_from([0.0, 1.0, -0.01, 1e-90, 1e90, -1e100])
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    family=st.sampled_from(["gaussian", "binomial", "poisson"]),
+    cells=st.lists(ODD, min_size=6, max_size=6),
+    fields=st.lists(FIELDS, min_size=12, max_size=12),
+    clip=st.sampled_from([1e-100, 1e-3, 1.0, 1e100]),
+)
+def test_no_person_moves_a_step_further_than_its_sensitivity(family, cells, fields, clip):
+    described = schema(3, weights=True)
+    query = NewtonQuery(
+        noise=GaussianNoise(noise_multiplier=1.0, rows_per_person=3),
+        design=DESIGN.replace(family=family),
+        coefficients=fields[:3],
+        basis=np.reshape(fields[3:], (3, 3)).tolist(),
+        score_clip=clip,
+        curvature_clip=clip,
+        fractions=Fractions(score=1.0, curvature=2.0, spread=1.0, norms=1.0),
+    )
+    frame = payroll(20, rows_per_person=3).astype({"age": float})
+    frame.loc[:2, ["age", "hours"]], frame.loc[:2, "id"] = np.reshape(cells, (3, 2)), 99
+    rows = columns(frame, described)
+    moved = query.exact(None, rows) - query.exact(None, some(rows, rows.person != 99))
+    assert np.linalg.norm(moved) <= query.sensitivity
+
+
+def test_a_query_is_plain_data_and_a_node_checks_it_against_its_schema():
+    rounds = complete(job_for(GAP, where="hours>20"), columns(payroll(3000), schema()))
+    for query in (each.queries["all"] for each in rounds):
+        assert query_from(json.loads(query.model_dump_json())) == query
+        for lacking, refused in (("sick", False), ("grade", True), ("hours", True)):
+            own = schema(features=[each for each in FEATURES if each["name"] != lacking])
+            node = Node("East", own, Policy(epsilon=1.0), memory_mb=1000, compiled=False)
+            assert (lacking in (query.objection(node, "plain", 1) or "")) == refused
+
+
+def test_a_large_table_is_read_in_blocks_that_keep_a_person_whole(monkeypatch):
+    job, rows = job_for(GAP, described=schema(4)), columns(payroll(3000, 0, 4), schema(4))
+    queries = [each.queries["all"] for each in complete(job, rows)]
+    whole = [query.exact(None, rows) for query in queries]
+    monkeypatch.setattr(regression, "_VALUES_AT_ONCE", 5000)
+    for query, expected in zip(queries, whole, strict=True):
+        assert query.exact(None, rows) == pytest.approx(expected, abs=1)
