@@ -126,8 +126,8 @@ class Binning(Frozen):
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
-        last = [(column.bins, column.edges) for column in self.columns[-1:]]
-        if self.regions and last != [(len(self.regions.names) + 1, None)]:
+        last = [column.bins for column in self.columns[-1:] if column.edges is None]
+        if self.regions and last != [len(self.regions.names) + 1]:
             raise ValueError("the last column does not fit the regions")
         if sum(column.ordered**2 for column in self.columns) > 2**22:
             raise ValueError("the numbers have too many bins")
@@ -277,6 +277,8 @@ class ServerStep(Frozen):
 
     momentum: Annotated[float, Field(ge=0, lt=1)]  # Nesterov's
     averaged: Count  # the final model is the mean of so many last ones
+    warm_up: Count = stored_when_set(1)  # the steps over which the rate rises to its full size
+    damping: Positive | None = stored_when_set()  # the threshold of `jobs.damping.Damping`
 
 
 class Recipe(Frozen):

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedpriv.core.arrays import Doubles, Floats
-from fedpriv.core.recipe import Recipe, RegionPlan
+from fedpriv.core.recipe import Recipe, RegionPlan, ServerStep
 from fedpriv.core.settings.training import TrainerName
+from fedpriv.jobs.damping import Damping
 from fedpriv.privacy.terms import composed
 from fedpriv.queries.counts import CountsQuery, counting_terms
 from fedpriv.queries.query import Query
@@ -76,10 +77,13 @@ def training_event(plan: RegionPlan, rounds: int) -> "DpEvent":
 class FedAvg:
     """What a server decides: the model that each region is sent, and its own step."""
 
-    _momentum = 0.0
+    _momentum, _warm_up, _steps = 0.0, 1, 0
+    _damping: Damping | None = None
 
     def begin(self, recipe: Recipe) -> None:
-        self._momentum = recipe.server.momentum if recipe.server else 0.0
+        server = recipe.server or ServerStep(momentum=0, averaged=1)
+        self._momentum, self._warm_up, self._steps = server.momentum, server.warm_up, 0
+        self._damping = Damping(server.damping) if server.damping else None
         self._recipe, self._velocity, self._averaged = recipe, np.zeros(1), np.zeros(1)
 
     def model_to_send(self, server_round: int, region: str, model: Floats) -> Floats:
@@ -87,11 +91,15 @@ class FedAvg:
         return model
 
     def step(self, model: Floats, aggregate: Doubles) -> Floats:
-        """Return the next global model from the mean update, with the recipe's momentum."""
+        """Return the next global model from the mean update, by the recipe's `ServerStep`."""
+        if self._damping:
+            self._damping.observe(aggregate)
+        self._steps += 1
+        aggregate = aggregate * min(self._steps / self._warm_up, 1)
         if self._momentum:
             self._velocity = self._momentum * self._velocity + aggregate
             aggregate = aggregate + self._momentum * self._velocity
-        return _added(model, aggregate)
+        return _added(model, self._damping.damped(aggregate) if self._damping else aggregate)
 
     def after_round(
         self, number: int, model: Floats, aggregate: Doubles | None

@@ -141,7 +141,7 @@ def make_recipe(
         schedule=asked_when,
         weighting=weighting(settings),
         aggregation=settings.aggregation.name,
-        server=tuning.server if tuning else None,
+        server=tuning.server(architecture.trained) if tuning else None,
         charged=tuple(each for each in charged if isinstance(each, SchemaCost)),
     )
     rate = rate or learning_rate(recipe)

@@ -29,7 +29,7 @@ from fedpriv.datasets.encoding import Block
 from fedpriv.models.binned.bins import binned_column
 from fedpriv.models.tasks.task import Task
 
-_TYPICAL_SIGNAL, _SIGNAL_FOR_INTERACTIONS = 3000, 2500
+_TYPICAL_SIGNAL, _SIGNAL_FOR_INTERACTIONS = 3000, 2000
 _FOR_COUNTS = 0.08  # of the budget, in μ²
 # The part of that which counts the target in each region, in a model with regions. So a noise
 # multiplier means the same ε with them as without.
@@ -60,11 +60,16 @@ class _Rule(NamedTuple):
 _RULES = {
     "dense": _Rule(rounds=40, horizon=125, rate=0.6, clip_norm=2.0, averaged=0.15),
     "additive": _Rule(rounds=30, horizon=79, rate=1.0, clip_norm=0.82, averaged=0.3, softness=0.19),
-    "wide_deep": _Rule(
-        rounds=50, horizon=60, rate=0.95, clip_norm=1.0, averaged=0.4, softness=0.14
-    ),
+    "wide_deep": _Rule(rounds=50, horizon=60, rate=0.8, clip_norm=1.0, averaged=0.4, softness=0.14),
 }
-_SLOWER_FOR_AMOUNTS = {"binned": 0.4, "dense": 0.7}  # a squared error curves more steeply
+# A squared error curves more steeply.
+_SLOWER_FOR_AMOUNTS = {"dense": 0.7, "additive": 0.4, "wide_deep": 0.7}
+# From this signal on, what limits `wide_deep` is its rounds and its width, and not the noise.
+_SIGNAL_TO_GROW, _MOST_GROWTH = 30_000, 1.6
+_WARM_UP = 1 / 6  # of the steps. Full ones at the start would switch hidden units off for good
+# A direction is damped once the gradient has swung along it by so many clip norms, and by so many
+# times what the noise alone changes.
+_SWING, _SWING_IN_NOISE = 0.1, 2.0
 
 
 def asked_in_a_round(settings: Settings, regions: int) -> int:
@@ -101,13 +106,19 @@ class Tuning:
         if given.train.rounds or given.mechanism.epsilon is None:
             return given.train.rounds or most
         needed = math.ceil(self._horizon_for(most) / self._rule.rate)
-        return min(max(needed, _FEWEST_ROUNDS), most)
+        return min(max(needed, _FEWEST_ROUNDS), round(most * self._growth(most)))
 
     @property
     def hidden(self) -> tuple[int, ...]:
         if self.kind != "wide_deep":
             return self.given.model.hidden or ()
-        return self.given.model.hidden or (min(max(16, 2 * self.task.width), 64),)
+        usual = 24 if self._growth(self.rounds) == _MOST_GROWTH else 16
+        return self.given.model.hidden or (min(max(usual, 2 * self.task.width), 64),)
+
+    def _growth(self, rounds: int) -> float:
+        if self.kind != "wide_deep" or not self.given.mechanism.adds_noise:
+            return 1.0
+        return min(math.sqrt(max(self._signal(rounds) / _SIGNAL_TO_GROW, 1)), _MOST_GROWTH)
 
     @property
     def learning_rate(self) -> float:
@@ -118,7 +129,7 @@ class Tuning:
         """Return a region's plan with its clip norm, and with the noise on its counts."""
         mechanism = self.given.mechanism
         if mechanism.adds_noise and mechanism.clip_norm is None:
-            growth = 1.0 if self.kind == "dense" else self._power(0.12)
+            growth = 1.0 if self.kind == "dense" else self._power(0.12) * self._looser_clip
             plan = plan.replace(clip_norm=_rounded(self._rule.clip_norm * growth))
         if self.kind == "dense":
             return plan
@@ -127,12 +138,21 @@ class Tuning:
         ratio = math.sqrt(1 / _FOR_COUNTS - 1) / training
         return plan.replace(counting_noise_ratio=_rounded(ratio))
 
-    @property
-    def server(self) -> ServerStep:
+    def server(self, weights: int) -> ServerStep:
+        """Return the server's step for a model that trains so many weights."""
         momentum = 1 - self._largest_rate * self._steps / self._horizon
-        return ServerStep(
+        step = ServerStep(
             momentum=_rounded(min(max(momentum, 0), _MOST_MOMENTUM)),
             averaged=max(1, round(self._rule.averaged * self._rounds_of_steps)),
+        )
+        if self.kind != "wide_deep" or not self.given.is_full_batch:
+            return step
+        noise_of_a_change = self._noise(self.rounds) * math.sqrt(2 * self.rounds * weights)
+        swing = math.hypot(_SWING, _SWING_IN_NOISE * noise_of_a_change)
+        clip_norm = self.tuned(self.plans[0]).clip_norm or 1.0
+        return step.replace(
+            warm_up=max(1, round(_WARM_UP * min(self._rounds_of_steps, self._rule.rounds))),
+            damping=_rounded(swing * clip_norm * self.learning_rate),
         )
 
     @cached_property
@@ -192,7 +212,7 @@ class Tuning:
         rule = _RULES[self.kind]
         if self.task.has_classes:
             return rule
-        slower = _SLOWER_FOR_AMOUNTS["dense" if self.kind == "dense" else "binned"]
+        slower = _SLOWER_FOR_AMOUNTS[self.kind]
         return rule._replace(horizon=rule.horizon * slower, rate=rule.rate * slower)
 
     @property
@@ -225,9 +245,15 @@ class Tuning:
         rate = self._rule.rate
         if self.kind != "dense":
             rate *= math.sqrt(_TYPICAL_COLUMNS / max(len(self.blocks), _TYPICAL_COLUMNS / 2))
-        if self.kind == "wide_deep" and not self.task.has_classes:
-            rate *= min(self._power(-0.2), 1.0)  # more signal is clipped less, and so damped less
-        return rate
+        return rate / self._looser_clip
+
+    @property
+    def _looser_clip(self) -> float:
+        """Clipping cuts a rare class most where its record's values are rare too, which biases
+        their odds. With signal to spare, and a damped step, it can be looser."""
+        if self.kind != "wide_deep" or not self.task.has_classes:
+            return 1.0
+        return min(max(self._power(0.08), 1.0), 1.3)
 
     @property
     def _most_curvature(self) -> float:

@@ -87,7 +87,7 @@ class CountsQuery(UpdateQuery):
         bins, binning = model.bins(table)[batch], model.binning
         features = np.bincount(bins.ravel(), minlength=binning.bins + 1)[:-1]
         target = np.bincount(model.task.bins(table.y[batch]), minlength=binning.target_bins)
-        counts = [features, target]
+        counts: list[Ints | Doubles] = [features, target]
         if terms := binning.regions:
             region = bins[:, -2] - (binning.bins - binning.columns[-1].bins)
             counts.append(terms.weight * _by_region(terms, model.task, region, table.y[batch]))

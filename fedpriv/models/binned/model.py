@@ -19,7 +19,7 @@ from fedpriv.models.dense.network import layers
 from fedpriv.models.model import Model
 from fedpriv.privacy.mechanisms import Mechanism
 
-_INITIAL_LEVEL = 0.35  # of a hidden unit, as a standard deviation
+_INITIAL_LEVEL = 0.2  # of a hidden unit, as a standard deviation
 # Stored models depend on these two, as on the basis.
 _FIXED_HEAD, _HEAD_LENGTH = 0.7, 0.85
 _PREDICTED_AT_ONCE = 8192
