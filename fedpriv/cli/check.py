@@ -9,7 +9,8 @@ from fedpriv.core.console import say
 _ABOUT = """Compare each region's data with the other regions', from noisy counts.
 
 It names the region and the column if that is empty, has another unit or other codes, or has two
-labels swapped. Regions that merely differ are described. It takes a tenth of the study's budget."""
+labels swapped. Regions that merely differ are described. It takes a tenth of the study's budget,
+or up to a quarter of a small one."""
 _EXAMPLES = """
   fedpriv check pay
   fedpriv check pay salary grade quit --epsilon 0.3

@@ -11,7 +11,9 @@ from fedpriv.jobs.respondents import Respondents
 from fedpriv.study import questions
 from fedpriv.study.folder import StudyFolder
 
-_OF_THE_BUDGET = 0.1  # by default
+# By default it takes a tenth of the budget. Of a small one it takes up to a quarter, to come near
+# the ε at which swapped labels show in a region of 1,500 rows.
+_USUAL_PART, _LARGEST_PART, _USEFUL_EPSILON = 0.1, 0.25, 0.5
 
 CHECK = questions.Kind[CheckQuestion, Checked](
     name="check",
@@ -40,7 +42,11 @@ def ask_check(
     is_new = again or not earlier
     question = question.replace(number=earlier + is_new)
     if epsilon is None and is_new:
-        epsilon = account.budget.epsilon_of(math.sqrt(_OF_THE_BUDGET) * account.budget.mu)
+        usual, largest = (
+            account.budget.epsilon_of(math.sqrt(part) * account.budget.mu)
+            for part in (_USUAL_PART, _LARGEST_PART)
+        )
+        epsilon = min(max(usual, _USEFUL_EPSILON), largest)
     found = questions.ask(study, CHECK, question, epsilon, _require_regions)
     if len(found.rows) < 2:
         raise FedprivError(

@@ -58,6 +58,12 @@ def test_what_cannot_be_checked_is_refused_for_nothing():
     assert "fewer than two regions" in refusal(new_study(data=staff(40), folder="tiny").check)
 
 
+def test_of_a_small_budget_it_takes_a_quarter():
+    study = new_study(epsilon=0.8, data=staff(2000))
+    study.check("salary")
+    assert study.questions["of_budget"].sum() == pytest.approx(0.25)
+
+
 @pytest.fixture
 def federation(tmp_path, monkeypatch):
     made = LoopbackFederation.create(tmp_path, 4, Policy.proposed(8.0, 1e-5))

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from fedpriv.core.result import Estimate
 from fedpriv.jobs.check import faults, swaps
-from fedpriv.jobs.check.counts import CLEAR, Counts
+from fedpriv.jobs.check.counts import CLEAR, LIKELY, Counts
 from fedpriv.jobs.check.question import Difference
 
 _WORTH_TELLING = 0.1  # of a region's rows
@@ -60,16 +60,19 @@ def fewest_rows(by_column: Mapping[str, Counts]) -> float:
 
 def blind_to_swaps(by_column: Mapping[str, Counts]) -> list[str]:
     """Return the columns in which a median region could swap its two commonest labels unseen."""
-    closest, blind = min(counts.stddev for counts in by_column.values()), []
+    stddevs, blind = [counts.stddev for counts in by_column.values()], []
     for name, counts in by_column.items():
         if len(codes := counts.cells.codes) < 2:
             continue
         place = np.arange(counts.cells.axis.size)
-        commonest = counts.shares(place == codes[0], counts.cells.filled).usual
-        seen = commonest > faults.USUAL_LABEL
+        seen = counts.shares(place == codes[0], counts.cells.filled).usual > faults.USUAL_LABEL
         if counts.witness and not seen:
-            contrast = replace(counts, stddev=closest).contrast(*codes[:2])
-            usual, error = abs(contrast.usual), float(np.median(contrast.errors))
-            seen = usual > max(swaps.WEAKEST_CONTRAST, (swaps.REVERSED + _NINE_OF_TEN) * error)
+            first, again = (
+                float(np.median(replace(counts, stddev=stddev).contrast(*codes[:2]).errors))
+                for stddev in (max(stddevs), min(stddevs))
+            )
+            # It must stand out in the first count, and be clear in the second.
+            least = max(LIKELY * first, (swaps.REVERSED + _NINE_OF_TEN) * again)
+            seen = abs(counts.contrast(*codes[:2]).usual) > max(least, swaps.WEAKEST_CONTRAST)
         blind += [] if seen else [name]
     return blind
