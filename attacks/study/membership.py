@@ -36,11 +36,15 @@ class Evidence(ABC):
         """Return (row, figure): what each row would add to each sum."""
 
     @abstractmethod
-    def sums(self, expected: Doubles, reference: Columns, scale: float) -> tuple[Doubles, Doubles]:
+    def sums(self, expected: Doubles) -> tuple[Doubles, Doubles]:
         """Return the members' sums as the answer tells them, and the variance of their noise.
 
-        `expected` holds the sums of the `reference` rows, times `scale`.
+        `expected` holds what the reference suggests for them.
         """
+
+    def given(self, reference: Columns, scale: float) -> "Evidence":
+        """Return the evidence as an attacker with this reference reads it. See `scores`."""
+        return self
 
     def covers(self, rows: Columns) -> Bools:
         """Return which rows the question is about."""
@@ -71,6 +75,7 @@ def scores(
         reference: Rows of other people from the same population.
         scale: How many members there are for each person of the reference.
     """
+    evidence = [each.given(reference, scale) for each in evidence]
     # The members vary as a sample does, and so does the reference that stands in for them.
     widening, similar = scale * (1 + scale), _similar(reference)
     of_reference = [_by_person(reference) @ each.influence(reference) for each in evidence]
@@ -79,7 +84,7 @@ def scores(
     surprises, variances = [], []
     for each, influence in zip(evidence, of_reference, strict=True):
         expected, square = scale * influence.sum(axis=0), _usual_square(influence)
-        observed, noise = each.sums(expected, reference, scale)
+        observed, noise = each.sums(expected)
         surprises.append(observed - expected)
         # A sum that is off by k rows varies as k rows do, though the reference may have none.
         unexplained = np.abs(surprises[-1]) * np.sqrt(square)

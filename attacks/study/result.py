@@ -28,6 +28,7 @@ class ReleaseMembership(Result):
     epsilon: float  # of these questions together
     bound: MembershipBound | None
     replayed_on: int  # people
+    sampled: bool  # whether those are fewer than half of the study's
     scores: dict[Protection, MembershipScores]
     roc: dict[Protection, Roc]
     limit: Roc  # the proven one, under the noise

@@ -45,7 +45,7 @@ class SyntheticRows(Evidence):
         weight = rows.weight if self._weighted and rows.weight is not None else np.ones(len(rows))
         return by_cell(cells, np.broadcast_to(weight[:, None], cells.shape), sum(self._cells))
 
-    def sums(self, expected: Doubles, reference: Columns, scale: float) -> tuple[Doubles, Doubles]:
+    def sums(self, expected: Doubles) -> tuple[Doubles, Doubles]:
         counts = self.influence(self._rows).sum(axis=0)
         observed = counts * expected.sum() / counts.sum()
         # Fitting and drawing the rows blur a count about as much as sampling does.

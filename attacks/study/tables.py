@@ -125,7 +125,7 @@ class _OfTables(Evidence):
 
 
 class _Counts(_OfTables):
-    def sums(self, expected: Doubles, reference: Columns, scale: float) -> tuple[Doubles, Doubles]:
+    def sums(self, expected: Doubles) -> tuple[Doubles, Doubles]:
         seen, is_known = self.seen, ~np.isnan(self.seen.counts)
         # All that a hidden cell says is that it holds few rows.
         most = max(seen.hidden_below - 1, 0)
@@ -139,7 +139,17 @@ class _Counts(_OfTables):
 class _Figures(_OfTables):
     """Totals and weighted shares are sums. At a mean or a quantile, the rows' pulls add up to 0."""
 
-    def sums(self, expected: Doubles, reference: Columns, scale: float) -> tuple[Doubles, Doubles]:
+    def given(self, reference: Columns, scale: float) -> Evidence:
+        """The rows that tie with a quantile may lie on either side of it, which acts as noise."""
+        if (seen := self.seen).plan.question.statistic != "quantile":
+            return self
+        placed = PlacedRows(self.layout, reference)
+        cells = cells_of(placed)
+        tied = placed.weight[:, None] * (placed.numbers[:, None] == seen.figure[cells])
+        ties = scale * np.bincount(cells.ravel(), tied.ravel(), self.layout.cells)
+        return _Figures(replace(seen, variance=seen.variance + ties**2 / 12))
+
+    def sums(self, expected: Doubles) -> tuple[Doubles, Doubles]:
         seen, statistic = self.seen, self.seen.plan.question.statistic
         observed, variance = np.zeros(len(expected)), seen.variance
         if statistic == "total":
@@ -148,12 +158,6 @@ class _Figures(_OfTables):
             observed = seen.figure * _of_groups(self.layout, expected)
         elif statistic == "mean":
             variance = _mean_variance(variance, seen.figure)
-        else:  # the rows that tie with a quantile may lie on either side of it
-            placed = PlacedRows(self.layout, reference)
-            cells = cells_of(placed)
-            tied = placed.weight[:, None] * (placed.numbers[:, None] == seen.figure[cells])
-            ties = scale * np.bincount(cells.ravel(), tied.ravel(), len(expected))
-            variance = variance + ties**2 / 12
         is_given = ~np.isnan(seen.figure)
         return np.where(is_given, observed, expected), np.where(is_given, variance, UNKNOWN)
 

@@ -187,6 +187,11 @@ def knowledge(found: StudyAttacks) -> Iterator[str]:
             "they would be published, all the values of each candidate, and the rows of three "
             "quarters of the outsiders, who were not scored at the same time."
         )
+        if found.membership[0].sampled:
+            yield (
+                "That is less than half of the study. Fewer people hide each other less well, so "
+                "the figures are those of an attacker who also knows the rest."
+            )
     if rebuilding := found.rebuilding:
         where = f" where {rebuilding.condition}" if rebuilding.condition else ""
         among = (

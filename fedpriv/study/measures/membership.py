@@ -104,6 +104,7 @@ def measure_membership(
             epsilon=epsilon,
             bound=bound(tradeoff),
             replayed_on=split.people(split.member),
+            sampled=len(split.rows) < len(rows),
             scores={way: figures(own, own > np.median(own), member) for way, own in found.items()},
             roc={way: roc_points(own, member) for way, own in found.items()},
             limit=Roc(fpr=_RATES, tpr=tuple(tradeoff.max_tpr(_RATES).tolist())),

@@ -3,20 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from fedpriv.attacks.study.coefficients import Coefficients
 from fedpriv.attacks.study.membership import Evidence
 from fedpriv.attacks.study.result import Protection
 from fedpriv.attacks.study.synthetic import SyntheticRows
 from fedpriv.attacks.study.tables import SeenTables, tabulated
 from fedpriv.core.rows import Columns
+from fedpriv.jobs.regression.job import Regression
 from fedpriv.jobs.synthesis.job import Synthesize
 from fedpriv.jobs.synthesis.measurements import Answer
 from fedpriv.privacy.randomness import SeededStream, Stream
 from fedpriv.store.study_ledger import EntryKind
-from fedpriv.study.measures.replay import Published, play
+from fedpriv.study.measures.replay import MU_WITHOUT_NOISE, Published, play
 
 Seen = dict[Protection, list[Evidence]]
-# A generator without noise plans for this much, in rows. With less, its fit does not converge.
-_FAINT_NOISE = 1 / 15
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,18 @@ def _tables(replays: Replays, asked: Published) -> Seen:
     return {"noise": noisy.evidence(), "hiding": hidden.evidence(), "none": exact.evidence()}
 
 
+def _coefficients(replays: Replays, asked: Published) -> Seen:
+    def evidence(mu: float, noise: Stream | None) -> list[Evidence]:
+        job = Regression(asked.question, asked.schema, asked.respondents, mu)
+        play(job, replays.members, noise)
+        fit = job.result()
+        sampling = np.array([each.sampling_error for each in fit.coefficients])
+        return [Coefficients(job.plan.design, fit.values, fit.errors**2 - sampling**2)]
+
+    noisy = evidence(asked.mu, replays.noise(asked))
+    return {"noise": noisy, "none": evidence(MU_WITHOUT_NOISE, None)}
+
+
 def _synthetic_rows(replays: Replays, asked: Published) -> Seen:
     def evidence(mu: float, noise: Stream | None, paid: list[Answer]) -> list[Evidence]:
         job = Synthesize(asked.question, asked.schema, asked.respondents, mu, paid)
@@ -54,11 +68,8 @@ def _synthetic_rows(replays: Replays, asked: Published) -> Seen:
         for each in _earlier_tables(asked, replays.questions)
         for finished in play(each.job(each.mu), replays.members, replays.noise(each))
     ]
-    faint = max(asked.mu, asked.schema.rows_per_person / _FAINT_NOISE)
-    return {
-        "noise": evidence(asked.mu, replays.noise(asked), paid),
-        "none": evidence(faint, None, []),
-    }
+    noisy = evidence(asked.mu, replays.noise(asked), paid)
+    return {"noise": noisy, "none": evidence(MU_WITHOUT_NOISE, None, [])}
 
 
 def _earlier_tables(asked: Published, questions: Sequence[Published]) -> list[Published]:
@@ -83,6 +94,7 @@ class Release:
 
 RELEASES: dict[EntryKind, Release] = {
     "tables": Release("tables", _tables, lambda asked: len(asked.question.by)),
+    "regression": Release("coefficients", _coefficients, lambda asked: len(asked.answer.names)),
     "synthesis": Release(
         "synthetic rows", _synthetic_rows, lambda asked: len(asked.question.columns) ** 2
     ),

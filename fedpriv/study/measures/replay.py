@@ -23,7 +23,7 @@ from fedpriv.store.study_ledger import EntryKind
 from fedpriv.study.kinds import KINDS
 
 # A job sizes its bins, clips and steps for its noise. Where there is none, it plans for this μ.
-_MU_WITHOUT_NOISE = 1e4
+MU_WITHOUT_NOISE = 1e4
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Published:
 
     def replayed(self, rows: Columns, noise: Stream | None) -> Any:
         """Return the answer for these rows: with noise of the same μ from `noise`, or with none."""
-        job = self.job(self.mu if noise else _MU_WITHOUT_NOISE)
+        job = self.job(self.mu if noise else MU_WITHOUT_NOISE)
         play(job, rows, noise)
         return job.result()
 

@@ -1,11 +1,14 @@
 """Every kind of query has a worst-case pair, on which the audit is tight and finds faults."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from fedpriv.app.audited import node_rows
 from fedpriv.attacks.study.pairs import REGION
 from fedpriv.attacks.study.worst_cases import WORST_CASES
+from fedpriv.datasets.columns import columns_of
 from fedpriv.privacy.mechanisms import Distributed, DpSgd
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.privacy.terms import GaussianNoise
@@ -77,14 +80,19 @@ def test_halved_shares_of_noise_are_refuted(name, monkeypatch):
 @pytest.mark.quick_cases(0)
 @each_case
 def test_a_person_whose_rows_are_not_capped_is_refuted(case, monkeypatch):
-    if case.name.startswith("Sampling errors"):  # a square has a cap of its own, over all rows
-        monkeypatch.setattr("fedpriv.queries.measures._by_person", _each_row_by_itself)
+    def without_people(*given):  # some queries clip a person's rows together, which is a cap too
+        return replace(columns_of(*given), person=None)
+
+    monkeypatch.setattr("fedpriv.datasets.load.columns_of", without_people)
     monkeypatch.setattr("fedpriv.datasets.load.kept_rows", lambda records, draws, own: own)
     assert audit(case, MU, trials=200).refuted
 
 
-def _each_row_by_itself(person, cell, cells, values):
-    return np.arange(len(cell)) * cells + cell, values
+@pytest.mark.drill
+@pytest.mark.parametrize("name", [name for name in WORST_CASES if name.startswith("Steps of")])
+def test_a_regressions_score_that_is_not_clipped_is_refuted(name, monkeypatch):
+    monkeypatch.setattr("fedpriv.queries.regression._clipping", np.ones_like)
+    assert audit(WORST_CASES[name], MU, trials=200).refuted
 
 
 @pytest.mark.quick_cases(0)

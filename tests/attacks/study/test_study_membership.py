@@ -10,9 +10,13 @@ from scipy.special import ndtr
 
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.study.tables import SeenTables, tabulated
+from fedpriv.jobs.regression.question import regression_question
+from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.synthesis.question import synthesis_question
+from fedpriv.privacy.randomness import SeededStream
 from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.study.measures.membership import Split, measure_membership
+from fedpriv.study.measures.replay import Published
 
 TWO = [["c0", "c1"]]
 
@@ -96,6 +100,33 @@ def test_a_job_that_forgets_its_noise_is_refuted(monkeypatch):
     asked = published(schema, rows, TWO, mu=0.3)
     monkeypatch.setattr(GaussianNoise, "release", lambda self, total, row_norm, stream: total)
     assert attacked(rows, asked).refuted
+
+
+def regression(schema, rows, formula, family, mu):
+    question = regression_question(schema, formula, None, family=family)
+    asked = Published(9, "regression", question, None, schema, Respondents(("all",), None, ()), mu)
+    return replace(asked, answer=asked.replayed(rows, SeededStream(0)))
+
+
+@pytest.mark.parametrize(("outcome", "family"), [("pay", "gaussian"), ("c2", "binomial")])
+def test_coefficients_leak_as_theory_says_of_so_many_terms(outcome, family):
+    schema, rows = population(2000, (50, 50, 2))
+    found = attacked(rows, regression(schema, rows, f"{outcome} ~ c0 + c1", family, mu=20))
+    # A member's squared distance is terms over members, against a background widened as for cells.
+    expected = ndtr((99 / 1000 / (1 + 4 / 3) / 2) ** 0.5)
+    assert all(each.leak and covers(each, expected) for each in found.scores.values())
+    assert found.release == "coefficients" and covers(found.shuffled, 0.5)
+
+
+def test_coefficients_that_are_not_estimable_tell_nothing_and_join_the_tables():
+    schema, rows = population(1000, (30, 30))
+    questions = [
+        published(schema, rows, TWO, 0.5),
+        regression(schema, rows, "pay ~ c0", None, 0.02),
+    ]
+    tables, coefficients, together = measure_membership(questions, rows, DELTA, 5)
+    assert coefficients.scores["noise"].auc == 0.5 and together.questions == (1, 9)
+    assert together.scores["noise"].auc == pytest.approx(tables.scores["noise"].auc, abs=0.005)
 
 
 @pytest.mark.drill
