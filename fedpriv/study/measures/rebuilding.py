@@ -27,7 +27,7 @@ from fedpriv.study.measures.replay import Published, taken
 
 _MOST_COLUMNS = 16
 _MOST_DIFFERENT_ROWS = 3000  # that are sought
-_LEFT_OUT = 0.2  # of the sought people, in the control
+_PARTS = 5  # of the sought people, of which the control leaves out one at a time
 _SUREST = 0.1
 
 
@@ -130,7 +130,7 @@ class _Target:
         place = generator.permutation(person.max() + 1)[person]
         self._sought = _sought(self._keys, place, self._covered)
         self._is_known = ~np.isin(person, person[self._sought])
-        self._left_out = self._sought & (generator.random(person.max() + 1) < _LEFT_OUT)[person]
+        self._part = generator.integers(_PARTS, size=person.max() + 1)[person]
         self.unique = self._sought & _is_one_persons(self._keys, person, self._covered)
         self._person = person
         self._used = [
@@ -183,12 +183,15 @@ class _Target:
         return Prior([axis.size for axis in self._columns], self._values[known])
 
     def _rebuilt(self, protection: Protection) -> Rebuilt:
+        """Only the noise, whose limit follows from it, gets a control with every unique row."""
         nobody = np.zeros(len(self._keys), np.bool_)
-        found = self._scored(self._guesses(protection, nobody))
-        if not (absent := self.unique & self._left_out).any():
-            return found
-        listed = _keys(self._guesses(protection, self._left_out)[: self._length])
-        chance, interval = self._share(absent, listed)
+        found, absent, listed_anyway = self._scored(self._guesses(protection, nobody)), nobody, []
+        for part in np.unique(self._part[self.unique])[: _PARTS if protection == "noise" else 1]:
+            left_out = self._sought & (self._part == part)
+            listed = _keys(self._guesses(protection, left_out)[: self._length])
+            listed_anyway.append(np.intersect1d(listed, self._keys[self.unique & left_out]))
+            absent = absent | (self.unique & left_out)
+        chance, interval = self._share(absent, np.concatenate(listed_anyway))
         return found.replace(chance=chance, chance_interval=interval)
 
     def _guesses(self, protection: Protection, left_out: Bools) -> Ints:

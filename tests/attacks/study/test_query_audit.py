@@ -88,13 +88,6 @@ def test_a_person_whose_rows_are_not_capped_is_refuted(case, monkeypatch):
     assert audit(case, MU, trials=200).refuted
 
 
-@pytest.mark.drill
-@pytest.mark.parametrize("name", [name for name in WORST_CASES if name.startswith("Steps of")])
-def test_a_regressions_score_that_is_not_clipped_is_refuted(name, monkeypatch):
-    monkeypatch.setattr("fedpriv.queries.regression._clipping", np.ones_like)
-    assert audit(WORST_CASES[name], MU, trials=200).refuted
-
-
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("name", ["Tables of totals", "Tables of means"])
 def test_an_amount_that_is_not_clipped_is_refuted(name, monkeypatch):

@@ -142,7 +142,8 @@ def test_synthetic_rows_are_attacked_alone_and_with_the_tables_that_they_draw_on
         [*of_tables.scores],
     ]
     assert of_rows.bound.auc == together.bound.auc == pytest.approx(ndtr(0.5 / 2**0.5), abs=0.002)
-    assert of_rows.scores["none"].auc > 0.65 and covers(of_rows.shuffled, 0.5)
+    assert of_rows.scores["none"].auc_interval[0] > of_rows.scores["noise"].auc_interval[1]
+    assert covers(of_rows.shuffled, 0.5)
     assert together.scores["none"].auc > of_tables.scores["none"].auc
     assert all(
         each.scores["noise"].auc_interval[0] < each.bound.auc for each in (of_rows, together)
