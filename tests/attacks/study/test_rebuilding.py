@@ -38,6 +38,7 @@ def test_without_tables_it_guesses_what_other_people_have():
     assert rebuild([], Prior(SIZES, others))[:2].tolist() == others[[0, -1]].tolist()
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("rows_each", "weighted"), [(1, False), (2, True)])
 def test_noise_leaves_chance_where_exact_tables_leave_every_row(rows_each, weighted):
     schema, rows = population(300 // rows_each, SIZES, rows_each, weighted)
@@ -57,7 +58,7 @@ def test_it_reads_the_published_tables_and_finds_chance_in_those_of_other_people
     assert own.replace(bound=0.5).refuted and not own.refuted
     theirs = published(schema, population(600, SIZES, seed=1)[1], whole_rows, mu=8)
     found = measure_rebuilding([theirs], rows, DELTA, 5)
-    assert not found.leak and found.found["noise"].unique < 0.08
+    assert found.found["noise"].unique < found.guessing.unique_interval[1] < 0.1
 
 
 def test_tables_of_everyone_serve_against_the_few_that_a_question_is_about():

@@ -108,6 +108,7 @@ def regression(schema, rows, formula, family, mu):
     return replace(asked, answer=asked.replayed(rows, SeededStream(0)))
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("outcome", "family"), [("pay", "gaussian"), ("c2", "binomial")])
 def test_coefficients_leak_as_theory_says_of_so_many_terms(outcome, family):
     schema, rows = population(2000, (50, 50, 2))
