@@ -90,7 +90,8 @@ def _of_update(plan: RegionPlan, slack: float, model_length: float) -> tuple[flo
 
 def _of_sum(query: GaussianSum, rows: float) -> tuple[float, float]:
     """Return the same for a sum over so many rows. Each value is rounded, and may be dithered."""
-    return rows * query.row_norm + math.sqrt(query.size), GaussianSum.stddev_of_total([query])
+    of_a_person = query.noise.rows_per_person * query.row_norm  # who may have one row alone
+    return rows * of_a_person + math.sqrt(query.size), GaussianSum.stddev_of_total([query])
 
 
 def _length(values: Floats | Doubles) -> float:

@@ -23,8 +23,9 @@ Family = Literal["gaussian", "binomial", "poisson"]
 _OUTCOMES = {"gaussian": (-np.inf, np.inf), "binomial": (0, 1), "poisson": (0, np.inf)}
 _LARGEST_LOG = 200.0  # of a Poisson mean, so that its square is finite
 
+Level = Annotated[int, Field(ge=-(2**53), le=2**53)]
 # A variable's position, and the value at which it counts as 1. With None it counts as it is.
-Factor = tuple[Natural, int | None]
+Factor = tuple[Natural, Level | None]
 Term = Annotated[tuple[Factor, ...], Field(max_length=MOST_IN_A_PRODUCT)]  # () is the intercept
 
 
@@ -32,7 +33,7 @@ class Levels(Frozen):
     """A variable whose values are labels. A row with a value that is not listed is left out."""
 
     source: Expression | RegionAxis
-    kept: Annotated[tuple[int, ...], Field(min_length=1, max_length=MOST_TERMS + 1)]
+    kept: Annotated[tuple[Level, ...], Field(min_length=1, max_length=MOST_TERMS + 1)]
 
     def of(self, rows: Columns) -> Doubles:
         source = self.source

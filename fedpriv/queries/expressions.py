@@ -11,7 +11,7 @@ from fedpriv.core.rows import Columns
 from fedpriv.core.settings.base import Frozen
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import Category, Feature
-from fedpriv.queries.cells import Bounded, category_labels
+from fedpriv.queries.cells import LARGEST, Bounded, category_labels
 
 MOST_STEPS = 40
 
@@ -47,11 +47,13 @@ class Read(Frozen):
     numbers: Annotated[
         tuple[Bounded | None, ...], Field(max_length=limits.CATEGORIES.most + 2)
     ] = ()
+    low: Bounded = -LARGEST  # a number outside counts as the nearer end
+    high: Bounded = LARGEST
 
     def of(self, rows: Columns) -> Doubles:
         own = rows.values[self.column]
         if not self.numbers:
-            return np.asarray(own, np.float64)
+            return np.clip(np.asarray(own, np.float64), self.low, self.high)
         return np.array(self.numbers, np.float64).take(own, mode="clip")
 
     def fits(self, feature: Feature | None) -> bool:

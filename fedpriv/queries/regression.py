@@ -182,10 +182,11 @@ class NewtonQuery(RegressionQuery):
     def _of_a_block(self, rows: Columns, basis: Doubles) -> Doubles:
         """Work in multiples of the clip norms, where a value too small to square cannot matter."""
         found = self.design.rows(rows)
-        z = (basis.T @ found.x.T).T  # each column in one piece, as in `x`
-        mean, slope = self.design.mean_and_slope(found.x @ self.coefficients + found.offset)
+        both = _row_by_row(found.x, np.column_stack([basis, self.coefficients]))
+        z = both[:, :-1]
+        mean, slope = self.design.mean_and_slope(both[:, -1] + found.offset)
         residuals = found.weight * (found.y - mean) / self.score_clip
-        squares = np.einsum("ij,ij->i", z, z)
+        squares = _squared_lengths(z)
         slopes = found.weight * slope / self.curvature_clip
         worst = found.weight * np.maximum(mean, 1 - mean) * np.sqrt(squares) / self.score_clip
         # A row that overflows counts for nothing, and so decides nothing about another.
@@ -193,13 +194,13 @@ class NewtonQuery(RegressionQuery):
             z[lost], residuals[lost], slopes[lost], squares[lost], worst[lost] = 0, 0, 0, 0, 0
         people = _People(None if rows.person is None else rows.person[found.used])
         scores = people.sums(z * residuals[:, None])
-        counted = norms = _lengths(scores)
+        counted = norms = np.sqrt(_squared_lengths(scores))
         if self.design.family == "binomial":
             # Clipping would take more from the rarer answer. Damping a row by what either answer
             # would give it keeps the score unbiased, as long as the model is right.
             damping = _clipping(worst)
             scores, slopes = people.sums(z * (damping * residuals)[:, None]), damping * slopes
-            norms = _lengths(scores)
+            norms = np.sqrt(_squared_lengths(scores))
         traces = people.sums(slopes * squares)
         scores *= _clipping(norms)[:, None]
         z *= np.sqrt(slopes * people.for_each_row(_clipping(traces)))[:, None]
@@ -253,8 +254,23 @@ def unpacked(values: Doubles) -> Doubles:
     return matrix
 
 
-def _lengths(vectors: Doubles) -> Doubles:
-    return np.asarray(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
+def _row_by_row(x: Doubles, matrix: Doubles) -> Doubles:
+    """Return `x @ matrix`, with each row rounded alike wherever it stands.
+
+    BLAS rounds a block's last rows differently. A server could send huge numbers that cancel, and
+    so let one row's presence decide the sign of what others add.
+    """
+    product = np.zeros((matrix.shape[1], len(x)))
+    for column, factors in zip(x.T, matrix, strict=True):
+        is_sparse = np.count_nonzero(column) < len(column) / 8  # as a rare level's is
+        at = np.flatnonzero(column) if is_sparse else slice(None)
+        product[:, at] += factors[:, None] * column[at]
+    return product.T
+
+
+def _squared_lengths(vectors: Doubles) -> Doubles:
+    """Add one column after the other, for the reason that `_row_by_row` gives."""
+    return sum((column * column for column in vectors.T), np.zeros(len(vectors)))
 
 
 def _clipping(norms: Doubles) -> Doubles:
@@ -262,5 +278,5 @@ def _clipping(norms: Doubles) -> Doubles:
 
 
 def _histogram(norms: Doubles) -> Ints:
-    bins = np.clip(np.ceil(2 * np.log2(norms / NORM_EDGES[0])), 0, len(NORM_EDGES))
-    return np.bincount(bins.astype(np.int64), minlength=len(NORM_EDGES) + 1)
+    _, doublings = np.frexp((norms / NORM_EDGES[0]) ** 2)  # exact, and faster than a search
+    return np.bincount(np.clip(doublings, 0, len(NORM_EDGES)), minlength=len(NORM_EDGES) + 1)

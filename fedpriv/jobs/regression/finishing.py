@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedpriv.datasets.schema import Date, Number
+from fedpriv.datasets.schema import Category, Date, Number
 from fedpriv.jobs.regression.fit import Coefficient, Fit
 from fedpriv.jobs.regression.inference import Inference
 from fedpriv.jobs.regression.plan import RegressionPlan
 from fedpriv.jobs.regression.variables import Variable
+from fedpriv.jobs.tables.bands import shown
+from fedpriv.queries.cells import LARGEST
 from fedpriv.queries.design import Term
 from fedpriv.queries.expressions import Apply, Read
 
@@ -46,17 +48,34 @@ def finished(
         coefficients=tuple(named),
         covariance=tuple(map(tuple, covariance.tolist())),
         stopped_early=found is None,
-        notes=tuple(notes),
+        notes=(*(_ranges(plan) if found else ()), *notes),
+    )
+
+
+def _ranges(plan: RegressionPlan) -> list[str]:
+    reads = (read for each in plan.design.expressions for read in each.reads)
+    clipped = {read.column: read for read in reads if read.high < LARGEST}
+    ranges = [
+        f"{name} {shown(feature, read.low)} to {shown(feature, read.high)}"
+        for name, read in clipped.items()
+        if not isinstance(feature := plan.features[name], Category)
+    ]
+    return [f"A value outside its range counts as the nearer end: {'; '.join(ranges)}."] * bool(
+        ranges
     )
 
 
 def _described(plan: RegressionPlan, name: str, term: Term) -> Coefficient:
     variables = [plan.variables[at] for at, _ in term]
     used = {at for at, _ in term}
+    products = list(map(set, plan.formula.products))
+    is_nested = all(used - {at} in products for at in used)
+    is_nested &= all(len(set(_columns(plan, each))) == 1 for each in variables)
     found = Coefficient(
+        is_nested=is_nested,
         name=name,
         term=":".join(each.text for each in variables) or name,
-        place=min(at for at, product in enumerate(plan.formula.products) if used <= set(product)),
+        place=min(at for at, product in enumerate(products) if used <= product),
         columns=tuple(dict.fromkeys(own for each in variables for own in _columns(plan, each))),
         variables=tuple(each.name for each in variables),
     )

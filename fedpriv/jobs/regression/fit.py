@@ -22,6 +22,9 @@ class Coefficient(Frozen):
     # Whether it can be read by itself: it compares two levels, or two values of one number, and no
     # other term uses the same column.
     is_plain: bool = False
+    # Whether its term's lower-order terms are in the formula too. If not, it is no interaction in
+    # the usual sense: `gender:age` without `age` holds each gender's slope, not their difference.
+    is_nested: bool = True
     level: str | None = None  # of a plain one that compares two levels
     reference: str | None = None
     # Of a plain number: a round step in it, and that step in words. On a log scale it is 10%.

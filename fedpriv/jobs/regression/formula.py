@@ -74,8 +74,11 @@ def _expanded(node: Any) -> int:
             raise FedprivError(
                 f"In a formula, {written} means interactions, and no power.", f"Write I({written})."
             )
-        power = node.args[1].origin.relevant_code()
-        return int(counts[0] ** min(int(power), counts[0], 20)) if power.isdecimal() else 1
+        power = node.args[1].token.extra if node.args[1].type in ("ONE", "NUMBER") else ""
+        if not power.isdecimal():
+            written = node.origin.relevant_code()
+            raise FedprivError(f"{written} needs a whole number as its power.", "Write (a + b)^2.")
+        return int(counts[0] ** min(int(power), counts[0], 20))
     if node.type in ("*", ":", "/") and len(counts) == 2:
         return counts[0] * counts[1] + (0 if node.type == ":" else sum(counts))
     return sum(counts) or 1

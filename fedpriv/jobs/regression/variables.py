@@ -201,7 +201,8 @@ def _holds_numbers(feature: Category) -> bool:
 
 def _as_a_number(feature: Feature) -> Read:
     if not isinstance(feature, Category):
-        return Read(column=feature.name)
+        low, high = value_of(feature, feature.min), value_of(feature, feature.max)
+        return Read(column=feature.name, low=low, high=high)
     if not _holds_numbers(feature):
         raise FedprivError(
             f"{feature.name} holds labels, so the formula cannot calculate with it.",

@@ -72,6 +72,9 @@ def _joint(fit: Fit) -> Iterator[tuple[int, str]]:
             words = f"the link between {columns[0]} and {fit.outcome} differs with {others}"
         else:  # all terms with this column, since its main effect holds at one reference only
             places = [at for at, own in enumerate(fit.coefficients) if columns[0] in own.columns]
+        if not all(fit.coefficients[at].is_nested for at in places):
+            terms = dict.fromkeys(fit.coefficients[at].term for at in own_places)
+            places, words = own_places, f"the model needs {' + '.join(terms)}"
         known = [at for at in places if fit.coefficients[at].value is not None]
         p = all_zero(fit, known).pvalue if known else math.nan
         test = f"{p_is(p)} for {numbers.several(len(known), 'term')}"

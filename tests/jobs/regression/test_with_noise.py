@@ -153,6 +153,44 @@ def test_no_person_moves_a_step_further_than_its_sensitivity(family, cells, fiel
     assert np.linalg.norm(moved) <= query.sensitivity
 
 
+@pytest.mark.parametrize("rows_per_person", [1, 2])
+def test_numbers_that_cancel_let_no_row_decide_how_another_is_rounded(rows_per_person, monkeypatch):
+    monkeypatch.setattr(regression, "_VALUES_AT_ONCE", 23 * 37)
+    described, huge = schema(rows_per_person), 1e20 * np.random.default_rng(0).normal(size=(23, 23))
+    huge -= huge.mean(axis=0)
+    design = job_for("quit ~ 0 + extra", described=described).plan.design
+    query = NewtonQuery(
+        noise=GaussianNoise(noise_multiplier=1.0, rows_per_person=rows_per_person),
+        design=design.replace(terms=design.terms * 23),
+        coefficients=huge[:, 0].tolist(),
+        basis=huge.tolist(),
+        score_clip=1.0,
+        curvature_clip=1.0,
+        fractions=Fractions(score=1.0, norms=1.0),
+    )
+    rows = columns(frame := payroll(1500, 0, rows_per_person), described)
+    whole = query.exact(None, rows)
+    for person in range(5):
+        without = query.exact(None, some(rows, frame["id"].to_numpy() != person))
+        assert np.linalg.norm(whole - without) <= query.sensitivity
+
+
+def test_a_number_outside_its_range_counts_as_the_nearer_end():
+    frame = payroll(3000)
+    frame.loc[:30, "age"] = 999
+    fit, clipped = (regress(each, GAP) for each in (frame, frame.assign(age=frame.age.clip(0, 70))))
+    assert fit.params.equals(clipped.params) and "age 18 to 70" in fit.summary()
+
+
+@pytest.mark.parametrize("terms", ["grade * age", "grade / age", "grade:age"])
+def test_no_sentence_finds_an_interaction_where_only_one_column_matters(terms):
+    frame = payroll(3000)
+    frame["extra"] = 500 * frame["age"] + np.random.default_rng(1).uniform(0, 5000, len(frame))
+    said = regress(frame, f"extra ~ {terms}", NO_NOISE).findings
+    clear = [each for each in said if each.startswith("It is clear")]
+    assert clear and not [each for each in clear if "with grade" in each or "differs" in each]
+
+
 def test_a_query_is_plain_data_and_a_node_checks_it_against_its_schema():
     rounds = complete(job_for(GAP, where="hours>20"), columns(payroll(3000), schema()))
     for query in (each.queries["all"] for each in rounds):
