@@ -216,7 +216,8 @@ class Study:
 
         Args:
             columns: Those to check. By default all.
-            epsilon: What the question may cost. By default a tenth of the budget.
+            epsilon: What the question may cost. By default a tenth of the budget, or up to a
+                quarter of a small one.
             again: Ask anew, as after a region has mended its file.
         """
         from fedpriv.report.study.check import frame
