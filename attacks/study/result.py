@@ -122,6 +122,7 @@ class StudyAttacks(Result):
     most_picked_out: float  # the proven limit for the whole study, at 1% false positives
     on_nodes: bool
     hide_below: int
+    answered: tuple[int, ...]  # the published questions that are no models
     models: tuple[int, ...]  # the questions that are runs, which have attacks of their own
     membership: tuple[ReleaseMembership, ...]
     rebuilding: Rebuilding | None

@@ -111,6 +111,12 @@ def untested(study: "StudyFolder", found: StudyAttacks) -> Iterator[str]:
     for why in dict.fromkeys(found.untested.values()):
         names = [_NAMES[name].lower() for name, own in found.untested.items() if own == why]
         yield f"Not tested: {listing(names)}. {why}"
+    attacked = {number for each in found.membership for number in each.questions}
+    if attacked and (others := [str(each) for each in found.answered if each not in attacked]):
+        yield (
+            f"Not tested: picking people out from question {listing(others)}. The guarantee and "
+            "the audit cover every question."
+        )
     if found.on_nodes:
         yield (
             "A region can test its own rows: it makes a study of its file, asks the same "

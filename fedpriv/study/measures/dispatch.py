@@ -111,6 +111,7 @@ class _Attacks:
             most_picked_out=facts.success[0.01],
             on_nodes=facts.deployed,
             hide_below=self._hide_below,
+            answered=tuple(each.number for each in facts.questions if each.tables or each.other),
             models=tuple(each.number for each in facts.questions if each.model),
             untested=dict.fromkeys(ATTACKS, _NOT_ASKED),
             **{key: value for fields in _NOTHING.values() for key, value in fields.items()},
@@ -164,7 +165,7 @@ class _Attacks:
                 said = kind.question(run), kind.answer(run), self._study.schema
                 found.append(Published(each.number, name, *said, *questions.stored_plan(run)))
         if not found:
-            raise CannotAttack("The study has answered nothing but models.")
+            raise CannotAttack("The study has no tables, coefficients or synthetic rows.")
         return found
 
     @cached_property

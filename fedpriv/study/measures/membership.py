@@ -95,7 +95,15 @@ def measure_membership(
             way: [one for q in group for one in seen[q.number].get(way, seen[q.number]["none"])]
             for way in ways
         }
-        found, member = _play(split, evidence)
+        covered = np.any([each.covers(split.rows) for each in evidence["none"]], axis=0)
+        if (
+            min(split.people(covered & side) for side in (split.member, ~split.member))
+            < _FEWEST_SCORED
+        ):
+            if len(group) == len(questions):
+                raise CannotAttack("The questions are about too few people to score an attack on.")
+            continue  # they are still attacked together with the others
+        found, member = _play(split, evidence, covered)
         shuffled = seeded_generator("shuffled membership", seed).permutation(member)
         epsilon, tradeoff = epsilon_and_tradeoff(drawn_on(group, questions), delta)
         yield ReleaseMembership(
@@ -113,12 +121,9 @@ def measure_membership(
 
 
 def _play(
-    split: Split, evidence: dict[Protection, list[Evidence]]
+    split: Split, evidence: dict[Protection, list[Evidence]], covered: Bools
 ) -> tuple[dict[Protection, Doubles], Bools]:
     """Return the candidates' scores under each protection, and which of them are members."""
-    covered = np.any([each.covers(split.rows) for each in evidence["none"]], axis=0)
-    if min(split.people(covered & side) for side in (split.member, ~split.member)) < _FEWEST_SCORED:
-        raise CannotAttack("The questions are about too few people to score an attack on.")
     found: dict[Protection, list[Doubles]] = {way: [] for way in evidence}
     member = []
     for own, others in split.parts(covered):

@@ -107,6 +107,14 @@ def test_a_models_queries_are_audited_and_its_own_attacks_are_named(capsys):
     assert f"fedpriv attack pay/questions/{found['models'][0]}" in said(capsys)
 
 
+@pytest.mark.drill
+def test_a_question_that_no_attack_reads_is_named(study, capsys):
+    study.check(["gender", "quit"], epsilon=2)
+    assert main(["attack", "pay", "attacks=[membership,audit]"]) == 0
+    assert f"picking people out from question {len(study.questions)}." in said(capsys)
+    assert not results()["noise"]["too_little"] and not results()["unaudited"]
+
+
 def test_on_real_nodes_it_audits_and_says_what_it_cannot_do(tmp_path, monkeypatch, capsys):
     federation = LoopbackFederation.create(tmp_path, 4, Policy.proposed(4.0, 1e-5))
     monkeypatch.setattr(session, "connect", federation.connect)
