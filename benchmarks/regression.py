@@ -71,6 +71,11 @@ CASES = {
         ("Ecdat", "VietNamI"),
         "pharvis ~ lnhhexp + age + sex + married + educ + illness + insurance",
         "poisson",
+    ),
+    "doctor's contacts": Case(
+        ("sampleSelection", "RandHIE"),
+        "mdvis ~ logc + idp + physlm + disea + female + xage",
+        "poisson",
         is_held_out=True,
     ),
     "log income": Case(

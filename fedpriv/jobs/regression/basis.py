@@ -50,14 +50,12 @@ class Basis:
         affordable = min(_LEVERAGE_FOR_PRECISION * precision, _MOST_LEVERAGE)
         of_ranges = max(_RANGE_LEVERAGE * self.leverage, affordable)
         of_ranges *= _IF_DAMPED if is_damped else 1
-        levels = typical.level_moves @ self.matrix / math.sqrt(self.leverage)
-        ranges = typical.range_moves @ self.matrix / math.sqrt(of_ranges)
-        usual, moves = typical.rows.x @ self.matrix, np.concatenate([levels, ranges])
+        self._levels = typical.level_moves / math.sqrt(self.leverage)
+        self._ranges = typical.range_moves / math.sqrt(of_ranges)
+        self._unseen_part = min(_UNSEEN_ROWS * of_ranges / math.sqrt(precision * rows), 1) / 2
+        usual = typical.rows.x @ self.matrix
         self._usual = usual.T @ usual / len(usual)
-        weights = _enclosing_weights(self._usual, moves)
-        self._floor = (moves.T * weights) @ moves + _TINY * np.eye(len(self.matrix))
-        unseen = min(_UNSEEN_ROWS * of_ranges / math.sqrt(precision * rows), 1) / 2
-        self._unseen = unseen * (ranges.T * weights[len(levels) :]) @ ranges
+        self.set_floor(np.ones(len(self._ranges)))
         self._thin = float(np.clip(_THIN / precision, _LEAST_THIN, _MOST_THIN))
         self.curvature = mass * self._usual  # the best guess so far
         self._doubt = 0.0
@@ -67,6 +65,17 @@ class Basis:
     def unseen_curvature(self) -> Doubles:
         """What clipping may have taken from the curvature, if a few rows have extreme numbers."""
         return self.mass * self._unseen
+
+    def set_floor(self, slopes: Doubles) -> None:
+        """Work out what to add to the curvature, so that no rare or extreme row gets too long.
+
+        `slopes` says how many times a usual row's slope each of the range's moves leads to.
+        """
+        ranges = np.sqrt(slopes)[:, None] * self._ranges @ self.matrix
+        moves = np.concatenate([self._levels @ self.matrix, ranges])
+        weights = _enclosing_weights(self._usual, moves)
+        self._floor = (moves.T * weights) @ moves + _TINY * np.eye(len(self.matrix))
+        self._unseen = self._unseen_part * (ranges.T * weights[len(self._levels) :]) @ ranges
 
     def take(self, measured: Doubles, stddev: float, constant: Doubles) -> float:
         """Move the curvature towards a noisy one, and return the doubt left in its eigenvalues.

@@ -26,6 +26,7 @@ _USUAL_EFFECT = 2.0  # of a rare level: in the outcome's standard deviations, or
 # A step lowers no row's mean by more than this factor. A mean near 0 has too little curvature
 # to find its way back, so an early step is more careful.
 _LARGEST_FALL, _EARLY_FALL = 5.0, 3.0
+_LARGEST_RISE = 6.0  # that is allowed for in a Poisson mean at the end of a range
 _TINY = 1e-50
 
 
@@ -55,6 +56,7 @@ class Search:
         self.bias = _BIAS[design.family] / math.sqrt(self.terms)
         rare = usual.x[np.arange(len(typical.level_moves)) % len(usual.x)] + typical.level_moves
         self._stand_ins, self._offset = np.concatenate([usual.x, rare]), np.median(usual.offset)
+        self._range_moves = typical.range_moves
         self._constant = _constant(possible.x)
         start = _flat_predictor(design, usual, min((1 + _HIDDEN_ROWS / mu) / rows, 0.25))
         self.coefficients = start * self._constant
@@ -138,6 +140,9 @@ class Search:
         error += self.bend(step, basis.curvature)
         missed = float(np.clip(2 * max(error, length / residual), 0.3, 1))
         unexplained = np.clip(1 - (length**2 - noise**2) / residual**2, 0.1, 1) if is_linear else 1
+        if self.design.family == "poisson":  # an extreme row's mean, and its pull, may be huge
+            rises = np.clip(self._range_moves @ self.coefficients, 0, math.log(_LARGEST_RISE))
+            basis.set_floor(np.exp(rises))
         growth = basis.whiten()
         if self.score_norms:
             self.score_norms = self.score_norms.times(math.sqrt(growth * unexplained))
