@@ -95,7 +95,8 @@ class _Search:
         self.fewest = max(0.5, 2 * noise)
         self.has_bands = bool(layer.architecture.binning) and self.plan.steps == 1
         # A band's ends are known from earlier rounds, unless each round draws other rows.
-        self.asks_ends = self.plan.clip_norm is None and not access.is_one_sum(region)
+        redraws = self.has_bands and not access.is_one_sum(region)
+        self.asks_ends = redraws and self.plan.clip_norm is None
         weights = seeded_generator("trap score").normal(size=len(layer.is_number)) * layer.is_number
         self.score = weights / (np.abs(weights).sum() or 1.0)  # of a row: from -1 to 1
 
@@ -105,8 +106,9 @@ class _Search:
         A clipped row that fired two units would count less in each, so then it gets one alone.
         """
         units, is_clipped = self.layer.usable_units(self.plan), self.plan.clip_norm is not None
-        spare, chosen, taken, later = 1 if is_clipped else units / len(waiting), [], set(), []
-        ends = 2 * self.asks_ends
+        spare = 1 if is_clipped else units / len(waiting)  # the units that one band may have
+        ends = 2 if self.asks_ends else 0
+        chosen, taken, later = [], set(), []
         while waiting and units > ends:
             cell = heapq.heappop(waiting)
             if is_clipped and cell.fixed in taken:
