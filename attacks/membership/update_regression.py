@@ -92,8 +92,13 @@ def _noiseless(view: View) -> bool:
 
 
 def _useful_columns(view: View) -> int:
-    length = np.mean([plan.learning_rate * plan.steps for plan in view.recipe.regions])
-    return _COLUMNS_OF_LONG_ROUNDS if length > _LONG_ROUND else _MOST_COLUMNS
+    """Return how many columns are worth solving for. Sums and top-k updates get them all."""
+    plans = view.recipe.regions
+    is_whole = (
+        view.observer == "server" and view.recipe.aggregation == "plain" and plans[0].share == 1
+    )
+    is_long = np.mean([plan.learning_rate * plan.steps for plan in plans]) > _LONG_ROUND
+    return _COLUMNS_OF_LONG_ROUNDS if is_whole and is_long else _MOST_COLUMNS
 
 
 def _rehearse(
