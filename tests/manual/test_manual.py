@@ -18,6 +18,7 @@ from fedpriv.cli.main import main
 
 # These tests take every command from their page. They need its files, or real processes.
 FOLLOWED_ELSEWHERE = {
+    "tutorial.md": "manual/test_tutorial.py",
     "release.md": "report/test_release.py",
     "your-data.md": "datasets/test_commands.py",
     "flower.md": "app/test_own_app.py",
