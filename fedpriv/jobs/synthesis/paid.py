@@ -40,7 +40,7 @@ class PaidTables:
 
     def read(self, answers: Sequence[Answer]) -> tuple[list[NoisySums], int]:
         """Return what the answers say, and in how many tables they say something."""
-        found, used = [], set[object]()
+        found, used = list[NoisySums](), set[object]()
         for answer in answers:
             layout, measure = answer.query.layout, answer.query.measure
             for number, table in enumerate(layout.tables):
