@@ -300,7 +300,7 @@ def _measured(result: Inversion | Attribute | Audit | TrapReconstruction | Incon
         rows = numbers.general(result.rows_per_batch)
         replay = f"In a worst-case replay on {rows} records, which is not a saved round"
         text = f"{replay if result.replay else 'From saved updates'}, {wording.rebuilt(result)}"
-        if result.row_accuracy:
+        if result.row_accuracy and result.beats_baseline:  # a guess gets common records whole too
             text += f" It rebuilt {in_hundred(result.row_accuracy)} of 100 records whole."
         if result.rare_rows:
             text += f" From {_RARE}, {wording.rebuilt(result.rare_rows)}"
