@@ -17,11 +17,12 @@ from fedpriv.core.recipe import RegionTerms
 _SPREADS = np.array([0, 0.03, 0.06, 0.12, 0.25, 0.5])
 _PRIOR = np.array([0.4, 0.12, 0.12, 0.12, 0.12, 0.12])
 _LEAST_RELIABILITY = 0.1  # regions with equal means may still differ among like people
+_LARGEST_SCALE = 1.6  # larger inputs would take too much of the clip norm from the features
 _TRAINING_NOISE = 0.5  # in an offset, as a fraction of the noise in the region's counts
 
 
 def offset_scale(terms: RegionTerms, table: Doubles, stddev: float, target: Doubles) -> float:
-    """Return the factor on the regions' inputs, at most 1.
+    """Return the factor on the regions' inputs.
 
     The training then learns about that part of each offset which is expected to be real.
 
@@ -50,4 +51,4 @@ def offset_scale(terms: RegionTerms, table: Doubles, stddev: float, target: Doub
     wanted = np.clip(posterior @ reliability / posterior.sum(), _LEAST_RELIABILITY, 0.999)
     # Stopping early acts as a ridge penalty does: of an offset, it leaves p / (1 + p), where p is
     # the pace times the squared factor.
-    return float(np.sqrt(min(wanted / (1 - wanted) / terms.pace, 1.0)))
+    return float(np.sqrt(min(wanted / (1 - wanted) / terms.pace, _LARGEST_SCALE**2)))
