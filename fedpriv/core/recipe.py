@@ -117,7 +117,7 @@ class Binning(Frozen):
     def counted(self) -> int:
         """The number of all counts."""
         by_region = len(self.regions.names) * self.regions.cells if self.regions else 0
-        return self.target_span.stop + by_region
+        return self.bins + self.target_bins + by_region
 
     @property
     def count_norm(self) -> float:

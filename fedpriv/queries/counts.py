@@ -91,7 +91,8 @@ class CountsQuery(UpdateQuery):
         if terms := binning.regions:
             region = bins[:, -2] - (binning.bins - binning.columns[-1].bins)
             counts.append(terms.weight * _by_region(terms, model.task, region, table.y[batch]))
-        return np.concatenate(counts) * min(1.0, (clip_norm or math.inf) / binning.count_norm)
+        clipped = min(1.0, (clip_norm or math.inf) / binning.count_norm)
+        return np.concatenate(counts, dtype=np.float64) * clipped
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:

@@ -168,10 +168,11 @@ def test_weights_far_under_their_cap_are_refused():
 def test_a_prediction_needs_no_weight_or_region_and_importances_follow_the_columns():
     settings = SHORT | {"dataset.weight": "w", "dataset.weight_cap": 1}
     model = classifier(settings=settings).fit(X.assign(w=1), Y)
-    np.testing.assert_array_equal(model.predict(X.drop(columns="region")), model.predict(X))
+    national = model.predict_proba(X.assign(region=None))
+    np.testing.assert_array_equal(model.predict_proba(X.drop(columns="region")), national)
     importances = pd.Series(model.feature_importances_, model.feature_names_in_)
     assert importances.idxmax() == "pay" and importances.sum() == pytest.approx(1)
-    assert importances["region"] == 0 and "FederatedRegressor" in dir(fedpriv)
+    assert importances["w"] == 0 < importances["region"] and "FederatedRegressor" in dir(fedpriv)
 
 
 def test_a_schema_decides_the_classes_and_their_probabilities_come_sorted():
@@ -221,7 +222,8 @@ def test_the_export_predicts_alike():
     model = classifier().fit(X, Y)
     session = onnxruntime.InferenceSession(model.export("model.onnx"))
     feed = {name: X[[name]].to_numpy(np.float32) for name in ("age", "pay")}
-    (found,) = session.run(["probabilities"], feed | {"grade": X[["grade"]].to_numpy(object)})
+    feed |= {name: X[[name]].to_numpy(object) for name in ("grade", model.region)}
+    (found,) = session.run(["probabilities"], feed)
     np.testing.assert_allclose(found, model.predict_proba(X), atol=1e-4)
 
 
