@@ -39,6 +39,7 @@ REDUCED = {
 BENCHMARKS = {
     "benchmarks.aggregation": lambda words: words,
     "benchmarks.inversion": lambda words: [*words, "train.batch_size=4 dataset.rows=700"],
+    "benchmarks.regression_limit": lambda words: [*words, "dataset.rows=700", "train.rounds=2"],
     "benchmarks.quality": lambda words: ["staff.csv:quit:region", *words[1:]],
     "benchmarks.membership_strength": lambda words: [
         *words,
