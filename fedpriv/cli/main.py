@@ -40,6 +40,7 @@ _EXAMPLES = """
 examples:
   fedpriv study pay staff.csv --epsilon 3       one budget for all that follows
   fedpriv table pay gender grade --epsilon 0.5  counts, with their intervals
+  fedpriv regress pay 'salary ~ gender' --epsilon 1
   fedpriv train pay quit --epsilon 1            a model
   fedpriv release pay public                    one page with every result, and one ε
   fedpriv run                                   the bundled survey, with DP-SGD
@@ -105,7 +106,7 @@ def _fail(message: str) -> int:
 
 
 def _usage() -> str:
-    commands = "".join(f"  {name:9}{purpose}\n" for name, purpose in COMMANDS.items())
+    commands = "".join(f"  {name:12}{purpose}\n" for name, purpose in COMMANDS.items())
     return (
         "usage: fedpriv COMMAND ...\n\n"
         "Differentially private federated learning for tables, with the attacks that test it.\n\n"

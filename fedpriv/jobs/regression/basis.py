@@ -16,8 +16,9 @@ from fedpriv.jobs.regression.stand_ins import Typical
 # that an extreme number may. A regression with more rows or budget can afford more.
 _LEVEL_LEVERAGE, _FEWEST_TERMS, _RANGE_LEVERAGE = 1.5, 3, 3.3
 _LEVERAGE_FOR_PRECISION, _MOST_LEVERAGE = 0.04, 1e6
+_LARGE_MU = 0.25  # beyond it, the square of the score's clip norm grows only as fast as μ
 _IF_DAMPED = 1.5
-# Terms that nearly repeat each other are told apart down to this variance, over the precision.
+# Terms that nearly repeat each other are told apart down to this variance, over people times μ².
 _THIN, _LEAST_THIN, _MOST_THIN = 12.0, 1e-9, 0.1
 _UNSEEN_ROWS = 25  # over μ: so many can be clipped without that showing in the noisy norms
 _ITERATIONS, _TINY = 25, 1e-10
@@ -31,7 +32,8 @@ class Basis:
         typical: Stand-in rows like the real ones.
         mass: The sum over the rows of their weight times their slope.
         rows: The noisy number of rows.
-        precision: The number of people times μ².
+        people: The fewest people who can have those rows.
+        mu: That of the whole regression.
         is_damped: Whether extreme rows are damped, which biases less than clipping them.
     """
 
@@ -41,13 +43,15 @@ class Basis:
         typical: Typical,
         mass: float,
         rows: float,
-        precision: float,
+        people: float,
+        mu: float,
         is_damped: bool,
     ) -> None:
         self.mass, self._rows = mass, rows
         self.matrix = np.linalg.inv(np.linalg.qr(possible / math.sqrt(len(possible)), mode="r"))
         self.leverage = _LEVEL_LEVERAGE * (len(self.matrix) + _FEWEST_TERMS)
-        affordable = min(_LEVERAGE_FOR_PRECISION * precision, _MOST_LEVERAGE)
+        precision = people * mu**2
+        affordable = min(_LEVERAGE_FOR_PRECISION * people * mu * min(mu, _LARGE_MU), _MOST_LEVERAGE)
         of_ranges = max(_RANGE_LEVERAGE * self.leverage, affordable)
         of_ranges *= _IF_DAMPED if is_damped else 1
         self._levels = typical.level_moves / math.sqrt(self.leverage)

@@ -19,7 +19,7 @@ _CURVATURE_BIAS = 0.6
 _EARLY_BIAS, _EARLY_RESIDUAL = 1 / 1.5, 1 / 3  # a step before the last may clip harder
 # A clip norm is raised while its noise stays so small beside the sampling error of the score, the
 # score's variance, or the curvature.
-_CHEAP_SCORE, _CHEAP_SPREAD, _CHEAP_CURVATURE, _MOST_RAISED = 0.4, 0.03, 0.015, 8
+_CHEAP_SCORE, _CHEAP_SPREAD, _CHEAP_CURVATURE, _MOST_RAISED = 0.4, 0.08, 0.015, 8
 _HIDDEN_ROWS = 12  # over μ: so many rows cannot be told from none in a histogram
 _ENOUGH_EVENTS = 500  # over μ: with so many outcomes other than 0, their tail shows in the norms
 _USUAL_EFFECT = 2.0  # of a rare level: in the outcome's standard deviations, or on the log scale
@@ -62,8 +62,8 @@ class Search:
         self.coefficients = start * self._constant
         mean, slope = design.mean_and_slope(usual.x @ self.coefficients + usual.offset)
         mass = max(rows * float(np.mean(usual.weight * slope)), _TINY)
-        precision, is_damped = rows * mu**2 / rows_per_person, design.family == "binomial"
-        self.basis = Basis(possible.x, typical, mass, rows, precision, is_damped)
+        people, is_damped = rows / rows_per_person, design.family == "binomial"
+        self.basis = Basis(possible.x, typical, mass, rows, people, mu, is_damped)
 
         self._weight = float(np.mean(usual.weight**2) / np.mean(usual.weight))
         self._residual = _residual_to_keep(design, possible.y, usual.y, rows * mu)
