@@ -40,7 +40,7 @@ _EXAMPLES = """
 examples:
   fedpriv study pay staff.csv --epsilon 3       one budget for all that follows
   fedpriv table pay gender grade --epsilon 0.5  counts, with their intervals
-  fedpriv regress pay 'salary ~ gender' --epsilon 1
+  fedpriv regress pay 'quit ~ age' --epsilon 1  coefficients, with their intervals
   fedpriv train pay quit --epsilon 1            a model
   fedpriv release pay public                    one page with every result, and one ε
   fedpriv run                                   the bundled survey, with DP-SGD
