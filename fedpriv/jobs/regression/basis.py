@@ -15,11 +15,14 @@ from fedpriv.jobs.regression.stand_ins import Typical
 # The largest squared length that a rare level may give a row, for each term; and how many times
 # that an extreme number may. A regression with more rows or budget can afford more.
 _LEVEL_LEVERAGE, _FEWEST_TERMS, _RANGE_LEVERAGE = 1.5, 3, 3.3
-_LEVERAGE_FOR_PRECISION, _MOST_LEVERAGE = 0.04, 1e6
+_LEVERAGE_FOR_PRECISION, _MOST_LEVERAGE = 0.015, 1e6
 _LARGE_MU = 0.25  # beyond it, the square of the score's clip norm grows only as fast as μ
 _IF_DAMPED = 1.5
 # Terms that nearly repeat each other are told apart down to this variance, over people times μ².
 _THIN, _LEAST_THIN, _MOST_THIN = 12.0, 1e-9, 0.1
+# A wide range may make a number's curvature seem so many times smaller, unless the noise would then
+# drown it. That noise is about so much for each term, over people times μ.
+_FOR_RANGES, _USUAL_NOISE = (0.3, 4.0), 26.0
 _UNSEEN_ROWS = 25  # over μ: so many can be clipped without that showing in the noisy norms
 _ITERATIONS, _TINY = 25, 1e-10
 
@@ -63,12 +66,14 @@ class Basis:
         self._thin = float(np.clip(_THIN / precision, _LEAST_THIN, _MOST_THIN))
         self.curvature = mass * self._usual  # the best guess so far
         self._doubt = 0.0
+        drowned = _USUAL_NOISE * len(self.matrix) / (people * mu)
+        self._most_for_ranges = float(np.clip(1 / drowned - 1, *_FOR_RANGES))
         self.whiten()
 
     @property
     def unseen_curvature(self) -> Doubles:
         """What clipping may have taken from the curvature, if a few rows have extreme numbers."""
-        return self.mass * self._unseen
+        return self._unseen_part * self._for_ranges()
 
     def set_floor(self, slopes: Doubles) -> None:
         """Work out what to add to the curvature, so that no rare or extreme row gets too long.
@@ -78,8 +83,9 @@ class Basis:
         ranges = np.sqrt(slopes)[:, None] * self._ranges @ self.matrix
         moves = np.concatenate([self._levels @ self.matrix, ranges])
         weights = _enclosing_weights(self._usual, moves)
-        self._floor = (moves.T * weights) @ moves + _TINY * np.eye(len(self.matrix))
-        self._unseen = self._unseen_part * (ranges.T * weights[len(self._levels) :]) @ ranges
+        levels, of_levels = moves[: len(self._levels)], weights[: len(self._levels)]
+        self._level_floor = (levels.T * of_levels) @ levels + _TINY * np.eye(len(self.matrix))
+        self._range_floor = (ranges.T * weights[len(levels) :]) @ ranges
 
     def take(self, measured: Doubles, stddev: float, constant: Doubles) -> float:
         """Move the curvature towards a noisy one, and return the doubt left in its eigenvalues.
@@ -98,16 +104,28 @@ class Basis:
 
     def whiten(self) -> float:
         """Change to the basis that suits the curvature. Return how that scales squared norms."""
-        floor = self._floor + self._thin * (self._usual + self._floor)
-        values, vectors = np.linalg.eigh(self.curvature + self.mass * floor)
+        values, vectors = np.linalg.eigh(self._with_floor() + self._for_ranges())
         values = np.hypot(np.maximum(values, 1e-12 * values.max()), self._doubt)
         change, before = vectors * np.sqrt(self._rows / values), np.trace(self.curvature)
         self.matrix = self.matrix @ change
-        self.curvature, self._usual, self._floor, self._unseen = (
+        self.curvature, self._usual, self._level_floor, self._range_floor = (
             change.T @ each @ change
-            for each in (self.curvature, self._usual, self._floor, self._unseen)
+            for each in (self.curvature, self._usual, self._level_floor, self._range_floor)
         )
         return float(np.trace(self.curvature) / before)
+
+    def _with_floor(self) -> Doubles:
+        floor = self._level_floor + self._thin * (self._usual + self._level_floor)
+        return self.curvature + self.mass * floor
+
+    def _for_ranges(self) -> Doubles:
+        """Return what the ranges add, cut back wherever it would bury the rows' own spread."""
+        values, vectors = np.linalg.eigh(self._with_floor())
+        roots = np.sqrt(np.hypot(np.maximum(values, 1e-12 * values.max()), self._doubt))
+        relative = (vectors / roots).T @ (self.mass * self._range_floor) @ (vectors / roots)
+        ratios, axes = np.linalg.eigh(relative)
+        back = (vectors * roots) @ axes
+        return np.asarray((back * np.clip(ratios, 0, self._most_for_ranges)) @ back.T)
 
 
 def shrunk(

@@ -33,6 +33,13 @@ def finished(
         for at in np.flatnonzero(known):
             error = float(found.sampling_errors[at])
             named[at] = named[at].replace(value=float(found.coefficients[at]), sampling_error=error)
+    if found and found.unseen_numbers:
+        unseen = ", ".join(plan.names[at] for at in found.unseen_numbers)
+        notes = [
+            f"The noise hides how {unseen} varies, so the other terms cannot allow for it. It may "
+            "hardly vary, or its range may be far too wide. Try its logarithm, or a larger ε.",
+            *notes,
+        ]
     outcome, question = plan.formula.outcome, plan.question
     is_log = question.family == "gaussian" and _last_function(outcome) == "log"
     return Fit(

@@ -35,6 +35,7 @@ class Inference(NamedTuple):
     covariance: Doubles
     sampling_errors: Doubles  # the standard errors without noise
     estimable: Bools
+    unseen_numbers: list[int]  # the terms whose own spread is lost in the noise
 
 
 def noise_edge(stddev: float, directions: Doubles | int) -> Doubles:
@@ -86,14 +87,20 @@ def infer(search: Search, sums: Sums[Doubles], stddevs: Sums[float], clip: float
     leaning = np.linalg.norm(loadings, axis=1)
     chance = entry_noise * np.linalg.norm(to_terms, axis=1) * (math.sqrt(lost) + 1)
     real = np.sqrt(np.maximum(1 - (chance / (leaning + 1e-200)).clip(max=1) ** 2, 0))
-    unknown = _LARGE_EFFECT * search.rare_effect * loadings * real[:, None]
+    pulls = np.maximum(np.abs(vectors[:, :lost].T @ sums.score) - 2 * stddevs.score, 0)
+    effects = _LARGE_EFFECT * np.maximum(search.rare_effect, 2 * pulls / edges[:lost])
+    unknown = effects * loadings * real[:, None]
     is_lost = np.sum(unknown**2, axis=1) > 3 * np.diag(covariance)
     is_lost |= leaning > np.linalg.norm(basis, axis=1) / 2
+    # A number that was not seen at all was not allowed for, so it may confound any other term.
+    unseen_numbers = _unseen_numbers(search, unpacked(sums.curvature), edges[0]) if lost else []
+    is_lost |= bool(unseen_numbers)
     return Inference(
         search.coefficients + moved - overshoot,
         covariance + unknown @ unknown.T,
         np.sqrt(np.maximum(np.diag(sampling), 0)),
         ~(is_lost | unsettled) & (errors > 0),
+        unseen_numbers,
     )
 
 
@@ -127,6 +134,18 @@ def _spread(
 
 def _along(directions: Doubles, matrix: Doubles) -> Doubles:
     return np.asarray(np.sum(directions * (matrix @ directions), axis=0))
+
+
+def _unseen_numbers(search: Search, curvature: Doubles, edge: float) -> list[int]:
+    """Return the terms without a level that cannot be told from a constant."""
+    directions, found = np.linalg.inv(search.basis.matrix), []
+    for at, term in enumerate(search.design.terms):
+        if term and all(level is None for _, level in term):
+            pair = np.column_stack([directions[:, at], directions @ search.constant])
+            plane, _ = np.linalg.qr(pair)
+            if np.linalg.eigvalsh(plane.T @ curvature @ plane)[0] < edge:
+                found.append(at)
+    return found
 
 
 def _draws(to_terms: Doubles, covariance: Doubles) -> Doubles:

@@ -33,6 +33,7 @@ from fedpriv.queries.cells import (
 from fedpriv.queries.design import MOST_TERMS, Design, Levels, Term
 from fedpriv.queries.expressions import Apply, Expression
 
+_WIDE = 500  # a range from about 0 to more than this is that of an amount, such as a salary
 _BINS = 24  # of a number's histogram
 
 
@@ -91,12 +92,13 @@ class RegressionPlan:
     def edges(self, feature: Number | Date) -> Doubles:
         """Return the edges of a number's bins.
 
-        They are log-like if its logarithm is used, and for the outcome, whose zeros must stand out.
+        They are log-like for an amount, and for the outcome, whose zeros must stand out.
         """
         low, high = value_of(feature, feature.min), value_of(feature, feature.max)
         if isinstance(feature, Number) and feature.whole and high - low < _BINS:
             return np.arange(math.ceil(low) - 0.5, math.floor(high) + 1, dtype=np.float64)
         is_log = isinstance(feature, Number) and feature.scale == "log"
+        is_log |= isinstance(feature, Number) and high > _WIDE and abs(low) < high / 100
         is_log |= any(read.column == feature.name for read in self.design.outcome.reads)
         is_log |= any(_is_log_of(each, feature.name) for each in self.design.expressions)
         scale = Amount(column=feature.name, low=low, high=high, log=is_log)

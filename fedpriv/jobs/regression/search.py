@@ -26,7 +26,7 @@ _USUAL_EFFECT = 2.0  # of a rare level: in the outcome's standard deviations, or
 # A step lowers no row's mean by more than this factor. A mean near 0 has too little curvature
 # to find its way back, so an early step is more careful.
 _LARGEST_FALL, _EARLY_FALL = 5.0, 3.0
-_LARGEST_RISE = 6.0  # that is allowed for in a Poisson mean at the end of a range
+_LARGEST_RISE = 20.0  # that is allowed for in a Poisson mean at the end of a range
 _TINY = 1e-50
 
 
@@ -57,9 +57,9 @@ class Search:
         rare = usual.x[np.arange(len(typical.level_moves)) % len(usual.x)] + typical.level_moves
         self._stand_ins, self._offset = np.concatenate([usual.x, rare]), np.median(usual.offset)
         self._range_moves = typical.range_moves
-        self._constant = _constant(possible.x)
+        self.constant = _constant(possible.x)
         start = _flat_predictor(design, usual, min((1 + _HIDDEN_ROWS / mu) / rows, 0.25))
-        self.coefficients = start * self._constant
+        self.coefficients = start * self.constant
         mean, slope = design.mean_and_slope(usual.x @ self.coefficients + usual.offset)
         mass = max(rows * float(np.mean(usual.weight * slope)), _TINY)
         people, is_damped = rows / rows_per_person, design.family == "binomial"
@@ -123,7 +123,7 @@ class Search:
     def step(self, query: NewtonQuery, sums: Sums[Doubles], stddevs: Sums[float]) -> float:
         """Take a cautious Newton step. Return how far off it may end, in multiples of its noise."""
         basis, is_linear = self.basis, self.design.family == "gaussian"
-        doubt = basis.take(unpacked(sums.curvature), stddevs.curvature, self._constant)
+        doubt = basis.take(unpacked(sums.curvature), stddevs.curvature, self.constant)
         values, vectors = np.linalg.eigh(basis.curvature + basis.unseen_curvature)
         values = np.hypot(values, doubt) + 1e-9 * self.rows
         # A direction that is lost in the noise hardly moves: this is Wiener's filter.

@@ -116,6 +116,24 @@ def test_a_few_large_outcomes_among_zeros_are_not_clipped_away():
         assert is_honest(fit, "gender[T.woman]", 900) and fit.bse.notna().all()
 
 
+@pytest.mark.parametrize(("most", "is_estimable"), [(400, True), (1e5, True), (1e12, None)])
+def test_a_number_with_a_far_too_wide_range_is_still_allowed_for(most, is_estimable):
+    frame = payroll(8000)
+    frame["hours"] = frame["age"] / 4 + 10 * (frame["gender"] == "man")
+    frame["extra"] = 1000 * frame["hours"] + np.random.default_rng(0).uniform(0, 9000, len(frame))
+    loose = [each | {"max": most} if each["name"] == "hours" else each for each in FEATURES]
+    fit = regress(frame, "extra ~ gender + hours", described=schema(features=loose))
+    assert is_honest(fit, "gender[T.woman]", 0) and is_honest(fit, "hours", 1000)
+    assert is_estimable in (None, fit.params.notna().all())
+
+
+def test_a_number_that_the_noise_hides_leaves_no_other_term_estimable():
+    frame = payroll(8000)
+    frame["hours"] = 30 + 1e-4 * (frame["age"] / 4 + 10 * (frame["gender"] == "man"))
+    fit = regress(frame.assign(extra=1e7 * (frame["hours"] - 30)), "extra ~ gender + hours")
+    assert fit.params.isna().all() and "hides how hours varies" in fit.summary()
+
+
 def test_unlisted_labels_get_a_term_only_if_there_are_enough():
     frame = payroll(6000)
     assert "gender[T.(other)]" not in regress(frame, GAP).params
