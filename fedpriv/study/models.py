@@ -18,7 +18,7 @@ from fedpriv.datasets.load import for_a_model
 from fedpriv.datasets.sizes import Sizes
 from fedpriv.privacy.selection import epsilon_of
 from fedpriv.runs.create import checked_plan, create_run
-from fedpriv.store.run import SUMMARY, SavedRun
+from fedpriv.store.run import MANIFEST, SUMMARY, SavedRun
 from fedpriv.store.study_ledger import Account, Entry
 from fedpriv.study import nodes, regions, rows
 from fedpriv.study.folder import StudyFolder
@@ -26,6 +26,7 @@ from fedpriv.study.folder import StudyFolder
 _BEST = {"mechanism": "distributed", "model": "auto", "trainer": "fused", "attacks": []}
 _HELD_OUT = 0.2
 _MADE_UP_SIZES = {f"Region {number}": 1000 for number in range(100)}
+_OF_ATTACKS = ("membership", "canary", "inversion", "attribute", "leakage")
 _THE_STUDYS_OWN = {
     "dataset": "The study has declared its data.",
     "mechanism.epsilon": "Give the question's ε by itself.",
@@ -57,7 +58,7 @@ def ask_model(
     settings = _settings(_BEST, values)
     with study.asking() as account:
         mu = 0.0 if epsilon is None else account.budget.mu_of(epsilon)
-        key = files.digest([target, settings.to_dict()])
+        key = _key(study, account, target, settings)
         if run := study.earlier(account, key, mu):
             if (run.path / SUMMARY).exists():
                 notify("This was asked before, so the stored model costs nothing.")
@@ -74,6 +75,27 @@ def ask_model(
             run = begin(study, account, entry, target, values)
         finish(run)
     return run
+
+
+def _key(study: StudyFolder, account: Account, target: str, settings: Settings) -> str:
+    """Return the key of a stored model that was asked for alike, or else a new one.
+
+    A new key alone would not do: it changes whenever fedpriv gains or changes an attack's setting.
+    """
+    for number, entry in enumerate(account.entries, 1):
+        if entry.kind == "model" and (study.ledger.folder_of(number) / MANIFEST).exists():
+            stored = SavedRun.open(study.ledger.folder_of(number)).manifest
+            is_alike = _asked_for(stored.settings) == _asked_for(settings)
+            if is_alike and stored.table_schema.target.column == target:
+                return entry.key
+    return files.digest([target, settings.to_dict()])
+
+
+def _asked_for(settings: Settings) -> files.Json:
+    """Return the settings without those that the study fills in, or that no attack will read."""
+    found = settings.to_dict() | {"out": None, "dataset": settings.dataset.test_share}
+    found["mechanism"] |= {"epsilon": None, "delta": None}
+    return found if settings.attacks else found | dict.fromkeys(_OF_ATTACKS)
 
 
 def _require_own(values: Mapping[str, Any]) -> None:

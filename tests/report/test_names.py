@@ -89,7 +89,9 @@ def test_a_run_with_such_names(tmp_path, read_page, capsys):
         stored = [row["region"] for row in csv.DictReader(file)]
     assert stored == [row[0] for row in page.tables["regions"][1:]]
     assert stored.count("All regions") == 1 and {HEBREW, PERSIAN} < set(stored)
-    assert sum(line.startswith("All regions") for line in printed.out.splitlines()) == 1
+    # The totals of two tables: the regions' scores, and their own models.
+    assert sum(line.startswith("All regions") for line in printed.out.splitlines()) == 2
+    assert [row[0] for row in page.tables["own_models"]].count("All regions") == 1
     assert f"{LRM}{HEBREW}{LRM}" in printed.out
     assert f"{LRM}{PERSIAN}{LRM}" in (run.path / "figures" / "epsilon.svg").read_text()
     assert "All regions" in summary["privacy"]["regions"]

@@ -183,9 +183,9 @@ def test_a_killed_round_is_finished_with_the_answers_that_were_given(number):
     assert privacy(run).epsilon <= 8
     assert json.loads((run.path / "requests.json").read_text())["format"] >= 3
     targets = np.concatenate([region.train.y for region in truth.load_regions(run)])
-    np.testing.assert_allclose(
-        run.round(3).model[-2:], np.bincount(targets) / len(targets), atol=0.05
-    )
+    architecture = run.recipe.architecture
+    shares = run.round(3).model[architecture.trained :][architecture.binning.target_span]
+    np.testing.assert_allclose(shares, np.bincount(targets) / len(targets), atol=0.05)
     require_counts(run)
 
 
