@@ -93,7 +93,8 @@ def _key(study: StudyFolder, account: Account, target: str, settings: Settings) 
 
 def _asked_for(settings: Settings) -> files.Json:
     """Return the settings without those that the study fills in, or that no attack will read."""
-    found = settings.to_dict() | {"out": None, "dataset": settings.dataset.test_share}
+    found = settings.to_dict()
+    found.update(out=None, dataset=settings.dataset.test_share)
     found["mechanism"] |= {"epsilon": None, "delta": None}
     return found if settings.attacks else found | dict.fromkeys(_OF_ATTACKS)
 

@@ -116,7 +116,7 @@ class Basis:
 
     def _with_floor(self) -> Doubles:
         floor = self._level_floor + self._thin * (self._usual + self._level_floor)
-        return self.curvature + self.mass * floor
+        return np.asarray(self.curvature + self.mass * floor)
 
     def _for_ranges(self) -> Doubles:
         """Return what the ranges add, cut back wherever it would bury the rows' own spread."""

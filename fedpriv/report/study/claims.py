@@ -48,7 +48,7 @@ def claims_of(facts: StudyFacts, others: Sequence[Part]) -> Claims:
     return Claims(
         title=_title(facts, others),
         day=facts.last_asked,
-        product_type=_product_type(facts),
+        product_type="Summary statistics" if tables or others else "Machine learning model",
         description=f"A study of {contents(facts)}: {_asked(facts)}.",
         data=f"{records(facts)} Columns: {columns}.",
         covered=statements.covered(facts, f"Every {results} that is"),
@@ -102,13 +102,6 @@ def spending_table(facts: StudyFacts) -> ReportTable:
     )
     title = "All that was asked of the records"
     return ReportTable("questions", title, columns, rows, note, has_total=True)
-
-
-def _product_type(facts: StudyFacts) -> str:
-    kinds = {each.kind for each in facts.others}
-    if facts.tables or kinds - {"synthesis"}:
-        return "Summary statistics"
-    return "Synthetic dataset" if kinds else "Machine learning model"
 
 
 def _others(facts: StudyFacts) -> Counter[str]:
