@@ -1,6 +1,7 @@
 """A whole study on seven real nodes, which loses a node and the coordinator on the way."""
 
 import contextlib
+import io
 import math
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from deploy.federations import LoopbackFederation, staff
 from deploy.processes import PATIENCE, background, isolated, server
 from support import REPOSITORY, fedpriv_command
@@ -90,3 +92,27 @@ def test_every_ledger_ends_at_or_above_what_left_it(tmp_path):
             mu = math.hypot(*(1 / purpose.release.noise_multiplier for purpose in paid))
             entry = study._folder.account().entries[int(each.path.name) - 1]
             assert mu <= entry.mu * (1 + 1e-6), name
+
+
+@pytest.mark.drill
+@isolated
+def test_real_nodes_answer_a_regression_a_check_and_synthetic_rows(tmp_path):
+    federation = LoopbackFederation.create(tmp_path, 4, Policy.proposed(6.0, 1e-5), free_port())
+    roster.pin_all(federation.regions)
+    kit = federation.coordinator
+    with server(kit), contextlib.ExitStack() as stack:
+        for region in federation.regions.values():
+            words = fedpriv_command("deploy", "node", region.folder)
+            stack.enter_context(background(words, region.folder / "log.txt"))
+        fitted = ask("regress", kit.folder, "pay ~ left + age", "--epsilon", "3", "--csv")
+        ask("check", kit.folder, "--epsilon", "1")
+        ask("synthesize", kit.folder, "rows.csv", "--epsilon", "3")
+        ask("release", kit.folder, "public")
+
+    pooled, rows = pd.concat(map(staff, federation.regions)), pd.read_csv("rows.csv")
+    found = pd.read_csv(io.StringIO(fitted), index_col="term")
+    expected = sm.formula.ols("pay ~ left + age", pooled).fit().params
+    assert ((found["coefficient"] - expected).abs() < 4 * found["standard_error"]).all()
+    means = [each.groupby("left")["pay"].mean().to_list() for each in (rows, pooled)]
+    assert means[0] == pytest.approx(means[1], abs=5)
+    assert fedpriv.Study(kit.folder)._folder.account().colluders == 1
