@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedpriv.core.arrays import Doubles
+from fedpriv.jobs.tables.printing import nearest_parts
 
 _CLEAR = 3.5  # standard deviations, above which a bin surely holds someone
 
@@ -22,9 +23,7 @@ def total(histograms: Sequence[Doubles]) -> float:
 
 def of_labels(counts: Doubles, rows: float) -> Doubles:
     """Return the nearest counts that are not negative and add up to `rows`."""
-    falling = np.sort(counts)[::-1]
-    cuts = (np.cumsum(falling) - rows) / np.arange(1, len(counts) + 1)
-    return np.asarray(np.maximum(counts - cuts.max(), 0))
+    return nearest_parts(counts, np.asarray(rows))
 
 
 def of_numbers(counts: Doubles, rows: float, stddev: float) -> Doubles:

@@ -13,6 +13,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.datasets.schema import Category, Date, Feature, Number
 from fedpriv.jobs.synthesis.columns import BinnedColumn, Span, first_step, steps_in_cells
 from fedpriv.jobs.tables.bands import round_cuts, value_of
+from fedpriv.jobs.tables.printing import nearest_parts
 from fedpriv.queries.cells import (
     Amount,
     Axis,
@@ -97,9 +98,7 @@ def binned(grid: Grid, noisy: Doubles, stddev: float, most: int, least: float) -
 
 def nearest_counts(noisy: Doubles, total: float) -> Doubles:
     """Return the nearest counts that are not negative and have this total, which is above 0."""
-    falling = np.sort(noisy)[::-1]
-    excess = (np.cumsum(falling) - total) / np.arange(1, len(noisy) + 1)
-    return np.asarray(np.maximum(noisy - excess[falling >= excess][-1], 0))
+    return nearest_parts(noisy, np.asarray(total))
 
 
 def _span(feature: Number | Date) -> Span:
