@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jobs.regression.payroll import (
     FEATURES,
@@ -143,10 +143,14 @@ def test_unlisted_labels_get_a_term_only_if_there_are_enough():
 
 ODD = st.sampled_from([0.0, 1.0, -1.0, 30.0, 1e-300, 1e30, 1e200, -1e308, math.inf, math.nan])
 DESIGN = job_for("quit ~ age + I(age * hours)", described=schema(3, weights=True)).plan.design
+ORDINARY = [1.0, 0.0, 0.0, *np.eye(3).ravel().tolist()]  # so that only clipping keeps the bound
 FIELDS = st.sampled_from([0.0, 1.0, -0.01, 1e-90, 1e90, -1e100])
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
+@example(family="gaussian", cells=[30.0] * 6, fields=ORDINARY, clip=1e-3)
+@example(family="binomial", cells=[30.0] * 6, fields=ORDINARY, clip=1e-3)
+@example(family="poisson", cells=[30.0] * 6, fields=ORDINARY, clip=1e-3)
 @given(
     family=st.sampled_from(["gaussian", "binomial", "poisson"]),
     cells=st.lists(ODD, min_size=6, max_size=6),
