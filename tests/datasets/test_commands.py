@@ -1,22 +1,19 @@
-"""inspect, predict, the baselines and the manual's worked example, as a user runs them."""
+"""inspect, predict and the baselines, as a user runs them."""
 
 import csv
 import io
 import json
-import runpy
 import shlex
 import typing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyreadstat
 import pytest
-from manual.pages import DOCS, fenced, lines_of
 from sample_tables import refusal, shared, staff, written
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
-from support import REPOSITORY, small_run
+from support import small_run
 
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
@@ -123,30 +120,6 @@ def test_baselines_carry_none_of_the_runs_noise():
     assert found["without_noise"]["accuracy"] > 0.8
     assert found["without_noise"]["by_round"][0] == summary["utility"]["by_round"]["accuracy"][0]
     assert found["noised"] == {"alone": False, "federated": True, "pooled": False}
-
-
-@pytest.mark.usefixtures("undrawn")
-def test_the_worked_example(capsys):
-    for language, block in fenced(DOCS / "your-data.md"):
-        if language == "yaml":
-            assert "inferred: true" in Path("survey.yaml").read_text(encoding="utf-8")
-            written(block, "survey.yaml")
-            continue
-        for program, *words in lines_of(block) if language == "sh" else ():
-            if program == "python":
-                runpy.run_path(str(REPOSITORY / words[0]))
-            else:
-                capsys.readouterr()
-                assert main(words + QUICK * (words[0] == "run")) == 0
-    summary = json.loads(Path("runs/survey/summary.json").read_text(encoding="utf-8"))
-    survey, _ = pyreadstat.read_sav("survey.sav")
-    assert summary["dataset"]["rows"] == len(
-        survey.query("year > 2017 & province < 90 & trust < 5")
-    )
-    assert list(summary["dataset"]["regions"]) == ["Centre", "North", "South"]
-    assert summary["privacy"]["epsilon"] <= 1
-    assert summary["utility"]["accuracy"] > 0.75
-    assert len(pd.read_csv("predictions.csv")) == len(survey)
 
 
 def several_classes(seed, rows=3000, classes=5):

@@ -1,17 +1,19 @@
 """The manual's commands and examples, in each page's order and at reduced size."""
 
+import argparse
 import importlib
 import json
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from manual.pages import DOCS, PAGES, blocks, commands
+from manual.pages import DOCS, PAGES, assert_ended_as_shown, blocks, commands, shown_output
 from support import REPOSITORY, small_run
 
 from fedpriv.cli.main import main
@@ -19,14 +21,14 @@ from fedpriv.cli.main import main
 # These tests take every command from their page. They need its files, or real processes.
 FOLLOWED_ELSEWHERE = {
     "tutorial.md": "manual/test_tutorial.py",
-    "release.md": "report/test_release.py",
-    "your-data.md": "datasets/test_commands.py",
+    "your-data.md": "manual/test_manual.py",
     "flower.md": "app/test_own_app.py",
     "deployment.md": "deploy/test_deploy_manual.py",
 }
 # tests/app/test_engines.py runs this one, in a network namespace.
 FLWR_RUN = [".venv/bin/flwr", "run", ".", "--stream", "--run-config"]
-SLOW_PAGES = ("regions.md", "choosing-noise.md", "reconstruction.md", "results.md", "settings.md")
+# The other pages train models, so they are drills. A quick test only parses their commands.
+QUICK_PAGES = ("study.md", "tables.md", "regression.md")
 REDUCED = {
     "dataset.rows": "700",
     "train.rounds": "2",
@@ -81,34 +83,93 @@ def reduced(words):
     return [*kept, *(f"{key}={value}" for key, value in REDUCED.items() if key not in given)]
 
 
+@pytest.fixture(scope="module")
+def staff(tmp_path_factory):
+    """The table of the guides, as their script makes it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("staff"))
+        runpy.run_path(str(DOCS / "examples/make_staff.py"))
+        return Path("staff.csv").resolve()
+
+
 @pytest.fixture
-def readers_files(monkeypatch):
-    staff = pd.DataFrame({"age": [20 + n * 7 % 43 for n in range(1200)]})
-    staff["quit"] = staff["age"].gt(40).map({True: "yes", False: "no"})
-    staff["office"] = [("East", "North", "West")[n % 3] for n in range(1200)]
-    staff.to_excel("staff.xlsx", index=False)
-    staff.rename(columns={"office": "region"}).to_csv("staff.csv", index=False)
+def readers_files(staff, monkeypatch):
+    shutil.copy(staff, ".")
+    pd.read_csv(staff, nrows=50).to_excel("staff.xlsx", index=False)
     Path("conf").mkdir()
     Path("conf/study.yaml").write_text(*blocks(DOCS / "sweeps-and-clusters.md", "yaml"))
     monkeypatch.setenv("TABLES", str(Path.cwd()))
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[pytest.mark.drill] * (page.name in SLOW_PAGES))
-        for page in PAGES
-        if own_commands(page, "fedpriv")
-    ],
-    ids=lambda page: page.name,
-)
+def cases(pages):
+    return [
+        pytest.param(page, marks=[pytest.mark.drill] * (page.name not in QUICK_PAGES), id=page.name)
+        for page in pages
+    ]
+
+
+@pytest.mark.parametrize("page", cases(page for page in PAGES if own_commands(page, "fedpriv")))
 @pytest.mark.usefixtures("undrawn")
-def test_the_commands_run(page, readers_files, monkeypatch):
+def test_the_commands_run_and_print_what_is_shown(page, readers_files, monkeypatch, capsys):
     # Pages of a sweep's jobs are slow, and tests/report has them.
     monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
+    outputs = shown_output(page)
     for words in own_commands(page, "fedpriv"):
         assert words[0] != "deploy", "it would start servers outside a network namespace"
-        assert main(reduced(words)) == 0, shlex.join(words)
+        code, shown = main(reduced(words)), outputs.get(shlex.join(["fedpriv", *words]), "")
+        assert_ended_as_shown(code, "".join(capsys.readouterr()), shown)
+
+
+def test_output_that_is_not_as_shown_is_found():
+    shown = shown_output(DOCS / "tables.md")["fedpriv table exits grade --epsilon 0.5"]
+    assert_ended_as_shown(0, shown.replace("4,181", "977"), shown)
+    for code, printed in ((1, shown), (0, "Count by grade")):
+        with pytest.raises(AssertionError):
+            assert_ended_as_shown(code, printed, shown)
+
+
+def test_every_commands_options_exist(monkeypatch):
+    class Parsed(BaseException):
+        pass
+
+    def stop_after(parse):
+        def parse_and_stop(*arguments):
+            parse(*arguments)
+            raise Parsed
+
+        return parse_and_stop
+
+    for name in ("parse_args", "parse_intermixed_args"):
+        parse = getattr(argparse.ArgumentParser, name)
+        monkeypatch.setattr(argparse.ArgumentParser, name, stop_after(parse))
+    for words in (each for page in PAGES for each in own_commands(page, "fedpriv")):
+        with pytest.raises(Parsed):
+            main(words)
+    with pytest.raises(SystemExit):
+        main(["table", "pay", "--no-such-option"])
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_schema_from_the_codebook_is_used_as_the_page_says(capsys, monkeypatch):
+    monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
+    page = DOCS / "your-data.md"
+    survey = runpy.run_path(str(DOCS / "examples/make_survey.py"))["survey"]
+    outputs = shown_output(page)
+    for _, *words in commands(page):
+        if "dataset.schema=survey.yaml" in words and words[0] == "inspect":
+            assert "inferred: true" in Path("survey.yaml").read_text(encoding="utf-8")
+            Path("survey.yaml").write_text(*blocks(page, "yaml"), encoding="utf-8")
+        code = main(
+            words + ["trainer=fused", "attacks=[]", "train.rounds=10"] * (words[0] == "run")
+        )
+        shown = outputs.get(shlex.join(["fedpriv", *words]), "")
+        assert_ended_as_shown(code, "".join(capsys.readouterr()), shown)
+    summary = json.loads(Path("runs/survey/summary.json").read_text(encoding="utf-8"))
+    usable = survey.query("year > 2017 & province < 90 & trust < 5")
+    assert summary["dataset"]["rows"] == len(usable)
+    assert list(summary["dataset"]["regions"]) == ["Centre", "North", "South"]
+    assert summary["privacy"]["epsilon"] <= 1 and summary["utility"]["accuracy"] > 0.75
+    assert len(pd.read_csv("predictions.csv")) == len(survey)
 
 
 @pytest.mark.drill
@@ -171,12 +232,11 @@ def test_make_knows_the_manuals_targets():
 
 
 @pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if blocks(page, "python") and page.name != "flower.md"],
-    ids=lambda page: page.name,
+    "page", cases(page for page in PAGES if blocks(page, "python") and page.name != "flower.md")
 )
 def test_the_python_examples_run(page, readers_files):
-    small_run("runs/first")
+    if "runs/first" in "".join(blocks(page, "python")):
+        small_run("runs/first")
     for example in blocks(page, "python"):
         names = {}
         exec(example, names)

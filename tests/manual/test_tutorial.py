@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 import sysconfig
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from manual.pages import DOCS, blocks, fenced, lines_of
+from manual.pages import DOCS, assert_ended_as_shown, blocks, fenced, lines_of
 from runs.test_packaging import build, checkout
 from scipy.stats import norm
 
@@ -20,11 +19,6 @@ from fedpriv.store.study_ledger import Budget
 TUTORIAL = DOCS / "tutorial.md"
 FEWER_COLUMNS = ["region", "age", "gender", "college_degree"]
 QUICKER = {"train": ["train.rounds=2"], "attack": ["attacks=[membership]"]}
-
-
-def wording(text):
-    """The text without its figures and its layout, which differ from one study to the next."""
-    return " ".join(re.sub(r"-?\d(?:[\d,.]*\d)?", "#", text).split())
 
 
 def follow(run_python, run_command):
@@ -39,12 +33,7 @@ def follow(run_python, run_command):
             ((program, *words),) = lines_of(text)
             next_language, shown = steps[at + 1]
             assert (program, next_language) == ("fedpriv", "text"), text
-            code, printed = run_command(words)
-            assert code == shown.startswith("Error:"), printed
-            # Which differences stand out depends on the noise, so not every line can be asked for.
-            lines = [wording(line) for line in shown.splitlines() if line.strip(" …")]
-            absent = [line for line in lines if line not in wording(printed)]
-            assert len(absent) <= 2 / 3 * len(lines), (shlex.join(words), absent, printed)
+            assert_ended_as_shown(*run_command(words), shown)
 
 
 def assert_published(margin):

@@ -9,7 +9,6 @@ import pytest
 import yaml
 from datasets.test_private_drafts import staff
 from deploy.federations import LoopbackFederation
-from manual.pages import DOCS, blocks, commands, lines_of
 from scipy.stats import norm
 from support import audit_result, scorings, small_run, unpack_stored
 
@@ -40,14 +39,14 @@ def text_of(release):
     return " ".join(re.sub("<[^>]*>", " ", release["index.html"].decode()).split())
 
 
-def test_the_manuals_commands_lead_from_a_raw_file_to_a_release(capsys):
-    page = DOCS / "release.md"
+def test_a_raw_file_becomes_a_release_that_names_nobody(capsys):
     table = staff(30_000)[["name", "team", "salary", "left"]]
-    table.assign(region=table.index % 3).to_csv("staff.csv", index=False)
-    assert len(lines_of(blocks(page)[0])) <= 4
-    for program, *words in commands(page):
-        assert program == "fedpriv"
-        assert main(words + ["attacks=[]", "baselines=false"] * (words[0] == "run")) == 0
+    table.assign(region=table.index % 3).to_csv("s.csv", index=False)
+    roles = ["dataset.target=left", "dataset.region=region"]
+    best = ["mechanism=distributed", "model=auto", "mechanism.epsilon=1", "attacks=[]"]
+    assert main(["run", "dataset=table", "dataset.path=s.csv", *roles, *best, "out=run"]) == 0
+    assert main(["release", "run", "published"]) == 0
+    assert main(["inspect", "s.csv", *roles, "--schema", "staff.yaml", "--epsilon", "0.5"]) == 0
     release = {path.name: path.read_bytes() for path in Path("published").iterdir()}
     assert set(release) == {"model.onnx", "index.html", "guarantee.yaml"}
     for content in (*release.values(), Path("staff.yaml").read_bytes()):
