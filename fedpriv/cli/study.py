@@ -190,7 +190,8 @@ def _show(opened: "StudyFolder") -> None:
         *(f.name for f in all_features(schema)),
     ]
     say(f"The columns of {opened.path}: {', '.join(names)}.")
-    unit = f"a person with up to {schema.rows_per_person} rows" if schema.person else "one record"
+    most = numbers.several(schema.rows_per_person, "row")
+    unit = f"a person with up to {most}" if schema.person else "one record"
     say(f"ε protects {unit}, at δ = {account.budget.delta:g}.")
     say(
         "Its regions are real nodes, whose own ledgers have the last word."

@@ -1,7 +1,7 @@
 """The facts of a study's release. Each is public, or covered by the study's one ε."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -16,10 +16,20 @@ from fedpriv.store.run import MANIFEST, SUMMARY, SavedRun, installed_versions
 from fedpriv.store.study_ledger import Account, Entry, EntryKind
 from fedpriv.study.folder import StudyFolder
 from fedpriv.study.kinds import KINDS
+from fedpriv.study.questions import public_rows
 from fedpriv.study.tables import Table
 
-# What became of a question. It is superseded if it was answered again, more precisely.
-Outcome = Literal["published", "superseded", "unfinished", "preliminary"]
+# What became of a question. It is superseded if it was answered again, more precisely. The last
+# three are for checks of the regions' data.
+Outcome = Literal[
+    "published",
+    "superseded",
+    "unfinished",
+    "preliminary",
+    "checked again",
+    "to be mended",
+    "inconclusive",
+]
 
 
 class Answered(NamedTuple):
@@ -46,6 +56,7 @@ class Question:
 class StudyFacts(Guaranteed):
     budget: float  # the ε that the study may reach
     last_asked: str  # the day
+    rows: float | None  # their number, if it was declared or released
     questions: tuple[Question, ...]  # all that have cost something
 
     @property
@@ -75,8 +86,7 @@ def study_facts(study: StudyFolder) -> StudyFacts:
             "interrupted, ask it again.",
         )
     privacy, success = _total(account, logs, study.schema), _success(account)
-    by_precision = sorted(answers, key=lambda number: account.entries[number - 1].asked)
-    best = {account.entries[number - 1].key: number for number in by_precision}
+    left_out = _superseded(account, answers) | _outdated_checks(answers, study.kit is not None)
 
     def question(number: int, entry: Entry) -> Question:
         epsilon = _settled(account.epsilon_alone(entry))
@@ -85,8 +95,8 @@ def study_facts(study: StudyFolder) -> StudyFacts:
         asked = Question(number, entry.words, "published", epsilon, fraction)
         if number not in answers:
             return replace(asked, outcome="unfinished" if entry.key else "preliminary")
-        if best[entry.key] != number:
-            return replace(asked, outcome="superseded")
+        if number in left_out:
+            return replace(asked, outcome=left_out[number])
         if isinstance(found := answers[number], ReleaseFacts):
             total = privacy.replace(mechanism=found.privacy.mechanism)
             return replace(asked, model=replace(found, privacy=total, success=success))
@@ -108,6 +118,7 @@ def study_facts(study: StudyFolder) -> StudyFacts:
         success=success,
         ledgers=ledgers,
         budget=account.budget.epsilon,
+        rows=public_rows(study),
         last_asked=max(entry.time for _, entry in paid)[:10],
         questions=tuple(question(number, entry) for number, entry in paid),
     )
@@ -124,6 +135,41 @@ def _answer(account: Account, number: int, run: SavedRun) -> Answered | ReleaseF
         found = kind.answer(run)
         return None if found is None else Answered(kind.name, kind.question(run), found)
     return facts_of(run) if (run.path / SUMMARY).exists() else None
+
+
+def _superseded(account: Account, numbers: Iterable[int]) -> dict[int, Outcome]:
+    """Return the answers whose question was also answered more precisely."""
+    by_precision = sorted(numbers, key=lambda number: account.entries[number - 1].asked)
+    best = {account.entries[number - 1].key: number for number in by_precision}
+    return {number: "superseded" for number in by_precision if number not in best.values()}
+
+
+def _outdated_checks(
+    answers: Mapping[int, Answered | ReleaseFacts], on_nodes: bool
+) -> dict[int, Outcome]:
+    """Return the checks that may not describe the regions' data as it is now.
+
+    A node's file can be mended at any time, and nobody is told. So a check that accuses one is
+    never published. The rows of a study on one machine do not change.
+    """
+    checks = {
+        number: each
+        for number, each in answers.items()
+        if isinstance(each, Answered) and each.kind == "check"
+    }
+    found: dict[int, Outcome] = {}
+    checked_later: set[str] = set()
+    for number, (_, question, answer) in sorted(checks.items(), reverse=True):
+        accused = {fault.column for fault in answer.faults}
+        if len(answer.rows) < 2:
+            found[number] = "inconclusive"
+            continue
+        if checked_later.issuperset(accused if on_nodes and accused else question.columns):
+            found[number] = "checked again"
+        elif on_nodes and accused:
+            found[number] = "to be mended"
+        checked_later.update(question.columns)
+    return found
 
 
 def _total(account: Account, logs: dict[int, Log], schema: Schema) -> Privacy:

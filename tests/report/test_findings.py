@@ -98,3 +98,18 @@ def test_a_lost_figure_is_hollow_or_named_and_does_not_stretch_the_axis():
 def test_a_chart_says_what_it_leaves_out():
     found = drawn(cells({"c": list(map(str, range(300)))}, range(300), "count"))
     assert "Only the 60 most certain of 300 rows" in found.description
+
+
+@pytest.mark.parametrize(
+    ("statistic", "value", "margin", "interval"),
+    [
+        ("share", 0.3714, 0.0003, "37.0% to 37.2%"),
+        ("share", 0.3716, 0.0003, "37.1% to 37.3%"),
+        ("share", 0.3714, 0.004, "36.7% to 37.6%"),
+        ("share", 0.9997, 0.0002, "99.9% to 100.0%"),
+        ("mean", 0.0, 0.0, "0 to 0"),
+        ("count", 3, 5, "0 to 8"),
+    ],
+)
+def test_rounding_leaves_a_figure_inside_its_interval(statistic, value, margin, interval):
+    assert cells(SEX, [value] * 2, statistic, margin).interval((0,)) == interval

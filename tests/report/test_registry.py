@@ -27,7 +27,7 @@ RULES = {
                     "data_curator_type": {"Government", "Industry", "Nonprofit"},
                 }
             ],
-            "data_product_type": {"Machine learning model", "Summary statistics"},
+            "data_product_type": {"Machine learning model", "Summary statistics", "Dataset"},
             "data_product_sector?": SECTORS,
             "publication_date": str,
         },
@@ -108,6 +108,12 @@ def test_only_regions_that_keep_their_records_are_federated(releasable, deployed
     assert found["deployment"]["deployment_model"]["model_name"] == name
     version = importlib.metadata.version("opendp")
     assert f"opendp {version}" in found["deployment"]["implementation"]["justification"]
+
+
+@pytest.mark.parametrize("text", ["2030", "20300131", "2030-01-31 25:00"])
+def test_a_number_is_no_date_of_a_sign_off(text):
+    with pytest.raises(FedprivError, match="signed_off_on cannot be read"):
+        read(f"signed_off_on: {text}")
 
 
 def test_an_unknown_sector_is_refused_with_those_that_are_allowed():

@@ -9,6 +9,7 @@ from deploy.federations import LoopbackFederation, edit
 from sample_tables import refusal
 from study.studies import SCHEMA, new_study, staff
 from study.test_on_nodes import charges, drops_out
+from study.test_study_release import text_of
 
 import fedpriv
 from fedpriv.cli.main import main
@@ -16,6 +17,8 @@ from fedpriv.deploy.coordinator import session
 from fedpriv.deploy.kits import roster
 from fedpriv.deploy.node import records
 from fedpriv.privacy.policy import Policy
+from fedpriv.study.folder import StudyFolder
+from fedpriv.study.release import study_facts
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 ODD = "<b>=West"
@@ -64,6 +67,14 @@ def test_of_a_small_budget_it_takes_a_quarter():
     assert study.questions["of_budget"].sum() == pytest.approx(0.25)
 
 
+def test_only_a_check_of_the_same_columns_replaces_an_earlier_one():
+    study = new_study(epsilon=9, data=staff(2000))
+    for columns, epsilon in ((["salary"], 2), (["salary", "grade"], 1), (["grade"], 1)):
+        study.check(columns, epsilon=epsilon)
+    outcomes = [each.outcome for each in study_facts(StudyFolder.open(study.path)).questions]
+    assert outcomes == ["preliminary", "checked again", "published", "published"]
+
+
 @pytest.fixture
 def federation(tmp_path, monkeypatch):
     made = LoopbackFederation.create(tmp_path, 4, Policy.proposed(8.0, 1e-5))
@@ -85,8 +96,15 @@ def test_on_nodes_a_mended_file_is_checked_again(federation, pinned):
     records.records.cache_clear()  # as if the node were restarted
     paid = charges(federation)
     assert faults(study.check(["age", "pay"])) and charges(federation) == paid
+    assert "nothing to release" in refusal(study.release, "early")
+    study.table([], epsilon=0.5)
+    said = text_of(study.release("unchecked"))
+    assert "South" not in said and "a region may have mended since" in said
     assert not faults(study.check(["pay", "age"], epsilon=2, again=True))
-    assert not faults(study.check(["pay", "age"])) and len(study.questions) == 2
+    assert not faults(study.check(["pay", "age"])) and len(study.questions) == 3
+    said = text_of(study.release("public"))
+    assert "looks wrong" not in said and "No fault was found in the data of 4 regions" in said
+    assert "a later check has replaced it" in said
 
 
 def test_on_nodes_a_policy_is_heeded_and_an_absent_region_is_not_accused(federation):

@@ -1,6 +1,7 @@
 """A study's release: every answer, one true ε, and nothing that ε does not cover."""
 
 import csv
+import itertools
 import re
 import shutil
 import zipfile
@@ -101,6 +102,8 @@ def test_the_folder_has_every_answer_once(asked):
     order = ["Main points", "Table 1: Mean salary", "Model 1:", "What drives", "No attack on"]
     assert sorted(order, key=said.index) == order and "trusted curator" in said
     assert "A model predicts “quit” rightly for" in said
+    assert "The records About 4,000 records, all on one machine." in said
+    assert said.count("whoever runs it is a trusted curator") == 1
 
 
 def test_the_total_counts_all_that_was_asked_and_is_the_only_guarantee(asked):
@@ -145,6 +148,29 @@ def test_a_question_by_itself_and_a_study_without_answers_are_refused(asked, cap
     new_study()
     assert main(["release", "pay", "out"]) == 1
     assert "no answer yet" in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_a_sign_off_holds_only_for_the_release_that_was_signed():
+    study, numbers = new_study(data=staff(200)), itertools.count()
+
+    def is_signed(on=None):
+        if on:
+            said = f"purpose: p\ncontroller: c\nsigned_off_by: A. Officer\nsigned_off_on: {on}"
+            (study.path / "about.yaml").write_text(said)
+        release = study.release(f"release-{next(numbers)}")
+        said, basic = text_of(release), entry_of(release)["deployment"]["basic"]
+        signed = "This is a draft" not in said
+        assert ("A. Officer" in said) == ("A. Officer" in str(entry_of(release))) == signed
+        assert (basic["publication_date"] == "2030-01-31") == signed
+        return signed
+
+    study.table([], epsilon=1)
+    assert is_signed("2030-01-31") and is_signed()
+    study.table([], total="grade", epsilon=0.01)  # too little to show in the page's ε
+    assert not is_signed() and not is_signed()
+    assert is_signed("2030-01-31 14:30")
+    study.table([], epsilon=1.5)  # between the release that the officer read and the next
+    assert not is_signed("2030-01-31 15:00")
 
 
 def test_a_failure_leaves_no_folder(monkeypatch):

@@ -127,6 +127,7 @@ def test_the_command_its_pages_and_the_release(capsys):
     assert "4,000" in internal.read_text() and internal.stat().st_mode & 0o077 == 0
     assert study.synthesize(0.3, FEW, tolerance=0.001).attrs["tolerance"] != "met"
     study.release("public")
+    assert "data_product_type: Dataset" in Path("public/guarantee.yaml").read_text()
     assert [each.name for each in Path("public/synthetic").iterdir()] == ["synthetic-1.csv"]
     assert pd.read_csv("public/synthetic/synthetic-1.csv").equals(rows)
     assert "They are not published" in Path("public/index.html").read_text()

@@ -11,7 +11,8 @@ from fedpriv.jobs.tables.bands import shown
 from fedpriv.jobs.tables.estimators import Intervals
 from fedpriv.jobs.tables.figures import Figures, Values
 from fedpriv.jobs.tables.plan import TablePlan
-from fedpriv.jobs.tables.printing import nearest_parts, printed_counts
+from fedpriv.jobs.tables.printing import printed_counts, printed_shares
+from fedpriv.queries.residuals import Axes
 
 
 def finished_tables(
@@ -47,13 +48,17 @@ def finished_tables(
 def _printed(plan: TablePlan, found: Intervals) -> tuple[Doubles, bool]:
     """Return the figures for publication, and whether they agree as their estimates do."""
     layout, statistic = plan.layout, plan.question.statistic
-    spans = zip(layout.tables, layout.spans(), strict=True)
-    tables = {t: found.estimate[span].reshape(plan.residuals.shape(t)) for t, span in spans}
-    all_agree = True
+
+    def by_table(values: Doubles) -> dict[Axes, Doubles]:
+        spans = zip(layout.tables, layout.spans(), strict=True)
+        return {table: values[span].reshape(plan.residuals.shape(table)) for table, span in spans}
+
+    tables, all_agree = by_table(found.estimate), True
     if statistic == "count":
         tables, all_agree = printed_counts(tables)
     elif statistic == "share":
-        tables = {t: nearest_parts(each, np.ones(each.shape[:-1])) for t, each in tables.items()}
+        lows = by_table(found.low)
+        tables = {table: printed_shares(each, lows[table]) for table, each in tables.items()}
     elif statistic == "total" and layout.amount and layout.amount.low >= 0:
         return np.maximum(found.estimate, 0), True
     return np.concatenate([tables[table].ravel() for table in layout.tables]), all_agree

@@ -1,7 +1,7 @@
-"""Counts for publication: whole, not negative, and adding up. They are no longer unbiased.
+"""Counts and shares for publication. They are no longer unbiased.
 
-The total is rounded first, then the margins that tables share, and then the tables. Each is made
-to add up to those of its margins that are already rounded.
+Counts are whole, not negative, and add up. The total is rounded first, then the margins that tables
+share, and then the tables. Each is made to add up to those of its margins that are already rounded.
 """
 
 from itertools import combinations
@@ -41,6 +41,17 @@ def printed_counts(tables: dict[Axes, Doubles]) -> tuple[dict[Axes, Doubles], bo
         done[axes] = counts.reshape(estimates.shape)
     ordered = {table: tuple(sorted(table)) for table in tables}
     return {table: margin_of(done[axes], axes, table) for table, axes in ordered.items()}, all_agree
+
+
+def printed_shares(estimates: Doubles, lows: Doubles) -> Doubles:
+    """Lower shares that add up to more than 1 over the last axis, because one was raised to 0.
+
+    Each gives up the same part of the way to its interval's lower end, and never more than half.
+    """
+    room = estimates - lows
+    excess = estimates.sum(axis=-1, keepdims=True) - 1
+    part = excess / np.maximum(room.sum(axis=-1, keepdims=True), 1e-100)
+    return np.asarray(estimates - np.clip(part, 0, 0.5) * room)
 
 
 def margin_of(values: Doubles, axes: Axes, kept: Axes) -> Doubles:

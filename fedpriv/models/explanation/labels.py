@@ -69,6 +69,11 @@ def day(days: float) -> str:
     return (EPOCH + datetime.timedelta(within)).isoformat()
 
 
+def is_alphabetical(labels: list[str]) -> bool:
+    """Whether a program may have sorted the labels, so that their order says nothing."""
+    return any(labels == sorted(labels, key=key) for key in (str, str.casefold, natural))
+
+
 def reading_order(labels: Sequence[str]) -> list[int]:
     """Return the labels' positions from the lowest value to the highest, if they form a scale.
 
@@ -77,8 +82,7 @@ def reading_order(labels: Sequence[str]) -> list[int]:
     """
     named = [at for at, label in enumerate(labels) if label not in (OTHER, MISSING)]
     texts = {at: " ".join(labels[at].casefold().split()) for at in named}
-    given = [labels[at] for at in named]
-    alphabetical = any(given == sorted(given, key=key) for key in (str, str.casefold, natural))
+    alphabetical = is_alphabetical([labels[at] for at in named])
     ranks = {at: rank for at, text in texts.items() if (rank := _band(text))}
     quantities = Counter(_quantity(texts[at]) for at in ranks)
     # In any language, only the first band and the last are worded unlike the rest.

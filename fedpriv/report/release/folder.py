@@ -50,7 +50,8 @@ def written_whole(out: Path) -> Iterator[Path]:
 def entry(facts: Guaranteed, claims: Claims, about: About) -> str:
     name, privacy, unstated = about.name or claims.title, facts.privacy, "Not stated"
     versions = ", ".join(f"{package} {each}" for package, each in _versions(facts).items())
-    curator, published = about.controller or unstated, str(about.signed_off_on or claims.day)
+    curator = about.controller or unstated
+    published = about.signed_off_on.isoformat()[:10] if about.signed_off_on else claims.day
     curator_type = about.controller_type or _USUAL_CURATOR
     deployment: dict[str, dict[str, Any]] = {
         "basic": {

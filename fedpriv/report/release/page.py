@@ -60,16 +60,13 @@ def release_page(facts: ReleaseFacts, claims: Claims, about: About) -> Page:
 
 def publishers_facts(about: About, made: list[tuple[str, str]]) -> list[tuple[str, str]]:
     """Return what the publisher says of a release, around the facts of how it was `made`."""
-    signed = _UNSTATED
-    if about.signed_off_by and about.signed_off_on:
-        signed = f"{about.signed_off_by}, on {about.signed_off_on}"
     return [
         ("Purpose", about.purpose or _UNSTATED),
         ("For whom", about.population or _UNSTATED),
         *made,
         ("Controller", about.controller or _UNSTATED),
         *[("Contact", about.contact or "")] * bool(about.contact),
-        ("Signed off by", signed),
+        ("Signed off by", about.sign_off or _UNSTATED),
     ]
 
 

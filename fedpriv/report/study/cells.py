@@ -12,13 +12,19 @@ from fedpriv.core.console import isolated
 from fedpriv.datasets.columns import all_features
 from fedpriv.datasets.encoding import MISSING, OTHER
 from fedpriv.datasets.schema import Category, Schema
-from fedpriv.datasets.values.column import natural
 from fedpriv.jobs.tables.figures import Values
-from fedpriv.models.explanation.labels import reading_order
+from fedpriv.models.explanation.labels import is_alphabetical, reading_order
 from fedpriv.report.toolkit.names import shown_names
 from fedpriv.study.tables import Table
 
 Place = tuple[int, ...]  # of a cell: its position along each column
+
+COVERS = {
+    "records": "The 95% intervals allow for the noise, and cover the figures of these records.",
+    "population": "The 95% intervals allow for the noise and the sampling, and cover the figures "
+    "of the population.",
+}
+LOST = "cannot be told from the noise"
 
 _MOSTLY = 0.8  # of a label's figures
 _FAR_FROM_ZERO = 3  # margins
@@ -84,13 +90,20 @@ class Cells:
         return self.text(value) if np.isfinite(value := self.printed[place]) else ""
 
     def interval(self, place: Place) -> str:
-        """Return the interval, rounded outwards. No count is below 0."""
-        ends = np.array([self.low[place], self.high[place]])
-        if not np.isfinite(ends.sum() + self.printed[place]):
+        """Return the interval, rounded outwards and so far that the figure lies inside it.
+
+        An end reads the same as the figure only if it is the same, or is a limit such as 0.
+        """
+        exact = np.array([self.low[place], self.printed[place], self.high[place]])
+        if not np.isfinite(exact.sum()):
             return ""
-        least = 0 if self.figures.statistic == "count" else -np.inf
-        low, high = (ends.clip(least) / self.step).round(6)
-        return " to ".join(self.text(end * self.step) for end in (np.floor(low), np.ceil(high)))
+        low, figure, high = (exact / self.step).round(6)  # in steps, as are the ends
+        lowest = np.floor(min(low, np.floor(figure + 0.499) - (low != figure)))
+        highest = np.ceil(max(high, np.ceil(figure - 0.499) + (high != figure)))
+        least = 0 if self.figures.statistic == "count" or low >= 0 else -np.inf
+        most = 1 if self.figures.statistic == "share" else np.inf
+        ends = np.clip(np.array([lowest, highest]) * self.step, least, most)
+        return " to ".join(map(self.text, ends))
 
     @property
     def _scale(self) -> int:
@@ -129,8 +142,7 @@ class Cells:
 def _column(name: str, labels: Sequence[str], is_ranged: bool) -> Column:
     """Names in the alphabet's order form no scale, unless they are numbers or single letters."""
     named = [label for label in labels if label not in (OTHER, MISSING)]
-    alphabetical = any(named == sorted(named, key=key) for key in (str, str.casefold, natural))
     graded = sum(len(label) < 2 or any(map(str.isdigit, label)) for label in named)
-    is_ordered = is_ranged or not alphabetical or 2 * graded > len(named)
+    is_ordered = is_ranged or not is_alphabetical(named) or 2 * graded > len(named)
     shown = shown_names(labels, "value")
     return Column(isolated(name), tuple(map(shown.__getitem__, labels)), tuple(labels), is_ordered)

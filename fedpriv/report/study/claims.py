@@ -13,10 +13,6 @@ from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.table import ReportTable, TableColumn
 from fedpriv.study.release import Outcome, StudyFacts
 
-CURATOR = (
-    "One machine held all the records, so whoever runs it is a trusted curator: ε protects against "
-    "the readers of this release, and not against the curator."
-)
 _COMPOSITION = (
     "Each question is a Gaussian release, and they compose by adding μ², even if each was chosen "
     "after seeing the others (Smith and Thakurta, “Fully Adaptive Composition for Gaussian "
@@ -28,6 +24,9 @@ _UNPUBLISHED: dict[Outcome, str] = {
     "preliminary": "Used by the results",
     "superseded": "Not published: it was answered again, more precisely",
     "unfinished": "Not published: it was not finished",
+    "checked again": "Not published: a later check has replaced it",
+    "to be mended": "Not published: it found a fault, which a region may have mended since",
+    "inconclusive": "Not published: it had too few regions to compare",
 }
 _MOST_NAMED = 3
 
@@ -48,7 +47,7 @@ def claims_of(facts: StudyFacts, others: Sequence[Part]) -> Claims:
     return Claims(
         title=_title(facts, others),
         day=facts.last_asked,
-        product_type="Summary statistics" if tables or others else "Machine learning model",
+        product_type=_product_type(facts),
         description=f"A study of {contents(facts)}: {_asked(facts)}.",
         data=f"{records(facts)} Columns: {columns}.",
         covered=statements.covered(facts, f"Every {results} that is"),
@@ -71,7 +70,9 @@ def contents(facts: StudyFacts) -> str:
 
 
 def records(facts: StudyFacts) -> str:
-    text = CURATOR
+    text = "Those of one table, all on one machine."
+    if facts.rows:
+        text = f"About {numbers.count(float(f'{facts.rows:.2g}'))} records, all on one machine."
     if facts.deployed:
         regions = numbers.several(facts.regions, "region")
         text = f"Those of {regions}, which kept them on their own machines."
@@ -102,6 +103,16 @@ def spending_table(facts: StudyFacts) -> ReportTable:
     )
     title = "All that was asked of the records"
     return ReportTable("questions", title, columns, rows, note, has_total=True)
+
+
+def _product_type(facts: StudyFacts) -> str:
+    """The registry takes one type. Of several, rows are what a reader should know of first."""
+    kinds = {each.kind for each in facts.others}
+    if "synthesis" in kinds:
+        return "Dataset"
+    if facts.models and not (facts.tables or "regression" in kinds):
+        return "Machine learning model"
+    return "Summary statistics"
 
 
 def _others(facts: StudyFacts) -> Counter[str]:

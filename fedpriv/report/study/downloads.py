@@ -10,8 +10,7 @@ from typing import Any
 
 from fedpriv.core import files
 from fedpriv.core.console import printable, unfenced
-from fedpriv.report.study.cells import Cells
-from fedpriv.report.study.terminal import COVERS, LOST
+from fedpriv.report.study.cells import COVERS, LOST, Cells
 from fedpriv.report.toolkit.table import ReportTable
 
 MEANINGS = {

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from fedpriv.core import files
-from fedpriv.core.errors import require_new
+from fedpriv.core.errors import FedprivError, require_new
+from fedpriv.core.progress import notify
 from fedpriv.models.export import onnx_bytes
 from fedpriv.report import wording
 from fedpriv.report.release import statements
@@ -17,6 +18,7 @@ from fedpriv.report.toolkit import page, style
 from fedpriv.runs.release import about as about_file
 from fedpriv.runs.release.about import About
 from fedpriv.runs.results import Privacy
+from fedpriv.study import sign_off
 from fedpriv.study.folder import StudyFolder
 from fedpriv.study.measures.stored import require_unrefuted
 from fedpriv.study.release import StudyFacts, study_facts
@@ -31,11 +33,35 @@ def release_study(study: StudyFolder, out: Path, about: Path | None) -> tuple[Pr
     require_new(out)
     require_unrefuted(study)
     said, facts = about_file.find(about, study.path), study_facts(study)
+    _tell_of_checks_left_out(facts)
+    sign_offs = sign_off.after_building(study, facts, said)
+    if not sign_offs.holds(said):
+        notify(
+            f"The sign-off ({said.sign_off}) is for an earlier release, and the study has been "
+            "asked more since. Once this release is signed, enter the new date. On the same day, "
+            "add the time, as in 2030-01-31 14:30."
+        )
+        said = said.replace(signed_off_by=None, signed_off_on=None)
     with written_whole(out) as folder, style.styled():
         _fill(folder, facts, said)
+        sign_offs.save(study)
     if said.lacking and not about:
         about_file.write_template(study.path / about_file.FILE)
     return facts.privacy, said
+
+
+def _tell_of_checks_left_out(facts: StudyFacts) -> None:
+    outcomes = {each.outcome for each in facts.questions}
+    if "published" not in outcomes:
+        raise FedprivError(
+            "The study has nothing to release: its only answers are checks that are not published.",
+            "Ask it something, as with `fedpriv table`.",
+        )
+    if "to be mended" in outcomes:
+        notify(
+            "A check found a fault in a region's data, and is left out: the region may have mended "
+            "its file since. To find out, run `fedpriv check` with --again."
+        )
 
 
 def _fill(folder: Path, facts: StudyFacts, about: About) -> None:

@@ -16,11 +16,10 @@ from fedpriv.report.release import page as release
 from fedpriv.report.release import statements
 from fedpriv.report.release.statements import Claims
 from fedpriv.report.study import claims as words
-from fedpriv.report.study.cells import Cells, Place
+from fedpriv.report.study.cells import COVERS, LOST, Cells, Place
 from fedpriv.report.study.chart import chart
 from fedpriv.report.study.finding import finding
 from fedpriv.report.study.parts import Part
-from fedpriv.report.study.terminal import COVERS, LOST
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Card, Page, Section
 from fedpriv.report.toolkit.table import ReportTable, TableColumn, Worded
@@ -34,6 +33,10 @@ _MOST_POINTS, _MOST_CHARTS = 10, 50  # of the tables
 _MOST_ACROSS, _MOST_BESIDE_A_CHART, _MOST_UNFOLDED = 12, 3, 30  # columns, columns, and rows
 _CELLS_OF_A_TABLE, _CELLS_OF_THE_PAGE = 2000, 30_000
 _SHORT_HEADING = 20  # characters
+_CURATOR = (
+    "One machine held all the records, so whoever runs it is a trusted curator: ε protects against "
+    "the readers of this release, and not against the curator."
+)
 
 
 def study_page(
@@ -89,7 +92,7 @@ def _point(section: Section) -> tuple[str, str, str]:
 
 
 def trust_card(facts: StudyFacts) -> Card:
-    trusted = Card("Who is trusted", "One curator", words.CURATOR)
+    trusted = Card("Who is trusted", "One curator", _CURATOR)
     if facts.deployed:
         figure = "Most of the regions" if facts.privacy.colluders else "Each with its own records"
         trusted = Card(trusted.title, figure, f"It holds against: {statements.against(facts)}")

@@ -9,15 +9,9 @@ from fedpriv.core.console import say, show_table
 from fedpriv.core.files import inert_cell
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.tables.figures import Figures
-from fedpriv.report.study.cells import Cells
+from fedpriv.report.study.cells import COVERS, LOST, Cells
 from fedpriv.study.tables import Preview, Table
 
-COVERS = {
-    "records": "The 95% intervals allow for the noise, and cover the figures of these records.",
-    "population": "The 95% intervals allow for the noise and the sampling, and cover the figures "
-    "of the population.",
-}
-LOST = "cannot be told from the noise"
 _MOST_ROWS = 200
 
 

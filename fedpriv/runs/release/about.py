@@ -4,7 +4,7 @@ import contextlib
 import datetime
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError, ValidationInfo, field_validator
+from pydantic import NaiveDatetime, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
@@ -29,7 +29,7 @@ contact:
 area:           # the country or region
 sector:         # {", ".join(SECTORS)}, or empty
 signed_off_by:
-signed_off_on:  # as 2030-01-31
+signed_off_on:  # as 2030-01-31, or 2030-01-31 14:30
 """
 
 
@@ -43,7 +43,7 @@ class About(Frozen):
     area: str | None = None
     sector: str | None = None
     signed_off_by: str | None = None
-    signed_off_on: datetime.date | None = None
+    signed_off_on: datetime.date | NaiveDatetime | None = None  # a time, to sign twice in a day
 
     @field_validator("sector", "controller_type")
     @classmethod
@@ -59,9 +59,15 @@ class About(Frozen):
         return spelt
 
     @property
+    def sign_off(self) -> str | None:
+        """Who has signed and when, if both are given."""
+        who = (self.signed_off_by or "").strip()
+        return f"{who}, on {self.signed_off_on}" if who and self.signed_off_on else None
+
+    @property
     def lacking(self) -> list[str]:
         needed = {"a purpose": self.purpose, "a controller": self.controller}
-        needed["a sign-off"] = self.signed_off_by if self.signed_off_on else None
+        needed["a sign-off"] = self.sign_off
         return [what for what, text in needed.items() if not (text and text.strip())]
 
 

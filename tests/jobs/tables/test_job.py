@@ -195,3 +195,15 @@ def test_intervals_hold_the_truth_95_times_in_100(statistic, design):
     is_quantile = "median" in options or "quantile" in options
     assert 0.93 <= round(holds.mean(), 3) <= (0.985 if is_quantile else 0.97)
     assert holds[~lost].mean() >= 0.9  # these are picked by their noise, too
+
+
+def test_a_printed_share_keeps_well_inside_its_interval_beside_many_empty_cells():
+    rows, totals = staff(6000), []
+    rows.values["age"] = np.where(rows.values["age"] < 25, 18.0, 70.0)
+    for seed in range(20):
+        options = {"share": True, "cuts": {"age": range(20, 70, 10)}}
+        (shares,) = tables(rows, [["office", "age"]], seed, **options)
+        low, estimate, printed = map(np.array, (shares.low, shares.estimate, shares.printed))
+        assert (printed <= estimate).all() and (printed >= (low + estimate) / 2 - 1e-12).all()
+        totals += printed.reshape(4, -1).sum(axis=1).tolist()
+    assert min(totals) == pytest.approx(1) == np.median(totals)
