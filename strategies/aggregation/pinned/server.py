@@ -6,6 +6,7 @@ that are left, as a new attempt with new masks and noise.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -32,9 +33,10 @@ _LARGEST_SUM = 2**62
 class PinnedAggregator(Aggregator[Words]):
     answer = staticmethod(client.answer)
 
-    def __init__(self, run: SavedRun | None = None) -> None:
+    def __init__(self, run: SavedRun | None = None, ready: Mapping[str, str] = {}) -> None:
+        """`ready` has the regions that have just said which roster they have pinned."""
         super().__init__(run)
-        self._ready: dict[str, str] = {}  # the digest that each has pinned
+        self._ready = dict(ready)  # the digest that each has pinned
         self._misses: Counter[str] = Counter()
         self._absent: dict[str, str] = {}
         self._roster: list[str] = []
