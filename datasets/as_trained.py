@@ -4,8 +4,9 @@ A setting that is given now comes first, then what the new file shows clearly, a
 stored. A published model lacks what was read off the rows. It refuses where it would need that.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,18 @@ _FAR_OUT = 10  # times the range's larger end
 _WIDEST_FRACTIONS, _NARROWEST_PERCENT = 3, 10  # a range's upper end
 _SAME_UNIT = {"eur": "€", "usd": "$", "us$": "$", "gbp": "£", "kr.": "kr", "yr": "year"}
 _FROM_THE_RUN = "predict from the run's own folder"
+
+
+@dataclass
+class _Evidence:
+    """What all features of one kind together say about the decimal mark, or the order of dates."""
+
+    proofs: Counter[str] = field(default_factory=Counter)  # rows that only each choice can read
+    trained: set[str | None] = field(default_factory=set)  # the choices that training made
+
+    def add(self, column: Column, feature: Feature, writing: Writing) -> None:
+        self.proofs += _proofs(column, feature)
+        self.trained.add(getattr(writing.of(feature), _two_ways(column, feature).setting))
 
 
 def read_new_rows(
@@ -91,12 +104,14 @@ def as_trained(table: Table, schema: Schema, writing: Writing) -> Table:
         if not isinstance(feature, Date) and writing.lacks_labels:
             _require_no_labels(column, feature, table.labelled_kind == writing.labelled_kind)
         columns[feature.name] = column
-    shown = {f.name: _proofs(columns[f.name], f) for f in schema.features}
+    by_kind = {"number": _Evidence(), "date": _Evidence()}
+    for feature in schema.features:
+        if not isinstance(feature, Category):
+            by_kind[feature.kind].add(columns[feature.name], feature, writing)
     ready = []
     for feature in schema.features:
-        alike = [f for f in schema.features if f.kind == feature.kind != "category"]
-        others = [(shown[f.name], writing.of(f)) for f in alike if f is not feature]
-        column = _with_convention(columns[feature.name], feature, writing, others)
+        alike = by_kind.get(feature.kind, _Evidence())
+        column = _with_convention(columns[feature.name], feature, writing, alike)
         if isinstance(feature, Number):
             column = _in_trained_unit(column, feature, writing, notices)
         ready.append(column)
@@ -210,29 +225,26 @@ def _two_ways(column: Column, feature: Feature) -> TwoWays:
     return column.number_readings.two_ways(column.format_decimal)
 
 
-def _proofs(column: Column, feature: Feature) -> dict[str, int]:
+def _proofs(column: Column, feature: Feature) -> Counter[str]:
     """Return how many rows only each decimal mark, or each order of day and month, can read."""
     readings = _two_ways(column, feature).readings
     fitting = np.sum([~np.isnan(each) for each in readings.values()], axis=0)
     only = (fitting == 1) & ~column.missing
-    return {c: int(column.counts[only & ~np.isnan(each)].sum()) for c, each in readings.items()}
+    rows = {c: int(column.counts[only & ~np.isnan(each)].sum()) for c, each in readings.items()}
+    return Counter(rows)
 
 
-def _clear(proofs: Sequence[Mapping[str, int]], in_doubt: int) -> list[str]:
+def _clear(proofs: Counter[str], in_doubt: int) -> list[str]:
     """Return the decimal marks or date orders that enough rows prove. One odd row is not enough."""
-    rows = {choice: sum(each[choice] for each in proofs) for each in proofs for choice in each}
-    return [c for c, n in rows.items() if n >= CLEAR_LEAD or n > _ODD_FRACTION * in_doubt]
+    return [c for c, n in proofs.items() if n >= CLEAR_LEAD or n > _ODD_FRACTION * in_doubt]
 
 
 def _with_convention(
-    column: Column,
-    feature: Feature,
-    writing: Writing,
-    others: Sequence[tuple[Mapping[str, int], Written]],
+    column: Column, feature: Feature, writing: Writing, alike: _Evidence
 ) -> Column:
     """Return the column, set to read cells with two meanings, such as 1.234 and 01/02/2024.
 
-    `others` has, for each other feature of its kind, what it proves now and how it was written.
+    `alike` is about all features of its kind, with itself among them unless it is a category.
     """
     ways = _two_ways(column, feature)
     key, (one, other) = ways.setting, ways.readings.values()
@@ -246,17 +258,17 @@ def _with_convention(
         return column if unfit.any() else _set(column, key, "ymd")
     doubtful = (np.abs(one - other) > 0) & ~column.missing_or(feature.missing_codes)
     in_doubt = column.counts[doubtful].sum()
-    own = _clear([_proofs(column, feature)], in_doubt)
-    shown = own or _clear([proofs for proofs, _ in others], in_doubt)
+    proofs = _proofs(column, feature)
+    own = _clear(proofs, in_doubt)
+    shown = own or _clear(alike.proofs - proofs, in_doubt)
     choice: str | None
     if len(shown) == 1:
         (choice,) = shown
         # Where the columns differed in training, one says nothing about another.
-        differed = learned not in (None, choice) and choice in [getattr(w, key) for _, w in others]
+        differed = learned not in (None, choice) and choice in alike.trained
         choice = None if differed and not own else choice
     else:
-        proofs = (_proofs(column, feature), *(each for each, _ in others))
-        unproven = doubtful.any() and not any(any(each.values()) for each in proofs)
+        unproven = doubtful.any() and not (proofs.total() or alike.proofs.total())
         hint = _shown_by_unused_columns(column, key) if unproven else None
         choice = _presumed(column, feature, writing, doubtful, hint)
     if declared and choice == declared:

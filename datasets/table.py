@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow.compute as pc
@@ -32,9 +32,16 @@ class Table:
         return len(self.columns[0].index)
 
     def find(self, name: str) -> Column | None:
-        exact = (column for column in self.columns if column.name == name)
-        alike = (column for column in self.columns if fold(column.name) == fold(name))
-        return next(exact, None) or next(alike, None)
+        """Return the first column of exactly that name, or else of that name in any letter case."""
+        return self._by_name.get(name) or self._by_folded_name.get(fold(name))
+
+    @cached_property
+    def _by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in reversed(self.columns)}
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, Column]:
+        return {fold(column.name): column for column in reversed(self.columns)}
 
     def column(self, name: str) -> Column:
         if found := self.find(name):

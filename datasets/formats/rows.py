@@ -170,7 +170,7 @@ def _collect(
     chunks: list[list[Cells]] = [[] for _ in header]
     ragged, short = dict[int, int](), list[int]()
     record = pa.struct([("", pa.string())] * width)
-    for batch in _batches(rows):
+    for batch in _batches(rows, width):
         if isinstance(batch, list):
             for i, row in enumerate(batch):
                 if len(row) < width:
@@ -194,13 +194,18 @@ def _collect(
     return [Column.from_text(name, _joined(chunks.pop(0))) for name in header], ragged, full
 
 
-def _batches(rows: Iterator[Row | Block]) -> Iterator[list[Row] | Block]:
+def _batches(rows: Iterator[Row | Block], width: int) -> Iterator[list[Row] | Block]:
+    """Yield the blocks that have the header's width, and all other rows in short lists."""
     for kind, run in groupby(rows, type):
         if kind is pa.Table:
-            yield from run
+            yield from (block if block.num_columns == width else _as_rows(block) for block in run)
             continue
         while batch := list(islice(run, _BATCH_ROWS)):
             yield batch
+
+
+def _as_rows(block: Block) -> list[Row]:
+    return list(map(list, zip(*(column.to_pylist() for column in block.columns), strict=True)))
 
 
 def _joined(chunks: list[Cells]) -> Cells:

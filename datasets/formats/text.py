@@ -6,7 +6,7 @@ import io
 import json
 import lzma
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -75,7 +75,7 @@ def read_text(source: Source, options: ReadOptions) -> Table:
     if options.strict and not dialect.line_breaks:
         rows = _separate_rows(source, data, head, separator, options, notices)
     else:
-        rows = _rows(source, data, separator)
+        rows = _rows(source, data, separator, options.sample_rows + (dialect.skip_rows or 0))
     columns, skipped = tabulate(rows, options, source.path, plain=plain)
     notices += skipped
     name = next((f"{name}s" for name, mark in SEPARATORS.items() if mark == separator), separator)
@@ -190,13 +190,33 @@ def _separate_rows(
         notices.append(f"Warning: {cause} {fix}")
 
 
-def _rows(source: Source, data: bytes, separator: str) -> Iterator[Row]:
-    lines = _lines(_unpadded(data, separator))
-    done = 0
+def _rows(source: Source, data: bytes, separator: str, singly: int) -> Iterator[Row | Block]:
+    """Yield the rows of an ordinary read: at least the first `singly` one by one."""
+    texts, waiting = stretches(_unpadded(data, separator), 0), deque[str]()
+
+    def lines() -> Iterator[str]:
+        while waiting:
+            yield waiting.popleft()
+        for text in texts:  # a quoted cell runs on into the next stretch
+            waiting.extend(_lines(text))
+            while waiting:
+                yield waiting.popleft()
+
+    done, width, blocks = 0, 1, None
     try:
-        for row in _reader(lines, delimiter=separator, strict=True):
-            done += 1
-            yield row
+        for text in texts:
+            if done >= singly:
+                blocks = blocks or BlockReader(separator, width)
+                if (block := blocks.read(text)) is not None:
+                    done += len(block)
+                    yield block
+                    continue
+            waiting.extend(_lines(text))
+            reader = _reader(lines(), delimiter=separator, strict=True)
+            while waiting:
+                row = next(reader)
+                done, width = done + 1, len(row) or width
+                yield row
     except csv.Error as error:
         raise FedprivError(
             f'Row {done + 1:,} of {source.path} has a quote (") that is not closed at the end of '

@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 from collections import UserString
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,8 @@ from fedpriv.core.errors import FedprivError, require_new
 from fedpriv.models.own import is_own_model, refuse_own_model
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from fedpriv.runs.release.about import About
     from fedpriv.runs.results import Privacy
 
@@ -32,6 +35,7 @@ _PREDICT_EXAMPLES = """
   fedpriv predict runs/first new.csv threshold.recall=0.7
   fedpriv predict runs/first new.csv --keep employee_id
 """
+_ROWS_AT_ONCE = 10_000  # as Python objects, which take several times the room
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+([.,][0-9]+)*")
 _EXPORT = """Write a run's model as ONNX, with its encoding, calibration and threshold inside.
 
@@ -101,12 +105,7 @@ def predict(argv: list[str]) -> None:
         caveats = marks(run)
     for caveat in caveats.values():
         notify(caveat)
-    columns = [each for _, each in result.items()]
-    keys, (labels, *chances) = columns[: len(given.keep)], columns[len(given.keep) :]
-    cells = [list(map(_as_written, each)) for each in keys]
-    for each in (labels, *(chance.round(6) for chance in chances)):
-        cells.append(each.astype(object).where(each.notna(), "").tolist())
-    header, rows = list(result.columns), zip(*cells, strict=True)
+    header, rows = list(result.columns), _rows_to_write(result, len(given.keep))
     if given.out:
         write_csv(given.out, header, rows, private=True)
         notify(f"Wrote {len(result):,} predictions to {given.out}.")
@@ -115,6 +114,17 @@ def predict(argv: list[str]) -> None:
         [inert_cell(printable(cell)) if isinstance(cell, str) else cell for cell in row]
         for row in chain([header], rows)
     )
+
+
+def _rows_to_write(result: "pd.DataFrame", kept: int) -> Iterator[Sequence[object]]:
+    """Yield the cells of each prediction, of which the first `kept` are copies of the input."""
+    for start in range(0, len(result), _ROWS_AT_ONCE):
+        columns = [each for _, each in result[start : start + _ROWS_AT_ONCE].items()]
+        keys, (labels, *chances) = columns[:kept], columns[kept:]
+        cells = [list(map(_as_written, each)) for each in keys]
+        for each in (labels, *(chance.round(6) for chance in chances)):
+            cells.append(each.astype(object).where(each.notna(), "").tolist())
+        yield from zip(*cells, strict=True)
 
 
 def _model_in(folder: Path) -> Path:

@@ -1,6 +1,6 @@
 """A model, applied to new rows in the table's own words and units."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from fedpriv.models.model import Model
 from fedpriv.models.tasks.calibration import Calibration, cut_of
 from fedpriv.models.tasks.regression import Correction, Regression
 
-_ENCODED_AT_ONCE = 20_000
+_ROWS_AT_ONCE, _ENCODED_AT_ONCE = 20_000, 2**23  # the second counts rows times inputs
 _AS_IT_IS = Correction()
 
 
@@ -58,9 +58,14 @@ class Predictor:
         If the model has regions, each row's position among them is the last of `values`.
         """
         encoding = Encoding(with_region_feature(schema, self.regions))
-        parts = (slice(i, i + _ENCODED_AT_ONCE) for i in range(0, len(values[0]), _ENCODED_AT_ONCE))
-        inputs = (encoding.expand([column[part] for column in values]) for part in parts)
-        return np.concatenate([self.outputs(x) for x in inputs])
+        parts = in_parts(values, min(_ROWS_AT_ONCE, _ENCODED_AT_ONCE // encoding.width))
+        return np.concatenate([self.outputs(encoding.expand(part)) for part in parts])
+
+
+def in_parts(values: Values, rows: int) -> Iterator[Values]:
+    """Yield the features of so many rows at a time."""
+    for start in range(0, len(values[0]), rows):
+        yield [column[start : start + rows] for column in values]
 
 
 @dataclass(frozen=True)
@@ -96,13 +101,15 @@ def read_features(
 ) -> NewRows:
     """Return the records with their features. The schema's row filter does not apply."""
     table = read_new_rows(rows, with_region_column(schema, regions), dialect, writing)
-    columns = [table.column(feature.name) for feature in schema.features]
-    filled = np.any([~column.blank[column.index] for column in columns], axis=0)
+    filled = np.zeros(len(table), np.bool_)
+    for column in (table.column(feature.name) for feature in schema.features):
+        filled |= ~column.blank[column.index]
     answerable = _answerable(schema, filled)
-    features = as_trained(table.take(answerable), schema, writing)
+    records = table.take(answerable)
+    features = as_trained(records, schema, writing)
     values, notices = feature_values(features, Encoding(schema))
     if regions:
-        places, about_regions = read_regions(table.take(answerable), schema, regions)
+        places, about_regions = read_regions(records, schema, regions)
         values, notices = [*values, places], notices + about_regions
     if blank := len(table) - len(answerable):
         notices.append(

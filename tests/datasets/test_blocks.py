@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.dataset import Dialect
 from fedpriv.datasets.formats import blocks
 from fedpriv.datasets.formats.blocks import BlockReader
 from fedpriv.datasets.formats.files import read_table
@@ -20,9 +21,9 @@ ODD_LINES = [
 ]
 
 
-def outcome(path):
+def outcome(path, strict=True, dialect=None):
     try:
-        table = read_table(path, schema=SCHEMA, strict=True, keep_blank=True)
+        table = read_table(path, dialect, schema=SCHEMA, strict=strict, keep_blank=True)
     except FedprivError as error:
         return str(error)
     return table.notices, [(c.name, c.cells.to_pylist(), c.index.tolist()) for c in table.columns]
@@ -45,6 +46,31 @@ def test_blocks_hold_what_their_lines_do(tmp_path, monkeypatch, separator, line_
     monkeypatch.setattr(BlockReader, "read", lambda self, text: None)
     assert in_blocks == outcome(path)
     assert not isinstance(in_blocks, str)
+
+
+@pytest.mark.parametrize(
+    ("odd", "end", "skip_rows"),
+    [
+        (['1,"x\n4,5,6\n7,8,9\n4,5,6\ny",3', "", ",,", "a,b,c", ' 1,"2" ,3', "1,2,3,"], "", 0),
+        ([], ",", 0),  # every row is longer than the header
+        ([], "", 260),
+        (["1,2,3,4"], "", 0),
+        (['1,"2,3'], "", 0),
+    ],
+)
+def test_an_ordinary_read_in_blocks_is_one_of_the_whole_text(
+    tmp_path, monkeypatch, odd, end, skip_rows
+):
+    rng = np.random.default_rng(0)
+    lines = [",".join(map(str, row)) + end for row in rng.integers(10, size=(400, 3))]
+    for line in odd:
+        lines.insert(rng.integers(250, 350), line)
+    (path := tmp_path / "table.csv").write_text("\n".join(["a,b,c", *lines]))
+    whole = outcome(path, False, dialect := Dialect(skip_rows=skip_rows))  # it is one stretch
+    monkeypatch.setattr(blocks, "FIRST_BYTES", 10)
+    monkeypatch.setattr(blocks, "LONGEST_BYTES", 10)
+    assert outcome(path, False, dialect) == whole
+    assert isinstance(whole, str) == (len(odd) == 1)
 
 
 @pytest.mark.parametrize("text", ["1,2\n3,4\n", "1,2\r\n3,", '"é,1","say ""2"""\n3,""\n'])

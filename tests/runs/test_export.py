@@ -202,7 +202,7 @@ def test_what_onnx_would_refuse_is_refused_without_training(monkeypatch):
     target = {"column": "y", "classes": ["no", "yes"]}
     schema = Schema.from_dict({"target": target, "features": [number("prediction", 0, 1)]})
     require_exportable(schema, Architecture(inputs=2, hidden=(), classes=2))
-    monkeypatch.setattr("fedpriv.models.export._unused", lambda name, taken: name)
+    monkeypatch.setattr("fedpriv.models.graph._unused", lambda name, taken: name)
     with pytest.raises(fedpriv.FedprivError, match="could not be exported"):
         require_exportable(schema, Architecture(inputs=2, hidden=(), classes=2))
 
