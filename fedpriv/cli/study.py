@@ -181,7 +181,7 @@ def train(argv: list[str]) -> None:
 def _show(opened: "StudyFolder") -> None:
     from fedpriv.datasets.columns import all_features
     from fedpriv.report import trust
-    from fedpriv.report.study.account import CURATOR, budget_sentence, question_rows
+    from fedpriv.report.study.account import budget_sentence, question_rows
     from fedpriv.report.toolkit import numbers
 
     account, schema = opened.account(), opened.schema
@@ -196,7 +196,7 @@ def _show(opened: "StudyFolder") -> None:
     say(
         "Its regions are real nodes, whose own ledgers have the last word."
         if opened.kit
-        else CURATOR
+        else trust.CURATOR
     )
     if rows := question_rows(account):
         cells = [

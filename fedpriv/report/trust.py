@@ -1,6 +1,11 @@
-"""What an ε under shared noise trusts, in the words that every output uses."""
+"""Whom an ε trusts, in the words that every output uses."""
 
 from fedpriv.report.toolkit import numbers
+
+CURATOR = (
+    "This machine holds all the rows, so it is a trusted curator: ε protects against whoever reads "
+    "the answers, and not against whoever can open the study's folder."
+)
 
 
 def shared_noise(colluders: int, epsilon_without_aggregation: float | None) -> str:

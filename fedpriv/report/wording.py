@@ -110,10 +110,24 @@ def warnings(privacy: Privacy) -> list[str]:
 
 
 def trusted(privacy: Privacy) -> list[str]:
-    """Return what ε rests on, if the regions share the noise."""
-    if privacy.colluders is None or privacy.epsilon is None:
+    """Return what ε rests on, if only the regions' sum has all of the noise."""
+    if privacy.epsilon is None:
         return []
+    if privacy.colluders is None:
+        return [trust.CURATOR] * _is_curated(privacy)
     return [trust.shared_noise(privacy.colluders, privacy.epsilon_without_aggregation)]
+
+
+def observers(summary: Summary) -> list[Observer]:
+    """Return whom a page speaks of. Beside a curator, only an attack can stand for a server."""
+    if not _is_curated(summary.privacy):
+        return list(OBSERVERS)
+    return [each for each in OBSERVERS if each == "model" or ran(summary, observer=each)]
+
+
+def _is_curated(privacy: Privacy) -> bool:
+    """Whether the noise is on the sum with no region to trust, as in a study on one machine."""
+    return privacy.mechanism == "distributed" and privacy.colluders is None
 
 
 def if_aggregation_fails(privacy: Privacy) -> str:
@@ -246,7 +260,8 @@ def coverage(privacy: Privacy) -> list[tuple[str, str]]:
     unit = privacy.unit.capitalize()
     if privacy.unit == "one record":
         unit += ". A person with several records is protected less"
-    sent = "The regions' sum" if privacy.colluders else "Every update that a region sends"
+    is_summed = privacy.mechanism == "distributed"
+    sent = "The regions' sum" if is_summed else "Every update that a region sends"
     return [
         ("Unit", f"{unit}."),
         (

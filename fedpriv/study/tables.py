@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.jobs.tables.figures import Figures
-from fedpriv.jobs.tables.job import Margin, Tables, margins, mu_for_margin
+from fedpriv.jobs.tables.job import Tables
+from fedpriv.jobs.tables.margins import Margin, margins, mu_for_margin
 from fedpriv.jobs.tables.question import TableQuestion
 from fedpriv.store.study_ledger import Account
 from fedpriv.study import questions, regions
@@ -58,10 +59,8 @@ def preview(study: StudyFolder, question: TableQuestion, precision: Precision) -
     mu = _mu(study, account, question, precision)
     if mu is None:
         raise questions.no_epsilon(account)
-    for_cells, total = (
-        questions.mu_for_job(study, account, question, mu),
-        questions.public_rows(study),
-    )
+    for_cells = questions.mu_for_job(study, account, question, mu)
+    total = questions.public_rows(study)
     found = margins(question, study.schema, questions.expected(study), for_cells, total)
     return Preview(account.budget.epsilon_of(mu), found, account.affords(mu))
 

@@ -125,7 +125,7 @@ def test_the_total_counts_all_that_was_asked_and_is_the_only_guarantee(asked):
 def test_the_entry_keeps_the_registrys_rules(asked):
     require(found := entry_of(asked[1]), RULES)
     assert found["deployment"]["deployment_model"]["model_name"] == "Central"
-    assert "share of discrete Gaussian" in found["deployment"]["implementation"]["mechanisms"]
+    assert "sum gets discrete Gaussian" in found["deployment"]["implementation"]["mechanisms"]
     assert (asked[0].path / "about.yaml").exists() and "This is a draft" in text_of(asked[1])
 
 

@@ -8,7 +8,6 @@
 
 import math
 from bisect import bisect
-from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -27,6 +26,7 @@ from fedpriv.jobs.check.question import Checked, CheckQuestion, Fault
 from fedpriv.jobs.check.witnesses import Witness, pairs_to_count, witnesses
 from fedpriv.jobs.job import Job, Planned, Round
 from fedpriv.jobs.respondents import Respondents
+from fedpriv.jobs.rounds import Rounds, answered
 from fedpriv.queries.cells import MOST_CELLS, MOST_COLUMNS, MOST_TABLES, Axis, Layout, RegionAxis
 from fedpriv.queries.measures import Sums
 from fedpriv.queries.query import GaussianSum
@@ -60,11 +60,12 @@ class Check(Job):
     def __init__(
         self, question: CheckQuestion, schema: Schema, respondents: Respondents, mu: float
     ) -> None:
-        self._schema, self._respondents, self._mu = schema, respondents, mu
+        self._schema, self._respondents = schema, respondents
+        self._rounds = Rounds(respondents, mu, schema.rows_per_person)
         self._regions = (*respondents.shown, *[OTHER] * respondents.has_others)
         # In a hidden sum, every node's own noise would fall on every region's cells.
         self._apart = respondents.asked == respondents.shown and not respondents.colluders
-        self._present, self._taken, self._left = respondents.asked, set[int](), 1.0
+        self._left = 1.0  # of μ²
         self._result = Checked(rows={})
         self._steps = self._stages(question)
         self._next = next(self._steps) if len(self._regions) > 1 else None
@@ -72,21 +73,19 @@ class Check(Job):
     def next_round(self) -> Round | None:
         if self._next is None:
             return None
-        queries = dict.fromkeys(self._present, self._query(*self._next))
+        queries = self._rounds.to_each(self._query(*self._next))
         return Round(queries, aggregation="plain" if self._apart else None)
 
     def planned(self) -> Planned:
         """Later tables depend on the answers, but their cost does not. The next stand in."""
         if self._next is None:
             return {}
-        return {name: Counter([self._query(self._next[0], self._left)]) for name in self._present}
+        return self._rounds.planned([self._query(self._next[0], self._left)])
 
     def take(self, finished: SavedRound) -> None:
-        if finished.number in self._taken or self._next is None:
+        if self._next is None or not self._rounds.add(finished):
             return
-        self._taken.add(finished.number)
         self._left -= self._next[1]
-        self._present = tuple(name for name in self._present if name in finished.weights)
         try:
             self._next = self._steps.send(finished)
         except StopIteration as end:
@@ -142,7 +141,7 @@ class Check(Job):
 
     def _names(self, by_column: dict[str, Counts]) -> list[str]:
         """Return the regions that are still there. The unnamed ones count if they have rows."""
-        gone = set(self._respondents.asked) - set(self._present)
+        gone = set(self._rounds.absent)
         if self._respondents.has_others and not next(iter(by_column.values())).sizeable[-1]:
             gone.add(OTHER)
         return [name for name in self._regions if name not in gone]
@@ -158,7 +157,7 @@ class Check(Job):
         accused = {(fault.region, fault.column) for fault in found}
         return Checked(
             rows=dict(zip(names, np.mean(sizes, axis=0).clip(0).round().tolist(), strict=True)),
-            absent=tuple(name for name in self._respondents.asked if name not in self._present),
+            absent=self._rounds.absent,
             faults=tuple(found),
             differences=tuple(describing.differences(by_column, names, accused)),
             fewest_rows=describing.fewest_rows(by_column),
@@ -187,8 +186,7 @@ class Check(Job):
         found = []
         for layout in _layouts(tables):
             finished = yield layout, part * len(layout.tables) / len(tables)
-            asked = [finished.queries[name] for name in finished.weights]
-            queries = [each for each in asked if isinstance(each, GaussianSum)]
+            queries = answered(finished)
             stddev = GaussianSum.stddev_of_total(queries[:1] if of_each_node else queries) / UNIT
             answers = [finished.total]
             if of_each_node:
@@ -204,8 +202,7 @@ class Check(Job):
         return found
 
     def _query(self, layout: Layout, part: float) -> TablesQuery:
-        mu, rows_per_person = self._mu * math.sqrt(part), self._schema.rows_per_person
-        noise = self._respondents.noise(mu, rows_per_person, len(self._present))
+        noise = self._rounds.noise(part)
         return TablesQuery(noise=noise, layout=layout, measure=Sums(statistic="count"))
 
 

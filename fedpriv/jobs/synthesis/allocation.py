@@ -48,10 +48,8 @@ class Structure:
 
 def structure_of(tables: Tables, columns: int, aims: Aims) -> Structure:
     """Draw next the column that depends most on those before it, and the target last."""
-    dependence, shares = (
-        np.zeros((columns, columns)),
-        [shares_of(tables, c) for c in range(columns)],
-    )
+    dependence = np.zeros((columns, columns))
+    shares = [shares_of(tables, column) for column in range(columns)]
     for a, b in combinations(range(columns), 2):
         table, expected = tables[a, b], total_of(tables) * np.outer(shares[a], shares[b])
         # Cramér's φ², less what the noise adds to it. Nearly empty cells count for little.

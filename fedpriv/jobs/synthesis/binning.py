@@ -10,10 +10,10 @@ from scipy.optimize import least_squares
 
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.projection import nearest_parts
 from fedpriv.datasets.schema import Category, Date, Feature, Number
 from fedpriv.jobs.synthesis.columns import BinnedColumn, Span, first_step, steps_in_cells
 from fedpriv.jobs.tables.bands import round_cuts, value_of
-from fedpriv.jobs.tables.printing import nearest_parts
 from fedpriv.queries.cells import (
     Amount,
     Axis,
@@ -85,7 +85,7 @@ def binned(grid: Grid, noisy: Doubles, stddev: float, most: int, least: float) -
         shared = np.bincount(bins)[bins] > 1
         counts = np.maximum(noisy, _LEAST_COUNT)
         if shared.any():
-            counts[shared] = nearest_counts(noisy[shared], max(noisy[shared].sum(), stddev))
+            counts[shared] = nearest_parts(noisy[shared], max(noisy[shared].sum(), stddev))
             counts = np.maximum(counts, _LEAST_COUNT)
     return BinnedColumn(
         name=grid.name,
@@ -94,11 +94,6 @@ def binned(grid: Grid, noisy: Doubles, stddev: float, most: int, least: float) -
         counts=tuple(counts.tolist()),
         bins=tuple(bins.tolist()),
     )
-
-
-def nearest_counts(noisy: Doubles, total: float) -> Doubles:
-    """Return the nearest counts that are not negative and have this total, which is above 0."""
-    return nearest_parts(noisy, np.asarray(total))
 
 
 def _span(feature: Number | Date) -> Span:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fedpriv.core.arrays import Doubles, Ints
-from fedpriv.jobs.synthesis.binning import nearest_counts
+from fedpriv.core.projection import nearest_parts
 from fedpriv.jobs.synthesis.generator import (
     Bins,
     Gap,
@@ -63,7 +63,7 @@ def sizes_of(tables: Tables) -> list[int]:
 def shares_of(tables: Tables, column: int) -> Doubles:
     """Return the share of each of a column's bins. None is 0, as the noise may hide some rows."""
     table = tables[column,]
-    counts = nearest_counts(table.counts, total_of(tables)) + 0.3 * math.sqrt(table.variance)
+    counts = nearest_parts(table.counts, total_of(tables)) + 0.3 * math.sqrt(table.variance)
     return np.asarray(counts / counts.sum())
 
 

@@ -8,7 +8,6 @@ It asks only for tables of counts, in three stages:
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import combinations, islice
@@ -16,6 +15,7 @@ from itertools import combinations, islice
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.job import Job, Planned, Round
 from fedpriv.jobs.respondents import Respondents
+from fedpriv.jobs.rounds import Rounds
 from fedpriv.jobs.synthesis import allocation, fitting
 from fedpriv.jobs.synthesis.columns import BinnedColumn
 from fedpriv.jobs.synthesis.generator import Generator
@@ -27,7 +27,7 @@ from fedpriv.jobs.synthesis.measurements import (
     with_margins,
 )
 from fedpriv.jobs.synthesis.paid import PaidTables, pooled_total
-from fedpriv.jobs.synthesis.plan import Request, SynthesisPlan, requests_for
+from fedpriv.jobs.synthesis.plan import FOR_SCREENING, Request, SynthesisPlan, requests_for
 from fedpriv.jobs.synthesis.question import SynthesisQuestion
 from fedpriv.jobs.synthesis.result import Synthesis
 from fedpriv.queries.measures import Sums
@@ -57,11 +57,12 @@ class Synthesize(Job):
     ) -> None:
         self._plan, self._question = SynthesisPlan(question, schema, respondents), question
         self._mu, self._paid = mu, paid
-        self._answers: dict[int, Answer] = {}  # by the round's number
+        self._rounds = Rounds(respondents, mu, schema.rows_per_person)
+        self._answers: list[Answer] = []
 
     def next_round(self) -> Round | None:
         request = next(islice(self._requests(), len(self._answers), None), None)
-        return Round(dict.fromkeys(self._regions(), self._query(request))) if request else None
+        return Round(self._rounds.to_each(self._query(request))) if request else None
 
     def planned(self) -> Planned:
         """Later tables depend on the answers, but their cost does not. The next stand in."""
@@ -69,14 +70,15 @@ class Synthesize(Job):
         if len(answered) < len(self._answers):
             return {}
         rest = self._query(Request(following.layout, 1 - sum(each.part for each in answered)))
-        return {name: Counter([rest]) for name in self._regions()}
+        return self._rounds.planned([rest])
 
     def take(self, finished: SavedRound) -> None:
-        self._answers.setdefault(finished.number, Answer.of(finished))
+        if self._rounds.add(finished):
+            self._answers.append(Answer.of(finished))
 
     def result(self) -> Synthesis:
         assert self.next_round() is None, "the generator has rounds left"
-        plan, question, regions = self._plan, self._question, frozenset(self._regions())
+        plan, question, regions = self._plan, self._question, frozenset(self._rounds.present)
         screening, main = self._answers_to(self._screening), self._answers_to(self._main)
         tables = pooled([*screening, *main], question)
         paid = [
@@ -102,7 +104,7 @@ class Synthesize(Job):
             total=total,
             measured=most_precise([screening, main], question, regions),
             paid_tables=paid_tables,
-            absent=tuple(name for name in plan.respondents.asked if name not in regions),
+            absent=self._rounds.absent,
         )
 
     def _requests(self) -> Iterator[Request]:
@@ -114,7 +116,7 @@ class Synthesize(Job):
 
     def _answers_to(self, stage: list[Request]) -> list[Answer]:
         start = next(at for at, each in enumerate(self._requests()) if each is stage[0])
-        return list(self._answers.values())[start : start + len(stage)]
+        return self._answers[start : start + len(stage)]
 
     @cached_property
     def _columns(self) -> tuple[BinnedColumn, ...]:
@@ -126,7 +128,7 @@ class Synthesize(Job):
         sizes = [column.size for column in self._columns]
         tables = combinations(range(len(sizes)), min(len(sizes), 2))
         parts = {table: math.prod(sizes[column] for column in table) ** 0.5 for table in tables}
-        return self._requests_for(parts, self._plan.for_screening)
+        return self._requests_for(parts, FOR_SCREENING)
 
     @cached_property
     def _screened(self) -> fitting.Tables:
@@ -157,16 +159,11 @@ class Synthesize(Job):
         axes = [column.axis for column in self._columns]
         return requests_for(axes, parts, budget, self._question.weighted)
 
-    def _regions(self) -> tuple[str, ...]:
-        asked = self._plan.respondents.asked
-        return tuple(n for n in asked if all(n in each.regions for each in self._answers.values()))
-
     def _stddev(self) -> float:
         """Return the noise on one count that had the whole budget, if all the regions answer."""
         respondents, rows = self._plan.respondents, self._plan.schema.rows_per_person
         return max(respondents.stddev(self._mu, rows, len(respondents.asked)), LEAST_STDDEV)
 
     def _query(self, request: Request) -> TablesQuery:
-        plan, mu = self._plan, self._mu * math.sqrt(request.part)
-        noise = plan.respondents.noise(mu, plan.schema.rows_per_person, len(self._regions()))
+        noise = self._rounds.noise(request.part)
         return TablesQuery(noise=noise, layout=request.layout, measure=Sums(statistic="count"))

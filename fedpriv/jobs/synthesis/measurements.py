@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from fedpriv.core.arrays import Doubles
+from fedpriv.jobs.rounds import answered
 from fedpriv.jobs.synthesis.question import SynthesisQuestion
 from fedpriv.jobs.synthesis.result import MeasuredTable
 from fedpriv.queries.cells import RegionAxis
@@ -32,9 +33,9 @@ class Answer:
 
     @staticmethod
     def of(finished: SavedRound) -> "Answer":
-        logged = [finished.queries[name] for name in finished.weights]
-        queries = [query for query in logged if isinstance(query, TablesQuery)]
-        stddev = max(GaussianSum.stddev_of_total([*queries]) / UNIT, LEAST_STDDEV)
+        queries = answered(finished)
+        assert isinstance(queries[0], TablesQuery)
+        stddev = max(GaussianSum.stddev_of_total(queries) / UNIT, LEAST_STDDEV)
         values = np.asarray(finished.total, np.float64) / UNIT
         return Answer(queries[0], values, stddev, frozenset(finished.weights))
 

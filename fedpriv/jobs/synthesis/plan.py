@@ -25,10 +25,10 @@ from fedpriv.queries.cells import Axis, Layout, NumberAxis, NumberFilter, Region
 from fedpriv.queries.residuals import Axes
 
 # Parts of μ². The histograms take more, the more of the columns have many cells.
-_FOR_HISTOGRAMS, _FOR_LONG_HISTOGRAMS, _FOR_SCREENING, _FOR_THE_ROW_COUNT = 0.01, 0.12, 0.3, 0.005
+_FOR_HISTOGRAMS, _FOR_LONG_HISTOGRAMS, FOR_SCREENING, _FOR_THE_ROW_COUNT = 0.01, 0.12, 0.3, 0.005
 _SHORT_HISTOGRAM = 0.05  # its part, against that of a long one
 _LEAST_BANDS, _MOST_BANDS, _MOST_LABELS = 6, 24, 64  # the bins of a number, and of a category
-_MOST_CELLS_OF_PAIRS = 400_000
+_MOST_CELLS_OF_PAIRS, _MOST_CELLS_OF_A_KEPT_TABLE = 400_000, 40_000
 _TRIAL_ROWS = 100
 
 
@@ -59,8 +59,7 @@ class SynthesisPlan:
         # With weights, the tables do not tell how many rows there are.
         everyone = Request(Layout(axes=(), tables=((),)), _FOR_THE_ROW_COUNT)
         self.row_count = [everyone] * question.weighted
-        self.for_screening = _FOR_SCREENING
-        self.for_the_rest = 1 - for_histograms - _FOR_SCREENING
+        self.for_the_rest = 1 - for_histograms - FOR_SCREENING
         self.for_the_rest -= _FOR_THE_ROW_COUNT * question.weighted
         self._refuse_impossible_rules()
 
@@ -143,10 +142,9 @@ class SynthesisPlan:
             allowed = min(allowed, MOST_SHARED_DRAWS // len(self.respondents.asked))
         for most in range(_MOST_LABELS, _LEAST_BANDS, -1):
             sizes = [min(grid.cells.size, self._most_bins(grid, most)) for grid in self.grids]
-            kept = sum(math.prod(sizes[column] for column in table) for table in self.aims.keep)
-            if kept + sum(a * b for a, b in combinations(sizes, 2)) <= allowed and all(
-                math.prod(sizes[column] for column in table) <= 40_000 for table in self.aims.keep
-            ):
+            kept = [math.prod(sizes[column] for column in table) for table in self.aims.keep]
+            cells = sum(kept) + sum(a * b for a, b in combinations(sizes, 2))
+            if cells <= allowed and max(kept, default=0) <= _MOST_CELLS_OF_A_KEPT_TABLE:
                 return most
         return _LEAST_BANDS
 

@@ -6,11 +6,11 @@ from numbers import Real
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import Frozen
-from fedpriv.datasets.columns import all_features, find_feature
-from fedpriv.datasets.schema import Schema, fold
+from fedpriv.datasets.columns import all_features
+from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.wording import listed
 from fedpriv.jobs.synthesis.rules import Rule, column_of, read_rules
-from fedpriv.jobs.tables.filters import Where
+from fedpriv.jobs.tables.filters import Where, spelled
 
 MOST_COLUMNS = 60
 MOST_KEPT, MOST_COLUMNS_KEPT_TOGETHER = 30, 3
@@ -61,13 +61,9 @@ def synthesis_question(
     """
     every = [*filter(None, [region_column]), *(each.name for each in all_features(schema))]
 
-    def spelled(name: object) -> str:
-        if region_column is not None and fold(str(name)) == fold(region_column):
-            return region_column
-        return find_feature(schema, str(name)).name
-
     def in_order(names: Iterable[object]) -> tuple[str, ...]:
-        return tuple(sorted(set(map(spelled, names)), key=every.index))
+        found = {spelled(schema, name, region_column) for name in names}
+        return tuple(sorted(found, key=every.index))
 
     if isinstance(columns, str) or not isinstance(columns, Iterable | None):
         columns = [columns]
@@ -78,7 +74,7 @@ def synthesis_question(
             "Name the columns that you need. The fewer they are, the better the rows.",
         )
     kept = sorted({in_order(table) for table in _as_tables(keep)})
-    target = None if target is None else spelled(target)
+    target = None if target is None else spelled(schema, target, region_column)
     for name in (*filter(None, [target]), *(name for table in kept for name in table)):
         if name not in chosen:
             raise FedprivError(f"{name} is not among the rows' columns.", "Add it to them.")

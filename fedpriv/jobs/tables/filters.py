@@ -45,6 +45,13 @@ def filter_words(schema: Schema, filters: Sequence[Filter], region_column: str |
     return " and ".join(sorted(_words(schema, each, region_column) for each in filters))
 
 
+def spelled(schema: Schema, name: object, region_column: str | None) -> str:
+    """Return a column's name, or the region's, as the study spells it."""
+    if region_column is not None and fold(str(name)) == fold(region_column):
+        return region_column
+    return find_feature(schema, str(name)).name
+
+
 def position_among(labels: Sequence[str], written: object, column: str) -> int:
     """Return which of a column's labels the user means."""
     folded, text = [fold(label) for label in labels], str(written).strip()

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedpriv.core.arrays import Doubles
 from fedpriv.datasets.wording import listed
@@ -49,7 +51,7 @@ def _printed(plan: TablePlan, found: Intervals) -> tuple[Doubles, bool]:
     """Return the figures for publication, and whether they agree as their estimates do."""
     layout, statistic = plan.layout, plan.question.statistic
 
-    def by_table(values: Doubles) -> dict[Axes, Doubles]:
+    def by_table(values: NDArray[Any]) -> dict[Axes, NDArray[Any]]:
         spans = zip(layout.tables, layout.spans(), strict=True)
         return {table: values[span].reshape(plan.residuals.shape(table)) for table, span in spans}
 
@@ -57,8 +59,8 @@ def _printed(plan: TablePlan, found: Intervals) -> tuple[Doubles, bool]:
     if statistic == "count":
         tables, all_agree = printed_counts(tables)
     elif statistic == "share":
-        lows = by_table(found.low)
-        tables = {table: printed_shares(each, lows[table]) for table, each in tables.items()}
+        lows, lost = by_table(found.low), by_table(found.lost)
+        tables = {t: printed_shares(each, lows[t], lost[t]) for t, each in tables.items()}
     elif statistic == "total" and layout.amount and layout.amount.low >= 0:
         return np.maximum(found.estimate, 0), True
     return np.concatenate([tables[table].ravel() for table in layout.tables]), all_agree

@@ -1,16 +1,14 @@
 """The job that makes tables. All its rounds together are one Gaussian release of μ."""
 
-from collections import Counter
-
 import numpy as np
 
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.job import Job, Planned, Round
 from fedpriv.jobs.respondents import Respondents
+from fedpriv.jobs.rounds import Rounds, answered
 from fedpriv.jobs.tables.estimators import Estimator, Measured
 from fedpriv.jobs.tables.figures import Figures, Statistic
 from fedpriv.jobs.tables.finishing import finished_tables
-from fedpriv.jobs.tables.margins import Margin, margins, mu_for_margin
 from fedpriv.jobs.tables.plan import TablePlan
 from fedpriv.jobs.tables.quantiles import Quantiles
 from fedpriv.jobs.tables.question import TableQuestion
@@ -20,8 +18,6 @@ from fedpriv.queries.measures import Measure, Squares
 from fedpriv.queries.query import GaussianSum
 from fedpriv.queries.tables import UNIT, TablesQuery
 from fedpriv.store.rounds import SavedRound
-
-__all__ = ["Margin", "Respondents", "Tables", "margins", "mu_for_margin"]
 
 _ESTIMATORS: dict[Statistic, type[Estimator]] = {
     "count": Totals,
@@ -45,63 +41,61 @@ class Tables(Job):
     def __init__(
         self, question: TableQuestion, schema: Schema, respondents: Respondents, mu: float
     ) -> None:
-        self._plan, self._mu = TablePlan(question, schema, respondents), mu
+        self._plan = TablePlan(question, schema, respondents)
+        self._rounds = Rounds(respondents, mu, schema.rows_per_person)
         self._estimator = _ESTIMATORS[question.statistic](self._plan)
-        self._taken: dict[int, Measured] = {}  # by the round's number
+        self._taken: list[Measured] = []
 
     def next_round(self) -> Round | None:
         if not (parts := self._parts_left()):
             return None
         query = self._query(self._next_measure(parts[0]), parts[0])
-        return Round(dict.fromkeys(self._regions(), query), same_regions_follow=len(parts) > 1)
+        return Round(self._rounds.to_each(query), same_regions_follow=len(parts) > 1)
 
     def planned(self) -> Planned:
         """Later measures depend on the answers, but their cost does not. The next stands in."""
         if not (parts := self._parts_left()):
             return {}
         measure = self._next_measure(parts[0])
-        queries = [self._query(measure, part) for part in parts]
-        return {name: Counter(queries) for name in self._regions()}
+        return self._rounds.planned([self._query(measure, part) for part in parts])
 
     def take(self, finished: SavedRound) -> None:
-        if finished.number in self._taken:
+        if not self._rounds.add(finished):
             return
-        logged = [finished.queries[name] for name in finished.weights]
-        queries = [query for query in logged if isinstance(query, TablesQuery)]
-        stddev = GaussianSum.stddev_of_total([*queries]) / UNIT
+        queries = answered(finished)
+        assert isinstance(queries[0], TablesQuery)
+        stddev = GaussianSum.stddev_of_total(queries) / UNIT
         values = np.asarray(finished.total, np.float64) / UNIT
         measured = Measured(queries[0].measure, values, stddev, tuple(finished.weights))
-        self._taken[finished.number] = measured
+        self._taken.append(measured)
         if not isinstance(measured.measure, Squares):
             self._estimator.take(measured)
 
     def result(self) -> tuple[Figures, ...]:
         """Return a finished table for each of the question's, once no round is left."""
         assert not self._parts_left(), "the tables have rounds left"
-        plan, rounds = self._plan, list(self._taken.values())
-        answered = rounds[len(plan.figure_rounds) - 1].regions
+        plan, rounds = self._plan, self._taken
+        regions = rounds[len(plan.figure_rounds) - 1].regions
         squares = np.zeros(plan.layout.cells)
         if plan.question.weighted:
             sizes, rows_per_person = self._estimator.sizes(), plan.schema.rows_per_person
             squares = sums_of_squares(rounds[-1], plan.layout, rows_per_person, sizes)
-            squares *= len(answered) / len(rounds[-1].regions)
-        return finished_tables(plan, self._estimator.intervals(squares), answered)
+            squares *= len(regions) / len(rounds[-1].regions)
+        return finished_tables(plan, self._estimator.intervals(squares), regions)
 
     def _parts_left(self) -> tuple[float, ...]:
         return self._plan.rounds[len(self._taken) :]
 
-    def _regions(self) -> tuple[str, ...]:
-        asked = self._plan.respondents.asked
-        return tuple(n for n in asked if all(n in each.regions for each in self._taken.values()))
-
     def _next_measure(self, part: float) -> Measure:
         plan = self._plan
         if len(self._taken) < len(plan.figure_rounds):
-            return self._estimator.next_measure(plan.stddev(self._mu, part, len(self._regions())))
+            stddev = self._rounds.stddev(part, plan.schema.rows_per_person)
+            return self._estimator.next_measure(stddev)
         centres = tuple(self._estimator.centres().tolist())
         level = plan.question.level or 0.5
         return Squares(statistic=plan.question.statistic, centres=centres, level=level)
 
     def _query(self, measure: Measure, part: float) -> TablesQuery:
-        noise = self._plan.noise(self._mu, part, len(self._regions()))
-        return TablesQuery(noise=noise, layout=self._plan.layout, measure=measure)
+        return TablesQuery(
+            noise=self._rounds.noise(part), layout=self._plan.layout, measure=measure
+        )

@@ -10,7 +10,6 @@ from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.tables.bands import band_labels
 from fedpriv.jobs.tables.filters import filter_words, position_among
 from fedpriv.jobs.tables.question import TableQuestion
-from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.queries.cells import (
     MOST_CELLS,
     Amount,
@@ -73,12 +72,8 @@ class TablePlan:
         """What a row with the largest weight counts for."""
         return self.schema.weight.max if self.schema.weight and self.question.weighted else 1.0
 
-    def noise(self, mu: float, part: float, regions: int) -> GaussianNoise:
-        """Return the noise of a round that takes this part of μ², for one person."""
-        return self.respondents.noise(mu * math.sqrt(part), self.schema.rows_per_person, regions)
-
     def stddev(self, mu: float, part: float, regions: int) -> float:
-        """Return the noise on a value of that round's sum, in rows, if all the regions answer."""
+        """Return the noise, in rows, on a value of a round's sum that takes this part of μ²."""
         return self.respondents.stddev(mu * math.sqrt(part), self.schema.rows_per_person, regions)
 
     def _labels(self, name: str) -> tuple[str, ...]:

@@ -8,7 +8,8 @@ from itertools import combinations
 
 import numpy as np
 
-from fedpriv.core.arrays import Doubles, Ints
+from fedpriv.core.arrays import Bools, Doubles, Ints
+from fedpriv.core.projection import nearest_parts
 from fedpriv.queries.cells import added_up
 from fedpriv.queries.residuals import Axes
 
@@ -43,13 +44,13 @@ def printed_counts(tables: dict[Axes, Doubles]) -> tuple[dict[Axes, Doubles], bo
     return {table: margin_of(done[axes], axes, table) for table, axes in ordered.items()}, all_agree
 
 
-def printed_shares(estimates: Doubles, lows: Doubles) -> Doubles:
-    """Lower shares that add up to more than 1 over the last axis, because one was raised to 0.
+def printed_shares(estimates: Doubles, lows: Doubles, lost: Bools) -> Doubles:
+    """Lower the shares where those that are not lost add up to more than 1 over the last axis.
 
     Each gives up the same part of the way to its interval's lower end, and never more than half.
     """
-    room = estimates - lows
-    excess = estimates.sum(axis=-1, keepdims=True) - 1
+    room = np.where(lost, 0, estimates - lows)
+    excess = np.where(lost, 0, estimates).sum(axis=-1, keepdims=True) - 1
     part = excess / np.maximum(room.sum(axis=-1, keepdims=True), 1e-100)
     return np.asarray(estimates - np.clip(part, 0, 0.5) * room)
 
@@ -60,16 +61,6 @@ def margin_of(values: Doubles, axes: Axes, kept: Axes) -> Doubles:
     others = [place for place in range(len(axes)) if place not in order]
     summed = tuple(range(len(order), len(axes)))
     return np.asarray(values.transpose(order + others).sum(axis=summed))
-
-
-def nearest_parts(estimates: Doubles, totals: Doubles) -> Doubles:
-    """Return the nearest values that are not negative and have these totals over the last axis.
-
-    All are lowered or raised by the same amount, and those that would fall below 0 stay there.
-    """
-    falling = -np.sort(-estimates, axis=-1)
-    shifts = (falling.cumsum(axis=-1) - totals[..., None]) / np.arange(1, falling.shape[-1] + 1)
-    return np.asarray(np.maximum(estimates - shifts.max(axis=-1, keepdims=True), 0))
 
 
 def _tables_and_shared_margins(tables: list[Axes]) -> list[tuple[Axes, Axes]]:

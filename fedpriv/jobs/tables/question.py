@@ -7,10 +7,10 @@ from typing import Any
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.settings.base import Frozen
 from fedpriv.datasets.columns import find_feature
-from fedpriv.datasets.schema import Category, Number, Schema, fold
+from fedpriv.datasets.schema import Category, Number, Schema
 from fedpriv.jobs.tables.bands import given_cuts, round_cuts
 from fedpriv.jobs.tables.figures import Statistic
-from fedpriv.jobs.tables.filters import Where, filter_words, read_filters
+from fedpriv.jobs.tables.filters import Where, filter_words, read_filters, spelled
 from fedpriv.queries.cells import (
     MOST_COLUMNS,
     MOST_COLUMNS_IN_A_TABLE,
@@ -124,18 +124,13 @@ def table_question(
 def _tables(
     schema: Schema, by: Sequence[Sequence[str]], region_column: str | None
 ) -> tuple[tuple[str, ...], ...]:
-    def spelled(name: str) -> str:
-        if region_column is not None and fold(name) == fold(region_column):
-            return region_column
-        return find_feature(schema, name).name
-
     is_list = isinstance(by, list | tuple) and 0 < len(by) <= MOST_TABLES
     if not is_list or not all(isinstance(table, list | tuple) for table in by):
         raise FedprivError(
             f"Tables are a list of 1 to {MOST_TABLES} lists of columns.",
             'Write them as in [["gender", "grade"], ["gender", "age"]].',
         )
-    tables = tuple(tuple(spelled(str(name)) for name in table) for table in by)
+    tables = tuple(tuple(spelled(schema, name, region_column) for name in table) for table in by)
     for table in tables:
         if repeated := [name for name in table if table.count(name) > 1]:
             raise FedprivError(f"{repeated[0]} stands twice in one table.", "Name it once.")

@@ -187,9 +187,11 @@ def in_the_ledgers(facts: Guaranteed, noun: str, when: str) -> str:
 
 
 def mechanisms(facts: ReleaseFacts) -> str:
-    rounds = numbers.several(facts.rounds, "round")
+    how = _MECHANISMS[facts.privacy.mechanism]
+    if facts.privacy.mechanism == "distributed" and not facts.deployed:
+        how = "Every record's gradient is clipped, and their sum gets discrete Gaussian noise."
     return (
-        f"{_MECHANISMS[facts.privacy.mechanism]} It took {rounds}. "
+        f"{how} It took {numbers.several(facts.rounds, 'round')}. "
         "Scores come from counts of held-out records, with Gaussian noise."
     )
 

@@ -5,10 +5,6 @@ from typing import NamedTuple
 from fedpriv.report.toolkit import numbers
 from fedpriv.store.study_ledger import Account
 
-CURATOR = (
-    "This machine holds all the rows, so it is a trusted curator: ε protects against whoever reads "
-    "the answers, and not against whoever can open the study's folder."
-)
 _MOST_COUNTED = 1000
 
 

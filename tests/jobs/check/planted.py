@@ -9,8 +9,8 @@ from fedpriv.datasets.columns import find_feature
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.check.job import Check
 from fedpriv.jobs.check.question import check_question
+from fedpriv.jobs.here import play
 from fedpriv.jobs.respondents import Respondents
-from fedpriv.jobs.synthesis.here import play
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.queries.cells import category_labels
 

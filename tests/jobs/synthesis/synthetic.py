@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from jobs.tables.staff import ALONE, MU, schema
 
-from fedpriv.jobs.synthesis.here import play
+from fedpriv.jobs.here import play
 from fedpriv.jobs.synthesis.job import Synthesize
 from fedpriv.jobs.synthesis.question import synthesis_question
 from fedpriv.privacy.randomness import SeededStream

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from fedpriv.core.projection import nearest_parts
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.schema import Date, Number
-from fedpriv.jobs.synthesis.binning import binned, grid_of, nearest_counts
+from fedpriv.jobs.synthesis.binning import binned, grid_of
 from fedpriv.jobs.tables.bands import value_of
 from fedpriv.queries.cells import NumberFilter
 
@@ -64,4 +65,4 @@ def test_heaps_are_kept_and_an_empty_tail_gets_few_rows():
 
 
 def test_the_nearest_counts_move_all_that_stay_above_zero_alike():
-    assert nearest_counts(np.array([10.0, 4, -3, 0.5]), 12) == pytest.approx([9, 3, 0, 0])
+    assert nearest_parts(np.array([10.0, 4, -3, 0.5]), 12) == pytest.approx([9, 3, 0, 0])

@@ -11,7 +11,7 @@ from jobs.tables.staff import ALONE, MU, OFFICES, PLAIN, SHARING, schema, some, 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.schema import Schema
-from fedpriv.jobs.synthesis.here import play
+from fedpriv.jobs.here import play
 from fedpriv.jobs.synthesis.job import Synthesize
 from fedpriv.jobs.synthesis.measurements import Answer
 from fedpriv.jobs.synthesis.paid import PaidTables

@@ -4,7 +4,8 @@ import numpy as np
 
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.schema import Schema
-from fedpriv.jobs.tables.job import Respondents, Tables
+from fedpriv.jobs.respondents import Respondents
+from fedpriv.jobs.tables.job import Tables
 from fedpriv.jobs.tables.question import table_question
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.store.rounds import SavedRound

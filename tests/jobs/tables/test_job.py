@@ -22,8 +22,9 @@ from jobs.tables.staff import (
 from jobs.tables.trials import STATISTICS, of_population, of_records, truth
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.tables.figures import Figures
-from fedpriv.jobs.tables.job import Respondents, margins, mu_for_margin
+from fedpriv.jobs.tables.margins import margins, mu_for_margin
 from fedpriv.jobs.tables.question import table_question
 from fedpriv.privacy.accounting import epsilon
 from fedpriv.privacy.terms import composed
@@ -205,5 +206,5 @@ def test_a_printed_share_keeps_well_inside_its_interval_beside_many_empty_cells(
         (shares,) = tables(rows, [["office", "age"]], seed, **options)
         low, estimate, printed = map(np.array, (shares.low, shares.estimate, shares.printed))
         assert (printed <= estimate).all() and (printed >= (low + estimate) / 2 - 1e-12).all()
-        totals += printed.reshape(4, -1).sum(axis=1).tolist()
-    assert min(totals) == pytest.approx(1) == np.median(totals)
+        totals += np.where(shares.lost, 0, printed).reshape(4, -1).sum(axis=1).tolist()
+    assert np.mean(np.array(totals) > 1 + 1e-9) < 0.25  # the estimates do so half of the time

@@ -13,7 +13,8 @@ from fedpriv.core.settings.overrides import with_values
 from fedpriv.datasets.schema_file import read_schema
 from fedpriv.deploy.coordinator.preflight import deployment
 from fedpriv.deploy.kits import roster
-from fedpriv.jobs.tables.job import Respondents, Tables
+from fedpriv.jobs.respondents import Respondents
+from fedpriv.jobs.tables.job import Tables
 from fedpriv.jobs.tables.question import table_question
 from fedpriv.store.run import Manifest, SavedRun
 

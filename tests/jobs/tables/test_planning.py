@@ -11,7 +11,8 @@ from jobs.tables.staff import MU, complete
 
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.schema import Schema
-from fedpriv.jobs.tables.job import Respondents, Tables
+from fedpriv.jobs.respondents import Respondents
+from fedpriv.jobs.tables.job import Tables
 from fedpriv.jobs.tables.printing import margin_of, printed_counts
 from fedpriv.jobs.tables.question import table_question
 from fedpriv.queries.residuals import ResidualPlan
