@@ -5,19 +5,18 @@ ledger is a stand-in, which charges nothing and stores no reply: their rows are 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from flwr.app import Context, Message, RecordDict
-from numpy.typing import NDArray
 
 from fedpriv import __version__
 from fedpriv.app.client import build_app
 from fedpriv.app.flower_internals import act_as
-from fedpriv.app.guard import Guard
+from fedpriv.app.guard import Guard, GuardedRegion
 from fedpriv.app.local_grid import RUN_ID, SERVER_NODE
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import FedprivError
@@ -26,7 +25,6 @@ from fedpriv.core.rows import RegionRows
 from fedpriv.datasets.load import load_region
 from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.randomness import SecureStream
 from fedpriv.queries.query import Query
 from fedpriv.queries.updates import UpdateQuery
 from fedpriv.store.ledger import Ledger
@@ -85,7 +83,7 @@ class AuditedSum:
         self._query, self._context = query, Context(RUN_ID, _NODE, {}, RecordDict(), {})
         self._contents: list[RecordDict] = []
         self._colluders_masks = np.zeros(query.size, np.uint64)
-        regions: dict[str, _Region] = {}
+        regions: dict[str, GuardedRegion] = {}
         for place, name in enumerate(names):
             request = _request(query, schema, name, roster if query.is_share else None)
             if place >= summed - colluders:
@@ -98,7 +96,7 @@ class AuditedSum:
             except Refusal as refusal:
                 raise _no_answer(query, str(refusal)) from refusal
             own = replace(others, name=name) if place else rows
-            regions[name] = _Region(guard, own, keys[name], folder)
+            regions[name] = GuardedRegion(guard, _given(own), folder, keys[name])
             content = RecordDict({"request": request.record(), "model": vector_record(model)})
             self._contents.append(content)
         self._client = build_app(lambda context, request: regions[request.region])
@@ -134,6 +132,10 @@ def _request(query: Query, schema: Schema, name: str, roster: Roster | None) -> 
     )
 
 
+def _given(rows: RegionRows) -> Callable[[], RegionRows]:
+    return lambda: rows
+
+
 def _no_answer(query: Query, reason: str) -> FedprivError:
     return FedprivError(
         f"The audit's own region did not answer its {query.kind} query: {reason}",
@@ -154,27 +156,3 @@ class _NoLedger:
         *_: bool,
     ) -> bytes:
         return compute()
-
-
-@dataclass(frozen=True)
-class _Region:
-    guard: Guard
-    rows: RegionRows
-    keys: PinnedKeys
-    folder: Path
-
-    def release(self, request: Request, model: Floats) -> NDArray[Any]:
-        return self.guard.release(request, model, lambda: self.rows, SecureStream())
-
-    def is_seeded(self, request: Request) -> bool:
-        return False
-
-    @property
-    def smallest_sum(self) -> int:
-        return self.guard.policy.min_regions
-
-    def ckks_key(self) -> Path:
-        raise Refusal("it has no CKKS key")
-
-    def pinned_keys(self) -> PinnedKeys:
-        return self.keys

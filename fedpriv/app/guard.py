@@ -8,6 +8,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,13 @@ from fedpriv.datasets.other_target import rows_predicting
 from fedpriv.datasets.region_input import with_region_inputs
 from fedpriv.datasets.schema import Schema
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.randomness import Stream
+from fedpriv.privacy.randomness import SecureStream, Stream
 from fedpriv.privacy.spends import Purpose, tally_of, unit_caveat
 from fedpriv.queries.model import ModelQuery
 from fedpriv.queries.query import NODE_RESOURCES, Node
-from fedpriv.store.ledger import Ledger, LedgerError, NotTheOriginal, OverBudget
+from fedpriv.store.ledger import Ledger, OverBudget
+from fedpriv.store.ledger_file import LedgerError, NotTheOriginal
+from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.messages import Refusal, Request
 from fedpriv.strategies.preflight import Standing
 
@@ -121,6 +124,39 @@ class Guard:
             if isinstance(error, NotTheOriginal):
                 raise Refusal("its ledger was copied, moved or restored (see its log)") from error
             raise Refusal("its ledger is damaged or cannot be written") from error
+
+
+@dataclass(frozen=True)
+class GuardedRegion:
+    """A region without a kit, as the ClientApp sees it: one of a user's own app, or of an audit."""
+
+    guard: Guard
+    rows: Callable[[], RegionRows]
+    home: Path  # for its files of this run
+    keys: PinnedKeys | None = None
+
+    def release(self, request: Request, model: Floats) -> NDArray[Any]:
+        return self.guard.release(request, model, self.rows, SecureStream())
+
+    def is_seeded(self, request: Request) -> bool:
+        return False
+
+    @property
+    def folder(self) -> Path:
+        files.make_folder(self.home, 0o700)
+        return self.home
+
+    @property
+    def smallest_sum(self) -> int:
+        return self.guard.policy.min_regions
+
+    def ckks_key(self) -> Path:
+        raise Refusal("it has no CKKS key")
+
+    def pinned_keys(self) -> PinnedKeys:
+        if self.keys is None:
+            raise Refusal("it has pinned no keys")
+        return self.keys
 
 
 def _memory_mb() -> int:

@@ -1,7 +1,6 @@
 """The client half for a user's own Flower app: a region whose rows are a DataFrame."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -9,21 +8,17 @@ from typing import Any, Literal, get_args
 import pandas as pd
 from flwr.app import ConfigRecord, Context
 from flwr.clientapp import ClientApp
-from numpy.typing import NDArray
 
 from fedpriv.app.client import build_app
-from fedpriv.app.guard import Guard
+from fedpriv.app.guard import Guard, GuardedRegion
 from fedpriv.app.own_folder import OwnFolder, OwnNode
 from fedpriv.core import files
-from fedpriv.core.arrays import Floats
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.rows import RegionRows
 from fedpriv.core.settings.training import MechanismName
 from fedpriv.datasets.load import load_region
 from fedpriv.privacy.policy import Policy
-from fedpriv.privacy.randomness import SecureStream
-from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.messages import Refusal, Request
 from fedpriv.strategies.public_plan import PathLike, public_schema
 
@@ -86,12 +81,12 @@ def client_app(
         home.prepare(OwnNode(region=name, policy=own_policy, person=person))
         return Guard(name, public, own_policy, home.ledger())
 
-    def open_region(context: Context, request: Request) -> _OwnRegion:
+    def open_region(context: Context, request: Request) -> GuardedRegion:
         (own := guard(context)).admit(request)
         runs = own.ledger.path.parent / "runs" if folder is None else Path(folder)
         # The run's id is the server's text, and the name the user's: neither is part of a path.
         place = files.digest([request.run_id, own.name])[:32]
-        return _OwnRegion(own, partial(rows, context), runs / place)
+        return GuardedRegion(own, partial(rows, context), runs / place)
 
     return build_app(open_region, lambda context: guard(context).standing())
 
@@ -126,31 +121,3 @@ def _ledger_root(ledgers: PathLike | None) -> Path:
             "Give an absolute path, or leave it out.",
         )
     return root
-
-
-@dataclass(frozen=True)
-class _OwnRegion:
-    guard: Guard
-    rows: Callable[[], RegionRows]
-    home: Path
-
-    def release(self, request: Request, model: Floats) -> NDArray[Any]:
-        return self.guard.release(request, model, self.rows, SecureStream())
-
-    def is_seeded(self, request: Request) -> bool:
-        return False
-
-    @property
-    def folder(self) -> Path:
-        files.make_folder(self.home, 0o700)
-        return self.home
-
-    @property
-    def smallest_sum(self) -> int:
-        return self.guard.policy.min_regions
-
-    def ckks_key(self) -> Path:
-        raise Refusal("it has no CKKS key")
-
-    def pinned_keys(self) -> PinnedKeys:
-        raise Refusal("it has pinned no keys")

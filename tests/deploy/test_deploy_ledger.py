@@ -18,8 +18,9 @@ from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.spends import Purpose, budget_after
 from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.store import ledger as module
-from fedpriv.store import seals
-from fedpriv.store.ledger import Ledger, LedgerError, OverBudget
+from fedpriv.store import ledger_file, seals
+from fedpriv.store.ledger import Ledger, OverBudget
+from fedpriv.store.ledger_file import LedgerError
 
 POLICY = Policy(epsilon=1.0)
 ORDER = best_order(1.0, 1e-5)
@@ -150,7 +151,8 @@ def test_a_kill_at_any_line_leaves_no_release_unpaid(tmp_path, everywhere):
         def trace(frame, event, _):
             if frame.f_code.co_filename not in (
                 module.__file__,
-                module.files.__file__,
+                ledger_file.__file__,
+                ledger_file.files.__file__,
                 seals.__file__,
             ):
                 return None
