@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.stock_flower import write_stock_app
-from fedpriv.app.flower_internals import Endpoint
+from fedpriv.app.flower_internals.endpoint import Endpoint
 from fedpriv.app.processes import child_environment, free_port, supervised, wait_until_listening
 from fedpriv.deploy.coordinator.superlink import admitted_keys, controlling
 from fedpriv.deploy.kits import keys

@@ -70,7 +70,7 @@ class RoundLoop:
         self.manifest, self.directory, self.run = manifest, directory, run
         self.log = run.log() if run else manifest.new_log()
         self.timeout = manifest.settings.federation.timeout
-        self._aggregators: dict[AggregationName, Aggregator[Any]] = {}
+        self.aggregators: dict[AggregationName, Aggregator[Any]] = {}  # each is made on first use
         self._open: _Attempt | None = None
         self._started = 0.0
         self._failures_told: Mapping[str, str] = {}
@@ -141,9 +141,9 @@ class RoundLoop:
             partial(self.log.last, number),
             lambda: asked.essential or self._can_pay(job, grid),
         )
-        if aggregation not in self._aggregators:
-            self._aggregators[aggregation] = AGGREGATORS[aggregation](self.run)
-        return list(self._attempt(task, self._aggregators[aggregation]).messages.values())
+        if aggregation not in self.aggregators:
+            self.aggregators[aggregation] = AGGREGATORS[aggregation](self.run)
+        return list(self._attempt(task, self.aggregators[aggregation]).messages.values())
 
     def exchange(self, messages: Iterable[Message]) -> list[Message]:
         assert self._open is not None, "a round's messages come from `begin`"
@@ -215,7 +215,7 @@ class RoundLoop:
     def _close(self) -> None:
         """Let the next round start afresh, whatever an aggregator has noted of a failed one."""
         self._open = None
-        self._aggregators.clear()
+        self.aggregators.clear()
 
     def _unfinished(self, job: Job, asked: Round) -> int | None:
         """Return the unsaved round in which this was asked before, if asking again is free.

@@ -11,7 +11,7 @@ from fedpriv.core.progress import notify
 from fedpriv.core.settings.overrides import with_values
 from fedpriv.core.settings.run import Settings
 from fedpriv.core.settings.training import SMALLEST_SUM
-from fedpriv.deploy.coordinator import preflight, session, submit
+from fedpriv.deploy.coordinator import preflight, session
 from fedpriv.deploy.coordinator.gathering import ready_regions
 from fedpriv.deploy.coordinator.preflight import Grid
 from fedpriv.deploy.coordinator.scoring import note_ledgers
@@ -20,6 +20,7 @@ from fedpriv.deploy.protocol import Introduction
 from fedpriv.jobs.job import Job
 from fedpriv.store.run import Manifest, SavedRun
 from fedpriv.store.study_ledger import Entry
+from fedpriv.strategies.aggregation.pinned.server import PinnedAggregator
 from fedpriv.study.folder import StudyFolder
 
 _AGAIN = "What was paid for is kept. Once that is put right, ask the same question again."
@@ -65,15 +66,16 @@ class Federation:
 
     def complete(self, run: SavedRun, job: Job) -> None:
         loop = preflight.deployment(run)
+        if not loop.log.requests:  # `require` has just passed, so nobody need be tried again
+            ready = {name: own.roster for name, own in self.said.items() if own.roster}
+            loop.aggregators["pinned"] = PinnedAggregator(run, ready)
         loop.complete(job, self.grid)
-        note_ledgers(
-            run,
-            preflight.greet(
-                self.grid, list(self.said), run.manifest.schema_digest, loop.timeout
-            ).valid,
-        )
+        said = preflight.greet(self.grid, list(self.said), run.manifest.schema_digest, loop.timeout)
+        note_ledgers(run, said.valid)
 
     def train(self, settings: Settings, target: str) -> SavedRun:
+        from fedpriv.deploy.coordinator import submit  # a table need not load what training needs
+
         return submit.submit(
             self.kit, settings, lambda _: contextlib.nullcontext(self.grid), target
         )
@@ -128,6 +130,8 @@ def greeted(kit: CoordinatorKit) -> Iterator[Federation]:
 
 
 def resume_training(study: StudyFolder, run: SavedRun) -> None:
+    from fedpriv.deploy.coordinator import submit
+
     assert study.kit is not None
     with _resumable():
         submit.resume(study.kit, run, session.connect)

@@ -1,26 +1,92 @@
-"""How long a SuperNode pauses between two looks, on a clock of the test's own."""
+"""How a request reaches a node without a pause, and without the node asking all the time."""
 
 import ast
+import asyncio
 import inspect
 from types import SimpleNamespace
 
+import pytest
+from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from flwr.supernode import start_client_internal
 
-from fedpriv.app import flower_internals
+from fedpriv.app import long_polling
+from fedpriv.app.flower_internals import programs
+from fedpriv.app.long_polling import NODE_LOOKS, SERVER_ANNOUNCES, SERVER_LOOKS, LongPolling
 
 
-def test_a_node_looks_soon_after_a_reply_and_as_flower_does_when_idle(monkeypatch):
-    pauses = []
-    clock = SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append)
-    monkeypatch.setattr(flower_internals, "time", clock)
-    loop = {"_push_messages": lambda seconds: pauses.append(seconds)}
-    flower_internals.poll_sooner(loop)
+class SuperLink:
+    """Answers every call with `status` and `body`, behind the middleware."""
+
+    def __init__(self, status=200, body=b""):
+        async def app(scope, receive, send):
+            await asyncio.sleep(0)
+            await send({"status": status})
+            await send({"body": body})
+
+        self.middleware = LongPolling(app)
+
+    async def call(self, path):
+        parts = []
+
+        async def send(part):
+            parts.append(part)
+
+        await self.middleware({"path": path}, None, send)
+        return parts[0]["status"], parts[1]["body"]
+
+
+async def is_held(look):
+    for _ in range(20):  # turns of the event loop, which no timer decides
+        await asyncio.sleep(0)
+    return not look.done()
+
+
+def test_an_empty_answer_is_held_until_new_requests_are_complete(monkeypatch):
+    monkeypatch.setattr(long_polling, "_HOLD_SECONDS", 600)
+
+    async def two_rounds():
+        link = SuperLink()
+        for _ in range(2):
+            look = asyncio.create_task(link.call(NODE_LOOKS))
+            await link.call(SERVER_LOOKS)  # for the replies to earlier requests
+            assert await is_held(look)
+            await link.call(SERVER_ANNOUNCES)
+            assert await is_held(look)
+            overtaken = asyncio.create_task(link.call(NODE_LOOKS))
+            await asyncio.sleep(0)  # it has looked, and is not held yet
+            await link.call(SERVER_LOOKS)
+            assert not await is_held(look) and not await is_held(overtaken)
+            assert look.result() == (200, b"")
+
+    asyncio.run(two_rounds())
+
+
+@pytest.mark.parametrize(
+    ("answer", "seconds"), [((200, b"a request"), 600), ((401, b""), 600), ((200, b""), 0)]
+)
+def test_a_request_or_an_error_is_never_held_and_nothing_for_ever(answer, seconds, monkeypatch):
+    monkeypatch.setattr(long_polling, "_HOLD_SECONDS", seconds)
+
+    async def look():
+        task = asyncio.create_task(SuperLink(*answer).call(NODE_LOOKS))
+        assert not await is_held(task) and task.result() == answer
+
+    asyncio.run(look())
+
+
+def test_the_routes_are_flowers():
+    routes = {path for _, path in PROTOBUF_REQUEST_TYPES}
+    assert {NODE_LOOKS, SERVER_ANNOUNCES, SERVER_LOOKS} <= routes
+
+
+def test_a_supernode_rings_before_it_waits_for_the_reply(monkeypatch):
+    events = []
+    monkeypatch.setattr(programs, "time", SimpleNamespace(sleep=events.append))
+    loop = {"_push_messages": lambda state: events.append(state)}
+    programs.without_pauses(loop, ring=lambda: events.append("rang"))
+    loop["_push_messages"](state="waited")
     loop["time"].sleep(3)
-    loop["_push_messages"](seconds=100)  # a long upload
-    for _ in range(20):
-        loop["time"].sleep(3)
-    before, _, *after = pauses
-    assert (before, after[0], after[-1]) == (3, 0.3, 3) and after == sorted(after)
+    assert events == ["rang", "waited", 0.03]
 
 
 def test_flowers_loop_uses_of_time_only_what_stands_in_for_it():

@@ -29,7 +29,7 @@ def non_public_flower(source):
     return found
 
 
-def test_one_module_alone_uses_what_flower_does_not_make_public():
+def test_one_package_alone_uses_what_flower_does_not_make_public():
     sources = [
         Path(folder, name)
         for folder, _, names in os.walk(REPOSITORY / "fedpriv", followlinks=True)
@@ -38,7 +38,7 @@ def test_one_module_alone_uses_what_flower_does_not_make_public():
     ]
     assert REPOSITORY / "fedpriv/strategies/messages.py" in sources
     users = [path for path in sources if non_public_flower(path.read_text())]
-    assert users == [REPOSITORY / "fedpriv/app/flower_internals.py"]
+    assert {path.parent for path in users} == {REPOSITORY / "fedpriv/app/flower_internals"}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 import httpx
 
-from fedpriv.app.flower_internals import UNREGISTERED, Control, Endpoint
+from fedpriv.app.flower_internals import programs
+from fedpriv.app.flower_internals.endpoint import UNREGISTERED, Control, Endpoint, codeless_bundle
 from fedpriv.app.processes import child_environment, supervised
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
@@ -41,12 +42,14 @@ def run_server(kit: CoordinatorKit) -> NoReturn:
         _require_free(listen)
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedpriv-")))
         endpoint = _prepare(kit, home)
-        command = ["flower-superlink", "--ssl-ca-certfile", "ca.crt", "--enable-supernode-auth"]
+        command = programs.python_command(programs.flower_superlink)
+        command += ["--ssl-ca-certfile", "ca.crt", "--enable-supernode-auth"]
         command += ["--ssl-certfile", "server.pem", "--ssl-keyfile", "server.pem"]
         superlink = stack.enter_context(endpoint.served_by("SuperLink", command, home))
         # The proxy comes last, so that no admitted node is turned away as unknown.
         with controlling(endpoint) as control:
             control.accept_only(admitted_keys(kit))
+        files.write_atomically(kit.bundle, codeless_bundle())
         link = {"port": endpoint.port, "secret": endpoint.secret.hex()}
         files.write_json(kit.private / _LINK, link, private=True)
         stack.callback((kit.private / _LINK).unlink, missing_ok=True)

@@ -167,6 +167,7 @@ class Kit:
 class CoordinatorKit(Kit):
     role = "coordinator"
     ca_key = _Entry("private/ca.key")
+    bundle = _Entry("private/app.fab")  # built when the server starts, to save each command that
 
     def config(self) -> CoordinatorConfig:
         return _read(self.config_file, CoordinatorConfig)

@@ -5,18 +5,22 @@ import functools
 import importlib
 import io
 import logging
-import sys
+import os
+import select
 import tempfile
 import time
 import tomllib
 import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
 import httpx
 from flwr.app import Context, Error, Message
 
-from fedpriv.app.flower_internals import CLIENT_APP, Endpoint, RuntimeTask
+from fedpriv.app.flower_internals import programs
+from fedpriv.app.flower_internals.endpoint import CLIENT_APP, Endpoint
+from fedpriv.app.flower_internals.tasks import RuntimeTask
 from fedpriv.core import kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
@@ -29,9 +33,8 @@ from fedpriv.models.hardware import use_threads
 from fedpriv.privacy.spends import budget_after
 from fedpriv.strategies.messages import REFUSED
 
-_BUSY_POLL, _IDLE_POLL, _IDLE_AFTER = 0.2, 1.0, 20.0  # seconds
+_WATCH_SECONDS = 1  # between two looks at whether the SuperNode still runs
 _RETRY_SECONDS = 3
-_SUPERNODE = "from fedpriv.app.flower_internals import flower_supernode; flower_supernode()"
 _ENTRY_POINT = "fedpriv.app.client:app"
 _FILES_WITHOUT_CODE = {"README.md", "pyproject.toml", ".info/CONTENT"}
 _LARGEST_DESCRIPTION = 2**16
@@ -80,27 +83,35 @@ def _wait_for_server(kit: RegionKit) -> None:
 def _serve(kit: RegionKit) -> None:
     """Take tasks until the SuperNode ends, as it does once its SuperLink has restarted."""
     config, endpoint = kit.config(), Endpoint()
-    command = [sys.executable, "-c", _SUPERNODE, "--superlink", str(config.server)]
-    command += ["--root-certificates", str(kit.ca_cert)]
+    command = programs.python_command(programs.flower_supernode)
+    command += ["--superlink", str(config.server), "--root-certificates", str(kit.ca_cert)]
     command += ["--auth-supernode-private-key", str(kit.key)]
     with (
         tempfile.TemporaryDirectory(prefix="fedpriv-") as home,
+        _bell(Path(home, programs.BELL)) as has_rung,
         endpoint.served_by("SuperNode", command, Path(home)) as supernode,
         contextlib.suppress(httpx.TransportError),
         endpoint.dispatcher(CLIENT_APP) as acquire,
     ):
         notify(f"{config.region} is connected to {config.server}.")
-        last_task, told = 0.0, 1.0
+        told = 1.0
         while supernode.poll() is None:
-            if acquired := acquire():
+            if has_rung() and (acquired := acquire()):
                 with endpoint.task(*acquired) as task:
                     _answer_task(task, kit)
                 left = _fraction_left(kit, told)
                 if left != told:  # the log then shows it, should the kit ever be lost
                     notify(f"{left:.1%} of the budget is left.")
                 told = left
-                last_task = time.monotonic()
-            time.sleep(_BUSY_POLL if time.monotonic() - last_task < _IDLE_AFTER else _IDLE_POLL)
+
+
+@contextlib.contextmanager
+def _bell(path: Path) -> Iterator[Callable[[], bool]]:
+    """Yield a function that waits a while for the SuperNode to ring, as it does for each task."""
+    os.mkfifo(path, 0o600)
+    # Opened for writing too, or it would read as ended whenever the SuperNode has not opened it.
+    with path.open("r+b", buffering=0) as pipe:
+        yield lambda: bool(select.select([pipe], [], [], _WATCH_SECONDS)[0] and pipe.read(1))
 
 
 def _fraction_left(kit: RegionKit, earlier: float) -> float:
