@@ -1,73 +1,73 @@
-"""Every command of the deployment page, with three regions on one machine."""
+"""The deployment page, followed from top to bottom by a shell."""
 
 import contextlib
 import json
-import shutil
+import os
+import re
+import subprocess
+import sys
+from itertools import pairwise
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from deploy.federations import SCHEMA, staff
-from deploy.processes import command, isolated, server, service, until
-from manual.pages import DOCS, commands
+from deploy.processes import background, isolated, until
+from manual.pages import DOCS, fenced
 
-from fedpriv.app.processes import free_port
-from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
-
-REGIONS = ("North", "South", "West")
+STOP = "kill $(jobs -p)"
+# The page has its reader repeat these until they print this.
+AWAITED = {"cat server.log": "Listening", "fedpriv deploy status": "connected(.|\n)*" * 3}
 
 
-def for_each_region(words):
-    """The page shows North's part, and South's where it takes North's key."""
-    if "key" in words and "south" in words:
-        return [words, ["west" if word == "south" else word for word in words]]
-    if "key" in words or not any("north" in word for word in words):
-        return [words]
+def wording(text):
+    """The text without its figures, keys and layout, which differ from one trial to the next."""
+    figure = r"(\b[0-9a-f]{4,}\b|-|\d([\d,.]*\d)?)+"
+    return " ".join(re.sub(figure, "#", text).split())
 
-    def swapped(word, name):
-        if word.startswith(f"{name.lower()}/mask"):
-            return "north/mask.pub"
-        return word.replace("north", name.lower()).replace("North", name)
 
-    return [[swapped(word, name) for word in words] for name in REGIONS]
+def output_of(block):
+    done = subprocess.run(["bash", "-ec", block], capture_output=True, text=True)
+    assert done.returncode == 0, (block, done.stdout, done.stderr)
+    return done.stdout + done.stderr
+
+
+def follow(block, shown, running):
+    if block.endswith("&"):
+        for line in block.splitlines():
+            start, log = re.fullmatch(r"(\S+) > (\S+) 2>&1 &", line).groups()
+            running.enter_context(background([start], Path(log)))
+        return
+    if block == STOP:  # a reader who goes on skips this
+        return
+    if block.startswith(STOP):
+        running.close()
+        block = block.partition("\n")[2]
+    for command, awaited in AWAITED.items():
+        if block.startswith(command):
+            until(lambda awaited=awaited: re.search(awaited, output_of(block)))
+    printed = wording(output_of(block))
+    for part in filter(str.strip, re.split("[…\n]", shown)):
+        assert wording(part) in printed, (block, part, printed)
 
 
 @pytest.mark.drill
 @isolated
-def test_the_deployment_page_from_start_to_end(tmp_path, monkeypatch):
-    Path("schema.yaml").write_text(SCHEMA)
-    for name in REGIONS:
-        staff(name).to_csv(f"{name.lower()}.csv", index=False)
-    said = {}
+def test_the_deployment_page_from_start_to_end(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    steps = fenced(DOCS / "deployment.md")
     with contextlib.ExitStack() as running:
-        for line in commands(DOCS / "deployment.md"):
-            for program, *words in for_each_region(line):
-                if program.endswith("/start.sh"):
-                    folder = Path(program).parent
-                    if folder.name == "coordinator":
-                        running.enter_context(server(CoordinatorKit.open(folder)))
-                    else:
-                        running.enter_context(service(RegionKit.open(folder)))
-                    continue
-                assert [program, words.pop(0)] == ["fedpriv", "deploy"]
-                step = words[0]
-                if step == "init":
-                    words[words.index("--server") + 1] = f"localhost:{free_port()}"
-                elif step in ("demo", "submit") and "--resume" not in words:
-                    words.append("train.rounds=2")
-                elif step == "join":
-                    shutil.move(f"kits/regions/{words[1]}", words[1])
-                elif step == "status":
-                    until(lambda words=words: command(*words).count(" connected") == len(REGIONS))
-                elif step == "move":
-                    running.close()
-                elif step == "restore":  # on another machine
-                    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "other"))
-                elif step == "attack":
-                    shutil.rmtree(words[2], ignore_errors=True)
-                    shutil.copytree("runs/first", words[2])
-                    words.append("attacks=[loss]")
-                said[step] = command(*words)
+        for (language, text), (next_language, after) in pairwise(steps):
+            if language == "python":
+                exec(text, {})
+            elif language == "yaml":
+                Path("schema.yaml").write_text(text)
+            elif language == "sh":
+                follow(text.strip(), after if next_language == "text" else "", running)
+    assert "ERROR" not in Path("server.log").read_text()
+    page = " ".join((DOCS / "deployment.md").read_text(encoding="utf-8").split())
+    files = (pd.read_csv(f"{name}.csv") for name in ("mountain", "northeast", "pacific"))
+    exact = [rows["college_degree"].eq("yes").mean() for rows in files]
+    assert "{:.1%}, {:.1%} and {:.1%}".format(*exact) in page
     assert 0.9 < json.loads(Path("runs/first/summary.json").read_text())["privacy"]["epsilon"] <= 1
-    assert "dp_sgd training" in said["ledger"] and "Revoked West" in said["revoke"]
     assert "loss" in json.loads(Path("copy-of-first/summary.json").read_text())["attacks"]
-    assert len({Path(name.lower(), "private/ckks.key").read_bytes() for name in REGIONS}) == 1
+    assert len({key.read_bytes() for key in Path("kits").rglob("ckks.key")}) == 1

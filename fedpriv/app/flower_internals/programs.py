@@ -5,6 +5,7 @@ the SuperLink holds a look until there is a request, and the SuperNode then ring
 """
 
 import gc
+import logging
 import os
 import resource
 import sys
@@ -49,6 +50,7 @@ def flower_supernode() -> NoReturn:
 
         bell = os.open(BELL, os.O_WRONLY)
         without_pauses(vars(start_client_internal), ring=lambda: os.write(bell, b"!"))
+        logging.disable(logging.INFO)  # its web server would greet the node's log
         gc.freeze()
         cli.flower_supernode()
     except Exception:

@@ -17,7 +17,9 @@ _EXAMPLES = """
       --regions North South West
   fedpriv deploy server kits/coordinator
   fedpriv deploy join kits/regions/north north.csv
+  fedpriv deploy admit kits/coordinator North kits/regions/north/node.pub
   fedpriv deploy node kits/regions/north
+  fedpriv table kits/coordinator region gender --epsilon 0.5
   fedpriv deploy submit kits/coordinator mechanism.epsilon=1 out=runs/first
 """
 
@@ -43,7 +45,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(argv: list[str]) -> None:
-    about = "Train on real machines, with a privacy budget that each region enforces."
+    about = "Keep each region's rows on its own machine, under a privacy budget that it enforces."
     overview = parser("deploy", about, _EXAMPLES)
     steps = overview.add_subparsers(metavar="STEP", required=True, title="steps")
     parsers = {}

@@ -75,14 +75,14 @@ def status(given: Namespace) -> None:
     kit = CoordinatorKit.open(given.kit)
     from fedpriv.deploy.coordinator import preflight, session, superlink
 
-    said, failures, doing = {}, {}, "No run is training"
+    said, failures, doing = {}, {}, "No question is being asked"
     try:
         with session.connect(kit) as grid:
             names = list(preflight.connected(grid))
             replies = preflight.greet(grid, names, kit.schema_digest(), _GREETING_SECONDS)
         said, failures = replies.valid, replies.failures
     except session.Busy:
-        doing = "A run is training, so the budgets were not asked for"
+        doing = "A question is being asked, so the budgets are not shown"
     with superlink.controlling(superlink.running_superlink(kit)) as control:
         states = {key: _STATES.get(node.status) for key, node in control.nodes().items()}
     table = []

@@ -1,6 +1,5 @@
 """A region's steps of `fedpriv deploy`."""
 
-import textwrap
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,7 +43,7 @@ def join(given: Namespace) -> None:
     say(f"The certificate's fingerprint is {authority}.")
     fingerprint = keys.fingerprint(keys.read_public_key(kit.public_key))
     say(f"Send {kit.public_key} to the coordinator to admit. Its fingerprint is {fingerprint}.")
-    say("Next: `fedpriv deploy check`, then start.sh.")
+    say("Next: `fedpriv deploy roster` to share the noise, `fedpriv deploy check`, then start.sh.")
 
 
 def _dialect(words: Sequence[str]) -> Dialect:
@@ -144,7 +143,7 @@ def key(given: Namespace) -> None:
 
 
 def roster(given: Namespace) -> None:
-    from fedpriv.deploy.kits.roster import pin, pinned_keys, write_card
+    from fedpriv.deploy.kits.roster import pin, pinned_keys, readable_digest, write_card
 
     kit = RegionKit.open(given.kit)
     write_card(kit)
@@ -152,9 +151,8 @@ def roster(given: Namespace) -> None:
         say(f"Send {kit.mask_card} to every other region. It holds nothing secret.")
         say("Then pin theirs, each saved under a name of its own: add the files to this command.")
         return
-    digest = " ".join(textwrap.wrap(pinned.digest, 4))
     say(f"{pinned.name} has pinned {len(pinned.members)}: {', '.join(sorted(pinned.members))}.")
-    say(f"The roster's digest is {digest}.")
+    say(f"The roster's digest is {readable_digest(pinned)}.")
     say(
         "Hear that digest from each of those regions itself, never through the coordinator. "
         "A region that nobody can vouch for may be the coordinator's invention, and add no noise."

@@ -3,6 +3,7 @@
 Both lie in the kit's private folder, which no kit arrives with: the coordinator made neither.
 """
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -66,6 +67,11 @@ def pinned_keys(kit: RegionKit) -> PinnedKeys | None:
             "Pin the roster again with `fedpriv deploy roster`.",
         )
     return PinnedKeys(name, secret, members)
+
+
+def readable_digest(pinned: PinnedKeys) -> str:
+    """Return the roster's digest in groups, to be read out over the telephone."""
+    return " ".join(textwrap.wrap(pinned.digest, 4))
 
 
 def pin_all(kits: Mapping[str, RegionKit]) -> None:

@@ -11,7 +11,7 @@ from typing import Literal
 import httpx
 
 from fedpriv import __version__
-from fedpriv.app.flower_internals import sign_in_and_out
+from fedpriv.app.flower_internals.endpoint import sign_in_and_out
 from fedpriv.core import files, kernels
 from fedpriv.core.errors import FedprivError
 from fedpriv.deploy.kits import keys, roster
@@ -126,7 +126,7 @@ def _wants_roster(kit: RegionKit) -> bool:
 def _roster(kit: RegionKit) -> str:
     if (pinned := roster.pinned_keys(kit)) is None:
         return "none is pinned yet, so the node shares no noise. See `fedpriv deploy roster`"
-    return f"{len(pinned.members)} regions, digest {pinned.digest}"
+    return f"{len(pinned.members)} regions, digest {roster.readable_digest(pinned)}"
 
 
 def _certificate(kit: RegionKit) -> str:
