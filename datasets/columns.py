@@ -1,8 +1,12 @@
 """A schema's columns as a study sees them: any of them can be tabulated, or be predicted."""
 
-import numpy as np
+from typing import Any
 
-from fedpriv.core.arrays import Doubles, Ints
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.continuous_target import STEP, ContinuousTarget
 from fedpriv.core.errors import FedprivError, did_you_mean
 from fedpriv.core.rows import Columns
@@ -77,6 +81,16 @@ def predicting(schema: Schema, name: str) -> Schema:
     kept = {key: value for key, value in schema if key != "optional_target"}
     changed = {"target": _as_target(chosen), "features": others, "dropped": dropped}
     return Schema.from_dict(kept | changed)
+
+
+def as_targets(values: NDArray[Any], feature: Feature, target: Target) -> tuple[Ints, Bools]:
+    """Return a feature's values as the `target` that `predicting` made of it, and which are one."""
+    numbers = values.astype(np.float64)
+    if continuous := target.continuous:
+        return continuous.encode(np.nan_to_num(numbers)), ~np.isnan(numbers)
+    stored = feature.categories.index if isinstance(feature, Category) else int
+    y = pd.Index([float(stored(label)) for label in target.classes]).get_indexer(pd.Index(numbers))
+    return y, y >= 0
 
 
 def _as_target(feature: Feature) -> Target:

@@ -24,6 +24,9 @@ from fedpriv.datasets.sizes import Sizes, places
 from fedpriv.datasets.wording import counted, listed
 from fedpriv.datasets.writing import ClassValue, Writing
 
+# The keys of `dataset` that only a run has. A study's rows are never divided in advance.
+OF_A_RUN = ("name", "target", "task", "rows", "regions", "skew", "test_share", "shadow_share")
+
 # A simulated region gets this many people before the skew deals out the rest.
 _SMALLEST_SIMULATED = 20
 

@@ -5,13 +5,11 @@ this fail, and everybody stays in the same part: for training, or held out.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.rows import RegionRows, Rows
-from fedpriv.datasets.columns import find_feature, predicting
+from fedpriv.datasets.columns import as_targets, find_feature, predicting
 from fedpriv.datasets.encoding import Encoding
-from fedpriv.datasets.schema import Category, Feature, Schema, Target
+from fedpriv.datasets.schema import Schema
 
 
 def rows_predicting(rows: RegionRows, schema: Schema, column: str) -> RegionRows:
@@ -23,7 +21,7 @@ def rows_predicting(rows: RegionRows, schema: Schema, column: str) -> RegionRows
         return rows
     assert rows.whole is not None
     values, encoding = rows.whole.values, Encoding(wanted)
-    y, known = _targets(values[wanted.target.column], find_feature(schema, column), wanted.target)
+    y, known = as_targets(values[wanted.target.column], find_feature(schema, column), wanted.target)
     parts = rows.train, rows.test, rows.shadow
     sources = np.sort(np.concatenate([part.source for part in parts]))  # `whole` is in this order
 
@@ -35,15 +33,3 @@ def rows_predicting(rows: RegionRows, schema: Schema, column: str) -> RegionRows
 
     train, test, shadow = map(encoded, parts)
     return RegionRows(rows.name, train, test, shadow, rows.whole)
-
-
-def _targets(values: NDArray[np.generic], feature: Feature, target: Target) -> tuple[Ints, Bools]:
-    """Return each of a feature's values as the target, and whether it is one."""
-    numbers = values.astype(np.float64)
-    if continuous := target.continuous:
-        return continuous.encode(np.nan_to_num(numbers)), ~np.isnan(numbers)
-    y = np.full(len(values), -1, np.int64)
-    for position, label in enumerate(target.classes):
-        stored = feature.categories.index(label) if isinstance(feature, Category) else int(label)
-        y[numbers == stored] = position
-    return y, y >= 0

@@ -128,6 +128,9 @@ def schema_text(drafted: Schema, reasons: Mapping[str, str]) -> str:
     if drafted.groups:
         lines += ["", "# The scores are broken down by these.", "groups:"]
         lines += _features(drafted.groups)
+    if drafted.impossible:
+        lines += ["", "# Combinations that no row has.", "impossible:"]
+        lines += [f"  - {_plain(conditions)}" for conditions in drafted.impossible]
     if drafted.dropped:
         lines += ["", "# Not used. To use one, move it to the features.", "dropped:"]
         lines += [f"  - {_plain(name)}  # {reasons[name]}" for name in drafted.dropped]

@@ -18,7 +18,7 @@ from fedpriv.datasets.drafting.profile import (
     profile,
 )
 from fedpriv.datasets.records import copies_notice, select_records, unused_columns
-from fedpriv.datasets.schema import Category, Date, Feature, Number, Schema
+from fedpriv.datasets.schema import Category, Date, Feature, Number, Schema, Target
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.values.column import Column, levels
 from fedpriv.datasets.wording import each_once
@@ -73,6 +73,7 @@ def describe_under(table: Table, schema: Schema) -> Description:
     unused = unused_columns(table, schema)
     status = "still marked as inferred" if schema.inferred else "declared public"
     verdict = f"The schema is {status}, and {len(records.y):,} rows are usable under it."
+    warnings = records.warnings() if schema.optional_target else ()
     declared = {}
     for part in (*_roles(schema), *schema.groups, *schema.features):
         column = table.column(part.name)
@@ -87,29 +88,30 @@ def describe_under(table: Table, schema: Schema) -> Description:
         rows=len(table),
         form=table.form,
         columns=tuple(declared.get(c.name) or _column(others[c.name]) for c in shown),
-        target=schema.target.column,
+        target=schema.target.column if schema.optional_target else None,
         region=schema.region.column if schema.region else None,
         identifiers=tuple(name for name, found in others.items() if is_identifier(found)),
-        notices=(*table.notices, *records.notices, *records.warnings(), verdict),
+        notices=(*table.notices, *records.notices, *warnings, verdict),
     )
 
 
 def _roles(schema: Schema) -> list[Feature]:
     """The target, the region and the weight, each described as if it were a feature."""
-    target, roles = schema.target, list[Feature]()
-    common: dict[str, Any] = {"name": target.column, "missing_codes": target.missing_codes}
-    if target.continuous or target.threshold is not None:
-        low, high = (target.min, target.max) if target.continuous else (-np.inf, np.inf)
-        roles.append(Number.model_construct(**common, min=low, max=high))
-    else:
-        classes = () if target.groups else target.classes
-        roles.append(Category.model_construct(**common, categories=classes))
+    roles = [_as_feature(schema.target)] if schema.optional_target else []
     if region := schema.region:
-        common = {"name": region.column, "missing_codes": region.missing_codes}
+        common: dict[str, Any] = {"name": region.column, "missing_codes": region.missing_codes}
         roles.append(Category.model_construct(**common, categories=()))
     if weight := schema.weight:
         roles.append(Number.model_construct(name=weight.column, min=-np.inf, max=np.inf))
     return roles
+
+
+def _as_feature(target: Target) -> Feature:
+    common: dict[str, Any] = {"name": target.column, "missing_codes": target.missing_codes}
+    if target.continuous or target.threshold is not None:
+        low, high = (target.min, target.max) if target.continuous else (-np.inf, np.inf)
+        return Number.model_construct(**common, min=low, max=high)
+    return Category.model_construct(**common, categories=() if target.groups else target.classes)
 
 
 def _column_under(column: Column, feature: Feature) -> Json:

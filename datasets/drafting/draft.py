@@ -287,12 +287,13 @@ def merged(schemas: Sequence[Schema]) -> Draft:
     Each is a region's own. A person is in one region, so their costs do not add up.
     """
     first = schemas[0]
-    for key in ("region", "person", "weight", "keep_rows"):
+    for key in ("region", "person", "weight", "keep_rows", "impossible"):
         _require_alike([getattr(each, key) for each in schemas], f"`{key}`")
-    targets = [each.target for each in schemas]
+    _require_alike([bool(each.optional_target) for each in schemas], "whether there is a target")
+    targets = [each.target for each in schemas if each.optional_target]
     rules = [(fold(t.column), t.threshold, t.groups, bool(t.classes)) for t in targets]
     _require_alike(rules, "the target")
-    target = _joined([each.model_dump() for each in targets])
+    target = _joined([each.model_dump() for each in targets]) if targets else None
     features = _merged_features([feature for each in schemas for feature in each.features])
     used = {fold(entry["name"]) for entry in features}
     dropped = {

@@ -52,15 +52,20 @@ _MOST_MISSING_CODES = 5
 
 
 def target_only(settings: DatasetSettings) -> Schema:
-    """Return what a strict read needs to find the header."""
+    """Return `undrafted` for a run, which needs a target."""
     if not settings.target:
         raise FedprivError(
             "dataset.target is not set.",
             "Name the column to predict, as in dataset.target=COLUMN. "
             "`fedpriv inspect FILE` lists the columns.",
         )
-    target = Target.model_construct(column=settings.target)
-    return Schema.model_construct(target=target, features=())
+    return undrafted(settings.target)
+
+
+def undrafted(target: str | None) -> Schema:
+    """Return the schema under which a table is read for a private draft."""
+    named = Target.model_construct(column=target) if target else None
+    return Schema.model_construct(target=named, features=())
 
 
 def draft_privately(

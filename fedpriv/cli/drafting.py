@@ -35,13 +35,13 @@ def write_private_draft(
             "--epsilon must be above 0, and --delta from 1e-12 to under 0.01.", "Try --epsilon 0.1."
         )
     from fedpriv.datasets.division import require_fitting
-    from fedpriv.datasets.drafting.private import draft_privately, target_only
+    from fedpriv.datasets.drafting.private import draft_privately, undrafted
     from fedpriv.datasets.formats.files import read_table
     from fedpriv.privacy.randomness import SecureStream
     from fedpriv.privacy.selection import THRESHOLD_FRACTION, Selector, gaussian_cost, mu_of
     from fedpriv.runs.draft_log import DraftLog
 
-    table = read_table(file, settings, schema=target_only(settings), strict=True)
+    table = read_table(file, settings, schema=undrafted(settings.target), strict=True)
     require_fitting(settings, None, bool(settings.region or table.files))
     log, mu = DraftLog.of(file, settings.person), mu_of(epsilon, (1 - THRESHOLD_FRACTION) * delta)
     log.require_writable()

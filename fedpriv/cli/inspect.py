@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from fedpriv.core.files import Json
     from fedpriv.core.settings.dataset import DatasetSettings
     from fedpriv.datasets.drafting.describe import Description
+    from fedpriv.datasets.schema import Schema
     from fedpriv.datasets.table import Table
 
-_ABOUT = """Show how a file is read, and the command to run next. The file is never changed.
+_ABOUT = """Show how a file is read, and the commands to run next. The file is never changed.
 
 FILE is CSV or other delimited text, Excel, SPSS, Stata, SAS or Parquet, or a folder with one
 file for each region. The dataset.KEY=VALUE settings of `fedpriv run` override any guess."""
@@ -28,10 +29,15 @@ _EXAMPLES = """
   fedpriv inspect payroll.csv dataset.decimal=comma --json
   fedpriv inspect survey.sav dataset.target=trust --schema survey.yaml   draft a schema
   fedpriv inspect survey.sav dataset.schema=survey.yaml                  check the file against it
-  fedpriv inspect staff.csv dataset.target=left --schema s.yaml --epsilon 0.1   without looking
+  fedpriv inspect staff.csv --schema staff.yaml --epsilon 0.1            draft one without looking
   fedpriv inspect north.yaml south.yaml --schema all.yaml                merge regions' drafts
 """
 _NEEDS_QUOTES = r"null$|[\"']"  # what `fedpriv run` would not take as plain text
+# What a draft records must not be said twice: its owner may edit it.
+_IN_A_DRAFT = ("person", "rows_per_person", "drop")
+_STUDY = "Next, a study, which answers tables, regressions and models under one privacy budget"
+_ONCE_PUBLIC = ". It needs a schema that is declared public"
+_RUN = "Or one model, with the attacks that test it"
 
 
 def main(argv: list[str]) -> None:
@@ -61,14 +67,15 @@ def main(argv: list[str]) -> None:
         return drafting.write_merged([given.file, *given.settings], given.schema)
     if given.epsilon is not None:
         drafting.write_private_draft(given.file, settings, given.schema, given.epsilon, given.delta)
-        command = _next_command(given.file, given.settings, {}, given.schema, settings)
-        print(f"Next:\n  {command} mechanism.epsilon=1")
+        print(f"{_STUDY}:\n  {_study_command(given.file, given.settings, None, given.schema)}")
+        if settings.target:
+            command = _run_command(given.file, given.settings, {}, given.schema, settings)
+            print(f"{_RUN}:\n  {command} mechanism.epsilon=1")
         return None
     from fedpriv.datasets.drafting.describe import describe, describe_under
     from fedpriv.datasets.formats.files import read_table
-    from fedpriv.datasets.schema_file import given_schema
 
-    schema = given_schema(settings)
+    schema = _declared_schema(settings)
     table = read_table(given.file, settings, schema=schema)
     found = describe_under(table, schema) if schema else describe(table, skip=settings.drop)
     chosen = {"target": settings.target or found.target, "region": settings.region or found.region}
@@ -79,7 +86,22 @@ def main(argv: list[str]) -> None:
     words = given.settings
     if not (schema or given.schema):
         words = _with_unit(words, table, settings.replace(**chosen))
-    return _show(found, _next_command(given.file, words, chosen, given.schema, settings))
+    is_inferred = schema.inferred if schema else bool(given.schema)
+    study = _study_command(given.file, words, chosen["region"], given.schema)
+    steps = {_STUDY + _ONCE_PUBLIC * is_inferred: study}
+    if not schema or schema.optional_target:
+        steps[_RUN] = _run_command(given.file, words, chosen, given.schema, settings)
+    return _show(found, steps)
+
+
+def _declared_schema(settings: DatasetSettings) -> Schema | None:
+    """Return the schema that the settings name, which for a study needs no target."""
+    from fedpriv.datasets.schema_file import given_schema, read_schema, with_roles
+
+    if not settings.schema_file:
+        return None
+    schema = read_schema(settings.schema_file)
+    return given_schema(settings) if schema.optional_target else with_roles(schema, settings)
 
 
 def _with_unit(words: Sequence[str], table: Table, settings: DatasetSettings) -> list[str]:
@@ -115,7 +137,23 @@ def dataset_settings(words: Sequence[str]) -> DatasetSettings:
     return changed(Settings(), words).dataset
 
 
-def _next_command(
+def _study_command(
+    file: str, words: Sequence[str], region: str | None, drafted: Path | None
+) -> str:
+    from fedpriv.datasets.division import OF_A_RUN
+
+    said = [*OF_A_RUN, "region", *(("schema", *_IN_A_DRAFT) if drafted else ())]
+    kept = [word for word in _without(words, said) if word != "dataset.schema=inferred"]
+    options = {"schema": drafted} if drafted else {"region": region}
+    ours = [f"--{key}={value}" for key, value in options.items() if value]
+    return shlex.join(["fedpriv", "study", "my-study", file, "--epsilon", "3", *ours, *kept])
+
+
+def _without(words: Sequence[str], keys: Sequence[str]) -> list[str]:
+    return [word for word in words if word.partition("=")[0].removeprefix("dataset.") not in keys]
+
+
+def _run_command(
     file: str,
     words: Sequence[str],
     chosen: dict[str, str | None],
@@ -129,9 +167,7 @@ def _next_command(
         values["schema"] = str(drafted)
     elif not settings.schema_file:
         values |= chosen | {"target": chosen["target"] or "COLUMN"}
-    # What a draft records must not be said twice: its owner may edit it.
-    said = ("target", "region", *(("person", "rows_per_person", "drop") if drafted else ()))
-    kept = [word for word in words if word.partition("=")[0].removeprefix("dataset.") not in said]
+    kept = _without(words, ["target", "region", *(_IN_A_DRAFT if drafted else ())])
     ours = [
         f"dataset.{key}={literal(value) if re.match(_NEEDS_QUOTES, value) else value}"
         for key, value in values.items()
@@ -140,7 +176,7 @@ def _next_command(
     return shlex.join(["fedpriv", "run", "dataset=table", *ours, *kept])
 
 
-def _show(found: Description, command: str) -> None:
+def _show(found: Description, steps: Mapping[str, str]) -> None:
     from rich import box
     from rich.table import Table as Grid
 
@@ -163,7 +199,9 @@ def _show(found: Description, command: str) -> None:
     say(f"Likely target:      {found.target or 'none found'}")
     say(f"Likely region:      {found.region or 'no column'}")
     say(f"Likely identifiers: {listed(found.identifiers, 10) or 'none'}")
-    say(f"\nNext:\n  {command}")
+    say("")
+    for purpose, command in steps.items():
+        say(f"{purpose}:\n  {command}")
 
 
 def _values(column: Json) -> str:

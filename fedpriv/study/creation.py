@@ -15,7 +15,7 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
 from fedpriv.core.schema_cost import SchemaCost
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.datasets.division import require_fitting
+from fedpriv.datasets.division import OF_A_RUN, require_fitting
 from fedpriv.datasets.drafting.private import draft_privately
 from fedpriv.datasets.load import table_records
 from fedpriv.datasets.schema import Schema
@@ -35,7 +35,6 @@ from fedpriv.study.regions import DELTA_FOR_NAMES
 
 DELTA = 1e-5
 _MU_FOR_A_DRAFT, _DELTA_FOR_A_DRAFT = 0.2, 0.2  # fractions of the budget's μ², and of its δ
-_OF_A_RUN = ("name", "target", "task", "rows", "regions", "skew", "test_share", "shadow_share")
 _MOST_BEFOREHAND = 0.75  # of either, for all drafts together
 
 
@@ -51,7 +50,7 @@ def open_study(path: Path) -> StudyFolder:
 def dataset_values(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that declare a study's data, with its paths made absolute."""
     for key in values:
-        if not key.startswith("dataset.") or key.removeprefix("dataset.") in _OF_A_RUN:
+        if not key.startswith("dataset.") or key.removeprefix("dataset.") in OF_A_RUN:
             raise FedprivError(
                 f"{key} is no setting of a study.",
                 "Give a model's target and settings when you train it.",

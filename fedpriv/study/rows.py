@@ -13,12 +13,13 @@ from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import Tensors
 from fedpriv.core.settings.dataset import DatasetSettings
-from fedpriv.datasets.columns import columns_of, find_feature, predicting
+from fedpriv.datasets.columns import as_targets, columns_of, find_feature, predicting
 from fedpriv.datasets.division import StableDraws, kept_rows
+from fedpriv.datasets.drafting.private import undrafted
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.formats.files import read_table
 from fedpriv.datasets.records import Records, select_records
-from fedpriv.datasets.schema import Category, Schema
+from fedpriv.datasets.schema import Schema
 from fedpriv.datasets.table import Table
 from fedpriv.datasets.wording import counted
 from fedpriv.datasets.writing import Writing
@@ -32,8 +33,7 @@ def read(frame: pd.DataFrame | None, dataset: DatasetSettings, schema: Schema | 
     """Read a table so that no row decides how another is read. `schema` is a declared one."""
     source = dataset.path if frame is None else frame
     assert source is not None
-    unknown = Schema.model_construct(features=())
-    return read_table(source, dataset, schema=schema or unknown, strict=True)
+    return read_table(source, dataset, schema=schema or undrafted(None), strict=True)
 
 
 def stamps(source: str | None) -> list[list[object]]:
@@ -89,16 +89,8 @@ def for_training(records: Records, target: str) -> Records:
     if (schema := predicting(before, target)) == before:
         return records
     values = columns_of(records, slice(None), records.names, records.region).values
-    feature, rule = find_feature(before, target), schema.target
-    own, known = values[feature.name], np.ones(len(records.y), np.bool_)
-    if rule.continuous:
-        y, known = rule.continuous.encode(np.nan_to_num(own)), ~np.isnan(own)
-    else:
-        is_category = isinstance(feature, Category)
-        labels = feature.categories if isinstance(feature, Category) else ()
-        cells = [labels.index(each) if is_category else float(each) for each in rule.classes]
-        y = pd.Index(cells).get_indexer(pd.Index(own))
-        known = y >= 0
+    feature = find_feature(before, target)
+    y, known = as_targets(values[feature.name], feature, schema.target)
     features = [values[each.name] for each in schema.features]
     return _taken(replace(records, encoding=Encoding(schema), values=features, y=y), known)
 

@@ -23,6 +23,7 @@ from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
 from fedpriv.runs.predict import predict
 from fedpriv.store import truth
+from fedpriv.study.folder import StudyFolder
 
 QUICK = ["trainer=fused", "attacks=[]"]
 EXPLORING = ["dataset.region=region", "dataset.schema=inferred", "randomness=seeded"]
@@ -37,8 +38,8 @@ def table_run(frame, target, *words):
 
 def test_inspect_prints_a_command_that_runs_whatever_the_names(capsys):
     name = "my $(data) [1], 'a'.csv"
-    frame = staff().rename(columns={"quit": "'left', or \x1b[31mnot?", "region": "Région=${x}"})
-    frame.assign(staff_id=range(300)).to_csv(name, index=False, sep=";")
+    frame = staff(3000).rename(columns={"quit": "'left', or \x1b[31mnot?", "region": "Région=${x}"})
+    frame.assign(staff_id=range(3000)).to_csv(name, index=False, sep=";")
     assert main(["inspect", name, "dataset.decimal=point"]) == 0
     shown = capsys.readouterr().out
     assert "\x1b" not in shown
@@ -46,6 +47,25 @@ def test_inspect_prints_a_command_that_runs_whatever_the_names(capsys):
     dataset = settings_from(shlex.split(shown.splitlines()[-1])[2:]).dataset
     assert (dataset.path, dataset.region, dataset.decimal) == (name, "Région=${x}", "point")
     assert dataset.target == "'left', or [31mnot?"
+    assert main(shlex.split(shown.splitlines()[-3])[1:]) == 0
+    assert StudyFolder.open(Path("my-study")).declared.region_column == "Région=${x}"
+
+
+def test_a_studys_schema_is_drafted_merged_and_checked_without_a_target(capsys):
+    for name in ("north", "south"):
+        staff(3000).to_csv(f"{name}.csv", index=False)
+        assert main(["inspect", f"{name}.csv", "--schema", f"{name}.yaml", "--epsilon", "1"]) == 0
+        with Path(f"{name}.yaml").open("a") as file:
+            file.write("impossible: [[age<20, quit=yes]]\n")
+    suggested = "fedpriv study my-study south.csv --epsilon 3 --schema=south.yaml"
+    assert capsys.readouterr().out.splitlines()[-1].strip() == suggested
+    assert main(["inspect", "north.yaml", "south.yaml", "--schema", "all.yaml"]) == 0
+    assert main(["inspect", "north.csv", "dataset.schema=all.yaml"]) == 0
+    shown = capsys.readouterr().out
+    assert "3,000 rows are usable" in " ".join(shown.split()) and "fedpriv run" not in shown
+    assert main(shlex.split(shown.splitlines()[-1])[1:]) == 0
+    schema = StudyFolder.open(Path("my-study")).schema
+    assert (schema.optional_target, schema.impossible) == (None, (("age<20", "quit=yes"),))
 
 
 def test_inspect_json(capsys):
