@@ -4,14 +4,18 @@ import hashlib
 import json
 import math
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms
+from numpy.typing import NDArray
 
 from fedpriv.core import kernels
 from fedpriv.core.arrays import Doubles, Floats, Ints
+
+_DRAWN_TOGETHER = 8  # by the compiled transform
 
 
 class Stream(Protocol):
@@ -68,25 +72,63 @@ def _box_muller(words: Floats) -> None:
 class SecureStream:
     """ChaCha20 under a fresh key from the operating system. It takes no seed."""
 
-    # A single floating-point draw lands on a sparse set of values, from which an observer can
-    # tell noise from signal. A sum of draws has no such gaps: Holohan and Braghin, "Secure Random
-    # Sampling in Differential Privacy".
-    _SUMMED_DRAWS = 4
-
     def __init__(self) -> None:
-        cipher = Cipher(algorithms.ChaCha20(secrets.token_bytes(32), bytes(16)), mode=None)
-        self._keystream = cipher.encryptor()
+        self._keystream = _chacha20(secrets.token_bytes(32))
 
     def uniform(self, count: int) -> Doubles:
-        words = np.frombuffer(self._keystream.update(bytes(8 * count)), np.uint64)
-        return ((words >> np.uint64(11)) + 1.0) * 2.0**-53
+        return ((self.words(count) >> np.uint64(11)) + 1.0) * 2.0**-53
 
     def normal(self, count: int) -> Floats:
-        # One half of each Box-Muller pair: the two halves together give the uniforms away.
-        radius, angle = self.uniform(2 * self._SUMMED_DRAWS * count).reshape(2, -1, count)
-        draws = np.sqrt(-2.0 * np.log(radius)) * np.cos(2.0 * math.pi * angle)
-        noise: Floats = (draws.sum(axis=0) / math.sqrt(self._SUMMED_DRAWS)).astype(np.float32)
-        return noise
+        """Return draws that were made in double precision, and then rounded to single.
+
+        A draw at its full precision lands on a sparse set of values, from which an observer can
+        tell noise from signal: Holohan and Braghin, "Secure Random Sampling in Differential
+        Privacy". Here 128 random bits are rounded to two values of 24, which leaves no such gaps.
+        """
+        words = self.words(-(-count // _DRAWN_TOGETHER) * _DRAWN_TOGETHER)
+        draws = np.empty(len(words), np.float32)
+        transform = kernels.to_fine_normal if kernels.available else _box_muller_in_doubles
+        transform(words.view(np.int64), draws)
+        return draws[:count]
+
+    def words(self, count: int) -> NDArray[np.uint64]:
+        return np.frombuffer(self._keystream.update(bytes(8 * count)), "<u8")
+
+
+def _chacha20(key: bytes) -> CipherContext:
+    return Cipher(algorithms.ChaCha20(key, bytes(16)), mode=None).encryptor()
+
+
+def _box_muller_in_doubles(words: Ints, draws: Floats) -> None:
+    """Fill `draws` from as many random words. The first half gives the radii."""
+    radius, angle = ((words.view(np.uint64) + 0.5) * 2.0**-64).reshape(2, -1)
+    radius, angle = np.sqrt(-2.0 * np.log(radius)), 2 * math.pi * angle
+    draws[:] = np.concatenate([np.cos(angle) * radius, np.sin(angle) * radius])
+
+
+class KeyedStream(SecureStream):
+    """Draws that repeat for one secret key, and that nobody can foresee without it."""
+
+    def __init__(self, key: bytes) -> None:
+        self._keystream = _chacha20(key)
+
+
+class DealtStream(SecureStream):
+    """The secure stream of a region whose share of the noise is dealt to it, once.
+
+    Args:
+        deal: Returns the share, given the number of values and the share's scale.
+    """
+
+    def __init__(self, deal: Callable[[int, float], Ints]) -> None:
+        super().__init__()
+        self._deal: Callable[[int, float], Ints] | None = deal
+
+    def share(self, count: int, scale: float) -> Ints:
+        deal, self._deal = self._deal, None
+        if deal is None:
+            raise RuntimeError("A second sum would get the same noise as the first.")
+        return deal(count, scale)
 
 
 def discrete_gaussian(stream: Stream, count: int, scale: float) -> Ints:
@@ -97,6 +139,8 @@ def discrete_gaussian(stream: Stream, count: int, scale: float) -> Ints:
     if isinstance(stream, SeededStream) or scale == 0:
         draws = stream.doubles(count) if isinstance(stream, SeededStream) else np.zeros(count)
         return np.rint(scale * draws).astype(np.int64)
+    if isinstance(stream, DealtStream):
+        return stream.share(count, scale)
     # Not opendp.prelude, which imports scikit-learn.
     from opendp.domains import atom_domain, vector_domain
     from opendp.measurements import make_gaussian
@@ -104,8 +148,9 @@ def discrete_gaussian(stream: Stream, count: int, scale: float) -> Ints:
     from opendp.mod import enable_features
 
     enable_features("contrib")
-    integers = vector_domain(atom_domain(T="i64"))
-    return np.array(make_gaussian(integers, l2_distance(T="f64"), scale)([0] * count), np.int64)
+    sampler = make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T="f64"), scale)
+    # OpenDP checks a list value by value, which takes a third as long again as the draws.
+    return np.array(sampler(np.zeros(count, np.int64)), np.int64)
 
 
 @dataclass(frozen=True)

@@ -61,3 +61,26 @@ def test_secure_streams_never_repeat():
     stream = SecureStream()
     draws = [stream.normal(4), stream.normal(4), SecureStream().normal(4)]
     assert len({each.tobytes() for each in draws}) == 3
+
+
+def secure_transforms():
+    compiled = [randomness.kernels.to_fine_normal] if randomness.kernels.available else []
+    return [randomness._box_muller_in_doubles, *compiled]
+
+
+def transformed(transform, words):
+    transform(words.view(np.int64), draws := np.empty(len(words), np.float32))
+    return draws
+
+
+@pytest.mark.parametrize("transform", secure_transforms())
+def test_secure_noise_is_rounded_from_far_finer_draws_and_reaches_far_into_the_tails(transform):
+    words = np.random.default_rng(0).integers(2**64, size=20_000, dtype=np.uint64)
+    draws = transformed(transform, words)
+    # Many words lead to each pair of values, and yet single precision has not decided them.
+    assert np.mean(transformed(transform, words ^ np.uint64(2**20)) == draws) > 0.999
+    assert np.mean(transformed(transform, words ^ np.uint64(2**31)) == draws) < 0.995
+    assert np.mean(draws == transformed(secure_transforms()[0], words)) > 0.999
+    ends = transformed(transform, np.array([0, 2**64 - 1, 0, 0, 0, 0, 2**63, 2**62], np.uint64))
+    farthest = np.sqrt(2 * 65 * np.log(2))
+    assert ends == pytest.approx([farthest, 0, -farthest, 0, 0, 0, 0, farthest], abs=1e-5)

@@ -7,6 +7,7 @@ try:
     from fedpriv.core.kernels._avx2 import add_binned as add_binned
     from fedpriv.core.kernels._avx2 import allow_avx512 as allow_avx512
     from fedpriv.core.kernels._avx2 import errors_along as errors_along
+    from fedpriv.core.kernels._avx2 import to_fine_normal as to_fine_normal
     from fedpriv.core.kernels._avx2 import to_normal as to_normal
     from fedpriv.core.kernels._avx2 import train as train
 except ImportError:

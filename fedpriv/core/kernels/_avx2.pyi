@@ -51,5 +51,8 @@ def errors_along(
 def to_normal(words: Floats, /) -> None:
     """Turn random bits into standard normal draws in place, as `randomness._box_muller` does."""
 
+def to_fine_normal(words: Ints, draws: Floats, /) -> None:
+    """Fill `draws` from as many random words, as `randomness._box_muller_in_doubles` does."""
+
 def allow_avx512(allowed: bool, /) -> bool:
     """Return whether products use it from now on. They do by default, with the same results."""

@@ -216,6 +216,23 @@ static PyObject *to_normal(PyObject *Py_UNUSED(module), PyObject *argument) {
     return fine ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *to_fine_normal(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given, *wanted;
+    if (!PyArg_ParseTuple(arguments, "OO", &given, &wanted)) return NULL;
+    Py_buffer words = {0}, draws = {0};
+    bool fine = borrow(given, &words, INTS, false) && borrow(wanted, &draws, FLOATS, true) &&
+                require(length(&words) == length(&draws), "expected a word for each draw") &&
+                require(length(&words) % (2 * DOUBLE_LANES) == 0, "expected whole vectors");
+    if (fine) {
+        PyThreadState *thread = PyEval_SaveThread();
+        box_muller_in_doubles(words.buf, draws.buf, length(&words) / 2);
+        PyEval_RestoreThread(thread);
+    }
+    PyBuffer_Release(&words);
+    PyBuffer_Release(&draws);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *allow_avx512(PyObject *Py_UNUSED(module), PyObject *allowed) {
     wide_vectors = allowed == Py_True && __builtin_cpu_supports("avx512f");
     return PyBool_FromLong(wide_vectors);
@@ -226,6 +243,7 @@ static PyMethodDef functions[] = {
     {"add_binned", add_binned, METH_VARARGS, NULL},
     {"errors_along", errors_along, METH_VARARGS, NULL},
     {"to_normal", to_normal, METH_O, NULL},
+    {"to_fine_normal", to_fine_normal, METH_VARARGS, NULL},
     {"allow_avx512", allow_avx512, METH_O, NULL},
     {0},
 };

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedpriv.core.files import digest
 from fedpriv.core.view import Words
-from fedpriv.privacy.randomness import SecureStream, Stream
+from fedpriv.privacy.randomness import KeyedStream, Stream
 from fedpriv.strategies.aggregation.secure import primitives
 
 _DIGEST_DIGITS = 32
@@ -41,7 +41,8 @@ class PinnedKeys:
 
     def dither(self, context: str) -> Stream:
         """Return draws that this region alone knows, and that repeat when the context does."""
-        return _Dither(self.secret, f"fedpriv pinned dither 1 {context}".encode())
+        label = f"fedpriv pinned dither 1 {context}".encode()
+        return KeyedStream(primitives.derive(self.secret, label))
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -50,8 +51,3 @@ class PinnedKeys:
     @cached_property
     def _in_common(self) -> dict[str, bytes]:
         return primitives.agree(self.secret, self.members)
-
-
-class _Dither(SecureStream):
-    def __init__(self, secret: bytes, label: bytes) -> None:
-        self._keystream = primitives.cipher_for(secret, label)

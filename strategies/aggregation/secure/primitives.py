@@ -10,13 +10,13 @@ import numpy as np
 from Crypto.Protocol.SecretSharing import Shamir
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedpriv.core.files import digest
 from fedpriv.core.view import Words
+from fedpriv.privacy.randomness import KeyedStream
 from fedpriv.strategies.messages import BadMessage
 
 SECRET_BYTES = 32
@@ -51,11 +51,7 @@ def mask(secret: bytes, context: object, size: int) -> Words:
 
 
 def keystream(secret: bytes, label: bytes, size: int) -> Words:
-    return np.frombuffer(cipher_for(secret, label).update(bytes(8 * size)), "<u8")
-
-
-def cipher_for(secret: bytes, label: bytes) -> CipherContext:
-    return Cipher(algorithms.ChaCha20(_derive(secret, label), bytes(16)), mode=None).encryptor()
+    return KeyedStream(derive(secret, label)).words(size)
 
 
 def pair_masks(
@@ -98,12 +94,12 @@ def unseal(common: bytes, context: object, sealed: bytes) -> bytes:
 
 
 def _cipher(common: bytes, context: object) -> ChaCha20Poly1305:
-    return ChaCha20Poly1305(_derive(common, _label(["box", context])))
+    return ChaCha20Poly1305(derive(common, _label(["box", context])))
 
 
 def _label(context: object) -> bytes:
     return digest(["fedpriv secure aggregation 1", context]).encode()
 
 
-def _derive(secret: bytes, label: bytes) -> bytes:
+def derive(secret: bytes, label: bytes) -> bytes:
     return HKDF(SHA256(), SECRET_BYTES, salt=None, info=label).derive(secret)
