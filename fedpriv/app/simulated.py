@@ -8,6 +8,7 @@ from typing import Any
 from flwr.app import Context
 from numpy.typing import NDArray
 
+from fedpriv.app.curator import SharedDraw
 from fedpriv.app.last_answer import answer_once
 from fedpriv.core import ckks
 from fedpriv.core.arrays import Floats
@@ -15,10 +16,11 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
 from fedpriv.core.rows import Columns, Rows
 from fedpriv.models.hardware import use_threads
-from fedpriv.privacy.randomness import SecureStream, SeededStream, Stream
+from fedpriv.privacy.randomness import DealtStream, SecureStream, SeededStream, Stream
 from fedpriv.queries.query import Query
 from fedpriv.store import region_files, truth
 from fedpriv.store.run import SavedRun
+from fedpriv.strategies.aggregation.pinned.client import context_of
 from fedpriv.strategies.aggregation.pinned.keys import PinnedKeys
 from fedpriv.strategies.aggregation.secure.primitives import public_key
 from fedpriv.strategies.messages import Refusal, Request
@@ -54,13 +56,20 @@ class SimulatedRegion:
                 use_threads(settings.threads)
             if (key := (self.name, query.part)) not in self.loaded:
                 self.loaded[key] = getattr(truth.load_region(self.run, self.name), query.part)
-            stream = region_stream(self.run, self.name, request.round, query)
+            stream = self._stream(request, model)
             answer = partial(query.answer, model, self.loaded[key], stream, settings)
             if request.is_answered_once and not self.is_seeded(request):
                 return answer_once(self.folder, request, model, answer)
             return answer()
         except FedprivError as error:
             raise Refusal(str(error)) from error
+
+    def _stream(self, request: Request, model: Floats) -> Stream:
+        if self.is_seeded(request) or not (request.query.is_share and request.roster):
+            return region_stream(self.run, self.name, request.round, request.query)
+        names = sorted(request.roster.weights)
+        noise = SharedDraw(truth.private_folder(self.run), context_of(request, model), len(names))
+        return DealtStream(partial(noise.share, names.index(self.name)))
 
     def is_seeded(self, request: Request) -> bool:
         return self.run.settings.randomness == "seeded"
