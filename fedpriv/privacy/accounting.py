@@ -45,7 +45,7 @@ class _Accountant(pld.PLDAccountant):  # type: ignore[misc]
         if (own := _one_step(step, self._value_discretization_interval)) is None:
             self.compose(step, count)
         else:
-            self._pld: Any = self._pld.compose(own.self_compose(count))
+            self._pld: Any = self._pld.compose(own.self_compose(count) if count > 1 else own)
 
 
 @lru_cache(maxsize=128)
@@ -54,11 +54,11 @@ def _one_step(step: DpEvent, spacing: float) -> Any:
     if isinstance(step, ApproximateDpEvent):  # the library has no event for it
         parameters = pld.common.DifferentialPrivacyParameters(step.epsilon, step.delta)
         return library.from_privacy_parameters(parameters, spacing)
-    if isinstance(step, dp_event.PoissonSampledDpEvent) and step.sampling_probability:
+    is_sampled = isinstance(step, dp_event.PoissonSampledDpEvent)
+    noise, rate = (step.event, step.sampling_probability) if is_sampled else (step, 1.0)
+    if isinstance(noise, dp_event.GaussianDpEvent) and rate:
         return library.from_gaussian_mechanism(
-            step.event.noise_multiplier,
-            value_discretization_interval=spacing,
-            sampling_prob=step.sampling_probability,
+            noise.noise_multiplier, value_discretization_interval=spacing, sampling_prob=rate
         )
     return None
 
@@ -138,8 +138,13 @@ def loss_distribution(counts: Counts) -> pld.PLDAccountant:
         return pld.PLDAccountant().compose(dp_event.NonPrivateDpEvent())
     spacing = min(max(finest, widest / _MAX_GRID_POINTS), max(0.01, widest / 2000))
     accountant = _Accountant(value_discretization_interval=spacing)
+    # Gaussian releases are together one Gaussian release, and each one on the grid is slow.
+    gaussian = [each for each in counts if isinstance(each[0], dp_event.GaussianDpEvent)]
     for step, count in counts:
-        accountant.add(step, count)
+        if (step, count) not in gaussian:
+            accountant.add(step, count)
+    if gaussian:
+        accountant.add(dp_event.GaussianDpEvent(1 / _mu(gaussian)), 1)
     return accountant
 
 
@@ -148,7 +153,11 @@ def gaussian_mu(event: DpEvent) -> float:
     counts = step_counts(event)
     if not all(isinstance(step, dp_event.GaussianDpEvent) for step, _ in counts):
         return math.inf
-    return math.sqrt(math.fsum(count / step.noise_multiplier**2 for step, count in counts))
+    return _mu(counts)
+
+
+def _mu(gaussians: Sequence[tuple[DpEvent, int]]) -> float:
+    return math.sqrt(math.fsum(count / step.noise_multiplier**2 for step, count in gaussians))
 
 
 def step_counts(event: DpEvent) -> Counts:
