@@ -63,6 +63,12 @@ def interleaved(
     return costs
 
 
+def median_ratio(costs: Sequence[Cost], others: Sequence[Cost], clock: str) -> str:
+    """Return the median of the turns' ratios, with their range."""
+    ratios = [getattr(a, clock) / getattr(b, clock) for a, b in zip(costs, others, strict=True)]
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def print_ratios(title: str, costs: Mapping[str, Sequence[Cost]], clock: str = "cpu") -> None:
     """Each contender's speed over the first one's: the median ratio of the turns, and its range."""
     print(f"\n{title}\n")

@@ -182,7 +182,8 @@ class BinnedLayer(TrapLayer):
     def __init__(self, architecture: Architecture, blocks: Sequence[Block]) -> None:
         assert architecture.binning
         features = architecture.binning.columns[: len(blocks)]  # without the region
-        self._columns, self._blocks = tuple(each.replace(deep=True) for each in features), blocks
+        self._columns = tuple(each.replace(deep=True, deep_inputs=None) for each in features)
+        self._blocks = blocks
         binning = Binning(
             columns=self._columns,
             target_bins=architecture.binning.target_bins,

@@ -33,6 +33,8 @@ class BinnedColumn(Frozen):
     edges: tuple[float, ...] | None = None
     zero: Natural | None = None  # the bin that holds 0 alone
     deep: bool = stored_when_set(True)  # whether it feeds the hidden layer, if there is one
+    # A category feeds it by so many inputs: its commonest values, and all others as the last one.
+    deep_inputs: Count | None = stored_when_set()
 
     @property
     def ordered(self) -> int:
@@ -45,7 +47,10 @@ class BinnedColumn(Frozen):
 
     @property
     def smooth_terms(self) -> int:
-        return self.bins - max(self.ordered - SMOOTHEST_TERMS, 0) if self.deep else 0
+        """How many inputs the hidden layer has for it."""
+        if not self.deep:
+            return 0
+        return self.deep_inputs or self.bins - max(self.ordered - SMOOTHEST_TERMS, 0)
 
     @model_validator(mode="after")
     def _refuse_impossible(self) -> Self:
@@ -57,6 +62,8 @@ class BinnedColumn(Frozen):
             raise ValueError("the edges must rise, and fit the bins")
         if self.zero is not None and self.zero >= self.ordered:
             raise ValueError("zero lies beyond the bins")
+        if self.deep_inputs and (self.edges is not None or self.deep_inputs >= self.bins):
+            raise ValueError("only a category is pooled, into fewer inputs than it has values")
         return self
 
 

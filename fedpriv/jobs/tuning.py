@@ -39,6 +39,7 @@ _USUAL_CURVATURE = {True: 0.3, False: 0.7}  # of a clipped loss, by whether it h
 _FEWEST_ROUNDS, _MOST_MOMENTUM = 12, 0.95
 _MOST_BINS, _BINS_OF_ALL_NUMBERS = 256, 4096
 _TYPICAL_COLUMNS = 12
+_DEEP_INPUTS = 12  # the most for one category, at the typical signal
 # Nesterov's method is stable, at any momentum, while rate × curvature stays below this.
 _STABLE_STEP = 4 / 3
 # Momentum remembers 1 / (1 − momentum) rounds. Its swings die down over so many such spans.
@@ -162,7 +163,7 @@ class Tuning:
         numbers = sum(block.kind == "number" for block in self.blocks)
         most = min(2 ** round(math.log2(64 * self._power(0.5))), _MOST_BINS)
         most = max(16, min(most, _BINS_OF_ALL_NUMBERS // max(numbers, 1)))
-        columns = [binned_column(block, most) for block in self.blocks]
+        columns = [self._with_few_inputs(binned_column(block, most)) for block in self.blocks]
         if self.regions:
             count = len(self.regions.names)
             slopes = self._signal(self.rounds) / count >= _SIGNAL_FOR_SLOPES
@@ -178,6 +179,17 @@ class Tuning:
             bias=0.5 if self.task.has_classes else _rounded(min(max(15 * noise, 0.5), 2)),
             regions=self._region_terms(len(columns)),
         )
+
+    def _with_few_inputs(self, column: BinnedColumn) -> BinnedColumn:
+        """A rare value's weights in the hidden layer would learn only noise, which is slow to draw.
+
+        The value keeps its own effect in the wide part.
+        """
+        most = round(_DEEP_INPUTS * max(self._power(0.5), 1))
+        is_noisy = self.kind == "wide_deep" and self.given.mechanism.adds_noise
+        if is_noisy and column.edges is None and column.bins > most:
+            return column.replace(deep_inputs=most)
+        return column
 
     @property
     def _softness(self) -> float:

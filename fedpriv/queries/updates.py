@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import helmert
 
 from fedpriv.core import ckks, fixed_point
 from fedpriv.core.arrays import Doubles, Floats, Ints
@@ -235,25 +236,56 @@ class TrainingQuery(UpdateQuery):
     def span(self) -> slice:
         return slice(0, self.architecture.trained)
 
+    @property
+    def size(self) -> int:
+        return super().size - self._contrasted * self.is_share
+
     def updates(self, table: Rows, jobs: Sequence[LocalJob], resources: Resources) -> list[Floats]:
         return local_updates(self.architecture, table, jobs, self.trainer, resources)
 
     def noise_share(self, model: Floats, rows: Rows, stream: Stream) -> Ints:
         mechanism, isolated = self.shared_mechanism, not isinstance(stream, SeededStream)
-        step_sum, total = model_for(self.architecture).step_sum, np.zeros(self.size)
+        step_sum, total = model_for(self.architecture).step_sum, np.zeros(self.architecture.trained)
         gain = 1.0 if rows.weight is None else self._weight_gain(model)
         for level, batch in weight_levels(rows, stream, self.plan.class_weights):
             # Times the factor, each of these gradients is within the mechanism's own clip norm.
             factor = gain * level
             scaled = replace(mechanism, clip_norm=mechanism.clip_norm / factor)
             total += factor * step_sum(model, rows, batch, scaled, isolated)
-        return mechanism.on_grid(total, stream)
+        return mechanism.on_grid(self._as_contrasts(total), stream)
 
     def mean_of_shares(self, total: Ints, weight: int) -> Doubles:
         step = -self.plan.learning_rate * self.shared_mechanism.grid_step / weight
         update = np.zeros(self.architecture.size)
-        update[self.span] = total * step
+        update[self.span] = self._from_contrasts(total * step)
         return update
+
+    @property
+    def _contrasted(self) -> int:
+        """Each class's weights in the wide part of a binned classifier, with its bias; or 0.
+
+        Over the classes their gradients add up to 0, and adding the same to all changes no
+        prediction. So a share holds only the differences between the classes, as orthonormal
+        contrasts. With two classes that halves the noise to be drawn for that part.
+        """
+        binning = self.architecture.binning
+        return binning.bins + 1 if binning and not self.architecture.amounts else 0
+
+    def _as_contrasts(self, total: Doubles) -> Doubles:
+        if not self._contrasted:
+            return total
+        classes, bins = self.architecture.classes, self._contrasted - 1
+        weights, biases, rest = np.split(total, [classes * bins, classes * (bins + 1)])
+        wide = np.column_stack([weights.reshape(classes, bins), biases])
+        return np.concatenate([(helmert(classes) @ wide).ravel(), rest])
+
+    def _from_contrasts(self, sent: Doubles) -> Doubles:
+        if not (inputs := self._contrasted):
+            return sent
+        classes = self.architecture.classes
+        contrasts, rest = np.split(sent, [(classes - 1) * inputs])
+        wide = helmert(classes).T @ contrasts.reshape(-1, inputs)
+        return np.concatenate([wide[:, :-1].ravel(), wide[:, -1], rest])
 
     def _weight_gain(self, model: Floats) -> float:
         """Return the factor on all weights that keeps a high cap from drowning them in the noise.

@@ -18,12 +18,15 @@ from support import small_run
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core.settings.overrides import with_values
+from fedpriv.core.settings.run import Resources
 from fedpriv.datasets.encoding import Block, Encoding
 from fedpriv.datasets.load import load_table
 from fedpriv.jobs.federations import Federation, one_table, train_federations
 from fedpriv.jobs.planning import plan_training
 from fedpriv.models.binned.bins import binned_column, bins_of
 from fedpriv.models.registry import model_for
+from fedpriv.privacy.randomness import SecureStream
+from fedpriv.queries.updates import TrainingQuery
 from fedpriv.report.effects.shown import Units
 from fedpriv.runs.create import create_run
 from fedpriv.runs.explain import explanation_of
@@ -293,3 +296,55 @@ def test_the_attacks_on_updates_find_members_without_noise_and_pass_their_contro
     for name in ("update_cosine", "update_regression"):
         controls = found[name]["controls"]
         assert controls["known_leak"]["found"] and abs(controls["shuffled"]["auc"] - 0.5) < 0.06
+
+
+def planned(table, schema, **values):
+    """The recipe of `wide_deep` under shared noise, all training rows, and each region's."""
+    settings = settings_for(model="wide_deep", mechanism__epsilon=1, **values)
+    Path("schema.yaml").write_text(yaml.safe_dump(schema))
+    data = load_table(table, settings.dataset, 0)
+    rows, members = one_table({region.name: region.train for region in data.regions})
+    recipe = plan_training(settings, data.schema, {name: len(own) for name, own in members.items()})
+    return recipe, rows, members
+
+
+def trained_weights(recipe, rows, members):
+    start = model_for(recipe.architecture).initial_weights(np.random.default_rng(0))
+    *_, (last,) = train_federations(rows, [Federation(recipe, start, members, (0,))])
+    return last.after
+
+
+@pytest.mark.parametrize("classes", [["no", "yes"], ["no", "yes", "moved"]])
+def test_a_share_in_contrasts_gives_the_whole_gradient_back(classes):
+    table = staff(900)
+    table.loc[table["noise"] < 0.2, "left"] = classes[-1]
+    schema = SCHEMA | {"target": {"column": "left", "classes": classes}}
+    recipe, rows, members = planned(table, schema, train__rounds=3)
+    architecture, plan = recipe.architecture, recipe.regions[0].replace(noise_multiplier=0.0)
+    query = TrainingQuery(architecture=architecture, plan=plan)
+    weights = trained_weights(recipe, rows, members)
+    share = query.answer(weights, rows, SecureStream(), Resources())
+    assert len(share) == query.size == architecture.trained - architecture.binning.bins - 1
+    exact = model_for(architecture).clipped_gradient_sum(weights, rows, plan.clip_norm)
+    found = query.mean_of_shares(share, 1)[: architecture.trained] / -plan.learning_rate
+    assert found == pytest.approx(exact, abs=1e-3) and np.abs(exact).max() > 1
+    assert np.linalg.norm(share) * query.mechanism.grid_step == pytest.approx(np.linalg.norm(exact))
+
+
+def test_the_hidden_layer_has_inputs_for_a_categorys_commonest_values_wherever_they_stand():
+    random, codes = np.random.default_rng(1), [f"c{number}" for number in range(500)]
+    table = staff(8000)
+    common = random.random(len(table)) < 0.8
+    table["code"] = np.where(common, *(random.choice(c, len(table)) for c in (codes[-2:], codes)))
+    # Neither column says anything by itself.
+    table["left"] = np.where((table["code"] == "c499") == (table["noise"] > 0.5), "yes", "no")
+    code = {"name": "code", "kind": "category", "categories": codes, "other": False}
+    code["missing"] = False
+    recipe, rows, members = planned(table, SCHEMA | {"features": [*SCHEMA["features"], code]})
+    column, model = recipe.architecture.binning.columns[-1], model_for(recipe.architecture)
+    assert (column.bins, column.smooth_terms) == (500, 12)
+    weights = trained_weights(recipe, rows, members)
+    assert roc_auc_score(rows.y, np.diff(model.outputs(weights, rows.x))[:, 0]) > 0.95
+    lines = model.lookup(weights)
+    assert len(np.unique(lines.deep[-501:-1], axis=0)) == 12
+    assert len(np.unique(lines.wide[-501:-1], axis=0)) == 500

@@ -118,7 +118,11 @@ def basis_for(binning: Binning, counts: bytes) -> Basis:
     for column, own in zip(columns, fractions, strict=True):
         full, smooth = _priors(column, own, binning.roughness)
         wide.append(_whitened(full, own, binning.softness))
-        deep.append(_whitened(smooth, own, _DEEP_SOFTNESS * binning.softness))
+        softness = _DEEP_SOFTNESS * binning.softness
+        if column.deep_inputs:
+            deep.append(_pooled(own, column.deep_inputs, softness))
+        else:
+            deep.append(_whitened(smooth, own, softness))
     target /= target.sum()
     if terms := binning.regions:
         table = noisy[binning.target_span.stop :].reshape(-1, terms.cells) / terms.weight
@@ -171,6 +175,14 @@ def _whitened(prior: Doubles | None, fractions: Doubles, softness: float) -> spa
     covariance = centred.T @ (centred * fractions[:, None]) + softness * np.eye(prior.shape[1])
     # Cholesky's factor is unique, so every machine finds the same basis. Eigenvectors are not.
     return sparse.csr_array(solve_triangular(np.linalg.cholesky(covariance), prior.T, lower=True).T)
+
+
+def _pooled(fractions: Doubles, inputs: int, softness: float) -> sparse.csr_array:
+    """Return a category's block with an input for each of its commonest values, and one more."""
+    ranks = np.argsort(np.argsort(-fractions, kind="stable"))
+    own = np.minimum(ranks, inputs - 1)
+    scales = (np.bincount(own, fractions) + softness) ** -0.5
+    return sparse.csr_array((scales[own], (np.arange(len(own)), own)))
 
 
 def _with_national_line(block: sparse.csr_array, fractions: Doubles) -> sparse.csr_array:
