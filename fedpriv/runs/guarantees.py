@@ -67,7 +67,9 @@ def privacy(run: SavedRun) -> Privacy:
     """Return each region's ε, the worst of them, and what they do not cover."""
     delta, released = run.settings.mechanism.delta, run.log().released()
     events, scored = region_events(run), region_events(run, "test")
-    regions, shared = {}, run.settings.mechanism.name == "distributed"
+    # A study on one machine trusts its curator with all rows, so its ε rests on no masks.
+    is_curated = run.manifest.origin == "simulation" and run.in_a_study
+    regions, shared = {}, run.settings.mechanism.name == "distributed" and not is_curated
     bare = [region_events(run, part, False) for part in ("train", "test")] if shared else []
     for plan in track_regions(run.recipe.regions, "Accounting"):
         mechanism, asked = mechanism_for(plan), released.get(plan.name, Counter())

@@ -1,6 +1,7 @@
 """Declaring a study's data, and asking it for tables and models."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,12 @@ import fedpriv
 from fedpriv.cli.main import main
 
 pytestmark = pytest.mark.usefixtures("undrawn")
+
+
+@pytest.fixture(autouse=True)
+def _without_a_models_page(monkeypatch):
+    """In Python. The command still writes one."""
+    monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
 
 
 def said(capsys):
@@ -126,6 +133,15 @@ def test_a_draft_that_failed_is_counted_by_the_next_study_of_that_file(capsys):
     staff().to_csv("staff.csv", index=False)
     assert main(["study", "pay", "staff.csv", "--epsilon", "1"]) == 0
     assert len(json.loads(Path("pay/study.json").read_text())["drafts"]) == 2
+
+
+def test_a_model_on_one_machine_trusts_the_curator_and_has_one_epsilon(capsys):
+    new_study(data=staff(1000))
+    assert main(["train", "pay", "quit", "--epsilon", "1", "model=additive", "train.rounds=2"]) == 0
+    (page,) = Path("pay").rglob("report.html")
+    for text in (said(capsys), page.read_text()):
+        assert "trusted curator" in text
+        assert not re.search("noise fails|If that fails|nmasked|Every update that|The server", text)
 
 
 def test_the_commands_print_the_figures_and_what_is_left(capsys):

@@ -48,7 +48,7 @@ def verdict_of(
     if not hidden_in(summary).total:
         scores = usefulness.achieves(summary), usefulness.cost(summary)
     cards = [*scores, _guarantee(summary.privacy)]
-    exposures = [_exposure(summary, observer, bound) for observer in OBSERVERS]
+    exposures = [_exposure(summary, observer, bound) for observer in wording.observers(summary)]
     if summary.refuted or refuted_in_sweep:
         headline = "Do not rely on this run's guarantee: a measurement contradicted it."
         void = ["Nothing: a measurement contradicted the guarantee."]
