@@ -24,8 +24,8 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.synthesis_tables import tables
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.schema import Schema
+from fedpriv.jobs.here import play
 from fedpriv.jobs.respondents import Respondents
-from fedpriv.jobs.synthesis.here import play
 from fedpriv.jobs.synthesis.job import Synthesize
 from fedpriv.jobs.synthesis.question import synthesis_question
 from fedpriv.privacy.randomness import SecureStream

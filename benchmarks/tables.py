@@ -19,7 +19,8 @@ from dp_accounting import get_sigma_gaussian
 from benchmarks.harness import timed
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.schema import Schema
-from fedpriv.jobs.tables.job import Respondents, Tables
+from fedpriv.jobs.respondents import Respondents
+from fedpriv.jobs.tables.job import Tables
 from fedpriv.jobs.tables.question import table_question
 from fedpriv.privacy.randomness import SecureStream
 from fedpriv.store.rounds import SavedRound

@@ -18,6 +18,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.projection import nearest_parts
 from fedpriv.core.recipe import SMOOTHEST_TERMS, BinnedColumn, Binning
 from fedpriv.datasets.encoding import Block
 from fedpriv.models.binned.regions import offset_scale
@@ -137,9 +138,7 @@ def basis_for(binning: Binning, counts: bytes) -> Basis:
 
 def _denoised(noisy: Doubles, floor: float) -> Doubles:
     """Return the nearest fractions that are not negative and add up to 1, lifted by `floor`."""
-    ordered = np.sort(noisy)[::-1]
-    levels = (np.cumsum(ordered) - 1) / np.arange(1, len(noisy) + 1)
-    fractions = np.maximum(noisy - levels[ordered > levels][-1], 0) + floor * min(1, 4 / len(noisy))
+    fractions = nearest_parts(noisy, 1.0) + floor * min(1, 4 / len(noisy))
     return np.asarray(fractions / fractions.sum())
 
 
