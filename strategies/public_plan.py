@@ -23,11 +23,16 @@ PathLike = str | os.PathLike[str]
 _OWN_SETTINGS = ("model", "train", "trainer", "mechanism", "aggregation", "federation", "seed")
 
 
+def as_deployed(settings: Settings) -> Settings:
+    """Return the settings of a server that holds no records, and whose nodes draw the noise."""
+    return settings.replace(dataset=DatasetSettings(name="table"), randomness="secure", attacks=())
+
+
 def deployed_manifest(
     settings: Settings, schema: Schema, sizes: Mapping[str, int], charged: Sequence[NoisySize] = ()
 ) -> Manifest:
     """Return the manifest of a run whose server holds no records. `charged` comes out of its ε."""
-    real = settings.replace(dataset=DatasetSettings(name="table"), randomness="secure", attacks=())
+    real = as_deployed(settings)
     return Manifest(
         origin="deployment",
         settings=real,

@@ -57,9 +57,7 @@ class Federation:
         return with_values({}, {"randomness": "secure", **self._aggregation()})
 
     def best_training(self) -> dict[str, Any]:
-        mechanism = "distributed" if self.colluders else "dp_sgd"
-        colluders = {"mechanism.colluders": self.colluders} if self.colluders else {}
-        return {"mechanism": mechanism, **colluders, **self._aggregation()}
+        return _mechanism(self.colluders) | self._aggregation()
 
     def require(self, manifest: Manifest, job: Job) -> None:
         preflight.require_job_fits(manifest, job, self.said)
@@ -89,6 +87,19 @@ class Federation:
         fewest = 1 if name == "plain" else max(smallest, (self.colluders or 0) + 1)
         quorum = min(max(math.ceil(2 * len(self.names) / 3), fewest), there)
         return {"aggregation": name, "federation.quorum": quorum}
+
+
+def chosen_for(stored: Settings) -> dict[str, Any]:
+    """Return the part of a stored model's settings that `Federation.best_training` chooses."""
+    is_shared = stored.mechanism.name == "distributed"
+    sums = {"aggregation": stored.aggregation.name, "federation.quorum": stored.federation.quorum}
+    return _mechanism(stored.mechanism.colluders if is_shared else None) | sums
+
+
+def _mechanism(colluders: int | None) -> dict[str, Any]:
+    if colluders:
+        return {"mechanism": "distributed", "mechanism.colluders": colluders}
+    return {"mechanism": "dp_sgd"}
 
 
 def usual_colluders(regions: int) -> int | None:
