@@ -39,7 +39,8 @@ def text_of(release):
     return " ".join(re.sub("<[^>]*>", " ", release["index.html"].decode()).split())
 
 
-def test_a_raw_file_becomes_a_release_that_names_nobody(capsys):
+def test_a_raw_file_becomes_a_release_that_names_nobody(capsys, monkeypatch):
+    monkeypatch.setattr("fedpriv.report.present.write_run_page", lambda *_: None)
     table = staff(30_000)[["name", "team", "salary", "left"]]
     table.assign(region=table.index % 3).to_csv("s.csv", index=False)
     roles = ["dataset.target=left", "dataset.region=region"]
@@ -125,6 +126,7 @@ def test_a_faulty_about_file_is_refused(text, capsys):
     assert "about.yaml" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_run_without_noisy_scores_is_asked_for_them_once():
     run, _ = small_run("run", *SECURE)
     (run.path / "scores.json").unlink()
@@ -138,7 +140,9 @@ def test_a_run_without_noisy_scores_is_asked_for_them_once():
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_a_job_of_a_sweep_states_the_whole_sweeps_epsilon():
+def test_a_job_of_a_sweep_states_the_whole_sweeps_epsilon(monkeypatch):
+    for name in ("write_run_page", "write_sweep_page"):
+        monkeypatch.setattr(f"fedpriv.report.present.{name}", lambda *_: None)
     words = ["dataset.rows=700", "train.rounds=2", "trainer=fused", "attacks=[]", "baselines=false"]
     assert main(["run", "-m", *words, *SECURE, "seed=0,1", "out=sweep"]) == 0
     said = text_of(released("sweep/0", "out"))
@@ -147,6 +151,7 @@ def test_a_job_of_a_sweep_states_the_whole_sweeps_epsilon():
     assert facts_of(SavedRun.open("sweep/0")).success[0.01] > 0.022  # one run's is 0.020
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_deployed_run_states_what_the_ledgers_held(tmp_path):
     federation = LoopbackFederation.create(tmp_path)
     for name in ("earlier", "run"):

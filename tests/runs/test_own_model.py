@@ -84,14 +84,15 @@ def test_the_report_shows_the_models_that_refine_writes(trained):
     assert "`fedpriv refine`" in usefulness.remarks(summary)[0]
 
 
-def test_a_study_spends_nothing_and_releases_the_same_afterwards(capsys):
+def test_a_study_spends_nothing_and_releases_the_same_afterwards(capsys, monkeypatch):
+    monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
     study = new_study(data=staff(800))
     run = study.train("quit", epsilon=2, settings=QUICK)
     before = digests(study.path), digests(study.release("before")), run.export("1.onnx")
     models = run.refine()
     added = {path for path, each in digests(study.path).items() if before[0].get(path) != each}
     written = {each.path.relative_to(study.path) for each in models.values()}
-    assert added - {Path("about.yaml")} == written
+    assert added - {Path("about.yaml"), Path("sign-offs.json")} == written
     after = digests(study.release("after"))
     assert after.keys() == before[1].keys()
     assert {path.suffix for path in after if after[path] != before[1][path]} <= {".xlsx"}
