@@ -42,14 +42,18 @@ class ApproximateDpEvent(DpEvent):  # type: ignore[misc]
 class _Accountant(pld.PLDAccountant):  # type: ignore[misc]
     def add(self, step: DpEvent, count: int) -> None:
         """As `compose`, which builds a step's distribution anew for every count."""
-        if (own := _one_step(step, self._value_discretization_interval)) is None:
+        if (own := _repeated(step, count, self._value_discretization_interval)) is None:
             self.compose(step, count)
         else:
-            self._pld: Any = self._pld.compose(own.self_compose(count) if count > 1 else own)
+            self._pld: Any = self._pld.compose(own)
 
 
-@lru_cache(maxsize=128)
-def _one_step(step: DpEvent, spacing: float) -> Any:
+@lru_cache(maxsize=256)
+def _repeated(step: DpEvent, count: int, spacing: float) -> Any:
+    """Return the privacy loss distribution of so many steps, or None for a kind not known here."""
+    if count > 1:
+        once = _repeated(step, 1, spacing)
+        return None if once is None else once.self_compose(count)
     library = pld.privacy_loss_distribution
     if isinstance(step, ApproximateDpEvent):  # the library has no event for it
         parameters = pld.common.DifferentialPrivacyParameters(step.epsilon, step.delta)
