@@ -20,6 +20,7 @@ from fedpriv.privacy.selection import epsilon_of
 from fedpriv.runs.create import checked_plan, create_run
 from fedpriv.store.run import MANIFEST, SUMMARY, SavedRun
 from fedpriv.store.study_ledger import Account, Entry
+from fedpriv.strategies.public_plan import as_deployed
 from fedpriv.study import nodes, regions, rows
 from fedpriv.study.folder import StudyFolder
 
@@ -58,7 +59,7 @@ def ask_model(
     settings = _settings(_BEST, values)
     with study.asking() as account:
         mu = 0.0 if epsilon is None else account.budget.mu_of(epsilon)
-        key = _key(study, account, target, settings)
+        key = _key(study, account, target, settings, values)
         if run := study.earlier(account, key, mu):
             if (run.path / SUMMARY).exists():
                 notify("This was asked before, so the stored model costs nothing.")
@@ -77,7 +78,9 @@ def ask_model(
     return run
 
 
-def _key(study: StudyFolder, account: Account, target: str, settings: Settings) -> str:
+def _key(
+    study: StudyFolder, account: Account, target: str, settings: Settings, values: Mapping[str, Any]
+) -> str:
     """Return the key of a stored model that was asked for alike, or else a new one.
 
     A new key alone would not do: it changes whenever fedpriv gains or changes an attack's setting.
@@ -85,10 +88,19 @@ def _key(study: StudyFolder, account: Account, target: str, settings: Settings) 
     for number, entry in enumerate(account.entries, 1):
         if entry.kind == "model" and (study.ledger.folder_of(number) / MANIFEST).exists():
             stored = SavedRun.open(study.ledger.folder_of(number)).manifest
-            is_alike = _asked_for(stored.settings) == _asked_for(settings)
+            wanted = _on_the_same_nodes(stored.settings, values) if study.kit else settings
+            is_alike = wanted and _asked_for(stored.settings) == _asked_for(wanted)
             if is_alike and stored.table_schema.target.column == target:
                 return entry.key
     return files.digest([target, settings.to_dict()])
+
+
+def _on_the_same_nodes(stored: Settings, values: Mapping[str, Any]) -> Settings | None:
+    """Return the settings that `values` would have given when the stored model was trained."""
+    try:
+        return as_deployed(_settings(_BEST | nodes.chosen_for(stored), values))
+    except FedprivError:  # they do not go with what the nodes allowed then
+        return None
 
 
 def _asked_for(settings: Settings) -> files.Json:

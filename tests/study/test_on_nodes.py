@@ -13,6 +13,7 @@ from fedpriv.deploy.kits import roster
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.terms import NoisySize
 from fedpriv.store.run import SavedRun
+from fedpriv.study import models
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 POOLED = pd.concat(map(staff, NAMES))
@@ -58,7 +59,7 @@ def test_the_nodes_pay_for_all_that_the_study_says_is_left(federation):
 
 
 @pytest.mark.parametrize(("target", "pinned"), [("left", True), ("pay", False)])
-def test_the_same_commands_train_any_column(federation, target, pinned):
+def test_the_same_commands_train_any_column(federation, target, pinned, monkeypatch):
     if pinned:
         roster.pin_all(federation.regions)
     kit = str(federation.coordinator.folder)
@@ -68,7 +69,13 @@ def test_the_same_commands_train_any_column(federation, target, pinned):
     run, paid = fedpriv.open_run(f"{kit}/study/questions/1"), charges(federation)
     assert run.schema["target"]["column"] == target and run.summary["privacy"]["epsilon"] <= 2
     assert run._saved.settings.mechanism.name == ("distributed" if pinned else "dp_sgd")
+    monkeypatch.setitem(models._BEST, "membership.shadows", 6)  # as if a default had changed
     assert main(words) == 0 and charges(federation) == paid == [8] * 4
+    for other in ({"train.rounds": 5}, {"mechanism": "dp_sgd" if pinned else "distributed"}):
+        with pytest.raises(fedpriv.FedprivError, match="A new model needs an ε"):
+            fedpriv.Study(kit).train(
+                target, settings={"model": "additive", "train.rounds": 6} | other
+            )
     assert fedpriv.Study(kit).spent == pytest.approx(2)
 
 
