@@ -129,6 +129,33 @@ def read_tensors(path: Path) -> tuple[Tensors, Json]:
     return tensors, json.loads(header["notes"])
 
 
+class TensorFile(Mapping[str, NDArray[Any]]):
+    """As `read_tensors`, but it keeps no tensor: each is read again when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._file = safetensors.safe_open(path, "numpy", backend="pread")
+            self._names, header = set(self._file.keys()), self._file.metadata() or {}
+            checksum = _checksum(self, header.get("notes", ""))
+        except (OSError, safetensors.SafetensorError) as error:
+            raise _unreadable(path, error) from error
+        if header.get("sha256") != checksum:
+            raise damaged(path)
+        self.notes: Json = json.loads(header["notes"])
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._names:
+            raise KeyError(name)
+        tensor: NDArray[Any] = self._file.get_tensor(name)
+        return tensor
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
 def write_csv(
     path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], *, private: bool = False
 ) -> None:
@@ -180,11 +207,12 @@ def _unreadable(path: Path, error: Exception) -> FedprivError:
     return damaged(path)
 
 
-def _checksum(tensors: Tensors, notes: str) -> str:
+def _checksum(tensors: Mapping[str, NDArray[Any]], notes: str) -> str:
     checksum = hashlib.sha256(notes.encode())
     for name in sorted(tensors):
-        checksum.update(f"{name}{tensors[name].shape}".encode())
-        checksum.update(tensors[name].ravel().data)
+        tensor = tensors[name]
+        checksum.update(f"{name}{tensor.shape}".encode())
+        checksum.update(tensor.ravel().data)
     return checksum.hexdigest()
 
 
