@@ -83,15 +83,6 @@ def reduced(words):
     return [*kept, *(f"{key}={value}" for key, value in REDUCED.items() if key not in given)]
 
 
-@pytest.fixture(scope="module")
-def staff(tmp_path_factory):
-    """The table of the guides, as their script makes it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("staff"))
-        runpy.run_path(str(DOCS / "examples/make_staff.py"))
-        return Path("staff.csv").resolve()
-
-
 @pytest.fixture
 def readers_files(staff, monkeypatch):
     shutil.copy(staff, ".")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from manual.pages import DOCS, assert_ended_as_shown, blocks, fenced, lines_of
-from runs.test_packaging import build, checkout
+from runs.test_packaging import install_from_a_git_url, install_from_a_wheel
 from scipy.stats import norm
 
 from fedpriv.cli.main import main
@@ -66,10 +66,9 @@ def test_the_tutorial_runs_on_fewer_rows_and_columns(capsys, monkeypatch):
 
 
 @pytest.mark.drill
-def test_the_whole_tutorial_runs_from_a_wheel_outside_the_checkout():
-    assert build(checkout()).returncode == 0
-    install = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target=site"]
-    subprocess.run([*install, *Path("dist").glob("*.whl")], check=True, capture_output=True)
+@pytest.mark.parametrize("install", [install_from_a_wheel, install_from_a_git_url])
+def test_the_whole_tutorial_runs_outside_the_checkout(install):
+    install()
     path = {"PYTHONPATH": f"{Path('site').resolve()}:{sysconfig.get_path('platlib')}"}
 
     def python(*words):

@@ -26,6 +26,27 @@ def build(source, **environment):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
 
 
+def install(*what):
+    """Into the folder `site`. Afterwards the source is gone, so nothing can be read from it."""
+    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target=site"]
+    subprocess.run([*pip, *what], check=True, capture_output=True)
+    shutil.rmtree("source")
+
+
+def install_from_a_wheel():
+    assert build(checkout()).returncode == 0
+    install(*Path("dist").glob("*.whl"))
+
+
+def install_from_a_git_url():
+    source = checkout().resolve()
+    shutil.copy(REPOSITORY / ".gitignore", source)
+    git = ["git", "-C", source, "-c", "user.name=A", "-c", "user.email=a@example.org"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    install("--no-build-isolation", f"git+{source.as_uri()}")
+
+
 @pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("compiler", [True, False])
 def test_the_wheel_is_whole_adds_one_name_and_runs_outside_the_checkout(compiler):
@@ -67,14 +88,7 @@ def test_a_checkout_without_its_links_does_not_build():
 
 @pytest.mark.drill
 def test_pip_installs_from_a_git_url_and_the_command_runs_outside_the_checkout():
-    source = checkout().resolve()
-    git = ["git", "-C", source, "-c", "user.name=A", "-c", "user.email=a@example.org"]
-    for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
-        subprocess.run([*git, *words], check=True, capture_output=True)
-    install = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--target=site"]
-    install += ["--no-build-isolation", f"git+{source.as_uri()}"]
-    subprocess.run(install, check=True, capture_output=True)
-    shutil.rmtree(source)
+    install_from_a_git_url()
     Path("own").mkdir()
     Path("own/study.yaml").write_text("mechanism: {epsilon: 1}\nout: eps${mechanism.epsilon}\n")
     command = [sys.executable, "-S", "site/bin/fedpriv", "run", "-cd", "own", "-cn", "study"]
