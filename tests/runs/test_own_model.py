@@ -84,8 +84,7 @@ def test_the_report_shows_the_models_that_refine_writes(trained):
     assert "`fedpriv refine`" in usefulness.remarks(summary)[0]
 
 
-def test_a_study_spends_nothing_and_releases_the_same_afterwards(capsys, monkeypatch):
-    monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
+def test_a_study_spends_nothing_and_releases_the_same_afterwards(capsys):
     study = new_study(data=staff(800))
     run = study.train("quit", epsilon=2, settings=QUICK)
     before = digests(study.path), digests(study.release("before")), run.export("1.onnx")
