@@ -1,4 +1,4 @@
-"""The Python API: a DataFrame in, a run out, results as DataFrames."""
+"""The Python API of runs: a DataFrame in, a run out, results as DataFrames."""
 
 import itertools
 import math
@@ -32,14 +32,12 @@ from fedpriv.store.run import SavedRun
 
 
 class Run:
-    """A finished run. Get one from `train` or `open_run`.
+    """A finished run. Get one from `train`, `Study.train` or `open_run`.
 
     Example:
         >>> run = fedpriv.open_run("runs/first")
         >>> list(run.privacy.index)
-        ['East', 'North', 'South']
-        >>> list(run.predict(pandas.read_csv("staff.csv")).columns)
-        ['prediction', 'probability_no', 'probability_yes']
+        ['East', 'North', 'South', 'West']
     """
 
     def __init__(self, saved: SavedRun, module: sources.Source | None = None) -> None:
@@ -60,6 +58,7 @@ class Run:
 
     @property
     def path(self) -> Path:
+        """The run's folder."""
         return self._saved.path
 
     @property
@@ -89,6 +88,10 @@ class Run:
         Args:
             names: The attacks to run, such as "lira". Without any, the run's own.
             settings: The attacks' keys, as in {"membership.shadows": 16}.
+
+        Example:
+            >>> "loss" in run.attack("loss").index
+            True
         """
         values = {**(settings or {}), **({"attacks": names} if names else {})}
         chosen = with_values(life.attack_defaults(self._saved).to_dict(), values)
@@ -103,6 +106,10 @@ class Run:
 
         It reads the model and its noisy counts alone, so it spends no budget. An effect has no
         interval, since none would cover as it says.
+
+        Example:
+            >>> effects = run.explain()
+            >>> of_age = effects[effects["feature"] == "age"]
         """
         with self._call.running():
             return explanation_of(self._saved).to_frame()
@@ -112,6 +119,10 @@ class Run:
 
         Args:
             path: A new file, such as "model.onnx".
+
+        Example:
+            >>> run.export("model.onnx").name
+            'model.onnx'
         """
         from fedpriv.runs.export import export
 
@@ -126,6 +137,11 @@ class Run:
             rows: A table with the features' columns, in any order.
             threshold: Replaces the run's own, for two classes: a probability, or one of
                 {"recall": 0.7}, {"precision": 0.5} and {"cost": 4}. It spends no budget.
+
+        Example:
+            >>> staff = pandas.read_csv("staff.csv")
+            >>> list(run.predict(staff, threshold={"recall": 0.7}).columns)
+            ['prediction', 'probability_no', 'probability_yes']
         """
         with self._call.running():
             return predict(self._saved, rows, threshold=_threshold(threshold))
@@ -140,6 +156,10 @@ class Run:
         Args:
             region: The one region to do this for. By default all.
             kit: On a real node, the region's kit. The run is then a copy of the coordinator's.
+
+        Example:
+            >>> run.refine("North")["North"].chosen in ("shared", "refined", "alone")
+            True
         """
         from fedpriv.deploy.node.own_model import refine_here_or_on_node
 
@@ -174,6 +194,7 @@ class OwnModel:
 
     @property
     def region(self) -> str:
+        """The name of the region whose rows it was fitted to."""
         return self._stored.about.region
 
     @property
@@ -225,7 +246,7 @@ def train(
     Example:
         >>> settings = {"mechanism.epsilon": 1, "trainer": "fused", "attacks": []}
         >>> staff = pandas.read_csv("staff.csv")
-        >>> run = fedpriv.train(staff, target="left", region="region", settings=settings)
+        >>> run = fedpriv.train(staff, target="quit", region="region", settings=settings)
         >>> round(run.summary["privacy"]["epsilon"], 2)
         1.0
     """
@@ -250,7 +271,14 @@ def sweep(
     run's `path`, and the `failure` if it has one. `sweep_epsilon` is what all runs spend together.
 
     Args:
-        grid: The command line's keys, each with the values to try. The rest is as for `train`.
+        table: All regions' rows. Without it, the dataset that `settings` names.
+        grid: The command line's keys, each with the values to try.
+        target: The column to predict.
+        region: The column that says where a row belongs.
+        schema: As for `train`. Without it, one is drafted for all the runs.
+        model: As for `train`.
+        out: A new folder for the sweep. By default one under `runs/`.
+        settings: The command line's keys that all the runs share.
 
     Example:
         >>> settings = {"dataset.rows": 700, "train.rounds": 2, "attacks": []}
@@ -309,7 +337,8 @@ def plan(
     Args:
         sizes: Each region's number of training rows.
         epsilon: The largest ε.
-        tpr: The fraction of members that an attack may find, at `fpr` false positives.
+        tpr: The fraction of members that an attack may find.
+        fpr: The fraction of outsiders that it may wrongly name while doing so.
         auc: The largest AUC of any membership attack.
         leakage: The largest leakage, as `fedpriv plan --leakage` takes it.
         all_rows: Whether `sizes` count all rows, of which a run holds some out.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,6 @@ from fedpriv.core.errors import FedprivError
 from fedpriv.jobs.tables.question import TableQuestion, table_question
 from fedpriv.runs.call import Call, SchemaLike
 from fedpriv.study import creation, tables
-from fedpriv.study.folder import StudyFolder
 from fedpriv.study.tables import Precision
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ class Study:
         folder: A study that `Study.create` has made, or a coordinator's kit.
 
     Example:
-        >>> study = fedpriv.Study.create("pay", "staff.csv", epsilon=3, schema="schema.yaml")
-        >>> list(study.table(["left"], epsilon=0.5).columns)
-        ['left', 'estimate', 'low', 'high']
-        >>> round(fedpriv.Study("pay").spent, 2)
-        0.5
+        >>> study = fedpriv.Study.create("pay", "staff.csv", epsilon=3, region="region")
+        >>> counts = study.table(["grade"], epsilon=0.5)
+        >>> again = fedpriv.Study("pay")  # in a later session
+        >>> round(again.spent, 1), round(again.left, 1)
+        (1.4, 2.6)
     """
 
     def __init__(self, folder: PathLike) -> None:
@@ -68,19 +68,19 @@ class Study:
             person: The column that says whose row it is. ε then protects people.
             weight: The column of survey weights.
             settings: Other keys of `dataset`, such as "dataset.rows_per_person" or "dataset.drop".
+
+        Example:
+            >>> staff = pandas.read_csv("staff.csv")
+            >>> fedpriv.Study.create("leavers", staff, epsilon=3, region="region")
+            fedpriv.Study('leavers')
         """
         frame = data if isinstance(data, pd.DataFrame) else None
-        if not (frame is not None or data is None or isinstance(data, str | os.PathLike)):
+        if not isinstance(data, pd.DataFrame | str | os.PathLike | None):
             raise FedprivError(
                 f"The data is a {type(data).__name__}.", "Pass a pandas DataFrame or a path."
             )
-        named: dict[str, object] = {
-            "region": region,
-            "schema": schema,
-            "person": person,
-            "weight": weight,
-        }
-        named |= {"path": None if frame is not None else data}
+        named: dict[str, object] = {"path": data if frame is None else None, "schema": schema}
+        named |= {"region": region, "person": person, "weight": weight}
         values = {f"dataset.{key}": value for key, value in named.items() if value is not None}
         call = Call.of(creation.dataset_values({**(settings or {}), **values}))
         creation.create_study(
@@ -92,14 +92,13 @@ class Study:
         return f"fedpriv.Study({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         from fedpriv.report.study.account import budget_sentence
 
         return f"<p>{escape(budget_sentence(self._folder.account()))}</p>{self.questions.to_html()}"
 
     @property
     def path(self) -> Path:
+        """The study's folder. It holds the real rows, so keep it private."""
         return self._folder.path
 
     @property
@@ -127,8 +126,9 @@ class Study:
         """What was asked: each question's ε by itself, and the fraction of the budget it took."""
         from fedpriv.report.study.account import question_rows
 
-        found = pd.DataFrame(question_rows(self._folder.account()), columns=[*_QUESTION_COLUMNS])
-        return found.set_index("number")
+        columns = ["number", "question", "epsilon", "of_budget", "time"]
+        rows = question_rows(self._folder.account())
+        return pd.DataFrame(rows, columns=columns).set_index("number")
 
     def table(
         self,
@@ -146,7 +146,12 @@ class Study:
             by: The columns to break the rows down by. The region is one.
             epsilon: What the question may cost.
             margin: In place of `epsilon`: the widest margin that a figure may have.
-            **statistic: As for `tables`.
+            **statistic: The other arguments of `tables`, such as `mean`, `share` or `where`.
+
+        Example:
+            >>> means = study.table(["gender"], mean="salary", epsilon=0.5)
+            >>> list(means.columns)
+            ['gender', 'estimate', 'low', 'high']
         """
         return self.tables([by], epsilon=epsilon, margin=margin, **statistic)[0]
 
@@ -181,6 +186,10 @@ class Study:
             where: Conditions that a row must meet, such as "grade=senior" or "age>=30".
             cuts: Where to cut a number into ranges. By default at round values.
             weighted: Whether to use the study's survey weights.
+
+        Example:
+            >>> by = [["gender", "quit"], ["grade", "quit"]]
+            >>> by_gender, by_grade = study.tables(by, share=True, where="age>=30", epsilon=0.5)
         """
         statistic = {"share": share, "total": total, "mean": mean, "median": median}
         more = {"quantile": quantile, "where": where, "cuts": cuts, "weighted": weighted}
@@ -198,7 +207,17 @@ class Study:
     ) -> pd.DataFrame:
         """Return the margins that an ε would give, or the ε that a margin needs. It spends nothing.
 
-        It takes the arguments of `table` or of `tables`, and returns a row for each table.
+        A margin is half the width of a 95% interval. The result has a row for each table.
+
+        Args:
+            by: One table's columns, or a list of several tables' columns.
+            epsilon: The ε whose margins to give.
+            margin: In place of `epsilon`: the margin whose ε to give.
+            **statistic: The other arguments of `tables`.
+
+        Example:
+            >>> study.margins(["gender", "grade"], epsilon=0.5)["margin"].round().tolist()
+            [14.0]
         """
         several = not isinstance(by, str) and any(not isinstance(each, str) for each in by)
         question = self._question(by if several else [by], statistic)
@@ -219,6 +238,10 @@ class Study:
             epsilon: What the question may cost. By default a tenth of the budget, or up to a
                 quarter of a small one.
             again: Ask anew, as after a region has mended its file.
+
+        Example:
+            >>> found = study.check()
+            >>> faults = found[found["kind"] != "difference"]
         """
         from fedpriv.report.study.check import frame
         from fedpriv.study.check import ask_check
@@ -244,6 +267,11 @@ class Study:
                 outcome of two labels.
             where: Conditions that a row must meet, such as "grade=senior" or "age>=30".
             weighted: Whether to use the study's survey weights.
+
+        Example:
+            >>> fit = study.regress("log(salary) ~ gender + years", epsilon=1)
+            >>> list(fit.params.index)
+            ['Intercept', 'gender[T.male]', 'years']
         """
         from fedpriv.jobs.regression.question import regression_question
         from fedpriv.report.regression.results import RegressionResults
@@ -268,6 +296,11 @@ class Study:
             target: A category or a number.
             epsilon: What the question may cost.
             settings: The command line's keys, to replace the defaults: shared noise, `model=auto`.
+
+        Example:
+            >>> run = study.train("quit", epsilon=1)
+            >>> list(run.predict(pandas.read_csv("staff.csv")).columns)
+            ['prediction', 'probability_no', 'probability_yes']
         """
         from fedpriv.api import Run
         from fedpriv.models.hardware import restoring_threads
@@ -306,6 +339,11 @@ class Study:
             seed: Another seed draws other rows.
             out: A new CSV, Parquet, Excel, SPSS or Stata file for them, with a page beside it.
             compare: Write an internal page that shows them beside the real rows.
+
+        Example:
+            >>> rows = study.synthesize(epsilon=1, columns=["age", "grade"], rows=500)
+            >>> len(rows), list(rows.columns)
+            (500, ['age', 'grade'])
         """
         from fedpriv.jobs.synthesis.question import synthesis_question
         from fedpriv.report.synthesis.output import synthesize
@@ -333,6 +371,10 @@ class Study:
         Args:
             names: Some of "membership", "rebuilding" and "audit". Without any, all.
             hide_below: The noise is compared with hiding cells that have fewer rows than this.
+
+        Example:
+            >>> counts = study.table(["age", "grade"], epsilon=0.5)
+            >>> found = study.attack("membership")
         """
         from fedpriv.report.study_attacks.frame import attacks_frame
         from fedpriv.report.study_attacks.present import write_attacks_page
@@ -351,6 +393,11 @@ class Study:
             out: The new folder.
             about: A file with the purpose, the controller and the sign-off. By default the study's
                 about.yaml.
+
+        Example:
+            >>> counts = study.table(["grade"], epsilon=0.5)
+            >>> (study.release("public") / "index.html").exists()
+            True
         """
         from fedpriv.report.study.folder import release_study
 
@@ -361,11 +408,8 @@ class Study:
         if isinstance(by, str):
             raise FedprivError("`tables` takes a list of tables.", f'Write tables([["{by}"]]).')
         each = [[columns] if isinstance(columns, str) else list(columns) for columns in by]
-        study: StudyFolder = self._folder
+        study = self._folder
         return table_question(study.schema, each, study.declared.region_column, **statistic)
-
-
-_QUESTION_COLUMNS = ("number", "question", "epsilon", "of_budget", "time")
 
 
 def _finish(run: "SavedRun") -> None:

@@ -44,6 +44,14 @@ class PrivateFedAvg(FedAvg, Strategy):
         >>> strategy = fedpriv.PrivateFedAvg("schema.yaml", sizes, budget)
         >>> strategy.epsilon  # until `strategy.start(grid)` has asked for something
         0.0
+        >>> class HalfSteps(fedpriv.PrivateFedAvg):
+        ...     def step(self, model, aggregate):
+        ...         return super().step(model, aggregate / 2)
+        ...
+        ...     def model_to_send(self, server_round, region, model):
+        ...         return super().model_to_send(server_round, region, model.round(3))
+        >>> strategy.predict(pandas.DataFrame({"age": [30, 50]})).shape
+        (2, 3)
     """
 
     def __init__(
@@ -102,7 +110,11 @@ class PrivateFedAvg(FedAvg, Strategy):
         return max(math.inf if each is None else each for each in spent)
 
     def predict(self, rows: "pd.DataFrame") -> "pd.DataFrame":
-        """Return the latest global model's predictions, as `Run.predict` does."""
+        """Return the latest global model's predictions, as `Run.predict` does.
+
+        Args:
+            rows: A table with the features' columns, in any order.
+        """
         from fedpriv.models.prediction import Predictor, predict
 
         if (weights := self._job.result()) is None:

@@ -87,11 +87,22 @@ class FedAvg:
         self._recipe, self._velocity, self._averaged = recipe, np.zeros(1), np.zeros(1)
 
     def model_to_send(self, server_round: int, region: str, model: Floats) -> Floats:
-        """Return the flat model that `region` is sent. Override it to treat regions apart."""
+        """Return the flat model that `region` is sent. Override it to treat regions apart.
+
+        Args:
+            server_round: The round's number, from 1.
+            region: The region's name.
+            model: The global model's weights, as one vector.
+        """
         return model
 
     def step(self, model: Floats, aggregate: Doubles) -> Floats:
-        """Return the next global model from the mean update, by the recipe's `ServerStep`."""
+        """Return the next global model from the mean update, by the recipe's `ServerStep`.
+
+        Args:
+            model: The global model's weights, as one vector.
+            aggregate: The regions' mean update, with its noise.
+        """
         if self._damping:
             self._damping.observe(aggregate)
         self._steps += 1

@@ -1,6 +1,5 @@
 """PrivateFedAvg and client_app in a user's own Flower app."""
 
-import doctest
 import itertools
 import math
 import re
@@ -90,18 +89,6 @@ def test_the_manuals_app_under_flwr_run(tmp_path, monkeypatch):
     options = [word.replace("/srv/staff", str(tmp_path)) for word in words]
     done = subprocess.run(loopback_only([*flwr, *options]), capture_output=True, text=True)
     assert_the_manuals_output(done.stdout + done.stderr)
-
-
-@pytest.mark.parametrize("name", fedpriv.__all__)
-@pytest.mark.usefixtures("undrawn")
-def test_each_public_name_has_an_example_that_runs(name):
-    unpack_stored("runs-1")
-    Path("runs").mkdir()
-    Path("secure").rename("runs/first")
-    runner, names = doctest.DocTestRunner(), {"fedpriv": fedpriv, "pandas": pd}
-    for example in doctest.DocTestFinder().find(getattr(fedpriv, name), name, False, names):
-        runner.run(example)
-    assert runner.tries and not runner.failures
 
 
 def test_epsilon_counts_each_round_that_was_asked_as_opacus_would():

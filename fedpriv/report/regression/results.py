@@ -35,10 +35,15 @@ class RegressionResults:
     throughout. Nothing here spends any budget.
 
     Example:
-        >>> study = fedpriv.Study.create("pay", "staff.csv", epsilon=3, schema="schema.yaml")
-        >>> fit = study.regress("left ~ age", epsilon=2)
+        >>> fit = study.regress("quit ~ age + grade", epsilon=2)
         >>> list(fit.params.index)
-        ['Intercept', 'age']
+        ['Intercept', 'grade[T.junior]', 'grade[T.senior]', 'age']
+        >>> fit.conf_int().shape, fit.cov_params().shape, fit.ratios().shape
+        ((4, 2), (4, 4), (3, 3))
+        >>> gap = fit.t_test("grade[T.junior] = grade[T.senior]")
+        >>> bool(fit.wald_test("age = 0, grade[T.junior] = 0").pvalue < 0.05)
+        True
+        >>> by_term, text = fit.wald_test_terms(), fit.summary()
     """
 
     def __init__(self, fit: Fit) -> None:
@@ -91,7 +96,11 @@ class RegressionResults:
         return sentences.findings(self._fit)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the intervals' ends, in the columns 0 and 1. The default is one of 95%."""
+        """Return the intervals' ends, in the columns 0 and 1.
+
+        Args:
+            alpha: The chance that an interval misses. The default gives intervals of 95%.
+        """
         return pd.DataFrame(self._each.conf_int(alpha), self._fit.names)
 
     def cov_params(self) -> pd.DataFrame:
@@ -104,7 +113,11 @@ class RegressionResults:
         )
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return odds ratios, rate ratios, or percentages of a `log` outcome, with intervals."""
+        """Return odds ratios, rate ratios, or percentages of a `log` outcome, with intervals.
+
+        Args:
+            alpha: The chance that an interval misses. The default gives intervals of 95%.
+        """
         if not self._fit.is_multiplicative:
             raise FedprivError(
                 "This regression's coefficients are differences, and no ratios.",
