@@ -126,7 +126,7 @@ class Run:
         """
         from fedpriv.runs.export import export
 
-        return export(self._saved, Path(path))
+        return export(self._saved, Path(path).expanduser())
 
     def predict(
         self, rows: pd.DataFrame, threshold: float | Mapping[str, float] | None = None
@@ -388,7 +388,7 @@ def open_run(path: str | os.PathLike[str], module: sources.Source | None = None)
         >>> fedpriv.open_run("runs/first").summary["training"]["rounds"]
         3
     """
-    saved = SavedRun.open(Path(path))
+    saved = SavedRun.open(Path(path).expanduser())
     saved.require_finished()
     if module is not None and not saved.settings.model.path:
         raise FedprivError(f"The model in {path} is not a module.", "Leave `module` out.")
@@ -416,10 +416,15 @@ def _values(
 def _carry_out(call: Call, table: pd.DataFrame | None) -> Run:
     with call.running():
         saved = create_run(call.settings, call.preparation(table))
-        with reported_on_failure(saved):
-            life.complete(saved)
-        write_report(saved)
+        complete_and_report(saved)
     return Run(saved, call.module)
+
+
+def complete_and_report(saved: SavedRun) -> None:
+    """Do what a run still lacks, and write its report."""
+    with reported_on_failure(saved):
+        life.complete(saved)
+    write_report(saved)
 
 
 def _points(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:

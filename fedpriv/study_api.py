@@ -17,7 +17,6 @@ from fedpriv.study.tables import Precision
 if TYPE_CHECKING:
     from fedpriv.api import Run
     from fedpriv.report.regression.results import RegressionResults
-    from fedpriv.store.run import SavedRun
 
 PathLike = str | os.PathLike[str]
 
@@ -302,12 +301,13 @@ class Study:
             >>> list(run.predict(pandas.read_csv("staff.csv")).columns)
             ['prediction', 'probability_no', 'probability_yes']
         """
-        from fedpriv.api import Run
+        from fedpriv.api import Run, complete_and_report
         from fedpriv.models.hardware import restoring_threads
         from fedpriv.study.models import ask_model
 
         with restoring_threads():
-            return Run(ask_model(self._folder, target, epsilon, settings or {}, _finish))
+            saved = ask_model(self._folder, target, epsilon, settings or {}, complete_and_report)
+        return Run(saved)
 
     def synthesize(
         self,
@@ -349,7 +349,7 @@ class Study:
         from fedpriv.report.synthesis.output import synthesize
         from fedpriv.study.synthesis.frame import Draw
 
-        study, path = self._folder, Path(out) if out else None
+        study, path = self._folder, Path(out).expanduser() if out else None
         question = synthesis_question(
             study.schema,
             study.declared.region_column,
@@ -381,6 +381,10 @@ class Study:
         from fedpriv.study.measures.dispatch import attack_study
         from fedpriv.study.measures.stored import require_unrefuted
 
+        if not all(isinstance(name, str) for name in names):
+            raise FedprivError(
+                "`attack` takes each name by itself.", 'Write attack("membership", "audit").'
+            )
         found = attack_study(self._folder, names, hide_below)
         write_attacks_page(self._folder, found)
         require_unrefuted(self._folder)
@@ -401,8 +405,9 @@ class Study:
         """
         from fedpriv.report.study.folder import release_study
 
-        release_study(self._folder, Path(out), Path(about) if about else None)
-        return Path(out)
+        folder = Path(out).expanduser()
+        release_study(self._folder, folder, Path(about).expanduser() if about else None)
+        return folder
 
     def _question(self, by: Sequence[Any], statistic: Mapping[str, Any]) -> TableQuestion:
         if isinstance(by, str):
@@ -410,12 +415,3 @@ class Study:
         each = [[columns] if isinstance(columns, str) else list(columns) for columns in by]
         study = self._folder
         return table_question(study.schema, each, study.declared.region_column, **statistic)
-
-
-def _finish(run: "SavedRun") -> None:
-    from fedpriv.report.present import reported_on_failure, write_report
-    from fedpriv.runs.lifecycle import complete
-
-    with reported_on_failure(run):
-        complete(run)
-    write_report(run)

@@ -122,3 +122,19 @@ def test_the_example_notebook_runs_in_a_kernel(tmp_path, monkeypatch):
     shown = "".join(each.get("data", {}).get("text/html", "") for each in outputs)
     assert "no attack can pick out" in shown and "sweep_epsilon" in shown
     assert "cannot" not in "".join(each.get("text", "") for each in outputs)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_path_that_starts_with_a_tilde_is_in_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", str(home := Path("home").resolve()))
+    home.mkdir()
+    fedpriv.train(STAFF, schema=yaml.safe_load(SCHEMA), out="~/run", settings=ONE_STEP)
+    fedpriv.open_run("~/run").export("~/model.onnx")
+    study = fedpriv.Study.create("~/study", STAFF, epsilon=3, schema=yaml.safe_load(SCHEMA))
+    study.synthesize(1, ["age"], out="~/rows.csv")
+    (home / "about.yaml").write_text("name: Leavers")
+    assert "Leavers" in (study.release("~/public", "~/about.yaml") / "index.html").read_text()
+    assert (home / "model.onnx").exists() and (home / "rows.csv").exists()
+    assert not Path("~").exists()
+    with pytest.raises(fedpriv.FedprivError, match="each name by itself"):
+        study.attack(["membership"])
