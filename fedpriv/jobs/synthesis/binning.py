@@ -30,6 +30,9 @@ _SIGNIFICANT_DIGITS = 5  # of the range of a number that need not be whole
 _BEND = 0.25  # the usual second difference of a smooth histogram's logarithm
 STANDS_OUT = 3.0  # standard deviations
 _LEAST_COUNT = 1e-6
+# A stretch of so many cells shows rows if its sum is 3.5 standard deviations, and a whole tail if
+# its sum is 2. Beyond those, each cell has at most this fraction of the one before.
+_STRETCHES, _ROWS_IN_A_STRETCH, _ROWS_IN_A_TAIL, _FADING = (1, 2, 4, 8, 16, 32), 3.5, 2.0, 0.8
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ def _on_steps(cuts: Sequence[float], span: Span) -> tuple[float, ...]:
 def _smoothed(grid: Grid, noisy: Doubles, stddev: float) -> Doubles:
     """Return a smooth histogram, but for the cells that stand out from it.
 
-    Its logarithm bends little, so that it dies away where the counts are only noise.
+    Its logarithm bends little, and it dies away towards an end where the counts are only noise.
     """
     assert grid.span and isinstance(grid.cells, NumberAxis)
     if len(noisy) < 4:
@@ -165,7 +168,34 @@ def _smoothed(grid: Grid, noisy: Doubles, stddev: float) -> Doubles:
         max_nfev=25,
     )
     smooth = heights(found.x)
-    return np.asarray(stddev * np.where(np.abs(scaled - smooth) > STANDS_OUT, scaled, smooth))
+    counts = np.where(np.abs(scaled - smooth) > STANDS_OUT, scaled, smooth)
+    return stddev * _faded(_faded(counts, scaled)[::-1], scaled[::-1])[::-1]
+
+
+def _faded(counts: Doubles, noisy: Doubles) -> Doubles:
+    """Let the counts fade after the last cells that show rows. Both are in standard deviations.
+
+    No count is below 0, so noise alone would leave rows all over a generous range, and move the
+    mean far. The last cell is judged by itself, as it holds the values that were clipped.
+    """
+    starts, running = np.arange(len(noisy) - 1), np.r_[0, np.cumsum(noisy[:-1])]
+
+    def score(length: int) -> Doubles:
+        ends = np.minimum(starts + length, len(starts))
+        return np.asarray((running[ends] - running[starts]) / np.sqrt(ends - starts))
+
+    seen = np.flatnonzero(np.max([score(each) for each in _STRETCHES], 0) > _ROWS_IN_A_STRETCH)
+    if not len(seen):
+        return counts
+    last, of_the_tail = seen[-1], score(len(starts))
+    while last + 1 < len(starts) and of_the_tail[last + 1] > _ROWS_IN_A_TAIL:
+        last += 1
+    limits = np.full(len(counts), np.inf)
+    first = np.clip(counts[last], 0, _ROWS_IN_A_STRETCH)  # a fuller cell would have been seen
+    limits[last + 1 :] = first * _FADING ** np.arange(1, len(counts) - last)
+    if noisy[-1] > STANDS_OUT:
+        limits[-1] = np.inf
+    return np.minimum(counts, limits)
 
 
 def _bands(grid: Grid, counts: Doubles, most: int, least: float) -> Ints:

@@ -64,5 +64,17 @@ def test_heaps_are_kept_and_an_empty_tail_gets_few_rows():
     assert counts[90:].sum() < np.maximum(noisy[90:], 0).sum() / 4
 
 
+@pytest.mark.parametrize("centre", [35_000, 500_000, 965_000])
+def test_a_generous_range_gets_no_rows_from_its_noise_and_keeps_those_that_were_clipped(centre):
+    random = np.random.default_rng(0)
+    values = np.r_[random.normal(centre, 6000, 5000), np.full(200, 1e6)]
+    grid = grid_of(Number(name="x", min=0, max=1e6, missing=False), [])
+    exact = np.bincount(positions(grid.cells, values), minlength=grid.cells.size)
+    noisy = exact + random.normal(0, 12, len(exact))
+    counts = np.array(binned(grid, noisy, 12, most=12, least=0).counts)
+    is_far = np.abs(np.r_[0, grid.cells.cuts] - centre) > 200_000
+    assert counts[:-1][is_far[:-1]].sum() < 10 and counts[-1] == pytest.approx(200, abs=40)
+
+
 def test_the_nearest_counts_move_all_that_stay_above_zero_alike():
     assert nearest_parts(np.array([10.0, 4, -3, 0.5]), 12) == pytest.approx([9, 3, 0, 0])
