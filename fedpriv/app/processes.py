@@ -80,6 +80,18 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+@contextlib.contextmanager
+def reserved(port: int) -> Iterator[None]:
+    """Keep `free_port` from giving anyone else a port. A server can still listen on it.
+
+    A program takes seconds to start, in which another node of this machine may pick its port.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", port))
+        yield
+
+
 def wait_until_listening(port: int, process: Process) -> bool:
     """Return False if `process` ends, or takes too long, before it listens on loopback."""
     deadline = time.monotonic() + _START_SECONDS

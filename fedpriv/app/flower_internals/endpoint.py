@@ -112,7 +112,10 @@ class Endpoint:
         options = ["--host", "127.0.0.1", "--port", str(self.port)]
         options += ["--isolation", "process", "--superexec-auth-secret-file", "secret"]
         quiet = {"FLWR_LOG_LEVEL": "ERROR", **processes.child_environment(home)}  # no line a poll
-        with processes.supervised(command + options, quiet, home) as process:
+        with (
+            processes.reserved(self.port),
+            processes.supervised(command + options, quiet, home) as process,
+        ):
             if not processes.wait_until_listening(self.port, process):
                 raise FedprivError(f"Flower's {name} did not start.", "Its output is above.")
             yield process

@@ -31,13 +31,14 @@ from fedpriv.deploy.node.check import Unreachable, check_connection, without_com
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.models.hardware import use_threads
 from fedpriv.privacy.spends import budget_after
-from fedpriv.strategies.messages import REFUSED
+from fedpriv.strategies.messages import HELLO, KEY_EXCHANGE, REFUSED
 
 _WATCH_SECONDS = 1  # between two looks at whether the SuperNode still runs
 _RETRY_SECONDS = 3
 _ENTRY_POINT = "fedpriv.app.client:app"
 _FILES_WITHOUT_CODE = {"README.md", "pyproject.toml", ".info/CONTENT"}
 _LARGEST_DESCRIPTION = 2**16
+_IN_THE_LOG = {HELLO: "a greeting", KEY_EXCHANGE: "a message about keys"}
 
 
 def run_node(kit: RegionKit) -> NoReturn:
@@ -135,7 +136,7 @@ def _answer_task(task: RuntimeTask, kit: RegionKit) -> None:
         # Left unfinished, the task expires and the SuperNode sends an error in its place.
         logging.getLogger(__name__).exception("A message could not be fetched or answered")
         return
-    kind = message.metadata.message_type[:40]
+    kind = _IN_THE_LOG.get(message.metadata.message_type, "a request")
     notify(f"Refused {kind}: {reply.error.reason}" if reply.has_error() else f"Answered {kind}.")
 
 
