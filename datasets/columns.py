@@ -1,5 +1,7 @@
 """A schema's columns as a study sees them: any of them can be tabulated, or be predicted."""
 
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from fedpriv.core.continuous_target import STEP, ContinuousTarget
 from fedpriv.core.errors import FedprivError, did_you_mean
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.drafting.draft import positive_last
+from fedpriv.datasets.encoding import Values
 from fedpriv.datasets.records import Records
 from fedpriv.datasets.schema import Category, Date, Feature, Number, Schema, Target, fold
 
@@ -44,15 +47,38 @@ def find_feature(schema: Schema, name: str) -> Feature:
     raise FedprivError(f"The study has no column {name} that can be used in this way.", fix)
 
 
+class _ByName(Mapping[str, NDArray[Any]]):
+    """The features' values by their names, and then the target's."""
+
+    def __init__(
+        self, schema: Schema, features: Values, target: Mapping[str, NDArray[Any]]
+    ) -> None:
+        self._positions = {feature.name: at for at, feature in enumerate(schema.features)}
+        self._features, self._target = features, target
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self._target[name] if name in self._target else self._features[self._positions[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self._positions, self._target)
+
+    def __len__(self) -> int:
+        return len(self._positions) + len(self._target)
+
+
 def columns_of(
     records: Records, rows: Ints | slice, regions: tuple[str, ...], region: Ints
 ) -> Columns:
     """Return some of the records. `region` gives each of `rows` its position in `regions`."""
     schema = records.encoding.schema
-    values = {f.name: own[rows] for f, own in zip(schema.features, records.values, strict=True)}
-    if target := schema.optional_target:
-        y, continuous = records.y[rows], target.continuous
-        values[target.column] = _decoded(y, continuous) if continuous else y
+    # Taking all rows touches no feature, which a study then need not read.
+    is_all = isinstance(rows, slice) and rows == slice(None)
+    features = records.values if is_all else [own[rows] for own in records.values]
+    target = {}
+    if rule := schema.optional_target:
+        y = records.y[rows]
+        target[rule.column] = _decoded(y, rule.continuous) if rule.continuous else y
+    values = _ByName(schema, features, target)
     person = records.person[rows] if schema.person else None
     weight = None if records.weight is None else records.weight[rows]
     return Columns(values, regions, region, person, weight)

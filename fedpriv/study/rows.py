@@ -1,6 +1,7 @@
 """The records of a study on one machine, kept in its private folder as they were when it began."""
 
 import glob
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,6 @@ import pandas as pd
 from fedpriv.core import files
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Tensors
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets.columns import as_targets, columns_of, find_feature, predicting
 from fedpriv.datasets.division import StableDraws, kept_rows
@@ -78,9 +78,9 @@ def load(study: StudyFolder) -> Records:
 
 def as_kept(study: StudyFolder) -> Records:
     """Return the records that the study's answers are about, whatever has become of its file."""
-    tensors, notes = files.read_tensors(study.path / _ROWS)
-    files.require_format(study.path / _ROWS, notes, FORMAT)
-    return _unpacked(study.schema, tensors, notes)
+    tensors = files.TensorFile(study.path / _ROWS)
+    files.require_format(study.path / _ROWS, tensors.notes, FORMAT)
+    return _unpacked(study.schema, tensors)
 
 
 def for_training(records: Records, target: str) -> Records:
@@ -123,22 +123,33 @@ def _compact(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _restored(values: np.ndarray) -> np.ndarray:
-    """Return a feature's numbers, or its positions among categories, as they were read."""
-    return values.astype(np.float64 if values.dtype.kind == "f" else np.int16, copy=False)
+class _StoredValues(Sequence[np.ndarray]):
+    """The features' values. Each is restored on its first use: most questions use few columns."""
+
+    def __init__(self, tensors: files.TensorFile, count: int) -> None:
+        self._tensors, self._count = tensors, count
+        self._restored: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, position: int) -> np.ndarray:  # type: ignore[override]  # no slices
+        at = range(self._count)[position]
+        if at not in self._restored:
+            stored = self._tensors[f"values/{at}"]
+            as_read = np.float64 if stored.dtype.kind == "f" else np.int16
+            self._restored[at] = stored.astype(as_read, copy=False)
+        return self._restored[at]
 
 
-def _unpacked(schema: Schema, tensors: Tensors, notes: files.Json) -> Records:
-    keys, weight, groups = map(tensors.get, _OPTIONAL)
-    rows, home = np.arange(len(tensors["y"])), None
-    if "home" in tensors:
-        home = pd.Categorical(notes["spellings"])[tensors["home"]]
+def _unpacked(schema: Schema, tensors: files.TensorFile) -> Records:
+    keys, weight, groups, home = map(tensors.get, (*_OPTIONAL, "home"))
+    notes, y = tensors.notes, tensors["y"]
+    rows = np.arange(len(y))
     return Records(
         encoding=Encoding(schema),
-        values=[_restored(tensors.pop(f"values/{at}")) for at in range(len(schema.features))],
-        y=tensors["y"].astype(np.int64)
-        if schema.optional_target
-        else np.zeros(len(rows), np.int64),
+        values=_StoredValues(tensors, len(schema.features)),
+        y=y.astype(np.int64) if schema.optional_target else np.zeros(len(y), np.int64),
         source=rows,
         person=rows if keys is None else pd.factorize(keys)[0],
         person_keys=keys,
@@ -147,7 +158,7 @@ def _unpacked(schema: Schema, tensors: Tensors, notes: files.Json) -> Records:
         notices=(),
         weight=weight,
         groups=groups,
-        home=home,
+        home=None if home is None else pd.Categorical(notes["spellings"])[home],
         writing=Writing.from_dict(notes["writing"]),
     )
 
