@@ -35,4 +35,6 @@ def main(argv: list[str]) -> None:
     with orderly_stop():
         found = ask_check(opened, given.columns, epsilon, given.again)
     check.print_check(found)
+    if found.faults and opened.kit:
+        say("Once a region has mended its file and restarted its node, check with --again.")
     say(budget_sentence(opened.account()))

@@ -5,7 +5,6 @@ import contextlib
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
+    from fedpriv.store.run import SavedRun
     from fedpriv.study.folder import StudyFolder
 
 _STUDY = """Create a study: a folder with one table, one privacy budget, and every answer.
@@ -42,6 +42,7 @@ _TRAIN_EXAMPLES = """
   fedpriv train pay quit --epsilon 1
   fedpriv train pay salary --epsilon 1 model=additive
 """
+_BANDS = 10  # about as many as a table cuts a number into
 # Each option of `fedpriv study` that stands for a key of `dataset`.
 _ROLES = {
     "region": ("COLUMN", "the column that says where a row belongs"),
@@ -87,7 +88,8 @@ def study(argv: list[str]) -> None:
         dataset, epsilon = with_values({}, values).dataset, number("epsilon", given.epsilon)
         created = creation.create_study(given.folder, None, dataset, epsilon, delta)
     _show(created)
-    first = shlex.quote(created.schema.features[0].name)
+    sizes = {each.name: len(getattr(each, "categories", ())) for each in created.schema.features}
+    first = shlex.quote(min(sizes, key=lambda name: sizes[name] or _BANDS))  # of fewest cells
     return say(
         f"Next: fedpriv table {shlex.quote(str(given.folder))} {first} --epsilon {epsilon / 6:.1g}"
     )
@@ -166,14 +168,17 @@ def train(argv: list[str]) -> None:
 
     opened = creation.open_study(given.folder)
     epsilon = number("epsilon", given.epsilon) if given.epsilon else None
-    finish = partial(carry_out, work=complete, details=given.details)
+
+    def finish(run: "SavedRun") -> None:
+        if run.recipe.charged:
+            say(
+                "The model's ε below is larger than this question's. It includes the ranges, "
+                "categories and sizes that the model uses, which the study has paid for already."
+            )
+        carry_out(run, work=complete, details=given.details)
+
     with orderly_stop():
         run = ask_model(opened, given.target, epsilon, _values(given.settings), finish)
-    if run.recipe.charged:
-        say(
-            "The model's ε above includes what it uses of the study's first answers: the columns' "
-            "ranges and categories, or the regions' sizes. The study pays for those only once."
-        )
     say(f"To use the model: fedpriv predict {shlex.quote(str(run.path))} FILE")
     say(budget_sentence(opened.account(), like_the_last=True))
 
@@ -181,7 +186,7 @@ def train(argv: list[str]) -> None:
 def _show(opened: "StudyFolder") -> None:
     from fedpriv.datasets.columns import all_features
     from fedpriv.report import trust
-    from fedpriv.report.study.account import budget_sentence, question_rows
+    from fedpriv.report.study.account import budget_sentence, question_rows, ranges_sentence
     from fedpriv.report.toolkit import numbers
 
     account, schema = opened.account(), opened.schema
@@ -190,6 +195,8 @@ def _show(opened: "StudyFolder") -> None:
         *(f.name for f in all_features(schema)),
     ]
     say(f"The columns of {opened.path}: {', '.join(names)}.")
+    if opened.declared.drafts and (ranges := ranges_sentence(schema)):
+        say(ranges)
     most = numbers.several(schema.rows_per_person, "row")
     unit = f"a person with up to {most}" if schema.person else "one record"
     say(f"ε protects {unit}, at δ = {account.budget.delta:g}.")
@@ -208,6 +215,7 @@ def _show(opened: "StudyFolder") -> None:
             for r in rows
         ]
         show_table(["Question", "ε by itself", "Of the budget"], cells)
+        say("The percentages add up. The questions' ε do not: together they cost less.")
     say(budget_sentence(account))
     if opened.kit and account.colluders:
         say(trust.shared_noise(account.colluders, account.spent_without_aggregation))

@@ -201,18 +201,18 @@ def cost_card(metric: MetricName, reference: float, value: float, text: str) -> 
     )
 
 
-def cases(schema: Schema) -> str:
+def cases(schema: Schema, with_errors: bool = True) -> str:
     """Return sentences that define a case, a false alarm and a miss for this target."""
     if not schema.classes:
         return ""
     if len(schema.classes) > 2:
         return "Where a score speaks of cases, it is the average over each answer as the case."
     column, answer = map(isolated, (schema.target.column, schema.classes[1]))
-    return (
-        f"A case is a record whose “{column}” is “{answer}”. False alarms are the proportion of "
-        "other records that the model takes for cases. Misses are the proportion of cases that it "
-        "does not find."
+    errors = (
+        " False alarms are the proportion of other records that the model takes for cases. Misses "
+        "are the proportion of cases that it does not find."
     )
+    return f"A case is a record whose “{column}” is “{answer}”." + errors * with_errors
 
 
 def rebuilt(result: InversionScores) -> str:

@@ -147,7 +147,10 @@ def test_a_model_on_one_machine_trusts_the_curator_and_has_one_epsilon(capsys):
 def test_the_commands_print_the_figures_and_what_is_left(capsys):
     staff().to_csv("staff.csv", index=False)
     assert main(["study", "pay", "staff.csv", "--region", "office", "--epsilon", "3"]) == 0
-    assert "trusted curator" in said(capsys)
+    created = said(capsys)
+    assert "trusted curator" in created and "Next: fedpriv table pay gender " in created
+    assert re.search(r"drafted ranges.*: grade 1 to 4; salary [\d,]+ to [\d,]+\.", created)
+    assert re.search(r"([\d.]+%) The percentages add up\..* \1 of the budget is used", created)
     words = ["table", "pay", "gender", "--mean", "salary", "--where", "grade>=3", "--epsilon", "1"]
     assert main([*words, "--preview"]) == 0 and "Nothing was spent" in said(capsys)
     assert main(words) == 0

@@ -106,6 +106,14 @@ def test_the_folder_has_every_answer_once(asked):
     assert said.count("whoever runs it is a trusted curator") == 1
 
 
+def test_a_models_noisier_shares_by_region_give_way_to_a_table_of_them(asked):
+    assert "How the regions differ" in text_of(asked[1])
+    study = fedpriv.Study(shutil.copytree(asked[0].path, "pay"))
+    study.table(["office", "quit"], share=True, epsilon=0.5)
+    said = text_of(study.release("public"))
+    assert "How the regions differ" not in said and "sampling error comes on top" in said
+
+
 def test_the_total_counts_all_that_was_asked_and_is_the_only_guarantee(asked):
     study, release = asked
     mu = np.linalg.norm([mu_of(each) for each in (0.3, 0.5, 0.5, 0.4, 1)])

@@ -18,7 +18,7 @@ from fedpriv.queries.cells import CategoryAxis, NumberAxis, category_labels
 
 ColumnAxis = CategoryAxis | NumberAxis
 
-_REST = "(any other)"
+REST = "(a rarer label)"
 _MOST_CODES = 20  # a whole number with no more values is taken for the codes of a category
 _MOST_LABELS, _RARE = 6, 0.03  # beyond the two commonest, a rarer label gets no cell of its own
 _BAND_LEVELS = (0.12, 0.35, 0.65, 0.88)  # an amount is cut at these quantiles
@@ -109,7 +109,7 @@ def _of_labels(
     axis = _grouped(
         fine_axis(feature), (cell_of.get(at, len(cell_of)) for at in range(len(labels)))
     )
-    names = (*(labels[at] for at in cell_of), _REST)[: axis.size]
+    names = (*(labels[at] for at in cell_of), REST)[: axis.size]
     blank_cells = tuple(cell_of[at] for at in blank)
     return Cells(feature, axis, names, blank_cells, codes=tuple(range(len(common))))
 

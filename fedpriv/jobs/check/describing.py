@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from fedpriv.core.result import Estimate
 from fedpriv.jobs.check import faults, swaps
+from fedpriv.jobs.check.cells import REST
 from fedpriv.jobs.check.counts import CLEAR, LIKELY, Counts
 from fedpriv.jobs.check.question import Difference
 
@@ -35,8 +36,9 @@ def differences(
         )
         shares = [counts.shares(place == at, place >= 0) for at in place]
         own, errors = np.stack([(each.values, each.errors) for each in shares], axis=2)
-        gaps = np.abs(own - rest)
+        gaps = np.abs(own.clip(0, 1) - rest.clip(0, 1))
         is_clear = gaps > np.maximum(_WORTH_TELLING, reach * np.hypot(errors, rest_error))
+        is_clear &= np.not_equal(counts.cells.labels, REST)  # which lumps unlike labels together
         gaps *= is_clear & (is_sound & counts.sizeable)[:, None]
         for region in np.flatnonzero(gaps.any(axis=1)).tolist():
             at = (region, gaps[region].argmax())

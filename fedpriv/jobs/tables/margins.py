@@ -64,7 +64,7 @@ def _margin(plan: TablePlan, table: Axes, noise: float, rows: float | None) -> t
         return margin, f"19 times in 20, the noise moves a {statistic} by under {_short(margin)}."
     groups = plan.layout.cells_of(table[:-1] if statistic == "share" else table)
     size = max(rows / groups, 1) if rows else _ROWS_IN_A_CELL
-    cell = f"{size:,.0f} rows"
+    cell = f"{'an average' if rows else 'a'} group of {size:,.0f} rows"
     if plan.question.weighted:
         size, cell = size * _USUAL_WEIGHT, f"{cell} whose weights average a quarter of the cap"
     if amount is None:
@@ -73,21 +73,21 @@ def _margin(plan: TablePlan, table: Axes, noise: float, rows: float | None) -> t
         variance = residuals.variance(table) + max(of_group * (1 - 2 / parts), 0)
         margin = noise * math.sqrt(variance) / size
         points = f"{_short(100 * margin)} percentage points"
-        return margin, f"19 times in 20, the noise moves a share of {cell} by under {points}."
+        return margin, f"19 times in 20, the noise moves a share in {cell} by under {points}."
     width = amount.high - amount.low
     if statistic == "mean":
         # A mean's noise is largest at an end of its range.
         margin = of_a_cell * math.hypot(1 / SUM_SCALE, 1 / COUNT_SCALE) * width / 2 / size
         return (
             margin,
-            f"19 times in 20, the noise moves a mean of {cell} by under {_short(margin)}.",
+            f"19 times in 20, the noise moves a mean in {cell} by under {_short(margin)}.",
         )
     level = plan.question.level or 0.5
     bins_on_each_side = USUAL_BINS / 2 + 1
     ranks = noise * math.sqrt(bins_on_each_side * (level**2 + (1 - level) ** 2))
     fraction = ranks / Histograms.scale(plan.layout) / size
     return fraction * width, (
-        f"19 times in 20, the noise moves a quantile of {cell} by under about "
+        f"19 times in 20, the noise moves a quantile in {cell} by under about "
         f"{_short(100 * fraction)} percentiles. That is {_short(fraction * width)} "
         "if the values are spread evenly over their range."
     )

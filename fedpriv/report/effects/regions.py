@@ -49,7 +49,8 @@ def regions_table(found: Explanation, regions: RegionLevels) -> ReportTable:
     note = (
         f"The {regions.measure} is of the region's records that were trained on, with a 95% "
         "interval for the noise. The effect is how far the model moves a like record in that "
-        "region. It is shrunk towards the whole, the more so for a small region."
+        "region. It is shrunk towards the whole, the more so for a small region. Its error is not "
+        "known, so do not quote it as a statistic."
     )
     return ReportTable(
         "region_levels", f"{_subject(found, regions)}, by region", columns, rows, note

@@ -21,7 +21,7 @@ _MOST_LISTED = 12
 _WEAK = 0.25
 _RISKS = (
     (1e-6, "Singling out", "Describes one {unit} of the data, and no other"),
-    (1e-4, "Singling out", "The same, with a lead on that {unit}"),
+    (1e-4, "Singling out", "Does the same, and has a clue to that {unit} already"),
     (0.01, "Membership", "Names a {unit} as being in the data"),
     (0.1, "Inference", "Guesses a hidden value that is hard to guess"),
     (0.5, "Inference", "Guesses a hidden yes or no"),
@@ -62,7 +62,7 @@ def publishers_facts(about: About, made: list[tuple[str, str]]) -> list[tuple[st
     """Return what the publisher says of a release, around the facts of how it was `made`."""
     return [
         ("Purpose", about.purpose or _UNSTATED),
-        ("For whom", about.population or _UNSTATED),
+        ("Whose records", about.population or _UNSTATED),
         *made,
         ("Controller", about.controller or _UNSTATED),
         *[("Contact", about.contact or "")] * bool(about.contact),
@@ -74,8 +74,9 @@ def guarantee_sections(facts: Guaranteed, claims: Claims) -> list[Section]:
     privacy = facts.privacy
     guarantee = [
         ("ε and δ", f"ε = {numbers.epsilon(privacy.epsilon)} at δ = "
-         f"{numbers.delta(privacy.delta)}. With or without any one unit, this release was about "
-         "as likely. ε limits the gap, and δ (delta) is a small chance that the limit slips."),
+         f"{numbers.delta(privacy.delta)}. This release would have been about as likely "
+         f"without any one {_unit(facts)}. ε limits how much the two chances differ, and δ (delta) "
+         "is a small chance that the limit slips."),
         ("Unit", statements.unit(facts)),
         ("Holds against", statements.against(facts)),
         ("Covered", claims.covered),
@@ -129,7 +130,7 @@ def how_well(facts: ReleaseFacts) -> Section:
     )
     return Section(
         "How well it predicts",
-        wording.cases(facts.schema),
+        wording.cases(facts.schema, with_errors=bool(groups.rows)),
         tables=[table for table in (scores, groups) if table.rows],
         charts=figures.by_group(utility),
         notes=usefulness.harms(utility),
@@ -144,6 +145,10 @@ def _one_in(fraction: float) -> str:
     return f"1 in {numbers.count(round(odds - odds % 10 ** (len(str(odds)) - 2)))}"
 
 
+def _unit(facts: Guaranteed) -> str:
+    return "person" if facts.schema.person else "record"
+
+
 def _risks(facts: Guaranteed) -> ReportTable:
     columns = (
         TableColumn("risk", "Risk"),
@@ -151,7 +156,7 @@ def _risks(facts: Guaranteed) -> ReportTable:
         TableColumn("without", "…would succeed anyway", _one_in),
         TableColumn("with", "…succeeds at most", _one_in),
     )
-    unit = "person" if facts.schema.person else "record"
+    unit = _unit(facts)
     rows = [
         [kind, what.format(unit=unit), chance, facts.success[chance]]
         for chance, kind, what in _RISKS

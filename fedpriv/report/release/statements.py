@@ -22,6 +22,7 @@ POST_PROCESSING = (
     "Calibration, the threshold, the scores and the features' effects are computed from the noisy "
     "model and noisy counts."
 )
+_SMALL_EPSILON = 1.5
 _MECHANISMS = {
     "dp_sgd": "Each region clips every record's gradient, and adds Gaussian noise at each step "
     "(DP-SGD, with Poisson sampling).",
@@ -208,7 +209,10 @@ def arithmetic(facts: Guaranteed) -> str:
 def hazards(facts: Guaranteed, claims: Claims) -> list[tuple[str, bool, str]]:
     """Return the hazards of NIST SP 800-226: each with whether it needs attention, and why."""
     privacy, schema, epsilon = facts.privacy, facts.schema, facts.privacy.epsilon or 0
-    size = "It is so large that some records may be exposed." if epsilon > LARGE_EPSILON else ""
+    size = f"Above {_SMALL_EPSILON}, judge it by the limits on an attacker in the table above."
+    if epsilon > LARGE_EPSILON:
+        size = "It is so large that some records may be exposed."
+    is_large = epsilon > _SMALL_EPSILON
     large_delta = privacy.delta > 1e-5 or "large_delta" in privacy.caveats
     delta = "That is above one in 100,000, or above one in a region's records." * large_delta
     bounds = "The publisher declares the ranges and categories public. That cannot be checked here."
@@ -218,7 +222,7 @@ def hazards(facts: Guaranteed, claims: Claims) -> list[tuple[str, bool, str]]:
             "publisher declares any later edit public. That cannot be checked here."
         )
     return [
-        ("A large ε", epsilon > 1.5, f"ε is {numbers.epsilon(epsilon)}. {size}"),
+        ("A large ε", is_large, f"ε is {numbers.epsilon(epsilon)}. {size * is_large}"),
         ("A large δ", large_delta, f"δ is {numbers.delta(privacy.delta)}. {delta}"),
         ("A unit smaller than a person", not schema.person, unit(facts)),
         ("Bounds read from the data", False, bounds),

@@ -1,11 +1,13 @@
-"""What a study has asked and what is left of its budget, in words."""
+"""What a study has drafted and asked, and what is left of its budget, in words."""
 
 from typing import NamedTuple
 
+from fedpriv.datasets.schema import Category, Schema
+from fedpriv.jobs.tables.bands import shown, value_of
 from fedpriv.report.toolkit import numbers
 from fedpriv.store.study_ledger import Account
 
-_MOST_COUNTED = 1000
+_MOST_COUNTED, _MOST_RANGES = 1000, 12
 
 
 class QuestionRow(NamedTuple):
@@ -26,9 +28,22 @@ def question_rows(account: Account) -> list[QuestionRow]:
     return rows
 
 
+def ranges_sentence(schema: Schema) -> str:
+    """Return the ranges of a drafted schema's numbers and dates, or "" if it has none."""
+    ranges = [
+        f"{each.name} {' to '.join(shown(each, value_of(each, x)) for x in (each.min, each.max))}"
+        for each in schema.features
+        if not isinstance(each, Category)
+    ]
+    if len(ranges) > _MOST_RANGES:
+        ranges[_MOST_RANGES:] = [f"and {len(ranges) - _MOST_RANGES} more in study.json"]
+    return f"The drafted ranges, which can be too wide: {'; '.join(ranges)}." if ranges else ""
+
+
 def budget_sentence(account: Account, like_the_last: bool = False) -> str:
     """Return what is spent and left. As ε does not add up, what is left is no difference."""
     spent = (
+        f"{numbers.percent((account.mu / account.budget.mu) ** 2)} of the budget is used. "
         f"The study has spent ε = {numbers.epsilon(account.spent)} of {account.budget.epsilon:g}."
     )
     if not account.left:

@@ -19,11 +19,13 @@ from fedpriv.study.tables import Table
 
 Place = tuple[int, ...]  # of a cell: its position along each column
 
-COVERS = {
-    "records": "The 95% intervals allow for the noise, and cover the figures of these records.",
+_COVERS = {
+    "records": "The 95% intervals allow only for the privacy noise. If these records are a sample, "
+    "sampling error comes on top.",
     "population": "The 95% intervals allow for the noise and the sampling, and cover the figures "
     "of the population.",
 }
+_SHARES = "Shares may not add up to 100%, as even an empty cell gets noise."
 LOST = "cannot be told from the noise"
 
 _MOSTLY = 0.8  # of a label's figures
@@ -55,8 +57,9 @@ class Cells:
         self.name, self.label = f"table-{number}", f"Table {number}"
         self.title, self.condition = isolated(figures.title), isolated(question.condition)
         self.is_weighted = question.weighted
-        # What each figure is, such as "Mean salary".
         is_share, unfiltered = figures.statistic == "share", question.replace(condition="")
+        self.notes = [_COVERS[figures.covers], *[_SHARES] * is_share, *figures.notes]
+        # What each figure is, such as "Mean salary".
         self.measure = "Share" if is_share else isolated(unfiltered.title(()))
         self.columns = [
             _column(name, [own[at] for at in order], name in ranged)

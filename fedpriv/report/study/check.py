@@ -22,7 +22,7 @@ _CAUSES = {
     "codes": ("Its labels look swapped or recoded.", "values"),
 }
 _DIFFERENCES = "Where regions differ, with no sign of a fault"
-_INTERVALS = "The 95% intervals allow for the noise and the sampling, and hold all at once."
+_INTERVALS = "The intervals allow for noise and sampling. 19 times in 20, all are right together."
 _MECHANISM = (
     "The check of the regions' data reads tables of counts with Gaussian noise, in stages. Each "
     "stage's cells are chosen from the noisy counts before it."
@@ -43,7 +43,7 @@ def print_check(found: Checked) -> None:
         rows = [[f"{a} ({b})" if b else a for a, b in row] for row in cells]
         show_table([column.heading or "" for column in columns], rows, labels=3)
         more = len(found.differences) - len(rows)
-        say(_INTERVALS + f" The release and Python have {more:,} more differences." * bool(more))
+        say(_INTERVALS + f" {more:,} more are not shown." * bool(more))
     say("\n" + sentence("\n".join(_limits(found))))
 
 
@@ -136,8 +136,8 @@ def _limits(found: Checked) -> list[str]:
         )
     elif found.blind_to_swaps:
         notes.append(
-            f"It may miss swapped labels in {_named(found.blind_to_swaps, 'column')}: no other "
-            "column tells them apart clearly enough."
+            f"It may miss swapped labels in {_named(found.blind_to_swaps, 'column')}. A swap "
+            "shows in how the labels go with another column, and these go with none clearly enough."
         )
     if found.absent:
         notes.append(f"It had no answer from {_named(found.absent, 'region')}.")

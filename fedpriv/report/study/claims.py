@@ -72,7 +72,7 @@ def contents(facts: StudyFacts) -> str:
 def records(facts: StudyFacts) -> str:
     text = "Those of one table, all on one machine."
     if facts.rows:
-        text = f"About {numbers.count(float(f'{facts.rows:.2g}'))} records, all on one machine."
+        text = f"About {numbers.count(float(f'{facts.rows:.3g}'))} records, all on one machine."
     if facts.deployed:
         regions = numbers.several(facts.regions, "region")
         text = f"Those of {regions}, which kept them on their own machines."
@@ -82,7 +82,7 @@ def records(facts: StudyFacts) -> str:
 def spending_table(facts: StudyFacts) -> ReportTable:
     columns = (
         TableColumn("question", "Question"),
-        TableColumn("share", "Part of the total", numbers.percent, missing="added on top"),
+        TableColumn("share", "Part of what was spent", numbers.percent, missing="added on top"),
         TableColumn("epsilon", "ε by itself", numbers.epsilon),
         TableColumn("result", "In this release"),
     )

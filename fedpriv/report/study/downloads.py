@@ -10,7 +10,7 @@ from typing import Any
 
 from fedpriv.core import files
 from fedpriv.core.console import printable, unfenced
-from fedpriv.report.study.cells import COVERS, LOST, Cells
+from fedpriv.report.study.cells import LOST, Cells
 from fedpriv.report.toolkit.table import ReportTable
 
 MEANINGS = {
@@ -43,11 +43,7 @@ def workbook(
     contents += [[], *facts, [], *([f"Column “{key}”", text] for key, text in MEANINGS.items())]
     _Sheet(book, "Contents", [22, 110]).write([title], [], contents, wrapped=True)
     for cells in tables:
-        notes = [
-            f"{cells.label}: {cells.title}",
-            COVERS[cells.figures.covers],
-            *cells.figures.notes,
-        ]
+        notes = [f"{cells.label}: {cells.title}", *cells.notes]
         if cells.lost.any():
             notes.append(f"A figure in grey italics, with “yes” under “lost”, {LOST}.")
         if cells.lost.size > _MOST_IN_A_SHEET:

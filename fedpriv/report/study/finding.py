@@ -17,7 +17,11 @@ from fedpriv.report.toolkit import numbers
 
 _TAIL = 0.025
 _NOT_EQUAL = "That does not show that there is none: the intervals leave room for one."
-_NO_CAUSE = "The table shows how the groups differ, and not why."
+_NO_CAUSE = {
+    "records": "The table shows how the groups of these records differ. It does not show why, or "
+    "that the same holds in a wider population.",
+    "population": "The table shows how the groups differ, and not why.",
+}
 
 
 class Finding(NamedTuple):
@@ -145,7 +149,7 @@ def _gap(cells: Cells, bounds: _Bounds) -> Finding | None:
         f"{_where(cells, bottom, again=True)} ({less})."
     )
     intervals = f"Their 95% intervals are {cells.interval(top)}, and {cells.interval(bottom)}."
-    return Finding(sentence, f"{intervals} {_NO_CAUSE}")
+    return Finding(sentence, f"{intervals} {_NO_CAUSE[cells.figures.covers]}")
 
 
 def _widest_gap_in_a_share(cells: Cells, bounds: _Bounds) -> Finding | None:
@@ -192,4 +196,4 @@ def _across_groups(cells: Cells, bounds: _Bounds) -> Finding | None:
     if compared.size > groups:
         left_out = numbers.several(compared.size - groups, "group")
         detail.append(f"Not compared: {left_out} with a figure that is lost in the noise.")
-    return Finding(f"{sentence}.", " ".join([*detail, _NO_CAUSE]))
+    return Finding(f"{sentence}.", " ".join([*detail, _NO_CAUSE[cells.figures.covers]]))

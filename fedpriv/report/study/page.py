@@ -16,7 +16,7 @@ from fedpriv.report.release import page as release
 from fedpriv.report.release import statements
 from fedpriv.report.release.statements import Claims
 from fedpriv.report.study import claims as words
-from fedpriv.report.study.cells import COVERS, LOST, Cells, Place
+from fedpriv.report.study.cells import LOST, Cells, Place
 from fedpriv.report.study.chart import chart
 from fedpriv.report.study.finding import finding
 from fedpriv.report.study.parts import Part
@@ -26,13 +26,14 @@ from fedpriv.report.toolkit.table import ReportTable, TableColumn, Worded
 from fedpriv.runs.release.about import About
 from fedpriv.runs.release.facts import ReleaseFacts
 from fedpriv.study.release import StudyFacts
+from fedpriv.study.tables import Table
 
 WORKBOOK = "tables.xlsx"
 
 _MOST_POINTS, _MOST_CHARTS = 10, 50  # of the tables
 _MOST_ACROSS, _MOST_BESIDE_A_CHART, _MOST_UNFOLDED = 12, 3, 30  # columns, columns, and rows
 _CELLS_OF_A_TABLE, _CELLS_OF_THE_PAGE = 2000, 30_000
-_SHORT_HEADING = 20  # characters
+_SHORT_HEADING, _SHORT_NAME = 20, 14  # characters; a name has no space to be wrapped at
 _CURATOR = (
     "One machine held all the records, so whoever runs it is a trusted curator: ε protects against "
     "the readers of this release, and not against the curator."
@@ -55,7 +56,7 @@ def study_page(
         findings += part.sections
         points.append(_point(part.sections[0]))
     for number, model in enumerate(facts.models, 1):
-        findings += (own := _model_sections(model, number))
+        findings += (own := _model_sections(model, number, facts.tables))
         points.append(_point(own[0]))
     epsilon = numbers.epsilon(facts.privacy.epsilon)
     protects = f"Noise protects the {wording.protected(facts.privacy)} behind all of this"
@@ -113,7 +114,7 @@ def _table_section(cells: Cells, most_cells: int, with_chart: bool) -> Section:
     drawn = chart(cells) if with_chart else None
     narrow = bool(drawn and not drawn.is_wide and len(table.columns) <= _MOST_BESIDE_A_CHART)
     is_open = len(table.rows) <= _MOST_UNFOLDED * (2 if narrow else 1)
-    notes = [COVERS[cells.figures.covers], *map(isolated, cells.figures.notes)]
+    notes = list(map(isolated, cells.notes))
     left_out = [
         f"“{label}” of {column.name}"
         for column, shown in zip(cells.columns, cells.shown, strict=True)
@@ -121,9 +122,8 @@ def _table_section(cells: Cells, most_cells: int, with_chart: bool) -> Section:
         if len(shown) < len(column.labels) and at not in shown
     ]
     if left_out:
-        notes.insert(
-            0, f"In the files alone, as hardly more than noise: {numbers.listing(left_out)}."
-        )
+        why = "as they hold little but noise"
+        notes.insert(0, f"Left out here, but in the CSV file, {why}: {numbers.listing(left_out)}.")
     if cells.lost[np.ix_(*cells.shown)].any():
         notes.insert(0, f"A figure marked * {LOST}, so do not quote it.")
     return Section(
@@ -162,9 +162,9 @@ def _table(cells: Cells, most_cells: int) -> ReportTable:
     if across is not None:
         column, width = cells.columns[across], sizes[across]
         headings = [column.labels[at] for at in cells.shown[across]]
-        if len(column.name) + max(map(len, headings)) <= _SHORT_HEADING:
+        if len(column.name) <= min(_SHORT_NAME, _SHORT_HEADING - max(map(len, headings))):
             headings = [f"{column.name}: {label}" for label in headings]
-        note = f"The columns are by {column.name}. The small figures are 95% intervals."
+        note = f"Each value of {column.name} has a column. The small figures are 95% intervals."
     columns = [TableColumn("", cells.columns[at].name) for at in down]
     columns += [TableColumn("", heading, repr) for heading in headings]
     places = product(*(cells.shown[at] for at in down))
@@ -174,7 +174,7 @@ def _table(cells: Cells, most_cells: int) -> ReportTable:
     return ReportTable(cells.name, cells.title, columns, rows, note.strip())
 
 
-def _model_sections(model: ReleaseFacts, number: int) -> list[Section]:
+def _model_sections(model: ReleaseFacts, number: int, tables: Sequence[Table]) -> list[Section]:
     name, target = f"model-{number}", f"“{isolated(model.schema.target.column)}”"
     used = numbers.several(len(model.schema.features), "other column")
     made = [
@@ -193,11 +193,13 @@ def _model_sections(model: ReleaseFacts, number: int) -> list[Section]:
         ),
         release.how_well(model),
         replace(drives, folded=[release.inputs_table(model)]),
-        regions.section(model.explanation),
     ]
+    # The model's own counts by region are far noisier than a table's, and would contradict it.
+    if not any(_gives_by_region(table, model.schema.target.column) for table in tables):
+        sections.append(regions.section(model.explanation))
 
-    def named(tables: Sequence[ReportTable]) -> list[ReportTable]:
-        return [replace(each, name=f"{name}-{each.name}") for each in tables]
+    def named(own: Sequence[ReportTable]) -> list[ReportTable]:
+        return [replace(each, name=f"{name}-{each.name}") for each in own]
 
     return [
         replace(
@@ -208,6 +210,13 @@ def _model_sections(model: ReleaseFacts, number: int) -> list[Section]:
         )
         for each in sections
     ]
+
+
+def _gives_by_region(table: Table, target: str) -> bool:
+    """Whether the table gives that column by region alone, for all rows."""
+    figures, question = table
+    columns = {*figures.by, *filter(None, [figures.of])}
+    return columns == {question.region_column, target} and not question.filters
 
 
 def _how_well(model: ReleaseFacts, target: str) -> str:

@@ -9,7 +9,7 @@ from fedpriv.core.console import say, show_table
 from fedpriv.core.files import inert_cell
 from fedpriv.datasets.schema import Schema
 from fedpriv.jobs.tables.figures import Figures
-from fedpriv.report.study.cells import COVERS, LOST, Cells
+from fedpriv.report.study.cells import LOST, Cells
 from fedpriv.study.tables import Preview, Table
 
 _MOST_ROWS = 200
@@ -29,7 +29,7 @@ def print_table(table: Table, schema: Schema) -> None:
     say(figures.title)
     header = [*figures.by, f"{cells.measure}  ", "95% interval"]
     show_table(header, rows, labels=len(figures.by))
-    notes = [COVERS[figures.covers], *figures.notes]
+    notes = list(cells.notes)
     if any(cells.lost[place] for place in places[:_MOST_ROWS]):
         notes.insert(0, f"* This figure {LOST}.")
     if left_out := cells.lost.size - len(rows):

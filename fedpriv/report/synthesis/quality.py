@@ -36,10 +36,12 @@ def headline(question: SynthesisQuestion, quality: Quality) -> str:
     """Return a sentence on how close the rows are."""
     if not quality.judged:
         return "How close the synthetic rows are is not known."
-    which = "the measured tables of two columns" if len(question.columns) > 1 else "their column"
+    which = "any table of two columns" if len(question.columns) > 1 else "their column"
     which = "the tables that were to be kept" if question.keep else which
+    if len(quality.judged) < len(question.judged):
+        which = "the tables that were measured"
     worst = percent_limit(max(each.high for each in quality.judged))
-    return f"In {which}, no count of the synthetic rows is off by more than {worst} of all rows."
+    return f"In {which}, no synthetic count is further from the real one than {worst} of all rows."
 
 
 def criterion(question: SynthesisQuestion, quality: Quality) -> str:
@@ -95,7 +97,7 @@ def _facts(rows: SyntheticRows, schema: Schema) -> list[tuple[str, str]]:
     fitted = f"{numbers.several(len(synthesis.measured), 'noisy table')} of one to three columns"
     if synthesis.paid_tables:
         fitted += f", and {numbers.several(synthesis.paid_tables, 'earlier table')} of the study"
-    facts = [("Made from", f"{fitted}. The real rows are about {synthesis.rows:,}.")]
+    facts = [("Made from", f"{fitted}.")]
     if question.target:
         facts.append(("Made to predict", isolated(question.target)))
     coarse = [each for each in synthesis.generator.columns if each.size < each.cells.size]

@@ -45,6 +45,14 @@ def test_regions_that_differ_are_described_and_the_intervals_cover_at_once():
     assert sum(covered) >= 9
 
 
+def test_no_difference_is_told_of_the_cell_that_lumps_rare_labels_together():
+    town = {"name": "town", "kind": "category", "categories": [f"t{n}" for n in range(24)]}
+    region = np.arange(12_000) % 6
+    rows = Columns({"town": 4 * region + np.arange(12_000) // 6 % 4}, NAMES, region)
+    found, _ = checked(Schema.from_dict({"inferred": False, "features": [town]}), rows, 0)
+    assert found.differences and all(each.cell.startswith("t") for each in found.differences)
+
+
 def test_the_rounds_cost_the_questions_mu_however_many_they_are():
     wide = [{"name": f"c{n}", "kind": "category", "categories": ["a", "b"]} for n in range(45)]
     schema, random = (
