@@ -14,6 +14,14 @@ FALSE_POSITIVE_RATES = (0.01, 0.001)  # at which an attack is scored
 _ALPHA = 0.05
 
 
+def far_above(limit: float, value: float, low: float) -> bool:
+    """Return whether a figure, whose interval begins at `low`, contradicts its proven limit.
+
+    That takes twice its margin of error, or one of many figures would pass a tight limit by chance.
+    """
+    return 2 * low - value > limit
+
+
 class Auc(Result):
     auc: float
     auc_interval: Interval
@@ -51,6 +59,25 @@ class MembershipScores(Auc):
     def tpr_lower(self) -> float:
         """The lower limit of that rate: the fraction of the members that it surely picks out."""
         return self.tpr_at_1pct_fpr_interval[0] if self.tpr_at_1pct_fpr_interval else 0.0
+
+    @property
+    def picks_out(self) -> bool:
+        """Whether it clearly finds more than guessing's 1% of the members, whatever its AUC."""
+        return self.tpr_lower > 0.01
+
+    @property
+    def exposes(self) -> bool:
+        """Whether it clearly beats guessing, over all members or for a few."""
+        return self.leak or self.picks_out
+
+    def refutes(self, bound: "MembershipBound | None") -> bool:
+        """Return whether the AUC, or the rate of members found, is far above its proven limit."""
+        if bound is None:
+            return False
+        found = self.tpr_at_1pct_fpr or 0
+        return far_above(bound.auc, self.auc, self.auc_interval[0]) or far_above(
+            bound.tpr_at_1pct_fpr, found, self.tpr_lower
+        )
 
     def tpr_at(self, fpr: float) -> tuple[float, Interval] | None:
         """Return the true-positive rate and its interval, if it was measured at `fpr`."""
@@ -119,13 +146,7 @@ class Membership(AttackDetails, BoundedScores, Finding):
 
     @property
     def refuted(self) -> bool:
-        """Whether the AUC, or the rate of members found, lies clearly above its proven limit."""
-        if self.bound is None:
-            return False
-        # Twice the interval's reach, or one of many attacks would pass a tight bound by chance.
-        least_auc = 2 * self.auc_interval[0] - self.auc
-        least_found = 2 * self.tpr_lower - (self.tpr_at_1pct_fpr or 0)
-        return least_auc > self.bound.auc or least_found > self.bound.tpr_at_1pct_fpr
+        return self.refutes(self.bound)
 
 
 @dataclass(frozen=True)
@@ -133,10 +154,43 @@ class Strongest:
     quoted: str  # the attack with the highest lower limit: the highest estimate favours noise
     result: Membership  # that attack's
     found: bool  # whether it beats chance, after allowing for the number tried
-    level_with: list[str]  # if found, the attacks that the figures cannot separate from it
-    tried: list[str]
-    auc_upper: float  # what the figures leave possible for any of the attacks tried
+    tried: dict[str, Membership]  # all that the observer could make
     own: dict[str, Membership]  # those on the observer's own view
+
+    @property
+    def leaks(self) -> bool:
+        """Whether an attack beats guessing: over all records, for a few, or in one region."""
+        return self.found or self.surest.picks_out or self.exposed_region is not None
+
+    @property
+    def surest(self) -> Membership:
+        """The quoted attack's result, unless another clearly picks out more members."""
+        other = max(self.tried.values(), key=lambda each: each.tpr_lower)
+        is_clear = other.picks_out and other.tpr_lower > (self.result.tpr_at_1pct_fpr or 0)
+        return other if is_clear else self.result
+
+    @property
+    def exposed_region(self) -> tuple[str, Auc] | None:
+        """The region in which an attack most clearly beats chance, if there is one.
+
+        A small region can lie open while the figure for all regions together shows nothing.
+        """
+        scores = [pair for each in self.tried.values() for pair in each.regions.items()]
+        best = max(scores, key=lambda pair: _least_auc(pair[1], len(scores)), default=None)
+        return best if best and _least_auc(best[1], len(scores)) > 0.5 else None
+
+    @property
+    def auc_upper(self) -> float:
+        """The highest AUC that the figures leave possible, overall or in an exposed region."""
+        results: list[Auc] = [*self.tried.values()]
+        if region := self.exposed_region:
+            results.append(region[1])
+        return max(each.auc_interval[1] for each in results)
+
+    @property
+    def passed_a_control(self) -> bool:
+        """Whether any attack on the observer's own view found the leak that is known to exist."""
+        return any(each.controls.known_leak.found for each in self.own.values())
 
     @property
     def telling(self) -> tuple[str, Membership]:
@@ -173,16 +227,15 @@ def strongest(attacks: Mapping[str, Mapping[Observer, Finding]]) -> dict[Observe
     return found
 
 
-def _best(observer: Observer, tried: Mapping[str, Membership]) -> Strongest:
-    # The lower end of each AUC's interval is widened by Bonferroni's correction.
-    quantile = NormalDist().inv_cdf
-    widening = quantile(1 - _ALPHA / 2 / len(tried)) / quantile(1 - _ALPHA / 2)
-    lower = {name: r.auc - widening * (r.auc - r.auc_interval[0]) for name, r in tried.items()}
-    upper = {name: result.auc_interval[1] for name, result in tried.items()}
+def _best(observer: Observer, tried: dict[str, Membership]) -> Strongest:
+    lower = {name: _least_auc(result, len(tried)) for name, result in tried.items()}
     quoted = max(lower, key=lower.__getitem__)
-    best, found = tried[quoted], lower[quoted] > 0.5
-    level = [name for name in tried if name != quoted and upper[name] >= best.auc_interval[0]]
     own = {name: result for name, result in tried.items() if result.observer == observer}
-    return Strongest(
-        quoted, best, found, level if found else [], list(tried), max(upper.values()), own
-    )
+    return Strongest(quoted, tried[quoted], lower[quoted] > 0.5, tried, own)
+
+
+def _least_auc(result: Auc, tried: int) -> float:
+    """Return the lower end of its interval, after Bonferroni's correction for so many tries."""
+    quantile = NormalDist().inv_cdf
+    widening = quantile(1 - _ALPHA / 2 / tried) / quantile(1 - _ALPHA / 2)
+    return result.auc - widening * (result.auc - result.auc_interval[0])

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from fedpriv.attacks.membership.result import Auc, MembershipBound, MembershipScores, Roc
+from fedpriv.attacks.membership.result import Auc, MembershipBound, MembershipScores, Roc, far_above
 from fedpriv.core.result import Interval, Result
 
 FORMAT = 1
@@ -12,12 +12,6 @@ ATTACKS: tuple[AttackName, ...] = get_args(AttackName)
 # The study's own noise; no noise, with small cells hidden; neither.
 Protection = Literal["noise", "hiding", "none"]
 PROTECTIONS: tuple[Protection, ...] = get_args(Protection)
-
-
-def _surely(value: float, low: float) -> float:
-    """Return twice an interval's reach below a value, or one of many figures would pass a tight
-    limit by chance."""
-    return 2 * low - value
 
 
 class ReleaseMembership(Result):
@@ -36,13 +30,7 @@ class ReleaseMembership(Result):
 
     @property
     def refuted(self) -> bool:
-        if self.bound is None:
-            return False
-        found = self.scores["noise"]
-        return (
-            _surely(found.auc, found.auc_interval[0]) > self.bound.auc
-            or _surely(found.tpr_at_1pct_fpr or 0, found.tpr_lower) > self.bound.tpr_at_1pct_fpr
-        )
+        return self.scores["noise"].refutes(self.bound)
 
 
 class Rebuilt(Result):
@@ -82,7 +70,7 @@ class Rebuilding(Result):
     @property
     def refuted(self) -> bool:
         found = self.found["noise"]
-        return _surely(found.unique, found.unique_interval[0]) > self.bound
+        return far_above(self.bound, found.unique, found.unique_interval[0])
 
 
 class QueryAudit(Result):
@@ -130,6 +118,20 @@ class StudyAttacks(Result):
     noise: NoiseCheck | None
     unaudited: tuple[int, ...]  # questions with a kind of query that has no worst-case pair
     untested: dict[AttackName, str]  # why, in a sentence
+
+    @property
+    def clearest_membership(self) -> ReleaseMembership | None:
+        """The attack that leaks most clearly with the noise, or else without. Ties go to the last,
+        which is that on all results together."""
+
+        def clarity(attack: ReleaseMembership) -> tuple[float, ...]:
+            noisy, exact = attack.scores["noise"], attack.scores["none"]
+            return (
+                *(max(noisy.auc_interval[0], 0.5), max(noisy.tpr_lower, 0.01)),
+                *(max(exact.auc_interval[0], 0.5), max(exact.tpr_lower, 0.01)),
+            )
+
+        return max(reversed(self.membership), key=clarity, default=None)
 
     @property
     def refuted(self) -> bool:

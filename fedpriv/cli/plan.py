@@ -10,6 +10,7 @@ from fedpriv.core.console import say, show_table
 from fedpriv.core.errors import FedprivError
 
 if TYPE_CHECKING:
+    from fedpriv.privacy.risk import Risk
     from fedpriv.runs.plan import NoisePlan
 
 _EXAMPLES = """
@@ -121,11 +122,7 @@ def _show(plan: "NoisePlan", named: bool, all_rows: bool) -> None:
                 region.plan.name,
                 f"{region.plan.rows:,}",
                 f"{region.plan.noise_multiplier:g}",
-                "none" if region.risk.epsilon is None else f"{region.risk.epsilon:.4g}",
-                f"{region.risk.tpr:.2%}",
-                f"{region.risk.auc:.3f}",
-                f"{region.risk.guessing_accuracy:.1%}",
-                f"{region.risk.leakage:.3g}",
+                *_limits(region.risk),
             ]
             for region in plan.regions
         ],
@@ -142,6 +139,19 @@ def _show(plan: "NoisePlan", named: bool, all_rows: bool) -> None:
     for warning in _warnings(plan, named, all_rows):
         say(warning)
     say(f"\nTrain with:\n  {repeat_command(settings)}")
+
+
+def _limits(risk: "Risk") -> list[str]:
+    """Return the proven limits rounded up, so that what is shown still holds."""
+    from fedpriv.report.toolkit import numbers
+
+    return [
+        "none" if risk.epsilon is None else numbers.epsilon(risk.epsilon),
+        f"{numbers.rounded_up(risk.tpr, 4):.2%}",
+        numbers.score_limit(risk.auc),
+        numbers.percent_limit(risk.guessing_accuracy),
+        f"{numbers.rounded_up(risk.leakage, 4):g}",
+    ]
 
 
 def _warnings(plan: "NoisePlan", named: bool, all_rows: bool) -> list[str]:

@@ -114,7 +114,10 @@ def _loss(loss: "UtilityLoss | None", metric: str) -> str:
 def _reading(measure: str, reading: "Reading") -> str:
     if reading.grounds in ("trivial", "not tested"):
         return "no guarantee" if reading.grounds == "trivial" else "not tested"
-    value = f"{reading.value:.2%}" if measure == "tpr" else f"{reading.value:.4g}"
+    from fedpriv.report.toolkit.numbers import rounded_up
+
+    limit = rounded_up(reading.value, 4) if math.isfinite(reading.value) else reading.value
+    value = f"{limit:.2%}" if measure == "tpr" else f"{limit:.10g}"
     return value if reading.grounds == "proven" else f"{value} {reading.grounds}"
 
 
@@ -133,7 +136,10 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
     if unfinished := len(sweep.jobs) - sum(len(each.jobs) for each in found):
         notes.append(f"{unfinished} of {len(sweep.jobs)} jobs did not finish, and are left out.")
     if not all(each.loss for each in found):
-        notes.append(f"Ranked by {found[0].metric}. A loss needs mechanism=none on the same seed.")
+        notes.append(
+            f"The runs are ranked by {found[0].metric}. To see what each protection loses, also "
+            "run mechanism=none on the same seeds."
+        )
     elif not all(each.loss and each.loss.interval for each in found):
         notes.append("A loss from one seed has no interval: sweep over seed=0,1,2 as well.")
     if any(each.refuted for each in found):
@@ -150,6 +156,8 @@ def _notes(sweep: "Sweep", decision: "Decision") -> list[str]:
         notes.append(f"{BASES['assumed']} It does not hold for a region, or for the final model.")
     if "measured" in grounds:
         notes.append("This rests on the attacks that were tried. A better one may find more.")
+        if decision.question.observer is None and not decision.chosen.protection.was_trapped:
+            notes.append("No malicious server was tried, so this says nothing about one.")
         if decision.question.budget.leakage is not None:
             notes.append("Measured leakage covers only the rounds that leakage.rounds replayed.")
     privacy = decision.chosen.protection.summaries[0].privacy

@@ -1,18 +1,21 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from scipy import stats
-from support import audit_result, small_run
+from support import audit_result, membership_bound, membership_result, small_run
 
 from fedpriv.cli.main import main
 from fedpriv.core.files import with_checksum
 from fedpriv.core.result import Estimate
 from fedpriv.report import present
 from fedpriv.report.sweep.tables import Point
+from fedpriv.report.sweep.verdict import sweep_verdict
 from fedpriv.report.toolkit import page as pages
+from fedpriv.runs.results import Summary
 from fedpriv.runs.summary import write_summary
 from fedpriv.runs.sweeps.groups import over_seeds
 from fedpriv.runs.sweeps.sweep import Job, Sweep
@@ -69,12 +72,47 @@ def test_a_failed_audit_voids_the_limit_and_an_earlier_choice(copied, read_page)
     page = read_page(copied)
     assert "contradicted the guarantee of noise=8." in page.text("verdict")
     assert "selected" not in page.text().lower() and "noise=8" not in page.text("cards")
-    assert "With “noise=8 (refuted)”, nothing." in page.text("proven")
+    assert "With “noise=8 (refuted)”, nothing is proven." in page.text("proven")
     assert [page.tables["choices"][3][column] for column in (2, 4)] == ["refuted", "refuted"]
     assert "noise=8" not in next(alt for alt in page.alts if alt.startswith("The frontier"))
     with (copied / "tables" / "sweep.csv").open(newline="") as file:
         row = list(csv.DictReader(file))[2]
     assert (row["epsilon"], row["auc_bound"], row["note"]) == ("inf", "1.0", "refuted")
+
+
+def with_attacks(swept, **attacks):
+    """The verdict and the one setting of a sweep that has only the job at noise 8."""
+    sweep = Sweep.open(swept)
+    summary = Summary.from_dict({**sweep.jobs[2].summary.to_dict(), "attacks": attacks})
+    sweep = replace(sweep, jobs=(replace(sweep.jobs[2], summary=summary),))
+    points = Point.by_setting(sweep)
+    return sweep_verdict(sweep, points), points[0]
+
+
+def test_a_limit_that_rules_out_little_is_called_weak_as_on_a_runs_page(swept):
+    for limit, tone in ((0.05, "bounded"), (0.6, "warning")):
+        loss = membership_result("model", 0.5, bound=membership_bound(0.9, limit))
+        verdict, _ = with_attacks(swept, loss=loss)
+        assert verdict.tone == tone and ("weak" in verdict.headline) == (tone == "warning")
+        assert verdict.headline.startswith("All runs of this sweep have the same setting.")
+
+
+def test_the_attack_that_picks_out_most_is_quoted_though_another_has_a_better_auc(swept):
+    _, point = with_attacks(
+        swept,
+        loss=membership_result("model", 0.55),
+        lira=membership_result("model", 0.52, 0.09),
+        update_cosine=membership_result("server", 0.6),
+        update_regression=membership_result("region", 0.51, 0.2),
+    )
+    assert (point.tpr("model").value, point.tpr().value) == (0.09, 0.2)
+
+
+def test_a_leak_of_another_kind_than_membership_reaches_the_verdict(swept):
+    attempt = {"trick": "models", "part": 1.0, "stopped": None, "singled_out": True}
+    singled_out = {"observer": "malicious_server", "honest": 0.1, "attempts": [attempt]}
+    verdict, _ = with_attacks(swept, inconsistency={**singled_out, "knowledge": "", "note": ""})
+    assert any("succeeded in singling out" in remark for remark in verdict.remarks)
 
 
 def test_a_jobs_page_tells_of_another_seeds_failed_audit(tmp_path, read_page, monkeypatch):

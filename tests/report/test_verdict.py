@@ -61,6 +61,35 @@ def test_an_attack_that_is_sure_of_a_few_is_not_hidden_by_its_auc(summary):
     assert "(lira) picked out 9 of 100" in verdict_of(summary, None).exposures[0].measured[0]
 
 
+def test_a_few_members_that_are_picked_out_are_a_leak_though_the_auc_is_chance(summary):
+    summary["attacks"] = {"loss": membership("model", 0.5), "lira": membership("model", 0.49, 0.09)}
+    finding = verdict_of(summary, None).remarks[0]
+    assert "picked out 9 of 100" in finding and "no clear leak" not in finding
+
+
+@pytest.mark.parametrize(("auc", "leaks"), [(0.8, True), (0.61, False)])
+def test_a_small_region_that_lies_open_is_named_unless_chance_explains_it(summary, auc, leaks):
+    regions = {name: membership("model", 0.5) for name in "abcdef"}
+    regions["Tiny"] = membership("model", auc, half_width=0.1)
+    summary["attacks"] = {"loss": membership("model", 0.5) | {"regions": regions}}
+    verdict = verdict_of(summary, None)
+    assert verdict.exposures[0].leaks == ("used in Tiny" in verdict.remarks[0]) == leaks
+    assert ("no clear leak" in verdict.remarks[0]) != leaks
+
+
+def test_a_leak_that_only_the_replays_show_leads_the_findings(summary):
+    figures = {"lower_bound": 0.3, "estimate": 0.3, "lower_guessing_accuracy": 0.9, "records": {}}
+    limit = {"upper_bound": 0.5, "upper_guessing_accuracy": 1, "basis": "trivial", "note": ""}
+    summary["attacks"] = {}
+    summary["leakage"] = {
+        **{"trials": 60, "rounds": 1, "confidence": 0.95, "region": "East", "knowledge": ""},
+        **{"maximum": 0.5, "ceiling": 0.4},
+        "observers": {"server": {**figures, **limit, "refuted": False}},
+    }
+    finding = verdict_of(summary, None).remarks[0]
+    assert "at least 90 times in 100" in finding and "the server" not in finding
+
+
 def test_a_leaking_model_also_counts_against_untested_observers(summary):
     summary["attacks"] = {"loss": membership("model", 0.8, 0.2)}
     assert "at least as much" in " ".join(verdict_of(summary, None).exposures[2].untested)
@@ -200,3 +229,11 @@ def test_weighted_scores_say_so(summary):
     scores, *_ = tables.main_tables(Summary.from_dict(summary))
     for text in (verdict_of(summary, BOUND).cards[0].text, scores.note):
         assert "its weight in “w”" in text
+
+
+def test_a_model_whose_threshold_gives_up_accuracy_is_not_called_useless(summary):
+    summary["utility"] |= {"metric": "accuracy", "accuracy": 0.4, "recall": 0.7, "threshold": 0.5}
+    assert "of no use" in verdict_of(summary, BOUND).cards[0].text
+    summary["utility"]["threshold"] = 0.2
+    text = verdict_of(summary, BOUND).cards[0].text
+    assert "of no use" not in text and "finds 70 of 100 cases" in text

@@ -123,6 +123,14 @@ def test_measurements_count_only_when_asked_and_untested_is_not_safe(sweep, caps
     assert bare["risk"]["leakage"]["grounds"] == "measured" and not bare["qualifies"]
 
 
+def test_an_attack_that_missed_its_known_leak_cannot_qualify_a_run(sweep, capsys):
+    def miss(summary):
+        summary["attacks"]["loss"]["controls"]["known_leak"]["found"] = False
+
+    edit_summary(sweep / "0", miss)
+    assert select(capsys, sweep, "--observer model --auc 0.6 --measured")["job"] == 3
+
+
 def test_a_refuted_or_unfinished_run_is_never_chosen(sweep, capsys):
     edit_summary(
         sweep / "5", lambda summary: summary["attacks"].update(canary=audit_result(refuted=True))

@@ -75,7 +75,8 @@ def remarks(sweep: Sweep) -> list[str]:
         if way in found.overall
     ]
     regions = numbers.several(len(found.regions), "region")
-    return [f"Of {regions}, so many do at least as well as alone: {numbers.listing(counts)}."]
+    listed = numbers.listing(counts)
+    return [f"Of {regions}, the number that do at least as well as they would alone is {listed}."]
 
 
 def _ways(own: Losses) -> list[Way]:

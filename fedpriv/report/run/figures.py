@@ -1,6 +1,8 @@
 """A run's figures. Each is None where the run lacks the data."""
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from fedpriv.attacks.results import Inversion
 from fedpriv.core.metrics import METRICS
@@ -126,12 +128,17 @@ def _roc(results: RunResults) -> Chart | None:
         said.append("A measured curve comes from a sample, so it can cross the limit by chance.")
     if not quoted:
         said.append("No membership attack was run.")
+    finish_roc(figure, axes, lowest)
+    return Chart("roc", "Members picked out, against false alarms", " ".join(said), figure)
+
+
+def finish_roc(figure: Figure, axes: Axes, lowest: float) -> None:
+    """Give an attack's curves their logarithmic axes, from the rate `lowest` on, and a legend."""
     axes.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.05))
     axes.set(xlabel="Outsiders wrongly named", ylabel="Members picked out")
     for axis in (axes.xaxis, axes.yaxis):
         style.plain_ticks(axis, percent=True)
     style.legend_below(figure, 2)
-    return Chart("roc", "Members picked out, against false alarms", " ".join(said), figure)
 
 
 def _reconstruction(summary: Summary) -> Chart | None:
@@ -244,7 +251,8 @@ def _calibration(utility: Utility) -> Chart | None:
     for axis in (axes.xaxis, axes.yaxis):
         style.plain_ticks(axis, percent=True)
     style.legend_below(figure, 2)
-    text = f"On average they are off by {100 * utility.calibration_error:.1f} percentage points."
+    points = 100 * utility.calibration_error
+    text = f"On average the predicted probabilities are off by {points:.1f} percentage points."
     return Chart("calibration", "Do the probabilities come true?", text, figure)
 
 

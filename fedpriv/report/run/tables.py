@@ -25,11 +25,14 @@ from fedpriv.runs.results import Privacy, RegionPrivacy, Summary, UtilityScores
 
 _WHO = (TableColumn("attack", "Attack"), TableColumn("observer", "Observer"))
 _EPSILON = TableColumn("epsilon", "ε", numbers.epsilon)
-_MEMBERSHIP = (
+AGAINST_LIMITS = (
     TableColumn("auc", "AUC", numbers.score, NOT_TESTED),
     TableColumn("auc_bound", "Proven limit", numbers.score_limit, "none"),
     TableColumn("tpr_at_1pct_fpr", "Found at 1% false alarms", numbers.percent, "too few rows"),
     TableColumn("tpr_at_1pct_fpr_bound", "Proven limit", numbers.percent_limit, "none"),
+)
+_MEMBERSHIP = (
+    *AGAINST_LIMITS,
     TableColumn("accuracy", "Accuracy", numbers.score, brief=False),
     TableColumn("f1", "F1", numbers.score, brief=False),
     TableColumn("advantage", None),
@@ -167,7 +170,7 @@ def _accounting(summary: Summary) -> ReportTable:
         note += " The noise is that of the honest regions' sum."
     if any(each.counting_rounds for each in summary.privacy.regions.values()):
         columns += (TableColumn("counting_noise_multiplier", "Noise of counts", numbers.general),)
-        note += " One round counted: it is one more Gaussian, beside the steps."
+        note += " One round sent noisy counts, which add one Gaussian release to the steps."
     rows = [
         row_of(each, columns, region=name, **_epsilons(each))
         for name, each in summary.privacy.regions.items()
@@ -250,7 +253,7 @@ def _controls(summary: Summary) -> ReportTable:
     )
     note = (
         "A sound attack reads 0.5 when membership is shuffled, and well above it on a training "
-        "that is known to leak. Identical rows cannot be told apart by any attack."
+        "that is known to leak. Twins are identical rows, which no attack can tell apart."
     )
     return ReportTable("controls", "Controls: do the attacks work?", columns, rows, note)
 
@@ -278,8 +281,11 @@ def _inversion(summary: Summary) -> ReportTable:
         for one in tested(Inversion, summary)
         if one.rare_rows
     ]
-    note = "Rare rows are those of the emptiest bins, rebuilt from the saved rounds."
-    note *= any(one.rare_rows for one in tested(Inversion, summary))
+    note = "A cell is one value of one record."
+    if any(one.control_accuracy is not None for one in tested(Inversion, summary)):
+        note += " The control is the same attack on a step without noise: it should be high."
+    if any(one.rare_rows for one in tested(Inversion, summary)):
+        note += " Rare rows have a value that hardly anyone shares, and come from the saved rounds."
     title = "Inversion: can records be rebuilt from an update?"
     return ReportTable("inversion", title, columns, rows, note)
 
@@ -330,7 +336,10 @@ def _trap_reconstruction(summary: Summary) -> ReportTable:
         else [*_absent(one, 1), *[""] * (len(columns) - 1)]
         for _, one in findings(summary, kind="trap_reconstruction")
     ]
-    note = "Held-out rows come back by chance alone. The control attacks one region."
+    note = (
+        "Held-out rows were not trained on, so they show what comes back by chance. The control "
+        "is the same attack on one region, without noise."
+    )
     title = "Traps: can a malicious server rebuild whole records?"
     return ReportTable("trap_reconstruction", title, columns, rows, note)
 

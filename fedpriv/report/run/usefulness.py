@@ -52,6 +52,12 @@ def score_card(utility: Utility) -> Card:
         text += f" {_weighted(utility.weighted_by)}"
     if found.low is not None:
         text += f" The likely range is {' to '.join(shown(metric, end) for end in found.ends)}."
+    if metric == "accuracy" and utility.threshold not in (None, 0.5):
+        # Such a threshold gives up accuracy on purpose, so a blind guess is no yardstick.
+        text += f" Its threshold of {utility.threshold:.0%} was not set for accuracy."
+        if utility.recall is not None:
+            text += f" It finds {in_hundred(utility.recall)} of 100 cases."
+        return wording.achieves_card(metric, found.value, None, text)
     return wording.achieves_card(metric, found.value, utility.constant_of(metric), text)
 
 

@@ -29,6 +29,7 @@ Named = tuple[str, Membership]  # an attack, and its result
 
 # A limit above this fraction of the members rules out too little to lead with.
 _WEAK = 0.25
+VOID = "Nothing: a measurement contradicted the guarantee."
 _RARE = "the saved rounds, for records with a rare value"
 _CAN_LEAK = Inversion | Attribute | TrapReconstruction | Inconsistency | Withheld
 _SERVER_SEES = {
@@ -36,6 +37,11 @@ _SERVER_SEES = {
     "pinned": "Sees only the sum of the regions' updates: they mask their own parts.",
     "ckks": "Sees only encrypted updates, assuming that no region gives it the key.",
 }
+
+
+def is_weak(limit: float, epsilon: float) -> bool:
+    """Return whether a guarantee rules out little. `limit` is that on the members picked out."""
+    return limit > _WEAK or epsilon > wording.LARGE_EPSILON
 
 
 def verdict_of(
@@ -51,10 +57,11 @@ def verdict_of(
     exposures = [_exposure(summary, observer, bound) for observer in wording.observers(summary)]
     if summary.refuted or refuted_in_sweep:
         headline = "Do not rely on this run's guarantee: a measurement contradicted it."
-        void = ["Nothing: a measurement contradicted the guarantee."]
-        exposures = [replace(each, proven=void, limit=1.0) for each in exposures]
+        exposures = [replace(each, proven=[VOID], limit=1.0) for each in exposures]
         if not summary.refuted:
-            remarks.append("It was made on another job of this sweep, with the same training.")
+            remarks.append(
+                "The measurement was made on another job of this sweep, with the same training."
+            )
         remarks.append("Every ε and limit of this run is only what was claimed.")
         return Verdict("alarm", headline, remarks, [*scores, wording.REFUTED_CARD], exposures)
     if bound is None:
@@ -86,7 +93,8 @@ def caveats(results: RunResults) -> list[str]:
         )
     if void := results.run.void_rounds():
         found.append(
-            f"The model went without {numbers.several(len(void), 'round')}, whose sum was void."
+            f"The model did not learn from {numbers.several(len(void), 'round')}, in which the "
+            "regions' masked updates could not be added up."
         )
     failures = results.summary.training.failures
     if missing := sorted({name for each in failures.values() for name in each}):
@@ -99,25 +107,24 @@ def caveats(results: RunResults) -> list[str]:
 
 def _finding(summary: Summary, bound: MembershipBound | None) -> str:
     """Return the sentences on the worst leak that the attacks measured."""
-    if not ran(summary):
+    replayed = {
+        observer: right
+        for observer in OBSERVERS
+        if (right := wording.guessed_right([summary], observer)) is not None
+    }
+    if not (ran(summary) or replayed):
         return "No attack was run, so nothing here was tested."
-    sentences, best = [], summary.strongest
-    if leaking := [observer for observer, each in best.items() if each.found]:
-        # Of observers who do equally well, the one who sees least.
-        observer = max(leaking, key=lambda name: best[name].result.auc)
-        _, result = best[observer].telling
-        right = _told_apart(result.auc_estimate)
-        did = f"could tell whose records were used: it got that right {right}"
-        if result.tpr_lower > 0.01:
-            did = f"{_picked_out(result)}: it could tell that their records were used"
-        sentences.append(f"An attack by {in_sentence(observer)} {did}.")
-        sentences += _against_limit(tested(Membership, summary), result, bound)
+    sentences = _worst_membership(summary, bound)
+    if (right := max(replayed.values(), default=0.5)) > 0.5:
+        sentences.append(f"In replays of the training, {wording.knowing_all_others(right)}")
+    if summary.leakage and summary.leakage.refuted:
+        sentences.append("The leakage that was measured in replays is beyond its proven limit.")
     sentences += [_trapped(one) for one in tested(TrapReconstruction, summary) if one.leak]
     if any(one.leak for one in tested(Inconsistency, summary)):
         sentences.append("A malicious server singled out one region's update from the sum.")
     sentences += _most_rebuilt(tested(Inversion, summary))
     leaked = [each.column for each in tested(Attribute, summary) if each.leak]
-    sentences += [f"The model leaks its members' “{column}”." for column in leaked]
+    sentences += [f"The model gives away “{name}” for records in the data." for name in leaked]
     for audit in tested(Audit, summary):
         # A small lower bound under a claim that holds is no news.
         least = audit.epsilon_lower_bound
@@ -126,22 +133,42 @@ def _finding(summary: Summary, bound: MembershipBound | None) -> str:
     sentences += wording.hidden_attacks(summary)
     if not sentences:
         sentences.append("The attacks that were tried found no clear leak, which is no proof.")
-    if spared := [in_sentence(each) for each in OBSERVERS if not ran(summary, observer=each)]:
+    unattacked = [each for each in OBSERVERS if not ran(summary, observer=each)]
+    if spared := [in_sentence(each) for each in unattacked if each not in replayed]:
         sentences.append(f"No attack was run for {numbers.listing(spared)}.")
     return " ".join(sentences)
+
+
+def _worst_membership(summary: Summary, bound: MembershipBound | None) -> list[str]:
+    """Return the sentences on the membership attack that did best, if any beat guessing."""
+    leaking = {observer: best for observer, best in summary.strongest.items() if best.leaks}
+    if not leaking:
+        return []
+    # Of observers who do equally well, the one who sees least.
+    observer = max(leaking, key=lambda name: (leaking[name].found, leaking[name].result.auc))
+    best, result = leaking[observer], leaking[observer].surest
+    attack, told = f"An attack by {in_sentence(observer)}", "could tell whose records were used"
+    if result.picks_out:
+        said = f"{attack} {_picked_out(result)}: it could tell that they were used."
+    elif not best.found and (exposed := best.exposed_region):
+        right = _told_apart(exposed[1].auc_estimate)
+        return [f"{attack} {told} in {exposed[0]}: it got that right {right}."]
+    else:
+        said = f"{attack} {told}: it got that right {_told_apart(result.auc_estimate)}."
+    return [said, *_against_limit(tested(Membership, summary), result, bound)]
 
 
 def _most_rebuilt(results: Sequence[Inversion]) -> list[str]:
     """Return a sentence for each source that gave records away, with the best observer's figure."""
     sources: dict[str, list[InversionScores | None]] = {
-        "a worst-case replay": [each for each in results if each.replay],
+        "a worst-case replay of one small training step": [each for each in results if each.replay],
         "saved updates": [each for each in results if not each.replay],
         _RARE: [each.rare_rows for each in results],
     }
     return [
-        f"From {source}, an attack rebuilt {in_hundred(max(cells))} of 100 recorded values."
+        f"From {source}, {wording.rebuilt(max(leaks, key=lambda each: each.cell_accuracy))}"
         for source, found in sources.items()
-        if (cells := [each.cell_accuracy for each in found if each and each.beats_baseline])
+        if (leaks := [each for each in found if each and each.beats_baseline])
     ]
 
 
@@ -202,7 +229,7 @@ def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | Non
     """Return what one observer can learn: proven, measured and not tested."""
     best = summary.strongest.get(observer)
     tried = _tried(summary, observer) if best else []
-    measured, leaks = ([_membership(best, tried, bound)], _leaks(best)) if best else ([], False)
+    measured, leaks = ([_membership(best, tried, bound)], best.leaks) if best else ([], False)
     for _, one in findings(summary, observer=observer):
         if not isinstance(one, Membership | Skipped):
             measured.append(_measured(one))
@@ -239,10 +266,6 @@ def _picked_out(result: Membership) -> str:
     return f"picked out {count} of 100 {whom} in the data (likely range {low} to {high})"
 
 
-def _leaks(best: Strongest) -> bool:
-    return best.found or best.telling[1].tpr_lower > 0.01
-
-
 def _told_apart(auc: Estimate) -> str:
     count, low, high = map(in_hundred, (auc.value, *auc.ends))
     return f"{count} times in 100 (likely range {low} to {high}), where guessing gives 50"
@@ -266,7 +289,7 @@ def _membership(best: Strongest, tried: Sequence[Named], bound: MembershipBound 
     """Describe the attack that picked out the most records, and the one with the highest AUC."""
     (finder, found), count = _finds_most(tried), len(best.tried)
     teller, told = max(tried, key=lambda each: each[1].auc)
-    if not _leaks(best):
+    if not best.leaks:
         text = f"No attack was clearly better than guessing ({count} tried). "
         text += f"The one that found most ({finder})" if count > 1 else f"It ({finder})"
         said = [f"{text} {_picked_out(found)}.", _above_limit(found, found, bound), NOT_SAFE]
@@ -284,10 +307,10 @@ def _membership(best: Strongest, tried: Sequence[Named], bound: MembershipBound 
     if best.found and not told.leak:
         right = _told_apart(best.result.auc_estimate)
         said.append(f"The leak is clearest with {best.quoted}: {right}.")
-    regions = told.regions
-    worst = max(regions, key=lambda region: regions[region].auc_interval[0], default=None)
-    if worst is not None and regions[worst].auc_interval[0] > told.auc_interval[1]:
-        said.append(f"In {worst}, {teller} is right {_told_apart(regions[worst].auc_estimate)}.")
+    if exposed := best.exposed_region:
+        region, scores = exposed
+        if not best.found or scores.auc_interval[0] > told.auc_interval[1]:
+            said.append(f"In {region}, an attack is right {_told_apart(scores.auc_estimate)}.")
     return " ".join(filter(None, said))
 
 
@@ -298,7 +321,7 @@ def _measured(result: Inversion | Attribute | Audit | TrapReconstruction | Incon
         return _singled_out(result)
     if isinstance(result, Inversion):
         rows = numbers.general(result.rows_per_batch)
-        replay = f"In a worst-case replay on {rows} records, which is not a saved round"
+        replay = f"In a worst-case replay, one step on {rows} records that this run never sent"
         text = f"{replay if result.replay else 'From saved updates'}, {wording.rebuilt(result)}"
         if result.row_accuracy and result.beats_baseline:  # a guess gets common records whole too
             text += f" It rebuilt {in_hundred(result.row_accuracy)} of 100 records whole."
@@ -319,16 +342,17 @@ def _measured(result: Inversion | Attribute | Audit | TrapReconstruction | Incon
 
 
 def _trapped(result: TrapReconstruction) -> str:
-    text = f"Traps rebuilt whole records no better than guessing. {NOT_SAFE}"
+    traps = "With traps, which are weights chosen to make single records stand out, the server"
+    text = f"{traps} rebuilt whole records no better than guessing. {NOT_SAFE}"
     if result.rebuilt:
         text = (
-            f"Traps rebuilt {numbers.count(result.rows_right)} whole records from rounds of real "
-            f"size. Of the {numbers.count(result.sure_rows)} that the attacker was sure of, "
+            f"{traps} rebuilt {numbers.count(result.rows_right)} whole records. Of the "
+            f"{numbers.count(result.sure_rows)} that it was sure of, "
             f"{numbers.count(result.sure_right)} were right."
         )
     if (read := result.hidden_column) and read.leak:
         text += (
-            f" Traps read the column “{read.column}” for {in_hundred(read.member_accuracy)} of 100 "
+            f" It read the column “{read.column}” for {in_hundred(read.member_accuracy)} of 100 "
             f"named records; guessing gets {in_hundred(read.baseline_accuracy)}."
         )
     return text
@@ -337,11 +361,12 @@ def _trapped(result: TrapReconstruction) -> str:
 def _singled_out(result: Inconsistency) -> str:
     said = []
     if worked := [TRICKS[each.trick] for each in result.attempts if each.singled_out]:
-        said.append(f"It singled out one region's update by sending {numbers.listing(worked)}.")
+        sent = numbers.listing(worked)
+        said.append(f"It singled out one region's update by sending the rest {sent}.")
+    else:
+        said.append("It did not single out a region's update.")
     if stopped := [TRICKS[each.trick] for each in result.attempts if each.stopped]:
-        said.append(f"The protocol stopped it from doing so with {numbers.listing(stopped)}.")
-    if not worked:
-        said[-1:] = ["It did not single out a region's update.", *said[-1:]]
+        said.append(f"The protocol stopped it when it sent the rest {numbers.listing(stopped)}.")
     return " ".join(said)
 
 
@@ -350,8 +375,8 @@ def _untested(summary: Summary, observer: Observer) -> list[str]:
     sentences = wording.untested([summary], observer, audit=summary.privacy.epsilon is not None)
     holds_model = observer == "region" or summary.training.aggregation != "ckks"
     on_model = summary.strongest.get("model")
-    if holds_model and on_model and _leaks(on_model) and not ran(summary, "membership", observer):
-        sentences.append("It has the final model too, so it learns at least as much as above.")
+    if holds_model and on_model and on_model.leaks and not ran(summary, "membership", observer):
+        sentences.append("It learns at least as much as whoever gets only the final model.")
     skipped: dict[str, list[str]] = {}
     for attack, one in findings(summary, observer=observer):
         if isinstance(one, Skipped) and not one.ran:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedpriv.attacks.study.result import PROTECTIONS, Rebuilding, ReleaseMembership, StudyAttacks
+from fedpriv.report.run.figures import finish_roc
 from fedpriv.report.study_attacks.tables import GUESSING, protection_words
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, Chart
@@ -13,7 +14,7 @@ _DASHES = dict(zip(PROTECTIONS, ("-", "-.", "--"), strict=True))
 
 def charts(found: StudyAttacks) -> list[Chart]:
     """Call this within `style.styled`."""
-    drawn = [_roc(found, found.membership[-1])] if found.membership else []
+    drawn = [_roc(found, attack)] if (attack := found.clearest_membership) else []
     return drawn + ([_rebuilt(found, found.rebuilding)] if found.rebuilding else [])
 
 
@@ -27,11 +28,7 @@ def _roc(found: StudyAttacks, attack: ReleaseMembership) -> Chart:
         name = "No protection" if way == "none" else protection_words(way, found)
         picked_out = np.interp(rates, curve.fpr, curve.tpr)
         axes.plot(rates, picked_out, _DASHES[way], color=_COLOURS[way], label=name)
-    axes.set(xscale="log", yscale="log", xlim=(lowest, 1), ylim=(lowest, 1.05))
-    axes.set(xlabel="Outsiders wrongly named", ylabel="Members picked out")
-    for axis in (axes.xaxis, axes.yaxis):
-        style.plain_ticks(axis, percent=True)
-    style.legend_below(figure, 2)
+    finish_roc(figure, axes, lowest)
     noisy, exact = (numbers.score(attack.scores[way].auc) for way in ("noise", "none"))
     text = (
         f"The attack on the {attack.release}. Higher means more exposed. Its AUC is {noisy} with "

@@ -2,6 +2,7 @@
 
 from fedpriv.attacks.study.result import Protection, Rebuilding, Rebuilt, StudyAttacks
 from fedpriv.core.result import Estimate, estimate
+from fedpriv.report.run.tables import AGAINST_LIMITS
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.table import ReportTable, TableColumn, row_of
 
@@ -23,10 +24,7 @@ def main_tables(found: StudyAttacks) -> list[ReportTable]:
 
 def _membership(found: StudyAttacks) -> ReportTable:
     figures = (
-        TableColumn("auc", "AUC", numbers.score),
-        TableColumn("auc_bound", "Proven limit", numbers.score_limit, "none"),
-        TableColumn("tpr_at_1pct_fpr", "Found at 1% false alarms", numbers.percent, "too few rows"),
-        TableColumn("tpr_at_1pct_fpr_bound", "Proven limit", numbers.percent_limit, "none"),
+        *AGAINST_LIMITS,
         TableColumn("members", None),
         TableColumn("non_members", None),
     )
@@ -38,7 +36,7 @@ def _membership(found: StudyAttacks) -> ReportTable:
                 "auc_bound": bound and bound.auc,
                 "tpr_at_1pct_fpr_bound": bound and bound.tpr_at_1pct_fpr,
             }
-            words = [each.release.capitalize(), protection_words(way, found)]
+            words = [each.release[0].upper() + each.release[1:], protection_words(way, found)]
             rows.append([*words, *row_of(scores, figures, **limits)])
     note = (
         "AUC is how often a member scores above an outsider: 0.5 is guessing. A limit is that of "
@@ -66,9 +64,9 @@ def _rebuilding(found: StudyAttacks, rebuilding: Rebuilding) -> ReportTable:
     ]
     note = (
         f"A row counts only if it is right in {numbers.listing(list(rebuilding.columns))}. Of "
-        f"{rebuilding.sought_rows:,} rows that were sought, {rebuilding.unique_rows:,} are unique: "
-        "no other person in the tables has them. A row that is rebuilt even when it is left out of "
-        "the tables follows from other people's. Only the gap to that is a leak about its owner."
+        f"{rebuilding.sought_rows:,} rows to rebuild, {rebuilding.unique_rows:,} are unique: "
+        "no other person in the tables has them. Some rows can be guessed from other people's, "
+        "even when they are left out of the tables. Only what is rebuilt beyond those is a leak."
     )
     rows.append(row(GUESSING, rebuilding.guessing, ""))
     return ReportTable(
@@ -110,20 +108,9 @@ def controls(found: StudyAttacks) -> ReportTable:
     """Return what shows that the attacks find a leak where there is one, and none elsewhere."""
     rows: list[tuple[str, str, Estimate | None]] = []
     for each in found.membership:
-        rows.append(
-            (
-                f"AUC on the {each.release}, against shuffled answers",
-                "0.5",
-                each.shuffled.auc_estimate,
-            )
-        )
-        rows.append(
-            (
-                f"AUC on the {each.release}, without noise",
-                "above 0.5",
-                each.scores["none"].auc_estimate,
-            )
-        )
+        auc, exact = f"AUC on the {each.release}", each.scores["none"]
+        rows.append((f"{auc}, against shuffled answers", "0.5", each.shuffled.auc_estimate))
+        rows.append((f"{auc}, without noise", "above 0.5", exact.auc_estimate))
     if noise := found.noise:
         words = f"Noise in the study's own {noise.values:,} noisy sums, over the stated noise"
         rows.append((words, "1", estimate(noise.ratio, noise.ratio_interval)))

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 from fedpriv.attacks.membership.result import MembershipScores
 from fedpriv.attacks.study.result import AttackName, Rebuilding, ReleaseMembership, StudyAttacks
+from fedpriv.report.run.verdict import VOID, is_weak
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, in_hundred_limit, listing, several
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
-from fedpriv.report.wording import GUARANTEE, LARGE_EPSILON, NOT_SAFE
+from fedpriv.report.wording import GUARANTEE, NOT_SAFE
 
 if TYPE_CHECKING:
     from fedpriv.study.folder import StudyFolder
 
-_WEAK = 0.25  # a limit above this fraction of the members rules out too little to lead with
 _PICKING_OUT = (
     "To pick out is to tell that someone is in the study, while wrongly naming at most 1 outsider "
     "in 100. Blind guessing picks out 1."
@@ -33,18 +33,17 @@ def verdict_of(study: "StudyFolder", found: StudyAttacks) -> Verdict:
     cards = [_rebuilding_card(found), _audit_card(found)]
     exposures = [_exposure(found, each) for each in found.membership]
     if found.refuted:
-        void = ["Nothing: a measurement contradicted the guarantee."]
         return Verdict(
             "alarm",
             "Do not rely on this study's guarantee: a measurement contradicted it.",
             [*_contradictions(found), "Every ε and limit here is only what was claimed.", *remarks],
             [*cards, Card(GUARANTEE, "Refuted", "The study does not behave as its ε assumes.")],
-            [replace(each, proven=void, limit=1.0) for each in exposures],
+            [replace(each, proven=[VOID], limit=1.0) for each in exposures],
         )
     most, epsilon = in_hundred_limit(found.most_picked_out), numbers.epsilon(found.epsilon)
     tone: Tone = "bounded"
     headline = f"With this noise, no attack can pick out more than {most} of 100 {found.unit}."
-    if found.most_picked_out > _WEAK or found.epsilon > LARGE_EPSILON:
+    if is_weak(found.most_picked_out, found.epsilon):
         tone = "warning"
         headline = f"The guarantee is weak: it lets an attack pick out {most} of 100 {found.unit}."
     text = f"It covers all of the study's answers together, at δ = {numbers.delta(found.delta)}."
@@ -54,7 +53,7 @@ def verdict_of(study: "StudyFolder", found: StudyAttacks) -> Verdict:
 
 def _contradictions(found: StudyAttacks) -> Iterator[str]:
     if names := [each.name.lower() for each in found.audits if each.refuted]:
-        yield f"The audit showed more than the stated μ for {listing(names)}."
+        yield f"The audit showed that {listing(names)} reveal more about a person than is stated."
     if found.noise and found.noise.too_little:
         yield f"The study's answers have {found.noise.ratio:.3g} times the stated noise."
     if names := [each.release for each in found.membership if each.refuted]:
@@ -64,8 +63,7 @@ def _contradictions(found: StudyAttacks) -> Iterator[str]:
 
 
 def _findings(found: StudyAttacks) -> Iterator[str]:
-    if found.membership:
-        attack = found.membership[-1]
+    if attack := found.clearest_membership:
         yield f"From the {attack.release}, {_told_apart(found, attack)}"
     if found.rebuilding:
         yield _rebuilt(found, found.rebuilding)
@@ -73,20 +71,34 @@ def _findings(found: StudyAttacks) -> Iterator[str]:
 
 def _told_apart(found: StudyAttacks, attack: ReleaseMembership) -> str:
     noisy, exact = attack.scores["noise"], attack.scores["none"]
-    if not (noisy.leak or exact.leak):
+    if not (noisy.exposes or exact.exposes):
         return (
-            "an attack did no better than guessing, even without noise: it cannot tell one person "
-            f"from the others in so few figures. {NOT_SAFE} Without noise, whoever knows all the "
-            "others can."
+            "an attack did no better than guessing, even without noise: the figures are too few "
+            f"to set one person apart. {NOT_SAFE} Without noise, someone who knew everyone else's "
+            "rows could still tell whether a person is in the study."
         )
     words = f"an attack told a member from an outsider {_times(noisy)}"
-    words += ", where guessing gives 50." if noisy.leak else ", which is no better than guessing."
+    words += ", where guessing gives 50." if noisy.leak else ", not clearly above guessing's 50."
     words += f" Without noise it would do so {_times(exact)}"
     if hiding := attack.scores.get("hiding"):
-        words += (
-            f", and with cells under {found.hide_below:,} hidden {in_hundred(hiding.auc)} times"
-        )
-    return f"{words}."
+        words += f", and {in_hundred(hiding.auc)} times {_if_hidden(found)}"
+    words += "."
+    if noisy.picks_out and not noisy.leak:
+        words += f" Yet some people stand out: with the noise, it picked out {_picked_out(noisy)}."
+    elif exact.picks_out and not exact.leak:
+        words += f" Yet some people stand out: without noise, it picks out {_picked_out(exact)}."
+    return words
+
+
+def _if_hidden(found: StudyAttacks) -> str:
+    return f"if cells under {found.hide_below:,} were hidden instead"
+
+
+def _picked_out(scores: MembershipScores) -> str:
+    rate = scores.tpr_estimate
+    assert rate is not None
+    low, high = map(in_hundred, rate.ends)
+    return f"{in_hundred(rate.value)} of 100 members (likely range {low} to {high})"
 
 
 def _times(scores: MembershipScores) -> str:
@@ -96,14 +108,20 @@ def _times(scores: MembershipScores) -> str:
 
 def _rebuilt(found: StudyAttacks, rebuilding: Rebuilding) -> str:
     noisy, hiding, exact = (rebuilding.found[way] for way in ("noise", "hiding", "none"))
-    words = f"From the tables, an attack rebuilt {in_hundred(noisy.unique)} of 100 unique rows"
+    words = (
+        f"From the tables, an attack rebuilt {in_hundred(noisy.unique)} of 100 unique rows, which "
+        "are rows that no other person has."
+    )
     if noisy.chance is not None:
-        words += f", and {in_hundred(noisy.chance)} of 100 that were left out of them"
-        words += "." if rebuilding.leak else ": no clear difference."
+        effect = "gives rows away" if rebuilding.leak else "makes no clear difference"
+        words += (
+            f" When they were left out of the tables it rebuilt {in_hundred(noisy.chance)}, so "
+            f"being in the tables {effect}."
+        )
     return (
-        f"{words.rstrip('.')}. Without noise it would rebuild {in_hundred(exact.unique)}, and with "
-        f"cells under {found.hide_below:,} hidden {in_hundred(hiding.unique)}. Guessing from other "
-        f"people's rows gives {in_hundred(rebuilding.guessing.unique)}."
+        f"{words} Without noise it would rebuild {in_hundred(exact.unique)}, and "
+        f"{in_hundred(hiding.unique)} {_if_hidden(found)}. Guessing from other people's rows "
+        f"gives {in_hundred(rebuilding.guessing.unique)}."
     )
 
 
@@ -114,9 +132,11 @@ def untested(study: "StudyFolder", found: StudyAttacks) -> Iterator[str]:
     attacked = {number for each in found.membership for number in each.questions}
     if attacked and (others := [str(each) for each in found.answered if each not in attacked]):
         yield (
-            f"Not tested: picking people out from question {listing(others)}. The guarantee and "
-            "the audit cover every question."
+            f"Not tested: picking people out from question {listing(others)}. No attack reads "
+            "that kind of answer, but the guarantee covers it."
         )
+    if others := [str(each) for each in found.unaudited if each not in found.models]:
+        yield f"Not tested: the audit of question {listing(others)}. It has no test of that kind."
     if found.on_nodes:
         yield (
             "A region can test its own rows: it makes a study of its file, asks the same "
@@ -140,19 +160,26 @@ def _rebuilding_card(found: StudyAttacks) -> Card:
     noisy, exact = rebuilding.found["noise"], rebuilding.found["none"]
     text = f"Without noise it would be {in_hundred(exact.unique)}."
     if noisy.chance is not None:
-        text = f"So are {in_hundred(noisy.chance)} of 100 that are left out of the tables. {text}"
+        text = f"For rows that are left out of the tables it is {in_hundred(noisy.chance)}. {text}"
     return Card(title, f"{in_hundred(noisy.unique)} of 100", text)
 
 
 def _audit_card(found: StudyAttacks) -> Card:
     title = _NAMES["audit"]
+    if found.noise and found.noise.too_little:
+        return Card(title, "Failed", "The study's answers have less noise than is stated.")
     if not found.audits:
-        return Card(title, "Not tested", found.untested.get("audit", "No query has a worst case."))
+        no_test = "It has no test for the kinds of query that the study sent."
+        return Card(title, "Not tested", found.untested.get("audit", no_test))
     kinds = f"{several(len(found.audits), 'kind')} of query"
     if any(each.refuted for each in found.audits):
         return Card(title, "Failed", f"Of {kinds}, at least one reveals more than is stated.")
     least = min(each.proven_mu / each.stated_mu for each in found.audits)
-    text = f"On worst-case tables for {kinds}, it reached {least:.0%} of the stated loss or more."
+    text = (
+        f"On made-up worst cases, {kinds} revealed no more about a person than is stated. The "
+        f"audit detected at least {least:.0%} of the stated amount: the nearer to 100%, the "
+        "smaller the fault that it would find."
+    )
     return Card(title, "Not refuted", text)
 
 
@@ -160,10 +187,8 @@ def _exposure(found: StudyAttacks, attack: ReleaseMembership) -> Exposure:
     noisy, bound = attack.scores["noise"], attack.bound
     told_apart = _told_apart(found, attack)
     measured = [told_apart[0].upper() + told_apart[1:]]
-    if rate := noisy.tpr_estimate:
-        low, high = map(in_hundred, rate.ends)
-        picked = f"{in_hundred(rate.value)} of 100 members (likely range {low} to {high})"
-        measured.append(f"With the noise it picked out {picked}.")
+    if noisy.tpr_estimate and (noisy.leak or not noisy.picks_out):  # or else that is said already
+        measured.append(f"With the noise it picked out {_picked_out(noisy)}.")
     proven = []
     if bound:
         most, epsilon = in_hundred_limit(bound.tpr_at_1pct_fpr), numbers.epsilon(attack.epsilon)
@@ -179,7 +204,7 @@ def _exposure(found: StudyAttacks, attack: ReleaseMembership) -> Exposure:
         untested=["An attacker who knows all the other members. The limit holds for that one too."],
         limit=bound.tpr_at_1pct_fpr if bound else 1.0,
         found=noisy.tpr_at_1pct_fpr,
-        leaks=noisy.leak,
+        leaks=noisy.exposes,
     )
 
 
@@ -195,20 +220,21 @@ def knowledge(found: StudyAttacks) -> Iterator[str]:
         )
         if found.membership[0].sampled:
             yield (
-                "That is less than half of the study. Fewer people hide each other less well, so "
-                "the figures are those of an attacker who also knows the rest."
+                "The replay used less than half of the study, and a person is easier to spot among "
+                "fewer. The figures thus stand for an attacker who knows the rows that it left out."
             )
     if rebuilding := found.rebuilding:
         where = f" where {rebuilding.condition}" if rebuilding.condition else ""
-        among = (
-            f"it took the {rebuilding.known_rows:,} that are in these tables out of their counts"
+        subtracted = (
+            f" Of those, {rebuilding.known_rows:,} are in the tables, and it subtracted them from "
+            "the counts."
         )
         yield (
             f"{_NAMES['rebuilding']}: the attacker saw {several(rebuilding.tables, 'table')} as "
-            f"published, and sought {rebuilding.sought_rows:,} rows{where}. It held the study's "
-            f"{rebuilding.reference_rows:,} other rows"
-            f"{f', and {among}' if rebuilding.known_rows else ''}. Its list had one guess for each "
-            "different row that it sought."
+            f"published, and tried to rebuild {rebuilding.sought_rows:,} rows{where}. It knew the "
+            f"study's {rebuilding.reference_rows:,} other rows."
+            f"{subtracted if rebuilding.known_rows else ''} It was allowed as many guesses as "
+            "there were different rows to find."
         )
     if found.membership or found.rebuilding:
         yield (
@@ -221,8 +247,8 @@ def knowledge(found: StudyAttacks) -> Iterator[str]:
             f"{_NAMES['audit']}: for each kind of query that the study sent, throw-away regions "
             f"ran this installation's client {first.trials:,} times, on one of two made-up "
             "tables. Those differ by people with too many rows, too large a weight and numbers "
-            "beyond their range. The auditor's right guesses prove a least μ, with "
-            f"{first.confidence:.1%} confidence. It does not cover a schema's draft or the "
-            "regions' sizes"
+            "beyond their range. How often the auditor guessed the table shows how much an answer "
+            f"reveals at least, with {first.confidence:.1%} confidence. The audit does not cover "
+            "the drafting of a schema or the regions' sizes"
             f"{', nor the software that a node really runs' if found.on_nodes else ''}."
         )

@@ -30,7 +30,7 @@ _NOISE_KEYS = ("mechanism.noise_multiplier", "mechanism.epsilon")
 class Point(Group):
     @property
     def name(self) -> str:
-        return (_short(self.words) or "all jobs") + " (refuted)" * self.refuted
+        return (_short(self.words) or "base setting") + " (refuted)" * self.refuted
 
     @property
     def series(self) -> str:
@@ -170,7 +170,7 @@ def _with_both_epsilons(table: ReportTable, points: Sequence[Point]) -> ReportTa
         table,
         columns=[*table.columns[:at], WITHOUT_AGGREGATION, *table.columns[at:]],
         rows=[[*row[:at], each, *row[at:]] for row, each in zip(table.rows, alone, strict=True)],
-        note=f"{table.note} Unmasked is the ε that shared noise leaves if the aggregation fails.",
+        note=f"{table.note} Unmasked is the ε that is left if the sharing of the noise fails.",
     )
 
 
@@ -234,7 +234,8 @@ def choices_table(points: Sequence[Point], chosen: Point | None) -> ReportTable:
         notes.append(f"Above ε = {LARGE_EPSILON:g}, some records may be exposed almost outright.")
     attacked = [each for each in OBSERVERS if any(point.auc(each) for point in points)]
     if attacked and len(attacked) < len(OBSERVERS):
-        notes.append(f"Only {numbers.listing([in_sentence(each) for each in attacked])} attacked.")
+        who = numbers.listing([in_sentence(each) for each in attacked])
+        notes.append(f"Attacks were run only for {who}.")
     words = {word.partition("=")[0] for point in points for word in point.name.split()}
     note = " ".join([*notes, *(text for word, text in _GLOSSARY.items() if word in words)])
     title = "What each setting gets right, and what it exposes"

@@ -8,6 +8,8 @@ from fedpriv.attacks.results import Attribute, Inconsistency, Inversion, TrapRec
 from fedpriv.core.metrics import METRICS
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import experiments, wording
+from fedpriv.report.disclosure import Withheld
+from fedpriv.report.run.verdict import is_weak
 from fedpriv.report.sweep.tables import Point
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, several
@@ -22,7 +24,7 @@ _BY_CHANCE = (
 )
 _BEYOND_GUESSING = 0.015  # of the members picked out, where guessing finds 0.01
 _AS_STRICT = 1.01  # settings calibrated to one budget differ by less
-_HIDDEN = "Sees every update; under secure aggregation their sum; under CKKS, ciphertexts."
+_HIDDEN = "Sees each region's update, or only their sum or ciphertexts, as the setting has it."
 
 
 def selected(
@@ -53,7 +55,7 @@ def sweep_verdict(sweep: Sweep, points: Sequence[Point]) -> Verdict:
     remarks += [*([wording.PICKING_OUT] if proven else []), _worst_finding(bare, protected)]
     remarks += wording.warnings(subject.summaries[0].privacy) if not subject.refuted else []
     remarks += wording.trusted(subject.summaries[0].privacy) if proven else []
-    tone: Tone = "warning" if (subject.epsilon or 0) > wording.LARGE_EPSILON else "bounded"
+    tone: Tone = "warning" if is_weak(subject.limit.tpr, subject.epsilon or 0) else "bounded"
     exposures = [_exposure(observer, bare, protected) for observer in OBSERVERS]
     refuted = [point.name.removesuffix(" (refuted)") for point in finished if point.refuted]
     budget = selection.question.describe() if selection else ""
@@ -69,6 +71,8 @@ def sweep_verdict(sweep: Sweep, points: Sequence[Point]) -> Verdict:
         tone, headline = "alarm", f"No run keeps to the budget: {budget}."
     elif not protected:
         tone, headline = "alarm", "No run of this sweep has a privacy guarantee."
+    elif len(points) == 1:
+        headline = f"All runs of this sweep have the same setting. {_offer(subject)}"
     else:
         advice = "No budget has been set. `fedpriv select` picks the best run within one."
         remarks += [advice] if len({point.table for point in finished}) == 1 else []
@@ -82,7 +86,7 @@ def _offer(point: Point) -> str:
     right = f"It gets {wording.scored(point.metric, score.value)}" if score else "It finished"
     if point.epsilon == math.inf:
         return f"{right}, and has no guarantee."
-    if (point.epsilon or 0) > wording.LARGE_EPSILON:
+    if is_weak(point.limit.tpr, point.epsilon or 0):
         return f"{right}, and its guarantee is weak: ε = {numbers.epsilon(point.epsilon)}."
     return f"{right}, and no attack can pick out {_at_most(point)}."
 
@@ -103,8 +107,8 @@ def _cards(finished: Sequence[Point], subject: Point) -> list[Card]:
         guarantee = Card(
             GUARANTEE,
             f"ε = {numbers.epsilon(subject.epsilon)}",
-            f"In the worst region, at δ = {numbers.delta(privacy.delta)}, for {privacy.unit}. It "
-            "is this run's own. A release of it states that of all the sweep's runs together."
+            f"In the worst region, at δ = {numbers.delta(privacy.delta)}, for {privacy.unit}. That "
+            "is one run's ε. A release of the run states the ε of all the sweep's runs together."
             + wording.if_aggregation_fails(privacy),
         )
     if subject.is_hidden:
@@ -135,13 +139,16 @@ def _exposure(observer: Observer, bare: Sequence[Point], protected: Sequence[Poi
         if (right := wording.guessed_right(_summaries(group), observer)) is not None:
             measured.append(f"{condition}, in replays, {wording.knowing_all_others(right)}")
         leaks |= bool(leaking) or any(each.leak for each in rebuilt) or (right or 0) > 0.5
+        if others := _other_leaks(group, [observer], rebuilt):
+            measured.append(f"{condition}, {others}")
+            leaks = True
     summaries = _summaries([*bare, *protected])
     own = wording.findings(*summaries, observer=observer)
-    active = [one for _, one in own if isinstance(one, TrapReconstruction | Inconsistency)]
-    shown = {name for name, one in own if isinstance(one, Attribute | Audit) or one in active}
-    leaks |= any(one.leak for one in active)
-    if others := [question for kind, question in QUESTIONS.items() if kind in shown]:
-        measured.append(f"The runs' own reports show {numbers.listing(others)}.")
+    other_kinds = Attribute | Audit | TrapReconstruction | Inconsistency
+    shown = {name for name, one in own if isinstance(one, other_kinds)}
+    leaks |= any(one.leak for _, one in own if isinstance(one, Withheld))
+    if questions := [question for kind, question in QUESTIONS.items() if kind in shown]:
+        measured.append(f"Each run's own report has the results of {numbers.listing(questions)}.")
     hidden = any(summary.training.aggregation != "plain" for summary in summaries)
     return Exposure(
         observer=wording.NAMES[observer],
@@ -173,8 +180,24 @@ def _worst_finding(bare: Sequence[Point], protected: Sequence[Point]) -> str:
             said.append(f"{condition}, no attack clearly picked records out, which is no proof.")
         rebuilt = [each for each in _best_inversions(group) if each.beats_baseline]
         said += [f"{condition}, {_reconstruction(each)}" for each in rebuilt][:1]
+        if others := _other_leaks(group, OBSERVERS, rebuilt):
+            said.append(f"{condition}, {others}")
+        replayed = (wording.guessed_right(_summaries(group), each) or 0 for each in OBSERVERS)
+        if (right := max(replayed)) > 0.5:
+            said.append(f"{condition}, in replays, {wording.knowing_all_others(right)}")
     said += hidden_attacks(*_summaries([*bare, *protected]))
     return " ".join(said) or "No membership attack was run."
+
+
+def _other_leaks(
+    points: Sequence[Point], observers: Sequence[Observer], quoted: Sequence[Inversion]
+) -> str:
+    """Return which attacks succeeded besides those on membership, and the `quoted` inversions."""
+    names = [name for point in points for who in observers for name in point.other_leaks(who)]
+    if any(each.beats_baseline for each in quoted):
+        names = [name for name in names if name != "inversion"]
+    questions = list(dict.fromkeys(QUESTIONS[name] for name in names))
+    return f"an attack succeeded in {numbers.listing(questions)}." if questions else ""
 
 
 def _summaries(points: Sequence[Point]) -> list[Summary]:
@@ -184,7 +207,7 @@ def _summaries(points: Sequence[Point]) -> list[Summary]:
 def _proven(bare: Sequence[Point], protected: Sequence[Point]) -> list[str]:
     if not protected:
         return [wording.NO_PROOF]
-    void = [f"With “{point.name}”, nothing." for point in protected if point.refuted]
+    void = [f"With “{point.name}”, nothing is proven." for point in protected if point.refuted]
     if not (sound := [point for point in protected if not point.refuted]):
         return void
     best, worst = (end(sound, key=lambda point: point.limit.tpr) for end in (min, max))
@@ -192,7 +215,7 @@ def _proven(bare: Sequence[Point], protected: Sequence[Point]) -> list[str]:
     if _at_most(worst) != _at_most(best):
         weakest = numbers.in_hundred_limit(worst.limit.tpr)
         proven.append(f"The weakest limit is {weakest} in 100, with “{worst.name}”.")
-    return proven + void + (["Without noise, nothing."] if bare else [])
+    return proven + void + (["Without noise, nothing is proven."] if bare else [])
 
 
 def _worst(leaking: Sequence[Point], attacked: int, observer: Observer) -> str:

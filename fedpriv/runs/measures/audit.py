@@ -165,7 +165,8 @@ def _note(result: Audit) -> str:
     else:
         sentences.append(f"The claimed ε of {claimed:.3g} is not refuted, which does not prove it.")
     if claimed is None or claimed >= result.epsilon_ceiling:
-        sentences.append(f"The first bound cannot exceed {result.epsilon_ceiling:.3g}.")
+        most = f"{result.epsilon_ceiling:.3g}"
+        sentences.append(f"Even with every guess right, the first figure would be only {most}.")
     if not result.noise_as_claimed:
         sentences.append(f"The noise measures {result.noise_ratio:.3g} times what is claimed.")
     return " ".join(sentences)

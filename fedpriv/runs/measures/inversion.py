@@ -65,7 +65,7 @@ def measure_inversion(run: SavedRun, settings: InversionSettings) -> Iterator[In
     """Yield the result so far after each update, marked `partial`, and then each observer's."""
     regions = {region.name: region for region in truth.load_regions(run)}
     if run.recipe.architecture.module:
-        raise CannotAttack("Its search needs to know the layers, and a module's are its own.")
+        raise CannotAttack("This attack is built for fedpriv's own models, and not for a module.")
     usual: list[Observer] = ["server", "region"] if run.recipe.architecture.binning else ["server"]
     bench, finished = _Bench(run, regions, settings), list[Inversion]()
     for observer in [settings.observer] if settings.observer else usual:
@@ -121,12 +121,15 @@ class _Bench:
             batch = f"replay {number + 1}" if replay else number + 1
             lines += [[batch, *line] for line in _lines(self.encoding, true, rebuilt, scores[-1])]
             files.write_csv(path, header, lines, private=True)
-            silent = "Updates that were zero, or from a diverged model, and left only a guess"
+            silent = (
+                f" In {methods['prior alone']} of {len(scores)} cases it could only guess, because "
+                "the update was zero or the model had diverged."
+            )
             yield Inversion(
                 **summarise(scores, self.columns).given(),
                 observer=view.observer,
                 replay=replay,
-                note=f"{note} {silent}: {count}." if (count := methods["prior alone"]) else note,
+                note=note + silent if methods["prior alone"] else note,
                 knowledge=self.knowledge,
                 round=settings.round,
                 batches=len(scores),

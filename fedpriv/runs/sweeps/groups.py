@@ -8,7 +8,13 @@ from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 from fedpriv.attacks.membership.result import Strongest
-from fedpriv.attacks.results import MeasuredLeakage
+from fedpriv.attacks.results import (
+    Attribute,
+    Inconsistency,
+    Inversion,
+    MeasuredLeakage,
+    TrapReconstruction,
+)
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.metrics import METRICS, MetricName
 from fedpriv.core.result import Estimate, estimate, student_margin
@@ -24,6 +30,8 @@ from fedpriv.store.run import SavedRun
 
 Item = TypeVar("Item")
 Words = tuple[str, ...]
+
+_OTHER_KINDS = Inversion | Attribute | TrapReconstruction | Inconsistency
 
 
 class MembershipLimit(NamedTuple):
@@ -151,17 +159,35 @@ class Group:
         return over_seeds(each.result.auc_estimate for each in self.attacks(observer))
 
     def tpr(self, observer: Observer | None = None) -> Estimate | None:
-        return over_seeds(each.result.tpr_estimate for each in self.attacks(observer))
+        """Return the fraction of members picked out. By default it is that of the observer with
+        the best AUC, unless another clearly picks out more."""
+        found = over_seeds(each.surest.tpr_estimate for each in self.attacks(observer))
+        if observer is None and found:
+            others = filter(None, map(self.tpr, OBSERVERS))
+            return max((each for each in others if each.ends[0] > found.value), default=found)
+        return found
 
     def leaks(self, observer: Observer) -> bool:
-        """Return whether most of its runs leak. Among many runs, one would seem to by chance."""
-        found = [each.found for each in self.attacks(observer)]
-        return 2 * sum(found) > len(found)
+        """Return whether a membership attack beats guessing in most of its runs."""
+        return _mostly([each.leaks for each in self.attacks(observer)])
+
+    def other_leaks(self, observer: Observer) -> list[str]:
+        """Return the attacks of other kinds that find a leak in most of its runs."""
+        found: dict[str, list[bool]] = {}
+        for name, one in (pair for each in self.summaries for pair in each.findings()):
+            if isinstance(one, _OTHER_KINDS) and one.observer == observer:
+                found.setdefault(name, []).append(one.leak)
+        return [name for name, leaks in found.items() if _mostly(leaks)]
 
     def measured_leakage(self, observer: Observer) -> list[MeasuredLeakage]:
         """Return the leakage of each run on which it was measured."""
         found = [summary.leakage.measured for summary in self.summaries if summary.leakage]
         return [each[observer] for each in found if observer in each]
+
+
+def _mostly(leaks: list[bool]) -> bool:
+    """Among many runs, one would seem to leak by chance."""
+    return 2 * sum(leaks) > len(leaks)
 
 
 def pareto_frontier(points: Iterable[tuple[float, float, Item]]) -> list[tuple[float, float, Item]]:
@@ -252,6 +278,11 @@ class Protection(Group):
     @property
     def mean_score(self) -> float:
         return METRICS[self.metric].sign * self.merit
+
+    @property
+    def was_trapped(self) -> bool:
+        """Whether a malicious server's membership attack was tried on any of its runs."""
+        return any("trap_membership" in summary.attacks for summary in self.summaries)
 
     @property
     def bytes_per_round(self) -> float:

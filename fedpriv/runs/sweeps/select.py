@@ -154,8 +154,8 @@ def _reading(protection: Protection, question: Question, measure: Measure, delta
     """Return the reading against whichever of the question's observers learns most."""
     readings = []
     # Unless it is named, a malicious server counts for the runs on which it was tried.
-    tried = any("trap_membership" in summary.attacks for summary in protection.summaries)
-    for observer in question.observers if question.observer or tried else HONEST_OBSERVERS:
+    counts_all = question.observer or protection.was_trapped
+    for observer in question.observers if counts_all else HONEST_OBSERVERS:
         bound = protection.bound(observer, question.budget.fpr, delta)
         reading = Reading(bound.risk.of(measure), bound.basis)
         if question.measured and reading.value > question.budget.limits()[measure]:
@@ -178,6 +178,8 @@ def _measured(
         # The attacks saw every round, so they may show more than a short replay did.
         shown = [least_leakage(each.result.advantage) for each in attacks if each.found]
         return [*replayed, *shown] if replayed else []
+    if not any(each.passed_a_control for each in attacks):
+        return []  # attacks that miss a known leak say nothing by finding none here
     if measure == "auc":
         return [each.auc_upper for each in attacks]
     rates = [

@@ -29,7 +29,7 @@ from fedpriv.study.release import study_facts
 _ON_NODES = (
     "The rows are on the regions' nodes, so there is nothing here to score an attack against."
 )
-_NOT_ASKED = "It was not asked for."
+_NOT_ASKED = "Only other attacks were asked for."
 # What each attack fills in, as it stands while that has not run.
 _NOTHING: dict[AttackName, dict[str, Any]] = {
     "membership": {"membership": ()},

@@ -7,8 +7,9 @@ members hide a person less well, and a reference of that size blurs about as muc
 result stands for the whole study against an attacker who knows its population exactly.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,15 +23,15 @@ from fedpriv.core.progress import track
 from fedpriv.core.rows import Columns
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.bounds import bound
-from fedpriv.study.measures.limits import epsilon_and_tradeoff
-from fedpriv.study.measures.releases import RELEASES, Replays, drawn_on
-from fedpriv.study.measures.replay import Published, taken
+from fedpriv.study.measures.releases import RELEASES, Replays, Seen, drawn_on
+from fedpriv.study.measures.replay import Published, epsilon_and_tradeoff, taken
 
 TOGETHER = "results together"
 _PARTS = 4
 _RATES = tuple(np.geomspace(1e-3, 1, 40).tolist())  # of false positives
 _ENOUGH_SCORED, _FEWEST_SCORED = 4000, 20  # on each side
 _MOST_ROWS, _MOST_SUMMANDS = 400_000, 8_000_000
+_MOST_SUBGROUPS = 3
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Split:
     def people(self, which: Bools) -> int:
         return len(np.unique(self.place[which]))
 
+    def can_score(self, covered: Bools) -> bool:
+        """Return whether these rows are those of enough members, and of enough outsiders."""
+        sides = (self.member, ~self.member)
+        return all(self.people(covered & side) >= _FEWEST_SCORED for side in sides)
+
     def parts(self, covered: Bools) -> Iterator[tuple[Bools, Bools]]:
         """Yield the rows of some candidates, and those of their reference, until enough are scored.
 
@@ -73,7 +79,7 @@ class Split:
 def measure_membership(
     questions: Sequence[Published], rows: Columns, delta: float, hide_below: int, seed: int = 0
 ) -> Iterator[ReleaseMembership]:
-    """Yield a result for each kind of release among the questions, and one for all together."""
+    """Yield a result for each exposed subgroup, for each kind of release, and for all together."""
     width = sum(RELEASES[each.kind].width(each) for each in questions)
     split = Split.of(rows, min(_MOST_ROWS, _MOST_SUMMANDS // width), seed)
     replays = Replays(questions, taken(split.rows, split.member), hide_below, seed)
@@ -81,28 +87,12 @@ def measure_membership(
         asked.number: RELEASES[asked.kind].seen(replays, asked)
         for asked in track(questions, "Replaying the questions")
     }
-    groups = {
-        release.name: own
-        for kind, release in RELEASES.items()
-        if (own := [each for each in questions if each.kind == kind])
+    about = {
+        number: np.any([each.covers(split.rows) for each in own["none"]], axis=0)
+        for number, own in seen.items()
     }
-    if len(groups) > 1:
-        groups[TOGETHER] = list(questions)
-    for name, group in track(groups.items(), "Picking people out"):
-        ways = [way for way in PROTECTIONS if any(way in seen[each.number] for each in group)]
-        # A rule for small cells leaves whatever is no table as it is without noise.
-        evidence = {
-            way: [one for q in group for one in seen[q.number].get(way, seen[q.number]["none"])]
-            for way in ways
-        }
-        covered = np.any([each.covers(split.rows) for each in evidence["none"]], axis=0)
-        if (
-            min(split.people(covered & side) for side in (split.member, ~split.member))
-            < _FEWEST_SCORED
-        ):
-            if len(group) == len(questions):
-                raise CannotAttack("The questions are about too few people to score an attack on.")
-            continue  # they are still attacked together with the others
+    for name, group, covered in track(_games(questions, about, split), "Picking people out"):
+        evidence = _evidence([seen[each.number] for each in group])
         found, member = _play(split, evidence, covered)
         shuffled = seeded_generator("shuffled membership", seed).permutation(member)
         epsilon, tradeoff = epsilon_and_tradeoff(drawn_on(group, questions), delta)
@@ -118,6 +108,50 @@ def measure_membership(
             limit=Roc(fpr=_RATES, tpr=tuple(tradeoff.max_tpr(_RATES).tolist())),
             shuffled=auc_figures(found["none"], shuffled),
         )
+
+
+class _Game(NamedTuple):
+    name: str  # for the report
+    questions: Sequence[Published]  # whose answers the attacker reads
+    covered: Bools  # the rows of the people whom it is scored on
+
+
+def _games(questions: Sequence[Published], about: Mapping[int, Bools], split: Split) -> list[_Game]:
+    """Return what to attack. `about` holds the rows that each question is about, by its number."""
+
+    def rows_of(some: Sequence[Published]) -> Bools:
+        return np.asarray(np.any([about[each.number] for each in some], axis=0))
+
+    if not split.can_score(everyone := rows_of(questions)):
+        raise CannotAttack("The questions are about too few people to score an attack on.")
+    kinds = [
+        _Game(release.name, own, rows_of(own))
+        for kind, release in RELEASES.items()
+        if (own := [each for each in questions if each.kind == kind])
+    ]
+    if len(kinds) > 1:
+        kinds.append(_Game(TOGETHER, questions, everyone))
+
+    # Detailed answers about a few people expose those people, and a score over everyone would
+    # hide that. So the subgroups with most figures for each row are also scored by themselves.
+    subgroups = []
+    for condition in dict.fromkeys(each.condition for each in questions if each.condition):
+        own = [each for each in questions if each.condition == condition]
+        covered = rows_of(own)
+        if 2 * covered.sum() <= everyone.sum() and split.can_score(covered):
+            detail = sum(RELEASES[each.kind].figures(each) for each in own) / covered.sum()
+            game = _Game(f"results about the rows where {condition}", questions, covered)
+            subgroups.append((detail, game))
+    subgroups.sort(key=lambda each: -each[0])
+    most_detailed = [game for _, game in subgroups[:_MOST_SUBGROUPS]]
+    return most_detailed + [game for game in kinds if split.can_score(game.covered)]
+
+
+def _evidence(answers: Sequence[Seen]) -> dict[Protection, list[Evidence]]:
+    """Return all that the answers show under each protection that applies to any of them."""
+    ways = [way for way in PROTECTIONS if any(way in each for each in answers)]
+    # A rule for small cells leaves whatever is no table as it is without noise.
+    return {way: [one for each in answers for one in each.get(way, each["none"])] for way in ways}
 
 
 def _play(

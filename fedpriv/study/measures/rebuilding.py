@@ -22,13 +22,20 @@ from fedpriv.core.progress import track
 from fedpriv.core.rows import Columns
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.queries.cells import Axis, PlacedRows, RegionAxis
-from fedpriv.study.measures.limits import epsilon_and_tradeoff
-from fedpriv.study.measures.replay import Published, taken
+from fedpriv.study.measures.replay import Published, epsilon_and_tradeoff, taken
 
 _MOST_COLUMNS = 16
 _MOST_DIFFERENT_ROWS = 3000  # that are sought
 _PARTS = 5  # of the sought people, of which the control leaves out one at a time
 _SUREST = 0.1
+_NO_COUNTS = (
+    "That attack needs counts of rows. The study has no table of counts, and no unweighted shares "
+    "or means, from whose intervals the counts can be worked out."
+)
+_NOTHING_UNIQUE = (
+    "That attack looks for people whom the tables' columns set apart from everyone else, and it "
+    "had none to look for: the tables' cells are too coarse."
+)
 
 
 def measure_rebuilding(
@@ -37,26 +44,27 @@ def measure_rebuilding(
     """Rebuild rows in all the columns that the tables connect.
 
     If that fails even without noise, the largest table's columns are tried too, and the columns in
-    which exact tables give more rows away count.
+    which exact tables give more rows away count. A question that sets nobody apart gives way to
+    the next largest.
     """
     seen = [_Counted(each, rows) for each in questions if each.kind == "tables"]
     counted = [each for each in seen if not np.isnan(each.published.counts).all()]
     if not counted:
-        raise CannotAttack("No table gives counts, or shares or means whose intervals tell them.")
-    largest = max(counted, key=lambda each: each.layout.cells)
-    first = max(largest.tables, key=lambda axes: np.prod([axis.size for axis in axes]))
-    connected = _connected(first, [axes for each in counted for axes in each.tables])
-    targets = [
-        _Target(counted, largest, columns, rows, hide_below, seed)
-        for columns in dict.fromkeys([connected, first])
-        if columns
-    ]
-    if not (targets := [each for each in targets if each.unique.any()]):
-        raise CannotAttack("No row that it would seek is unique in the tables' columns.")
-    best = targets[0]
-    if best.gain < 0.5:
-        best = max(targets, key=lambda each: each.gain * each.unique.sum())
-    return best.result(delta)
+        raise CannotAttack(_NO_COUNTS)
+    for largest in sorted(counted, key=lambda each: -each.layout.cells):
+        first = max(largest.tables, key=lambda axes: np.prod([axis.size for axis in axes]))
+        connected = _connected(first, [axes for each in counted for axes in each.tables])
+        targets = [
+            _Target(counted, largest, columns, rows, hide_below, seed)
+            for columns in dict.fromkeys([connected, first])
+            if columns
+        ]
+        if targets := [each for each in targets if each.unique.any()]:
+            best = targets[0]
+            if best.gain < 0.5:
+                best = max(targets, key=lambda each: each.gain * each.unique.sum())
+            return best.result(delta)
+    raise CannotAttack(_NOTHING_UNIQUE)
 
 
 class _Counted:

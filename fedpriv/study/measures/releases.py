@@ -90,12 +90,26 @@ class Release:
     name: str  # for the report
     seen: Callable[[Replays, Published], Seen]
     width: Callable[[Published], int]  # about how many sums one row adds to
+    figures: Callable[[Published], int]  # about how many the answer holds
+
+
+def _terms(asked: Published) -> int:
+    return len(asked.answer.names)
+
+
+def _pairs_of_columns(asked: Published) -> int:
+    return len(asked.question.columns) ** 2
 
 
 RELEASES: dict[EntryKind, Release] = {
-    "tables": Release("tables", _tables, lambda asked: len(asked.question.by)),
-    "regression": Release("coefficients", _coefficients, lambda asked: len(asked.answer.names)),
+    "tables": Release(
+        "tables",
+        _tables,
+        width=lambda asked: len(asked.question.by),
+        figures=lambda asked: asked.table_plan.layout.cells,
+    ),
+    "regression": Release("coefficients", _coefficients, width=_terms, figures=_terms),
     "synthesis": Release(
-        "synthetic rows", _synthetic_rows, lambda asked: len(asked.question.columns) ** 2
+        "synthetic rows", _synthetic_rows, width=_pairs_of_columns, figures=_pairs_of_columns
     ),
 }

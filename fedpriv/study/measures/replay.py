@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from dp_accounting import GaussianDpEvent
 
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.rows import Columns
@@ -17,6 +18,8 @@ from fedpriv.jobs.job import Job
 from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.tables.plan import TablePlan
 from fedpriv.privacy.randomness import Stream
+from fedpriv.privacy.selection import epsilon_of
+from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.queries.query import NODE_RESOURCES, GaussianSum
 from fedpriv.store.rounds import SavedRound
 from fedpriv.store.study_ledger import EntryKind
@@ -48,6 +51,11 @@ class Published:
         return KINDS[self.kind].job(self.question, self.schema, self.respondents, mu)
 
     @property
+    def condition(self) -> str:
+        """Which rows it is about, in words. It is empty for a question about all."""
+        return "" if self.kind == "synthesis" else str(self.question.condition)
+
+    @property
     def table_plan(self) -> TablePlan:
         return TablePlan(self.question, self.schema, self.respondents)
 
@@ -76,5 +84,7 @@ def taken(rows: Columns, which: Ints | Bools) -> Columns:
     return Columns(values, rows.regions, rows.region[which], person, weight)
 
 
-def total_mu(questions: Sequence[Published]) -> float:
-    return float(np.linalg.norm([each.mu for each in questions]))
+def epsilon_and_tradeoff(questions: Sequence[Published], delta: float) -> tuple[float, Tradeoff]:
+    """Return what is proven of these questions' answers together."""
+    mu = float(np.linalg.norm([each.mu for each in questions]))
+    return epsilon_of(mu, delta), Tradeoff.worst([GaussianDpEvent(1 / mu)], delta)

@@ -113,7 +113,7 @@ def test_no_winner_is_picked_from_noise():
     assert sum(strongest(attacks)["model"].found for attacks in chance) <= 50
 
 
-def test_the_strongest_is_named_for_each_observer_with_those_level_with_it():
+def test_the_strongest_is_named_for_each_observer():
     server, skipped = result("server", 0.9), Skipped(observer="region", skipped="No.")
     found = strongest(
         {
@@ -130,4 +130,4 @@ def test_the_strongest_is_named_for_each_observer_with_those_level_with_it():
         "model": "lira",
         "server": "update_regression",
     }
-    assert found["model"].level_with == ["rmia"]
+    assert list(found["server"].tried) == ["loss", "lira", "rmia", "update_regression"]

@@ -81,9 +81,17 @@ def test_where_rows_cannot_be_joined_it_attacks_the_largest_table():
     assert found.columns == ("c0", "c1") and found.found["none"].unique == 1
 
 
+def test_a_large_table_that_sets_nobody_apart_does_not_shield_a_smaller_one():
+    schema, rows = population(2000, (8, 8, 40))
+    coarse = published(schema, rows, [["c0", "c1"]], 1)
+    detailed = published(schema, rows, [["c2"]], 1, number=2, where="pay<2")
+    found = measure_rebuilding([coarse, detailed], rows, DELTA, 5)
+    assert found.columns == ("c2",) and found.found["none"].unique == 1
+
+
 @pytest.mark.parametrize(
     ("statistic", "why"),
-    [({}, "No row .* is unique"), ({"median": "pay"}, "No table gives counts")],
+    [({}, "cells are too coarse"), ({"median": "pay"}, "needs counts")],
 )
 def test_it_says_why_it_cannot_attack(statistic, why):
     schema, rows = population(400, (2, 2))

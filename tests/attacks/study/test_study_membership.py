@@ -9,6 +9,7 @@ from attacks.study.populations import DELTA, population, published
 from scipy.special import ndtr
 
 from fedpriv.attacks import CannotAttack
+from fedpriv.attacks.study.result import StudyAttacks
 from fedpriv.attacks.study.tables import SeenTables, tabulated
 from fedpriv.jobs.regression.question import regression_question
 from fedpriv.jobs.respondents import Respondents
@@ -93,6 +94,19 @@ def test_it_finds_what_only_the_difference_of_two_tables_shows():
         for questions in ([everyone], [all_but_a_few], [everyone, all_but_a_few])
     )
     assert both.tpr_at_1pct_fpr > 0.025 > max(alone.tpr_at_1pct_fpr, also_alone.tpr_at_1pct_fpr)
+
+
+def test_a_harmless_table_of_everyone_does_not_hide_the_leak_of_a_subgroup():
+    schema, rows = population(6000, (20, 30, 30))
+    detailed = published(schema, rows, [["c1", "c2"]], mu=2, where="c0=v1")
+    harmless = published(schema, rows, [["c0"]], mu=0.1, number=2)
+    subgroup, everyone = measure_membership([detailed, harmless], rows, DELTA, 5)
+    alone = attacked(rows, detailed).scores["noise"]
+    assert alone.auc > 0.75 and everyone.scores["noise"].auc < 0.53
+    assert subgroup.scores["noise"].auc > 0.75 and covers(subgroup.scores["noise"], alone.auc)
+    assert subgroup.release == "results about the rows where c0 is v1" and not subgroup.refuted
+    found = StudyAttacks.model_construct(membership=(subgroup, everyone))
+    assert found.clearest_membership is subgroup
 
 
 def test_a_job_that_forgets_its_noise_is_refuted(monkeypatch):

@@ -100,7 +100,7 @@ def _hidden_column(
         if block.kind == "category" and (column is None or fold(block.name) == fold(column))
     ]
     if not blocks:
-        return None, "No hidden column was read: attribute.column is not one of categories."
+        return None, "No hidden column was read: the traps read only a column of categories."
     most = _NAMED // 4 if access.weighted else _NAMED  # then no two rounds can be run as one
     if (count := min(most, len(region.train), len(region.test))) < _FEWEST_NAMED:
         return None, "No hidden column was read: the smallest region has too few people."
