@@ -89,6 +89,9 @@ class Guesses:
     details: AttackDetails = field(default_factory=AttackDetails)
 
 
+Attack = Callable[[View, Attacker], Guesses]
+
+
 def final_model(view: View) -> Floats:
     if view.final_model is None:
         raise CannotAttack("This observer holds only ciphertexts, and sees no model.")

@@ -13,7 +13,7 @@ from fedpriv.core.metrics import METRICS
 
 if TYPE_CHECKING:
     from fedpriv.core.files import Json
-    from fedpriv.runs.sweeps.groups import UtilityLoss
+    from fedpriv.runs.sweeps.protections import UtilityLoss
     from fedpriv.runs.sweeps.select import Candidate, Decision, Reading
     from fedpriv.runs.sweeps.sweep import Sweep
 

@@ -9,7 +9,7 @@ from fedpriv.privacy.no_free_lunch import NoFreeLunch, no_free_lunch
 from fedpriv.privacy.risk import UNBOUNDED
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.runs.bounds import Bound
-from fedpriv.runs.sweeps.groups import Protection, protections
+from fedpriv.runs.sweeps.protections import Protection, protections
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
 

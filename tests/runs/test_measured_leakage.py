@@ -12,7 +12,7 @@ from fedpriv.privacy.mechanisms import DpSgd, Mechanism
 from fedpriv.privacy.randomness import SeededStream
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import attack
-from fedpriv.runs.measures.leakage import without
+from fedpriv.runs.measures.leakage_replays import without
 
 TINY = ("dataset.rows=700", "train.rounds=2", "train.batch_size=16", "train.learning_rate=0.1")
 # One step on all rows with every gradient clipped: a Gaussian mechanism of shift 1 / noise.

@@ -14,7 +14,7 @@ from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
 from fedpriv.core.files import with_checksum
 from fedpriv.report.experiments.frontier import charts
-from fedpriv.runs.sweeps.groups import protections
+from fedpriv.runs.sweeps.protections import protections
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
 

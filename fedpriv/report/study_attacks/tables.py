@@ -2,7 +2,7 @@
 
 from fedpriv.attacks.study.result import Protection, Rebuilding, Rebuilt, StudyAttacks
 from fedpriv.core.result import Estimate, estimate
-from fedpriv.report.run.tables import AGAINST_LIMITS
+from fedpriv.report.run.attack_tables import AGAINST_LIMITS
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.table import ReportTable, TableColumn, row_of
 

@@ -9,7 +9,6 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fedpriv.app.simulated import region_stream
 from fedpriv.attacks import CannotAttack
@@ -26,7 +25,6 @@ from fedpriv.attacks.reconstruction.observation import (
 from fedpriv.attacks.reconstruction.rare import RareBins
 from fedpriv.attacks.results import Inversion, InversionScores
 from fedpriv.core import files
-from fedpriv.core.arrays import Floats, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import track
 from fedpriv.core.rows import RegionRows, Rows
@@ -37,11 +35,10 @@ from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.wording import counted
 from fedpriv.jobs.fedavg import first_step
 from fedpriv.models.local import local_update
-from fedpriv.models.registry import task_for
-from fedpriv.models.tasks.regression import Regression
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
 from fedpriv.queries.updates import TrainingQuery
+from fedpriv.runs.measures.rebuilt_listing import Listing
 from fedpriv.runs.measures.rebuilt_rows import BatchScore, score_batch, summarise
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
@@ -109,18 +106,15 @@ class _Bench:
         self, view: View, cases: Sequence[Case], replay: bool, note: str, listing: str
     ) -> Iterator[Inversion]:
         """Yield the result after each case. `listing` shows each true row above its rebuilt one."""
-        path, target = truth.private_folder(self.run) / listing, self.encoding.schema.target.column
-        header = ["batch", "row", "version", *self.columns, target, "cells_right", "unsure_of"]
-        scores, methods, lines = list[BatchScore](), Counter[str](), list[list[object]]()
+        file = Listing(truth.private_folder(self.run) / listing, self.encoding)
+        scores, methods = list[BatchScore](), Counter[str]()
         settings = self.settings.replace(observer=view.observer)
         for number, (observation, true) in enumerate(track(cases, "Rebuilding rows")):
             rebuilt = _rebuild(self.run, settings, number, observation, self.prior)
             generator = seeded_generator("inversion baseline", number)
             scores.append(score_batch(self.comparison, true, rebuilt, self.others, generator))
             methods[rebuilt.method] += 1
-            batch = f"replay {number + 1}" if replay else number + 1
-            lines += [[batch, *line] for line in _lines(self.encoding, true, rebuilt, scores[-1])]
-            files.write_csv(path, header, lines, private=True)
+            file.add(f"replay {number + 1}" if replay else number + 1, true, rebuilt, scores[-1])
             silent = (
                 f" In {methods['prior alone']} of {len(scores)} cases it could only guess, because "
                 "the update was zero or the model had diverged."
@@ -279,37 +273,3 @@ def _rebuild(
     tensors = {"x": rebuilt.x, "y": rebuilt.y, "confidence": rebuilt.confidence}
     run.write_tensors(name, tensors, {"method": rebuilt.method})
     return rebuilt
-
-
-def _lines(
-    encoding: Encoding, true: Rows, rebuilt: Reconstruction, score: BatchScore
-) -> Iterator[list[object]]:
-    real, guessed = _in_words(encoding, true.x, true.y), _in_words(encoding, rebuilt.x, rebuilt.y)
-    for row, partner in enumerate(score.partners):
-        yield [row + 1, "true", *real[row], "", ""]
-        if partner < 0:
-            yield [row + 1, "not rebuilt", *[""] * len(real[row]), 0, ""]
-            continue
-        pairs = zip(encoding.blocks, score.confident[row], strict=True)
-        unsure = "; ".join(block.name for block, confident in pairs if not confident)
-        yield [row + 1, "rebuilt", *guessed[partner], int(score.right[row].sum()), unsure]
-
-
-def _in_words(encoding: Encoding, x: Floats, y: Ints) -> list[list[object]]:
-    rows = encoding.decode(x).itertuples(index=False)
-    task = task_for(encoding.schema)
-    if isinstance(task, Regression):
-        labels = [_plain(value) for value in task.in_own_units(y).tolist()]
-    else:
-        labels = [encoding.schema.classes[label] for label in y]
-    return [[*map(_plain, row), label] for row, label in zip(rows, labels, strict=True)]
-
-
-def _plain(cell: str | float | pd.Timestamp) -> object:
-    if pd.isna(cell):
-        return ""
-    if isinstance(cell, pd.Timestamp):
-        return cell.date().isoformat()
-    if isinstance(cell, str):
-        return cell
-    return int(cell) if cell.is_integer() else float(f"{cell:.6g}")

@@ -1,21 +1,15 @@
 """Run the membership attacks on a saved run, and score them against its ground truth."""
 
-import hashlib
 import importlib
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache, partial
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import cast
 
 import numpy as np
 
-import fedpriv.attacks
-import fedpriv.models
-import fedpriv.privacy
-import fedpriv.strategies
 from fedpriv.attacks import CannotAttack
 from fedpriv.attacks.membership import simple
-from fedpriv.attacks.membership.interface import Attacker, Guesses, Remember
+from fedpriv.attacks.membership.interface import Attack, Attacker, Guesses
 from fedpriv.attacks.membership.result import (
     BoundedScores,
     Controls,
@@ -26,23 +20,20 @@ from fedpriv.attacks.membership.result import (
     Ties,
 )
 from fedpriv.attacks.membership.score import auc_figures, figures, roc_points, tied_share
-from fedpriv.core import files, kernels
+from fedpriv.core import files
 from fedpriv.core.arrays import Bools, Doubles
-from fedpriv.core.errors import FedprivError
-from fedpriv.core.files import Tensors, digest
-from fedpriv.core.progress import notify
 from fedpriv.core.result import Skipped
 from fedpriv.core.settings.base import Observer
-from fedpriv.core.settings.run import MembershipAttack, MembershipSettings, Resources, Settings
+from fedpriv.core.settings.run import MembershipAttack, Settings
 from fedpriv.core.view import View
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.bounds import bound, pooled_tradeoff, region_tradeoffs
-from fedpriv.runs.measures.trial import Trial, draw_trial, leaky_federation, seen_like
+from fedpriv.runs.measures.known_leak import known_leak
+from fedpriv.runs.measures.shadow_cache import shadow_cache
+from fedpriv.runs.measures.trial import Trial, draw_trial, resources_of
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
-from fedpriv.store.run import SavedRun, installed_versions
-
-Attack = Callable[[View, Attacker], Guesses]
+from fedpriv.store.run import SavedRun
 
 # Who can run each attack, and who does unless the settings name others.
 OBSERVERS: dict[MembershipAttack, tuple[Sequence[Observer], Sequence[Observer]]] = {
@@ -73,8 +64,7 @@ def measure_membership(
     pooled = bound(pooled_tradeoff(run, bounds))
     # The region that attacks is the first one whose records are not at hand, or else the first.
     insider = min(run.recipe.names, key=lambda name: name in bounds)
-    # A copy without the other settings, for those hold the seed.
-    resources = Resources(**settings.model_dump(include=set(Resources.model_fields)))
+    resources = resources_of(settings)
 
     def attempt(name: MembershipAttack, view: View, trial: Trial) -> Membership | Skipped:
         attack, cache = _load(name), shadow_cache(run)
@@ -87,7 +77,7 @@ def measure_membership(
             return Skipped(observer=view.observer, skipped=str(reason))
         label = f"{name}-{view.observer}"
         list_exposed(run, label, trial, guesses, membership.list_exposed, trial.attacked(view))
-        control = _known_leak(attack, view, membership)
+        control = known_leak(attack, view, membership)
         return score(view, trial, guesses, membership.known_share, control, pooled, bounds)
 
     draw = partial(draw_trial, regions, run.recipe.names, membership.known_share, settings.seed)
@@ -97,16 +87,6 @@ def measure_membership(
         able, usual = OBSERVERS[name]
         wanted = [each for each in membership.observers or () if each in able] or usual
         yield name, [attempt(name, observe(run, each, insider), trial) for each in wanted]
-
-
-def _known_leak(attack: Attack, real: View, settings: MembershipSettings) -> KnownLeak:
-    leaky, regions = leaky_federation(binned=real.recipe.architecture.binning is not None)
-    view, trial = seen_like(leaky, real), draw_trial(regions, leaky.recipe.names, 1.0, 0)
-    small = settings.replace(known_share=1.0, shadows=4, effort=1.0)
-    guesses = attack(view, Attacker(trial.candidates, trial.population, small, Resources()))
-    rows = trial.scored & trial.attacked(view)
-    auc = auc_figures(guesses.scores[rows], trial.member[rows])
-    return KnownLeak(**auc.given(), found=auc.leak)
 
 
 def list_exposed(
@@ -199,31 +179,3 @@ def score(
             if view.table_schema.classes
         },
     )
-
-
-def shadow_cache(run: SavedRun) -> Remember:
-    """Return a cache in the run. An attack's key covers data and settings; this adds the code."""
-
-    def remember(key: str, compute: Callable[[], Tensors]) -> Tensors:
-        folder = truth.private_folder(run).name
-        name = f"{folder}/shadows/{digest([key, code_version()])[:32]}.safetensors"
-        if (run.path / name).exists():
-            try:
-                return run.read_tensors(name)[0]
-            except FedprivError as error:
-                notify(f"{error.cause} Training these shadows again.")
-        tensors = compute()
-        run.write_tensors(name, tensors, {})
-        return tensors
-
-    return remember
-
-
-@cache
-def code_version() -> str:
-    """Return a digest of every source file and library that shadows are trained by."""
-    packages = (fedpriv.attacks, fedpriv.strategies, fedpriv.models, fedpriv.privacy, kernels)
-    found = [file for each in packages for file in sorted(Path(each.__path__[0]).rglob("*"))]
-    sources = [file for file in found if file.suffix in (".py", ".c", ".h")]
-    contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in sources]
-    return digest([contents, kernels.available, installed_versions()])

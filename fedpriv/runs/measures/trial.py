@@ -1,4 +1,4 @@
-"""The membership game: a candidate list, its answers kept apart, and a control that leaks."""
+"""The membership game: a candidate list, with its answers kept apart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,19 +7,10 @@ import numpy as np
 
 from fedpriv.attacks.membership.interface import Examples
 from fedpriv.core.arrays import Bools, Ints
-from fedpriv.core.recipe import Architecture, Recipe, RegionPlan
 from fedpriv.core.rows import RegionRows, Rows
-from fedpriv.core.settings.run import Settings
+from fedpriv.core.settings.run import Resources, Settings
 from fedpriv.core.view import View
-from fedpriv.datasets.encoding import Encoding
-from fedpriv.datasets.schema import Number, Schema, Target
-from fedpriv.jobs.federations import Federation, one_table, train_federations
-from fedpriv.jobs.planning import make_recipe
-from fedpriv.models.registry import model_for, task_for
 from fedpriv.privacy.randomness import seeded_generator
-
-_NAMES = ("first", "second")  # the regions of the control
-_ROWS, _INPUTS, _HIDDEN, _CLASSES = 60, 32, 16, 4
 
 
 @dataclass(frozen=True)
@@ -100,51 +91,6 @@ def _records(parts: Sequence[Rows], positions: Sequence[int]) -> Examples:
     return Examples(rows.x, rows.y, np.repeat(positions, [len(part) for part in parts]))
 
 
-def leaky_federation(binned: bool = False) -> tuple[View, list[RegionRows]]:
-    """Return the server's view of a control, and its records: a tiny unprotected federation that
-    learns its members' random labels by heart.
-
-    An attack that does not find this leak says nothing by finding none in the real run.
-    """
-    generator = seeded_generator("known leak")
-
-    def rows() -> Rows:
-        x = generator.standard_normal((_ROWS, _INPUTS), np.float32)
-        return Rows(x, generator.integers(_CLASSES, size=_ROWS), np.arange(_ROWS))
-
-    regions = [RegionRows(name, rows(), rows(), Rows.concat([rows(), rows()])) for name in _NAMES]
-    plan = RegionPlan(
-        name="", rows=_ROWS, batch_size=_ROWS, steps=5, learning_rate=0.3, mechanism="none"
-    )
-    recipe = Recipe(
-        architecture=Architecture(inputs=_INPUTS, hidden=(_HIDDEN,), classes=_CLASSES),
-        regions=tuple(plan.replace(name=name) for name in _NAMES),
-        schedule=((0, 1),) * 12,
-    )
-    schema = Schema(
-        target=Target(column="label", classes=tuple(map(str, range(_CLASSES)))),
-        features=tuple(Number(name=f"x{i}", min=-1, max=1, missing=False) for i in range(_INPUTS)),
-    )
-    if binned:
-        chosen = {"model": {"name": "additive"}, "mechanism": {"name": "none"}}
-        settings = Settings.from_dict({**chosen, "train": {"rounds": 12, "learning_rate": 2.0}})
-        sizes = dict.fromkeys(_NAMES, _ROWS)
-        recipe = make_recipe(settings, sizes, Encoding(schema).blocks, task_for(schema))
-    table, members = one_table({region.name: region.train for region in regions})
-    initial = model_for(recipe.architecture).initial_weights(generator)
-    federation = Federation(recipe, initial, members, ("known leak",))
-    rounds = tuple(seen for (seen,) in train_federations(table, [federation]))
-    return View("server", None, recipe, schema, rounds[-1].after, rounds), regions
-
-
-def seen_like(leaky: View, real: View) -> View:
-    """`leaky`, cut down to what the observer of `real` would have seen of it."""
-    if real.observer == "model":
-        return replace(leaky, observer="model", rounds=())
-    own = _NAMES[0] if real.observer == "region" else None
-    others = any(seen.updates.keys() - {real.region} for seen in real.rounds)
-    rounds = [
-        replace(seen, updates={n: each for n, each in seen.updates.items() if others or n == own})
-        for seen in leaky.rounds
-    ]
-    return replace(leaky, observer=real.observer, region=own, rounds=tuple(rounds))
+def resources_of(settings: Settings) -> Resources:
+    """Return a copy for an attacker, without the other settings: those hold the seed."""
+    return Resources(**settings.model_dump(include=set(Resources.model_fields)))

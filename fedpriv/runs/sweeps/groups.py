@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
@@ -15,18 +15,14 @@ from fedpriv.attacks.results import (
     MeasuredLeakage,
     TrapReconstruction,
 )
-from fedpriv.core.errors import FedprivError
-from fedpriv.core.metrics import METRICS, MetricName
+from fedpriv.core.metrics import MetricName
 from fedpriv.core.result import Estimate, estimate, student_margin
 from fedpriv.core.settings.base import OBSERVERS, Observer
-from fedpriv.core.settings.dataset import DIVISION_KEYS
 from fedpriv.core.settings.overrides import key_of
 from fedpriv.core.settings.run import TRAINING_SECTIONS, Settings
-from fedpriv.privacy.risk import worst_risk
-from fedpriv.runs.bounds import Bound, RunResults, bound_for
+from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary, Utility
-from fedpriv.runs.sweeps.sweep import Job, Sweep, training_words
-from fedpriv.store.run import SavedRun
+from fedpriv.runs.sweeps.sweep import Job, Sweep
 
 Item = TypeVar("Item")
 Words = tuple[str, ...]
@@ -51,14 +47,15 @@ class Group:
         Seeds may differ in what was measured on them. One seed measured twice makes two groups.
         """
         groups: dict[Words, list[Job]] = {}
-        for training, jobs in _grouped(sweep.jobs, partial(_typed, _decides_training)).items():
-            seeds = _grouped(jobs, partial(_typed, lambda key: key == "seed"))
-            apart = _grouped(jobs, partial(_typed, lambda key: key != "seed"))
+        for training, jobs in by_words(sweep.jobs, partial(_typed, _decides_training)).items():
+            seeds = by_words(jobs, partial(_typed, lambda key: key == "seed"))
+            apart = by_words(jobs, partial(_typed, lambda key: key != "seed"))
             groups |= {training: jobs} if len(seeds) == len(jobs) else apart
-        return cls._distinguished(groups)
+        return cls.distinguished(groups)
 
     @classmethod
-    def _distinguished(cls, groups: Mapping[Words, list[Job]]) -> list[Self]:
+    def distinguished(cls, groups: Mapping[Words, list[Job]]) -> list[Self]:
+        """Return the groups, each without the words that all of them have."""
         shared = set.intersection(*map(set, groups)) if groups else set()
         return [
             cls(tuple(word for word in words if word not in shared), tuple(jobs))
@@ -225,131 +222,10 @@ def _typed(counts: Callable[[str], bool], job: Job) -> Words:
     return tuple(word for word in job.overrides if counts(key_of(word)))
 
 
-def _grouped(jobs: Iterable[Job], words_of: Callable[[Job], Words]) -> dict[Words, list[Job]]:
+def by_words(jobs: Iterable[Job], words_of: Callable[[Job], Words]) -> dict[Words, list[Job]]:
     """Return the jobs by their words, whose order does not count."""
     groups: dict[frozenset[str], tuple[Words, list[Job]]] = {}
     for job in jobs:
         words = words_of(job)
         groups.setdefault(frozenset(words), (words, []))[1].append(job)
     return dict(groups.values())
-
-
-@dataclass(frozen=True)
-class UtilityLoss:
-    """How much better the unprotected run scores than this one, seed by seed."""
-
-    mean: float
-    interval: tuple[float, float] | None  # Student's, at 95%; None from a single seed
-    seeds: int
-
-
-@dataclass(frozen=True)
-class Protection(Group):
-    """The finished runs of one training on one table, whatever was measured on them."""
-
-    loss: UtilityLoss | None = None  # None without an unprotected run on the same seed
-
-    @property
-    def label(self) -> str:
-        """The mechanism, what sets it apart in this sweep, and the aggregation."""
-        short = {"mechanism.noise_multiplier": "z", "mechanism.epsilon": "ε"}
-        parts = [self.mechanism]
-        for key, _, value in (word.partition("=") for word in self.words):
-            if key not in ("mechanism", "aggregation"):
-                name = short.get(key, key.rpartition(".")[2])
-                parts.append(f"{name}={value.removesuffix('.0')}")
-        aggregation = self.settings.aggregation.name
-        implied = aggregation == "plain" or self.mechanism == "distributed"
-        return " ".join(parts if implied else [*parts, "+", aggregation])
-
-    @property
-    def merit_by_seed(self) -> dict[int, float]:
-        """The score, with its sign turned where less is better."""
-        found: dict[int, list[float]] = {}
-        for each in self.finished:
-            merit = METRICS[self.metric].sign * (each.summary.utility.of(self.metric) or 0)
-            found.setdefault(each.run.settings.seed, []).append(merit)
-        return {seed: statistics.fmean(values) for seed, values in found.items()}
-
-    @property
-    def merit(self) -> float:
-        return statistics.fmean(self.merit_by_seed.values())
-
-    @property
-    def mean_score(self) -> float:
-        return METRICS[self.metric].sign * self.merit
-
-    @property
-    def was_trapped(self) -> bool:
-        """Whether a malicious server's membership attack was tried on any of its runs."""
-        return any("trap_membership" in summary.attacks for summary in self.summaries)
-
-    @property
-    def bytes_per_round(self) -> float:
-        return statistics.fmean(
-            (each.bytes_to_regions + each.bytes_from_regions) / each.rounds
-            for each in (summary.training for summary in self.summaries)
-        )
-
-    @property
-    def seconds_per_round(self) -> float:
-        """The median, since a sweep's first job also pays for starting up."""
-        return statistics.median(each.training.seconds_per_round for each in self.summaries)
-
-    def bound(self, observer: Observer, fpr: float, delta: float) -> Bound:
-        """Return the worst bound over the seeds, whose regions may differ in size."""
-        bounds = [bound_for(each.run, observer, fpr, delta) for each in self.finished]
-        return Bound(bounds[0].basis, worst_risk(bound.risk for bound in bounds))
-
-    def loss_against(self, reference: "Protection") -> UtilityLoss | None:
-        before, after = reference.merit_by_seed, self.merit_by_seed
-        differences = [before[seed] - after[seed] for seed in after if seed in before]
-        if (count := len(differences)) < 2:
-            return UtilityLoss(differences[0], None, 1) if differences else None
-        mean = statistics.fmean(differences)
-        margin = student_margin(statistics.stdev(differences), count)
-        return UtilityLoss(mean, (mean - margin, mean + margin), count)
-
-
-def protections(sweep: Sweep) -> list[Protection]:
-    """Return the sweep's protections, each with its loss against the best unprotected run.
-
-    One reference serves all, so that a badly tuned run cannot look free beside its own twin.
-    """
-    runs = {
-        job: job.run
-        for job in sweep.jobs
-        if job.run and job.summary and job.summary.utility.of(job.metric) is not None
-    }
-    if not runs and (done := next((job for job in sweep.jobs if job.summary), None)):
-        raise FedprivError(
-            f"No run of {sweep.path} has a score by {done.metric}.",
-            "Choose another metric, or train with held-out rows.",
-        )
-    if not runs:
-        raise FedprivError(
-            f"No run of {sweep.path} has finished.", "Continue the sweep with `fedpriv resume`."
-        )
-    _require_same_data(runs)
-    found = Protection._distinguished(_grouped(runs, lambda job: training_words(runs[job])))
-    plain = [each for each in found if each.settings.aggregation.name == "plain"]
-    bare = [each for each in plain if each.mechanism == "none"]
-    if (reference := max(bare, key=lambda each: each.merit, default=None)) is None:
-        return found
-    return [replace(each, loss=each.loss_against(reference)) for each in found]
-
-
-def _require_same_data(runs: Mapping[Job, SavedRun]) -> None:
-    def data(run: SavedRun) -> dict[str, object]:
-        division = run.settings.dataset.model_dump(include=DIVISION_KEYS)
-        named = {f"dataset.{key}": value for key, value in division.items()}
-        return {"their table or its schema": run.manifest.fingerprint, **named}
-
-    (first, expected), *others = ((job.number, data(run)) for job, run in runs.items())
-    for other, found in others:
-        if different := [key for key, value in found.items() if value != expected[key]]:
-            raise FedprivError(
-                f"Jobs {first} and {other} trained on different data: they differ in "
-                f"{different[0]}, so their accuracies cannot be compared.",
-                "Run one sweep for each table.",
-            )

@@ -19,7 +19,7 @@ from fedpriv.core.settings.base import (
 )
 from fedpriv.privacy.leakage import least_leakage
 from fedpriv.privacy.tolerance import Measure, Tolerance
-from fedpriv.runs.sweeps.groups import Protection, protections
+from fedpriv.runs.sweeps.protections import Protection, protections
 from fedpriv.runs.sweeps.sweep import Sweep
 
 FORMAT = 2  # for a selection that has `covered`

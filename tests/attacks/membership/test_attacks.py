@@ -11,7 +11,7 @@ from fedpriv.attacks.membership import references
 from fedpriv.core.errors import FedprivError
 from fedpriv.models.registry import model_for
 from fedpriv.runs.lifecycle import attack
-from fedpriv.runs.measures import membership as shadow_cache
+from fedpriv.runs.measures import shadow_cache
 from fedpriv.runs.measures.membership import OBSERVERS
 from fedpriv.runs.measures.trial import draw_trial
 from fedpriv.store import truth

@@ -56,9 +56,9 @@ def reachable(value):
 
 def test_no_attack_module_can_import_the_truth_or_a_saved_run():
     graph = grimp.build_graph("fedpriv", cache_dir=None)
-    for package in ("fedpriv.attacks.membership", "fedpriv.attacks.audit"):
-        for forbidden in ("store", "runs.measures.trial"):
-            assert not graph.chain_exists(package, f"fedpriv.{forbidden}", as_packages=True)
+    for package in ("membership", "audit", "active", "attribute", "reconstruction"):
+        for forbidden in ("fedpriv.store", "fedpriv.runs.measures"):
+            assert not graph.chain_exists(f"fedpriv.attacks.{package}", forbidden, as_packages=True)
 
 
 def test_attacks_get_no_path_seed_or_answer_and_need_no_file(run, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -18,13 +19,14 @@ from fedpriv.core.settings.run import MembershipSettings, Resources, Settings
 from fedpriv.core.view import View
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.bounds import bound, pooled_tradeoff, region_tradeoffs
+from fedpriv.runs.measures.known_leak import leaky_federation
 from fedpriv.runs.measures.malicious_server.replays import (
     access_to,
     simulated_regions,
     what_it_sees,
 )
 from fedpriv.runs.measures.membership import list_exposed, score
-from fedpriv.runs.measures.trial import Trial, draw_trial, leaky_federation
+from fedpriv.runs.measures.trial import Trial, draw_trial, resources_of
 from fedpriv.store.run import SavedRun
 
 _AS_EXPOSED = 0.97  # of the worst region's limit, above chance
@@ -35,7 +37,7 @@ def measure_trap_membership(run: SavedRun, settings: Settings) -> Iterator[Membe
     """Set the traps in replays, and score them as any membership attack."""
     recipe, schema, membership = run.recipe, run.manifest.table_schema, settings.membership
     regions, tradeoffs = simulated_regions(run), region_tradeoffs(run)
-    resources = Resources(**settings.model_dump(include=set(Resources.model_fields)))
+    resources = resources_of(settings)
     trial = draw_trial(regions, recipe.names, membership.known_share, settings.seed)
     if not trial.scored.any():
         raise CannotAttack("There are no held-out records to score this observer on.")
@@ -119,6 +121,7 @@ def _least_protected(
     return found
 
 
+@cache
 def _known_leak(binned: bool) -> KnownLeak:
     leaky, regions = leaky_federation(binned)
     trial = draw_trial(regions, leaky.recipe.names, 1.0, 0)
