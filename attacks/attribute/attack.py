@@ -6,6 +6,8 @@ imputation as the yardstick as in Jayaraman and Evans, "Are Attribute Inference 
 Imputation?".
 """
 
+import warnings
+
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier
 
@@ -76,7 +78,9 @@ def _imputed(known: Rows, answers: Ints, targets: Rows, task: Task) -> Doubles:
         for rows in (known, targets)
     )
     forest = ExtraTreesClassifier(_TREES, min_samples_leaf=_LEAF, max_features=0.3, random_state=0)
-    probabilities = forest.fit(known_inputs, answers).predict_proba(target_inputs)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")  # on a few known rows
+        probabilities = forest.fit(known_inputs, answers).predict_proba(target_inputs)
     return np.asarray(
         (1 - _SMOOTHING) * probabilities + _SMOOTHING * np.bincount(answers) / len(answers)
     )

@@ -32,6 +32,20 @@ class ReleaseMembership(Result):
     def refuted(self) -> bool:
         return self.scores["noise"].refutes(self.bound)
 
+    @property
+    def lower_limits(self) -> list[float]:
+        """Its least AUC and least rate of members found, with the noise and then without."""
+        both = self.scores["noise"], self.scores["none"]
+        pairs = ((max(each.auc_interval[0], 0.5), max(each.tpr_lower, 0.01)) for each in both)
+        return [limit for pair in pairs for limit in pair]
+
+    def beats(self, other: "ReleaseMembership") -> bool:
+        """Return whether any of its `lower_limits` lies above chance and the other's figure."""
+        both = other.scores["noise"], other.scores["none"]
+        pairs = ((max(each.auc, 0.5), max(each.tpr_at_1pct_fpr or 0, 0.01)) for each in both)
+        theirs = [figure for pair in pairs for figure in pair]
+        return any(own > figure for own, figure in zip(self.lower_limits, theirs, strict=True))
+
 
 class Rebuilt(Result):
     """One list of guesses, as long as the number of different rows that are sought."""
@@ -121,17 +135,12 @@ class StudyAttacks(Result):
 
     @property
     def clearest_membership(self) -> ReleaseMembership | None:
-        """The attack that leaks most clearly with the noise, or else without. Ties go to the last,
-        which is that on all results together."""
-
-        def clarity(attack: ReleaseMembership) -> tuple[float, ...]:
-            noisy, exact = attack.scores["noise"], attack.scores["none"]
-            return (
-                *(max(noisy.auc_interval[0], 0.5), max(noisy.tpr_lower, 0.01)),
-                *(max(exact.auc_interval[0], 0.5), max(exact.tpr_lower, 0.01)),
-            )
-
-        return max(reversed(self.membership), key=clarity, default=None)
+        """The attack to quote: the last, on all results, unless another clearly does better."""
+        if not self.membership:
+            return None
+        *others, overall = self.membership
+        rivals = [each for each in others if each.beats(overall)]
+        return max([overall, *rivals], key=lambda each: each.lower_limits)
 
     @property
     def refuted(self) -> bool:

@@ -72,6 +72,8 @@ def main(argv: list[str]) -> None:
 
 
 def _show(sweep: "Sweep", decision: "Decision") -> None:
+    from fedpriv.report.sweep.spend import spend_words
+
     budget = decision.question.budget
     say(f"Budget: {decision.question.describe()}.")
     if budget.leakage:
@@ -98,7 +100,7 @@ def _show(sweep: "Sweep", decision: "Decision") -> None:
         say(f"  {first.summary.command}\n")
     for note in _notes(sweep, decision):
         say(note)
-    say(sweep.spend().describe())
+    say(spend_words(sweep.spend()))
     if decision.chosen:
         say(f"`fedpriv report {shlex.quote(str(sweep.path))}` marks the choice.")
 

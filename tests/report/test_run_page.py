@@ -16,6 +16,7 @@ from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.report.present import present_run, write_report
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit import page as pages
+from fedpriv.report.toolkit.style import Chart
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.guarantees import region_events
 from fedpriv.runs.lifecycle import finish
@@ -114,7 +115,16 @@ def test_epsilon_over_the_rounds_is_that_of_a_shorter_run(attacked, hostile, tmp
     assert curve[2] < curve[3] == privacy["regions"][name]["epsilon"]
 
 
-def test_rows_appear_only_on_request_and_only_in_the_page(attacked, hostile, read_page, tmp_path):
+def test_rows_appear_only_on_request_and_only_in_the_page(
+    attacked, read_page, tmp_path, monkeypatch
+):
+    render = Chart.render
+
+    def sparingly(chart, kind):
+        """Only an SVG could be searched for a row, and one PDF shows that they are written."""
+        return render(chart, kind) if kind == "svg" or chart.name == "roc" else b""
+
+    monkeypatch.setattr(Chart, "render", sparingly)
     run = copy_of(attacked[0], tmp_path / "run")
     lines = [["true", "<i>only in a row</i>"], ["rebuilt", "b"]]
     files.write_csv(run.path / "private" / "reconstruction.csv", ["version", "kind"], lines)
@@ -128,6 +138,7 @@ def test_rows_appear_only_on_request_and_only_in_the_page(attacked, hostile, rea
     assert not (run.path / "figures" / "roc.pdf").exists()  # it could show older results
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_headline_limit_is_the_least_protected_regions(read_page, tmp_path):
     run, _ = small_run(tmp_path / "run", "train.batch_size=32", "train.rounds=6")
     write_report(run)
@@ -136,6 +147,7 @@ def test_the_headline_limit_is_the_least_protected_regions(read_page, tmp_path):
     assert min(limits) + 1 < max(limits) <= shown <= max(limits) + 0.1
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_run_without_noise_or_attacks(read_page, tmp_path, capsys):
     run, summary = small_run(tmp_path / "run", "mechanism=none")
     present_run(run, Summary.from_dict(summary))
@@ -158,6 +170,7 @@ def test_seventy_regions(read_page, tmp_path, capsys):
     assert len(capsys.readouterr().out.splitlines()) < 60
 
 
+@pytest.mark.usefixtures("undrawn")
 @pytest.mark.parametrize("mechanism", ["dp_sgd", "none"])
 def test_a_deployment_has_no_records(read_page, tmp_path, mechanism):
     run, _ = small_run(tmp_path / "run", f"mechanism={mechanism}", "randomness=secure")
@@ -229,7 +242,7 @@ def test_the_command_explains_a_mistake(attacked, tmp_path, capsys, summary, wor
     assert message in capsys.readouterr().err
 
 
-def test_reports_need_no_torch():
+def test_reports_and_plans_need_no_torch_and_a_plan_needs_no_data():
     modules = [
         "present",
         "run.page",
@@ -239,5 +252,9 @@ def test_reports_need_no_torch():
         "experiments.frontier",
     ]
     imports = ", ".join(f"fedpriv.report.{name}" for name in modules)
-    script = f"import sys, {imports}; sys.exit('torch' in sys.modules)"
+    plan = ["plan", "--sizes", "50", "--noise", "2", "dataset=table", "dataset.path=no.csv"]
+    script = (
+        f"import sys, {imports}; from fedpriv.cli.main import main; "
+        f"sys.exit(main({plan}) or 'torch' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)

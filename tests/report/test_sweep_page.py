@@ -24,7 +24,7 @@ FAILED_AUDIT = audit_result(noise_as_claimed=False)
 
 
 @pytest.fixture
-def copied(swept, tmp_path, monkeypatch):
+def copied(swept, tmp_path, monkeypatch, undrawn):
     monkeypatch.setattr(present, "_ALL_KINDS", ())
     return shutil.copytree(swept, tmp_path / "sweep")
 

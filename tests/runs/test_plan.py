@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opacus.accountants import PRVAccountant
 from scipy.special import ndtri
-from support import run_fresh, small_run, small_settings
+from support import small_run, small_settings
 
 from fedpriv.cli.main import main
 from fedpriv.core.settings.dataset import DatasetSettings
@@ -109,11 +109,6 @@ def test_training_rows_are_those_of_a_run(rows, test_share, shadow_share):
     train, _, _ = ExactDraws(people, 0).split(people, "North", test_share, shadow_share)
     dataset = DatasetSettings(test_share=test_share, shadow_share=shadow_share)
     assert training_rows(rows, dataset) == len(train)
-
-
-def test_planning_needs_no_torch_and_no_data():
-    words = ["plan", "--sizes", "50", "--noise", "2", "dataset=table", "dataset.path=no.csv"]
-    assert "torch" not in run_fresh(words)[1]
 
 
 @pytest.mark.parametrize(

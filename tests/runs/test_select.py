@@ -18,7 +18,9 @@ from fedpriv.runs.sweeps.protections import protections
 from fedpriv.runs.sweeps.select import read_selection
 from fedpriv.runs.sweeps.sweep import Sweep
 
-SHARED = ("dataset.rows=2100", "train.rounds=2", "train.batch_size=32", "train.learning_rate=0.5")
+# Regions of one size, as each size is accounted by itself.
+TABLE = ("dataset=adult", "dataset.rows=2100", "dataset.regions=3")
+SHARED = (*TABLE, "train.rounds=2", "train.batch_size=32", "train.learning_rate=0.5")
 NOISY = "mechanism.noise_multiplier"
 SPENDS = {}
 JOBS = [
@@ -34,10 +36,10 @@ JOBS = [
 ]
 
 
-def make_sweep(folder, jobs):
+def make_sweep(folder, jobs, shared=SHARED):
     Sweep.create(folder, None, "fedpriv run -m", jobs)
     for number, job in enumerate(jobs):
-        small_run(folder / str(number), *SHARED, *job)
+        small_run(folder / str(number), *shared, *job)
     return folder
 
 
@@ -100,7 +102,7 @@ def test_the_command_repeats_the_run(sweep, capsys):
     command = next(line for line in shown.splitlines() if line.startswith("  fedpriv run"))
     run = Sweep.open(sweep).jobs[2].run
     assert settings_from(shlex.split(command)[2:]) == run.settings.replace(out=None)
-    assert "spend ε" in shown and "no guarantee" in shown
+    assert "6 noisy runs is ε" in shown and "no guarantee" in shown
 
 
 def test_runs_are_compared_at_one_delta(sweep, capsys):
@@ -219,7 +221,7 @@ def test_a_sweep_without_an_unprotected_run_is_ranked_by_accuracy(tmp_path, caps
 
 @pytest.mark.parametrize("other", ["dataset=adult", "dataset.rows=700"])
 def test_a_sweep_over_different_data_is_refused(tmp_path, capsys, other):
-    sweep = make_sweep(tmp_path / "sweep", [["mechanism=none"], ["mechanism=none", other]])
+    sweep = make_sweep(tmp_path / "sweep", [["mechanism=none"], ["mechanism=none", other]], ())
     assert main(["select", str(sweep), "--epsilon", "1"]) == 1
     assert "different data" in capsys.readouterr().err
 

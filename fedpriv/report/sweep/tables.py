@@ -11,6 +11,7 @@ from fedpriv.core.result import Estimate
 from fedpriv.core.settings.base import OBSERVERS
 from fedpriv.core.settings.overrides import key_of
 from fedpriv.report.disclosure import hidden_in, withheld
+from fedpriv.report.sweep.spend import spend_words
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.table import (
     HIDDEN,
@@ -283,7 +284,7 @@ def failures(sweep: Sweep) -> list[str]:
 
 def sweep_caveats(sweep: Sweep) -> list[str]:
     own = (text for each in sweep.finished() for text in each.summary.privacy.caveats.values())
-    spend = sweep.spend().describe()
+    spend = spend_words(sweep.spend())
     if any(job.refuted for job in sweep.jobs):
         spend += " A measurement contradicted a guarantee, so any total is only what was claimed."
     return [spend, *dict.fromkeys(own)]

@@ -14,6 +14,7 @@ from support import small_run
 from fedpriv.attacks.membership.score import auc_figures
 from fedpriv.core.settings.run import Settings
 from fedpriv.runs.measures import membership
+from fedpriv.runs.measures.known_leak import known_leak
 from fedpriv.runs.measures.trial import draw_trial
 from fedpriv.store import truth
 from fedpriv.store.run import SavedRun
@@ -34,12 +35,15 @@ def calls(run, monkeypatch, names, observer):
 
     def spy(name, view, attacker):
         guesses = load(name)(view, attacker)
-        if view.recipe == run.recipe:
-            found.append((load(name), view, attacker, guesses.scores))
+        found.append((load(name), view, attacker, guesses.scores))
         return guesses
 
     with monkeypatch.context() as patch:
         patch.setattr(membership, "_load", lambda name: partial(spy, name))
+        # Without the spy, so that each control is attacked only once.
+        patch.setattr(
+            membership, "known_leak", lambda spied, *given: known_leak(load(*spied.args), *given)
+        )
         settings = run.settings.replace(membership={"shadows": 4, "observers": [observer]})
         list(membership.measure_membership(run, settings, names))
     return found

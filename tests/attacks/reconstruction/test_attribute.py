@@ -8,6 +8,7 @@ import pytest
 from support import small_run, small_settings
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.settings.run import AttributeSettings
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import attack
 from fedpriv.runs.measures import attribute
@@ -84,6 +85,13 @@ def test_the_attack_is_never_shown_the_column(memorised, monkeypatch):
     monkeypatch.setattr(attribute, "infer", spy)
     attack(run, run.settings.replace(attribute={"column": "SECRET"}))
     assert shown == [("secret", False)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tiny_table_with_nearly_a_value_for_each_row_gives_no_warning(memorised):
+    run, settings = memorised[0], AttributeSettings(column="amount", people=24)
+    (result,) = attribute.measure_attribute(run, settings)
+    assert "24 members" in result.note
 
 
 def test_false_alarms_stay_within_the_interval_s_promise():
