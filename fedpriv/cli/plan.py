@@ -150,7 +150,7 @@ def _limits(risk: "Risk") -> list[str]:
         f"{numbers.rounded_up(risk.tpr, 4):.2%}",
         numbers.score_limit(risk.auc),
         numbers.percent_limit(risk.guessing_accuracy),
-        f"{numbers.rounded_up(risk.leakage, 4):g}",
+        f"{numbers.rounded_up(risk.leakage, 4):.4f}",
     ]
 
 

@@ -75,10 +75,12 @@ def _epsilon_curves(results: RunResults) -> Chart | None:
     text = f"Every round spends budget. At the end, ε is from {' to '.join(ends)}."
     if len({numbers.epsilon(each) for each in spent.values()}) == 1:
         text = f"Every round spends budget. At the end, ε is {numbers.epsilon(spent[names[0]])}."
-        text += " That holds for each region drawn." * (len(names) > 1)
+        text += " That holds for every region with noise." * (len(names) > 1)
     text += if_aggregation_fails(privacy)
-    if len(names) > len(COLOURS):
-        text += f" Of {len(names)} regions, these are the worst, the middle one and the best."
+    if len(names) > 3:  # each curve takes several runs of the accountant
+        text += (
+            f" Of {len(names)} regions, three are drawn: the highest, the middle and the lowest."
+        )
         names = [names[0], names[len(names) // 2], names[-1]]
     if bare := len(privacy.regions) - len(spent):
         text += f" Regions without a guarantee are not drawn: {bare}."

@@ -48,12 +48,18 @@ def run_page(results: RunResults, show_rows: bool, refuted_in_sweep: bool) -> Pa
         facts = wording.coverage(summary.privacy)
     main = [tables.regions_table(summary), *tables.main_tables(summary)]
     checking, details = tables.checking_tables(summary), tables.detail_tables(summary)
-    sections = [
+    effects = [
+        effects_section(results.explanation, schema.inferred),
+        regions_section(results.explanation),
+    ]
+    privacy = [
         Section("What the guarantee covers", facts=facts, notes=caveats(results)),
         Section(HIDDEN_TITLE, notes=explain(summary)),
         Section("The evidence", wording.cases(schema), charts=figures.charts(results)),
-        effects_section(results.explanation, schema.inferred),
-        regions_section(results.explanation),
+    ]
+    # An analyst who trains in a study comes for the model, and a researcher for its privacy.
+    sections = [
+        *(effects + privacy if run.in_a_study else privacy + effects),
         Section("The numbers", tables=main),
         Section("What the attackers knew", notes=assumptions(summary)),
         Section(
@@ -63,7 +69,7 @@ def run_page(results: RunResults, show_rows: bool, refuted_in_sweep: bool) -> Pa
     ]
     verdict = verdict_of(summary, results.bound, refuted_in_sweep)
     personal = _personal_rows(run, summary) if show_rows else None
-    title = f"Privacy report: {wording.table_name(run)}"
+    title = f"{'Model' if run.in_a_study else 'Privacy'} report: {wording.table_name(run)}"
     return Page(title, _subtitle(run, summary), verdict, sections, personal)
 
 
@@ -74,10 +80,12 @@ def _subtitle(run: SavedRun, summary: Summary) -> str:
     protection = [_MECHANISMS[mechanism if noisy or mechanism == "sparse" else "none"]]
     protection += filter(None, [_AGGREGATIONS.get(training.aggregation)])
     regions = numbers.several(len(dataset.regions), "region")
+    predicts = f"The model predicts “{isolated(run.manifest.table_schema.target.column)}”."
+    day, records = run.manifest.created[:10], f"{numbers.count(dataset.rows)} records in {regions}"
+    if run.in_a_study and run.manifest.origin == "simulation":  # one machine holds all the rows
+        return f"{predicts} It was trained with noise on {day}, in a study of {records}."
     return (
-        f"It predicts “{isolated(run.manifest.table_schema.target.column)}”. "
-        f"A {run.manifest.origin} of {run.manifest.created[:10]}: "
-        f"{numbers.count(dataset.rows)} records in {regions}, "
+        f"{predicts} A {run.manifest.origin} of {day}: {records}, "
         f"{numbers.several(training.rounds, 'round')}, {numbers.listing(protection)}."
     )
 

@@ -77,7 +77,10 @@ def cost(summary: Summary) -> Card:
         if (pooled := found.overall.pooled) is not None:
             text = "Pooling all records in one place, with no protection,"
             return wording.cost_card(found.metric, pooled, score, text)
-    fix = "Train with baselines=true, or compare with a run with mechanism=none."
+    fix = (
+        "No model was trained without noise to compare it with. "
+        "In `fedpriv run`, baselines=true trains one."
+    )
     return Card(COST, "Not measured", fix if score is not None else "It needs held-out records.")
 
 

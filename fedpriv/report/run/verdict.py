@@ -113,7 +113,7 @@ def _finding(summary: Summary, bound: MembershipBound | None) -> str:
         if (right := wording.guessed_right([summary], observer)) is not None
     }
     if not (ran(summary) or replayed):
-        return "No attack was run, so nothing here was tested."
+        return "No attack was run, so the model's privacy was not put to the test."
     sentences = _worst_membership(summary, bound)
     if (right := max(replayed.values(), default=0.5)) > 0.5:
         sentences.append(f"In replays of the training, {wording.knowing_all_others(right)}")
@@ -221,7 +221,9 @@ def _guarantee(privacy: Privacy) -> Card:
             return wording.UNPROTECTED_CARD
         return Card(wording.GUARANTEE, "None", f"No noise protects {numbers.listing(bare)}.")
     worst = max(privacy.regions, key=lambda name: privacy.regions[name].epsilon or 0)
-    which = f" This is the least protected region, {worst}."
+    which = f" Each region has its own ε, and this is the largest, that of {worst}."
+    if len({numbers.epsilon(each.epsilon) for each in privacy.regions.values()}) == 1:
+        which = " It is the same in every region." if len(privacy.regions) > 1 else ""
     return wording.guarantee_card(privacy, wording.if_aggregation_fails(privacy) or which)
 
 
