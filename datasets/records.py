@@ -329,8 +329,13 @@ def _has_copies(columns: Sequence[NDArray[Any]], groups: Sequence[Ints]) -> bool
     distinct = np.empty(len(counts), np.int64)
     distinct[which] = np.arange(len(rows))
     near = _near_copies(rows[distinct], [column[distinct] for column in columns])
-    parts = (group[distinct] == part for group in groups for part in np.unique(group))
+    parts = (part for group in groups for part in _positions_by_value(group[distinct]))
     return _copied(counts, near) or any(_copied(counts[p], near[p]) for p in parts)
+
+
+def _positions_by_value(values: Ints) -> list[Ints]:
+    order = np.argsort(values)
+    return np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
 
 
 def _row_hashes(columns: Sequence[NDArray[Any]]) -> Hashes:

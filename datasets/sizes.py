@@ -3,6 +3,7 @@
 They set the sampling rates and the defaults, and so show in the model. They need not be exact.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -97,11 +98,11 @@ def release_sizes(
         sizes = _shrunk(counts, selector)
         return Sizes(named=dict(zip(records.names, sizes.tolist(), strict=True)))
     common = selector.common(_rows_by_spelling(records, rows), _FOR_NAMES)
-    named = {
-        name: sum(count for word, count in common.items() if fold(word) == fold(name))
-        for name in sorted(spelled_once(common))
-        if not name.startswith(_POOL)
-    }
+    totals = defaultdict[str, float](float)  # of all the spellings of a name
+    for word, count in common.items():
+        totals[fold(word)] += count
+    names = (name for name in sorted(spelled_once(common)) if not name.startswith(_POOL))
+    named = {name: totals[fold(name)] for name in names}
     stddev = selector.stddev(selector.left)
     unnamed = (places(records, named) < 0)[rows].sum()
     others = float(selector.counts(np.array([unnamed]), selector.left)[0])
