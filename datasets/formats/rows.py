@@ -198,13 +198,15 @@ def _batches(rows: Iterator[Row | Block], width: int) -> Iterator[list[Row] | Bl
     """Yield the blocks that have the header's width, and all other rows in short lists."""
     for kind, run in groupby(rows, type):
         if kind is pa.Table:
-            yield from (block if block.num_columns == width else _as_rows(block) for block in run)
+            yield from (_block_or_rows(block, width) for block in run)
             continue
         while batch := list(islice(run, _BATCH_ROWS)):
             yield batch
 
 
-def _as_rows(block: Block) -> list[Row]:
+def _block_or_rows(block: Block, width: int) -> list[Row] | Block:
+    if block.num_columns == width:
+        return block
     return list(map(list, zip(*(column.to_pylist() for column in block.columns), strict=True)))
 
 
