@@ -50,7 +50,7 @@ def finish(run: SavedRun) -> Summary:
     use_threads(run.settings.threads)
     restore_scores(run)
     if run.manifest.origin == "simulation" and lacks_scores(run):
-        truth.load_regions(run)  # refuses a copy without records
+        truth.require_records(run)
         for outdated in ("results/utility.json", explain.FILE):  # if earlier scores were lost
             (run.path / outdated).unlink(missing_ok=True)
         score_simulation(run)

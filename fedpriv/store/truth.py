@@ -61,14 +61,18 @@ def exact_sizes(run: SavedRun) -> tuple[str, dict[str, list[int]]] | None:
     return notes["fingerprint"], sizes
 
 
-def load_regions(run: SavedRun) -> list[RegionRows]:
-    if not (names := known_regions(run)):
+def require_records(run: SavedRun) -> None:
+    if not known_regions(run):
         raise FedprivError(
             f"{run.path} holds no records to check the result against.",
             "Use the copy of the run that has its private/ folder. "
             "After a deployment, a region attacks the run on its own machine.",
         )
-    return [load_region(run, name) for name in names]
+
+
+def load_regions(run: SavedRun) -> list[RegionRows]:
+    require_records(run)
+    return [load_region(run, name) for name in known_regions(run)]
 
 
 def _file(run: SavedRun, name: str) -> str:
