@@ -8,6 +8,7 @@ from typing import Any
 # The types of ASGI, the interface between a Python web server and its app.
 Event = MutableMapping[str, Any]
 Receive, Send = Callable[[], Awaitable[Event]], Callable[[Event], Awaitable[None]]
+App = Callable[[Event, Receive, Send], Awaitable[None]]
 
 NODE_LOOKS = "/v1/fleet/pull-messages"
 SERVER_ANNOUNCES, SERVER_LOOKS = "/v1/runtime/push-messages", "/v1/runtime/pull-messages"
@@ -22,7 +23,7 @@ class LongPolling:
     came sooner would find parts missing, and wait a second for them.
     """
 
-    def __init__(self, app: Callable[[Event, Receive, Send], Awaitable[None]]) -> None:
+    def __init__(self, app: App) -> None:
         self._app = app
         self._announced = False
         self._news = asyncio.Event()

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from flwr.supernode import start_client_internal
+from starlette.middleware import Middleware
 
 from fedpriv.app import long_polling
 from fedpriv.app.flower_internals import programs
@@ -94,3 +95,27 @@ def test_flowers_loop_uses_of_time_only_what_stands_in_for_it():
     assert "_push_messages(" in code
     uses = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Attribute)]
     assert {use.attr for use in uses if ast.unparse(use.value) == "time"} == {"sleep"}
+
+
+@pytest.mark.parametrize(
+    ("path", "guard"),
+    [("/v1/fleet/get-run", "NodeAuth"), ("/v1/control/start-run", "ControlAuthentication")],
+)
+def test_no_call_goes_past_the_layer_that_guards_it(path, guard):
+    passed = []
+
+    def layer(app, name):
+        async def call(*arguments):
+            passed.append(name)
+            await app(*arguments)
+
+        return call
+
+    async def app(*_):
+        passed.append("app")
+
+    for name, routes in programs._NOTHING_TO_DO_ON.items():
+        app = programs.skipping(app, Middleware(layer, name), routes)
+    asyncio.run(app({"path": path}, None, None))
+    assert f"{guard}Middleware" in passed and passed[-1] == "app"
+    assert len(passed) <= len(programs._NOTHING_TO_DO_ON) or "control" in path

@@ -1,7 +1,9 @@
-"""Flower's SuperLink and SuperNode, each run as its own command runs it, but without the pauses.
+"""Flower's SuperLink and SuperNode, each run as its own command runs it, but made quicker.
 
 A SuperNode sleeps for 3 s between two looks for a request, and its app has to poll it in turn. Here
 the SuperLink holds a look until there is a request, and the SuperNode then rings its app.
+
+A round takes some 25 calls to the SuperLink for each node, so the cost of one call matters too.
 """
 
 import gc
@@ -15,6 +17,18 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+from fedpriv.app.long_polling import App, Event, LongPolling, Receive, Send
+
+_FLEET, _RUNTIME = "/v1/fleet/", "/v1/runtime/"
+# These layers of the SuperLink only pass such calls on, yet each adds a twentieth to their time.
+_NOTHING_TO_DO_ON = {
+    "ControlSensitiveResponseMiddleware": (_FLEET, _RUNTIME),
+    "ControlAuthenticationMiddleware": (_FLEET, _RUNTIME),
+    "ControlLicenseMiddleware": (_FLEET, _RUNTIME),
+    "ControlEventLogMiddleware": (_FLEET, _RUNTIME),
+    "FleetEventLogMiddleware": (_RUNTIME,),
+    "NodeAuthMiddleware": (_RUNTIME,),
+}
 BELL = "bell"  # a named pipe in the SuperNode's working folder
 _PAUSES_SHORTER_BY = 100
 
@@ -28,15 +42,41 @@ def flower_superlink() -> None:
     from flwr.superlink import cli, main
     from starlette.middleware import Middleware
 
-    from fedpriv.app.long_polling import LongPolling
-
-    flowers_own = main._get_middleware()
-    vars(main)["_get_middleware"] = lambda: [Middleware(LongPolling), *flowers_own]
+    layers = [Middleware(LongPolling)]
+    for layer in main._get_middleware():
+        skipped = _NOTHING_TO_DO_ON.get(getattr(layer.cls, "__name__", ""), ())
+        layers.append(Middleware(skipping, layer=layer, routes=skipped))
+    vars(main)["_get_middleware"] = lambda: layers
+    _serve_in_one_thread()
     # Each node's held look is an open file, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.freeze()  # what the imports have made need not be searched for garbage again
     cli.flower_superlink()
+
+
+def skipping(app: App, layer: Any, routes: tuple[str, ...]) -> App:
+    """Return `app` behind a layer of middleware, which calls to some routes go past."""
+    behind_layer = layer.cls(app, *layer.args, **layer.kwargs)
+
+    async def call(scope: Event, receive: Receive, send: Send) -> None:
+        chosen = app if scope.get("path", "").startswith(routes) else behind_layer
+        await chosen(scope, receive, send)
+
+    return call
+
+
+def _serve_in_one_thread() -> None:
+    """Run a call's steps where it arrives. They only touch memory, and never wait.
+
+    FastAPI hands each step to a thread and back, which costs a third of a call's time.
+    """
+    import anyio.to_thread
+
+    async def run_here(step: Callable[..., object], *arguments: object, **_: object) -> object:
+        return step(*arguments)
+
+    vars(anyio.to_thread)["run_sync"] = run_here
 
 
 def flower_supernode() -> NoReturn:
@@ -50,6 +90,7 @@ def flower_supernode() -> NoReturn:
 
         bell = os.open(BELL, os.O_WRONLY)
         without_pauses(vars(start_client_internal), ring=lambda: os.write(bell, b"!"))
+        _serve_in_one_thread()
         logging.disable(logging.INFO)  # its web server would greet the node's log
         gc.freeze()
         cli.flower_supernode()
