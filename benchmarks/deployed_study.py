@@ -7,7 +7,8 @@ to its end, and begins when the nodes have been idle for a while, as a user woul
 Polling is the time in which a message lies ready and its receiver has not yet looked for it. To
 measure it, each command is run once more while the state of every thread of the command, the server
 and the nodes is read 50 times a second. Where none is running, ready to run or waiting for the
-disk, nothing but a pause between two looks is holding the command up.
+disk, nothing but a pause between two looks is holding the command up. A pause of one process while
+another works does not count.
 """
 
 import contextlib
@@ -28,7 +29,7 @@ from fedpriv.deploy.loopback import running, survey_federation
 from fedpriv.privacy.policy import Policy
 
 NODES = 7
-_IDLE_SECONDS = 21
+_IDLE_SECONDS = 5
 _LOOK_SECONDS = 0.02
 _BUDGET = 8.0
 # A question that was asked before would be answered from the study's folder, so each is new.

@@ -6,8 +6,9 @@ is the same code.
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Self
 
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import RegionPlan
@@ -73,6 +74,15 @@ class Standing(Greeting):
             prices.append(price)
         budget, price = tally.budget(self.policy), math.fsum(prices)
         return replace(budget, spent=max(0.0, budget.spent - price)), price * _ROUNDING
+
+    def after(self, queries: Iterable[Query]) -> Self:
+        """Return what the node will say once it has charged for these queries."""
+        tally = self.tally
+        for query in queries:
+            tally = tally.before(query.terms, self.policy)
+            budget = tally.budget(self.policy)
+            tally = tally.plus(budget.price(query.terms), budget.order)
+        return self.replace(tally=tally)
 
     def affords(self, releases: Releases) -> bool:
         budget, price = self.quote(releases)

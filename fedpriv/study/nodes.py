@@ -21,6 +21,7 @@ from fedpriv.jobs.job import Job
 from fedpriv.store.run import Manifest, SavedRun
 from fedpriv.store.study_ledger import Entry
 from fedpriv.strategies.aggregation.pinned.server import PinnedAggregator
+from fedpriv.strategies.loop import RoundLoop
 from fedpriv.study.folder import StudyFolder
 
 _AGAIN = "What was paid for is kept. Once that is put right, ask the same question again."
@@ -63,13 +64,10 @@ class Federation:
         preflight.require_job_fits(manifest, job, self.said)
 
     def complete(self, run: SavedRun, job: Job) -> None:
+        """Ask the job's rounds, and note what each region's ledger holds afterwards."""
         loop = preflight.deployment(run)
-        if not loop.log.requests:  # `require` has just passed, so nobody need be tried again
-            ready = {name: own.roster for name, own in self.said.items() if own.roster}
-            loop.aggregators["pinned"] = PinnedAggregator(run, ready)
-        loop.complete(job, self.grid)
-        said = preflight.greet(self.grid, list(self.said), run.manifest.schema_digest, loop.timeout)
-        note_ledgers(run, said.valid)
+        finish = self._resume if loop.log.requests else self._ask_new
+        note_ledgers(run, finish(loop, job))
 
     def train(self, settings: Settings, target: str) -> SavedRun:
         from fedpriv.deploy.coordinator import submit  # a table need not load what training needs
@@ -77,6 +75,23 @@ class Federation:
         return submit.submit(
             self.kit, settings, lambda _: contextlib.nullcontext(self.grid), target
         )
+
+    def _ask_new(self, loop: RoundLoop, job: Job) -> dict[str, Introduction]:
+        """The regions have just passed `require`, so they are sent nothing but the rounds."""
+        ready = {name: own.roster for name, own in self.said.items() if own.roster}
+        loop.aggregators["pinned"] = PinnedAggregator(loop.run, ready)
+        loop.complete(job, self.grid)
+        rounds = [asked.queries for asked in loop.log.requests]
+        return {
+            name: own.after(queries[name] for queries in rounds if name in queries)
+            for name, own in self.said.items()
+        }
+
+    def _resume(self, loop: RoundLoop, job: Job) -> dict[str, Introduction]:
+        """Only the regions know which rounds they have repeated for nothing, so they are asked."""
+        loop.complete(job, self.grid)
+        names, schema_digest = list(self.said), loop.manifest.schema_digest
+        return preflight.greet(self.grid, names, schema_digest, loop.timeout).valid
 
     def _aggregation(self) -> dict[str, Any]:
         """Return the aggregation that hides the most, and a quorum that lets some drop out."""

@@ -7,6 +7,7 @@ A round takes some 25 calls to the SuperLink for each node, so the cost of one c
 """
 
 import gc
+import importlib
 import logging
 import os
 import resource
@@ -29,6 +30,7 @@ _NOTHING_TO_DO_ON = {
     "FleetEventLogMiddleware": (_RUNTIME,),
     "NodeAuthMiddleware": (_RUNTIME,),
 }
+_FASTAPI = ("fastapi.routing", "fastapi.dependencies.utils")
 BELL = "bell"  # a named pipe in the SuperNode's working folder
 _PAUSES_SHORTER_BY = 100
 
@@ -47,7 +49,7 @@ def flower_superlink() -> None:
         skipped = _NOTHING_TO_DO_ON.get(getattr(layer.cls, "__name__", ""), ())
         layers.append(Middleware(skipping, layer=layer, routes=skipped))
     vars(main)["_get_middleware"] = lambda: layers
-    _serve_in_one_thread()
+    _serve_in_one_thread(*_FASTAPI, "flwr.superlink.routers.fleet.node_auth")
     # Each node's held look is an open file, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -66,17 +68,17 @@ def skipping(app: App, layer: Any, routes: tuple[str, ...]) -> App:
     return call
 
 
-def _serve_in_one_thread() -> None:
-    """Run a call's steps where it arrives. They only touch memory, and never wait.
+def _serve_in_one_thread(*modules: str) -> None:
+    """Make these modules run a call's steps at once. Flower's only touch memory, and never wait.
 
-    FastAPI hands each step to a thread and back, which costs a third of a call's time.
+    They would hand each step to a thread and back, which takes a third of a call's time.
     """
-    import anyio.to_thread
 
-    async def run_here(step: Callable[..., object], *arguments: object, **_: object) -> object:
-        return step(*arguments)
+    async def run_here(step: Callable[..., object], /, *given: object, **named: object) -> object:
+        return step(*given, **named)
 
-    vars(anyio.to_thread)["run_sync"] = run_here
+    for module in modules:
+        vars(importlib.import_module(module))["run_in_threadpool"] = run_here
 
 
 def flower_supernode() -> NoReturn:
@@ -90,7 +92,7 @@ def flower_supernode() -> NoReturn:
 
         bell = os.open(BELL, os.O_WRONLY)
         without_pauses(vars(start_client_internal), ring=lambda: os.write(bell, b"!"))
-        _serve_in_one_thread()
+        _serve_in_one_thread(*_FASTAPI)
         logging.disable(logging.INFO)  # its web server would greet the node's log
         gc.freeze()
         cli.flower_supernode()
