@@ -92,12 +92,12 @@ def reserved(port: int) -> Iterator[None]:
         yield
 
 
-def wait_until_listening(port: int, process: Process) -> bool:
-    """Return False if `process` ends, or takes too long, before it listens on loopback."""
+def wait_until_listening(port: int, process: Process, host: str = "127.0.0.1") -> bool:
+    """Return False if `process` ends, or takes too long, before it listens."""
     deadline = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with contextlib.suppress(OSError):
-            socket.create_connection(("127.0.0.1", port), timeout=1).close()
+            socket.create_connection((host, port), timeout=1).close()
             return True
         time.sleep(0.1)
     return False

@@ -96,7 +96,7 @@ def status(given: Namespace) -> None:
             left = "" if total == "unlimited" else f"{region.budget.share_left:.1%}"
         table.append([name, state, rows, total, left, keys.fingerprint(key)[:9] if key else ""])
     say(f"The server is running at {kit.config().server}. {doing}.")
-    show_table(["Region", "State", "Rows", "Total ε", "Left", "Key"], table, labels=6)
+    show_table(["Region", "State", "Training rows", "Total ε", "Left", "Key"], table, labels=6)
 
 
 def submit(given: Namespace) -> None:

@@ -20,6 +20,7 @@ from fedpriv.privacy.spends import (
     unit_caveat,
 )
 from fedpriv.privacy.terms import GaussianNoise, NoisySize, Terms, event_of
+from fedpriv.report.toolkit import numbers
 from fedpriv.report.trust import shared_noise
 from fedpriv.store.ledger import Ledger
 
@@ -66,6 +67,7 @@ def show_ledger(region: str, policy: Policy, ledger: Ledger, person: str | None)
     shared = [each for *_, each in groups if isinstance(each, Terms) and each.summed]
     if shared:
         colluders = min(each.colluders or 1 for each in shared)
+        say(f"What it has answered so far comes to ε = {numbers.epsilon(tally.epsilon(policy))}.")
         say(shared_noise(colluders, spent_without_aggregation(spends, policy)))
     if caveat := unit_caveat(spends, person):
         say(caveat)

@@ -35,7 +35,8 @@ def join(given: Namespace) -> None:
     if given.rows is None and not local.trial and released_size(kit.ledger().spends()):
         say(f"{name} reports {local.rows:,} training rows. That is their number with noise.")
     else:
-        say(f"{name} declares {local.rows:,} training rows. That number is public.")
+        held_out = f"It holds out {local.test_share:.0%} of its rows, to test models on."
+        say(f"{name} declares {local.rows:,} training rows. That number is public. {held_out}")
     say(f"Its budget is ε = {policy.epsilon} at δ = {policy.delta:g}, set in {kit.policy_file}.")
     if policy.epsilon != "unlimited" and (spends := kit.ledger().spends()):
         left = budget_after(spends, policy).share_left
@@ -165,8 +166,8 @@ def roster(given: Namespace) -> None:
     else:
         say(
             "From now on the node may add only a share of the noise. Its ε then holds while at "
-            f"most {policy.colluders} of those regions help the server: that is `colluders` in "
-            f"{kit.policy_file}."
+            f"most {policy.colluders} of those regions pass their secrets to the coordinator: "
+            f"that is `colluders` in {kit.policy_file}."
         )
 
 

@@ -15,7 +15,7 @@ import httpx
 
 from fedpriv.app.flower_internals import programs
 from fedpriv.app.flower_internals.endpoint import UNREGISTERED, Control, Endpoint, codeless_bundle
-from fedpriv.app.processes import child_environment, supervised
+from fedpriv.app.processes import child_environment, supervised, wait_until_listening
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.progress import notify
@@ -54,7 +54,8 @@ def run_server(kit: CoordinatorKit) -> NoReturn:
         files.write_json(kit.private / _LINK, link, private=True)
         stack.callback((kit.private / _LINK).unlink, missing_ok=True)
         front = stack.enter_context(supervised(proxy, child_environment(home), home))
-        notify(f"Listening on {listen} for {len(kit.admitted())} regions.")
+        if wait_until_listening(listen.port, front, listen.host):
+            notify(f"Listening on {listen} for {len(kit.admitted())} regions.")
         while superlink.poll() is None and front.poll() is None:
             time.sleep(0.2)
         ended = "HAProxy" if superlink.poll() is None else "Flower's SuperLink"

@@ -90,7 +90,9 @@ def _policy(kit: RegionKit) -> str:
 def _schema(kit: RegionKit) -> str:
     schema = kit.schema()
     unit = f"a person with up to {schema.rows_per_person} rows" if schema.person else "one row"
-    target = f"target {schema.target.column}" if schema.optional_target else "no target"
+    target = "no target"
+    if schema.optional_target:
+        target = f"target {schema.target.column} (no question counts a row that lacks it)"
     return f"{len(schema.features)} features, {target}; ε protects {unit}"
 
 

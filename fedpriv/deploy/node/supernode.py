@@ -12,6 +12,7 @@ import time
 import tomllib
 import zipfile
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
@@ -31,7 +32,7 @@ from fedpriv.deploy.node.check import Unreachable, check_connection, without_com
 from fedpriv.deploy.node.records import identity, records
 from fedpriv.models.hardware import use_threads
 from fedpriv.privacy.spends import budget_after
-from fedpriv.strategies.messages import HELLO, KEY_EXCHANGE, REFUSED
+from fedpriv.strategies.messages import HELLO, KEY_EXCHANGE, REFUSED, BadMessage, Request
 
 _WATCH_SECONDS = 1  # between two looks at whether the SuperNode still runs
 _RETRY_SECONDS = 3
@@ -55,7 +56,7 @@ def run_node(kit: RegionKit) -> NoReturn:
         while True:
             _wait_for_server(kit)
             _serve(kit)
-            notify("The connection has ended. Connecting again.")
+            _log("The connection has ended. Connecting again.")
             time.sleep(1)
 
 
@@ -76,7 +77,7 @@ def _wait_for_server(kit: RegionKit) -> None:
             return check_connection(kit)
         except Unreachable as error:
             if not told:
-                notify(f"{error} Waiting for it.")
+                _log(f"{error} Waiting for it.")
             told = True
             time.sleep(_RETRY_SECONDS)
 
@@ -94,7 +95,7 @@ def _serve(kit: RegionKit) -> None:
         contextlib.suppress(httpx.TransportError),
         endpoint.dispatcher(CLIENT_APP) as acquire,
     ):
-        notify(f"{config.region} is connected to {config.server}.")
+        _log(f"{config.region} is connected to {config.server}.")
         told = 1.0
         while supernode.poll() is None:
             if has_rung() and (acquired := acquire()):
@@ -102,7 +103,7 @@ def _serve(kit: RegionKit) -> None:
                     _answer_task(task, kit)
                 left = _fraction_left(kit, told)
                 if left != told:  # the log then shows it, should the kit ever be lost
-                    notify(f"{left:.1%} of the budget is left.")
+                    _log(f"{left:.1%} of the budget is left.")
                 told = left
 
 
@@ -136,8 +137,21 @@ def _answer_task(task: RuntimeTask, kit: RegionKit) -> None:
         # Left unfinished, the task expires and the SuperNode sends an error in its place.
         logging.getLogger(__name__).exception("A message could not be fetched or answered")
         return
-    kind = _IN_THE_LOG.get(message.metadata.message_type, "a request")
-    notify(f"Refused {kind}: {reply.error.reason}" if reply.has_error() else f"Answered {kind}.")
+    kind = _in_words(message)
+    _log(f"Refused {kind}: {reply.error.reason}" if reply.has_error() else f"Answered {kind}.")
+
+
+def _in_words(message: Message) -> str:
+    if kind := _IN_THE_LOG.get(message.metadata.message_type):
+        return kind
+    with contextlib.suppress(BadMessage, ValueError):  # Flower's, for a message without content
+        request = Request.read(message.content)
+        return f"round {request.round} of a question ({request.query.question})"
+    return "an unreadable request"
+
+
+def _log(text: str) -> None:
+    notify(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC  {text}")
 
 
 def answer(message: Message, context: Context, bundle: bytes, kit: RegionKit) -> Message:
