@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.rows import Columns
 from fedpriv.jobs.job import Job
 from fedpriv.privacy.randomness import Stream
@@ -15,7 +16,7 @@ def play(job: Job, regions: Mapping[str, Columns], noise: Stream | None) -> list
     """Answer every round from the regions' rows, with `noise` or with none. Return the rounds."""
     rounds: list[SavedRound] = []
     while asked := job.next_round():
-        model, answers = asked.model, []
+        model, answers = asked.model, list[Ints | Doubles]()
         for name, query in asked.queries.items():
             assert isinstance(query, GaussianSum) and isinstance(model, np.ndarray)
             if noise:

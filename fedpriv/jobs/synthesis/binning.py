@@ -195,7 +195,7 @@ def _faded(counts: Doubles, noisy: Doubles) -> Doubles:
     limits[last + 1 :] = first * _FADING ** np.arange(1, len(counts) - last)
     if noisy[-1] > STANDS_OUT:
         limits[-1] = np.inf
-    return np.minimum(counts, limits)
+    return np.asarray(np.minimum(counts, limits))
 
 
 def _bands(grid: Grid, counts: Doubles, most: int, least: float) -> Ints:
