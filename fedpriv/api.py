@@ -19,6 +19,7 @@ from fedpriv.core.settings.run import ThresholdSettings
 from fedpriv.models.module import sources
 from fedpriv.privacy.tolerance import Tolerance
 from fedpriv.report.present import reported_on_failure, write_report, write_sweep_report
+from fedpriv.report.sweep.spend import spend_words
 from fedpriv.runs import lifecycle as life
 from fedpriv.runs.call import Call, SchemaLike
 from fedpriv.runs.create import create_run, fresh_folder
@@ -308,7 +309,7 @@ def sweep(
     if not any(job.run for job in done.jobs):
         raise FedprivError(f"No job of {folder} could start.", done.jobs[0].failure or "")
     write_sweep_report(done)
-    notify((spend := done.spend()).describe())
+    notify(spend_words(spend := done.spend()))
     rows = [{**point, **_job_row(job)} for point, job in zip(points, done.jobs, strict=True)]
     totals = {"sweep_epsilon": spend.epsilon}
     if any(job.summary and job.summary.privacy.colluders for job in done.jobs):

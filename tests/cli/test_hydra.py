@@ -11,6 +11,7 @@ from support import SMALL, fedpriv_command
 
 from fedpriv.cli.config import settings_from
 from fedpriv.cli.main import main
+from fedpriv.report.sweep.spend import spend_words
 from fedpriv.runs.sweeps.sweep import Sweep
 from fedpriv.store.run import SavedRun
 
@@ -192,7 +193,7 @@ def test_a_sweeper_gets_the_scores_and_its_trials_count_though_it_fails():
     first, *others = (job.summary.utility.score for job in sweep.jobs)
     assert json.loads(Path("seen.json").read_text()) == [first, None, *others]
     assert sweep.spend().epsilon == pytest.approx(gaussian_epsilon(3 * 2), rel=0.01)
-    assert "exact scores" in sweep.spend().describe()
+    assert "exact scores" in spend_words(sweep.spend())
 
 
 @pytest.mark.drill

@@ -11,6 +11,7 @@ from support import SMALL, small_run, unpack_stored
 import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.core import files
+from fedpriv.report.sweep.spend import spend_words
 from fedpriv.runs.sweeps.sweep import Sweep
 from fedpriv.store import truth
 
@@ -147,7 +148,7 @@ def test_a_sweep_with_a_damaged_job_gives_no_lower_total(change):
     assert Sweep.open("sweep").spend().epsilon > 5
     change()
     spend = Sweep.open("sweep").spend()
-    assert spend.epsilon is None and "unknown" in spend.describe()
+    assert spend.epsilon is None and "unknown" in spend_words(spend)
 
 
 def test_a_sweep_that_lists_too_few_jobs_is_refused():

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from decimal import ROUND_CEILING, Context
 from functools import cached_property
 from pathlib import Path
 
@@ -61,28 +60,6 @@ class SweepSpend(Frozen):
     delta: float | None
     protected_runs: int
     unprotected_runs: int
-
-    def describe(self) -> str:
-        text = "Every run of a sweep spends budget."
-        if self.epsilon is not None:
-            text += (
-                f" Together the {self.protected_runs} noisy runs spend"
-                f" ε = {_rounded_up(self.epsilon)} at δ = {self.delta:g} in the worst region."
-            )
-        if self.epsilon is not None and (alone := self.epsilon_without_aggregation):
-            text += (
-                f" If the aggregation of shared noise fails, they spend ε = {_rounded_up(alone)}."
-            )
-        if count := self.damaged_runs:
-            text += f" The total is unknown, because {count} of the runs cannot be read."
-        if count := self.unprotected_runs:
-            text += f" With the {count} that have no ε, the sweep as a whole has no guarantee."
-        if self.adaptive:
-            text += (
-                " A sweeper chose the trials, from exact scores or with differing budgets. No ε"
-                " covers that choice, so none of them can be released."
-            )
-        return text
 
 
 @dataclass(frozen=True)
@@ -203,10 +180,6 @@ def _with_noisy_scores(job: Job) -> Job:
     else:
         utility = Utility.of_metrics({}, metric=job.run.settings.metric or "accuracy")
     return replace(job, summary=job.summary.model_copy(update={"utility": utility}))
-
-
-def _rounded_up(epsilon: float) -> str:
-    return f"{float(Context(3, ROUND_CEILING).create_decimal(repr(epsilon))):g}"
 
 
 def training_words(run: SavedRun) -> tuple[str, ...]:
