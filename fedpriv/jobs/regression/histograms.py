@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedpriv.core.arrays import Doubles
-from fedpriv.jobs.tables.printing import nearest_parts
+from fedpriv.core.projection import nearest_parts
 
 _CLEAR = 3.5  # standard deviations, above which a bin surely holds someone
 
@@ -23,7 +23,7 @@ def total(histograms: Sequence[Doubles]) -> float:
 
 def of_labels(counts: Doubles, rows: float) -> Doubles:
     """Return the nearest counts that are not negative and add up to `rows`."""
-    return nearest_parts(counts, np.asarray(rows))
+    return nearest_parts(counts, rows)
 
 
 def of_numbers(counts: Doubles, rows: float, stddev: float) -> Doubles:

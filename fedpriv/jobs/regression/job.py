@@ -9,7 +9,6 @@ What a round takes of μ² may depend on the answers before it, as Gaussian rele
 """
 
 import math
-from collections import Counter
 from typing import Literal
 
 import numpy as np
@@ -28,6 +27,7 @@ from fedpriv.jobs.regression.question import RegressionQuestion
 from fedpriv.jobs.regression.search import Search
 from fedpriv.jobs.regression.stand_ins import StandIns
 from fedpriv.jobs.respondents import Respondents
+from fedpriv.jobs.rounds import Rounds, answered
 from fedpriv.privacy.terms import GaussianNoise
 from fedpriv.queries.cells import NumberAxis
 from fedpriv.queries.query import GaussianSum
@@ -65,9 +65,9 @@ class Regression(Job):
     def __init__(
         self, question: RegressionQuestion, schema: Schema, respondents: Respondents, mu: float
     ) -> None:
-        self.plan, self._mu = RegressionPlan(question, schema, respondents), mu
+        self.plan = RegressionPlan(question, schema, respondents)
         StandIns(self.plan).possible()  # refuses terms that no rows could tell apart
-        self._regions, self._taken = respondents.asked, set[int]()
+        self._rounds = Rounds(respondents, mu, schema.rows_per_person)
         self._stage: Stage = "histograms"
         self._left = 1.0  # of μ²
         self._steps, self._rows = 0, 0.0
@@ -77,25 +77,22 @@ class Regression(Job):
     def next_round(self) -> Round | None:
         if self._stage == "done":
             return None
-        query = self._query(self._noise(self._part()))
-        return Round(dict.fromkeys(self._regions, query), same_regions_follow=self._stage != "last")
+        query = self._query(self._rounds.noise(self._part()))
+        return Round(self._rounds.to_each(query), same_regions_follow=self._stage != "last")
 
     def planned(self) -> Planned:
         """Later queries depend on the answers. The next stands in, at the cost of them all."""
         if self._stage == "done":
             return {}
-        query = self._query(self._noise(self._left))
-        return {name: Counter([query]) for name in self._regions}
+        return self._rounds.planned([self._query(self._rounds.noise(self._left))])
 
     def take(self, finished: SavedRound) -> None:
-        if finished.number in self._taken:
+        part = self._part()  # as it was asked, of the regions that were there
+        if not self._rounds.add(finished):
             return
-        self._taken.add(finished.number)
-        logged = [finished.queries[name] for name in finished.weights]
-        queries = [query for query in logged if isinstance(query, RegressionQuery)]
-        stddev, total = GaussianSum.stddev_of_total([*queries]), finished.total.astype(np.float64)
-        self._left -= self._part()
-        self._regions = tuple(name for name in self._regions if name in finished.weights)
+        queries = answered(finished)
+        stddev, total = GaussianSum.stddev_of_total(queries), finished.total.astype(np.float64)
+        self._left -= part
         if isinstance(query := queries[0], HistogramsQuery):
             counts = np.split(total / query.unit, np.cumsum(query.sizes)[:-1])
             self._take_histograms(query, counts, stddev / query.unit)
@@ -104,7 +101,7 @@ class Regression(Job):
 
     def result(self) -> Fit:
         assert self._stage == "done", "the regression has rounds left"
-        absent = [name for name in self.plan.respondents.asked if name not in self._regions]
+        absent = self._rounds.absent
         lacking = [f"It lacks the rows of {', '.join(absent)}, which did not answer."] * bool(
             absent
         )
@@ -217,10 +214,6 @@ class Regression(Job):
         parts = np.maximum(np.sqrt(costs) / np.sum(np.sqrt(costs)), _LEAST_OF_THE_LAST).tolist()
         return Fractions(score=parts[0], curvature=parts[1], spread=parts[2])
 
-    def _noise(self, part: float) -> GaussianNoise:
-        mu, most_rows = self._mu * math.sqrt(part), self.plan.schema.rows_per_person
-        return self.plan.respondents.noise(mu, most_rows, len(self._regions))
-
     def _stddev(self, part: float) -> float:
         """Return the noise on a sum that takes this part of μ², over its clip norm."""
-        return self.plan.respondents.stddev(self._mu * math.sqrt(part), 1, len(self._regions))
+        return self._rounds.stddev(part, 1)

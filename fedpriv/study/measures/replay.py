@@ -4,6 +4,7 @@ A replay runs the question's own job on rows that are at hand. It sends nothing,
 keeps nothing, so it spends no budget.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +15,13 @@ from dp_accounting import GaussianDpEvent
 from fedpriv.core.arrays import Bools, Ints
 from fedpriv.core.rows import Columns
 from fedpriv.datasets.schema import Schema
+from fedpriv.jobs import here
 from fedpriv.jobs.job import Job
 from fedpriv.jobs.respondents import Respondents
 from fedpriv.jobs.tables.plan import TablePlan
 from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.selection import epsilon_of
 from fedpriv.privacy.tradeoff import Tradeoff
-from fedpriv.queries.query import NODE_RESOURCES, GaussianSum
 from fedpriv.store.rounds import SavedRound
 from fedpriv.store.study_ledger import EntryKind
 from fedpriv.study.kinds import KINDS
@@ -62,19 +63,7 @@ class Published:
 
 def play(job: Job, rows: Columns, noise: Stream | None) -> list[SavedRound]:
     """Answer a job's rounds as one curator, and return them."""
-    rounds: list[SavedRound] = []
-    while asked := job.next_round():
-        ((name, query),), model = asked.queries.items(), asked.model
-        assert isinstance(query, GaussianSum) and isinstance(model, np.ndarray)
-        total = (
-            query.answer(model, rows, noise, NODE_RESOURCES) if noise else query.exact(model, rows)
-        )
-        mean = total.astype(np.float64)
-        rounds.append(
-            SavedRound(len(rounds) + 1, weights={name: 1}, mean=mean, queries=asked.queries)
-        )
-        job.take(rounds[-1])
-    return rounds
+    return here.play(job, defaultdict(lambda: rows), noise)
 
 
 def taken(rows: Columns, which: Ints | Bools) -> Columns:
