@@ -20,8 +20,6 @@ _FEWEST_ROWS = 3.0  # that inform a direction, at a rare level's leverage
 _LEAST_TRUST = 0.6  # in the measured spread, against a multiple of the curvature
 # How much each of the smaller parts counts. They were chosen by simulation, for coverage.
 _FOR_SPREAD, _FOR_LOST_DIRECTIONS, _FOR_BEND = 0.8, 0.3, 0.5
-# Multiples of the bias that the clip norm was chosen for.
-_USUAL_COHERENCE, _UNUSUAL_COHERENCE = 0.25, 2.5
 _LEAST_DISTANCE = 0.25  # of the step's squared length, which noise makes longer than δ²
 _LARGE_EFFECT = 2.0  # along a lost direction, in multiples of a usual one
 _DRAWS = 16
@@ -56,8 +54,8 @@ def infer(search: Search, sums: Sums[Doubles], stddevs: Sums[float], clip: float
     step, to_terms = inverse @ sums.score, basis @ inverse
     moved, entry_noise = basis @ step, stddevs.curvature / math.sqrt(2)
 
-    spread, noise = _spread(search, sums, stddevs, curvature, clip)
-    noise += stddevs.score**2 * identity
+    spread, noise = _spread(sums, stddevs, curvature)
+    noise += stddevs.score**2 * identity + search.clipping_bias(clip)
     by_chance = np.trace(inverse @ (spread + noise) @ inverse)
     distance = max(_LEAST_DISTANCE, 1 - by_chance / max(step @ step, 1e-200))
     noise += entry_noise**2 * distance * (step @ step * identity + np.outer(step, step))
@@ -105,9 +103,9 @@ def infer(search: Search, sums: Sums[Doubles], stddevs: Sums[float], clip: float
 
 
 def _spread(
-    search: Search, sums: Sums[Doubles], stddevs: Sums[float], curvature: Doubles, clip: float
+    sums: Sums[Doubles], stddevs: Sums[float], curvature: Doubles
 ) -> tuple[Doubles, Doubles]:
-    """Return the score's sampling covariance, and what to add for its noise and for clipping."""
+    """Return the score's sampling covariance, and what to add for the noise in that."""
     measured, stddev = unpacked(sums.spread), stddevs.spread
     dispersion = max(np.sum(measured * curvature), 0) / max(np.sum(curvature**2), 1e-200)
     spread, trust = shrunk(measured, stddev, dispersion * curvature, _LEAST_TRUST)
@@ -115,25 +113,7 @@ def _spread(
     values = np.maximum(values, 0)
     total = values + stddevs.score**2
     as_t = _FOR_SPREAD * np.minimum(trust * stddev**2 / total, total)  # as Student's t widens
-    more = (vectors * as_t) @ vectors.T
-    if not search.score_norms:
-        return spread, more
-    # What is clipped adds up to a bias mostly where the residuals are unusually large. Look along
-    # the spread's own axes, and along each coefficient's, which the noise has not chosen.
-    usual = dispersion * _along(vectors, curvature) + stddev + 1e-200
-    on_vectors = _USUAL_COHERENCE * ((values + stddev) / usual) ** 2
-    axes = search.basis.matrix.T / np.linalg.norm(search.basis.matrix, axis=1)
-    usual = dispersion * _along(axes, curvature) + stddev / 2 + 1e-200
-    on_axes = _UNUSUAL_COHERENCE * np.maximum((_along(axes, measured) - stddev / 3) / usual - 1, 0)
-    for directions, relative in ((vectors, on_vectors), (axes, on_axes)):
-        bias = search.score_norms.excess(clip) * np.minimum(search.bias * relative, 1)
-        overlap = np.sum((directions.T @ directions) ** 2, axis=1)
-        more += (directions * bias**2 / overlap) @ directions.T
-    return spread, more
-
-
-def _along(directions: Doubles, matrix: Doubles) -> Doubles:
-    return np.asarray(np.sum(directions * (matrix @ directions), axis=0))
+    return spread, (vectors * as_t) @ vectors.T
 
 
 def _unseen_numbers(search: Search, curvature: Doubles, edge: float) -> list[int]:

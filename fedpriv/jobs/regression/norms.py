@@ -45,15 +45,21 @@ class Norms:
         """Return how much clipping takes off, from all people together."""
         return float(self.people @ np.maximum(self.norms - clip, 0))
 
-    def best_clip(self, noise: float, bias: float) -> float:
+    def exceeded_by(self, people: float) -> float:
+        """Return the norm beyond which so many people lie."""
+        return float(np.interp(people, np.cumsum(self.people[::-1]), self.norms[::-1]))
+
+    def best_clip(self, noise: float, bias: float, other_bias: Doubles | float = 0.0) -> float:
         """Return the clip norm with the least mean squared error.
 
         Args:
             noise: The noise's standard deviation, over the clip norm.
             bias: The bias, over the `excess`.
+            other_bias: That from people who were not counted, with each of `norms` as the clip.
         """
         excess = np.maximum(self.norms - self.norms[:, None], 0) @ self.people
-        return float(self.norms[np.argmin(np.hypot(noise * self.norms, bias * excess))])
+        errors = np.hypot(noise * self.norms, np.hypot(bias * excess, other_bias))
+        return float(self.norms[np.argmin(errors)])
 
 
 def _with_a_tail(counts: Doubles, stddev: float) -> Doubles:

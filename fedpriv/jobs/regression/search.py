@@ -8,13 +8,18 @@ from scipy.special import logit
 from fedpriv.core.arrays import Doubles
 from fedpriv.jobs.regression.basis import Basis
 from fedpriv.jobs.regression.norms import Norms
+from fedpriv.jobs.regression.outliers import Outliers, hidden_outliers
 from fedpriv.jobs.regression.stand_ins import Typical
 from fedpriv.queries.design import Design, DesignRows
 from fedpriv.queries.regression import NewtonQuery, Sums, unpacked
 
 # The bias in one coordinate, over all that clipping takes off and times the root of the number of
 # terms. A logistic score is damped by the row's terms alone, which biases only a wrong model.
-_BIAS = {"gaussian": 0.48, "poisson": 0.48, "binomial": 0.1}
+_BIAS = {"gaussian": 0.48, "poisson": 0.28, "binomial": 0.1}
+_BIAS_IN_INTERVALS = 0.35  # they allow for this part of it, as most tables have less
+# The length of the bias, over all that clipping takes off hidden outliers, who pull one way. It is
+# a guess while the noise is not, so it counts for more when the clip norm is chosen.
+_OUTLIER_BIAS, _OUTLIER_CAUTION = {"gaussian": 1.0, "poisson": 1.0, "binomial": 0.2}, 1.5
 _CURVATURE_BIAS = 0.6
 _EARLY_BIAS, _EARLY_RESIDUAL = 1 / 1.5, 1 / 3  # a step before the last may clip harder
 # A clip norm is raised while its noise stays so small beside the sampling error of the score, the
@@ -53,10 +58,11 @@ class Search:
     ) -> None:
         usual = typical.rows
         self.design, self.rows, self.terms = design, rows, len(design.terms)
-        self.bias = _BIAS[design.family] / math.sqrt(self.terms)
+        self._bias = _BIAS[design.family] / math.sqrt(self.terms)
         rare = usual.x[np.arange(len(typical.level_moves)) % len(usual.x)] + typical.level_moves
         self._stand_ins, self._offset = np.concatenate([usual.x, rare]), np.median(usual.offset)
-        self._range_moves = typical.range_moves
+        self._range_moves, self._extremes = typical.range_moves, typical.extremes
+        self._mu, self._rows_per_person = mu, rows_per_person
         self.constant = _constant(possible.x)
         start = _flat_predictor(design, usual, min((1 + _HIDDEN_ROWS / mu) / rows, 0.25))
         self.coefficients = start * self.constant
@@ -78,7 +84,7 @@ class Search:
             math.sqrt(rows_per_person * np.average(scores, weights=scores)),
             rows_per_person * float(np.quantile(usual.weight * slope * squares, 0.95)) + _TINY,
         )
-        self.score_norms: Norms | None = None
+        self._score_norms: Norms | None = None
         self._curvature_norms: Norms | None = None
 
     @property
@@ -89,15 +95,20 @@ class Search:
 
     def spread(self, clip: float) -> float:
         """Return the sampling variance of one coordinate of the score, under this clip norm."""
-        if self.score_norms:
-            return self.score_norms.sum_of_squares(clip) / self.terms
+        if self._score_norms:
+            return self._score_norms.sum_of_squares(clip) / self.terms
         return self.rows * (clip / 2) ** 2 / self.terms
 
     def score_clip(self, noise: float, is_last: bool) -> float:
         """Return the clip norm for a score whose noise will be so many times that."""
         clip = self._first_clips[0]
-        if self.score_norms:
-            clip = self.score_norms.best_clip(noise, self.bias * (1 if is_last else _EARLY_BIAS))
+        if counted := self._score_norms:
+            if is_last:
+                hidden = self._outliers(counted).excess(counted.norms) / math.sqrt(self.terms)
+                hidden *= _OUTLIER_CAUTION * _OUTLIER_BIAS[self.design.family]
+                clip = counted.best_clip(noise, self._bias, hidden)
+            else:
+                clip = counted.best_clip(noise, _EARLY_BIAS * self._bias)
             spread = self.spread(1.5 * clip)
             cheap = min(_CHEAP_SCORE**2 / noise, _CHEAP_SPREAD) * spread / noise
             clip = float(np.clip(math.sqrt(cheap), clip, _MOST_RAISED * clip))
@@ -106,6 +117,15 @@ class Search:
             residual = max(residual, 1.0)  # that of one event, however rare events are
         usual_length = math.sqrt(np.trace(self.basis.curvature) / self.basis.mass)
         return max(clip, residual * self._weight * usual_length)
+
+    def clipping_bias(self, clip: float) -> Doubles:
+        """Return the expected outer product of the bias that this clip norm leaves in the score."""
+        if not (counted := self._score_norms):
+            return np.zeros((self.terms, self.terms))
+        outliers, family = self._outliers(counted), self.design.family
+        of_counted = _BIAS_IN_INTERVALS * _BIAS[family] * counted.excess(clip)
+        of_hidden = _OUTLIER_BIAS[family] * outliers.excess(clip)
+        return np.asarray((of_counted**2 + of_hidden**2) * outliers.directions)
 
     def curvature_clip(self, noise: float) -> float:
         """Return the clip norm for a curvature whose noise will be so many times that."""
@@ -117,7 +137,7 @@ class Search:
     def take_norms(self, query: NewtonQuery, sums: Sums[Doubles], stddevs: Sums[float]) -> None:
         scores = Norms.read(sums.score_norms, stddevs.score_norms, query.score_clip)
         traces = Norms.read(sums.curvature_norms, stddevs.curvature_norms, query.curvature_clip)
-        self.score_norms = scores or self.score_norms
+        self._score_norms = scores or self._score_norms
         self._curvature_norms = traces or self._curvature_norms
 
     def step(self, query: NewtonQuery, sums: Sums[Doubles], stddevs: Sums[float]) -> float:
@@ -144,8 +164,8 @@ class Search:
             rises = np.clip(self._range_moves @ self.coefficients, 0, math.log(_LARGEST_RISE))
             basis.set_floor(np.exp(rises))
         growth = basis.whiten()
-        if self.score_norms:
-            self.score_norms = self.score_norms.times(math.sqrt(growth * unexplained))
+        if self._score_norms:
+            self._score_norms = self._score_norms.times(math.sqrt(growth * unexplained))
         if self._curvature_norms:
             self._curvature_norms = self._curvature_norms.times(growth)
         return float(missed * length / noise)
@@ -172,6 +192,12 @@ class Search:
         z, surplus = self._stand_ins @ self.basis.matrix, predictor[:, None] + moves - needed
         fitted, *_ = np.linalg.lstsq(z * roots, surplus * roots, rcond=1e-6)
         return np.asarray(self.basis.matrix @ fitted)
+
+    def _outliers(self, counted: Norms) -> Outliers:
+        rows, most = self._extremes, self._rows_per_person
+        means, slopes = self.design.mean_and_slope(rows.x @ self.coefficients + rows.offset)
+        z, residuals = rows.x @ self.basis.matrix, most * (rows.y - means)
+        return hidden_outliers(counted, self.rows / most, self._mu, z, residuals, slopes)
 
 
 def _constant(x: Doubles) -> Doubles:

@@ -21,7 +21,7 @@ from fedpriv.queries.expressions import Constant, Expression
 from fedpriv.queries.regression import WEIGHT_EDGES
 
 _FEWEST_ROWS, _ROWS_FOR_A_TERM = 1500, 25
-_ROWS_FOR_A_LEVEL, _ROWS_FOR_A_RANGE = 6, 24
+_ROWS_FOR_A_LEVEL, _ROWS_FOR_A_RANGE, _EXTREMES_FOR_A_COLUMN = 6, 24, 100
 _FEWEST_USED = 0.05  # of the rows that are drawn; a formula may be undefined for the others
 _DEPENDENT = 1e-10  # the part of a term that the terms before it leave unexplained
 _REGION = ""  # its key among the columns, none of which has that name
@@ -35,6 +35,7 @@ class Typical(NamedTuple):
     rows: DesignRows
     level_moves: Doubles  # to each level, however rare
     range_moves: Doubles  # to numbers all over the public range
+    extremes: DesignRows  # usual rows, but for one column that lies anywhere in its range
 
 
 class StandIns:
@@ -89,7 +90,17 @@ class StandIns:
         numbers = [key for key in self._keys if self._is_a_range(key)]
         ranges = [self._moves(values, (key,), _ROWS_FOR_A_RANGE) for key in numbers]
         nothing = np.zeros((0, len(self._plan.names)))
-        return Typical(rows, np.concatenate([nothing, *levels]), np.concatenate([nothing, *ranges]))
+        level_moves, range_moves = (np.concatenate([nothing, *each]) for each in (levels, ranges))
+        return Typical(rows, level_moves, range_moves, self._extremes(values))
+
+    def _extremes(self, usual: Values) -> DesignRows:
+        """Return usual rows of the largest weight, in which one column at most was drawn anew."""
+        count, groups = _EXTREMES_FOR_A_COLUMN, len(self._keys) + 1
+        chosen = self._random.integers(len(usual[self._keys[0]]), size=(groups, count))
+        values = {key: own[chosen] for key, own in usual.items()}
+        for at, key in enumerate(self._keys):
+            values[key][at] = self._possible(key, count, spread_evenly=True)
+        return self._design.rows(self._columns({key: own.ravel() for key, own in values.items()}))
 
     def _cells(self) -> list[tuple[tuple[str, ...], int]]:
         """Return each set of columns whose levels a term combines, and its number of cells."""
