@@ -14,7 +14,7 @@ from fedpriv.core.arrays import Doubles
 from fedpriv.jobs.regression.norms import Norms
 
 # They are one person in so many, but no more than so many over μ, or the histogram would show them.
-_ONE_IN, _MOST_HIDDEN = 20_000, 2.0
+_ONE_IN, _MOST_HIDDEN = 15_000, 2.0
 # A Pareto tail is drawn through two places that the noise hardly moves. Beyond the outer one lie so
 # many people over μ, and beyond the inner one so many times more.
 _OUTER, _INNER_TIMES = 60.0, 6.0

@@ -19,7 +19,7 @@ _BIAS = {"gaussian": 0.48, "poisson": 0.28, "binomial": 0.1}
 _BIAS_IN_INTERVALS = 0.35  # they allow for this part of it, as most tables have less
 # The length of the bias, over all that clipping takes off hidden outliers, who pull one way. It is
 # a guess while the noise is not, so it counts for more when the clip norm is chosen.
-_OUTLIER_BIAS, _OUTLIER_CAUTION = {"gaussian": 1.0, "poisson": 1.0, "binomial": 0.2}, 1.5
+_OUTLIER_BIAS, _OUTLIER_CAUTION = {"gaussian": 1.0, "poisson": 0.85, "binomial": 0.2}, 1.5
 _CURVATURE_BIAS = 0.6
 _EARLY_BIAS, _EARLY_RESIDUAL = 1 / 1.5, 1 / 3  # a step before the last may clip harder
 # A clip norm is raised while its noise stays so small beside the sampling error of the score, the

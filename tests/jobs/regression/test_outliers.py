@@ -33,6 +33,6 @@ def test_they_lie_within_the_ranges_and_pull_as_the_most_extreme_row_does():
 
 
 def test_they_are_rare_and_too_few_to_show_in_the_noise():
-    assert outliers(2000, 3).people == pytest.approx(0.1, rel=0.01)
+    assert outliers(1500, 3).people == pytest.approx(0.1, rel=0.01)
     assert outliers(10**8, 3).people == pytest.approx(2 / MU, rel=0.01)
     assert outliers(10**8, 3, mu=1e9).people < 1e-8
