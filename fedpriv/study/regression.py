@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from fedpriv.core.errors import FedprivError
+from fedpriv.core.progress import notify
 from fedpriv.jobs.regression import outlook
-from fedpriv.jobs.regression.fit import Fit
+from fedpriv.jobs.regression.fit import LINEAR_IN_A_SHARE, Fit
 from fedpriv.jobs.regression.job import Regression
 from fedpriv.jobs.regression.plan import RegressionPlan
 from fedpriv.jobs.regression.question import RegressionQuestion
@@ -32,6 +33,7 @@ class Preview:
     mu: float  # less what sharing the noise loses
     rows_per_person: int
     affordable: bool
+    is_linear_in_a_share: bool
 
     def widening(self, rows: float) -> float:
         """Return about how many times wider the noise makes an interval, with so many rows."""
@@ -44,12 +46,14 @@ def preview(study: StudyFolder, question: RegressionQuestion, epsilon: float | N
         raise questions.no_epsilon(account)
     mu = account.budget.mu_of(epsilon)
     planned = questions.mu_for_job(study, account, question, mu)
+    plan = Regression(question, study.schema, respondents, planned).plan
     return Preview(
-        outlook.usual_terms(Regression(question, study.schema, respondents, planned).plan.names),
+        outlook.usual_terms(plan.names),
         questions.public_rows(study),
         _of_the_sum(respondents, planned),
         study.schema.rows_per_person,
         account.affords(mu),
+        plan.is_linear_in_a_share,
     )
 
 
@@ -66,8 +70,11 @@ def ask_regression(study: StudyFolder, question: RegressionQuestion, epsilon: fl
 
     def refuse_if_hopeless(respondents: Respondents, mu: float) -> None:
         rows, of_the_sum = questions.public_rows(study), _of_the_sum(respondents, mu)
-        terms = len(outlook.usual_terms(RegressionPlan(question, study.schema, respondents).names))
+        plan = RegressionPlan(question, study.schema, respondents)
+        terms = len(outlook.usual_terms(plan.names))
         if rows is None or math.isfinite(outlook.widening(rows, terms, of_the_sum)):
+            if plan.is_linear_in_a_share:
+                notify(LINEAR_IN_A_SHARE)
             return
         needed = study.account().budget.epsilon_of(outlook.useful_mu(rows, terms) * mu / of_the_sum)
         raise FedprivError(

@@ -75,6 +75,14 @@ def test_a_hopeless_question_is_refused_from_public_sizes_or_else_stopped_early(
     study.release("public")
 
 
+def test_a_linear_model_of_two_answers_is_announced_before_it_is_paid_for(capsys):
+    study, words = new_study(), ["regress", "pay", "quit ~ grade", "--epsilon", "1"]
+    assert main([*words, "--family", "gaussian", "--preview"]) == main([*words, "--preview"]) == 0
+    assert capsys.readouterr().out.count("the model is linear") == 1 and study.spent == 0
+    assert main([*words, "--family", "gaussian"]) == 0
+    assert all("the model is linear" in each for each in capsys.readouterr())
+
+
 def test_an_interrupted_regression_goes_on_at_no_further_cost(monkeypatch):
     study, take = new_study(), Regression.take
 
@@ -102,7 +110,8 @@ def test_the_release_has_the_table_a_plot_and_sentences_in_which_labels_stay_tex
     )
     logistic = study.regress("quit ~ I(grade > 2) * gender", epsilon=2)
     assert logistic.family == "binomial" and logistic.ratios()["odds_ratio"].min() < 0.05
-    lower, low, high = map(float, re.findall(r"([\d.]+)%", fit.findings[0]))
+    lower, level, low, high = map(float, re.findall(r"([\d.]+)%", fit.findings[0]))
+    assert level == 95
     assert " lower than " in fit.findings[0] and low < lower < high and abs(lower - 10) < 1
     assert "not clearly different" in " ".join(fit.findings[-3:])
     page = (study.release("public") / "index.html").read_text()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedpriv.datasets.schema import Category, Date, Number
-from fedpriv.jobs.regression.fit import Coefficient, Fit
+from fedpriv.jobs.regression.fit import LINEAR_IN_A_SHARE, Coefficient, Fit
 from fedpriv.jobs.regression.inference import Inference
 from fedpriv.jobs.regression.plan import RegressionPlan
 from fedpriv.jobs.regression.variables import Variable
@@ -40,6 +40,8 @@ def finished(
             "hardly vary, or its range may be far too wide. Try its logarithm, or a larger ε.",
             *notes,
         ]
+    if found and plan.is_linear_in_a_share:
+        notes = [LINEAR_IN_A_SHARE, *notes]
     outcome, question = plan.formula.outcome, plan.question
     is_log = question.family == "gaussian" and _last_function(outcome) == "log"
     return Fit(

@@ -9,6 +9,10 @@ from fedpriv.core.settings.base import Frozen
 from fedpriv.queries.design import Family
 
 Scale = Literal["linear", "log"]
+LINEAR_IN_A_SHARE = (
+    "The outcome is 0 or 1 and the model is linear, so a coefficient of 0.01 is one percentage "
+    "point. A logistic model, with odds ratios, is the family binomial."
+)
 
 
 class Coefficient(Frozen):
@@ -69,6 +73,11 @@ class Fit(Frozen):
     @property
     def has_intercept(self) -> bool:
         return not all(each.variables for each in self.coefficients)
+
+    @property
+    def is_linear_in_a_share(self) -> bool:
+        """Whether a coefficient is a difference in the share of rows whose outcome is 1."""
+        return LINEAR_IN_A_SHARE in self.notes
 
     @property
     def is_multiplicative(self) -> bool:

@@ -14,7 +14,6 @@ from typing import Literal
 import numpy as np
 
 from fedpriv.core.arrays import Doubles
-from fedpriv.datasets.encoding import OTHER
 from fedpriv.datasets.schema import Category, Schema
 from fedpriv.jobs.job import Job, Planned, Round
 from fedpriv.jobs.regression import histograms
@@ -144,9 +143,11 @@ class Regression(Job):
                 self._notes.append("No region is large enough to be named, so none has a term.")
         unseen = [name for name, count in others.items() if count < _SEEN * stddev + 0.5]
         without = RegressionPlan(plan.question, plan.schema, plan.respondents, unseen)
-        if without.names != plan.names:
+        pairs = zip(plan.variables, without.variables, strict=True)
+        if shorter := {before.name: None for before, now in pairs if before.levels != now.levels}:
             self._notes.append(
-                f"Too few rows have the label {OTHER} to give it a term. Any such are left out."
+                f"Rows whose {' or '.join(shorter)} has a label that the schema does not list are "
+                "left out, as there are too few for a term, if any."
             )
         return without
 

@@ -31,7 +31,7 @@ from fedpriv.queries.cells import (
     category_labels,
 )
 from fedpriv.queries.design import MOST_TERMS, Design, Levels, Term
-from fedpriv.queries.expressions import Apply, Expression
+from fedpriv.queries.expressions import Apply, Expression, Read
 
 _WIDE = 500  # a range from about 0 to more than this is that of an amount, such as a salary
 _BINS = 24  # of a number's histogram
@@ -82,6 +82,17 @@ class RegressionPlan:
         used = sorted({read.column for each in self.design.expressions for read in each.reads})
         self.features = {name: find_feature(schema, name) for name in used}
         self.has_region = any(each.expression is None for each in self.variables)
+
+    @property
+    def is_linear_in_a_share(self) -> bool:
+        """Whether the model is linear, although the outcome can only be 0 or 1."""
+        first, *others = self.design.outcome.steps
+        is_binary = self.formula.is_binary
+        if isinstance(first, Read) and not others:
+            own = self.features[first.column]
+            is_binary |= isinstance(own, Number) and own.whole and (own.min, own.max) == (0, 1)
+            is_binary |= set(first.numbers) - {None} == {0, 1}
+        return is_binary and self.question.family == "gaussian"
 
     @property
     def axes(self) -> list[Axis]:

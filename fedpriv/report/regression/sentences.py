@@ -56,7 +56,7 @@ def _sentence(fit: Fit, own: Coefficient, low: float, high: float) -> str:
         )
     near, far = (_size(fit, end) for end in sorted((low, high), key=abs))
     change = _change(fit, own.step * own.value)
-    return f"Where {where}, {subject} {verb} {change}{other} ({near} to {far})."
+    return f"Where {where}, {subject} {verb} {change}{other} (95% interval {near} to {far})."
 
 
 def _joint(fit: Fit) -> Iterator[tuple[int, str]]:
@@ -85,14 +85,18 @@ def _joint(fit: Fit) -> Iterator[tuple[int, str]]:
 def _subject(fit: Fit) -> str:
     if fit.family == "binomial":
         return f"the odds of {fit.outcome}"
+    if fit.is_linear_in_a_share:
+        is_a_column = fit.outcome in fit.outcome_columns
+        return f"the chance of {fit.outcome}" + " being 1" * is_a_column
     return fit.outcome if fit.outcome_scale == "log" else f"the mean of {fit.outcome}"
 
 
 def _size(fit: Fit, value: float) -> str:
     if fit.is_multiplicative:
         return percent(abs(math.expm1(min(value, 100))))
-    return number(abs(value))
+    return number(abs(100 * value if fit.is_linear_in_a_share else value))
 
 
 def _change(fit: Fit, value: float) -> str:
-    return f"{_size(fit, value)} {'lower' if value < 0 else 'higher'}"
+    unit = " percentage points" * fit.is_linear_in_a_share
+    return f"{_size(fit, value)}{unit} {'lower' if value < 0 else 'higher'}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fedpriv.core.console import aligned, isolated
 from fedpriv.jobs.regression.contrasts import Contrasts, JointTest
-from fedpriv.jobs.regression.fit import Fit
+from fedpriv.jobs.regression.fit import LINEAR_IN_A_SHARE, Fit
 from fedpriv.report.regression import sentences, table
 from fedpriv.report.regression.table import NOT_ESTIMABLE, number, p_is, p_value
 from fedpriv.study.regression import Preview
@@ -48,6 +48,8 @@ def tested(hypothesis: str, found: Contrasts, joint: JointTest) -> str:
 
 def preview(found: Preview) -> str:
     lines = [f"It has {len(found.terms)} terms: {isolated(', '.join(found.terms))}."]
+    if found.is_linear_in_a_share:
+        lines.append(LINEAR_IN_A_SHARE)
     if found.rows is None:
         lines.append("The number of rows is not public, and the intervals depend on it.")
     for rows in _ROWS_TO_SHOW if found.rows is None else (found.rows,):

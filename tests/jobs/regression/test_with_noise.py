@@ -136,9 +136,27 @@ def test_a_number_that_the_noise_hides_leaves_no_other_term_estimable():
 
 def test_unlisted_labels_get_a_term_only_if_there_are_enough():
     frame = payroll(6000)
-    assert "gender[T.(other)]" not in regress(frame, GAP).params
+    fit = regress(frame, GAP)
+    assert "gender[T.(other)]" not in fit.params and "Rows whose gender has" in fit.summary()
     frame.loc[:1000, "gender"] = "not stated"
     assert is_honest(regress(frame, GAP), "gender[T.(other)]", -0.035)
+
+
+def test_a_linear_model_of_zeros_and_ones_is_worded_in_percentage_points():
+    frame = payroll(2000)
+    man, woman = 100 * frame.groupby("gender")["quit"].mean()
+    (said,) = regress(frame, "quit ~ gender", NO_NOISE).findings
+    assert f"the chance of quit being 1 is {woman - man:.3g} percentage points higher" in said
+    assert "percentage" not in regress(frame, "sick ~ gender", NO_NOISE).summary()
+
+
+def test_a_few_extreme_rows_that_the_noise_hides_stay_within_the_interval():
+    frame, random = payroll(100_000), np.random.default_rng(0)
+    frame["salary"] = 500_000 + 3000 * random.standard_t(2.5, len(frame))
+    frame.loc[:5, ["salary", "grade"]] = 1_000_000, "c"
+    means = frame.groupby("grade")["salary"].mean()
+    low, high = regress(frame, "salary ~ grade").conf_int().loc["grade[T.c]"]
+    assert low < means["c"] - means["a"] < high
 
 
 ODD = st.sampled_from([0.0, 1.0, -1.0, 30.0, 1e-300, 1e30, 1e200, -1e308, math.inf, math.nan])
