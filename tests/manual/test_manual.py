@@ -145,11 +145,14 @@ def test_a_schema_from_the_codebook_is_used_as_the_page_says(capsys, monkeypatch
     monkeypatch.setattr("fedpriv.report.present.write_report", lambda run: None)
     page = DOCS / "your-data.md"
     survey = runpy.run_path(str(DOCS / "examples/make_survey.py"))["survey"]
-    outputs = shown_output(page)
+    outputs, (schema, target) = shown_output(page), blocks(page, "yaml")
     for _, *words in commands(page):
         if "dataset.schema=survey.yaml" in words and words[0] == "inspect":
             assert "inferred: true" in Path("survey.yaml").read_text(encoding="utf-8")
-            Path("survey.yaml").write_text(*blocks(page, "yaml"), encoding="utf-8")
+            Path("survey.yaml").write_text(schema, encoding="utf-8")
+        elif "dataset.schema=survey.yaml" in words:
+            without = re.sub(r".*name: trust.*\n", "", schema)
+            Path("survey.yaml").write_text(without + target, encoding="utf-8")
         code = main(
             words + ["trainer=fused", "attacks=[]", "train.rounds=10"] * (words[0] == "run")
         )
