@@ -9,6 +9,7 @@ from scipy import sparse
 
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.projection import nearest_parts
+from fedpriv.jobs.synthesis.factored import factored
 from fedpriv.jobs.synthesis.generator import (
     Bins,
     Gap,
@@ -144,7 +145,7 @@ def _regression(
         # No count can be matched more closely than to half a row, or half a stand-in.
         variances.append(each.variances + of_sampling + (max(each_stands_for, 1) / 2) ** 2)
     return Regression(
-        design=design(distinct, sizes, terms),
+        design=factored(design(distinct, sizes, terms)),
         weights=(repeats * each_stands_for).astype(np.float32),
         closed=closed_bins(distinct, sizes, column, gaps),
         term=np.repeat(np.arange(len(terms)), np.diff(starts)),

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
+from fedpriv.jobs.synthesis.factored import Factored
 from fedpriv.jobs.synthesis.generator import softmax
 
 _TYPICAL_PRIOR, _LEAST_PRIOR = 0.15, 0.01  # variances of an effect
@@ -24,7 +25,7 @@ _SETTLED = 0.1  # the largest gradient, in standard errors
 class Regression:
     """What a column is fitted to. Its table has a row for each cell of each term."""
 
-    design: sparse.csr_array  # (row, cell)
+    design: Factored  # (row, cell)
     weights: Floats  # how many real rows each row stands for
     closed: Bools | None  # (row, bin): those that are ruled out
     term: Ints  # of each cell
