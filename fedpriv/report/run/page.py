@@ -83,7 +83,7 @@ def _subtitle(run: SavedRun, summary: Summary) -> str:
     predicts = f"The model predicts “{isolated(run.manifest.table_schema.target.column)}”."
     day, records = run.manifest.created[:10], f"{numbers.count(dataset.rows)} records in {regions}"
     if run.in_a_study and run.manifest.origin == "simulation":  # one machine holds all the rows
-        return f"{predicts} It was trained with noise on {day}, in a study of {records}."
+        return f"{predicts} A study trained it with noise on {day}, on about {records}."
     return (
         f"{predicts} A {run.manifest.origin} of {day}: {records}, "
         f"{numbers.several(training.rounds, 'round')}, {numbers.listing(protection)}."
