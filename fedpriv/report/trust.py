@@ -9,11 +9,11 @@ CURATOR = (
 
 
 def shared_noise(colluders: int, epsilon_without_aggregation: float | None) -> str:
-    helpers = "one region helps" if colluders == 1 else f"{colluders} regions help"
+    helpers = "one region colludes" if colluders == 1 else f"{colluders} regions collude"
     return (
         f"The regions share the noise. ε holds against the server as long as at most {helpers} "
-        "it, the others add their shares, and their keys stay secret. If that fails, a region has "
-        f"only its own share, and {left_alone(epsilon_without_aggregation)}."
+        "with it, the others add their shares, and their keys stay secret. If that fails, a region "
+        f"has only its own share, and {left_alone(epsilon_without_aggregation)}."
     )
 
 

@@ -50,6 +50,7 @@ class Preview:
     """What a question would cost and give. Finding that out spends nothing."""
 
     epsilon: float
+    of_budget: float
     margins: list[Margin]
     affordable: bool
 
@@ -62,7 +63,8 @@ def preview(study: StudyFolder, question: TableQuestion, precision: Precision) -
     for_cells = questions.mu_for_job(study, account, question, mu)
     total = questions.public_rows(study)
     found = margins(question, study.schema, questions.expected(study), for_cells, total)
-    return Preview(account.budget.epsilon_of(mu), found, account.affords(mu))
+    budget = account.budget
+    return Preview(budget.epsilon_of(mu), (mu / budget.mu) ** 2, found, account.affords(mu))
 
 
 def ask_tables(

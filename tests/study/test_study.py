@@ -152,7 +152,8 @@ def test_the_commands_print_the_figures_and_what_is_left(capsys):
     assert re.search(r"drafted ranges.*: grade 1 to 4; salary [\d,]+ to [\d,]+\.", created)
     assert re.search(r"([\d.]+%) The percentages add up\..* \1 of the budget is used", created)
     words = ["table", "pay", "gender", "--mean", "salary", "--where", "grade>=3", "--epsilon", "1"]
-    assert main([*words, "--preview"]) == 0 and "Nothing was spent" in said(capsys)
+    assert main([*words, "--preview"]) == 0
+    assert "take 13.8% of the budget. Nothing was spent" in said(capsys)
     assert main(words) == 0
     assert "pays for 4 more like the last question" in said(capsys)
     assert main([*words, "--csv"]) == 0

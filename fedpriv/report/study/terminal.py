@@ -53,4 +53,5 @@ def print_preview(found: Preview) -> None:
     say(f"At ε = {found.epsilon:.3g}:")
     for margin in found.margins:
         say(f"  {margin.title}: {margin.words}")
-    say("Nothing was spent." + " The budget could not pay for this." * (not found.affordable))
+    too_much = ", which is more than is left" * (not found.affordable)
+    say(f"It would take {found.of_budget:.1%} of the budget{too_much}. Nothing was spent.")
