@@ -7,7 +7,8 @@ from typing import Any
 
 # The types of ASGI, the interface between a Python web server and its app.
 Event = MutableMapping[str, Any]
-Receive, Send = Callable[[], Awaitable[Event]], Callable[[Event], Awaitable[None]]
+Receive = Callable[[], Awaitable[Event]]
+Send = Callable[[Event], Awaitable[None]]
 App = Callable[[Event, Receive, Send], Awaitable[None]]
 
 NODE_LOOKS = "/v1/fleet/pull-messages"
