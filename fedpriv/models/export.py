@@ -35,7 +35,7 @@ from fedpriv.privacy.randomness import seeded_generator
 # From 2 on, the notes have the caveats; from 3 on, how the table was written; from 4 on, regions.
 FORMAT = 4
 _KEY = "fedpriv"
-_ROWS_AT_ONCE = 10_000
+_ROWS_AT_ONCE, _VALUES_AT_ONCE = 10_000, 2**19  # the second counts rows times the widest layer
 
 
 def onnx_bytes(
@@ -133,8 +133,10 @@ class ExportedModel:
 
     def outputs_for(self, values: Values) -> list[NDArray[Any]]:
         """Return the graph's outputs for features that are not yet encoded, a part at a time."""
-        runtime = _Runtime(self.model)
-        parts = [runtime.run(self._inputs(part)) for part in in_parts(values, _ROWS_AT_ONCE)]
+        runtime, constants = _Runtime(self.model), self.model.graph.initializer
+        widest = max(each.dims[-1] for each in constants if each.dims)
+        rows = min(_ROWS_AT_ONCE, _VALUES_AT_ONCE // widest + 1)
+        parts = [runtime.run(self._inputs(part)) for part in in_parts(values, rows)]
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     def _inputs(self, values: Values) -> dict[str, NDArray[Any]]:
