@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedpriv.core.arrays import Doubles, Floats, Ints
+from fedpriv.core.scales import unwarped, warped
 from fedpriv.datasets import limits
 from fedpriv.datasets.schema import Category, Date, Feature, Schema
 
@@ -54,15 +55,16 @@ class Block:
 
     def scale(self, numbers: ArrayLike) -> Doubles:
         """From the table's units into [-1, 1], clipped to the range."""
-        low, high = self._warp(self.low), self._warp(self.high)
-        return 2 * ((self._warp(np.clip(numbers, self.low, self.high)) - low) / (high - low)) - 1
+        low, high = warped(self.low, self.log), warped(self.high, self.log)
+        on_scale = warped(np.clip(numbers, self.low, self.high), self.log)
+        return 2 * ((on_scale - low) / (high - low)) - 1
 
     def unscale(self, inputs: ArrayLike) -> Doubles:
         """From [-1, 1] back into the table's units, rounded where they are whole."""
-        low, high = self._warp(self.low), self._warp(self.high)
+        low, high = warped(self.low, self.log), warped(self.high, self.log)
         fraction = (np.clip(np.asarray(inputs, np.float64), -1, 1) + 1) / 2
-        warped = low + fraction * (high - low)
-        numbers = np.sign(warped) * np.expm1(np.abs(warped)) if self.log else warped
+        on_scale = low + fraction * (high - low)
+        numbers = unwarped(on_scale, self.log)
         return np.asarray(np.round(numbers) + 0.0 if self.whole else numbers)
 
     @property
@@ -74,10 +76,6 @@ class Block:
         digits = 1 - np.floor(np.log10(np.maximum(np.diff(edges, prepend=self.low), 1e-300)))
         rounded = [round(e, int(d)) for e, d in zip(edges.tolist(), digits, strict=True)]
         return np.unique(np.array(rounded, np.float64))
-
-    def _warp(self, numbers: ArrayLike) -> Doubles:
-        plain = np.asarray(numbers, np.float64)
-        return np.sign(plain) * np.log1p(np.abs(plain)) if self.log else plain
 
 
 class Encoding:

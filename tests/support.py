@@ -12,7 +12,7 @@ import pytest
 from fedpriv import PrivateFedAvg
 from fedpriv.cli.config import normalised, parse
 from fedpriv.core.settings.overrides import with_values
-from fedpriv.jobs.fedavg import queries_in
+from fedpriv.queries.by_recipe import queries_in
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
 from fedpriv.strategies.loop import Directory, RoundLoop

@@ -11,6 +11,7 @@ import numpy as np
 from fedpriv.core.arrays import Doubles, Ints
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.files import digest
+from fedpriv.core.scales import warped
 from fedpriv.core.settings.dataset import DatasetSettings
 from fedpriv.datasets import limits
 from fedpriv.datasets.conform import numbers_in, survey_weights
@@ -193,7 +194,7 @@ def _number_range(rows: Doubles, *, allow_log: bool = True) -> dict[str, object]
     rows = np.clip(rows, -1e300, 1e300)  # so that the range itself is finite
     low, high = _bulk(rows)
     # A log scale where it spreads the rows much better; it needs amounts well above 1.
-    logs = np.sign(rows) * np.log1p(np.abs(rows))
+    logs = warped(rows)
     log = allow_log and low < high and _spread(logs) > 1.6 * _spread(rows)
     if math.isclose(low, high, rel_tol=1e-12):
         low, high = min(low, 0), max(high, 0) or float(low == 0)

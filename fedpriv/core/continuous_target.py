@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpriv.core.arrays import Doubles, Ints
+from fedpriv.core.scales import unwarped, warped
 from fedpriv.core.settings.base import Frozen
 
 # kernels/loss.h repeats both figures.
@@ -23,18 +24,14 @@ class ContinuousTarget(Frozen):
 
     def scaled(self, values: ArrayLike) -> Doubles:
         low, high = self.ends
-        return OUTPUT_LIMIT * (2 * (self._warp(values) - low) / (high - low) - 1)
+        return OUTPUT_LIMIT * (2 * (warped(values, self.log) - low) / (high - low) - 1)
 
     def unscaled(self, outputs: ArrayLike) -> Doubles:
         low, high = self.ends
-        warped = low + (np.asarray(outputs, np.float64) / OUTPUT_LIMIT + 1) / 2 * (high - low)
-        return np.asarray(np.sign(warped) * np.expm1(np.abs(warped)) if self.log else warped)
+        on_scale = low + (np.asarray(outputs, np.float64) / OUTPUT_LIMIT + 1) / 2 * (high - low)
+        return unwarped(on_scale, self.log)
 
     @property
     def ends(self) -> tuple[float, float]:
         """The ends of the range, after the logarithm if there is one."""
-        return float(self._warp(self.min)), float(self._warp(self.max))
-
-    def _warp(self, values: ArrayLike) -> Doubles:
-        plain = np.asarray(values, np.float64)
-        return np.sign(plain) * np.log1p(np.abs(plain)) if self.log else plain
+        return float(warped(self.min, self.log)), float(warped(self.max, self.log))

@@ -13,10 +13,11 @@ from fedpriv.core.recipe import Recipe
 from fedpriv.core.rows import Rows
 from fedpriv.core.settings.run import Resources
 from fedpriv.core.view import SeenRound
-from fedpriv.jobs.fedavg import FedAvg, query_in
+from fedpriv.jobs.fedavg import FedAvg
 from fedpriv.models.local import DEFAULT_RESOURCES
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy.randomness import SeededStream
+from fedpriv.queries.by_recipe import query_in
 from fedpriv.queries.updates import UpdateQuery
 
 

@@ -35,7 +35,8 @@ from fedpriv.models.tasks.calibration import (
     fit_few_rows,
 )
 from fedpriv.models.tasks.classification import SCORE_BIN_WEIGHT
-from fedpriv.models.tasks.regression import Correction, Regression, fit_correction
+from fedpriv.models.tasks.correction import Correction, fit_correction
+from fedpriv.models.tasks.regression import Regression
 from fedpriv.privacy.terms import GaussianNoise, event_of
 from fedpriv.queries.query import GaussianSum, Query
 from fedpriv.queries.scores import AccuracyQuery, CalibrationQuery

@@ -8,10 +8,11 @@ import numpy as np
 from fedpriv.core.arrays import Floats
 from fedpriv.core.recipe import Recipe
 from fedpriv.core.settings.training import TrainerName
-from fedpriv.jobs.fedavg import FedAvg, first_step, planned_queries, queries_in, same_model
+from fedpriv.jobs.fedavg import FedAvg, planned_queries, same_model
 from fedpriv.jobs.job import Job, Planned, Round
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.randomness import seeded_generator
+from fedpriv.queries.by_recipe import first_step, queries_in
 from fedpriv.store.rounds import SavedRound
 from fedpriv.store.run import TRAINING_ROUNDS, Manifest
 

@@ -19,6 +19,7 @@ from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.continuous_target import OUTPUT_LIMIT, ContinuousTarget
 from fedpriv.core.errors import FedprivError
 from fedpriv.core.recipe import BinnedColumn, RegionInput
+from fedpriv.core.scales import warped
 from fedpriv.datasets.as_trained import with_codebook
 from fedpriv.datasets.conform import position_in
 from fedpriv.datasets.encoding import MISSING, Block, Encoding
@@ -30,7 +31,7 @@ from fedpriv.datasets.writing import Writing
 from fedpriv.models.binned.bins import spans
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.tasks.calibration import KNOTS
-from fedpriv.models.tasks.regression import Correction
+from fedpriv.models.tasks.correction import Correction
 
 OUTPUTS = ("prediction", "probabilities")
 _USUAL_CODES = range(-9, 100)
@@ -262,7 +263,7 @@ def _scaled(op: _Builder, feature: Feature, block: Block, lines: Doubles) -> str
     value = op("Clip", op("Cast", feature.name, to=TensorProto.DOUBLE), *ends)
     if block.log:
         value = op("Mul", op("Sign", value), op("Log", op("Add", op("Abs", value), 1.0)))
-        ends = np.sign(ends) * np.log1p(np.abs(ends))
+        ends = warped(ends)
     level = op("Mul", op("Sub", value, ends.mean()), lines[:1] * 2 / np.ptp(ends))
     return op("Where", missing, lines[1:] if block.has_missing_flag else 0 * lines, level)
 

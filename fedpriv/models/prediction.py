@@ -22,7 +22,8 @@ from fedpriv.datasets.wording import counted, each_once
 from fedpriv.datasets.writing import ClassValue, Writing, class_values
 from fedpriv.models.model import Model
 from fedpriv.models.tasks.calibration import Calibration, cut_of
-from fedpriv.models.tasks.regression import Correction, Regression
+from fedpriv.models.tasks.correction import Correction
+from fedpriv.models.tasks.regression import Regression
 
 _ROWS_AT_ONCE, _ENCODED_AT_ONCE = 20_000, 2**23  # the second counts rows times inputs
 _AS_IT_IS = Correction()

@@ -13,13 +13,8 @@ import numpy as np
 from fedpriv.core.arrays import Bools, Doubles, Floats, Ints
 from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.rows import Rows
-from fedpriv.privacy.randomness import (
-    Batches,
-    Stream,
-    discrete_gaussian,
-    poisson_batches,
-    shuffled_batches,
-)
+from fedpriv.privacy.batches import Batches, poisson_batches, shuffled_batches
+from fedpriv.privacy.randomness import Stream, discrete_gaussian
 
 if TYPE_CHECKING:
     from dp_accounting import DpEvent

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from fedpriv.core.arrays import Bools, Doubles, Ints
 from fedpriv.core.rows import Columns
+from fedpriv.core.scales import unwarped, warped
 from fedpriv.core.settings.base import Count, Frozen, Natural, stored_when_set
 from fedpriv.datasets import limits
 from fedpriv.datasets.columns import all_features
@@ -171,24 +172,20 @@ class Amount(Frozen):
 
     def place(self, numbers: ArrayLike) -> Doubles:
         """Return `fraction`, but on the number's own scale."""
-        low, high = self._warped(self.low), self._warped(self.high)
-        return np.asarray(np.clip((self._warped(numbers) - low) / (high - low), 0, 1))
+        low, high = warped(self.low, self.log), warped(self.high, self.log)
+        return np.asarray(np.clip((warped(numbers, self.log) - low) / (high - low), 0, 1))
 
     def at_place(self, places: ArrayLike) -> Doubles:
         """Return the numbers that have these places."""
-        low, high = self._warped(self.low), self._warped(self.high)
-        warped = low + np.asarray(places) * (high - low)
-        numbers = np.sign(warped) * np.expm1(np.abs(warped)) if self.log else warped
+        low, high = warped(self.low, self.log), warped(self.high, self.log)
+        on_scale = low + np.asarray(places) * (high - low)
+        numbers = unwarped(on_scale, self.log)
         inside = np.where(np.greater(places, 0), np.clip(numbers, self.low, self.high), self.low)
         return np.where(np.less(places, 1), inside, self.high)
 
-    def _warped(self, numbers: ArrayLike) -> Doubles:
-        plain = np.asarray(numbers, np.float64)
-        return np.sign(plain) * np.log1p(np.abs(plain)) if self.log else plain
-
     @model_validator(mode="after")
     def _refuse_an_empty_range(self) -> Self:
-        if not self._warped(self.high) - self._warped(self.low) > 1 / LARGEST:
+        if not warped(self.high, self.log) - warped(self.low, self.log) > 1 / LARGEST:
             raise ValueError("the range is empty")
         return self
 

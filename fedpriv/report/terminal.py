@@ -12,13 +12,14 @@ from rich.text import Text
 from fedpriv.core.console import STDOUT, isolated, printable
 from fedpriv.report import experiments
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain, shareable, shareable_sweep
+from fedpriv.report.findings import assumptions, doubts
 from fedpriv.report.run.tables import main_tables, regions_table
 from fedpriv.report.run.verdict import caveats, verdict_of
 from fedpriv.report.sweep.tables import Point, failures, sweep_caveats, sweep_table
 from fedpriv.report.sweep.verdict import sweep_verdict
 from fedpriv.report.toolkit.page import Card, Verdict
 from fedpriv.report.toolkit.table import ReportTable
-from fedpriv.report.wording import ACHIEVES, COST, PICKING_OUT, assumptions, doubts, warnings
+from fedpriv.report.wording import ACHIEVES, COST, PICKING_OUT, warnings
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.sweep import Sweep

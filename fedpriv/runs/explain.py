@@ -26,7 +26,7 @@ from fedpriv.models.explanation.labels import range_labels
 from fedpriv.models.explanation.result import Explanation, FeatureEffect
 from fedpriv.models.model import Model
 from fedpriv.models.prediction import Predictor
-from fedpriv.models.tasks.regression import Correction
+from fedpriv.models.tasks.correction import Correction
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.runs.region_levels import region_levels
 from fedpriv.runs.scores import predictor_of

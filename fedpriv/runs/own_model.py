@@ -35,7 +35,7 @@ from fedpriv.models.own.trees import Binning, Tree
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.calibration import Calibration
-from fedpriv.models.tasks.regression import Correction
+from fedpriv.models.tasks.correction import Correction
 from fedpriv.runs.predict import kept_classes, known_writing
 from fedpriv.runs.scores import predictor_of, require_two_classes
 from fedpriv.store import truth

@@ -16,7 +16,7 @@ from fedpriv.jobs.scoring import NoisyScores, Scoring, ScoringNoise, threshold_f
 from fedpriv.models.prediction import Predictor
 from fedpriv.models.registry import model_for
 from fedpriv.models.tasks.calibration import Calibration
-from fedpriv.models.tasks.regression import Correction
+from fedpriv.models.tasks.correction import Correction
 from fedpriv.models.tasks.task import Task
 from fedpriv.store.observers import observe
 from fedpriv.store.run import SavedRun

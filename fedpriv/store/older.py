@@ -17,9 +17,8 @@ from fedpriv.core.recipe import RegionPlan
 from fedpriv.core.settings.overrides import key_of
 from fedpriv.privacy.randomness import seeded_generator
 from fedpriv.privacy.terms import GaussianNoise, composed, event_of
-from fedpriv.queries.counts import CountsQuery
+from fedpriv.queries.by_recipe import queries_in
 from fedpriv.queries.scores import AccuracyQuery
-from fedpriv.queries.updates import LocalWork, TrainingQuery, UpdateQuery
 from fedpriv.store.log import Asked
 
 if TYPE_CHECKING:
@@ -77,7 +76,8 @@ def log(run: "SavedRun") -> Json | None:
     try:
         for request in content["requests"]:
             number, names = request["round"], request["regions"]
-            planned = _update_queries(run, number)
+            # As they would be sent today, so that a round asked again is known for that.
+            planned = queries_in(recipe, number, run.settings.trainer)
             queries = {name: planned[name].among(len(names)) for name in names}
             translated.add(Asked(number, queries, repeatable=repeatable))
     except (LookupError, TypeError, ValueError, FedprivError) as error:
@@ -176,24 +176,6 @@ def _unchecked(path: Path) -> Json:
     with contextlib.suppress(FedprivError):
         return files.read_json(path)
     return {}
-
-
-def _update_queries(run: "SavedRun", number: int) -> dict[str, UpdateQuery]:
-    """Return them as they would be sent today, so that a round asked again is known for that."""
-    queries = {plan.name: _update_query(run, number, plan) for plan in run.recipe.asked(number)}
-    plans = [query.plan for query in queries.values()]
-    if run.recipe.aggregation not in ("secure", "pinned") or plans[0].summed:
-        return queries
-    work = LocalWork.common_to(plans)
-    return {name: query.replace(work=work) for name, query in queries.items()}
-
-
-def _update_query(run: "SavedRun", number: int, plan: RegionPlan) -> UpdateQuery:
-    architecture = run.recipe.architecture
-    if architecture.binning and number == 1:
-        return CountsQuery.before(architecture, plan)
-    plan = plan.replace(counting_noise_ratio=None)
-    return TrainingQuery(architecture=architecture, plan=plan, trainer=run.settings.trainer)
 
 
 def _first_scorings(run: "SavedRun") -> list[dict[str, float]]:

@@ -12,8 +12,8 @@ import fedpriv
 from fedpriv.cli.main import main
 from fedpriv.deploy.kits import keys
 from fedpriv.deploy.kits.kit import CoordinatorKit, RegionKit
-from fedpriv.jobs.fedavg import queries_in
 from fedpriv.privacy.budget import cost
+from fedpriv.queries.by_recipe import queries_in
 from fedpriv.runs.scores import stored_scores
 from fedpriv.store.run import SavedRun
 

@@ -18,13 +18,13 @@ from fedpriv.datasets.load import load_table
 from fedpriv.datasets.region_input import with_region_inputs
 from fedpriv.datasets.schema import Schema
 from fedpriv.deploy.coordinator import session
-from fedpriv.jobs.fedavg import query_in
 from fedpriv.jobs.federations import Federation, one_table, train_federations
 from fedpriv.jobs.planning import plan_training
 from fedpriv.models.export import ExportedModel
 from fedpriv.models.registry import model_for
 from fedpriv.privacy.policy import Policy
 from fedpriv.privacy.randomness import SeededStream
+from fedpriv.queries.by_recipe import query_in
 from fedpriv.queries.query import NODE_RESOURCES, Node
 from fedpriv.runs.region_levels import levels_in
 from fedpriv.store import truth

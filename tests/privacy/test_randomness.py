@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fedpriv.privacy import randomness
-from fedpriv.privacy.randomness import SecureStream, SeededStream, poisson_batches, shuffled_batches
+from fedpriv.privacy.batches import poisson_batches, shuffled_batches
+from fedpriv.privacy.randomness import SecureStream, SeededStream
 
 
 @pytest.fixture(params=["seeded", "secure"])

@@ -10,11 +10,11 @@ from support import audit_result, membership_bound
 from support import membership_result as membership
 
 from fedpriv.attacks.membership.result import MembershipBound
+from fedpriv.report.findings import assumptions
 from fedpriv.report.run import tables
 from fedpriv.report.run import verdict as verdicts
 from fedpriv.report.terminal import print_run
 from fedpriv.report.toolkit import numbers
-from fedpriv.report.wording import assumptions
 from fedpriv.runs.results import Summary
 
 LIMITS = membership_bound(0.7, 0.0412)

@@ -203,3 +203,13 @@ def test_a_mistake_gets_one_message_and_costs_nothing(command, message, capsys):
     assert main(command.split()) == 1
     assert message in said(capsys)
     assert study.spent == 0 and not Path("new").exists()
+
+
+def test_a_region_can_be_named_once_a_table_has_made_its_name_public():
+    study = new_study(schema=None, region="office")
+    spent, office = study.spent, staff()["office"].mode()[0]
+    with pytest.raises(fedpriv.FedprivError, match="Ask for a table by office first"):
+        study.table(["grade"], where={"office": office}, epsilon=1)
+    assert study.spent == spent
+    study.table(["office"], epsilon=1)
+    assert len(study.table(["grade"], where={"office": office}, epsilon=1))

@@ -57,6 +57,11 @@ def position_among(labels: Sequence[str], written: object, column: str) -> int:
     folded, text = [fold(label) for label in labels], str(written).strip()
     if fold(text) in folded:
         return folded.index(fold(text))
+    if not labels:  # a study learns the regions' names with its first question by region
+        raise FedprivError(
+            f"No value of {column} is public yet, so a question cannot name {text!r}.",
+            f"Ask for a table by {column} first, which shows the values that can be named.",
+        )
     fix = did_you_mean(text, labels, f"Its values are {listed(labels, 20)}.")
     raise FedprivError(f"{column} has no public value {text!r}.", fix)
 

@@ -11,9 +11,10 @@ from fedpriv.attacks.results import (
 )
 from fedpriv.core.result import Finding
 from fedpriv.report.disclosure import hidden_in
+from fedpriv.report.findings import findings, tested
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.table import HIDDEN, NOT_TESTED, ReportTable, TableColumn, row_of
-from fedpriv.report.wording import TRICKS, findings, tested
+from fedpriv.report.wording import TRICKS
 from fedpriv.runs.results import Summary
 
 _WHO = (TableColumn("attack", "Attack"), TableColumn("observer", "Observer"))

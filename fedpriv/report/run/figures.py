@@ -8,12 +8,13 @@ from fedpriv.attacks.results import Inversion
 from fedpriv.core.metrics import METRICS
 from fedpriv.core.settings.base import OBSERVERS
 from fedpriv.report.disclosure import hidden_in
+from fedpriv.report.findings import tested
 from fedpriv.report.run.usefulness import RATES, in_order
 from fedpriv.report.toolkit import numbers, style
 from fedpriv.report.toolkit.names import ALL_COLUMNS
 from fedpriv.report.toolkit.numbers import listing, measure, percent, several
 from fedpriv.report.toolkit.style import COLOURS, GREY, INK, MARKERS, Chart
-from fedpriv.report.wording import if_aggregation_fails, in_sentence, tested
+from fedpriv.report.wording import if_aggregation_fails, in_sentence
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary, Utility
 from fedpriv.store.run import SavedRun

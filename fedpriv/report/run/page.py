@@ -14,12 +14,12 @@ from fedpriv.report import wording
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
 from fedpriv.report.effects.regions import section as regions_section
 from fedpriv.report.effects.section import section as effects_section
+from fedpriv.report.findings import assumptions, tested
 from fedpriv.report.run import figures, tables
 from fedpriv.report.run.verdict import caveats, verdict_of
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Page, Section
 from fedpriv.report.toolkit.table import ReportTable, TableColumn
-from fedpriv.report.wording import assumptions, tested
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Summary
 from fedpriv.store.run import SavedRun

@@ -16,11 +16,12 @@ from fedpriv.core.result import Estimate, Skipped
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import wording
 from fedpriv.report.disclosure import Withheld, hidden_in
+from fedpriv.report.findings import findings, hidden_attacks, ran, tested, untested
 from fedpriv.report.run import usefulness
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, in_hundred_limit
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
-from fedpriv.report.wording import NOT_SAFE, TRICKS, at_most, findings, in_sentence, ran, tested
+from fedpriv.report.wording import NOT_SAFE, TRICKS, at_most, in_sentence
 from fedpriv.runs.bounds import RunResults
 from fedpriv.runs.results import Privacy, Summary
 from fedpriv.runs.sweeps import sweep
@@ -130,7 +131,7 @@ def _finding(summary: Summary, bound: MembershipBound | None) -> str:
         least = audit.epsilon_lower_bound
         if least and (summary.privacy.epsilon is None or audit.refuted):
             sentences.append(f"An audit showed that ε is at least {numbers.general(least)}.")
-    sentences += wording.hidden_attacks(summary)
+    sentences += hidden_attacks(summary)
     if not sentences:
         sentences.append("The attacks that were tried found no clear leak, which is no proof.")
     unattacked = [each for each in OBSERVERS if not ran(summary, observer=each)]
@@ -236,7 +237,7 @@ def _exposure(summary: Summary, observer: Observer, bound: MembershipBound | Non
         if not isinstance(one, Membership | Skipped):
             measured.append(_measured(one))
         leaks |= isinstance(one, _CAN_LEAK) and one.leak
-    measured += wording.hidden_attacks(summary, observer=observer)
+    measured += hidden_attacks(summary, observer=observer)
     if (right := wording.guessed_right([summary], observer)) is not None:
         measured.append(f"In replays, {wording.knowing_all_others(right)}")
         leaks |= right > 0.5
@@ -374,7 +375,7 @@ def _singled_out(result: Inconsistency) -> str:
 
 def _untested(summary: Summary, observer: Observer) -> list[str]:
     # Without a guarantee there is no claim to audit.
-    sentences = wording.untested([summary], observer, audit=summary.privacy.epsilon is not None)
+    sentences = untested([summary], observer, audit=summary.privacy.epsilon is not None)
     holds_model = observer == "region" or summary.training.aggregation != "ckks"
     on_model = summary.strongest.get("model")
     if holds_model and on_model and on_model.leaks and not ran(summary, "membership", observer):

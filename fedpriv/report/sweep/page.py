@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from fedpriv.report import experiments
 from fedpriv.report.disclosure import HIDDEN_TITLE, explain
+from fedpriv.report.findings import assumptions
 from fedpriv.report.sweep import figures, tables
 from fedpriv.report.sweep.tables import Point
 from fedpriv.report.sweep.verdict import selected, sweep_verdict
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.page import Page, Section
-from fedpriv.report.wording import assumptions, coverage, table_name, versions
+from fedpriv.report.wording import coverage, table_name, versions
 from fedpriv.runs.sweeps.sweep import Sweep
 
 

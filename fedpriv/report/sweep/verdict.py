@@ -9,12 +9,13 @@ from fedpriv.core.metrics import METRICS
 from fedpriv.core.settings.base import OBSERVERS, Observer
 from fedpriv.report import experiments, wording
 from fedpriv.report.disclosure import Withheld
+from fedpriv.report.findings import QUESTIONS, findings, hidden_attacks, tested, untested
 from fedpriv.report.run.verdict import is_weak
 from fedpriv.report.sweep.tables import Point
 from fedpriv.report.toolkit import numbers
 from fedpriv.report.toolkit.numbers import in_hundred, several
 from fedpriv.report.toolkit.page import Card, Exposure, Tone, Verdict
-from fedpriv.report.wording import ACHIEVES, COST, GUARANTEE, NOT_SAFE, QUESTIONS, hidden_attacks
+from fedpriv.report.wording import ACHIEVES, COST, GUARANTEE, NOT_SAFE
 from fedpriv.runs.results import Summary
 from fedpriv.runs.sweeps.select import Selection, read_selection
 from fedpriv.runs.sweeps.sweep import Job, Sweep
@@ -143,7 +144,7 @@ def _exposure(observer: Observer, bare: Sequence[Point], protected: Sequence[Poi
             measured.append(f"{condition}, {others}")
             leaks = True
     summaries = _summaries([*bare, *protected])
-    own = wording.findings(*summaries, observer=observer)
+    own = findings(*summaries, observer=observer)
     other_kinds = Attribute | Audit | TrapReconstruction | Inconsistency
     shown = {name for name, one in own if isinstance(one, other_kinds)}
     leaks |= any(one.leak for _, one in own if isinstance(one, Withheld))
@@ -155,7 +156,7 @@ def _exposure(observer: Observer, bare: Sequence[Point], protected: Sequence[Poi
         sees=_HIDDEN if hidden and observer == "server" else wording.SEES[observer],
         proven=_proven(bare, protected),
         measured=measured + hidden_attacks(*summaries, observer=observer),
-        untested=wording.untested(summaries, observer),
+        untested=untested(summaries, observer),
         leaks=leaks,
     )
 
@@ -233,7 +234,7 @@ def _worst(leaking: Sequence[Point], attacked: int, observer: Observer) -> str:
 
 def _best_inversions(points: Sequence[Point], observer: Observer | None = None) -> list[Inversion]:
     """Return each observer's best reconstruction from saved updates, and then from replays."""
-    found = wording.tested(Inversion, *_summaries(points), observer=observer)
+    found = tested(Inversion, *_summaries(points), observer=observer)
     best = {(one.replay, one.observer): one for one in sorted(found, key=lambda one: one.advantage)}
     return [best[key] for key in sorted(best)]
 

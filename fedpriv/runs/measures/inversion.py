@@ -33,10 +33,10 @@ from fedpriv.core.settings.run import InversionSettings
 from fedpriv.core.view import View
 from fedpriv.datasets.encoding import Encoding
 from fedpriv.datasets.wording import counted
-from fedpriv.jobs.fedavg import first_step
 from fedpriv.models.local import local_update
 from fedpriv.privacy.mechanisms import mechanism_for
 from fedpriv.privacy.randomness import SeededStream, seeded_generator
+from fedpriv.queries.by_recipe import first_step
 from fedpriv.queries.updates import TrainingQuery
 from fedpriv.runs.measures.rebuilt_listing import Listing
 from fedpriv.runs.measures.rebuilt_rows import BatchScore, score_batch, summarise

@@ -20,8 +20,9 @@ from fedpriv.core.settings.run import Settings
 from fedpriv.core.view import SeenRound
 from fedpriv.jobs.federations import Federation, one_table, train_federations
 from fedpriv.models.model import LocalJob
+from fedpriv.privacy.batches import Batches
 from fedpriv.privacy.mechanisms import DpSgd
-from fedpriv.privacy.randomness import Batches, SeededStream, Stream
+from fedpriv.privacy.randomness import SeededStream, Stream
 from fedpriv.store import truth
 from fedpriv.store.observers import global_models
 from fedpriv.store.run import SavedRun

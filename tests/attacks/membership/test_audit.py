@@ -21,8 +21,9 @@ from fedpriv.models.local import local_updates
 from fedpriv.models.model import LocalJob
 from fedpriv.privacy import mechanisms
 from fedpriv.privacy.accounting import epsilon
+from fedpriv.privacy.batches import poisson_batches
 from fedpriv.privacy.mechanisms import Distributed, DpSgd, GaussianUpdate
-from fedpriv.privacy.randomness import SeededStream, poisson_batches
+from fedpriv.privacy.randomness import SeededStream
 from fedpriv.privacy.tradeoff import Tradeoff
 from fedpriv.queries import updates
 from fedpriv.runs.lifecycle import attack

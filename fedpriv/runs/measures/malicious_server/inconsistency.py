@@ -14,8 +14,9 @@ from fedpriv.attacks.results import Attempt, Inconsistency, Trick
 from fedpriv.core.arrays import Doubles, Floats
 from fedpriv.core.errors import RunStopped
 from fedpriv.core.rows import RegionRows
-from fedpriv.jobs.fedavg import FedAvg, first_step
+from fedpriv.jobs.fedavg import FedAvg
 from fedpriv.jobs.training import Training, initial_round
+from fedpriv.queries.by_recipe import first_step
 from fedpriv.runs.measures.malicious_server.replays import simulated_regions
 from fedpriv.store import truth
 from fedpriv.store.observers import observe
