@@ -257,7 +257,7 @@ class TrainingQuery(UpdateQuery):
     def mean_of_shares(self, total: Ints, weight: int) -> Doubles:
         step = -self.plan.learning_rate * self.shared_mechanism.grid_step / weight
         update = np.zeros(self.architecture.size)
-        update[self.span] = self._from_contrasts(total * step)
+        update[self.span] = self._from_contrasts(total.astype(np.float64) * step)
         return update
 
     @property
