@@ -153,7 +153,7 @@ def achieves_card(metric: MetricName, value: float, constant: float | None, text
         blind = "the average" if METRICS[metric].for_regression else "the commonest answer"
         shown = in_hundred(constant) if metric == "accuracy" else numbers.measure(constant)
         useless = METRICS[metric].sign * (value - constant) <= 0 and metric != "calibration_error"
-        ending = ", so the model is of no use" if useless else ""
+        ending = ", so by this score the model is no better" if useless else ""
         text += f" Always giving {blind} gets {shown}{ending}."
     if metric != "accuracy":
         text += f" {METRICS[metric].title}: {MEANINGS[metric][0].lower()}{MEANINGS[metric][1:]}"

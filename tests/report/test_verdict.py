@@ -233,7 +233,7 @@ def test_weighted_scores_say_so(summary):
 
 def test_a_model_whose_threshold_gives_up_accuracy_is_not_called_useless(summary):
     summary["utility"] |= {"metric": "accuracy", "accuracy": 0.4, "recall": 0.7, "threshold": 0.5}
-    assert "of no use" in verdict_of(summary, BOUND).cards[0].text
+    assert "no better" in verdict_of(summary, BOUND).cards[0].text
     summary["utility"]["threshold"] = 0.2
     text = verdict_of(summary, BOUND).cards[0].text
-    assert "of no use" not in text and "finds 70 of 100 cases" in text
+    assert "no better" not in text and "finds 70 of 100 cases" in text
