@@ -106,6 +106,8 @@ class Binning(Frozen):
     bias: Annotated[float, Field(ge=0.5, le=10)] = 0.5  # the constant input, beside the bins'
     # With these the last column is the region: a bin for each, and then one for any other.
     regions: RegionTerms | None = stored_when_set()
+    # Whether a share of a classifier's wide part is sent as the differences between its classes.
+    contrasts: bool = stored_when_set(False)
 
     @cached_property
     def bins(self) -> int:
@@ -211,6 +213,8 @@ class Architecture(Frozen):
             len(self.hidden) > 1 or any(each.stop > self.inputs for each in self.binning.columns)
         ):
             raise ValueError("the bins do not fit the model")
+        if self.binning is not None and self.binning.contrasts and self.classes < 2:
+            raise ValueError("only classes have contrasts")
         if self.module is not None and (self.hidden or self.binning or not self.module.size):
             raise ValueError("a module has weights of its own, and no others")
         return self

@@ -178,6 +178,7 @@ class Tuning:
             # Where the counts cannot place an amount, the bias has to learn that fast.
             bias=0.5 if self.task.has_classes else _rounded(min(max(15 * noise, 0.5), 2)),
             regions=self._region_terms(len(columns)),
+            contrasts=self.task.has_classes and self.given.mechanism.name == "distributed",
         )
 
     def _with_few_inputs(self, column: BinnedColumn) -> BinnedColumn:

@@ -269,7 +269,7 @@ class TrainingQuery(UpdateQuery):
         contrasts. With two classes that halves the noise to be drawn for that part.
         """
         binning = self.architecture.binning
-        return binning.bins + 1 if binning and not self.architecture.amounts else 0
+        return binning.bins + 1 if binning and binning.contrasts else 0
 
     def _as_contrasts(self, total: Doubles) -> Doubles:
         if not self._contrasted:
