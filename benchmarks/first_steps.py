@@ -17,13 +17,11 @@ def table(folder: Path) -> list[Cost]:
     """Each turn asks a new study, as a question that was asked before is only looked up."""
     fedpriv, costs = [sys.executable, "-m", "fedpriv"], []
     write_table(folder / "staff.csv", ROWS)
-    for turn in map(str, range(TURNS)):
-        timed_command(
-            [*fedpriv, "study", turn, "staff.csv", "--region=region", "--epsilon=3"], folder
-        )
-        costs.append(
-            timed_command([*fedpriv, "table", turn, "region", "quit", "--epsilon=1"], folder)
-        )
+    create = ["staff.csv", "--region=region", "--drop=staff_id", "--epsilon=3"]
+    ask = ["region", "grade", "--epsilon=1"]
+    for study in map(str, range(TURNS)):
+        timed_command([*fedpriv, "study", study, *create], folder)
+        costs.append(timed_command([*fedpriv, "table", study, *ask], folder))
     return costs
 
 

@@ -8,7 +8,7 @@ This is how independent shares are distributed once their sum is known.
 
 import secrets
 from dataclasses import dataclass
-from math import sqrt
+from math import ceil, sqrt
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +43,8 @@ class SharedDraw:
                 if notes["asked"] == asked:
                     return notes["keys"], tensors["rest"]
             keys = [secrets.token_bytes(32).hex() for _ in range(self.regions)]
-            rest = discrete_gaussian(SecureStream(), count, scale * sqrt(self.regions))
+            # OpenDP is a little faster at a whole scale.
+            rest = discrete_gaussian(SecureStream(), count, ceil(scale * sqrt(self.regions)))
             for key in keys:
                 rest -= _normal(key, count, scale)
             notes = {"format": FORMAT, "asked": asked, "keys": keys}

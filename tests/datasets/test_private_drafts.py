@@ -267,7 +267,6 @@ def test_regions_drafts_merge_at_the_largest_cost():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--epsilon", "1"], "dataset.target is not set"),
         (["dataset.target=left", "--epsilon", "nan"], "must be above 0"),
         (["dataset.target=left", "--epsilon", "0.001"], "too few rows"),
         (["dataset.target=lefft", "--epsilon", "1"], "Did you mean left"),

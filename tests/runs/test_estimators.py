@@ -64,7 +64,7 @@ def test_it_works_in_the_tools_of_scikit_learn():
     pipeline = make_pipeline(FunctionTransformer(lambda x: x.drop(columns="age")), classifier())
     folds = KFold(2, shuffle=True, random_state=0)
     assert cross_val_score(pipeline, X, Y, cv=folds, scoring="roc_auc").min() > 0.9
-    model = clone(classifier()).fit(X, Y)
+    model = clone(classifier(settings=SHORT | {"model.regions": False})).fit(X, Y)
     drops = permutation_importance(model, X, Y, n_repeats=1, random_state=0).importances_mean
     assert X.columns[drops.argmax()] == model.explain()["feature"][0] == "pay"
     assert drops[0] == 0  # the region is no feature

@@ -102,7 +102,7 @@ def test_a_sweep_states_what_its_runs_spend_together(capsys):
     ]
     spent = sweep.spend().epsilon
     assert spent == pytest.approx(prv_epsilon(*smallest), abs=0.02)
-    stated = re.search(r"spend\s+ε\s+=\s+([\d.]+)", capsys.readouterr().out)
+    stated = re.search(r"2\s+noisy\s+runs\s+is\s+ε\s+=\s+([\d.]+)", capsys.readouterr().out)
     assert spent <= float(stated[1]) < 1.01 * spent
     run = SavedRun.open("sweep/0")
     assert composed_epsilon([run, run], 1e-5) == pytest.approx(smallest[0]["epsilon"])
