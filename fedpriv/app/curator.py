@@ -16,6 +16,7 @@ import numpy as np
 from fedpriv.core import files
 from fedpriv.core.arrays import Ints
 from fedpriv.privacy.randomness import KeyedStream, SecureStream, discrete_gaussian
+from fedpriv.store.run import SavedRun
 
 FILE, FORMAT = "noise.safetensors", 1
 
@@ -50,6 +51,11 @@ class SharedDraw:
             notes = {"format": FORMAT, "asked": asked, "keys": keys}
             files.write_tensors(path, {"rest": rest}, notes, private=True)
             return keys, rest
+
+
+def forget(run: SavedRun) -> None:
+    """Delete the stored noise once the rounds are saved. With it, the last sum would be exact."""
+    (run.path / "private" / FILE).unlink(missing_ok=True)
 
 
 def _normal(key: str, count: int, scale: float) -> Ints:

@@ -6,6 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from fedpriv.app import curator
 from fedpriv.app.processes import free_port, supervised, wait_until_listening, write_bundle
 from fedpriv.app.ray_cluster import ADDRESS, is_cluster, ray_environment, require_ray
 from fedpriv.core import files
@@ -47,6 +48,7 @@ def complete_here(run: SavedRun, job: Job, whole: Columns | None = None) -> None
         (name,) = run.manifest.names
         app = client.build_app(lambda *_: SimulatedRegion(run, name, {(name, "whole"): whole}))
     server.simulation(run).complete(job, LocalGrid(app, len(run.manifest.names)))
+    curator.forget(run)
 
 
 def train_on_ray(run: SavedRun) -> None:

@@ -68,7 +68,9 @@ class SimulatedRegion:
         if self.is_seeded(request) or not (request.query.is_share and request.roster):
             return region_stream(self.run, self.name, request.round, request.query)
         names = sorted(request.roster.weights)
-        noise = SharedDraw(truth.private_folder(self.run), context_of(request, model), len(names))
+        # Neither a move nor an upgrade makes it another question.
+        question = context_of(request.model_copy(update={"run_folder": None, "version": ""}), model)
+        noise = SharedDraw(truth.private_folder(self.run), question, len(names))
         return DealtStream(partial(noise.share, names.index(self.name)))
 
     def is_seeded(self, request: Request) -> bool:

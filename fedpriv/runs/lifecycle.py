@@ -4,7 +4,7 @@ import json
 
 import safetensors.numpy
 
-from fedpriv.app import engines
+from fedpriv.app import curator, engines
 from fedpriv.attacks.results import Attribute, Inversion
 from fedpriv.core import files
 from fedpriv.core.errors import FedprivError
@@ -48,6 +48,7 @@ def complete(run: SavedRun) -> Summary:
 def finish(run: SavedRun) -> Summary:
     """Export and score the trained model, and run the attacks that have no result yet."""
     use_threads(run.settings.threads)
+    curator.forget(run)
     restore_scores(run)
     if run.manifest.origin == "simulation" and lacks_scores(run):
         truth.require_records(run)

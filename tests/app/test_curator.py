@@ -11,6 +11,7 @@ from fedpriv.app.curator import SharedDraw
 from fedpriv.privacy.randomness import DealtStream, discrete_gaussian
 from fedpriv.runs.create import create_run
 from fedpriv.runs.lifecycle import complete
+from fedpriv.store.run import SavedRun
 
 SCALE = 2.0**26
 
@@ -48,13 +49,35 @@ def test_no_other_sum_gets_the_same_noise(drawn, tmp_path):
         discrete_gaussian(stream, 5, SCALE)
 
 
-def test_a_secure_run_draws_once_a_round_and_keeps_that_private(drawn):
-    words = ("mechanism=distributed", "train.rounds=3", "randomness=secure", "attacks=[]")
-    run = create_run(small_settings("run", *words))
+SECURE = ("mechanism=distributed", "train.rounds=3", "randomness=secure", "attacks=[]")
+
+
+@pytest.mark.parametrize("held_out", [0.3, 0])
+def test_a_secure_run_draws_once_a_round_and_keeps_none_of_it(held_out, drawn):
+    run = create_run(small_settings("run", *SECURE, f"dataset.test_share={held_out}"))
     complete(run)
     rounds = run.log().requests
     assert [len(draws) for draws, _ in drawn] == [
         query.size for asked in rounds if (query := asked.queries["Pacific"]).is_share
     ]
-    assert len(drawn) >= 3
+    assert len(drawn) == (5 if held_out else 3)
+    assert not list(run.path.rglob(curator.FILE))
+
+
+def test_a_round_that_is_stopped_and_moved_is_finished_with_the_same_draw(drawn, monkeypatch):
+    run, share = (
+        create_run(small_settings("run", *SECURE, "dataset.test_share=0")),
+        SharedDraw.share,
+    )
+
+    def stopping(self, place, count, scale):
+        if place == 3:
+            raise KeyboardInterrupt
+        return share(self, place, count, scale)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(SharedDraw, "share", stopping)
+        complete(run)
     assert [path.parent.name for path in run.path.rglob(curator.FILE)] == ["private"]
+    complete(SavedRun.open(run.path.rename("moved")))
+    assert len(drawn) == 3
