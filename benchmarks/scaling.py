@@ -71,7 +71,10 @@ def new_folder(parent: Path, shape: Shape) -> Path:
 
 
 def fedpriv(folder: Path, words: str) -> Cost:
-    command, started = [sys.executable, "-m", "fedpriv", *shlex.split(words)], time.perf_counter()
+    command, started = (
+        [sys.executable, "-P", "-m", "fedpriv", *shlex.split(words)],
+        time.perf_counter(),
+    )
     with (folder / "printed.txt").open("w+") as printed:
         own = os.environ | {"XDG_STATE_HOME": str(folder)}  # where a draft is put on record
         process = subprocess.Popen(command, cwd=folder, env=own, stdout=printed, stderr=printed)
